@@ -1,0 +1,1 @@
+"""How one stage trains: data, models, objectives, scoring and the loop."""

@@ -1,0 +1,1 @@
+"""Reading, tokenizers, windows and batches."""

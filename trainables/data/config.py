@@ -1,0 +1,42 @@
+"""Settings for tokenizers and windows."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from trainables.settings import Settings
+
+PAD, CLS, SEP, MASK = range(4)
+SPECIAL_TOKENS = 4
+MARKERS_PER_WINDOW = 2
+"""One CLS and one SEP."""
+
+
+class TokenizerConfig(Settings):
+    vocab_size: int = Field(5000, ge=SPECIAL_TOKENS + 256)
+    split: Literal["words", "whitespace"] = "words"
+    lowercase: bool = True
+
+
+class WindowConfig(Settings):
+    window_length: int = Field(384, ge=16)
+    stride: int = Field(192, ge=1)
+    question_length: int = Field(64, ge=1)
+    question_first: bool = True
+    crop_length: int | None = Field(None, ge=16)
+
+    @model_validator(mode="after")
+    def _windows_leave_no_gap(self) -> Self:
+        overhead = self.question_length + MARKERS_PER_WINDOW
+        if self.stride > self.window_length - overhead:
+            raise ValueError(
+                f"stride {self.stride} would skip text: window_length {self.window_length} with question_length "
+                f"{self.question_length} holds {self.window_length - overhead} context tokens. "
+                "Lower stride or question_length, or raise window_length"
+            )
+        if self.crop_length is not None and not overhead < self.crop_length <= self.window_length:
+            raise ValueError(
+                f"crop_length {self.crop_length} must be above question_length + 2 ({overhead}) "
+                f"and at most window_length ({self.window_length}), or null"
+            )
+        return self

@@ -1,0 +1,61 @@
+"""A data set as the workers see it: read once, checked, and kept in the cache."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from trainables.data.examples import Context, Question, Split
+from trainables.data.sources import Source
+from trainables.errors import InputError
+from trainables.storage import cached, fingerprint, read_record, write_record
+
+READER_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """For each split: `questions`, `unanswerable`, `repaired` and `left_out`."""
+        return read_record(self.folder / "dataset.json")["splits"]
+
+    def split(self, name: str) -> Split:
+        import pyarrow.parquet as pq
+
+        contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
+        questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
+        questions["answers"] = map(tuple, questions["answers"])
+        return Split(list(map(Context, *contexts.values())), list(map(Question, *questions.values())))
+
+
+def dataset_key(source: Source, max_questions: int | None) -> str:
+    return f"data-{fingerprint([READER_VERSION, source.fingerprint(), max_questions])}"
+
+
+def prepare_dataset(source: Source, max_questions: int | None, cache: Path) -> Dataset:
+    """Bad data raises before anything is written."""
+    folder = cache / dataset_key(source, max_questions)
+    if not folder.exists():
+        splits = {name: split.cut(max_questions) for name, split in source.read().items()}
+        if not any(question.answers and question.trainable for question in splits["train"].questions):
+            raise InputError(
+                f"{source.label}: no training question has an answer that stands in its context. "
+                "Check 'answers' in the training data."
+            )
+        cached(folder, lambda draft: _write(splits, draft))
+    return Dataset(folder)
+
+
+def _write(splits: dict[str, Split], folder: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for name, split in splits.items():
+        for table, kind, rows in (("contexts", Context, split.contexts), ("questions", Question, split.questions)):
+            columns = {field.name: [getattr(row, field.name) for row in rows] for field in fields(kind)}
+            pq.write_table(pa.table(columns), folder / f"{name}-{table}.parquet")
+    write_record(folder / "dataset.json", {"splits": {name: split.counts() for name, split in splits.items()}})

@@ -1,0 +1,150 @@
+"""Byte-level BPE with character offsets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import models, normalizers, pre_tokenizers, trainers
+
+from trainables.data import words
+from trainables.data.config import TokenizerConfig
+from trainables.storage import read_record, write_record
+
+# The brackets are outside the byte alphabet, so no text can spell a special token.
+SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
+WORDS_PER_CALL = 20_000
+
+TOKEN = np.dtype(
+    [
+        ("id", "i4"),
+        ("start", "i4"),  # characters of the text
+        ("end", "i4"),
+        ("word_number", "i4"),  # counts up along the text
+        ("word", "i4"),  # words.identity of the whole word, and of its first letters
+        ("stem", "i4"),
+        ("shape", "u1"),
+        ("rarity", "u1"),
+        ("opens", "?"),  # an answer may begin, or end, on this token
+        ("closes", "?"),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class EncodedTexts:
+    """Many texts' tokens end to end: text i is `tokens[bounds[i]:bounds[i + 1]]`."""
+
+    tokens: NDArray[np.void]
+    bounds: NDArray[np.int64]
+
+    def __getitem__(self, index: int) -> NDArray[np.void]:
+        return self.tokens[self.bounds[index] : self.bounds[index + 1]]
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+
+def count_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """[2, 3] becomes [0, 1, 0, 1, 2]."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    config: TokenizerConfig
+    bpe: tokenizers.Tokenizer
+    rarities: dict[str, int]
+    """By lower-cased word. Words that are not listed are the rarest."""
+
+    @classmethod
+    def learn(cls, config: TokenizerConfig, contexts: Sequence[str], questions: Sequence[str]) -> "Tokenizer":
+        find_words = words.WORD_PATTERNS[config.split].findall
+        learner = _byte_level(models.BPE(), config)
+        trainer = trainers.BpeTrainer(
+            vocab_size=config.vocab_size,
+            special_tokens=SPECIAL_NAMES,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        learner.train_from_iterator((" ".join(find_words(t)) + " " for t in (*contexts, *questions)), trainer)
+        occurrences = Counter(word for text in contexts for word in set(find_words(text.lower())))
+        rarities = {word: words.rarity(count / len(contexts)) for word, count in sorted(occurrences.items())}
+        common = {word: rarity for word, rarity in rarities.items() if rarity < words.RARITIES - 1}
+        # A fresh wrapper, because the learner would match special tokens' names in users' text.
+        return cls(config, _byte_level(learner.model, config), common)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Tokenizer":
+        record = read_record(folder / "words.json")
+        bpe = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        return cls(TokenizerConfig(**record["config"]), bpe, record["rarities"])
+
+    def save(self, folder: Path) -> None:
+        self.bpe.save(str(folder / "tokenizer.json"))
+        write_record(folder / "words.json", {"config": self.config.model_dump(), "rarities": self.rarities})
+
+    @property
+    def size(self) -> int:
+        """Below `vocab_size` when the training text ran out of pairs to merge."""
+        return self.bpe.get_vocab_size()
+
+    def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        """Runs BPE once for each distinct word, then copies its tokens to where the word occurs."""
+        find_words = words.WORD_PATTERNS[self.config.split].finditer
+        distinct: dict[str, int] = {}
+        kinds, starts, word_bounds = [], [], [0]
+        for text in texts:
+            for found in find_words(text):
+                kinds.append(distinct.setdefault(found[0], len(distinct)))
+                starts.append(found.start())
+            word_bounds.append(len(kinds))
+        spelled = self._spell(list(distinct))
+        kind = np.array(kinds, dtype=np.int64)
+        pieces = spelled.lengths[kind]
+        tokens = spelled.tokens.take(np.repeat(spelled.bounds[kind], pieces) + count_within(pieces))
+        word_start = np.repeat(np.array(starts, dtype=np.int32), pieces)
+        tokens["start"] += word_start
+        tokens["end"] += word_start
+        tokens["word_number"] = np.repeat(np.arange(len(kind)), pieces)
+        return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(pieces)])[word_bounds])
+
+    def _spell(self, distinct: list[str]) -> EncodedTexts:
+        rows, bounds = [], [0]
+        for first in range(0, len(distinct), WORDS_PER_CALL):
+            some = distinct[first : first + WORDS_PER_CALL]
+            for word, encoding in zip(some, self.bpe.encode_batch([f"{word} " for word in some]), strict=True):
+                features = (
+                    words.identity(word),
+                    words.identity(word[: words.STEM_LETTERS]),
+                    words.shape(word),
+                    self.rarities.get(word.lower(), words.RARITIES - 1),
+                )
+                for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+                    end = min(end, len(word))  # the closing space is not in the text
+                    rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word))))
+                bounds.append(len(rows))
+        return EncodedTexts(np.array(rows, dtype=TOKEN), np.array(bounds))
+
+    def _edges(self, start: int, end: int, word_length: int) -> tuple[bool, bool]:
+        visible = start < end
+        if self.config.split == "whitespace":  # punctuation clings to these words, so answers may cut them
+            return visible, visible
+        return start == 0, visible and end == word_length
+
+
+def _byte_level(model: models.Model, config: TokenizerConfig) -> tokenizers.Tokenizer:
+    bpe = tokenizers.Tokenizer(model)
+    if config.lowercase:
+        bpe.normalizer = normalizers.Lowercase()
+    bpe.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(" ", behavior="merged_with_previous"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return bpe

@@ -1,0 +1,61 @@
+"""One trial's work, as `train` and the Ray trainable both run it."""
+
+import math
+import time
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trainables.errors import Diverged
+from trainables.reports import PRUNE_BY, Report
+from trainables.stages.base import Trial
+from trainables.stages.registry import find_stage
+
+REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: str
+    config: dict[str, Any]
+    trial: Trial
+
+    def run(self) -> Generator[Report, None, None]:
+        """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
+        examples, since = 0, time.perf_counter()
+        try:
+            stage = find_stage(self.stage)
+            for report in stage.run(stage.config_type(**self.config), self.trial):
+                _check(report)
+                examples = report.examples
+                yield replace(report, seconds=time.perf_counter() - since)
+                if report.is_last:
+                    return
+                since = time.perf_counter()
+            raise RuntimeError(f"stage '{self.stage}' ended without a 'complete' report")
+        except Diverged as error:
+            last = Report("diverged", examples, error=str(error))
+        except Exception as error:
+            last = Report("out_of_memory" if _is_out_of_memory(error) else "failed", examples, error=_describe(error))
+        yield replace(last, seconds=time.perf_counter() - since)
+
+
+def _check(report: Report) -> None:
+    if missing := REQUIRED_METRICS.get(report.kind, set()) - report.metrics.keys():
+        raise ValueError(f"a '{report.kind}' report lacks the metrics {sorted(missing)}")
+    for name, value in report.metrics.items():
+        if not math.isfinite(value):  # one such value would spoil the rung's cutoff for every trial
+            raise Diverged(f"{name} is {value} at {report.examples} examples")
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch raises a plain RuntimeError on a CPU.
+    return isinstance(error, MemoryError) or any(
+        phrase in str(error) for phrase in ("out of memory", "can't allocate memory")
+    )
+
+
+def _describe(error: Exception) -> str:
+    """The cause on the first line, then where it was raised."""
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"

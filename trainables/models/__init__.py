@@ -1,0 +1,1 @@
+"""The encoder, its heads and the saved form of a model."""

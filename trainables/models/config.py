@@ -1,0 +1,38 @@
+"""The encoder's settings. The defaults are the tuned recipe; the `paper` scale turns them off."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from trainables.settings import Settings
+
+
+class EncoderConfig(Settings):
+    layers: int = Field(3, ge=1)
+    width: int = Field(64, ge=2)
+    head_width: int = Field(64, ge=2, multiple_of=2)
+    feed_forward_ratio: int = Field(4, ge=1)
+    dropout: float = Field(0.0, ge=0, lt=1)
+    norm: Literal["pre", "post"] = "pre"
+    positions: Literal["rotary", "learned"] = "rotary"
+    rotary_base: float = Field(1000.0, gt=1)
+    max_positions: int = Field(512, ge=16)
+    convolution_width: int = Field(5, ge=0)
+    embedding_scale: float = Field(16.0, gt=0)
+    segment_embedding: bool = True
+    shape_embedding: bool = True
+    match_embedding: bool = True
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.width % self.head_width:
+            raise ValueError(f"width {self.width} must be a multiple of head_width {self.head_width}")
+        if self.convolution_width and self.convolution_width % 2 == 0:
+            raise ValueError(f"convolution_width {self.convolution_width} must be odd, or 0 for none")
+        return self
+
+    def check_length(self, key: str, length: int) -> None:
+        if self.positions == "learned" and length > self.max_positions:
+            raise ValueError(
+                f"{key} {length} is above max_positions {self.max_positions}, the limit of learned positions"
+            )

@@ -1,0 +1,49 @@
+"""The encoder with a head: for predicting tokens, and for finding spans."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.models.encoder import Encoder, initialise
+from trainables.models.matching import match_features
+
+BARRED = -1e9
+"""The logit of a position that cannot be chosen. Finite, so that sums and gradients stay finite."""
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        width = encoder.config.width
+        self.transform = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width)).apply(initialise)
+        self.bias = nn.Parameter(torch.zeros(encoder.tokens.num_embeddings))
+
+    @property
+    def vocab_size(self) -> int:
+        return self.encoder.tokens.num_embeddings
+
+    def forward(self, ids: Tensor, in_context: Tensor, shapes: Tensor, positions: Tensor | None = None) -> Tensor:
+        """Logits at `positions` ([batch, slots]), or everywhere. The match feature is off: it would tell."""
+        hidden = self.encoder(ids, in_context, shapes, padded=False)
+        if positions is not None:
+            hidden = hidden.take_along_dim(positions[..., None], dim=1)
+        return functional.linear(self.transform(hidden), self.encoder.tokens.weight, self.bias)
+
+
+class SpanModel(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.span = nn.Linear(encoder.config.width, 2).apply(initialise)
+
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Start and end log-probabilities, [batch, length], over the context and position 0 (no answer)."""
+        matches = match_features(batch) if self.encoder.config.match_embedding else None
+        logits = self.span(self.encoder(batch["id"], batch["in_context"], batch["shape"], matches)).float()
+        allowed = torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
+        allowed[:, 0] = True
+        start, end = logits.masked_fill(~allowed, BARRED).log_softmax(dim=1).unbind(-1)
+        return start, end

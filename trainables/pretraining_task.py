@@ -1,0 +1,49 @@
+"""Puts blocks of text, a language model and its objective on the loop."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from trainables.data.batches import BlockBatches
+from trainables.data.corpus import Corpus
+from trainables.models.heads import LanguageModel
+from trainables.objectives.all_tokens import all_tokens_losses
+from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.objectives.mlm import mlm_losses
+from trainables.training.config import OptimizerConfig
+from trainables.training.device import Device
+from trainables.training.loop import Trainer
+
+DEV_TOKENS = 32_768
+DEV_BATCH_SIZE = 8
+
+
+@dataclass(frozen=True)
+class PretrainingTask:
+    corpus: Corpus
+    objective: PretrainingObjectiveConfig
+    block_length: int
+    device: Device
+    seed: int
+
+    def losses(self, model: LanguageModel, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if self.objective.objective == "mlm":
+            return mlm_losses(model, batch, self.objective.mask_rate)
+        return all_tokens_losses(model, batch, self.objective)
+
+    def trainer(self, model: LanguageModel, config: OptimizerConfig) -> Trainer:
+        batches = BlockBatches(self.corpus.train, self.block_length, config.batch_size, self.seed)
+        return Trainer(model, partial(self.losses, model), batches, config, self.device)
+
+    @torch.no_grad()
+    def dev_losses(self, model: LanguageModel) -> dict[str, float]:
+        """On the same blocks and masks each time, so that the curve moves only with the model."""
+        batches = BlockBatches(self.corpus.dev, self.block_length, DEV_BATCH_SIZE, seed=0)
+        steps = max(1, min(DEV_TOKENS, len(self.corpus.dev.texts.tokens)) // (DEV_BATCH_SIZE * self.block_length))
+        model.eval()
+        with self.device.seeded(0), self.device.autocast():
+            losses = [self.losses(model, self.device.put(batches(step))) for step in range(steps)]
+        return {f"dev_{name}": torch.stack([each[name] for each in losses]).mean().item() for name in losses[0]}

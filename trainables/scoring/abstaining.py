@@ -1,0 +1,55 @@
+"""When to answer: the fitted threshold, and the metrics that need each answer's confidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.scoring.metrics import Outcome, judge, percent, summarise
+
+NEVER = 1e30
+"""A threshold that no confidence reaches. Finite, because JSON has no infinity."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """For each question, how it goes if answered and if not. It is answered above the threshold."""
+
+    forced: list[Outcome]
+    abstained: list[Outcome]
+    confidence: NDArray[np.float64]
+
+    @classmethod
+    def judge(cls, spans: Sequence[str], confidence: NDArray[np.float64], answers: Sequence[Sequence[str]]) -> "Choices":
+        forced = [judge(span, gold) for span, gold in zip(spans, answers, strict=True)]
+        return cls(forced, [judge("", gold) for gold in answers], confidence)
+
+    def f1_curve(self) -> NDArray[np.float64]:
+        """F1 when the 0, 1, ... N most confident questions are answered."""
+        gains = np.array([yes.f1 - no.f1 for yes, no in zip(self.forced, self.abstained, strict=True)])
+        gained = np.concatenate([[0.0], gains[np.argsort(-self.confidence, kind="stable")].cumsum()])
+        return percent([o.f1 for o in self.abstained]) + 100 * gained / len(gains)
+
+    def fit_threshold(self) -> float:
+        if all(outcome.answerable for outcome in self.forced):
+            return -NEVER  # abstaining can only lose, here and on more data of this kind
+        descending = np.sort(self.confidence)[::-1]
+        thresholds = np.concatenate([[NEVER], (descending[:-1] + descending[1:]) / 2, [-NEVER]])
+        # No threshold separates two questions of equal confidence.
+        separable = np.concatenate([[True], descending[:-1] > descending[1:], [True]])
+        return float(thresholds[np.where(separable, self.f1_curve(), -np.inf).argmax()])
+
+    def at(self, threshold: float) -> list[Outcome]:
+        options = zip(self.forced, self.abstained, self.confidence, strict=True)
+        return [yes if confidence > threshold else no for yes, no, confidence in options]
+
+    def metrics(self, threshold: float) -> dict[str, float]:
+        return {
+            **summarise(self.at(threshold)),
+            "forced_f1": percent([o.f1 for o in self.forced if o.answerable]),
+            "f1_area": float(self.f1_curve().mean()),
+            "f1_unfitted": percent([o.f1 for o in self.at(0.0)]),
+            "abstain_f1": percent([o.f1 for o in self.abstained]),
+            "questions": float(len(self.forced)),
+        }

@@ -1,0 +1,64 @@
+"""The official SQuAD 2.0 scores, and the papers' metrics on top of them. All in percent."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+
+
+class Outcome(NamedTuple):
+    """How one question went."""
+
+    answerable: bool
+    answered: bool
+    em: float
+    f1: float
+
+
+def normalise(text: str) -> list[str]:
+    return _ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split()
+
+
+def judge(prediction: str, answers: Sequence[str]) -> Outcome:
+    predicted = normalise(prediction)
+    golds = [words for words in map(normalise, answers) if words] or [[]]
+    f1 = max(_overlap_f1(predicted, gold) for gold in golds)
+    return Outcome(bool(answers), bool(prediction.strip()), float(predicted in golds), f1)
+
+
+def judge_missing(answers: Sequence[str]) -> Outcome:
+    """A question with no prediction counts as wrong on every metric."""
+    return Outcome(answerable=bool(answers), answered=not answers, em=0.0, f1=0.0)
+
+
+def summarise(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """Metrics about a class of questions are left out when the data has none of that class."""
+    metrics = {
+        "f1": percent([o.f1 for o in outcomes]),
+        "em": percent([o.em for o in outcomes]),
+        "avna": percent([o.answered == o.answerable for o in outcomes]),
+    }
+    if answerable := [o for o in outcomes if o.answerable]:
+        metrics["has_answer_f1"] = percent([o.f1 for o in answerable])
+        metrics["a"] = percent([o.answered for o in answerable])
+        metrics["f1_a"] = percent([o.f1 for o in answerable if o.answered])
+        metrics["em_a"] = percent([o.em for o in answerable if o.answered])
+    if unanswerable := [o for o in outcomes if not o.answerable]:
+        metrics["na"] = percent([not o.answered for o in unanswerable])
+    return metrics
+
+
+def percent(values: Sequence[float]) -> float:
+    return 100 * fmean(values) if values else 0.0
+
+
+def _overlap_f1(predicted: list[str], gold: list[str]) -> float:
+    if not predicted or not gold:
+        return float(predicted == gold)
+    shared = (Counter(predicted) & Counter(gold)).total()
+    return 2 * shared / (len(predicted) + len(gold))

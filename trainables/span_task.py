@@ -1,0 +1,97 @@
+"""Puts windows, a span model and its loss on the loop, and scores the result."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trainables.data.batches import WindowBatches
+from trainables.data.config import WindowConfig
+from trainables.data.corpus import Corpus
+from trainables.data.encoded import EncodedSplit
+from trainables.data.examples import Split, fixed_subset
+from trainables.data.windows import Windows
+from trainables.models.encoder import Encoder
+from trainables.models.heads import SpanModel
+from trainables.models.saved import AnswerRule, SavedModel
+from trainables.objectives.span import span_losses
+from trainables.reports import Report
+from trainables.scoring.decoding import Predictions, predict
+from trainables.stages.base import Trial
+from trainables.stages.span_config import SpanTrainingConfig
+from trainables.storage import publishing
+from trainables.training.config import OptimizerConfig
+from trainables.training.device import Device
+from trainables.training.loop import Trainer
+from trainables.training.rungs import Course
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    predictions: Predictions
+    rule: AnswerRule
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class SpanTask:
+    corpus: Corpus
+    windows: WindowConfig
+    device: Device
+    seed: int
+
+    def trainer(self, model: SpanModel, config: OptimizerConfig, no_answer_weight: float = 1.0) -> Trainer:
+        windows = Windows.for_training(self.corpus.train, self.windows, self.seed)
+        batches = WindowBatches(windows, config.batch_size, self.seed, self.device.pad_to_multiple)
+        losses = partial(span_losses, model, no_answer_weight=no_answer_weight)
+        return Trainer(model, losses, batches, config, self.device)
+
+    def evaluate(self, model: SpanModel, questions: int | None = None) -> Evaluation:
+        """On a fixed subset of dev or on all of it, at the threshold that is best there."""
+        total = len(self.corpus.dev.labels)
+        chosen = np.array(fixed_subset(total, questions or total))
+        word_limit = self.corpus.train.answer_word_limit()
+        windows = Windows.sliding(self.corpus.dev, self.windows, chosen)
+        predictions = predict(model.eval(), windows, word_limit, self.device)
+        choices = predictions.choices(self.corpus.dev_text)
+        rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=choices.fit_threshold())
+        cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
+        return Evaluation(predictions, rule, choices.metrics(rule.threshold) | {"cut_questions": float(cut.sum())})
+
+    def probe(self, encoder: Encoder, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
+        """Scores an encoder by a short finetune of a copy, with the same head and data order each time."""
+        with self.device.seeded(self.seed):
+            model = SpanModel(copy.deepcopy(encoder))
+            loss = self.trainer(model, config).train_until(config.examples)["loss"]
+        return self.evaluate(model, questions).metrics | {"probe_loss": loss}
+
+
+def train_on_spans(encoder: Encoder, corpus: Corpus, config: SpanTrainingConfig, trial: Trial) -> Iterator[Report]:
+    task, model = SpanTask(corpus, config.part(WindowConfig), Device.choose(), trial.seed), SpanModel(encoder)
+
+    def evaluate() -> dict[str, float]:
+        return task.evaluate(model, config.rung_questions).metrics
+
+    def finish() -> dict[str, float]:
+        evaluation = task.evaluate(model)
+        with publishing(trial.folder.dev_spans) as draft:
+            evaluation.predictions.save(draft, corpus.dev_text)
+        with publishing(trial.folder.model) as draft:
+            SavedModel(model, corpus.tokenizer, evaluation.rule).save(draft)
+        return evaluation.metrics
+
+    course = Course(task.trainer(model, config, config.no_answer_weight), config, "f1", evaluate, finish)
+    yield from course.run(trial.rungs, trial.folder.checkpoint)
+
+
+def score_saved_model(folder: Path, split: Split) -> dict[str, float] | None:
+    saved, device = SavedModel.load(folder), Device.choose()
+    if saved.rule is None:
+        return None
+    data = EncodedSplit.encode(split, saved.tokenizer)
+    windows = Windows.sliding(data, saved.rule.windows, np.arange(len(split.questions)))
+    predictions = predict(saved.model.to(device.target).eval(), windows, saved.rule.max_answer_words, device)
+    return predictions.choices(split).metrics(saved.rule.threshold)

@@ -1,0 +1,1 @@
+"""One file a stage: what it needs, runs and makes."""

@@ -1,0 +1,37 @@
+"""Span finetuning of an earlier phase's encoder, which brings its tokenizer and its shape."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import Field
+
+from trainables.models.config import EncoderConfig
+from trainables.reports import Report
+from trainables.stages.base import Stage, Trial
+from trainables.stages.span_config import SpanTrainingConfig
+
+
+class FinetuneConfig(SpanTrainingConfig):
+    dropout: float = Field(0.0, ge=0, lt=1)
+
+
+class Finetune(Stage[FinetuneConfig]):
+    config_type = FinetuneConfig
+    version = 1
+    inputs = ("encoder",)
+
+    def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
+        if isinstance(inputs["encoder"], EncoderConfig):
+            inputs["encoder"].check_length("window_length", config.window_length)
+
+    def run(self, config: FinetuneConfig, trial: Trial) -> Iterator[Report]:
+        import torch
+
+        from trainables.data.corpus import load_corpus
+        from trainables.models.saved import SavedModel
+        from trainables.span_task import train_on_spans
+
+        corpus = load_corpus(trial.inputs["encoder"], trial.dataset, trial.cache)
+        encoder = SavedModel.load(trial.inputs["encoder"], config.dropout).model.encoder
+        torch.manual_seed(trial.seed)
+        yield from train_on_spans(encoder, corpus, config, trial)

@@ -1,0 +1,78 @@
+"""Pretraining on the training split's own text, scored by a probe."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from trainables.data.config import TokenizerConfig, WindowConfig
+from trainables.models.config import EncoderConfig
+from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.reports import Report
+from trainables.stages.base import Stage, Trial
+from trainables.training.config import OptimizerConfig, TrainingConfig
+
+
+class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, WindowConfig):
+    """The window settings are the probe's."""
+
+    block_length: int = Field(512, ge=8)
+    probe_examples: int = Field(4000, ge=1)
+    probe_batch_size: int = Field(16, ge=1)
+    probe_learning_rate: float = Field(4e-3, gt=0)
+    keep_best: bool = False
+
+    @model_validator(mode="after")
+    def _inputs_fit(self) -> Self:
+        self.check_length("block_length", self.block_length)
+        self.check_length("window_length", self.window_length)
+        return self
+
+    def fitted_to(self, train_questions: int) -> Self:
+        probe_examples = self._capped(self.probe_examples, train_questions)
+        return super().fitted_to(train_questions).model_copy(update={"probe_examples": probe_examples})
+
+    @property
+    def probe(self) -> OptimizerConfig:
+        """Takes none of the searched settings, so that every trial is probed alike."""
+        return OptimizerConfig(
+            examples=self.probe_examples, batch_size=self.probe_batch_size, learning_rate=self.probe_learning_rate
+        )
+
+
+class Pretrain(Stage[PretrainConfig]):
+    config_type = PretrainConfig
+    version = 1
+    rank_by = "f1_area"
+
+    def run(self, config: PretrainConfig, trial: Trial) -> Iterator[Report]:
+        import torch
+
+        from trainables.data.corpus import learn_tokenizer, load_corpus
+        from trainables.models.encoder import Encoder
+        from trainables.models.heads import LanguageModel
+        from trainables.models.saved import SavedModel
+        from trainables.pretraining_task import PretrainingTask
+        from trainables.span_task import SpanTask
+        from trainables.storage import publishing
+        from trainables.training.device import Device
+        from trainables.training.rungs import Course
+
+        tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
+        corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
+        task = PretrainingTask(corpus, config.part(PretrainingObjectiveConfig), config.block_length, device, trial.seed)
+        spans = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
+        torch.manual_seed(trial.seed)
+        model = LanguageModel(Encoder(config.part(EncoderConfig), corpus.tokenizer.size))
+
+        def evaluate(questions: int | None = config.rung_questions) -> dict[str, float]:
+            return task.dev_losses(model) | spans.probe(model.encoder, config.probe, questions)
+
+        def finish() -> dict[str, float]:
+            metrics = evaluate(questions=None)
+            with publishing(trial.folder.model) as draft:
+                SavedModel(model, corpus.tokenizer).save(draft)
+            return metrics
+
+        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish)
+        yield from course.run(trial.rungs, trial.folder.checkpoint)

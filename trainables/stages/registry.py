@@ -1,0 +1,28 @@
+"""Stages by name: the built-in ones, and `package.module:Class`."""
+
+import importlib
+import inspect
+from typing import Any
+
+from trainables.errors import InputError, suggest
+from trainables.stages.base import Stage
+
+BUILT_IN = {
+    "finetune": "trainables.stages.finetune:Finetune",
+    "pretrain": "trainables.stages.pretrain:Pretrain",
+    "scratch": "trainables.stages.scratch:Scratch",
+}
+
+
+def find_stage(name: str) -> Stage[Any]:
+    module_name, colon, class_name = BUILT_IN.get(name, name).partition(":")
+    if not colon:
+        raise InputError(f"unknown stage '{name}'. {suggest(name, BUILT_IN)}")
+    try:
+        found = getattr(importlib.import_module(module_name), class_name)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"stage '{name}' cannot be imported ({error}). Check its name and PYTHONPATH.") from error
+    complete = all(hasattr(found, attribute) for attribute in ("config_type", "version"))
+    if not (isinstance(found, type) and issubclass(found, Stage) and complete) or inspect.isabstract(found):
+        raise InputError(f"'{name}' is not a stage. Subclass Stage, with config_type, version and run.")
+    return found()

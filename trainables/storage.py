@@ -1,0 +1,89 @@
+"""Writing to disk so that a kill at any moment leaves either the old state or the new one."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainables.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_fingerprint(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def folder_fingerprint(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return fingerprint({path.relative_to(folder).as_posix(): file_fingerprint(path) for path in files})
+
+
+@contextmanager
+def publishing(target: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which becomes `target` by one rename.
+
+    One writer at a time: the draft's name is fixed so that the next writer clears a killed one's remains.
+    """
+    draft = target.with_name(f".{target.name}.draft")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        if target.is_dir():
+            remove(target)
+        draft.replace(target)
+    finally:
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def cached(folder: Path, build: Callable[[Path], None]) -> Path:
+    """Returns `folder`, which `build` fills first if no process has done so yet."""
+    from filelock import FileLock  # slow to import, and input errors must be quick
+
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if not folder.exists():
+                with publishing(folder) as draft:
+                    draft.mkdir()
+                    build(draft)
+    return folder
+
+
+def write_record(path: Path, record: Mapping[str, Any]) -> None:
+    with publishing(path) as draft:
+        draft.write_text(json.dumps({"format": FORMAT_VERSION, **record}, indent=1), encoding="utf-8")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record.pop("format"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: missing or damaged ({error}). Restore it from a copy.") from error
+    check_format(version, path)
+    return record
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: stored in format {version}, and this Spantune reads up to {FORMAT_VERSION}. "
+            "Upgrade Spantune."
+        )

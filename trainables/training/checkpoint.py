@@ -1,0 +1,61 @@
+"""All that a trial needs to go on, in one safetensors file."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from trainables.reports import Report
+from trainables.storage import FORMAT_VERSION, check_format, publishing
+from trainables.training.loop import Trainer
+
+
+@dataclass
+class History:
+    reports: list[Report] = field(default_factory=list)
+    best_score: float | None = None
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
+    sections = {
+        "model": trainer.model.state_dict(),
+        "best": history.best_weights,
+        "random": {trainer.device.target.type: trainer.device.random_state()},
+    }
+    for number, optimizer in enumerate(trainer.optimizers):
+        for parameter, state in optimizer.state_dict()["state"].items():
+            sections[f"optimizer.{number}.{parameter}"] = state
+    tensors = {f"{section}/{name}": t.contiguous() for section, part in sections.items() for name, t in part.items()}
+    record = {
+        "format": FORMAT_VERSION,
+        "step": trainer.step,
+        "best_score": history.best_score,
+        "reports": [asdict(report) for report in history.reports],
+    }
+    with publishing(path) as draft:
+        save_file(tensors, draft, metadata={"spantune": json.dumps(record)})
+
+
+def load_checkpoint(path: Path, trainer: Trainer) -> History:
+    sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    with safe_open(path, framework="pt") as file:
+        record = json.loads(file.metadata()["spantune"])
+        check_format(record["format"], path)
+        for key in file.keys():  # noqa: SIM118 (not a dict)
+            section, name = key.split("/")
+            sections[section][name] = file.get_tensor(key).clone()
+    trainer.step = record["step"]
+    trainer.model.load_state_dict(sections["model"])
+    for number, optimizer in enumerate(trainer.optimizers):
+        prefix = f"optimizer.{number}."
+        state = {int(key.removeprefix(prefix)): part for key, part in sections.items() if key.startswith(prefix)}
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+    # Absent when the trial has moved between a CPU and a GPU.
+    if (random_state := sections["random"].get(trainer.device.target.type)) is not None:
+        trainer.device.set_random_state(random_state)
+    return History([Report(**report) for report in record["reports"]], record["best_score"], sections["best"])

@@ -1,0 +1,35 @@
+"""Settings of the loop."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from trainables.settings import Settings
+
+
+class OptimizerConfig(Settings):
+    examples: int = Field(20_000, ge=1)
+    batch_size: int = Field(32, ge=1)
+    optimizer: Literal["muon", "adamw"] = "muon"
+    learning_rate: float = Field(4e-3, gt=0)
+    schedule: Literal["linear", "inverse_root"] = "linear"
+    warmup: float = Field(0.04, ge=0, lt=1)
+    hold: float = Field(0.3, ge=0, lt=1)
+    weight_decay: float = Field(0.1, ge=0)
+    gradient_clip: float = Field(1.0, gt=0)
+
+
+class TrainingConfig(OptimizerConfig):
+    """What every stage's config has."""
+
+    max_epochs: float = Field(20.0, gt=0)
+    rung_questions: int = Field(2000, ge=1)
+    evaluate_every: int | None = Field(None, ge=1)
+    keep_best: bool = True
+
+    def fitted_to(self, train_questions: int) -> Self:
+        """Shortens the run on a small data set, which `examples` would go through too many times."""
+        return self.model_copy(update={"examples": self._capped(self.examples, train_questions)})
+
+    def _capped(self, examples: int, train_questions: int) -> int:
+        return max(1, min(examples, round(self.max_epochs * train_questions)))

@@ -1,0 +1,55 @@
+"""Where a trial computes, and what suits that hardware."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Device:
+    target: torch.device
+    bf16: bool
+    pad_to_multiple: int
+    evaluation_batch: int
+
+    @classmethod
+    def choose(cls) -> "Device":
+        if torch.cuda.is_available():
+            bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(torch.device("cuda"), bf16, pad_to_multiple=64, evaluation_batch=128)
+        # Small batches stay in a CPU's cache, and padding there is paid in full.
+        return cls(torch.device("cpu"), bf16=False, pad_to_multiple=8, evaluation_batch=16)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.target.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16)
+
+    def put(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if not self.is_gpu:
+            return tensors
+        # A copy from pinned memory does not wait for the kernels queued before it.
+        return {name: tensor.pin_memory().to(self.target, non_blocking=True) for name, tensor in tensors.items()}
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """A random stream of its own, so that evaluating does not change how training goes on."""
+        with torch.random.fork_rng(devices=[self.target] if self.is_gpu else []):
+            torch.manual_seed(seed)
+            yield
+
+    def random_state(self) -> Tensor:
+        return torch.cuda.get_rng_state() if self.is_gpu else torch.get_rng_state()
+
+    def set_random_state(self, state: Tensor) -> None:
+        if self.is_gpu:
+            torch.cuda.set_rng_state(state)
+        else:
+            torch.set_rng_state(state)

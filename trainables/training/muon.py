@@ -1,0 +1,52 @@
+"""Muon, which steps along the orthogonalised momentum of each matrix.
+
+torch.optim.Muon takes the matrices one at a time and always in bf16, which many CPUs only emulate.
+This one stacks matrices of one shape and stays in fp32 on a CPU.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.95
+NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+ADAMW_UPDATE_SIZE = 0.2
+"""With updates scaled to the typical size of AdamW's, the two share a learning rate."""
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        groups = [{"params": alike} for alike in by_shape.values()]
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, rate = group["params"], group["lr"]
+            gradients = torch.stack([matrix.grad for matrix in matrices])
+            state = self.state[matrices[0]]  # holds the whole stack's momentum
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            state["momentum"].lerp_(gradients, 1 - MOMENTUM)
+            updates = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM))
+            torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
+            scale = ADAMW_UPDATE_SIZE * max(matrices[0].shape) ** 0.5
+            torch._foreach_add_(matrices, updates.unbind(), alpha=-rate * scale)
+
+
+def orthogonalise(stack: Tensor) -> Tensor:
+    """Moves the singular values of each matrix in [count, rows, columns] close to 1."""
+    tall = stack.shape[1] > stack.shape[2]
+    wide = (stack.mT if tall else stack).to(torch.bfloat16 if stack.is_cuda else stack.dtype)
+    wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = wide @ wide.mT
+        wide = torch.baddbmm(wide, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), wide, beta=linear)
+    return (wide.mT if tall else wide).to(stack.dtype).contiguous()

@@ -1,0 +1,69 @@
+"""Drives a trainer from rung to rung: reports, evaluations, checkpoints, and the best weights so far."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainables.reports import RankBy, Report, ranking_score
+from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint
+from trainables.training.config import TrainingConfig
+from trainables.training.loop import Trainer
+
+PROGRESS_REPORTS = 20
+SMOOTHING_DECAY = 0.9
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Course:
+    trainer: Trainer
+    config: TrainingConfig
+    rank_by: RankBy
+    evaluate: Callable[[], Metrics]
+    """Scores the current weights on the rungs' subset of dev."""
+    finish: Callable[[], Metrics]
+    """Scores the current weights on all of dev, and saves the model."""
+
+    def run(self, rungs: Sequence[int], checkpoint: Path) -> Iterator[Report]:
+        """After a restart, the reports up to the checkpoint come again: the driver may have missed the last."""
+        history = load_checkpoint(checkpoint, self.trainer) if checkpoint.exists() else History()
+        yield from tuple(history.reports)
+        reached = history.reports[-1].examples if history.reports else 0
+        total, every = self.config.examples, self.config.evaluate_every
+        evaluations = {*rungs, *(range(every, total, every) if every else ())}
+        progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
+        for examples in sorted(point for point in evaluations | progress if reached < point < total):
+            metrics = self._train_until(examples)
+            if examples in evaluations:
+                metrics |= _with_smoothed(self.evaluate(), history)
+                self._remember_if_best(metrics, history)
+            history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics))
+            if examples in evaluations:
+                save_checkpoint(checkpoint, self.trainer, history)
+            yield history.reports[-1]
+
+        losses = self._train_until(total)
+        if history.best_score is not None and history.best_score > ranking_score(self.evaluate(), self.rank_by):
+            self.trainer.model.load_state_dict(history.best_weights)
+        yield Report("complete", total, losses | _with_smoothed(self.finish(), history))
+
+    def _train_until(self, examples: int) -> Metrics:
+        return {f"train_{name}": value for name, value in self.trainer.train_until(examples).items()}
+
+    def _remember_if_best(self, metrics: Metrics, history: History) -> None:
+        score = ranking_score(metrics, self.rank_by)
+        if self.config.keep_best and (history.best_score is None or score > history.best_score):
+            history.best_score = score
+            weights = self.trainer.model.state_dict()
+            history.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+
+
+def _with_smoothed(metrics: Metrics, history: History) -> Metrics:
+    """Adds paper 1's moving averages of A and NA, which swing from one evaluation to the next."""
+    smoothed = {}
+    for name in metrics.keys() & {"a", "na"}:
+        key = f"{name}_smoothed"
+        before = next((r.metrics[key] for r in reversed(history.reports) if key in r.metrics), metrics[name])
+        smoothed[key] = SMOOTHING_DECAY * before + (1 - SMOOTHING_DECAY) * metrics[name]
+    return metrics | smoothed
