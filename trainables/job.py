@@ -1,6 +1,7 @@
 """One trial's work, as `train` and the Ray trainable both run it."""
 
 import math
+import re
 import time
 import traceback
 from collections.abc import Generator
@@ -12,6 +13,7 @@ from trainables.reports import PRUNE_BY, Report
 from trainables.stages.base import Trial
 from trainables.stages.registry import find_stage
 
+METRIC_NAME = re.compile(r"\w{1,250}", re.ASCII)
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 
 
@@ -29,7 +31,8 @@ class Job:
             for report in stage.run(stage.config_type(**self.config), self.trial):
                 _check(report)
                 examples = report.examples
-                yield replace(report, seconds=time.perf_counter() - since)
+                metrics = {name: float(value) for name, value in report.metrics.items()}
+                yield replace(report, metrics=metrics, seconds=time.perf_counter() - since)
                 if report.is_last:
                     return
                 since = time.perf_counter()
@@ -45,6 +48,8 @@ def _check(report: Report) -> None:
     if missing := REQUIRED_METRICS.get(report.kind, set()) - report.metrics.keys():
         raise ValueError(f"a '{report.kind}' report lacks the metrics {sorted(missing)}")
     for name, value in report.metrics.items():
+        if not METRIC_NAME.fullmatch(name):  # MLflow would refuse it, and the rest of its batch
+            raise ValueError(f"the metric name '{name}' may hold only letters, digits and underscores")
         if not math.isfinite(value):  # one such value would spoil the rung's cutoff for every trial
             raise Diverged(f"{name} is {value} at {report.examples} examples")
 

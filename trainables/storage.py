@@ -84,6 +84,5 @@ def read_record(path: Path) -> dict[str, Any]:
 def check_format(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path}: stored in format {version}, and this Spantune reads up to {FORMAT_VERSION}. "
-            "Upgrade Spantune."
+            f"{path}: stored in format {version}, and this Spantune reads up to {FORMAT_VERSION}. Upgrade Spantune."
         )

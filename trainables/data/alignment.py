@@ -12,6 +12,8 @@ def locate(answer: str, context: str, stated_start: int | None) -> tuple[int, in
     spans = [found.span() for found in re.finditer(pattern, context)]
     if stated_start is None:
         # With no offset to go by, "art" means the word and not the inside of "party".
-        spans.sort(key=lambda span: context[span[0] - 1 : span[0]].isalnum() or context[span[1] : span[1] + 1].isalnum())
+        spans.sort(
+            key=lambda span: context[span[0] - 1 : span[0]].isalnum() or context[span[1] : span[1] + 1].isalnum()
+        )
         return spans[0] if spans else None
     return min(spans, key=lambda span: abs(span[0] - stated_start), default=None)

@@ -55,7 +55,10 @@ def _write(splits: dict[str, Split], folder: Path) -> None:
     import pyarrow.parquet as pq
 
     for name, split in splits.items():
-        for table, kind, rows in (("contexts", Context, split.contexts), ("questions", Question, split.questions)):
+        for table, kind, rows in (
+            ("contexts", Context, split.contexts),
+            ("questions", Question, split.questions),
+        ):
             columns = {field.name: [getattr(row, field.name) for row in rows] for field in fields(kind)}
             pq.write_table(pa.table(columns), folder / f"{name}-{table}.parquet")
     write_record(folder / "dataset.json", {"splits": {name: split.counts() for name, split in splits.items()}})

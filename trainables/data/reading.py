@@ -9,7 +9,7 @@ from trainables.data.alignment import locate
 from trainables.data.examples import UNPLACED, Context, Question, Split
 from trainables.errors import InputError
 
-KIND_NAMES = {str: "text", list: "a list"}
+KIND_NAMES: dict[type, str] = {str: "text", list: "a list"}
 
 
 def read_split(path: Path) -> Split:

@@ -49,15 +49,24 @@ class Source:
         except OSError as error:
             raise unreadable(Path(error.filename), error) from error
 
-    def read(self) -> dict[str, Split]:
+    def read_as_given(self) -> dict[str, Split]:
+        """A single file stays whole, as "all"."""
         splits = {name: read_split(path) for name, path in self.files.items()}
-        if "all" in splits:
-            return _divide_by_article(splits["all"], self.files["all"])
         if "held_out" in splits:
             held_out = splits.pop("held_out")
             splits["dev"] = _of_articles(held_out, SQUAD_DEV_ARTICLES)
             splits["test"] = _of_articles(held_out, _articles(held_out) - SQUAD_DEV_ARTICLES)
         return splits
+
+    def read(self) -> dict[str, Split]:
+        """Train, dev and, where there is one, test."""
+        splits = self.read_as_given()
+        return _divide_by_article(splits["all"], self.files["all"]) if "all" in splits else splits
+
+    def read_one(self, name: str | None) -> Split | None:
+        """With no name: all of a single file, or else dev."""
+        name = name or ("all" if "all" in self.files else "dev")
+        return read_split(self.files[name]) if name in self.files else self.read().get(name)
 
 
 def find_source(name: str) -> Source:

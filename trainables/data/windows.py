@@ -54,7 +54,11 @@ class Windows:
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
         """These windows, padded to [batch, length]: the fields of TOKEN, the two sides, and the labels."""
         question, offset, size = self.question[chosen], self.offset[chosen], self.size[chosen]
-        question_size, labels, bounds = self.question_size[chosen], self.data.labels[question], self.data.texts.bounds
+        question_size, labels, bounds = (
+            self.question_size[chosen],
+            self.data.labels[question],
+            self.data.texts.bounds,
+        )
         longest = int((question_size + size).max()) + MARKERS_PER_WINDOW
         length = min(-(-longest // pad_to_multiple) * pad_to_multiple, self.config.window_length)
 
@@ -92,4 +96,8 @@ def _sizes(
     """Tokens in each question once cut, in its context, and left for the context in a window."""
     lengths = data.texts.lengths
     question_size = np.minimum(lengths[questions], config.question_length)
-    return question_size, lengths[data.labels["context"][questions]], length - MARKERS_PER_WINDOW - question_size
+    return (
+        question_size,
+        lengths[data.labels["context"][questions]],
+        length - MARKERS_PER_WINDOW - question_size,
+    )

@@ -18,7 +18,7 @@ class EncoderConfig(Settings):
     rotary_base: float = Field(1000.0, gt=1)
     max_positions: int = Field(512, ge=16)
     convolution_width: int = Field(5, ge=0)
-    embedding_scale: float = Field(16.0, gt=0)
+    embedding_scale: float = Field(4.0, gt=0)
     segment_embedding: bool = True
     shape_embedding: bool = True
     match_embedding: bool = True

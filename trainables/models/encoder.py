@@ -28,7 +28,12 @@ class Encoder(nn.Module):
         self.apply(initialise)
 
     def forward(
-        self, ids: Tensor, in_context: Tensor, shapes: Tensor, matches: Tensor | None = None, padded: bool = True
+        self,
+        ids: Tensor,
+        in_context: Tensor,
+        shapes: Tensor,
+        matches: Tensor | None = None,
+        padded: bool = True,
     ) -> Tensor:
         """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
         hidden = self.tokens(ids)

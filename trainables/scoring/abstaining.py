@@ -21,7 +21,9 @@ class Choices:
     confidence: NDArray[np.float64]
 
     @classmethod
-    def judge(cls, spans: Sequence[str], confidence: NDArray[np.float64], answers: Sequence[Sequence[str]]) -> "Choices":
+    def judge(
+        cls, spans: Sequence[str], confidence: NDArray[np.float64], answers: Sequence[Sequence[str]]
+    ) -> "Choices":
         forced = [judge(span, gold) for span, gold in zip(spans, answers, strict=True)]
         return cls(forced, [judge("", gold) for gold in answers], confidence)
 

@@ -45,7 +45,12 @@ class Predictions:
     def save(self, path: Path, split: Split) -> None:
         with path.open("wb") as file:
             ids = np.array([split.questions[index].id for index in self.questions])
-            spans = {"starts": self.starts, "ends": self.ends, "scores": self.scores, "no_answer": self.no_answer}
+            spans = {
+                "starts": self.starts,
+                "ends": self.ends,
+                "scores": self.scores,
+                "no_answer": self.no_answer,
+            }
             np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, ids=ids, **spans)
 
 
@@ -77,7 +82,11 @@ def best_spans(
     rows = (start + ends_by_start.amax(dim=2)).topk(min(SPANS_KEPT, length)).indices
     candidates = start.gather(1, rows)[..., None] + ends_by_start.take_along_dim(rows[..., None], dim=1)
     scores, flat = candidates.flatten(1).topk(SPANS_KEPT)
-    return batch["start"].gather(1, rows.gather(1, flat // length)), batch["end"].gather(1, flat % length), scores
+    return (
+        batch["start"].gather(1, rows.gather(1, flat // length)),
+        batch["end"].gather(1, flat % length),
+        scores,
+    )
 
 
 def merge_windows(

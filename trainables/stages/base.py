@@ -59,7 +59,7 @@ class Stage(ABC, Generic[Config]):
     def run(self, config: Config, trial: Trial) -> Iterator[Report]:
         """Yields a "rung" report at each of `trial.rungs`, and last a "complete" one, with the model saved."""
 
-    def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:  # noqa: B027 (optional)
+    def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Raises ValueError if this config cannot follow its inputs' configs."""
 
     def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float] | None:

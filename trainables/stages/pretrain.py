@@ -16,6 +16,8 @@ from trainables.training.config import OptimizerConfig, TrainingConfig
 class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, WindowConfig):
     """The window settings are the probe's."""
 
+    unsearchable = TrainingConfig.unsearchable | {"probe_examples", "probe_batch_size", "probe_learning_rate"}
+
     block_length: int = Field(512, ge=8)
     probe_examples: int = Field(4000, ge=1)
     probe_batch_size: int = Field(16, ge=1)
@@ -36,7 +38,9 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
     def probe(self) -> OptimizerConfig:
         """Takes none of the searched settings, so that every trial is probed alike."""
         return OptimizerConfig(
-            examples=self.probe_examples, batch_size=self.probe_batch_size, learning_rate=self.probe_learning_rate
+            examples=self.probe_examples,
+            batch_size=self.probe_batch_size,
+            learning_rate=self.probe_learning_rate,
         )
 
 

@@ -1,6 +1,6 @@
 """Settings of the loop."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -21,6 +21,9 @@ class OptimizerConfig(Settings):
 
 class TrainingConfig(OptimizerConfig):
     """What every stage's config has."""
+
+    unsearchable: ClassVar[frozenset[str]] = frozenset({"examples", "max_epochs", "rung_questions"})
+    """Keys that all trials of a phase must share, or their rungs could not be compared."""
 
     max_epochs: float = Field(20.0, gt=0)
     rung_questions: int = Field(2000, ge=1)

@@ -22,7 +22,10 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[torch.op
             decayed.append(parameter)
         else:
             undecayed.append(parameter)
-    groups = [{"params": decayed, "weight_decay": config.weight_decay}, {"params": undecayed, "weight_decay": 0.0}]
+    groups = [
+        {"params": decayed, "weight_decay": config.weight_decay},
+        {"params": undecayed, "weight_decay": 0.0},
+    ]
     adamw = torch.optim.AdamW(groups, config.learning_rate, ADAM_BETAS, ADAM_EPSILON, fused=True)
     return [adamw, Muon(for_muon, config.learning_rate, config.weight_decay)] if for_muon else [adamw]
 

@@ -1,0 +1,1 @@
+"""Many trials and many stages: the commands, the search, its store and its MLflow mirror."""

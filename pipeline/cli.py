@@ -1,0 +1,73 @@
+"""The command line: dispatch, signals and exit status."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import NoReturn
+
+from pipeline.commands import data, evaluate, leaderboard, list_searches, search, train, ui
+from pipeline.errors import Interrupted, SearchFailed
+from trainables.errors import InputError
+
+COMMANDS = {
+    "search": search,
+    "train": train,
+    "list": list_searches,
+    "leaderboard": leaderboard,
+    "ui": ui,
+    "evaluate": evaluate,
+    "data": data,
+}
+FAILED, BAD_INPUT, SIGNAL_BASE = 1, 2, 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="spantune", description="Hyperparameter search for extractive question answering.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        received.append(number)
+        raise Interrupted
+
+    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        options = build_parser().parse_args(arguments)
+        options.handler(options)
+        sys.stdout.flush()
+    except InputError as error:
+        return _stop(f"error: {error}", BAD_INPUT)
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return SIGNAL_BASE + signal.SIGPIPE
+    except (KeyboardInterrupt, Exception) as error:
+        if received:  # a library may have turned the interruption into an error of its own
+            return _stop("Interrupted.", SIGNAL_BASE + received[0])
+        if not isinstance(error, SearchFailed | OSError):
+            raise
+        return _stop(f"error: {error}", FAILED)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return 0
+
+
+def _stop(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

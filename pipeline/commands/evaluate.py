@@ -1,0 +1,48 @@
+"""Score a predictions file as the official SQuAD 2.0 script does, with the papers' metrics beside."""
+
+import argparse
+import json
+from pathlib import Path
+
+from pipeline.commands.options import DATA_HELP
+from pipeline.display.messages import say
+from trainables.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
+    parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
+    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    from trainables.data.reading import read_predictions
+    from trainables.data.sources import find_source
+    from trainables.scoring.metrics import judge, judge_missing, summarise
+
+    predictions = read_predictions(options.predictions)
+    source = find_source(options.data)
+    split = source.read_one(options.split)
+    if split is None:
+        raise InputError(f"{options.data}: has no {options.split} split. Choose another with --split.")
+    questions = split.questions
+    outcomes = [
+        judge(predictions[q.id], q.answers) if q.id in predictions else judge_missing(q.answers) for q in questions
+    ]
+    missing = [q.id for q in questions if q.id not in predictions]
+    extra = len(predictions) - (len(questions) - len(missing))
+    if missing:
+        say(f"warning: {len(missing)} questions have no prediction and score zero, such as '{missing[0]}'.")
+    metrics, counts = (
+        summarise(outcomes),
+        {"questions": len(questions), "missing": len(missing), "extra": extra},
+    )
+    if options.json:
+        print(json.dumps({**metrics, **counts, "data": source.label}, indent=1))
+        return
+    print(f"{'data':<14}{source.label}")
+    for name, value in metrics.items():
+        print(f"{name:<14}{value:.2f}")
+    for name, count in counts.items():
+        print(f"{name:<14}{count}")

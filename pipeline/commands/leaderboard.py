@@ -1,0 +1,32 @@
+"""Show a run's trials, best first, also while it runs."""
+
+import argparse
+import json
+import sys
+
+from pipeline.commands.options import add_run_choice
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_choice(parser)
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print a list of rows")
+    formats.add_argument("--csv", action="store_true", help="print one line a trial")
+
+
+def run(options: argparse.Namespace) -> None:
+    from pipeline.store.runs import Home
+
+    chosen = Home(options.home).find_run(options.run)
+
+    from pipeline.display.rows import leaderboard_rows, write_csv
+    from pipeline.display.tables import print_leaderboard
+    from pipeline.store.study import read_phases
+
+    phases = read_phases(chosen)
+    if options.json:
+        print(json.dumps(leaderboard_rows(chosen, phases), indent=1))
+    elif options.csv:
+        write_csv(leaderboard_rows(chosen, phases), sys.stdout)
+    else:
+        print_leaderboard(chosen, phases)

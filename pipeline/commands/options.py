@@ -1,0 +1,60 @@
+"""Options that several commands share."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from search_spaces.schema import SCALES
+
+DEFAULT_HOME = "spantune-runs"
+DATA_HELP = "a SQuAD JSON or parquet file, a folder of train, dev and test files, hf:rajpurkar/squad_v2, or sample"
+
+
+def absolute_path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def whole_number(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and lowest <= int(text) <= highest):
+            raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from {lowest} to {highest}")
+        return int(text)
+
+    return parse
+
+
+def add_home(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--home",
+        type=absolute_path,
+        default=os.environ.get("SPANTUNE_HOME") or DEFAULT_HOME,
+        help=f"the runs and mlflow.db, on local disk (default: $SPANTUNE_HOME or ./{DEFAULT_HOME})",
+    )
+
+
+def add_run_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", nargs="?", metavar="RUN", help="the run's name (default: the latest)")
+    add_home(parser)
+
+
+def add_search_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("search", metavar="NAME|FILE", help="a built-in search (see `list`) or a YAML file")
+    parser.add_argument(
+        "--data",
+        default=os.environ.get("SPANTUNE_DATA") or None,
+        help=f"{DATA_HELP} (default: $SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample)",
+    )
+    add_home(parser)
+    parser.add_argument("--storage", type=absolute_path, help="the cache and the models (default: HOME/storage)")
+    parser.add_argument("--name", help="the run's name (default: the search's)")
+    parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
+    parser.add_argument("--seed", type=whole_number(0), help="default: 0")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="[PHASE.]KEY=VALUE",
+        help="fix a setting, or search it with a list or '{low: A, high: B}'; may be repeated",
+    )

@@ -1,0 +1,101 @@
+"""A search under way: one live table on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+
+from pipeline.display.estimate import seconds_left
+from pipeline.display.messages import duration, say, settings
+from pipeline.display.tables import make_console, trial_tables
+from pipeline.phase_run import PhaseRun
+from pipeline.store.trials import TrialRecord, ranked, winner
+from search_spaces.schema import Search
+
+QUIET_SECONDS = 60
+"""Plain output says how things stand at least this often."""
+LINES_AROUND_TABLE = 6
+
+
+class Progress:
+    """Plain lines."""
+
+    def __init__(self, search: Search, is_sample: bool) -> None:
+        self._search, self._is_sample = search, is_sample
+        self._started = self._phase_started = self._last_line = time.monotonic()
+        self._workers = 1
+
+    def begin(self, phase: PhaseRun) -> None:
+        self._phase_started, self._workers = time.monotonic(), 1
+        self._show(phase, None)
+
+    def update(self, phase: PhaseRun, trial: TrialRecord) -> None:
+        self._workers = max(self._workers, sum(t.state == "running" for t in phase.study.trials.values()))
+        self._show(phase, trial)
+
+    def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
+        event = None if trial is None else _describe(trial)
+        if event:
+            self._line(event)
+        if trial is None or trial.state != "running" or time.monotonic() - self._last_line > QUIET_SECONDS:
+            self._line(self._status(phase))
+
+    def _line(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        say(f"[{duration(self._last_line - self._started)}] {text}")
+
+    def _status(self, phase: PhaseRun) -> str:
+        trials, info = list(phase.study.trials.values()), phase.study.info
+        ended = sum(trial.state != "running" for trial in trials)
+        parts = [f"{info.name}: {ended} of {max(phase.phase.trials, len(trials))} trials ended"]
+        if best := winner(trials):
+            parts.append(f"best {info.rank_by} {best.metrics[info.rank_by]:.2f} (trial {best.number})")
+        left = seconds_left(trials, phase.phase.trials, phase.rungs, phase.phase.reduction, self._workers)
+        if left is not None:
+            names = list(self._search.phases)
+            later = sum(self._search.phases[name].time_share for name in names[names.index(info.name) + 1 :])
+            left += (time.monotonic() - self._phase_started + left) * later / phase.phase.time_share
+            parts.append(f"about {duration(left)} left")
+        return ", ".join(parts) + (" (on the SAMPLE)" if self._is_sample else "")
+
+
+class LiveProgress(Progress):
+    def __init__(self, search: Search, is_sample: bool, live: Live) -> None:
+        super().__init__(search, is_sample)
+        self._live = live
+
+    def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
+        console, trials = self._live.console, ranked(phase.study.trials.values())
+        room = max(1, console.height - LINES_AROUND_TABLE)
+        kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running")[:room]}
+        tables = trial_tables([t for t in trials if t.number in kept], console)[:1] if trials else []
+        self._live.update(Group(*tables, self._status(phase)))
+
+
+@contextmanager
+def show_progress(search: Search, is_sample: bool) -> Iterator[Progress]:
+    console = make_console(stderr=True)
+    if not console.is_interactive:
+        yield Progress(search, is_sample)
+        return
+    with Live(console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as live:
+        yield LiveProgress(search, is_sample, live)
+
+
+def _describe(trial: TrialRecord) -> str | None:
+    """A line for a trial's start, rungs and end. None for mere progress."""
+    if not trial.entries:
+        return f"{trial.name} started: {settings(trial.params)}"
+    if trial.error:
+        return f"{trial.name} {trial.state}: {trial.error.splitlines()[0]}"
+    report = trial.entries[-1].report
+    if trial.state == "pruned":
+        return f"{trial.name} pruned"
+    if report.kind == "progress":
+        return None
+    scores = ", ".join(
+        f"{key} {report.metrics[key]:.2f}" for key in ("f1", "forced_f1", "f1_area") if key in report.metrics
+    )
+    return f"{trial.name} {'complete' if report.is_last else f'at {report.examples:,} examples'}: {scores}"

@@ -1,0 +1,78 @@
+"""The end of a search: the leaderboard, the winner and what it gained."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.display.messages import settings
+from pipeline.display.rows import leaderboard_rows, trial_row
+from pipeline.display.tables import print_leaderboard
+from pipeline.store.runs import Run
+from pipeline.store.study import read_phases
+from pipeline.store.trials import TrialRecord
+
+MOSTLY_ABSTAINS_BELOW = 50.0
+LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
+
+
+def print_results(run: Run) -> None:
+    phases = read_phases(run)
+    print_leaderboard(run, phases)
+    print()
+    print("\n".join(_summary(run, list(phases.values()))))
+
+
+def result_record(run: Run) -> dict[str, Any]:
+    """The winner's leaderboard row, with its model, its test scores and every phase's rows."""
+    phases = read_phases(run)
+    best = list(phases.values())[-1][0]
+    return {
+        "run": run.name,
+        **trial_row(run, best),
+        "test": run.record.test_scores.get(best.key),
+        "model": str(run.trial_folder(best.phase.study, best.number).model),
+        "trials": leaderboard_rows(run, phases),
+    }
+
+
+def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
+    best = phases[-1][0]
+    metrics = best.metrics
+    title = "Winner on the SAMPLE" if run.record.is_sample else "Winner"
+    yield f"{title}: {best.name} ({settings(best.params) or 'defaults'})"
+    yield f"  Dev: {_scores(metrics)}"
+    if test := run.record.test_scores.get(best.key):
+        yield f"  Test, at dev's threshold: {_scores(test)}"
+    else:
+        yield "  No test score. The dev figures chose the winner and its threshold, so they lean high."
+    for trials in reversed(phases):
+        if len(trials) > 1:
+            yield f"  Over {trials[0].phase.name}'s trial 0: {_gain(trials)}"
+    yield f"  Over always abstaining ({metrics['abstain_f1']:.2f}): {metrics['f1'] - metrics['abstain_f1']:+.2f} F1"
+    if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
+        yield f"  It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
+    if metrics.get("cut_questions"):
+        yield f"  {metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
+    yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
+    program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]
+    yield f"Open the leaderboard: {shlex.join([*program, 'ui', run.name, '--home', _short(run.home.path)])}"
+
+
+def _scores(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{label} {metrics[name]:.2f}" for name, label in LABELS.items() if name in metrics)
+
+
+def _gain(trials: Sequence[TrialRecord]) -> str:
+    best, default = trials[0], next(trial for trial in trials if trial.number == 0)
+    if default is best:
+        return "no gain, the defaults won"
+    if default.state != "complete":
+        return f"not known, trial 0 {default.state}"
+    shared = (name for name in ("f1", "forced_f1", "f1_area") if name in best.metrics and name in default.metrics)
+    return ", ".join(f"{best.metrics[name] - default.metrics[name]:+.2f} {LABELS[name]}" for name in shared)
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

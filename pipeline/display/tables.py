@@ -1,0 +1,92 @@
+"""The leaderboard as terminal tables."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.measure import Measurement
+from rich.table import Table
+
+from pipeline.display.messages import duration, setting
+from pipeline.store.runs import Run
+from pipeline.store.trials import TrialRecord
+from trainables.reports import is_collapsed
+
+SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
+STYLES = {"running": "cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
+UNLIMITED_WIDTH = 10_000
+
+
+def make_console(stderr: bool = False) -> Console:
+    """Users' text is never read as markup, and nothing is cut short in a file or a pipe."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else UNLIMITED_WIDTH
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def trial_tables(trials: Sequence[TrialRecord], console: Console) -> list[Table]:
+    """One table if it fits the terminal, or else the scores and the parameters apart."""
+    searched = [key.replace("_", "\n") for key in trials[0].phase.searched]
+    scores = ["state", *(name.replace("_", "\n") for name in SCORES), "dev\nsize", "done", "time"]
+    whole = _table(trials, scores + searched, (_score_cells(t) + _param_cells(t) for t in trials))
+    unlimited = console.options.update_width(UNLIMITED_WIDTH)
+    if not searched or Measurement.get(console, unlimited, whole).maximum <= console.width:
+        return [whole]
+    return [
+        _table(trials, scores, map(_score_cells, trials)),
+        _table(trials, searched, map(_param_cells, trials)),
+    ]
+
+
+def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> None:
+    console = make_console()
+    console.print(f"Run '{run.name}', {run.record.definition['scale']} scale, on {run.data_description}")
+    for name, trials in phases.items():
+        if not trials:
+            continue
+        info = trials[0].phase
+        parents = "".join(f", from {parent}" for parent in info.parents.values())
+        console.print(f"\n{name}{parents}: ranked by {info.rank_by}", style="bold")
+        for table in trial_tables(trials, console):
+            console.print(table)
+        for note in _notes(trials):
+            console.print(note)
+
+
+def _notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
+    if scored := next((trial for trial in trials if "abstain_f1" in trial.metrics), None):
+        marked = any(map(_collapsed, trials))
+        legend = " * marks trials within a point of that, which go by f1_area." if marked else ""
+        yield f"Always abstaining scores {scored.metrics['abstain_f1']:.2f} F1.{legend}"
+    for trial in trials:
+        if trial.error:
+            yield f"Trial {trial.number} {trial.state}: {trial.error.splitlines()[0]}"
+
+
+def _table(trials: Sequence[TrialRecord], headers: list[str], rows: Iterable[list[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in ["trial", *headers]:
+        table.add_column(header, justify="left" if header == "state" else "right", overflow="fold")
+    for trial, cells in zip(trials, rows, strict=True):
+        table.add_row(str(trial.number), *cells, style=STYLES.get(trial.state))
+    return table
+
+
+def _collapsed(trial: TrialRecord) -> bool:
+    return trial.state == "complete" and trial.phase.rank_by == "f1" and is_collapsed(trial.metrics)
+
+
+def _score_cells(trial: TrialRecord) -> list[str]:
+    metrics = trial.metrics
+    return [
+        trial.state + ("*" if _collapsed(trial) else ""),
+        *(f"{metrics[name]:.2f}" if name in metrics else "" for name in SCORES),
+        f"{metrics['questions']:.0f}" if "questions" in metrics else "",
+        f"{trial.examples / trial.phase.config['examples']:.0%}",
+        duration(trial.seconds),
+    ]
+
+
+def _param_cells(trial: TrialRecord) -> list[str]:
+    return [setting(value) for value in trial.params.values()]

@@ -1,0 +1,98 @@
+"""Takes a run through its phases."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from pipeline.display.messages import describe_counts, say
+from pipeline.display.progress import show_progress
+from pipeline.errors import SearchFailed
+from pipeline.phase_run import PhaseRun
+from pipeline.planning import Plan, check_same_definition
+from pipeline.store.runs import Run
+from pipeline.store.study import open_storage, read_phases
+from pipeline.store.trials import TrialRecord, winner
+from pipeline.tracking.mirror import Mirror
+from trainables.errors import InputError
+from trainables.stages.registry import find_stage
+
+Executor = Callable[[PhaseRun], None]
+
+
+def drive(plan: Plan, execute: Executor, defaults_only: bool = False) -> Run:
+    home, name = plan.run.home, plan.run.name
+    with home.lock_run(name):
+        # Read again under the lock: another driver may have worked on it since the plan was made.
+        run = home.open_run(name) or plan.run
+        check_same_definition(run, plan.run.record.definition, plan.run.record.data_label)
+        if defaults_only and any(len(trials) > 1 for trials in read_phases(run).values()):
+            raise InputError(f"run '{name}' holds a search. Pass another --name to train the defaults alone.")
+        run.save()
+        say(f"Run '{name}' at the {run.record.definition['scale']} scale, on {run.data_description}")
+        for split, counts in run.record.data_counts.items():
+            say(f"  {split}: {describe_counts(counts)}")
+        try:
+            _run_phases(replace(plan, run=run), execute)
+        except KeyboardInterrupt:
+            say("Nothing is lost: the same command goes on from each trial's last rung.")
+            raise
+    return run
+
+
+def run_in_process(phase: PhaseRun) -> None:
+    """One trial after another, with no pruning."""
+    while phase.waiting:
+        number, job = phase.next_job()
+        for report in job.run():
+            phase.record(number, report)
+
+
+def _run_phases(plan: Plan, execute: Executor) -> None:
+    run, storage = plan.run, open_storage(plan.run)
+    winners: dict[str, TrialRecord] = {}
+    with Mirror(run) as mirror, show_progress(plan.search, run.record.is_sample) as progress:
+
+        def on_change(phase: PhaseRun, trial: TrialRecord) -> None:
+            mirror.submit(phase.study, trial)
+            progress.update(phase, trial)
+
+        for name in plan.search.phases:
+            phase = PhaseRun(plan, name, winners, storage, on_change)
+            _make_current(run, name, phase.study.info.study)
+            mirror.submit_all(phase.study)
+            if phase.waiting:
+                progress.begin(phase)
+                execute(phase)
+            winners[name] = _winner_of(phase)
+        _score_on_test(plan, winners[name])
+        mirror.submit(phase.study, winners[name])
+
+
+def _make_current(run: Run, phase: str, study: str) -> None:
+    if run.record.studies.get(phase) != study:
+        names = list(run.record.definition["phases"])
+        # The studies of later phases may have followed a winner that no longer is one.
+        run.record.studies = {name: run.record.studies[name] for name in names[: names.index(phase)]} | {phase: study}
+        run.save()
+
+
+def _winner_of(phase: PhaseRun) -> TrialRecord:
+    trials, name = list(phase.study.trials.values()), phase.study.info.name
+    if phase.waiting or any(trial.state == "running" for trial in trials):
+        raise SearchFailed(f"phase '{name}' stopped early. The same command goes on with it.")
+    if best := winner(trials):
+        return best
+    first = next((trial for trial in trials if trial.error), trials[0])
+    raise SearchFailed(
+        f"no trial of phase '{name}' finished. Mend the cause, then raise --trials or pass another --name.\n"
+        f"{first.name} {first.state}: {first.error}".rstrip()
+    )
+
+
+def _score_on_test(plan: Plan, best: TrialRecord) -> None:
+    """Only the winner ever sees the test split, with the threshold that it has from dev."""
+    run = plan.run
+    if "test" in run.record.data_counts and best.key not in run.record.test_scores:
+        model = run.existing_model(best.phase.study, best.number)
+        if scores := find_stage(best.phase.stage).score(model, plan.dataset, "test"):
+            run.record.test_scores[best.key] = scores
+            run.save()

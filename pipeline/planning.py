@@ -1,0 +1,129 @@
+"""Checks all of a command's input before anything is written, and before torch or Ray is imported."""
+
+import argparse
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.display.messages import say
+from pipeline.store.runs import Home, Run, RunRecord
+from search_spaces.loading import find_search, load_search
+from search_spaces.schema import Search
+from trainables.data.dataset import Dataset, dataset_key, prepare_dataset
+from trainables.data.sources import SAMPLE, SQUAD, HubUnavailable, Source, find_source
+from trainables.errors import InputError
+from trainables.stages.registry import find_stage
+
+FREE_TO_CHANGE = {"trials", "time_share"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    search: Search
+    dataset: Dataset
+    run: Run
+    """As it will be stored, if it is new."""
+
+
+def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
+    home = Home(options.home)
+    name = options.name or find_search(options.search).stem
+    settings = [*options.settings, *([f"trials={trials}"] if trials else [])]
+
+    def search_for(run: Run | None) -> tuple[Search, str]:
+        scale = options.scale or (run.record.definition["scale"] if run else default_scale())
+        return load_search(options.search, scale, settings), scale
+
+    existing = home.open_run(name)
+    search, scale = search_for(existing)
+    _check_writable(home.path, "--home")
+    if options.storage:
+        _check_writable(options.storage, "--storage")
+    source = find_source(options.data) if options.data else _squad_or_sample()
+    if source.is_sample and not options.data and not options.name:
+        name = f"{name}-sample"
+        existing = home.open_run(name)
+        search, scale = search_for(existing)
+
+    kept_seed = existing.record.definition["seed"] if existing else 0
+    key = dataset_key(source, search.max_questions)
+    definition = _define(search, scale, kept_seed if options.seed is None else options.seed, key)
+    if existing:
+        check_same_definition(existing, definition, source.label)
+        if options.storage and options.storage != existing.storage:
+            raise InputError(
+                f"run '{name}' keeps its models in {existing.storage}. Drop --storage, or pass another --name."
+            )
+    storage = existing.storage if existing else options.storage or home.default_storage
+    dataset = prepare_dataset(source, search.max_questions, storage / "cache")
+    named_storage = str(options.storage) if options.storage else None
+    record = RunRecord(uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), named_storage)
+    return Plan(search, dataset, existing or Run(home, name, record))
+
+
+def default_scale() -> str:
+    return "gpu" if count_gpus() else "cpu"
+
+
+def count_gpus() -> int:
+    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        return 0  # spares the import of torch
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: str) -> None:
+    for key, old, new in _differences(run.record.definition, definition):
+        if key == "data":
+            difference = f"other data ({run.record.data_label} as it was then, and now {data_label})"
+        else:
+            difference = f"{key} = {old} (now {new})"
+        raise InputError(
+            f"run '{run.name}' was started with {difference}. "
+            "Repeat its first command to go on with it, or pass another --name."
+        )
+
+
+def _define(search: Search, scale: str, seed: int, data_key: str) -> dict[str, Any]:
+    phases = {
+        name: {
+            **phase.model_dump(mode="json", exclude=FREE_TO_CHANGE),
+            "version": find_stage(phase.stage).version,
+        }
+        for name, phase in search.phases.items()
+    }
+    return {
+        "scale": scale,
+        "seed": seed,
+        "max_questions": search.max_questions,
+        "data": data_key,
+        "phases": phases,
+    }
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    for key in {**old, **new}:
+        before, after = old.get(key, "unset"), new.get(key, "unset")
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from _differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            yield f"{prefix}{key}", before, after
+
+
+def _squad_or_sample() -> Source:
+    try:
+        return find_source(SQUAD)
+    except HubUnavailable as error:
+        say(f"{error}\nRunning on the small bundled SAMPLE instead. Its scores say nothing about SQuAD.")
+        return find_source(SAMPLE)
+
+
+def _check_writable(folder: Path, option: str) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{option} {folder}: {nearest} is not a folder that can be written to. Name another.")

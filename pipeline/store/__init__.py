@@ -1,0 +1,1 @@
+"""Runs on disk. The Optuna study is the only truth about trials."""

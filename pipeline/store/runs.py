@@ -1,0 +1,130 @@
+"""A home and the runs in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainables.errors import InputError, suggest
+from trainables.stages.base import TrialFolder
+from trainables.storage import read_record, write_record
+
+RUN_NAME = re.compile(r"\w[\w.+ -]{0,99}")
+
+
+def sqlite_uri(path: Path) -> str:
+    return "sqlite:///" + str(path).replace("%", "%25").replace("?", "%3F")
+
+
+@dataclass
+class RunRecord:
+    """The content of run.json."""
+
+    id: str
+    definition: dict[str, Any]
+    """The scale, seed, data and phases: all that must stay the same for trials to be comparable."""
+    data_label: str
+    data_counts: dict[str, dict[str, int]]
+    storage: str | None
+    """None for the default, so that a home can be moved."""
+    studies: dict[str, str] = field(default_factory=dict)
+    """Each phase's current study."""
+    test_scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By "study/trial", for each trial that has been the winner."""
+
+    @property
+    def is_sample(self) -> bool:
+        return self.data_label == "sample"
+
+
+class RunInUse(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @property
+    def tracking_uri(self) -> str:
+        return sqlite_uri(self.path / "mlflow.db")
+
+    @property
+    def default_storage(self) -> Path:
+        return self.path / "storage"
+
+    def run_folder(self, name: str) -> Path:
+        if not RUN_NAME.fullmatch(name):
+            raise InputError(
+                f"'{name}' cannot name a run. Give --name up to 100 letters, digits, spaces and . _ + -, "
+                "beginning with a letter or digit."
+            )
+        return self.path / "runs" / name
+
+    def open_run(self, name: str) -> "Run | None":
+        path = self.run_folder(name) / "run.json"
+        return Run(self, name, RunRecord(**read_record(path))) if path.exists() else None
+
+    def find_run(self, name: str | None) -> "Run":
+        """With no name, the run that was worked on last."""
+        records = sorted(self.path.glob("runs/*/run.json"), key=lambda path: path.stat().st_mtime_ns)
+        names = [path.parent.name for path in records]
+        if not names:
+            raise InputError(f"{self.path}: holds no runs. Start one with `spantune search`, or name another --home.")
+        run = self.open_run(name or names[-1]) if name is None or name in names else None
+        if run is None:
+            raise InputError(f"{self.path}: no run is named '{name}'. {suggest(str(name), names)}")
+        return run
+
+    @contextmanager
+    def lock_run(self, name: str) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        folder = self.run_folder(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / "driver.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise RunInUse(
+                f"run '{name}' is in use by another process. Wait for it, or pass another --name."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+@dataclass(frozen=True)
+class Run:
+    home: Home
+    name: str
+    record: RunRecord
+
+    @property
+    def study_file(self) -> Path:
+        return self.home.run_folder(self.name) / "study.db"
+
+    @property
+    def storage(self) -> Path:
+        return Path(self.record.storage) if self.record.storage else self.home.default_storage
+
+    @property
+    def data_description(self) -> str:
+        text = "the bundled SAMPLE (model-written, not SQuAD)" if self.record.is_sample else self.record.data_label
+        limit = self.record.definition["max_questions"]
+        return f"{text}, at most {limit:,} questions a split" if limit else text
+
+    def trial_folder(self, study: str, number: int) -> TrialFolder:
+        return TrialFolder(self.storage / "trials" / f"{self.name}-{self.record.id}" / study / str(number))
+
+    def existing_model(self, study: str, number: int) -> Path:
+        model = self.trial_folder(study, number).model
+        if not model.is_dir():
+            raise InputError(f"{model}: the winner's model is gone. Restore it, or start again under another --name.")
+        return model
+
+    def save(self) -> None:
+        write_record(self.home.run_folder(self.name) / "run.json", asdict(self.record))

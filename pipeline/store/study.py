@@ -1,0 +1,148 @@
+"""A phase's trials in an Optuna study. All else, MLflow and ASHA's rungs included, is rebuilt from it."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import text
+
+from pipeline.store.runs import Run, sqlite_uri
+from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
+from trainables.reports import PRUNE_BY, Report, ranking_score
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+REPORT_PREFIX = "report:"
+MLFLOW_PREFIX = "mlflow_run_id:"
+BUSY_SECONDS = 60
+
+
+def open_storage(run: Run) -> optuna.storages.RDBStorage:
+    storage = optuna.storages.RDBStorage(
+        sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
+    )
+    with storage.engine.connect() as connection:
+        connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
+    return storage
+
+
+def read_phases(run: Run) -> dict[str, list[TrialRecord]]:
+    """The trials of each phase that has begun, best first."""
+    return {phase: ranked(study.trials.values()) for phase, study in open_studies(run).items()}
+
+
+def open_studies(run: Run) -> dict[str, "PhaseStudy"]:
+    if not run.record.studies:
+        return {}
+    storage = open_storage(run)
+    return {
+        phase: PhaseStudy(optuna.load_study(study_name=name, storage=storage))
+        for phase, name in run.record.studies.items()
+    }
+
+
+class PhaseStudy:
+    def __init__(self, study: optuna.Study) -> None:
+        self._study = study
+        attributes = study.user_attrs
+        self.info = PhaseInfo(**attributes["phase"])
+        self._frozen_ids: dict[int, int] = {}
+        self.trials: dict[int, TrialRecord] = {}
+        for frozen in study.get_trials(deepcopy=False):
+            if frozen.state != TrialState.WAITING:
+                self._take_in(frozen, attributes.get(f"{MLFLOW_PREFIX}{frozen.number}"))
+
+    @classmethod
+    def open(cls, storage: optuna.storages.BaseStorage, info: PhaseInfo) -> "PhaseStudy":
+        study = optuna.create_study(storage=storage, study_name=info.study, direction="maximize", load_if_exists=True)
+        if "phase" not in study.user_attrs:
+            study.set_user_attr("phase", asdict(info))
+        return cls(study)
+
+    def ask(
+        self,
+        space: Mapping[str, BaseDistribution],
+        sampler: optuna.samplers.BaseSampler,
+        number: int | None = None,
+    ) -> TrialRecord:
+        """A new trial, or the unfinished trial `number` with any parameters that a kill left undrawn."""
+        self._study.sampler = sampler
+        is_default = number == 0 or not self.trials
+        if is_default:
+            # A default outside its range is still trained, but TPE cannot be told of it.
+            space = {key: each for key, each in space.items() if _holds(each, self.info.config[key])}
+            if not self._study.get_trials(deepcopy=False):
+                self._study.enqueue_trial({key: self.info.config[key] for key in space})
+        trial = self._study.ask() if number is None else self._handle(number)
+        for key, distribution in space.items():
+            trial._suggest(key, distribution)  # what ask(fixed_distributions) does, also for an adopted trial
+        return self._take_in(self._study._storage.get_trial(trial._trial_id), None)
+
+    def record(self, number: int, report: Report) -> bool:
+        """False for a report that is here already, as happens after a restart."""
+        trial = self.trials[number]
+        if trial.state != "running" or (not report.is_last and report.examples <= trial.examples):
+            return False
+        entry = Entry(time.time(), report)
+        stored = {"time": entry.time, **asdict(report)}
+        self._study._storage.set_trial_user_attr(
+            self._frozen_ids[number], f"{REPORT_PREFIX}{len(trial.entries):06}", stored
+        )
+        self.trials[number] = replace(trial, entries=(*trial.entries, entry))
+        return True
+
+    def finish(self, number: int) -> TrialRecord:
+        """Ends a trial as its last report says. One that ends on a rung was pruned."""
+        trial = self.trials[number]
+        last = trial.entries[-1].report
+        rungs = {e.report.examples: e.report.metrics[PRUNE_BY] for e in trial.entries if e.report.kind == "rung"}
+        if last.kind in ("diverged", "out_of_memory"):
+            # TPE ignores FAIL and would propose the like again; PRUNED at NaN steers it away.
+            rungs[max(rungs, default=-1) + 1] = math.nan
+        for examples, value in rungs.items():
+            self._study._storage.set_trial_intermediate_value(self._frozen_ids[number], examples, value)
+        if last.kind == "complete":
+            self._study.tell(number, ranking_score(last.metrics, self.info.rank_by))
+        else:
+            self._study.tell(number, state=TrialState.FAIL if last.kind == "failed" else TrialState.PRUNED)
+        self.trials[number] = replace(trial, state=_final_state(last))
+        return self.trials[number]
+
+    def link_to_mlflow(self, number: int, run_id: str) -> None:
+        # On the study, because a finished trial cannot be changed, and MLflow may be late.
+        self._study.set_user_attr(f"{MLFLOW_PREFIX}{number}", run_id)
+
+    def _handle(self, number: int) -> optuna.Trial:
+        return optuna.Trial(self._study, self._frozen_ids[number])
+
+    def _take_in(self, frozen: FrozenTrial, mlflow_run_id: str | None) -> TrialRecord:
+        stored = [dict(value) for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]
+        entries = tuple(Entry(each.pop("time"), Report(**each)) for each in stored)
+        self._frozen_ids[frozen.number] = frozen._trial_id
+        self.trials[frozen.number] = TrialRecord(
+            phase=self.info,
+            number=frozen.number,
+            state=_final_state(entries[-1].report) if frozen.state.is_finished() else "running",
+            params={key: frozen.params.get(key, self.info.config[key]) for key in self.info.searched},
+            started=frozen.datetime_start.timestamp() if frozen.datetime_start else time.time(),
+            entries=entries,
+            mlflow_run_id=mlflow_run_id,
+        )
+        return self.trials[frozen.number]
+
+
+def _final_state(last: Report) -> State:
+    if last.kind == "complete" or last.kind == "diverged":
+        return last.kind
+    return "failed" if last.is_last else "pruned"
+
+
+def _holds(distribution: BaseDistribution, value: object) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    return isinstance(value, int | float) and distribution.low <= value <= distribution.high

@@ -1,0 +1,139 @@
+"""A run's experiment in MLflow: one flat MLflow run a trial. Every write can be repeated without harm."""
+
+import json
+from collections.abc import Iterator
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Run as MlflowRun
+
+from pipeline.store.runs import Run
+from pipeline.store.trials import TrialRecord
+from trainables.reports import is_collapsed
+
+RUN_TAG = "spantune.run"
+TRIAL_TAG = "spantune.trial"
+VIEW = "leaderboard"
+LONGEST_VALUE = 5000
+STATUS = {
+    "complete": "FINISHED",
+    "pruned": "KILLED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+    "running": "RUNNING",
+}
+INTERRUPTED_STATUS = "SCHEDULED"
+VIEW_METRICS = ("f1", "em", "avna", "forced_f1", "f1_area", "questions")
+
+
+class Experiment:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        # MLflow's first connection creates its tables, and two at once break them.
+        with FileLock(run.home.path / "mlflow.lock"):
+            self._client = MlflowClient(run.home.tracking_uri)
+            self.id = self._find_or_create()
+        self._client.set_experiment_tag(self.id, f"mlflow.sharedViewState.{VIEW}", json.dumps(self._view()))
+        self._run_ids: dict[str, str] = {}
+        self._settled: set[str] = set()
+        self._entries_sent: dict[str, int] = {}
+        for existing in self._existing_runs():
+            if key := existing.data.tags.get(TRIAL_TAG):
+                self._run_ids[key] = existing.info.run_id
+                if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
+                    self._settled.add(key)
+
+    @property
+    def leaderboard_page(self) -> str:
+        return f"/#/experiments/{self.id}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+
+    def write(self, trial: TrialRecord) -> str:
+        """Brings the trial's MLflow run up to date, and returns its id."""
+        if trial.key not in self._run_ids:
+            created = self._client.create_run(self.id, _millis(trial.started), {TRIAL_TAG: trial.key}, trial.name)
+            self._run_ids[trial.key] = created.info.run_id
+        run_id = self._run_ids[trial.key]
+        end = _millis(trial.entries[-1].time if trial.entries else trial.started)
+        if trial.key not in self._settled:
+            if trial.key not in self._entries_sent:
+                self._describe(run_id, trial)
+            self._write_progress(run_id, trial, end)
+        if scores := self._run.record.test_scores.get(trial.key):
+            self._client.log_batch(run_id, [Metric(f"test_{k}", v, end, trial.examples) for k, v in scores.items()])
+        return run_id
+
+    def mark_interrupted(self) -> None:
+        """Trials that will go on at the next start must not look as if they ran now."""
+        for key in self._run_ids.keys() - self._settled:
+            self._client.update_run(self._run_ids[key], status=INTERRUPTED_STATUS)
+
+    def _describe(self, run_id: str, trial: TrialRecord) -> None:
+        tags = {
+            "phase": trial.phase.name,
+            "trial": str(trial.number),
+            "stage": trial.phase.stage,
+            "data": self._run.record.data_label,
+            "scale": self._run.record.definition["scale"],
+            **{f"input.{role}": parent for role, parent in trial.phase.parents.items()},
+        }
+        params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in trial.config.items()]
+        self._client.log_batch(run_id, params=params, tags=[RunTag(key, value) for key, value in tags.items()])
+        self._client.log_dict(run_id, trial.config, "config.json")
+        self._client.update_run(run_id, status=STATUS["running"])
+
+    def _write_progress(self, run_id: str, trial: TrialRecord, end: int) -> None:
+        # The study's own timestamps, because MLflow stores an identical point only once.
+        points = [
+            Metric(name, value, _millis(entry.time), entry.report.examples)
+            for entry in trial.entries[self._entries_sent.get(trial.key, 0) :]
+            for name, value in entry.report.metrics.items()
+        ]
+        tags = [RunTag("state", trial.state)]
+        if trial.score is not None:
+            points.append(Metric("score", trial.score, end, trial.examples))
+            tags.append(RunTag("collapsed", str(is_collapsed(trial.metrics)).lower()))
+        if trial.error:
+            tags.append(RunTag("error", trial.error[:LONGEST_VALUE]))
+        self._client.log_batch(run_id, points, tags=tags)
+        self._entries_sent[trial.key] = len(trial.entries)
+        if trial.state != "running":
+            self._client.set_terminated(run_id, STATUS[trial.state], end)
+            self._settled.add(trial.key)
+
+    def _find_or_create(self) -> str:
+        run, client = self._run, self._client
+        for found in client.search_experiments(ViewType.ALL, filter_string=f"tags.`{RUN_TAG}` = '{run.record.id}'"):
+            if found.lifecycle_stage == "deleted":
+                client.restore_experiment(found.experiment_id)
+            return found.experiment_id
+        # An earlier run of this name keeps its experiment, even a deleted one.
+        name = f"{run.name}-{run.record.id}" if client.get_experiment_by_name(run.name) else run.name
+        tags = {
+            RUN_TAG: run.record.id,
+            "mlflow.note.content": f"Spantune at the {run.record.definition['scale']} scale, on {run.data_description}",
+            "mlflow.experimentKind": "custom_model_development",
+        }
+        return client.create_experiment(name, (run.home.path / "artifacts" / run.record.id).as_uri(), tags)
+
+    def _existing_runs(self) -> Iterator[MlflowRun]:
+        page = self._client.search_runs([self.id])
+        yield from page
+        while page.token:
+            page = self._client.search_runs([self.id], page_token=page.token)
+            yield from page
+
+    def _view(self) -> dict[str, object]:
+        """The runs table hides every metric unless a saved view selects it."""
+        searched = {key: None for phase in self._run.record.definition["phases"].values() for key in phase["space"]}
+        columns = [
+            *(f"metrics.`{name}`" for name in VIEW_METRICS),
+            *(f"params.`{key}`" for key in searched),
+            "tags.`state`",
+            *(["tags.`data`"] if self._run.record.is_sample else []),
+        ]
+        return {"selectedColumns": columns, "orderByKey": "metrics.`score`", "orderByAsc": False}
+
+
+def _millis(seconds: float) -> int:
+    return int(seconds * 1000)

@@ -1,0 +1,64 @@
+"""MLflow's UI as a child process on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import webbrowser
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+
+from pipeline.display.messages import say
+from pipeline.errors import SearchFailed
+from trainables.errors import InputError
+
+HOST = "127.0.0.1"
+
+
+def check_port(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"port {port} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
+        ) from error
+
+
+def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
+    """Returns only by an interruption, or by the server's failure."""
+    # One worker and no job runner: the defaults start over a dozen processes that a leaderboard does not need.
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", tracking_uri]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
+        try:
+            say("Starting MLflow's UI. Ctrl-C stops it.")
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                address = f"http://{HOST}:{port}{page}"
+                print(address, flush=True)
+                if open_browser and sys.stdout.isatty():
+                    webbrowser.open(address)
+            server.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+        log.seek(0)
+        raise SearchFailed(f"MLflow's server stopped:\n{log.read()[-2000:]}")
+
+
+def _answers(port: int) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=2)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

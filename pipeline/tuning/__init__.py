@@ -1,0 +1,1 @@
+"""The searcher, the scheduler and Ray."""

@@ -1,0 +1,67 @@
+"""A private Ray on this machine, which listens on loopback and calls nobody.
+
+Ray reads these settings when it is imported, so `configure` must run before that.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+OBJECT_STORE_BYTES = 100 * 2**20
+"""Near Ray's minimum: only reports pass through it."""
+LONGEST_TEMP_ROOT = 20
+"""Ray's sockets lie some 80 characters below it, and a socket's path has at most 107."""
+
+ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what binds Ray to loopback
+    "RAY_AUTH_MODE": "token",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+
+
+def configure() -> None:
+    if "ray" in sys.modules and any(os.environ.get(key) != value for key, value in ENVIRONMENT.items()):
+        raise RuntimeError("Ray was imported before it was restricted to loopback. Run Spantune as a command.")
+    os.environ.update(ENVIRONMENT)
+    if "ray" not in sys.modules:
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+
+
+@contextmanager
+def embedded_ray(gpus: int) -> Iterator[Path]:
+    """Yields a scratch folder that lasts as long as Ray does."""
+    configure()
+    import ray
+    from ray._private.node import Node
+
+    root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_ROOT else "/tmp"
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    with tempfile.TemporaryDirectory(prefix="spantune-", dir=root, ignore_cleanup_errors=True) as scratch:
+        try:
+            # Even with no dashboard, the API server asks the cloud metadata addresses which provider it is on.
+            with mock.patch.object(Node, "start_api_server"):
+                ray.init(
+                    address="local",
+                    num_gpus=gpus,
+                    resources={"TPU": 0},  # detecting TPUs asks those addresses too
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.CRITICAL,
+                    _temp_dir=scratch,
+                )
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving
+            yield Path(scratch)
+        finally:
+            ray.shutdown()

@@ -1,0 +1,1 @@
+"""What to search: one YAML file a search, their schema and their loading."""

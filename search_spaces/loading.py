@@ -1,0 +1,104 @@
+"""From a name or a file to a checked search."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from search_spaces.document import Document, Keys, explain
+from search_spaces.overrides import apply_scale, apply_setting, stage_of
+from search_spaces.schema import Dimension, Phase, Range, Search
+from trainables.errors import InputError, suggest
+from trainables.stages.registry import find_stage
+from trainables.training.config import TrainingConfig
+
+
+def built_in_searches() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def find_search(name: str) -> Path:
+    built_in, path = built_in_searches(), Path(name).expanduser()
+    if name in built_in:
+        return built_in[name]
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{name}: no such search file. Check the path, or see `spantune list`.")
+    raise InputError(f"unknown search '{name}'. {suggest(name, built_in)}")
+
+
+def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
+    document = Document.read(find_search(name), name)
+    apply_scale(document, scale)
+    for setting in settings:
+        apply_setting(document, setting)
+    phases: dict[str, Phase] = {}
+    for phase in document.mapping(("phases",)):
+        phases[phase] = _load_phase(document, phase, phases)
+    return document.validate(Search, {**document.values, "phases": phases}, ())
+
+
+def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Phase:
+    keys = ("phases", name)
+    if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
+        raise document.error(keys, "a phase's name is at most 40 letters, digits, - and _. Rename it.")
+    stage = stage_of(document, name)
+    phase = document.validate(Phase, document.mapping(keys), keys)
+    config = document.validate(stage.config_type, phase.config, (*keys, "config"))
+    space = {
+        key: _load_dimension(document, (*keys, "space", key), written, config)
+        for key, written in phase.space.items()
+        if written is not None
+    }
+
+    if set(phase.inputs) != set(stage.inputs):
+        wanted = ", ".join(f"{needed}: PHASE" for needed in stage.inputs)
+        raise document.error((*keys, "inputs"), f"stage '{phase.stage}' takes `inputs: {{{wanted}}}`.")
+    for role, source in phase.inputs.items():
+        if source not in earlier:
+            hint = suggest(source, earlier) if earlier else "Add it above this one."
+            raise document.error((*keys, "inputs", role), f"no earlier phase is named '{source}'. {hint}")
+    parents = {role: earlier[source] for role, source in phase.inputs.items()}
+    try:
+        stage.check_inputs(config, {r: find_stage(p.stage).config_type(**p.config) for r, p in parents.items()})
+    except ValueError as error:
+        raise document.error((*keys, "config"), f"{error}.") from error
+
+    warmup = max([config.warmup, *_extremes(space.get("warmup", []))])
+    if phase.first_rung is not None and phase.first_rung <= warmup:
+        raise document.error(
+            (*keys, "first_rung"),
+            f"first_rung {phase.first_rung} would judge trials during their warmup ({warmup}). Raise it above that.",
+        )
+    return phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space})
+
+
+def _load_dimension(document: Document, keys: Keys, written: Any, config: TrainingConfig) -> Dimension:
+    key, kind = keys[-1], type(config)
+    if key not in kind.model_fields:
+        raise document.error(keys, f"unknown key '{key}'. {suggest(key, kind.model_fields)}")
+    if key in kind.unsearchable:
+        raise document.error(keys, f"{key} must be the same for every trial. Give it one value, under `config`.")
+
+    def checked(value: Any) -> Any:
+        try:
+            return kind(**{**config.model_dump(), key: value}).model_dump(mode="json")[key]
+        except ValidationError as error:
+            raise document.error(keys, explain(error, kind)[1]) from error
+
+    if isinstance(written, list) and written:
+        return list(dict.fromkeys(map(checked, written)))
+    if not isinstance(written, dict):
+        raise document.error(keys, "write a list of choices or a range {low: 1, high: 2}. One value goes in `config`.")
+    bounds = document.validate(Range, written, keys)
+    low, high = checked(bounds.low), checked(bounds.high)
+    if type(low) not in (int, float):
+        raise document.error(keys, f"{key} is not a number, so it takes a list of choices.")
+    return Range(low=low, high=high, log=bounds.log)
+
+
+def _extremes(dimension: Dimension) -> list[Any]:
+    return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension

@@ -1,0 +1,86 @@
+"""Laying a scale, and then `--set`, over a search file."""
+
+from typing import Any
+
+import yaml
+
+from search_spaces.document import Document, Keys, parse_value
+from search_spaces.schema import SCALES, Phase
+from trainables.errors import InputError, suggest
+from trainables.stages.base import Stage
+from trainables.stages.registry import find_stage
+
+MERGED_BY_KEY = ("config", "space", "inputs")
+PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
+
+
+def apply_scale(document: Document, scale: str) -> None:
+    for name in document.mapping(("scales",)):
+        if name not in SCALES:
+            raise document.error(("scales", name), f"unknown scale '{name}'. {suggest(name, SCALES)}")
+
+    def lift(keys: Keys, value: Any) -> None:
+        document.put(keys, value, document.places.get(("scales", scale, *keys), document.name))
+
+    for key, value in document.mapping(("scales", scale)).items():
+        if key != "phases":
+            lift((key,), value)
+    for phase in document.mapping(("scales", scale, "phases")):
+        keys = ("scales", scale, "phases", phase)
+        if phase not in document.mapping(("phases",)):
+            raise document.error(keys, f"unknown phase '{phase}'. {suggest(phase, document.values['phases'])}")
+        for key, value in document.mapping(keys).items():
+            if key in MERGED_BY_KEY:
+                for inner, setting in document.mapping((*keys, key)).items():
+                    lift(("phases", phase, key, inner), setting)
+            else:
+                lift(("phases", phase, key), value)
+    del document.values["scales"]
+
+
+def apply_setting(document: Document, setting: str) -> None:
+    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it."""
+    place = f"--set {setting}"
+    target, equals, text = setting.partition("=")
+    if not equals or not text.strip():
+        raise InputError(f"{place}: write it as KEY=VALUE or PHASE.KEY=VALUE.")
+    try:
+        value = parse_value(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{place}: write a value, a list [1, 2] or a range {{low: 1, high: 2}}.") from error
+    named, _, key = target.strip().rpartition(".")
+    if not named and key == "max_questions":
+        document.put((key,), value, place)
+        return
+    phases = list(document.mapping(("phases",)))
+    if named and named not in phases:
+        raise InputError(f"{place}: unknown phase '{named}'. {suggest(named, phases)}")
+    known = {
+        phase: PHASE_SETTINGS | stage_of(document, phase).config_type.model_fields.keys()
+        for phase in ([named] if named else phases)
+    }
+    if not any(key in keys for keys in known.values()):
+        raise InputError(f"{place}: unknown key '{key}'. {suggest(key, set().union(*known.values()))}")
+    for phase in (phase for phase, keys in known.items() if key in keys):
+        if key in PHASE_SETTINGS:
+            document.put(("phases", phase, key), value, place)
+        elif isinstance(value, dict | list):
+            document.put(("phases", phase, "space", key), value, place)
+        else:
+            document.put(("phases", phase, "config", key), value, place)
+            document.put(("phases", phase, "space", key), None, place)
+            document.places["phases", phase, "config"] = f"{document.name}, phase {phase}, with --set"
+
+
+def stage_of(document: Document, phase: str) -> Stage[Any]:
+    name = document.validate(Phase, _tidied(document, phase), ("phases", phase)).stage
+    try:
+        return find_stage(name)
+    except InputError as error:
+        raise document.error(("phases", phase, "stage"), str(error)) from error
+
+
+def _tidied(document: Document, phase: str) -> dict[str, Any]:
+    for key in MERGED_BY_KEY:
+        document.mapping(("phases", phase, key))
+    return document.mapping(("phases", phase))

@@ -1,0 +1,66 @@
+"""What a search file may hold."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from trainables.settings import Settings
+
+SCALES = ("smoke", "cpu", "gpu", "paper")
+LAST_RUNG_SHARE = 0.75
+"""Later than this, pruning would save less than the rung's evaluation costs."""
+
+Choice = bool | int | float | str | None
+
+
+class Range(Settings):
+    """Whole numbers if the setting is one."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_upright(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"the range is upside down: low {self.low} is above high {self.high}. Swap them")
+        if self.log and self.low <= 0:
+            raise ValueError(f"a log range must be above 0, and low is {self.low}. Raise it, or drop log")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}{', log' if self.log else ''}"
+
+
+Dimension = Range | list[Choice]
+
+
+class Phase(Settings):
+    """One Optuna study over one stage."""
+
+    stage: str
+    inputs: dict[str, str] = {}
+    """For each of the stage's inputs, the earlier phase whose winner it is."""
+    trials: int = Field(8, ge=1)
+    config: dict[str, Any] = {}
+    space: dict[str, Any] = {}
+    first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | None = 0.25
+    reduction: int = Field(3, ge=2)
+    time_share: float = Field(1.0, gt=0)
+
+    def rungs(self, examples: int) -> tuple[int, ...]:
+        rungs: list[int] = []
+        if self.first_rung is not None:
+            rung = max(1, round(self.first_rung * examples))
+            while rung <= LAST_RUNG_SHARE * examples:
+                rungs.append(rung)
+                rung *= self.reduction
+        return tuple(rungs)
+
+
+class Search(Settings):
+    """A search file at one scale. Once loaded, each `config` is whole and each `space` holds Dimensions."""
+
+    description: str = ""
+    max_questions: int | None = Field(None, ge=1)
+    phases: dict[str, Phase] = Field(min_length=1)

@@ -1,0 +1,57 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+
+from pipeline.tuning import embedded_ray
+from tests.helpers import SHARED_DATA
+
+# Before any test imports Ray or MLflow, so that none can call out.
+embedded_ray.configure()
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for name in ("SPANTUNE_DATA", "SPANTUNE_HOME"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real SQuAD data is not in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def sample(cache):
+    from trainables.data.dataset import prepare_dataset
+    from trainables.data.sources import find_source
+
+    return prepare_dataset(find_source("sample"), None, cache)
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs a command in this process, in an empty folder. Returns its status, output and errors."""
+    from pipeline.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

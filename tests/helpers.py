@@ -1,0 +1,65 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+SHARED_DATA = ROOT.parent / "shared" / "data"
+TINY_MODEL = {"layers": 1, "width": 32, "head_width": 16, "vocab_size": 400}
+
+
+def start(*arguments, module="pipeline", cwd=None, env=None, **options):
+    """A command as its own process, with none of the settings that keep Ray and MLflow quiet in this one."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "TUNE_", "MLFLOW_"))}
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)],
+        cwd=cwd,
+        env=inherited | {"PYTHONPATH": str(ROOT)} | (env or {}),
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+def leaderboard(home, *arguments):
+    return json.loads(finish(start("leaderboard", "--json", "--home", home, *arguments))[0])
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the awaited state never came"
+        time.sleep(0.1)
+    return result
+
+
+def mlflow_runs(home):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
+    return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def squad(*articles):
+    """SQuAD's layout, from (title, context, [question records]) triples."""
+    return {"data": [{"title": t, "paragraphs": [{"context": c, "qas": qas}]} for t, c, qas in articles]}
+
+
+def qa(question_id, text=None, start=None, question="What?"):
+    answers = [] if text is None else [{"text": text, "answer_start": start}]
+    return {"id": question_id, "question": question, "answers": answers}
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value))
+    return path

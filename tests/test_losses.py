@@ -1,0 +1,82 @@
+"""Each loss against a value worked out on paper, with models whose output is fixed."""
+
+from math import log
+
+import pytest
+import torch
+
+from trainables.data.config import CLS, MASK, SEP
+from trainables.data.words import NO_SHAPE
+from trainables.objectives.all_tokens import all_tokens_losses, corrupt
+from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.objectives.mlm import IGNORED, draw_masking, mlm_losses
+from trainables.objectives.span import span_losses
+
+PROBABILITIES = torch.tensor([1, 4, 1, 2, 16, 8]) / 32
+
+
+class FixedLanguageModel:
+    vocab_size = 6
+
+    def __init__(self):
+        self.inputs = []
+
+    def __call__(self, ids, in_context, shapes, positions=None):
+        self.inputs.append((ids, shapes))
+        return PROBABILITIES.log().expand(*(ids if positions is None else positions).shape, 6)
+
+
+def blocks(ids):
+    ids = torch.as_tensor(ids)
+    return {"id": ids, "shape": torch.ones_like(ids), "in_context": ids > 0}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def test_mlm_loss_is_the_mean_over_the_chosen_tokens():
+    # Tokens 4 and 5 have probability 1/2 and 1/4, and SEP is never chosen.
+    losses = mlm_losses(FixedLanguageModel(), blocks([[CLS, 4, SEP, 5]]), mask_rate=1.0)
+    assert losses["loss"].item() == pytest.approx(1.5 * log(2))
+
+
+def test_all_tokens_loss_follows_the_papers_formula():
+    config, model = PretrainingObjectiveConfig(mask_rate=1.0, samples=3, all_tokens_weight=16), FixedLanguageModel()
+    losses = all_tokens_losses(model, blocks([[CLS, 4, SEP, 5]]), config)
+    each_copy = (3 + 1 + 5 + 2) / 4 * log(2)
+    assert losses["all_tokens_loss"].item() == pytest.approx(each_copy)
+    assert losses["loss"].item() == pytest.approx((1.5 * log(2) + 16 * 3 * each_copy) / (1 + 3 * 16))
+    copies, shapes = model.inputs[1]
+    assert copies[:, [0, 2]].tolist() == [[CLS, SEP]] * 3
+    assert (shapes == NO_SHAPE).all()
+
+
+def test_span_loss_weighs_windows_without_an_answer():
+    start = torch.tensor([[1 / 4, 1 / 2, 1 / 4], [1 / 8, 1 / 8, 3 / 4]]).log()
+    end = torch.tensor([[1 / 2, 1 / 4, 1 / 4], [1 / 2, 1 / 4, 1 / 4]]).log()
+    batch = {"answer_first": torch.tensor([1, 0]), "answer_last": torch.tensor([2, 0])}
+    loss = span_losses(lambda _: (start, end), batch, no_answer_weight=3.0)["loss"]
+    assert loss.item() == pytest.approx((1.5 + 3 * 2) / (1 + 3) * log(2))
+
+
+def test_masking_is_80_10_10_and_hides_the_shape():
+    ids = torch.full((200, 201), 7)
+    ids[:, 0] = CLS
+    masking = draw_masking(blocks(ids), rate=0.25, vocab_size=10_000)
+    shown = masking.ids.gather(1, masking.positions)
+    assert shown.shape == (200, 50)
+    assert (masking.targets != IGNORED).all()
+    assert [(shown == token).float().mean().item() for token in (MASK, 7)] == pytest.approx([0.8, 0.1], abs=0.015)
+    assert (masking.shapes == NO_SHAPE).sum() == 200 * 50
+    assert torch.equal(masking.ids.scatter(1, masking.positions, 7), ids)
+
+
+@pytest.mark.parametrize(("temperature", "share"), [(1.0, 2 / 3), (0.5, 4 / 5)])
+def test_samples_follow_the_tempered_distribution(temperature, share):
+    masking = draw_masking(blocks(torch.full((100, 51), 5)), rate=1.0, vocab_size=6)
+    copies = corrupt(masking, PROBABILITIES.log().expand(100, 50, 6), samples=3, temperature=temperature)
+    drawn = copies.gather(1, masking.positions.repeat(3, 1))
+    assert set(drawn.unique().tolist()) == {4, 5}
+    assert (drawn == 4).float().mean().item() == pytest.approx(share, abs=0.015)

@@ -1,0 +1,222 @@
+"""Real searches through Ray, Optuna and MLflow, each in a process of its own."""
+
+import ipaddress
+import json
+import os
+import pty
+import re
+import signal
+import urllib.request
+from contextlib import suppress
+from types import SimpleNamespace
+
+import optuna
+import psutil
+import pytest
+
+from pipeline.store.runs import Home
+from pipeline.store.study import read_phases
+from tests.helpers import finish, leaderboard, mlflow_runs, start, wait_until
+from tests.toy_stage import write_search
+
+pytestmark = pytest.mark.slow
+TOLD = {"complete": "COMPLETE", "pruned": "PRUNED"}
+STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+
+
+class Watch:
+    """Samples a command's processes and sockets."""
+
+    def __init__(self, process):
+        self.root, self.processes, self.commands, self.addresses = psutil.Process(process.pid), set(), set(), set()
+
+    def look(self):
+        with suppress(psutil.Error):
+            self.processes.update(self.root.children(recursive=True))
+        for process in (self.root, *self.processes):
+            with suppress(psutil.Error):
+                self.commands.add(" ".join(process.cmdline()))
+                sockets = process.net_connections()
+                self.addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
+
+    def assert_loopback_only(self):
+        assert self.addresses
+        assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in self.addresses)
+
+    def all_gone(self):
+        def alive(process):
+            with suppress(psutil.Error):
+                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+        return not any(map(alive, self.processes))
+
+
+@pytest.fixture(scope="module")
+def electra(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a folder")
+    arguments = ("electra", "--scale", "smoke", "--data", "sample", "--trials", 6)
+    process = start(*arguments, module="pipeline.search", cwd=folder)
+    watch = Watch(process)
+    wait_until(lambda: watch.look() or process.poll() is not None, seconds=600)
+    out, err = finish(process)
+    home = folder / "spantune-runs"
+    return SimpleNamespace(folder=folder, home=home, out=out, err=err, watch=watch, rows=leaderboard(home))
+
+
+def test_both_phases_run_and_trial_0_finishes(electra):
+    assert [row["phase"] for row in electra.rows] == ["pretrain"] * 6 + ["finetune"] * 6
+    assert {row["state"] for row in electra.rows} == {"complete", "pruned"}
+    assert [row["state"] for row in electra.rows if row["trial"] == 0] == ["complete", "complete"]
+    assert len({row["params"]["vocab_size"] for row in electra.rows[:6]}) > 1
+
+
+def test_the_study_the_terminal_and_mlflow_agree(electra):
+    client, runs = mlflow_runs(electra.home)
+    by_id = {run.info.run_id: run for run in runs}
+    storage = f"sqlite:///{electra.home}/runs/electra/study.db"
+    lines = [line.split() for line in electra.out.splitlines() if re.match(r" *\d+ +(complete|pruned)", line)]
+    assert len(runs) == len(lines) == 12
+    for row, line in zip(electra.rows, lines, strict=True):
+        run, metrics = by_id[row["mlflow_run_id"]], row["metrics"]
+        study = optuna.load_study(study_name=run.data.tags["spantune.trial"].split("/")[0], storage=storage)
+        trial = study.trials[row["trial"]]
+        assert (trial.state.name, trial.params) == (TOLD[row["state"]], row["params"])
+        assert trial.value == run.data.metrics["score" if row["state"] == "complete" else "f1_area"]
+        assert (run.info.status, run.data.tags["state"]) == (STATUS[row["state"]], row["state"])
+        assert metrics.items() <= run.data.metrics.items()
+        assert {key: str(value) for key, value in row["params"].items()}.items() <= run.data.params.items()
+        assert "mlflow.parentRunId" not in run.data.tags
+        assert len(client.get_metric_history(run.info.run_id, "train_loss")) > 1
+        shown = [str(row["trial"]), row["state"], *(f"{metrics[name]:.2f}" for name in ("f1", "em", "avna"))]
+        assert [cell.rstrip("*") for cell in line[:5]] == shown
+
+
+def test_only_the_winner_sees_the_test_split(electra):
+    tested = [run.info.run_id for run in mlflow_runs(electra.home)[1] if "test_f1" in run.data.metrics]
+    assert tested == [electra.rows[6]["mlflow_run_id"]]
+
+
+def test_the_output_is_ours_alone_and_ends_with_the_verdict(electra):
+    assert all(re.match(r"\[\d+:\d\d\] |Run '|  (train|dev|test): ", line) for line in electra.err.splitlines())
+    assert electra.out.startswith("Run 'electra'")
+    for expected in (f"finetune-{electra.rows[6]['trial']} (", "trial 0:", "always abstaining (", "ui electra"):
+        assert expected in electra.out.partition("Winner")[2]
+
+
+def test_ray_stays_on_loopback_and_leaves_nothing(electra):
+    assert any("raylet" in command for command in electra.watch.commands)
+    assert not any("dashboard/dashboard.py" in command for command in electra.watch.commands)
+    electra.watch.assert_loopback_only()
+    assert wait_until(electra.watch.all_gone, seconds=30)
+    assert [path.name for path in electra.folder.iterdir()] == ["spantune-runs"]
+    assert not list(electra.home.rglob("checkpoint*"))
+    assert len(list(electra.home.rglob("model.safetensors"))) == sum(r["state"] == "complete" for r in electra.rows)
+
+
+def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
+    process = start("ui", "--home", electra.home, "--port", free_port)
+    watch = Watch(process)
+    try:
+        address = process.stdout.readline()
+        experiment = re.search(r"/experiments/(\d+)/runs", address)[1]
+        api = f"http://127.0.0.1:{free_port}/api/2.0/mlflow/experiments/get?experiment_id={experiment}"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(api) as response:
+            tags = {tag["key"]: tag["value"] for tag in json.load(response)["experiment"]["tags"]}
+        view = json.loads(tags["mlflow.sharedViewState." + address.strip().partition("viewStateShareKey=")[2]])
+        assert view["selectedColumns"][:3] == ["metrics.`f1`", "metrics.`em`", "metrics.`avna`"]
+        assert "--port" in finish(start("ui", "--home", electra.home, "--port", free_port), status=2)[1]
+        watch.look()
+    finally:
+        process.terminate()
+    finish(process, status=143)
+    watch.assert_loopback_only()
+    assert wait_until(watch.all_gone, seconds=30)
+
+
+def toy_search(folder, *arguments, phase, **options):
+    file = write_search(folder / "toy.yaml", one=phase)
+    return start("search", file, "--data", "sample", "--home", folder, *arguments, **options)
+
+
+def test_bad_trials_are_recorded_and_the_search_goes_on(tmp_path):
+    phase = {"first_rung": None, "space": {"fate": ["raise", "infinite", "memory"]}}
+    finish(toy_search(tmp_path, "--trials", 12, phase=phase))
+    rows = leaderboard(tmp_path)
+    states = {"fine": "complete", "raise": "failed", "infinite": "diverged", "memory": "failed"}
+    assert {(row["params"]["fate"], row["state"]) for row in rows} == set(states.items())
+    assert all(row["error"] for row in rows[1:])
+    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(tmp_path)[1]}
+    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
+
+
+@pytest.mark.parametrize(("fate", "state"), [("die_once", "complete"), ("die", "failed")])
+def test_a_lost_worker_is_retried_but_not_for_ever(tmp_path, fate, state):
+    finish(toy_search(tmp_path, "--trials", 2, phase={"space": {"fate": [fate]}}))
+    assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", state]
+
+
+def test_workers_are_reused_under_one_live_table(tmp_path):
+    terminal, theirs = pty.openpty()
+    phase = {"space": {"quality": {"low": 0, "high": 1}}}
+    process = toy_search(tmp_path, "--trials", 20, phase=phase, stderr=theirs, env={"TERM": "xterm"})
+    os.close(theirs)
+    screen = b""
+    with suppress(OSError):  # how a terminal ends
+        while chunk := os.read(terminal, 65536):
+            screen += chunk
+    finish(process)
+    assert b"\x1b[2K" in screen
+    assert b"of 20 trials ended, best f1" in screen
+    assert b"one-1 started" not in screen
+    assert len({row["metrics"]["pid"] for row in leaderboard(tmp_path)}) <= 10
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
+    gate = tmp_path / "gate"
+    phase = {"config": {"gate": str(gate)}, "space": {"quality": {"low": 0.6, "high": 1}}}
+    process = toy_search(tmp_path, "--trials", 3, phase=phase)
+    watch = Watch(process)
+
+    def halfway():
+        run = Home(tmp_path).open_run("toy")
+        states = {(t.state, bool(t.entries)) for t in read_phases(run).get("one", [])} if run else set()
+        return states >= {("complete", True), ("running", True)}
+
+    try:
+        wait_until(halfway)
+        watch.look()
+        process.send_signal(number)
+        assert "Traceback" not in finish(process, status)[1]
+    finally:
+        process.kill()
+    assert wait_until(watch.all_gone, seconds=90)
+    before = {row["trial"]: row for row in leaderboard(tmp_path)}
+    if number != signal.SIGKILL:
+        assert {run.info.status for run in mlflow_runs(tmp_path)[1]} <= {"FINISHED", "KILLED", "SCHEDULED"}
+
+    gate.touch()
+    finish(toy_search(tmp_path, "--trials", 5, phase=phase))
+    after = {row["trial"]: row for row in leaderboard(tmp_path)}
+    assert sorted(after) == [0, 1, 2, 3, 4]
+    assert after[0]["metrics"] == before[0]["metrics"]
+    assert all(after[trial]["params"] == row["params"] for trial, row in before.items())
+    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(tmp_path)[1]}
+    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in after.values()}
+
+
+def test_each_trial_gets_a_gpu_where_there_are_any(tmp_path):
+    (tmp_path / "two_logical_gpus.py").write_text(
+        "from pipeline import cli, planning\nplanning.count_gpus = lambda: 2\nraise SystemExit(cli.main())"
+    )
+    env = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    finish(toy_search(tmp_path, "--trials", 3, phase={}, module="two_logical_gpus", cwd=tmp_path, env=env))
+    assert [row["metrics"]["visible_gpus"] for row in leaderboard(tmp_path)] == [1, 1, 1]
+    assert Home(tmp_path).find_run(None).record.definition["scale"] == "gpu"
+
+
+def test_two_searches_share_an_empty_home(tmp_path):
+    file = write_search(tmp_path / "toy.yaml", one={"trials": 2})
+    for process in [start("search", file, "--data", "sample", "--home", tmp_path, "--name", n) for n in "ab"]:
+        assert "warning" not in finish(process)[1]
+    assert [run.info.status != "RUNNING" for run in mlflow_runs(tmp_path)[1]] == [True] * 4

@@ -1,0 +1,164 @@
+"""The study, ASHA and the mirror, driven without workers."""
+
+import math
+import shutil
+from dataclasses import replace
+
+import optuna
+import pytest
+
+from pipeline.cli import build_parser
+from pipeline.display.estimate import expected_examples, seconds_left
+from pipeline.driver import drive, run_in_process
+from pipeline.phase_run import PhaseRun
+from pipeline.planning import make_plan
+from pipeline.store.runs import sqlite_uri
+from pipeline.store.study import open_storage, read_phases
+from pipeline.tracking.experiment import Experiment
+from pipeline.tracking.mirror import catch_up
+from pipeline.tuning.pruning import Pruner
+from pipeline.tuning.tuner import StudyScheduler, Workers
+from tests.helpers import mlflow_runs
+from tests.toy_stage import write_search
+from trainables.reports import Report
+
+
+@pytest.fixture
+def plan_of(tmp_path):
+    def plan(trials, **phases):
+        file = write_search(tmp_path / "toy.yaml", **phases or {"one": {}})
+        arguments = ["search", str(file), "--data", "sample", "--home", str(tmp_path / "home")]
+        return make_plan(build_parser().parse_args(arguments), trials)
+
+    return plan
+
+
+def open_phase(plan):
+    plan.run.save()
+    return PhaseRun(plan, "one", {}, open_storage(plan.run), lambda *_: None)
+
+
+def rung(value, examples=480):
+    return Report("rung", examples, {"f1_area": value})
+
+
+def optuna_trials(plan):
+    return optuna.load_study(study_name="one", storage=sqlite_uri(plan.run.study_file)).trials
+
+
+def test_asha_prunes_the_worse_but_never_trial_0():
+    pruner = Pruner(rungs=(10, 30), reduction=3, examples=100)
+    assert [pruner.should_prune(n, rung(v, 10)) for n, v in [(1, 5), (0, 1), (2, 2), (3, 9)]] == [0, 0, 1, 0]
+    assert [pruner.should_prune(n, rung(v, 30)) for n, v in [(3, 9), (1, 6)]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("fate", "state", "told"),
+    [
+        ("fine", "complete", "COMPLETE"),
+        ("infinite", "diverged", "PRUNED"),
+        ("memory", "failed", "PRUNED"),
+        ("raise", "failed", "FAIL"),
+    ],
+)
+def test_optuna_is_told_what_happened(plan_of, fate, state, told):
+    plan = plan_of(1, one={"config": {"fate": fate}})
+    run_in_process(open_phase(plan))
+    (trial,) = optuna_trials(plan)
+    assert (open_phase(plan).study.trials[0].state, trial.state.name) == (state, told)
+    assert any(map(math.isnan, trial.intermediate_values.values())) == (told == "PRUNED")
+
+
+def test_a_restart_adopts_running_trials_and_keeps_the_rungs(plan_of):
+    plan = plan_of(4)
+    first = open_phase(plan)
+    jobs = dict(first.next_job() for _ in range(3))
+    for number, value in [(0, 5), (1, 9), (2, 1)]:  # the driver dies before it prunes trial 2
+        first.record(number, rung(value))
+
+    second = open_phase(plan)
+    StudyScheduler(second)
+    assert [trial.state for trial in second.study.trials.values()] == ["running", "running", "pruned"]
+    assert second.waiting == 3
+    assert [second.next_job() for _ in range(2)] == [(0, jobs[0]), (1, jobs[1])]
+    assert not second.record(1, rung(9))
+    assert second.next_job()[0] == 3
+
+
+def test_a_trial_that_ended_just_before_a_kill_is_not_run_again(plan_of):
+    plan = plan_of(1)
+    phase = open_phase(plan)
+    number, job = phase.next_job()
+    for report in job.run():
+        phase.study.record(number, report)
+    assert open_phase(plan).waiting == 0
+    assert optuna_trials(plan)[0].value == 60.5
+
+
+def test_a_reopened_study_proposes_new_points_and_tpe_finds_the_good_end(plan_of):
+    for trials in (2, 4, 30):
+        run_in_process(open_phase(plan := plan_of(trials)))
+    qualities = [trial.params["quality"] for trial in optuna_trials(plan)]
+    assert qualities[0] == 0.5
+    assert len(set(qualities)) == 30
+    assert sum(qualities[-15:]) / 15 > 0.65
+
+
+def test_trial_0_is_the_default_even_outside_its_range(plan_of):
+    run_in_process(phase := open_phase(plan_of(2, one={"space": {"quality": [0.1, 0.2]}})))
+    assert [trial.params["quality"] > 0.3 for trial in phase.study.trials.values()] == [True, False]
+
+
+def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of):
+    phases = {
+        "one": {"space": {"quality": {"low": 0.6, "high": 1}}},
+        "two": {"stage": "tests.toy_stage:ToyChild", "inputs": {"parent": "one"}},
+    }
+    before = read_phases(drive(plan_of(1, **phases), run_in_process))["two"]
+    after = read_phases(drive(plan_of(2, **phases), run_in_process))["two"]
+    assert [trial.phase.parents["parent"] for trial in before + after] == ["one-0", "one-1", "one-1"]
+    assert before[0].phase.study != after[0].phase.study
+
+
+def test_a_broken_tracker_costs_nothing_and_catches_up(plan_of, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr(Experiment, "write", lambda *_: 1 / 0)
+        run = drive(plan_of(3), run_in_process)
+    assert "MLflow is behind" in capsys.readouterr().err
+    for _ in range(2):
+        catch_up(run)
+    client, runs = mlflow_runs(run.home.path)
+    expected = {trial.mlflow_run_id: trial.metrics["f1"] for trial in read_phases(run)["one"]}
+    assert {each.info.run_id: each.data.metrics["f1"] for each in runs} == expected
+    assert len(client.get_metric_history(runs[0].info.run_id, "f1")) == 3
+
+
+def test_a_deleted_experiment_blocks_neither_its_run_nor_its_name(plan_of):
+    run = drive(plan_of(1), run_in_process)
+    client, (first,) = mlflow_runs(run.home.path)
+    client.delete_experiment(first.info.experiment_id)
+    drive(plan_of(2), run_in_process)
+    assert len(mlflow_runs(run.home.path)[1]) == 2
+    client.delete_experiment(first.info.experiment_id)
+    shutil.rmtree(run.home.run_folder(run.name))
+    drive(plan_of(3), run_in_process)
+    assert len(mlflow_runs(run.home.path)[1]) == 3
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [((2, 0, 6), (2, 1, 0)), ((16, 0, 6), (3, 5, 0)), ((16, 1, 9), (1, 16, 1)), ((16, 4, 9), (4, 4, 1))],
+)
+def test_workers_share_the_machine(machine, expected):
+    assert Workers.sharing(*machine) == Workers(*expected)
+
+
+def test_time_left_counts_on_pruning_and_leaves_set_up_out(plan_of):
+    assert expected_examples(0, (10, 30), 100, survival=0.5) == 10 + 20 / 2 + 70 / 4
+    phase = open_phase(plan_of(1))
+    phase.next_job()
+    for examples, seconds in [(100, 60), (200, 1), (300, 1)]:
+        assert seconds_left(list(phase.study.trials.values()), 1, phase.rungs, 3, workers=1) is None
+        phase.record(0, replace(rung(1, examples), kind="progress", seconds=seconds))
+    left = seconds_left(list(phase.study.trials.values()), 1, phase.rungs, 3, workers=1)
+    assert left == pytest.approx((phase.examples - 300) / 100)

@@ -1,0 +1,58 @@
+"""A stage whose score is a setting, so that tests of the search know what should happen."""
+
+import os
+import time
+from pathlib import Path
+
+import yaml
+
+from trainables.reports import Report
+from trainables.stages.base import Stage
+from trainables.training.config import TrainingConfig
+
+
+class ToyConfig(TrainingConfig):
+    quality: float = 0.5
+    fate: str = "fine"
+    gate: str = ""
+    """A file that must exist before a trial other than the default goes past its first rung."""
+
+
+class Toy(Stage):
+    config_type = ToyConfig
+    version = 1
+
+    def run(self, config, trial):
+        metrics = {"f1": 60 + config.quality, "f1_area": config.quality, "abstain_f1": 50, "pid": os.getpid()}
+        metrics["visible_gpus"] = len([gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
+        if config.fate == "raise":
+            raise KeyError("a plain bug")
+        if config.fate == "memory":
+            raise MemoryError("too large")
+        if config.fate == "infinite":
+            metrics["f1_area"] = float("inf")
+        for rung in trial.rungs:
+            yield Report("rung", rung, metrics)
+            while config.gate and config.quality != 0.5 and not Path(config.gate).exists():
+                time.sleep(0.05)
+        died_before = trial.folder.path / "died"
+        trial.folder.model.mkdir(parents=True, exist_ok=True)
+        if config.fate == "die" or (config.fate == "die_once" and not died_before.exists()):
+            died_before.touch()
+            os._exit(1)
+        (trial.folder.model / "quality").write_text(str(config.quality))
+        yield Report("complete", config.examples, metrics)
+
+    def score(self, model, dataset, split):
+        return None
+
+
+class ToyChild(Toy):
+    inputs = ("parent",)
+
+
+def write_search(path, **phases):
+    defaults = {"stage": "tests.toy_stage:Toy", "space": {"quality": {"low": 0, "high": 1}}}
+    phases = {name: defaults | phase for name, phase in phases.items()}
+    path.write_text(yaml.safe_dump({"phases": phases}, sort_keys=False))
+    return path
