@@ -13,16 +13,18 @@ phases:
       layers: 2
       width: 64
       vocab_size: 2000
-      learning_rate: 4e-3
+      learning_rate: 6e-3
       mask_rate: 0.25
       samples: 1
       temperature: 2
       all_tokens_weight: 1
       probe_examples: 4000
+      probe_batch_size: 8
+      probe_learning_rate: 5e-3
       crop_length: 128
     space:
       vocab_size: [1000, 2000, 4000]
-      learning_rate: {low: 1e-3, high: 1.5e-2, log: true}
+      learning_rate: {low: 2e-3, high: 2e-2, log: true}
       mask_rate: {low: 0.1, high: 0.4}
       temperature: {low: 0.5, high: 3}
       all_tokens_weight: {low: 0.1, high: 16, log: true}
@@ -32,11 +34,11 @@ phases:
     trials: 5
     first_rung: 0.3
     config:
-      examples: 36000
+      examples: 30000
       batch_size: 16
       learning_rate: 4e-3
       no_answer_weight: 1
-      crop_length: 128
+      crop_length: 160
     space:
       learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
       no_answer_weight: {low: 0.3, high: 2, log: true}
