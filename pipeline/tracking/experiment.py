@@ -128,11 +128,15 @@ class Experiment:
         searched = {key: None for phase in self._run.record.definition["phases"].values() for key in phase["space"]}
         columns = [
             *(f"metrics.`{name}`" for name in VIEW_METRICS),
-            *(f"params.`{key}`" for key in searched),
             "tags.`state`",
-            *(["tags.`data`"] if self._run.record.is_sample else []),
+            *(f"params.`{key}`" for key in searched),
         ]
-        return {"selectedColumns": columns, "orderByKey": "metrics.`score`", "orderByAsc": False}
+        return {
+            "selectedColumns": columns,
+            "columnOrder": ["attributes.`Run Name`", "runDateAndNestInfo", *columns],
+            "orderByKey": "metrics.`score`",
+            "orderByAsc": False,
+        }
 
 
 def _millis(seconds: float) -> int:
