@@ -46,7 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         received.append(number)
         raise Interrupted
 
-    before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    handled = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    before = {number: signal.signal(number, interrupt) for number in handled}
     try:
         options = build_parser().parse_args(arguments)
         options.handler(options)

@@ -69,6 +69,11 @@ def _run_phases(plan: Plan, execute: Executor) -> None:
 
 def _make_current(run: Run, phase: str, study: str) -> None:
     if run.record.studies.get(phase) != study:
+        if replaced := winner(read_phases(run).get(phase, [])):
+            say(
+                f"'{phase}' starts afresh from a new input. Its best so far had {replaced.metrics['f1']:.2f} F1, "
+                f"and stays in {run.trial_folder(replaced.phase.study, replaced.number).model}"
+            )
         names = list(run.record.definition["phases"])
         # The studies of later phases may have followed a winner that no longer is one.
         run.record.studies = {name: run.record.studies[name] for name in names[: names.index(phase)]} | {phase: study}
@@ -83,7 +88,7 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
         return best
     first = next((trial for trial in trials if trial.error), trials[0])
     raise SearchFailed(
-        f"no trial of phase '{name}' finished. Mend the cause, then raise --trials or pass another --name.\n"
+        f"no trial of phase '{name}' finished. Once the cause is mended, the same command tries again.\n"
         f"{first.name} {first.state}: {first.error}".rstrip()
     )
 

@@ -6,4 +6,4 @@ class SearchFailed(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM. A KeyboardInterrupt, because that is what Ray lets through a wait."""
+    """SIGINT, SIGTERM or SIGHUP. A KeyboardInterrupt, because that is what Ray lets through a wait."""

@@ -43,7 +43,7 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
     _check_writable(home.path, "--home")
     if options.storage:
         _check_writable(options.storage, "--storage")
-    source = find_source(options.data) if options.data else _squad_or_sample()
+    source = _squad_or_sample() if options.data is None else find_source(options.data)
     if source.is_sample and not options.data and not options.name:
         name = f"{name}-sample"
         existing = home.open_run(name)

@@ -45,7 +45,7 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(f"{name}, line {line}: not valid YAML ({error.problem}). Correct it there.") from error
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
+        except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name}: not valid YAML ({cause}). Save it as plain UTF-8 text.") from error
         if not isinstance(values, dict) or "phases" not in values:

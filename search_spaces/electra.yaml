@@ -122,6 +122,7 @@ scales:
           probe_examples: 64000
           probe_batch_size: 16
           probe_learning_rate: 1.1e-4
+          probe_optimizer: adamw
           window_length: 512
           stride: 256
           question_first: false

@@ -1,5 +1,6 @@
 """From a name or a file to a checked search."""
 
+import random
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +11,12 @@ from pydantic import ValidationError
 from search_spaces.document import Document, Keys, explain
 from search_spaces.overrides import apply_scale, apply_setting, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search
+from trainables.data.files import user_path
 from trainables.errors import InputError, suggest
 from trainables.stages.registry import find_stage
 from trainables.training.config import TrainingConfig
+
+TRIAL_DRAWS = 200
 
 
 def built_in_searches() -> dict[str, Path]:
@@ -20,7 +24,7 @@ def built_in_searches() -> dict[str, Path]:
 
 
 def find_search(name: str) -> Path:
-    built_in, path = built_in_searches(), Path(name).expanduser()
+    built_in, path = built_in_searches(), user_path(name)
     if name in built_in:
         return built_in[name]
     if path.is_file():
@@ -53,6 +57,8 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         for key, written in phase.space.items()
         if written is not None
     }
+
+    _check_draws(document, (*keys, "space"), space, config)
 
     if set(phase.inputs) != set(stage.inputs):
         wanted = ", ".join(f"{needed}: PHASE" for needed in stage.inputs)
@@ -98,6 +104,23 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: Traini
     if type(low) not in (int, float):
         raise document.error(keys, f"{key} is not a number, so it takes a list of choices.")
     return Range(low=low, high=high, log=bounds.log)
+
+
+def _check_draws(document: Document, keys: Keys, space: dict[str, Dimension], config: TrainingConfig) -> None:
+    """Valid ends do not make a valid range, nor valid values a valid combination."""
+    chance, defaults = random.Random(0), config.model_dump()
+
+    def draw(dimension: Dimension) -> Any:
+        if isinstance(dimension, Range) and isinstance(dimension.low, int):
+            return chance.randint(dimension.low, int(dimension.high))
+        return chance.choice(_extremes(dimension))
+
+    for _ in range(TRIAL_DRAWS):
+        try:
+            type(config)(**defaults | {key: draw(dimension) for key, dimension in space.items()})
+        except ValidationError as error:
+            cause = explain(error, type(config))[1]
+            raise document.error(keys, f"some trials would be invalid: {cause} List the values that work.") from error
 
 
 def _extremes(dimension: Dimension) -> list[Any]:

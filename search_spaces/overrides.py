@@ -46,7 +46,7 @@ def apply_setting(document: Document, setting: str) -> None:
         raise InputError(f"{place}: write it as KEY=VALUE or PHASE.KEY=VALUE.")
     try:
         value = parse_value(text)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError) as error:
         raise InputError(f"{place}: write a value, a list [1, 2] or a range {{low: 1, high: 2}}.") from error
     named, _, key = target.strip().rpartition(".")
     if not named and key == "max_questions":

@@ -82,3 +82,29 @@ def test_a_home_can_be_moved(cli, train, tmp_path):
     train()
     shutil.move(tmp_path / "spantune-runs", tmp_path / "moved")
     assert json.loads(train("--home", "moved", "--json")[1])["model"].startswith(str(tmp_path / "moved"))
+
+
+def test_a_moved_home_never_writes_to_its_old_place(train, tmp_path):
+    arguments = ("--set", "fate=raise")
+    train(*arguments)
+    shutil.move(tmp_path / "spantune-runs", tmp_path / "moved")
+    train("--home", "moved", *arguments)
+    assert len(mlflow_runs(tmp_path / "moved")[1]) == 2
+    assert not (tmp_path / "spantune-runs").exists()
+
+
+def test_a_phase_that_came_to_nothing_is_tried_again(train, tmp_path):
+    arguments = ("--set", "fate=unlucky", "--set", f"gate={tmp_path / 'space'}")
+    assert train(*arguments)[0] == 1
+    (tmp_path / "space").touch()
+    assert train(*arguments)[0] == 0
+
+
+@pytest.mark.parametrize("file", ["runs/toy/study.db", "runs/toy/run.json"])
+def test_a_damaged_run_is_named(cli, train, tmp_path, file):
+    train()
+    for part in (tmp_path / "spantune-runs").glob(f"{file}*"):
+        part.unlink()
+    (tmp_path / "spantune-runs" / file).write_text("damaged" * 999)
+    status, _, err = cli("leaderboard")
+    assert (status, file in err) == (2, True)

@@ -79,6 +79,12 @@ def test_one_file_is_split_by_article():
     assert len(set.union(*articles)) == 10
 
 
+def test_a_large_article_is_kept_for_training(tmp_path):
+    articles = [(f"T{size}", "x", [qa(f"{size}-{n}") for n in range(size)]) for size in (3, 40, 2)]
+    splits = find_source(str(write_json(tmp_path / "d.json", squad(*articles)))).read()
+    assert len(splits["train"].questions) == 40
+
+
 def test_a_folder_needs_one_train_and_one_dev_file(tmp_path):
     write_json(tmp_path / "train-v2.0.json", DOCUMENT)
     write_json(tmp_path / "devices.json", {})

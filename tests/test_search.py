@@ -124,13 +124,21 @@ def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
             tags = {tag["key"]: tag["value"] for tag in json.load(response)["experiment"]["tags"]}
         view = json.loads(tags["mlflow.sharedViewState." + address.strip().partition("viewStateShareKey=")[2]])
         assert view["selectedColumns"][:3] == ["metrics.`f1`", "metrics.`em`", "metrics.`avna`"]
+        client, order = mlflow_runs(electra.home)[0], [view["orderByKey"]]
+        shown = [run.info.run_id for run in client.search_runs([experiment], view["searchFilter"], order_by=order)]
+        assert shown == [row["mlflow_run_id"] for row in electra.rows[6:] + electra.rows[:6]]
         assert "--port" in finish(start("ui", "--home", electra.home, "--port", free_port), status=2)[1]
         watch.look()
     finally:
-        process.terminate()
-    finish(process, status=143)
+        process.send_signal(signal.SIGHUP)
+    finish(process, status=129)
     watch.assert_loopback_only()
     assert wait_until(watch.all_gone, seconds=30)
+
+
+def assert_mlflow_matches(home, rows):
+    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(home)[1]}
+    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
 
 
 def toy_search(folder, *arguments, phase, **options):
@@ -145,14 +153,18 @@ def test_bad_trials_are_recorded_and_the_search_goes_on(tmp_path):
     states = {"fine": "complete", "raise": "failed", "infinite": "diverged", "memory": "failed"}
     assert {(row["params"]["fate"], row["state"]) for row in rows} == set(states.items())
     assert all(row["error"] for row in rows[1:])
-    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(tmp_path)[1]}
-    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
+    assert_mlflow_matches(tmp_path, rows)
 
 
 @pytest.mark.parametrize(("fate", "state"), [("die_once", "complete"), ("die", "failed")])
 def test_a_lost_worker_is_retried_but_not_for_ever(tmp_path, fate, state):
     finish(toy_search(tmp_path, "--trials", 2, phase={"space": {"fate": [fate]}}))
     assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", state]
+
+
+def test_a_cuda_error_does_not_reach_the_next_trial(tmp_path):
+    finish(toy_search(tmp_path, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
+    assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", "failed"]
 
 
 def test_workers_are_reused_under_one_live_table(tmp_path):
@@ -192,6 +204,7 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
         process.kill()
     assert wait_until(watch.all_gone, seconds=90)
     before = {row["trial"]: row for row in leaderboard(tmp_path)}
+    assert "was interrupted" in finish(start("leaderboard", "--home", tmp_path))[1]
     if number != signal.SIGKILL:
         assert {run.info.status for run in mlflow_runs(tmp_path)[1]} <= {"FINISHED", "KILLED", "SCHEDULED"}
 
@@ -201,8 +214,7 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
     assert sorted(after) == [0, 1, 2, 3, 4]
     assert after[0]["metrics"] == before[0]["metrics"]
     assert all(after[trial]["params"] == row["params"] for trial, row in before.items())
-    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(tmp_path)[1]}
-    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in after.values()}
+    assert_mlflow_matches(tmp_path, after.values())
 
 
 def test_each_trial_gets_a_gpu_where_there_are_any(tmp_path):
@@ -219,4 +231,6 @@ def test_two_searches_share_an_empty_home(tmp_path):
     file = write_search(tmp_path / "toy.yaml", one={"trials": 2})
     for process in [start("search", file, "--data", "sample", "--home", tmp_path, "--name", n) for n in "ab"]:
         assert "warning" not in finish(process)[1]
-    assert [run.info.status != "RUNNING" for run in mlflow_runs(tmp_path)[1]] == [True] * 4
+    rows = leaderboard(tmp_path, "a") + leaderboard(tmp_path, "b")
+    assert len(rows) == 4
+    assert_mlflow_matches(tmp_path, rows)

@@ -48,7 +48,10 @@ def spans(draw):
 def oracle(batch):
     """A model that is sure of the training labels."""
     length = batch["id"].shape[1]
-    return tuple((torch.eye(length)[batch[side]] * 20).log_softmax(1) for side in ("answer_first", "answer_last"))
+    return tuple(
+        (torch.eye(length, device=batch["id"].device)[batch[side]] * 20).log_softmax(1)
+        for side in ("answer_first", "answer_last")
+    )
 
 
 def decode(split, tokenizer, config):

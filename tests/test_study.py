@@ -63,9 +63,9 @@ def test_asha_prunes_the_worse_but_never_trial_0():
 )
 def test_optuna_is_told_what_happened(plan_of, fate, state, told):
     plan = plan_of(1, one={"config": {"fate": fate}})
-    run_in_process(open_phase(plan))
+    run_in_process(phase := open_phase(plan))
     (trial,) = optuna_trials(plan)
-    assert (open_phase(plan).study.trials[0].state, trial.state.name) == (state, told)
+    assert (phase.study.trials[0].state, trial.state.name) == (state, told)
     assert any(map(math.isnan, trial.intermediate_values.values())) == (told == "PRUNED")
 
 
@@ -109,7 +109,7 @@ def test_trial_0_is_the_default_even_outside_its_range(plan_of):
     assert [trial.params["quality"] > 0.3 for trial in phase.study.trials.values()] == [True, False]
 
 
-def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of):
+def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of, tmp_path, capsys):
     phases = {
         "one": {"space": {"quality": {"low": 0.6, "high": 1}}},
         "two": {"stage": "tests.toy_stage:ToyChild", "inputs": {"parent": "one"}},
@@ -118,6 +118,9 @@ def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of):
     after = read_phases(drive(plan_of(2, **phases), run_in_process))["two"]
     assert [trial.phase.parents["parent"] for trial in before + after] == ["one-0", "one-1", "one-1"]
     assert before[0].phase.study != after[0].phase.study
+    assert "'two' starts afresh from a new input. Its best so far had 60.50 F1" in capsys.readouterr().err
+    replaced = [run.info.run_id for run in mlflow_runs(tmp_path / "home")[1] if run.data.tags["current"] == "false"]
+    assert replaced == [before[0].mlflow_run_id]
 
 
 def test_a_broken_tracker_costs_nothing_and_catches_up(plan_of, monkeypatch, capsys):

@@ -75,4 +75,5 @@ def test_a_curve_that_peaks_midway_ends_on_its_best_weights(tmp_path, keep_best,
         ("rung", 5), ("progress", 10), ("progress", 15), ("complete", 20)
     ]  # fmt: skip
     assert reports[-1].metrics["a"] == pytest.approx(100 * kept, abs=0.01)
+    assert reports[-1].metrics["kept_examples"] == 20 * kept
     assert reports[9].metrics["a_smoothed"] == pytest.approx(0.9 * 25 + 0.1 * 50, abs=0.01)

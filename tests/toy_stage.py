@@ -27,6 +27,11 @@ class Toy(Stage):
         metrics["visible_gpus"] = len([gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
         if config.fate == "raise":
             raise KeyError("a plain bug")
+        if config.fate == "cuda" or "TOY_GPU_IS_BROKEN" in os.environ:
+            os.environ["TOY_GPU_IS_BROKEN"] = "yes"
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        if config.fate == "unlucky" and not Path(config.gate).exists():
+            raise OSError("the disk is full")
         if config.fate == "memory":
             raise MemoryError("too large")
         if config.fate == "infinite":

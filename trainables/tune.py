@@ -1,5 +1,6 @@
 """The one Ray Tune trainable, which wraps any stage."""
 
+import os
 from collections.abc import Generator
 from typing import Any
 
@@ -17,6 +18,7 @@ class StageTrainable(tune.Trainable):
     """
 
     _reports: Generator[Report, None, None]
+    _gpu_is_broken = False
 
     def setup(self, config: dict[str, Any]) -> None:
         torch.set_num_threads(config["threads"])
@@ -24,8 +26,12 @@ class StageTrainable(tune.Trainable):
         self._reports = job.run()
 
     def step(self) -> dict[str, Any]:
+        if self._gpu_is_broken:
+            os._exit(1)  # Tune moves this trial to a fresh worker
+        report = next(self._reports)
+        self._gpu_is_broken = "CUDA error" in report.error  # such an error lasts as long as the process
         # Never `done`: that would bypass the scheduler, which is where results are recorded.
-        return {"report": next(self._reports)}
+        return {"report": report}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -34,4 +40,5 @@ class StageTrainable(tune.Trainable):
 
     def cleanup(self) -> None:
         self._reports.close()
-        torch.cuda.empty_cache()
+        if not self._gpu_is_broken:
+            torch.cuda.empty_cache()

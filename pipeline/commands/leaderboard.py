@@ -5,6 +5,7 @@ import json
 import sys
 
 from pipeline.commands.options import add_run_choice
+from pipeline.display.messages import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +25,8 @@ def run(options: argparse.Namespace) -> None:
     from pipeline.store.study import read_phases
 
     phases = read_phases(chosen)
+    if any(trial.state == "running" for trials in phases.values() for trial in trials) and not chosen.has_driver():
+        say("This run was interrupted. Its running trials go on when its command is repeated.")
     if options.json:
         print(json.dumps(leaderboard_rows(chosen, phases), indent=1))
     elif options.csv:

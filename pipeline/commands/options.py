@@ -3,16 +3,12 @@
 import argparse
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from search_spaces.schema import SCALES
+from trainables.data.files import user_path
 
 DEFAULT_HOME = "spantune-runs"
 DATA_HELP = "a SQuAD JSON or parquet file, a folder of train, dev and test files, hf:rajpurkar/squad_v2, or sample"
-
-
-def absolute_path(text: str) -> Path:
-    return Path(text).expanduser().resolve()
 
 
 def whole_number(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
@@ -27,7 +23,7 @@ def whole_number(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
 def add_home(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--home",
-        type=absolute_path,
+        type=user_path,
         default=os.environ.get("SPANTUNE_HOME") or DEFAULT_HOME,
         help=f"the runs and mlflow.db, on local disk (default: $SPANTUNE_HOME or ./{DEFAULT_HOME})",
     )
@@ -46,7 +42,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         help=f"{DATA_HELP} (default: $SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample)",
     )
     add_home(parser)
-    parser.add_argument("--storage", type=absolute_path, help="the cache and the models (default: HOME/storage)")
+    parser.add_argument("--storage", type=user_path, help="the cache and the models (default: HOME/storage)")
     parser.add_argument("--name", help="the run's name (default: the search's)")
     parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
     parser.add_argument("--seed", type=whole_number(0), help="default: 0")

@@ -3,20 +3,21 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 from rich.console import Group
 from rich.live import Live
 
 from pipeline.display.estimate import seconds_left
 from pipeline.display.messages import duration, say, settings
-from pipeline.display.tables import make_console, trial_tables
+from pipeline.display.tables import make_console, trial_notes, trial_tables
 from pipeline.phase_run import PhaseRun
 from pipeline.store.trials import TrialRecord, ranked, winner
 from search_spaces.schema import Search
 
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
-LINES_AROUND_TABLE = 6
+LINES_AROUND_TABLE = 9
 
 
 class Progress:
@@ -71,7 +72,7 @@ class LiveProgress(Progress):
         room = max(1, console.height - LINES_AROUND_TABLE)
         kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running")[:room]}
         tables = trial_tables([t for t in trials if t.number in kept], console)[:1] if trials else []
-        self._live.update(Group(*tables, self._status(phase)))
+        self._live.update(Group(*tables, *islice(trial_notes(trials), 2), self._status(phase)))
 
 
 @contextmanager

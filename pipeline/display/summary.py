@@ -53,6 +53,8 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
     yield f"  Over always abstaining ({metrics['abstain_f1']:.2f}): {metrics['f1'] - metrics['abstain_f1']:+.2f} F1"
     if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
         yield f"  It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
+    if metrics.get("kept_examples", best.examples) < best.examples:
+        yield f"  Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
     if metrics.get("cut_questions"):
         yield f"  {metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"

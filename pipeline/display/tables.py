@@ -50,11 +50,11 @@ def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> 
         console.print(f"\n{name}{parents}: ranked by {info.rank_by}", style="bold")
         for table in trial_tables(trials, console):
             console.print(table)
-        for note in _notes(trials):
+        for note in trial_notes(trials):
             console.print(note)
 
 
-def _notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
+def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
     if scored := next((trial for trial in trials if "abstain_f1" in trial.metrics), None):
         marked = any(map(_collapsed, trials))
         legend = " * marks trials within a point of that, which go by f1_area." if marked else ""

@@ -84,7 +84,7 @@ class Home:
 
         folder = self.run_folder(name)
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "driver.lock", timeout=0)
+        lock = FileLock(folder / "driver.lock", timeout=0.2)  # outlasts a `has_driver` of another process
         try:
             lock.acquire()
         except Timeout as error:
@@ -119,6 +119,13 @@ class Run:
 
     def trial_folder(self, study: str, number: int) -> TrialFolder:
         return TrialFolder(self.storage / "trials" / f"{self.name}-{self.record.id}" / study / str(number))
+
+    def has_driver(self) -> bool:
+        try:
+            with self.home.lock_run(self.name):
+                return False
+        except RunInUse:
+            return True
 
     def existing_model(self, study: str, number: int) -> Path:
         model = self.trial_folder(study, number).model

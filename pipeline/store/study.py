@@ -1,5 +1,6 @@
 """A phase's trials in an Optuna study. All else, MLflow and ASHA's rungs included, is rebuilt from it."""
 
+import itertools
 import math
 import time
 from collections.abc import Mapping
@@ -9,9 +10,11 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import text
+from sqlalchemy.exc import DatabaseError
 
 from pipeline.store.runs import Run, sqlite_uri
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
+from trainables.errors import InputError
 from trainables.reports import PRUNE_BY, Report, ranking_score
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -22,11 +25,16 @@ BUSY_SECONDS = 60
 
 
 def open_storage(run: Run) -> optuna.storages.RDBStorage:
-    storage = optuna.storages.RDBStorage(
-        sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
-    )
-    with storage.engine.connect() as connection:
-        connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
+    try:
+        if run.record.studies:
+            run.study_file.stat()  # or SQLite would quietly begin an empty one
+        storage = optuna.storages.RDBStorage(
+            sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
+        )
+        with storage.engine.connect() as connection:
+            connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
+    except (FileNotFoundError, DatabaseError) as error:
+        raise InputError(f"{run.study_file}: cannot be opened. Restore it, or pass another --name.") from error
     return storage
 
 
@@ -58,10 +66,17 @@ class PhaseStudy:
 
     @classmethod
     def open(cls, storage: optuna.storages.BaseStorage, info: PhaseInfo) -> "PhaseStudy":
-        study = optuna.create_study(storage=storage, study_name=info.study, direction="maximize", load_if_exists=True)
-        if "phase" not in study.user_attrs:
-            study.set_user_attr("phase", asdict(info))
-        return cls(study)
+        """A study whose trials all came to nothing is tried again under a new name: the cause may have passed."""
+        name = info.study
+        for attempt in itertools.count(2):
+            study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
+            if "phase" not in study.user_attrs:
+                study.set_user_attr("phase", asdict(replace(info, study=name)))
+            opened = cls(study)
+            if not opened.trials or any(trial.state in ("complete", "running") for trial in opened.trials.values()):
+                break
+            name = f"{info.study}.{attempt}"
+        return opened
 
     def ask(
         self,

@@ -1,6 +1,5 @@
 """A run's experiment in MLflow: one flat MLflow run a trial. Every write can be repeated without harm."""
 
-import json
 from collections.abc import Iterator
 
 from filelock import FileLock
@@ -10,11 +9,11 @@ from mlflow.entities import Run as MlflowRun
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from pipeline.tracking.view import CURRENT_TAG, ORDER_TAG, VIEW, VIEW_TAG, order_key, saved_view
 from trainables.reports import is_collapsed
 
 RUN_TAG = "spantune.run"
 TRIAL_TAG = "spantune.trial"
-VIEW = "leaderboard"
 LONGEST_VALUE = 5000
 STATUS = {
     "complete": "FINISHED",
@@ -24,7 +23,6 @@ STATUS = {
     "running": "RUNNING",
 }
 INTERRUPTED_STATUS = "SCHEDULED"
-VIEW_METRICS = ("f1", "em", "avna", "forced_f1", "f1_area", "questions")
 
 
 class Experiment:
@@ -34,19 +32,27 @@ class Experiment:
         with FileLock(run.home.path / "mlflow.lock"):
             self._client = MlflowClient(run.home.tracking_uri)
             self.id = self._find_or_create()
-        self._client.set_experiment_tag(self.id, f"mlflow.sharedViewState.{VIEW}", json.dumps(self._view()))
+        self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
+        # MLflow fixes this location for good, so it is stale in a home that was moved.
+        self._keeps_artifacts = self._client.get_experiment(self.id).artifact_location == self._artifact_location
+        self._current: dict[str, str | None] = {}
         self._run_ids: dict[str, str] = {}
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
         for existing in self._existing_runs():
             if key := existing.data.tags.get(TRIAL_TAG):
                 self._run_ids[key] = existing.info.run_id
+                self._current[key] = existing.data.tags.get(CURRENT_TAG)
                 if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
                     self._settled.add(key)
 
     @property
     def leaderboard_page(self) -> str:
         return f"/#/experiments/{self.id}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+
+    @property
+    def _artifact_location(self) -> str:
+        return (self._run.home.path / "artifacts" / self._run.record.id).as_uri()
 
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
@@ -62,6 +68,15 @@ class Experiment:
         if scores := self._run.record.test_scores.get(trial.key):
             self._client.log_batch(run_id, [Metric(f"test_{k}", v, end, trial.examples) for k, v in scores.items()])
         return run_id
+
+    def mark_current(self) -> None:
+        """Keeps the trials of a phase that was started afresh off the leaderboard."""
+        studies = set(self._run.record.studies.values())
+        for key, run_id in self._run_ids.items():
+            current = str(key.partition("/")[0] in studies).lower()
+            if self._current.get(key) != current:
+                self._client.set_tag(run_id, CURRENT_TAG, current)
+                self._current[key] = current
 
     def mark_interrupted(self) -> None:
         """Trials that will go on at the next start must not look as if they ran now."""
@@ -79,7 +94,8 @@ class Experiment:
         }
         params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in trial.config.items()]
         self._client.log_batch(run_id, params=params, tags=[RunTag(key, value) for key, value in tags.items()])
-        self._client.log_dict(run_id, trial.config, "config.json")
+        if self._keeps_artifacts:
+            self._client.log_dict(run_id, trial.config, "config.json")
         self._client.update_run(run_id, status=STATUS["running"])
 
     def _write_progress(self, run_id: str, trial: TrialRecord, end: int) -> None:
@@ -89,7 +105,7 @@ class Experiment:
             for entry in trial.entries[self._entries_sent.get(trial.key, 0) :]
             for name, value in entry.report.metrics.items()
         ]
-        tags = [RunTag("state", trial.state)]
+        tags = [RunTag("state", trial.state), RunTag(ORDER_TAG, order_key(self._run, trial))]
         if trial.score is not None:
             points.append(Metric("score", trial.score, end, trial.examples))
             tags.append(RunTag("collapsed", str(is_collapsed(trial.metrics)).lower()))
@@ -114,7 +130,7 @@ class Experiment:
             "mlflow.note.content": f"Spantune at the {run.record.definition['scale']} scale, on {run.data_description}",
             "mlflow.experimentKind": "custom_model_development",
         }
-        return client.create_experiment(name, (run.home.path / "artifacts" / run.record.id).as_uri(), tags)
+        return client.create_experiment(name, self._artifact_location, tags)
 
     def _existing_runs(self) -> Iterator[MlflowRun]:
         page = self._client.search_runs([self.id])
@@ -122,21 +138,6 @@ class Experiment:
         while page.token:
             page = self._client.search_runs([self.id], page_token=page.token)
             yield from page
-
-    def _view(self) -> dict[str, object]:
-        """The runs table hides every metric unless a saved view selects it."""
-        searched = {key: None for phase in self._run.record.definition["phases"].values() for key in phase["space"]}
-        columns = [
-            *(f"metrics.`{name}`" for name in VIEW_METRICS),
-            "tags.`state`",
-            *(f"params.`{key}`" for key in searched),
-        ]
-        return {
-            "selectedColumns": columns,
-            "columnOrder": ["attributes.`Run Name`", "runDateAndNestInfo", *columns],
-            "orderByKey": "metrics.`score`",
-            "orderByAsc": False,
-        }
 
 
 def _millis(seconds: float) -> int:

@@ -3,11 +3,15 @@
 import threading
 from typing import NamedTuple, Self
 
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+
 from pipeline.display.messages import say
 from pipeline.store.runs import Run, RunInUse
 from pipeline.store.study import PhaseStudy, open_studies
 from pipeline.store.trials import TrialRecord
 from pipeline.tracking.experiment import Experiment
+from trainables.errors import InputError
 
 SECONDS_BETWEEN_WRITES = 2.0
 
@@ -73,6 +77,7 @@ class Mirror:
             with self._lock:
                 if self._pending[trial.key] is update:
                     del self._pending[trial.key]
+        self._experiment.mark_current()
         if is_last_round:
             self._experiment.mark_interrupted()
 
@@ -85,4 +90,9 @@ def catch_up(run: Run) -> str:
                 mirror.submit_all(study)
     except RunInUse:
         pass  # its driver keeps MLflow up to date
-    return Experiment(run).leaderboard_page
+    try:
+        return Experiment(run).leaderboard_page
+    except (MlflowException, SQLAlchemyError) as error:
+        raise InputError(
+            f"{run.home.path / 'mlflow.db'}: cannot be opened. Move it away, and `ui` makes a new one."
+        ) from error

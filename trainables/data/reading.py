@@ -50,11 +50,11 @@ def _records(entries: list[Any], file: str) -> Iterator[tuple[str, Context, Any]
         place = f"{file}, data[{number}]"
         if isinstance(entry, dict) and "paragraphs" not in entry and entry.keys() & {"question", "context"}:
             text = _context_text(entry, place)
-            yield place, Context(str(entry.get("title") or text), text), entry
+            yield place, Context(_label(entry, "title", place) or text, text), entry
             continue
         for position, paragraph in enumerate(_field(entry, "paragraphs", list, place)):
             within = f"{place}.paragraphs[{position}]"
-            context = Context(str(entry.get("title") or f"#{number}"), _context_text(paragraph, within))
+            context = Context(_label(entry, "title", place) or f"#{number}", _context_text(paragraph, within))
             for index, record in enumerate(_field(paragraph, "qas", list, within)):
                 yield f"{within}.qas[{index}]", context, record
 
@@ -72,7 +72,7 @@ def _question(record: Any, place: str, context: str, index: int, default_id: str
     text = " ".join(_field(record, "question", str, place).split())
     if not text:
         raise InputError(f"{place}: 'question' is empty. Fill it in, or remove the entry.")
-    question_id = default_id if record.get("id") in (None, "") else str(record["id"])
+    question_id = _label(record, "id", place) or default_id
     answers = _answers(record, place)
     located = ((locate(answer, context, stated), stated) for answer, stated in answers)
     (start, end), stated = next(((span, at) for span, at in located if span), ((UNPLACED, UNPLACED), None))
@@ -114,11 +114,19 @@ def _field(record: Any, key: str, kind: type, place: str) -> Any:
     value = record[key]
     if not isinstance(value, kind):
         raise InputError(f"{place}: '{key}' is {value!r:.40}. It must be {KIND_NAMES[kind]}.")
-    if isinstance(value, str) and not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{place}: '{key}' holds half of a surrogate pair at character {error.start}. Remove it."
-            ) from error
+    return _storable(value, key, place) if isinstance(value, str) else value
+
+
+def _label(record: dict[str, Any], key: str, place: str) -> str:
+    """An id or a title, which may be a number or absent."""
+    return "" if record.get(key) is None else _storable(str(record[key]), key, place)
+
+
+def _storable(value: str, key: str, place: str) -> str:
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{place}: '{key}' holds half of a surrogate pair at character {error.start}. Remove it."
+        ) from error
     return value

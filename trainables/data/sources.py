@@ -2,11 +2,12 @@
 
 import logging
 import random
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainables.data.examples import Split
-from trainables.data.files import unreadable
+from trainables.data.files import unreadable, user_path
 from trainables.data.reading import read_split
 from trainables.errors import InputError
 from trainables.storage import file_fingerprint, fingerprint
@@ -76,12 +77,12 @@ def find_source(name: str) -> Source:
         return _download_squad()
     if name.startswith("hf:"):
         raise InputError(f"--data {name}: only {SQUAD} is read from the hub. Download the files and name them.")
-    path = Path(name).expanduser().resolve()
-    if path.is_dir():
+    path = user_path(name)
+    if name and path.is_dir():
         return Source(str(path), _files_in(path))
-    if not path.exists():
+    if not name or not path.exists():
         raise InputError(
-            f"{name}: no such file or folder. Name a SQuAD JSON or parquet file, "
+            f"'{name}': no such file or folder. Name a SQuAD JSON or parquet file, "
             f"a folder of train and dev files, {SQUAD} or {SAMPLE}."
         )
     return Source(str(path), {"all": path})
@@ -133,12 +134,23 @@ def _divide_by_article(whole: Split, path: Path) -> dict[str, Split]:
             "Give the articles their own titles, or name a folder with a train and a dev file."
         )
     random.Random(0).shuffle(articles)
-    size = max(1, round(HELD_OUT_SHARE * len(articles)))
-    if len(articles) == 2:
-        parts = {"train": articles[1:], "dev": articles[:1]}
-    else:
-        parts = {"train": articles[2 * size :], "dev": articles[:size], "test": articles[size : 2 * size]}
-    return {name: _of_articles(whole, frozenset(part)) for name, part in parts.items()}
+    sizes = Counter(whole.contexts[question.context].article for question in whole.questions)
+    room = HELD_OUT_SHARE * len(whole.questions)
+    parts = {name: _take_articles(articles, sizes, room) for name in ("dev", "test")[: len(articles) - 1]}
+    return {name: _of_articles(whole, frozenset(part)) for name, part in {"train": articles, **parts}.items()}
+
+
+def _take_articles(articles: list[str], sizes: Counter[str], room: float) -> list[str]:
+    """Removes and returns the articles that fit into `room` questions, or else the smallest."""
+    taken = []
+    for article in articles:
+        if sizes[article] <= room:
+            taken.append(article)
+            room -= sizes[article]
+    taken = taken or [min(articles, key=sizes.__getitem__)]
+    gone = set(taken)
+    articles[:] = [article for article in articles if article not in gone]
+    return taken
 
 
 def _articles(split: Split) -> frozenset[str]:

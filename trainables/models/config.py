@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from trainables.data.config import WindowConfig
 from trainables.settings import Settings
 
 
@@ -35,4 +36,12 @@ class EncoderConfig(Settings):
         if self.positions == "learned" and length > self.max_positions:
             raise ValueError(
                 f"{key} {length} is above max_positions {self.max_positions}, the limit of learned positions"
+            )
+
+    def check_windows(self, windows: WindowConfig) -> None:
+        self.check_length("window_length", windows.window_length)
+        if self.positions == "learned" and windows.crop_length not in (None, windows.window_length):
+            raise ValueError(
+                f"crop_length {windows.crop_length} would leave learned positions up to window_length "
+                f"{windows.window_length} untrained. Set crop_length to null"
             )

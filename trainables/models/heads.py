@@ -42,7 +42,9 @@ class SpanModel(nn.Module):
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Start and end log-probabilities, [batch, length], over the context and position 0 (no answer)."""
         matches = match_features(batch) if self.encoder.config.match_embedding else None
-        logits = self.span(self.encoder(batch["id"], batch["in_context"], batch["shape"], matches)).float()
+        hidden = self.encoder(batch["id"], batch["in_context"], batch["shape"], matches)
+        with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences
+            logits = self.span(hidden.float())
         allowed = torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
         allowed[:, 0] = True
         start, end = logits.masked_fill(~allowed, BARRED).log_softmax(dim=1).unbind(-1)

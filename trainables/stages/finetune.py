@@ -22,7 +22,7 @@ class Finetune(Stage[FinetuneConfig]):
 
     def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
         if isinstance(inputs["encoder"], EncoderConfig):
-            inputs["encoder"].check_length("window_length", config.window_length)
+            inputs["encoder"].check_windows(config)
 
     def run(self, config: FinetuneConfig, trial: Trial) -> Iterator[Report]:
         import torch

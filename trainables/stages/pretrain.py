@@ -10,24 +10,26 @@ from trainables.models.config import EncoderConfig
 from trainables.objectives.config import PretrainingObjectiveConfig
 from trainables.reports import Report
 from trainables.stages.base import Stage, Trial
-from trainables.training.config import OptimizerConfig, TrainingConfig
+from trainables.training.config import OptimizerConfig, OptimizerName, TrainingConfig
 
 
-class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, WindowConfig):
-    """The window settings are the probe's."""
-
-    unsearchable = TrainingConfig.unsearchable | {"probe_examples", "probe_batch_size", "probe_learning_rate"}
-
-    block_length: int = Field(512, ge=8)
+class ProbeConfig(WindowConfig):
     probe_examples: int = Field(4000, ge=1)
     probe_batch_size: int = Field(16, ge=1)
     probe_learning_rate: float = Field(4e-3, gt=0)
+    probe_optimizer: OptimizerName = "muon"
+
+
+class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, ProbeConfig):
+    unsearchable = TrainingConfig.unsearchable.union(ProbeConfig.model_fields)
+
+    block_length: int = Field(512, ge=8)
     keep_best: bool = False
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
         self.check_length("block_length", self.block_length)
-        self.check_length("window_length", self.window_length)
+        self.check_windows(self)
         return self
 
     def fitted_to(self, train_questions: int) -> Self:
@@ -41,6 +43,7 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
             examples=self.probe_examples,
             batch_size=self.probe_batch_size,
             learning_rate=self.probe_learning_rate,
+            optimizer=self.probe_optimizer,
         )
 
 

@@ -20,7 +20,7 @@ def find_stage(name: str) -> Stage[Any]:
         raise InputError(f"unknown stage '{name}'. {suggest(name, BUILT_IN)}")
     try:
         found = getattr(importlib.import_module(module_name), class_name)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+    except Exception as error:  # a user's module may raise anything
         raise InputError(f"stage '{name}' cannot be imported ({error}). Check its name and PYTHONPATH.") from error
     complete = all(hasattr(found, attribute) for attribute in ("config_type", "version"))
     if not (isinstance(found, type) and issubclass(found, Stage) and complete) or inspect.isabstract(found):

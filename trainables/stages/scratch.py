@@ -15,7 +15,7 @@ from trainables.stages.span_config import SpanTrainingConfig
 class ScratchConfig(SpanTrainingConfig, TokenizerConfig, EncoderConfig):
     @model_validator(mode="after")
     def _windows_fit(self) -> Self:
-        self.check_length("window_length", self.window_length)
+        self.check_windows(self)
         return self
 
 

@@ -18,6 +18,7 @@ from trainables.training.loop import Trainer
 class History:
     reports: list[Report] = field(default_factory=list)
     best_score: float | None = None
+    best_examples: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
@@ -35,6 +36,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         "format": FORMAT_VERSION,
         "step": trainer.step,
         "best_score": history.best_score,
+        "best_examples": history.best_examples,
         "reports": [asdict(report) for report in history.reports],
     }
     with publishing(path) as draft:
@@ -58,4 +60,9 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
     # Absent when the trial has moved between a CPU and a GPU.
     if (random_state := sections["random"].get(trainer.device.target.type)) is not None:
         trainer.device.set_random_state(random_state)
-    return History([Report(**report) for report in record["reports"]], record["best_score"], sections["best"])
+    return History(
+        [Report(**report) for report in record["reports"]],
+        record["best_score"],
+        record["best_examples"],
+        sections["best"],
+    )

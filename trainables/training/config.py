@@ -6,11 +6,13 @@ from pydantic import Field
 
 from trainables.settings import Settings
 
+OptimizerName = Literal["muon", "adamw"]
+
 
 class OptimizerConfig(Settings):
     examples: int = Field(20_000, ge=1)
     batch_size: int = Field(32, ge=1)
-    optimizer: Literal["muon", "adamw"] = "muon"
+    optimizer: OptimizerName = "muon"
     learning_rate: float = Field(4e-3, gt=0)
     schedule: Literal["linear", "inverse_root"] = "linear"
     warmup: float = Field(0.04, ge=0, lt=1)

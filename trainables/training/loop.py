@@ -22,7 +22,7 @@ class Trainer:
         self, model: nn.Module, losses: Losses, batches: Batches, config: OptimizerConfig, device: Device
     ) -> None:
         self.model = model.to(device.target)
-        self.optimizers = build_optimizers(self.model, config)
+        self.optimizers = build_optimizers(self.model, config, device.bf16)
         self.device = device
         self.step = 0
         self._losses, self._batches, self._config = losses, batches, config

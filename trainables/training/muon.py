@@ -1,7 +1,7 @@
 """Muon, which steps along the orthogonalised momentum of each matrix.
 
 torch.optim.Muon takes the matrices one at a time and always in bf16, which many CPUs only emulate.
-This one stacks matrices of one shape and stays in fp32 on a CPU.
+This one stacks matrices of one shape and takes bf16 only where the device has it.
 """
 
 from collections import defaultdict
@@ -18,7 +18,8 @@ ADAMW_UPDATE_SIZE = 0.2
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float, bf16: bool = False) -> None:
+        self._precision = torch.bfloat16 if bf16 else torch.float32
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
@@ -34,16 +35,16 @@ class Muon(torch.optim.Optimizer):
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - MOMENTUM)
-            updates = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM))
+            updates = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM), self._precision)
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
             scale = ADAMW_UPDATE_SIZE * max(matrices[0].shape) ** 0.5
             torch._foreach_add_(matrices, updates.unbind(), alpha=-rate * scale)
 
 
-def orthogonalise(stack: Tensor) -> Tensor:
+def orthogonalise(stack: Tensor, precision: torch.dtype) -> Tensor:
     """Moves the singular values of each matrix in [count, rows, columns] close to 1."""
     tall = stack.shape[1] > stack.shape[2]
-    wide = (stack.mT if tall else stack).to(torch.bfloat16 if stack.is_cuda else stack.dtype)
+    wide = (stack.mT if tall else stack).to(precision)
     wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
     for _ in range(NEWTON_SCHULZ_STEPS):

@@ -12,7 +12,7 @@ ADAM_BETAS = (0.9, 0.98)
 ADAM_EPSILON = 1e-6
 
 
-def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[torch.optim.Optimizer]:
+def build_optimizers(model: nn.Module, config: OptimizerConfig, bf16: bool) -> list[torch.optim.Optimizer]:
     """Muon, if chosen, takes the matrices of a model's `blocks`, and AdamW the rest."""
     for_muon, decayed, undecayed = [], [], []
     for name, parameter in model.named_parameters():
@@ -27,7 +27,7 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig) -> list[torch.op
         {"params": undecayed, "weight_decay": 0.0},
     ]
     adamw = torch.optim.AdamW(groups, config.learning_rate, ADAM_BETAS, ADAM_EPSILON, fused=True)
-    return [adamw, Muon(for_muon, config.learning_rate, config.weight_decay)] if for_muon else [adamw]
+    return [adamw, Muon(for_muon, config.learning_rate, config.weight_decay, bf16)] if for_muon else [adamw]
 
 
 def learning_rate(config: OptimizerConfig, step: int) -> float:

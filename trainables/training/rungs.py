@@ -37,24 +37,25 @@ class Course:
             metrics = self._train_until(examples)
             if examples in evaluations:
                 metrics |= _with_smoothed(self.evaluate(), history)
-                self._remember_if_best(metrics, history)
+                self._remember_if_best(examples, metrics, history)
             history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics))
             if examples in evaluations:
                 save_checkpoint(checkpoint, self.trainer, history)
             yield history.reports[-1]
 
-        losses = self._train_until(total)
+        metrics = self._train_until(total) | {"kept_examples": total}
         if history.best_score is not None and history.best_score > ranking_score(self.evaluate(), self.rank_by):
             self.trainer.model.load_state_dict(history.best_weights)
-        yield Report("complete", total, losses | _with_smoothed(self.finish(), history))
+            metrics["kept_examples"] = history.best_examples
+        yield Report("complete", total, metrics | _with_smoothed(self.finish(), history))
 
     def _train_until(self, examples: int) -> Metrics:
         return {f"train_{name}": value for name, value in self.trainer.train_until(examples).items()}
 
-    def _remember_if_best(self, metrics: Metrics, history: History) -> None:
+    def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
         score = ranking_score(metrics, self.rank_by)
         if self.config.keep_best and (history.best_score is None or score > history.best_score):
-            history.best_score = score
+            history.best_score, history.best_examples = score, examples
             weights = self.trainer.model.state_dict()
             history.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
 
