@@ -57,13 +57,18 @@ class Predictions:
 @torch.no_grad()
 def predict(model: SpanScorer, windows: Windows, max_answer_words: int, device: Device) -> Predictions:
     order = np.argsort(windows.lengths, kind="stable")
-    parts = []
+    # Allocated up front: small results kept between a batch's large temporaries fragment the heap by gigabytes.
+    offsets = torch.empty(2, len(order), SPANS_KEPT, dtype=torch.int32, device=device.target)
+    span_scores = torch.empty(len(order), SPANS_KEPT, device=device.target)
+    no_answer_scores = torch.empty(len(order), device=device.target)
     for first in range(0, len(order), device.evaluation_batch):
-        batch = device.put(windows.gather(order[first : first + device.evaluation_batch], device.pad_to_multiple))
+        rows = slice(first, first + device.evaluation_batch)
+        batch = device.put(windows.gather(order[rows], device.pad_to_multiple))
         with device.autocast():
             start, end = model(batch)
-        parts.append((*best_spans(start, end, batch, max_answer_words), start[:, 0] + end[:, 0]))
-    starts, ends, scores, no_answer = (torch.cat(column).cpu().numpy() for column in zip(*parts, strict=True))
+        offsets[0, rows], offsets[1, rows], span_scores[rows] = best_spans(start, end, batch, max_answer_words)
+        no_answer_scores[rows] = start[:, 0] + end[:, 0]
+    starts, ends, scores, no_answer = (each.cpu().numpy() for each in (*offsets, span_scores, no_answer_scores))
     if not np.isfinite(no_answer).all():
         raise Diverged("the model's scores are not finite")
     return merge_windows(windows.question[order], starts, ends, scores, no_answer)
