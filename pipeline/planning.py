@@ -78,7 +78,7 @@ def count_gpus() -> int:
 
 
 def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: str) -> None:
-    for key, old, new in _differences(run.record.definition, definition):
+    for key, old, new in _differences(_with_defaults(run.record.definition), definition):
         if key == "data":
             difference = f"other data ({run.record.data_label} as it was then, and now {data_label})"
         else:
@@ -104,6 +104,15 @@ def _define(search: Search, scale: str, seed: int, data_key: str) -> dict[str, A
         "data": data_key,
         "phases": phases,
     }
+
+
+def _with_defaults(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """Fills in the settings that were added after a run began, so that it can go on."""
+    phases = {}
+    for name, phase in definition["phases"].items():
+        fields = find_stage(phase["stage"]).config_type.model_fields
+        phases[name] = phase | {"config": {key: field.default for key, field in fields.items()} | phase["config"]}
+    return {**definition, "phases": phases}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -55,6 +55,8 @@ scales:
       finetune:
         trials: 3
         config: {examples: 256}
+        space:
+          augment_samples: [0, 1]
 
   # Sized by reasoning, not yet timed on a GPU.
   gpu:
@@ -84,8 +86,9 @@ scales:
         config: {examples: 260000, batch_size: 64, learning_rate: 1e-3, dropout: 0.1, crop_length: 384}
         space:
           learning_rate: {low: 2e-4, high: 4e-3, log: true}
+          augment_samples: [0, 1]
 
-  # Paper 1's ELECTRA-style model with the 5k vocabulary, without question augmentation.
+  # Paper 1's final model: ELECTRA-style with the 5k vocabulary, finetuned on augmented questions.
   paper:
     phases:
       pretrain:
@@ -131,6 +134,7 @@ scales:
           vocab_size: [1000, 5000, 20000, 50000]
           learning_rate: {low: 2e-4, high: 2e-3, log: true}
           all_tokens_weight: {low: 1, high: 50, log: true}
+          samples: {low: 1, high: 3}
       finetune:
         trials: 8
         first_rung: 0.1
@@ -144,7 +148,8 @@ scales:
           warmup: 0.014545  # 1,300 steps
           weight_decay: 0.01
           gradient_clip: 5
-          no_answer_weight: 1.5
+          no_answer_weight: 0.4
+          augment_samples: 2
           evaluate_every: 12500
           window_length: 512
           stride: 256
@@ -153,3 +158,4 @@ scales:
         space:
           learning_rate: {low: 3e-5, high: 4e-4, log: true}
           no_answer_weight: {low: 0.3, high: 3, log: true}
+          augment_samples: [0, 1, 2]

@@ -65,6 +65,15 @@ def test_a_changed_run_is_refused_with_the_difference(train, tmp_path, change, e
     assert expected in err
 
 
+def test_a_run_goes_on_after_a_release_adds_a_setting(train, tmp_path):
+    train()
+    run = Home(tmp_path / "spantune-runs").find_run("toy")
+    del run.record.definition["phases"]["one"]["config"]["hold"]
+    run.save()
+    assert train()[0] == 0
+    assert train("--set", "hold=0.5")[0] == 2
+
+
 def test_a_second_driver_is_refused(train, tmp_path):
     with Home(tmp_path / "spantune-runs").lock_run("toy"):
         status, _, err = train()

@@ -7,9 +7,12 @@ import torch
 
 from trainables.data.config import CLS, MASK, SEP
 from trainables.data.words import NO_SHAPE
-from trainables.objectives.all_tokens import all_tokens_losses, corrupt
+from trainables.objectives.all_tokens import all_tokens_losses
 from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.objectives.denoising import denoising_losses
 from trainables.objectives.mlm import IGNORED, draw_masking, mlm_losses
+from trainables.objectives.replaced_tokens import replaced_tokens_losses
+from trainables.objectives.sampling import corrupt
 from trainables.objectives.span import span_losses
 
 PROBABILITIES = torch.tensor([1, 4, 1, 2, 16, 8]) / 32
@@ -38,7 +41,7 @@ def seeded():
 
 def test_mlm_loss_is_the_mean_over_the_chosen_tokens():
     # Tokens 4 and 5 have probability 1/2 and 1/4, and SEP is never chosen.
-    losses = mlm_losses(FixedLanguageModel(), blocks([[CLS, 4, SEP, 5]]), mask_rate=1.0)
+    losses = mlm_losses(FixedLanguageModel(), blocks([[CLS, 4, SEP, 5]]), PretrainingObjectiveConfig(mask_rate=1.0))
     assert losses["loss"].item() == pytest.approx(1.5 * log(2))
 
 
@@ -50,7 +53,33 @@ def test_all_tokens_loss_follows_the_papers_formula():
     assert losses["loss"].item() == pytest.approx((1.5 * log(2) + 16 * 3 * each_copy) / (1 + 3 * 16))
     copies, shapes = model.inputs[1]
     assert copies[:, [0, 2]].tolist() == [[CLS, SEP]] * 3
-    assert (shapes == NO_SHAPE).all()
+    assert shapes is None
+
+
+def test_denoising_weighs_its_rounds_and_names_them_at_position_0():
+    config = PretrainingObjectiveConfig(mask_rate=1.0, round_weight=2)
+    losses = denoising_losses(FixedLanguageModel(), blocks([[CLS, 4, SEP, 5]]), config)
+    first, later = (3 + 1 + 5 + 2) / 4, (5 + 1 + 5 + 2) / 4
+    assert losses["loss"].item() == pytest.approx((1.5 + 2 * first + (4 + 8) * later) / 15 * log(2))
+
+
+def test_later_denoising_rounds_resample_everything_but_the_corrected_share():
+    config, model = PretrainingObjectiveConfig(mask_rate=0.1, correction_rate=0.25), FixedLanguageModel()
+    denoising_losses(model, blocks(torch.full((100, 100), 5)), config)
+    kept = [(ids == 5).float().mean().item() for ids, _ in model.inputs[1:]]
+    # At temperature 2 the model draws token 5 with chance 0.414, and at 0.5 with chance 0.2.
+    assert kept == pytest.approx([0.9 + 0.1 * 0.414, 0.25 + 0.75 * 0.2, 0.25 + 0.75 * 0.2], abs=0.015)
+
+
+def test_detection_counts_a_right_guess_as_original():
+    def detector(ids, in_context):
+        return torch.full(ids.shape, log(3))  # "replaced" with probability 3/4
+
+    detector.generator = FixedLanguageModel()
+    # At this temperature the generator always draws token 4, so only token 5 is replaced.
+    config = PretrainingObjectiveConfig(mask_rate=1.0, temperature=0.01, detection_weight=50)
+    losses = replaced_tokens_losses(detector, blocks([[CLS, 4, SEP, 5]]), config)
+    assert losses["loss"].item() == pytest.approx(1.5 * log(2) + 50 * (3 * log(4) + log(4 / 3)) / 4)
 
 
 def test_span_loss_weighs_windows_without_an_answer():

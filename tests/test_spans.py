@@ -93,6 +93,20 @@ def test_any_text_is_covered_and_spells_no_special_token(tokenizer, text):
     assert (tokens["id"] >= SPECIAL_TOKENS).all()
 
 
+@given(words=st.lists(word, min_size=1, max_size=8))
+def test_rewriting_with_the_same_tokens_changes_nothing_that_the_model_sees(tokenizer, words):
+    text = " ".join(words)
+    tokens = tokenizer.encode([text])[0]
+    again = tokenizer.encode([tokenizer.rewrite(text, tokens, tokens["id"].tolist())])[0]
+    assert again[["id", "word", "shape"]].tolist() == tokens[["id", "word", "shape"]].tolist()
+
+
+def test_a_rewritten_word_keeps_its_capital():
+    tokenizer = Tokenizer.learn(TokenizerConfig(), ["Who built Rome? Paris fell"], [])
+    tokens, wanted = tokenizer.encode(["Who built Rome?"])[0], tokenizer.encode(["who fell paris?"])[0]
+    assert tokenizer.rewrite("Who built Rome?", tokens, wanted["id"].tolist()) == "Who fell Paris ?"
+
+
 def test_the_vocabulary_has_the_size_asked_for(tokenizer):
     assert tokenizer.size == tokenizer.config.vocab_size
 

@@ -9,16 +9,18 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from search_spaces.loading import load_search
+from search_spaces.loading import built_in_searches, load_search
 from tests.helpers import TINY_MODEL
 from trainables.data.dataset import prepare_dataset
+from trainables.data.encoded import EncodedSplit
+from trainables.data.examples import UNPLACED
 from trainables.data.sources import find_source
 from trainables.errors import InputError
 from trainables.job import Job
 from trainables.models.saved import SavedModel
 from trainables.stages.base import Trial, TrialFolder
 from trainables.stages.registry import BUILT_IN, find_stage
-from trainables.storage import folder_fingerprint
+from trainables.storage import folder_fingerprint, read_record
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 
@@ -28,7 +30,9 @@ CONFIGS = {
     "finetune": SHORT,
     "scratch": SHORT | TINY_MODEL,
 }
-each_stage = pytest.mark.parametrize("stage", BUILT_IN)
+OBJECTIVES = ["mlm", "all_tokens", "replaced_tokens", "denoising"]
+CONFIGS |= {f"pretrain {objective}": CONFIGS["pretrain"] | {"objective": objective} for objective in OBJECTIVES[2:]}
+each_stage = pytest.mark.parametrize("stage", list({**BUILT_IN, **CONFIGS}))
 
 
 def complete(job):
@@ -43,7 +47,9 @@ def make_job(sample, cache, tmp_path_factory):
 
     def make(stage, dataset=sample, rungs=(40,), **changes):
         folder = TrialFolder(tmp_path_factory.mktemp("trial"))
-        return Job(stage, CONFIGS[stage] | changes, Trial(dataset, cache, folder, dict(inputs), rungs, seed=0))
+        return Job(
+            stage.split()[0], CONFIGS[stage] | changes, Trial(dataset, cache, folder, dict(inputs), rungs, seed=0)
+        )
 
     parent = make("pretrain")
     complete(parent)
@@ -62,12 +68,12 @@ def dev_is_train(tmp_path_factory, cache):
 
 @pytest.mark.parametrize("stage", ["finetune", "scratch"])
 def test_a_span_stage_overfits_a_few_examples(make_job, dev_is_train, stage):
-    assert complete(make_job(stage, dev_is_train, examples=1200, dropout=0))[-1].metrics["f1"] > 90
+    assert complete(make_job(stage, dev_is_train, examples=1000, dropout=0, learning_rate=0.01))[-1].metrics["f1"] > 90
 
 
-@pytest.mark.parametrize("objective", ["mlm", "all_tokens"])
+@pytest.mark.parametrize("objective", OBJECTIVES)
 def test_pretraining_lowers_its_loss(make_job, dev_is_train, objective):
-    job = make_job("pretrain", dev_is_train, objective=objective, examples=1600, all_tokens_weight=1, samples=1)
+    job = make_job("pretrain", dev_is_train, objective=objective, examples=1000, all_tokens_weight=1, samples=1)
     losses = [r.metrics["dev_mlm_loss"] for r in complete(job) if "dev_mlm_loss" in r.metrics]
     assert losses[-1] < losses[0] - 1
 
@@ -157,19 +163,39 @@ def test_no_step_reads_a_value_back_from_the_device(make_job, monkeypatch, stage
     assert not operations & {"_local_scalar_dense", "item", "nonzero", "masked_select"}
 
 
+@pytest.mark.parametrize("objective", ["mlm", "replaced_tokens"])
+def test_augmentation_adds_new_unanswerable_questions_once_for_each_parent(make_job, sample, cache, objective):
+    parent = make_job("pretrain", objective=objective)
+    complete(parent)
+    before = set(cache.glob("augmented-*"))
+    for rate in (1e-9, 2e-9):
+        job = make_job("finetune", augment_samples=2, learning_rate=rate)
+        job.trial.inputs["encoder"] = parent.trial.folder.model
+        complete(job)
+    (folder,) = set(cache.glob("augmented-*")) - before
+    made, real = read_record(folder / "questions.json")["questions"], sample.split("train").questions
+    labels, sources = EncodedSplit.load(folder / "train").labels, {question.id: question for question in real}
+    assert len(real) < len(made) <= 2 * len(real)
+    assert (labels["first"][len(real) :] == UNPLACED).all()
+    for (name, text), label in zip(made.items(), labels[len(real) :], strict=True):
+        source = sources[name.partition("+")[0]]
+        assert label["context"] == len(labels) + source.context
+        assert text.lower().replace(" ", "") != source.text.lower().replace(" ", "")
+    # Finetuning starts from the parent, not from the copy that was tuned on questions.
+    start, child = (SavedModel.load(each.trial.folder.model).model.encoder for each in (parent, job))
+    torch.testing.assert_close(child.state_dict(), start.state_dict())
+
+
 @pytest.mark.slow
-def test_the_paper_scale_takes_real_steps(make_job):
-    phases, few = load_search("electra", "paper").phases, {"examples": 2, "batch_size": 1, "rung_questions": 2}
-    pretrain = make_job(
-        "pretrain",
-        rungs=(),
-        **phases["pretrain"].config
-        | few
-        | {"probe_examples": 1, "probe_batch_size": 1, "samples": 1, "block_length": 128},
-    )
-    complete(pretrain)
-    finetune = make_job("finetune", rungs=(), **phases["finetune"].config | few)
-    finetune.trial.inputs["encoder"] = pretrain.trial.folder.model
-    complete(finetune)
-    blocks = SavedModel.load(finetune.trial.folder.model).model.encoder.blocks
+@pytest.mark.parametrize("search", built_in_searches())
+def test_the_paper_scale_takes_real_steps(make_job, search):
+    few = {"examples": 2, "batch_size": 1, "probe_examples": 1, "probe_batch_size": 1, "augment_questions": 1}
+    parent = None
+    for phase in load_search(search, "paper").phases.values():
+        config = {key: few.get(key, value) for key, value in phase.config.items()}
+        job = make_job(phase.stage, rungs=(), **config | ({"block_length": 64} if "block_length" in config else {}))
+        job.trial.inputs["encoder"] = parent
+        complete(job)
+        parent = job.trial.folder.model
+    blocks = SavedModel.load(parent).model.encoder.blocks
     assert sum(parameter.numel() for parameter in blocks.parameters()) == 85_054_464  # as in RoBERTa-base

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
-from tokenizers import models, normalizers, pre_tokenizers, trainers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from trainables.data import words
 from trainables.data.config import TokenizerConfig
@@ -112,6 +112,22 @@ class Tokenizer:
         tokens["end"] += word_start
         tokens["word_number"] = np.repeat(np.arange(len(kind)), pieces)
         return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(pieces)])[word_bounds])
+
+    def words_of(self, text: str) -> tuple[str, ...]:
+        """Equal for two texts exactly when their tokens are."""
+        return tuple(words.WORD_PATTERNS[self.config.split].findall(text.lower() if self.config.lowercase else text))
+
+    def rewrite(self, text: str, tokens: NDArray[np.void], new_ids: Sequence[int]) -> str:
+        """The text with its tokens exchanged. Capitals stay where they were, or their loss would mark the result."""
+        decoder, parts, reached = decoders.ByteLevel(), [], 0
+        for (old_id, start, end), new_id in zip(tokens[["id", "start", "end"]].tolist(), new_ids, strict=True):
+            piece, original = decoder.decode([self.bpe.id_to_token(new_id)]), text[max(start, reached) : end]
+            reached = end  # the bytes of one character share its offsets
+            letters = original if new_id == old_id else piece.strip().replace("\ufffd", "")
+            if self.config.lowercase and original[:1].isupper():
+                letters = letters[:1].upper() + letters[1:]
+            parts.append(letters + " " * piece.endswith(" "))
+        return " ".join("".join(parts).split())
 
     def _spell(self, distinct: list[str]) -> EncodedTexts:
         rows, bounds = [], [0]

@@ -47,6 +47,12 @@ class Windows:
         offset = earliest + (np.random.default_rng(seed).random(len(size)) * (latest - earliest + 1)).astype(int)
         return cls(data, config, questions, question_size, offset, size)
 
+    @classmethod
+    def of_questions(cls, data: EncodedSplit, questions: Indices) -> "Windows":
+        """CLS, the question and SEP, with none of the context."""
+        config, nothing = WindowConfig(), np.zeros_like(questions)
+        return cls(data, config, questions, _sizes(data, config, questions, config.window_length)[0], nothing, nothing)
+
     @property
     def lengths(self) -> Indices:
         return self.question_size + self.size + MARKERS_PER_WINDOW

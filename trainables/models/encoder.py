@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.data.config import PAD
-from trainables.data.words import RARITIES, SHAPES
+from trainables.data.words import NO_SHAPE, RARITIES, SHAPES
 from trainables.models.config import EncoderConfig
 from trainables.models.matching import MATCH_KINDS
 
@@ -31,11 +31,13 @@ class Encoder(nn.Module):
         self,
         ids: Tensor,
         in_context: Tensor,
-        shapes: Tensor,
+        shapes: Tensor | None,
         matches: Tensor | None = None,
         padded: bool = True,
     ) -> Tensor:
         """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
+        if shapes is None:  # for a corrupted text, where hiding only some would show which tokens were replaced
+            shapes = torch.full_like(ids, NO_SHAPE)
         hidden = self.tokens(ids)
         for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, matches)):
             if table is not None and indices is not None:

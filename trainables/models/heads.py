@@ -1,4 +1,4 @@
-"""The encoder with a head: for predicting tokens, and for finding spans."""
+"""The encoder with a head: for predicting tokens, for detecting replaced ones, and for finding spans."""
 
 from collections.abc import Mapping
 
@@ -25,12 +25,38 @@ class LanguageModel(nn.Module):
     def vocab_size(self) -> int:
         return self.encoder.tokens.num_embeddings
 
-    def forward(self, ids: Tensor, in_context: Tensor, shapes: Tensor, positions: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        ids: Tensor,
+        in_context: Tensor,
+        shapes: Tensor | None,
+        positions: Tensor | None = None,
+        padded: bool = False,
+    ) -> Tensor:
         """Logits at `positions` ([batch, slots]), or everywhere. The match feature is off: it would tell."""
-        hidden = self.encoder(ids, in_context, shapes, padded=False)
+        hidden = self.encoder(ids, in_context, shapes, padded=padded)
         if positions is not None:
             hidden = hidden.take_along_dim(positions[..., None], dim=1)
         return functional.linear(self.transform(hidden), self.encoder.tokens.weight, self.bias)
+
+
+class ReplacementDetector(nn.Module):
+    """ELECTRA's discriminator, with the shallower generator that shares its token embeddings."""
+
+    def __init__(self, encoder: Encoder, generator_layers: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        shallower = Encoder(
+            encoder.config.model_copy(update={"layers": generator_layers}), encoder.tokens.num_embeddings
+        )
+        shallower.tokens = encoder.tokens
+        self.generator = LanguageModel(shallower)
+        width = encoder.config.width
+        self.detect = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1)).apply(initialise)
+
+    def forward(self, ids: Tensor, in_context: Tensor) -> Tensor:
+        """The logit that each token was replaced, [batch, length]."""
+        return self.detect(self.encoder(ids, in_context, None, padded=False)).squeeze(-1)
 
 
 class SpanModel(nn.Module):

@@ -10,10 +10,9 @@ from torch.nn import functional
 from trainables.data.config import MASK, SPECIAL_TOKENS
 from trainables.data.words import NO_SHAPE
 from trainables.models.heads import LanguageModel
+from trainables.objectives.config import PretrainingObjectiveConfig
 
 IGNORED = -100
-MASKED_SHARE = 0.8
-RANDOM_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,15 +25,17 @@ class Masking:
     """The original tokens there; IGNORED where a block had too few to choose from."""
 
 
-def draw_masking(batch: Mapping[str, Tensor], rate: float, vocab_size: int) -> Masking:
+def draw_masking(
+    batch: Mapping[str, Tensor], rate: float, vocab_size: int, masked_share: float = 0.8, random_share: float = 0.1
+) -> Masking:
     ids = batch["id"].long()
     slots = max(1, round(rate * (ids.shape[1] - 1)))
     special = ids < SPECIAL_TOKENS
     positions = torch.rand(ids.shape, device=ids.device).masked_fill(special, -1).topk(slots).indices
     original, unusable = ids.gather(1, positions), special.gather(1, positions)
     draw = torch.rand(positions.shape, device=ids.device)
-    shown = torch.where(draw < MASKED_SHARE, MASK, torch.randint_like(original, SPECIAL_TOKENS, vocab_size))
-    shown = torch.where(unusable | (draw >= MASKED_SHARE + RANDOM_SHARE), original, shown)
+    shown = torch.where(draw < masked_share, MASK, torch.randint_like(original, SPECIAL_TOKENS, vocab_size))
+    shown = torch.where(unusable | (draw >= masked_share + random_share), original, shown)
     return Masking(
         ids=ids.scatter(1, positions, shown),
         shapes=batch["shape"].scatter(1, positions, NO_SHAPE),  # a word's shape would give it away
@@ -47,7 +48,15 @@ def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), ignore_index=IGNORED)
 
 
-def mlm_losses(model: LanguageModel, batch: Mapping[str, Tensor], mask_rate: float) -> dict[str, Tensor]:
-    masking = draw_masking(batch, mask_rate, model.vocab_size)
-    loss = token_loss(model(masking.ids, batch["in_context"], masking.shapes, masking.positions), masking.targets)
+def predict_masked(model: LanguageModel, batch: Mapping[str, Tensor], rate: float) -> tuple[Masking, Tensor, Tensor]:
+    """A fresh masking, the logits at its positions, and their loss."""
+    masking = draw_masking(batch, rate, model.vocab_size)
+    logits = model(masking.ids, batch["in_context"], masking.shapes, masking.positions)
+    return masking, logits, token_loss(logits, masking.targets)
+
+
+def mlm_losses(
+    model: LanguageModel, batch: Mapping[str, Tensor], config: PretrainingObjectiveConfig
+) -> dict[str, Tensor]:
+    loss = predict_masked(model, batch, config.mask_rate)[-1]
     return {"loss": loss, "mlm_loss": loss}

@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import Field
 
 from trainables.models.config import EncoderConfig
+from trainables.objectives.config import AugmentationConfig, PretrainingObjectiveConfig
 from trainables.reports import Report
 from trainables.stages.base import Stage, Trial
 from trainables.stages.span_config import SpanTrainingConfig
 
 
-class FinetuneConfig(SpanTrainingConfig):
+class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
     dropout: float = Field(0.0, ge=0, lt=1)
 
 
@@ -23,15 +24,20 @@ class Finetune(Stage[FinetuneConfig]):
     def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
         if isinstance(inputs["encoder"], EncoderConfig):
             inputs["encoder"].check_windows(config)
+        if config.augment_samples and not isinstance(inputs["encoder"], PretrainingObjectiveConfig):
+            raise ValueError("augment_samples needs a language model. Set it to 0, or start from a pretrain phase")
 
     def run(self, config: FinetuneConfig, trial: Trial) -> Iterator[Report]:
         import torch
 
+        from trainables.augmentation import augmented
         from trainables.data.corpus import load_corpus
         from trainables.models.saved import SavedModel
         from trainables.span_task import train_on_spans
 
         corpus = load_corpus(trial.inputs["encoder"], trial.dataset, trial.cache)
+        if config.augment_samples:
+            corpus = augmented(corpus, config.part(AugmentationConfig), trial)
         encoder = SavedModel.load(trial.inputs["encoder"], config.dropout).model.encoder
         torch.manual_seed(trial.seed)
         yield from train_on_spans(encoder, corpus, config, trial)

@@ -56,8 +56,6 @@ class Pretrain(Stage[PretrainConfig]):
         import torch
 
         from trainables.data.corpus import learn_tokenizer, load_corpus
-        from trainables.models.encoder import Encoder
-        from trainables.models.heads import LanguageModel
         from trainables.models.saved import SavedModel
         from trainables.pretraining_task import PretrainingTask
         from trainables.span_task import SpanTask
@@ -70,7 +68,7 @@ class Pretrain(Stage[PretrainConfig]):
         task = PretrainingTask(corpus, config.part(PretrainingObjectiveConfig), config.block_length, device, trial.seed)
         spans = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
         torch.manual_seed(trial.seed)
-        model = LanguageModel(Encoder(config.part(EncoderConfig), corpus.tokenizer.size))
+        model = task.build_model(config.part(EncoderConfig))
 
         def evaluate(questions: int | None = config.rung_questions) -> dict[str, float]:
             return task.dev_losses(model) | spans.probe(model.encoder, config.probe, questions)

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,11 @@ class History:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
+def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies on the CPU, which share no memory: safetensors refuses tied weights."""
+    return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+
+
 def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
     sections = {
         "model": trainer.model.state_dict(),
@@ -31,7 +37,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
     for number, optimizer in enumerate(trainer.optimizers):
         for parameter, state in optimizer.state_dict()["state"].items():
             sections[f"optimizer.{number}.{parameter}"] = state
-    tensors = {f"{section}/{name}": t.contiguous() for section, part in sections.items() for name, t in part.items()}
+    tensors = {f"{section}/{name}": t for section, part in sections.items() for name, t in part.items()}
     record = {
         "format": FORMAT_VERSION,
         "step": trainer.step,
@@ -40,7 +46,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         "reports": [asdict(report) for report in history.reports],
     }
     with publishing(path) as draft:
-        save_file(tensors, draft, metadata={"spantune": json.dumps(record)})
+        save_file(untied(tensors), draft, metadata={"spantune": json.dumps(record)})
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> History:

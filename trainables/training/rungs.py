@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainables.reports import RankBy, Report, ranking_score
-from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint
+from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint, untied
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
 
@@ -56,8 +56,7 @@ class Course:
         score = ranking_score(metrics, self.rank_by)
         if self.config.keep_best and (history.best_score is None or score > history.best_score):
             history.best_score, history.best_examples = score, examples
-            weights = self.trainer.model.state_dict()
-            history.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+            history.best_weights = untied(self.trainer.model.state_dict())
 
 
 def _with_smoothed(metrics: Metrics, history: History) -> Metrics:

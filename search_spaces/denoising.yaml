@@ -1,0 +1,149 @@
+description: Iterative denoising on the training text, then span finetuning
+
+# These are the `cpu` scale's settings. `config` is trial 0; `space` is what the other trials vary.
+phases:
+  pretrain:
+    stage: pretrain
+    trials: 6
+    first_rung: 0.33
+    config:
+      objective: denoising
+      examples: 2400
+      batch_size: 16
+      block_length: 128
+      layers: 2
+      width: 64
+      vocab_size: 2000
+      learning_rate: 6e-3
+      mask_rate: 0.25
+      temperature: 2
+      round_temperature: 0.5
+      round_weight: 1
+      correction_rate: 0.1
+      probe_examples: 4000
+      probe_batch_size: 8
+      probe_learning_rate: 5e-3
+      crop_length: 128
+    space:
+      learning_rate: {low: 2e-3, high: 2e-2, log: true}
+      temperature: {low: 0.5, high: 3}
+      round_weight: {low: 0.3, high: 4, log: true}
+      correction_rate: {low: 0, high: 0.5}
+  finetune:
+    stage: finetune
+    inputs: {encoder: pretrain}
+    trials: 5
+    first_rung: 0.3
+    config:
+      examples: 30000
+      batch_size: 16
+      learning_rate: 4e-3
+      no_answer_weight: 1
+      crop_length: 160
+    space:
+      learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
+      no_answer_weight: {low: 0.3, high: 2, log: true}
+
+scales:
+  smoke:
+    max_questions: 128
+    phases:
+      pretrain:
+        trials: 3
+        config: {examples: 96, block_length: 48, layers: 1, width: 32, head_width: 16, vocab_size: 400, probe_examples: 64}
+      finetune:
+        trials: 3
+        config: {examples: 256}
+
+  # Sized by reasoning, not yet timed on a GPU.
+  gpu:
+    phases:
+      pretrain:
+        trials: 9
+        first_rung: 0.2
+        config:
+          examples: 60000
+          batch_size: 64
+          block_length: 256
+          layers: 6
+          width: 256
+          dropout: 0.1
+          vocab_size: 5000
+          learning_rate: 2e-3
+          probe_examples: 24000
+          probe_batch_size: 64
+          probe_learning_rate: 1.5e-3
+          crop_length: 256
+        space:
+          learning_rate: {low: 5e-4, high: 6e-3, log: true}
+      finetune:
+        trials: 9
+        first_rung: 0.2
+        config: {examples: 260000, batch_size: 64, learning_rate: 1e-3, dropout: 0.1, crop_length: 384}
+        space:
+          learning_rate: {low: 2e-4, high: 4e-3, log: true}
+
+  # Paper 1's iterative denoising with the 5k vocabulary.
+  paper:
+    phases:
+      pretrain:
+        trials: 8
+        first_rung: 0.3
+        config:
+          examples: 640000  # 40,000 steps
+          batch_size: 16
+          block_length: 512
+          vocab_size: 5000
+          split: whitespace
+          lowercase: false
+          layers: 12
+          width: 768
+          dropout: 0.1
+          positions: learned
+          convolution_width: 0
+          embedding_scale: 1
+          segment_embedding: false
+          shape_embedding: false
+          match_embedding: false
+          optimizer: adamw
+          schedule: inverse_root
+          learning_rate: 1.2e-3
+          warmup: 0.25  # 10,000 steps
+          weight_decay: 0.01
+          gradient_clip: 5
+          mask_rate: 0.25
+          round_weight: 3.25
+          evaluate_every: 64000
+          keep_best: true
+          probe_examples: 64000
+          probe_batch_size: 16
+          probe_learning_rate: 1.1e-4
+          probe_optimizer: adamw
+          window_length: 512
+          stride: 256
+          question_first: false
+          crop_length: null
+        space:
+          learning_rate: {low: 3e-4, high: 3e-3, log: true}
+      finetune:
+        trials: 8
+        first_rung: 0.1
+        config:
+          examples: 1430000  # 11 epochs
+          batch_size: 16
+          dropout: 0.1
+          optimizer: adamw
+          schedule: inverse_root
+          learning_rate: 1.1e-4
+          warmup: 0.014545  # 1,300 steps
+          weight_decay: 0.01
+          gradient_clip: 5
+          no_answer_weight: 1.5
+          evaluate_every: 12500
+          window_length: 512
+          stride: 256
+          question_first: false
+          crop_length: null
+        space:
+          learning_rate: {low: 3e-5, high: 4e-4, log: true}
+          no_answer_weight: {low: 0.3, high: 3, log: true}

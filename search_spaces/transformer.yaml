@@ -1,0 +1,86 @@
+description: Span training from random weights, with no pretraining
+
+# These are the `cpu` scale's settings. `config` is trial 0; `space` is what the other trials vary.
+phases:
+  spans:
+    stage: scratch
+    trials: 8
+    first_rung: 0.2
+    config:
+      examples: 40000
+      batch_size: 16
+      layers: 2
+      width: 64
+      vocab_size: 2000
+      learning_rate: 4e-3
+      crop_length: 160
+    space:
+      learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
+      layers: {low: 1, high: 3}
+      vocab_size: [1000, 2000, 5000]
+      schedule: [linear, inverse_root]
+
+scales:
+  smoke:
+    max_questions: 128
+    phases:
+      spans:
+        trials: 3
+        config: {examples: 256, width: 32, head_width: 16, vocab_size: 400}
+        space:
+          vocab_size: [300, 400, 600]
+
+  # Sized by reasoning, not yet timed on a GPU.
+  gpu:
+    phases:
+      spans:
+        trials: 12
+        config:
+          examples: 390000
+          batch_size: 64
+          layers: 6
+          width: 256
+          dropout: 0.1
+          vocab_size: 5000
+          learning_rate: 1.5e-3
+          crop_length: 384
+        space:
+          learning_rate: {low: 3e-4, high: 5e-3, log: true}
+          layers: {low: 3, high: 8}
+          vocab_size: [2000, 5000, 10000, 20000]
+
+  # Paper 1's Transformer with the 5k BPE vocabulary and no pretraining.
+  paper:
+    phases:
+      spans:
+        config:
+          examples: 390000  # 3 epochs
+          batch_size: 16
+          vocab_size: 5000
+          split: whitespace
+          lowercase: false
+          layers: 12
+          width: 768
+          dropout: 0.1
+          positions: learned
+          convolution_width: 0
+          embedding_scale: 1
+          segment_embedding: false
+          shape_embedding: false
+          match_embedding: false
+          optimizer: adamw
+          schedule: inverse_root
+          learning_rate: 1.1e-4
+          warmup: 0.053333  # 1,300 steps
+          weight_decay: 0.01
+          gradient_clip: 5
+          no_answer_weight: 1.5
+          evaluate_every: 12500
+          window_length: 512
+          stride: 256
+          question_first: false
+          crop_length: null
+        space:
+          learning_rate: {low: 3e-5, high: 5e-4, log: true}
+          layers: [4, 12]
+          vocab_size: [1000, 5000, 20000, 50000]
