@@ -28,16 +28,16 @@ from trainables.stages.pretrain import PretrainConfig
 
 LONGER = 5
 VARIANTS: dict[str, dict[str, Any]] = {
+    "bad: bytes only": {"vocab_size": 260},  # the slowest, so it starts first
     "trial 0": {},
     "trial 0, another seed": {"seed": 1},
     "vocabulary 4,000": {"vocab_size": 4000},
     "paper's loss weight, 16": {"all_tokens_weight": 16},
-    "bad: rate 1e-6, so no pretraining": {"learning_rate": 1e-6},
+    "rate 1e-6, so no pretraining": {"learning_rate": 1e-6},
     "bad: rate 0.1": {"learning_rate": 0.1},
-    "bad: 95% masked": {"mask_rate": 0.95},
-    "bad: bytes only": {"vocab_size": 260},
+    "95% masked": {"mask_rate": 0.95},
 }
-PREDICTORS = ("first_rung", "probe", "negative_mlm_loss")
+PREDICTORS = ("first_rung", "probe", "negative_mlm_loss", "longer_again")
 
 
 def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: int) -> dict[str, Any]:
@@ -47,20 +47,26 @@ def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: i
     changes = dict(VARIANTS[case])
     seed, cache, folder = changes.pop("seed", 0), scratch / "cache", Path(tempfile.mkdtemp(dir=scratch))
     config = PretrainConfig(**phase.config | changes)
-    pretrained = Trial(dataset, cache, TrialFolder(folder / "a"), {}, phase.rungs(config.examples)[:1], seed)
+    pretrained = Trial(dataset, cache, TrialFolder(folder / "pretrained"), {}, phase.rungs(config.examples)[:1], seed)
     reports = _reports(Job("pretrain", config.model_dump(), pretrained))
 
     longer = config.probe.model_dump() | config.part(WindowConfig).model_dump()
     longer |= {"examples": LONGER * config.probe_examples, "dropout": config.dropout}
-    finetuned = Trial(dataset, cache, TrialFolder(folder / "b"), {"encoder": pretrained.folder.model}, (), seed)
-    result = _reports(Job("finetune", longer, finetuned))[-1].metrics
+    # Twice, because no predictor can agree with the longer finetune better than it agrees with itself.
+    inputs = {"encoder": pretrained.folder.model}
+    result, again = (
+        _reports(Job("finetune", longer, Trial(dataset, cache, TrialFolder(folder / str(n)), inputs, (), n)))[
+            -1
+        ].metrics
+        for n in (seed, seed + 100)
+    )
     return {
         "case": case,
         "first_rung": next(report for report in reports if report.kind == "rung").metrics["f1_area"],
         "probe": reports[-1].metrics["f1_area"],
         "negative_mlm_loss": -reports[-1].metrics["dev_mlm_loss"],
         "longer": result["f1_area"],
-        "longer_forced_f1": result["forced_f1"],
+        "longer_again": again["f1_area"],
     }
 
 
@@ -95,11 +101,11 @@ def main() -> None:
     if options.json:
         print(json.dumps(rows, indent=1))
         return
-    columns = [*PREDICTORS, "longer", "longer_forced_f1"]
+    columns = [*PREDICTORS, "longer"]
     print(f"{'case':<36}" + "".join(f"{column:>19}" for column in columns))
     for row in rows:
         print(f"{row['case']:<36}" + "".join(f"{row[column]:>19.2f}" for column in columns))
-    for gap in (0.0, 0.5):
+    for gap in (0.0, 0.5, 1.0):
         counts = ("{} of {}".format(*pairs_in_order(rows, predictor, gap)) for predictor in PREDICTORS)
         print(f"{f'pairs in order, {gap} or more apart':<36}" + "".join(f"{count:>19}" for count in counts))
 

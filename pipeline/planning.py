@@ -78,7 +78,7 @@ def count_gpus() -> int:
 
 
 def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: str) -> None:
-    for key, old, new in _differences(_with_defaults(run.record.definition), definition):
+    for key, old, new in _differences(_with_defaults(run.record.definition), _with_defaults(definition)):
         if key == "data":
             difference = f"other data ({run.record.data_label} as it was then, and now {data_label})"
         else:

@@ -25,7 +25,7 @@ phases:
     space:
       vocab_size: [1000, 2000, 4000]
       learning_rate: {low: 2e-3, high: 2e-2, log: true}
-      mask_rate: {low: 0.1, high: 0.4}
+      mask_rate: {low: 0.15, high: 0.9}
       temperature: {low: 0.5, high: 3}
       all_tokens_weight: {low: 0.1, high: 16, log: true}
   finetune:
@@ -134,6 +134,7 @@ scales:
           vocab_size: [1000, 5000, 20000, 50000]
           learning_rate: {low: 2e-4, high: 2e-3, log: true}
           all_tokens_weight: {low: 1, high: 50, log: true}
+          mask_rate: {low: 0.1, high: 0.4}
           samples: {low: 1, high: 3}
       finetune:
         trials: 8

@@ -29,7 +29,7 @@ def find_search(name: str) -> Path:
         return built_in[name]
     if path.is_file():
         return path
-    if path.suffix or len(path.parts) > 1:
+    if path.suffix or "/" in name:
         raise InputError(f"{name}: no such search file. Check the path, or see `spantune list`.")
     raise InputError(f"unknown search '{name}'. {suggest(name, built_in)}")
 

@@ -121,7 +121,7 @@ class Tokenizer:
         """The text with its tokens exchanged. Capitals stay where they were, or their loss would mark the result."""
         decoder, parts, reached = decoders.ByteLevel(), [], 0
         for (old_id, start, end), new_id in zip(tokens[["id", "start", "end"]].tolist(), new_ids, strict=True):
-            piece, original = decoder.decode([self.bpe.id_to_token(new_id)]), text[max(start, reached) : end]
+            piece, original = decoder.decode([self.bpe.id_to_token(new_id) or ""]), text[max(start, reached) : end]
             reached = end  # the bytes of one character share its offsets
             letters = original if new_id == old_id else piece.strip().replace("\ufffd", "")
             if self.config.lowercase and original[:1].isupper():
