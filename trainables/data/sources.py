@@ -79,13 +79,13 @@ def find_source(name: str) -> Source:
         raise InputError(f"--data {name}: only {SQUAD} is read from the hub. Download the files and name them.")
     path = user_path(name)
     if name and path.is_dir():
-        return Source(str(path), _files_in(path))
+        return Source(name, _files_in(path))
     if not name or not path.exists():
         raise InputError(
             f"'{name}': no such file or folder. Name a SQuAD JSON or parquet file, "
             f"a folder of train and dev files, {SQUAD} or {SAMPLE}."
         )
-    return Source(str(path), {"all": path})
+    return Source(name, {"all": path})
 
 
 def _download_squad() -> Source:
