@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -55,3 +56,21 @@ def cli(capsys, monkeypatch, tmp_path):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow_db(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def home(tmp_path, empty_mlflow_db):
+    """The default home, with MLflow's tables in place, because making them takes seconds."""
+    path = tmp_path / "spantune-runs"
+    path.mkdir()
+    shutil.copy(empty_mlflow_db, path)
+    return path

@@ -13,11 +13,12 @@ from trainables.data.sources import find_source
 
 
 @pytest.fixture
-def train(cli, tmp_path):
+def train(cli, tmp_path, home):
     file = write_search(tmp_path / "toy.yaml", one={})
     return lambda *arguments: cli("train", file, "--data", "sample", *arguments)
 
 
+@pytest.mark.slow
 def test_train_runs_every_phase_once_and_not_again(cli, tmp_path):
     command = ("train", "electra", "--scale", "smoke", "--data", "sample", "--home", "a home, 50% é", "--json")
     result = json.loads(cli(*command)[1])

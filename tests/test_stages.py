@@ -71,6 +71,7 @@ def test_a_span_stage_overfits_a_few_examples(make_job, dev_is_train, stage):
     assert complete(make_job(stage, dev_is_train, examples=1000, dropout=0, learning_rate=0.01))[-1].metrics["f1"] > 90
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_pretraining_lowers_its_loss(make_job, dev_is_train, objective):
     job = make_job("pretrain", dev_is_train, objective=objective, examples=1000, all_tokens_weight=1, samples=1)
@@ -136,6 +137,7 @@ def test_a_huge_learning_rate_is_reported_as_divergence(make_job, stage):
     assert list(make_job(stage, learning_rate=1e30).run())[-1].kind == "diverged"
 
 
+@pytest.mark.slow
 @each_stage
 def test_every_stage_runs_in_bf16(make_job, monkeypatch, stage):
     plain = complete(make_job(stage))[-1].metrics["train_loss"]
@@ -163,6 +165,7 @@ def test_no_step_reads_a_value_back_from_the_device(make_job, monkeypatch, stage
     assert not operations & {"_local_scalar_dense", "item", "nonzero", "masked_select"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["mlm", "replaced_tokens"])
 def test_augmentation_adds_new_unanswerable_questions_once_for_each_parent(make_job, sample, cache, objective):
     parent = make_job("pretrain", objective=objective)

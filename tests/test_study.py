@@ -24,10 +24,10 @@ from trainables.reports import Report
 
 
 @pytest.fixture
-def plan_of(tmp_path):
+def plan_of(tmp_path, home):
     def plan(trials, **phases):
         file = write_search(tmp_path / "toy.yaml", **phases or {"one": {}})
-        arguments = ["search", str(file), "--data", "sample", "--home", str(tmp_path / "home")]
+        arguments = ["search", str(file), "--data", "sample", "--home", str(home)]
         return make_plan(build_parser().parse_args(arguments), trials)
 
     return plan
@@ -109,7 +109,7 @@ def test_trial_0_is_the_default_even_outside_its_range(plan_of):
     assert [trial.params["quality"] > 0.3 for trial in phase.study.trials.values()] == [True, False]
 
 
-def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of, tmp_path, capsys):
+def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of, home, capsys):
     phases = {
         "one": {"space": {"quality": {"low": 0.6, "high": 1}}},
         "two": {"stage": "tests.toy_stage:ToyChild", "inputs": {"parent": "one"}},
@@ -119,7 +119,7 @@ def test_a_later_phase_follows_a_new_winner_in_a_study_of_its_own(plan_of, tmp_p
     assert [trial.phase.parents["parent"] for trial in before + after] == ["one-0", "one-1", "one-1"]
     assert before[0].phase.study != after[0].phase.study
     assert "'two' starts afresh from a new input. Its best so far had 60.50 F1" in capsys.readouterr().err
-    replaced = [run.info.run_id for run in mlflow_runs(tmp_path / "home")[1] if run.data.tags["current"] == "false"]
+    replaced = [run.info.run_id for run in mlflow_runs(home)[1] if run.data.tags["current"] == "false"]
     assert replaced == [before[0].mlflow_run_id]
 
 
