@@ -1,6 +1,7 @@
 """The command line: dispatch, signals and exit status."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -46,6 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         received.append(number)
         raise Interrupted
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a result must not be lost to an ASCII locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     handled = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
     before = {number: signal.signal(number, interrupt) for number in handled}

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.helpers import qa, squad, write_json
+from tests.helpers import finish, qa, squad, start, write_json
 from trainables.data.dataset import prepare_dataset
 from trainables.data.reading import read_split
 from trainables.data.sources import find_source
@@ -111,3 +111,8 @@ def test_the_cache_follows_content_and_returns_what_was_read(tmp_path):
 def test_the_data_command_counts_a_real_annotation_export(cli, shared_data):
     counts = json.loads(cli("data", shared_data / "wild" / "covid-qa.haystack.json", "--json")[1])
     assert (counts["questions"], counts["unanswerable"], counts["left_out"]) == (36, 0, 0)
+
+
+def test_an_ascii_locale_still_gets_its_output(tmp_path):
+    path = write_json(tmp_path / "d.json", squad(("T", "x", [qa("é", "absent", 0)])))
+    assert "'\\xe9'" in finish(start("data", path, env={"PYTHONIOENCODING": "ascii"}))[0]
