@@ -2,7 +2,7 @@ description: Span training from random weights, with no pretraining
 
 # These are the `cpu` scale's settings. `config` is trial 0; `space` is what the other trials vary.
 phases:
-  spans:
+  scratch:
     stage: scratch
     trials: 8
     first_rung: 0.2
@@ -24,7 +24,7 @@ scales:
   smoke:
     max_questions: 128
     phases:
-      spans:
+      scratch:
         trials: 3
         config: {examples: 256, width: 32, head_width: 16, vocab_size: 400}
         space:
@@ -33,7 +33,7 @@ scales:
   # Sized by reasoning, not yet timed on a GPU.
   gpu:
     phases:
-      spans:
+      scratch:
         trials: 12
         config:
           examples: 390000
@@ -52,7 +52,7 @@ scales:
   # Paper 1's Transformer with the 5k BPE vocabulary and no pretraining.
   paper:
     phases:
-      spans:
+      scratch:
         config:
           examples: 390000  # 3 epochs
           batch_size: 16
