@@ -4,7 +4,7 @@ description: Iterative denoising on the training text, then span finetuning
 phases:
   pretrain:
     stage: pretrain
-    trials: 6
+    trials: 5
     first_rung: 0.33
     config:
       objective: denoising
@@ -35,7 +35,7 @@ phases:
     trials: 5
     first_rung: 0.3
     config:
-      examples: 30000
+      examples: 24000
       batch_size: 16
       learning_rate: 4e-3
       no_answer_weight: 1

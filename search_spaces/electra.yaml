@@ -18,30 +18,36 @@ phases:
       samples: 1
       temperature: 2
       all_tokens_weight: 1
+      detection_weight: 10
       probe_examples: 4000
       probe_batch_size: 8
       probe_learning_rate: 5e-3
       crop_length: 128
     space:
+      objective: [all_tokens, replaced_tokens]
       vocab_size: [1000, 2000, 4000]
       learning_rate: {low: 2e-3, high: 2e-2, log: true}
       mask_rate: {low: 0.15, high: 0.9}
+      samples: {low: 1, high: 2}
       temperature: {low: 0.5, high: 3}
       all_tokens_weight: {low: 0.1, high: 16, log: true}
+      detection_weight: {low: 1, high: 100, log: true}
   finetune:
     stage: finetune
     inputs: {encoder: pretrain}
     trials: 5
     first_rung: 0.3
     config:
-      examples: 30000
+      examples: 24000
       batch_size: 16
       learning_rate: 4e-3
       no_answer_weight: 1
+      augment_questions: 12000
       crop_length: 160
     space:
       learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
       no_answer_weight: {low: 0.3, high: 2, log: true}
+      augment_samples: [0, 1]
 
 scales:
   smoke:
@@ -55,8 +61,6 @@ scales:
       finetune:
         trials: 3
         config: {examples: 256}
-        space:
-          augment_samples: [0, 1]
 
   # Sized by reasoning, not yet timed on a GPU.
   gpu:
@@ -83,10 +87,15 @@ scales:
       finetune:
         trials: 9
         first_rung: 0.2
-        config: {examples: 260000, batch_size: 64, learning_rate: 1e-3, dropout: 0.1, crop_length: 384}
+        config:
+          examples: 260000
+          batch_size: 64
+          learning_rate: 1e-3
+          dropout: 0.1
+          augment_questions: null
+          crop_length: 384
         space:
           learning_rate: {low: 2e-4, high: 4e-3, log: true}
-          augment_samples: [0, 1]
 
   # Paper 1's final model: ELECTRA-style with the 5k vocabulary, finetuned on augmented questions.
   paper:
@@ -120,6 +129,7 @@ scales:
           samples: 3
           temperature: 2
           all_tokens_weight: 16
+          detection_weight: 50
           evaluate_every: 64000
           keep_best: true
           probe_examples: 64000
@@ -151,6 +161,7 @@ scales:
           gradient_clip: 5
           no_answer_weight: 0.4
           augment_samples: 2
+          augment_questions: null
           evaluate_every: 12500
           window_length: 512
           stride: 256

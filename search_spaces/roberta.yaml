@@ -8,7 +8,7 @@ phases:
     first_rung: 0.33
     config:
       objective: mlm
-      examples: 6000
+      examples: 4000
       batch_size: 16
       block_length: 128
       layers: 2
@@ -31,7 +31,7 @@ phases:
     trials: 5
     first_rung: 0.3
     config:
-      examples: 30000
+      examples: 24000
       batch_size: 16
       learning_rate: 4e-3
       no_answer_weight: 1

@@ -7,7 +7,7 @@ phases:
     trials: 8
     first_rung: 0.2
     config:
-      examples: 40000
+      examples: 32000
       batch_size: 16
       layers: 2
       width: 64
