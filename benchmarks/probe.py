@@ -14,6 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+from benchmarks.jobs import reports_of
 from pipeline.commands.options import DATA_HELP
 from pipeline.planning import count_gpus, default_scale
 from search_spaces.loading import load_search
@@ -22,7 +23,6 @@ from trainables.data.config import WindowConfig
 from trainables.data.dataset import Dataset, prepare_dataset
 from trainables.data.sources import find_source
 from trainables.job import Job
-from trainables.reports import Report
 from trainables.stages.base import Trial, TrialFolder
 from trainables.stages.pretrain import PretrainConfig
 
@@ -48,14 +48,14 @@ def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: i
     seed, cache, folder = changes.pop("seed", 0), scratch / "cache", Path(tempfile.mkdtemp(dir=scratch))
     config = PretrainConfig(**phase.config | changes)
     pretrained = Trial(dataset, cache, TrialFolder(folder / "pretrained"), {}, phase.rungs(config.examples)[:1], seed)
-    reports = _reports(Job("pretrain", config.model_dump(), pretrained))
+    reports = reports_of(Job("pretrain", config.model_dump(), pretrained))
 
     longer = config.probe.model_dump() | config.part(WindowConfig).model_dump()
     longer |= {"examples": LONGER * config.probe_examples, "dropout": config.dropout}
     # Twice, because no predictor can agree with the longer finetune better than it agrees with itself.
     inputs = {"encoder": pretrained.folder.model}
     result, again = (
-        _reports(Job("finetune", longer, Trial(dataset, cache, TrialFolder(folder / str(n)), inputs, (), n)))[
+        reports_of(Job("finetune", longer, Trial(dataset, cache, TrialFolder(folder / str(n)), inputs, (), n)))[
             -1
         ].metrics
         for n in (seed, seed + 100)
@@ -74,13 +74,6 @@ def pairs_in_order(rows: list[dict[str, Any]], predictor: str, least_gap: float)
     """Of the pairs that the longer finetune sets this far apart: how many the predictor orders alike, of how many."""
     pairs = [(a, b) for a, b in combinations(rows, 2) if abs(a["longer"] - b["longer"]) >= least_gap]
     return sum((a[predictor] - b[predictor]) * (a["longer"] - b["longer"]) > 0 for a, b in pairs), len(pairs)
-
-
-def _reports(job: Job) -> list[Report]:
-    reports = list(job.run())
-    if reports[-1].kind != "complete":
-        raise RuntimeError(f"{job.stage} {reports[-1].kind}: {reports[-1].error}")
-    return reports
 
 
 def main() -> None:

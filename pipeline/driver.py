@@ -48,7 +48,7 @@ def run_in_process(phase: PhaseRun) -> None:
 
 def _run_phases(plan: Plan, execute: Executor) -> None:
     run, storage = plan.run, open_storage(plan.run)
-    winners: dict[str, TrialRecord] = {}
+    finished: dict[str, list[TrialRecord]] = {}
     with Mirror(run) as mirror, show_progress(plan.search, run.record.is_sample) as progress:
 
         def on_change(phase: PhaseRun, trial: TrialRecord) -> None:
@@ -56,15 +56,15 @@ def _run_phases(plan: Plan, execute: Executor) -> None:
             progress.update(phase, trial)
 
         for name in plan.search.phases:
-            phase = PhaseRun(plan, name, winners, storage, on_change)
+            phase = PhaseRun(plan, name, finished, storage, on_change)
             _make_current(run, name, phase.study.info.study)
             mirror.submit_all(phase.study)
             if phase.waiting:
                 progress.begin(phase)
                 execute(phase)
-            winners[name] = _winner_of(phase)
-        _score_on_test(plan, winners[name])
-        mirror.submit(phase.study, winners[name])
+            best, finished[name] = _winner_of(phase), list(phase.study.trials.values())
+        _score_on_test(plan, best)
+        mirror.submit(phase.study, best)
 
 
 def _make_current(run: Run, phase: str, study: str) -> None:

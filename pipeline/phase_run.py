@@ -1,10 +1,11 @@
 """One phase under way: hands out jobs and takes in reports, whoever executes them."""
 
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 import optuna
 
+from pipeline.parents import parents_of
+from pipeline.per_input import gathered, spread
 from pipeline.planning import Plan
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import PhaseInfo, TrialRecord
@@ -23,7 +24,7 @@ class PhaseRun:
         self,
         plan: Plan,
         name: str,
-        winners: Mapping[str, TrialRecord],
+        earlier: Mapping[str, Sequence[TrialRecord]],
         storage: optuna.storages.BaseStorage,
         listener: Listener,
     ) -> None:
@@ -33,8 +34,9 @@ class PhaseRun:
         config = stage.config_type(**self.phase.config).fitted_to(plan.dataset.counts()["train"]["questions"])
         self.examples: int = config.examples
         self.rungs = self.phase.rungs(self.examples)
-        parents = {role: winners[source] for role, source in self.phase.inputs.items()}
-        self._inputs = {role: self._model_of(parent) for role, parent in parents.items()}
+        parents = parents_of(self.phase, plan.run, earlier, plan.in_other_runs)
+        self._inputs = {role: parent.model for role, parent in parents.items()}
+        self._space = spread(self.phase.space, stage, parents)
         # Keyed by content, so that trials which started from different parents are never compared.
         key = fingerprint({role: folder_fingerprint(folder) for role, folder in self._inputs.items()})
         info = PhaseInfo(
@@ -42,8 +44,8 @@ class PhaseRun:
             study=f"{name}-{key[:8]}" if parents else name,
             stage=self.phase.stage,
             rank_by=stage.rank_by,
-            config=config.model_dump(mode="json"),
-            searched=list(self.phase.space),
+            config=spread(config.model_dump(mode="json"), stage, parents, by_position=True),
+            searched=list(self._space),
             parents={role: parent.name for role, parent in parents.items()},
         )
         self.study = PhaseStudy.open(storage, info)
@@ -63,13 +65,15 @@ class PhaseRun:
         run = self._plan.run
         seed = run.record.definition["seed"]
         number = len(self.study.trials) if adopted is None else adopted
-        space = {key: distribution(dimension) for key, dimension in self.phase.space.items()}
+        space = {key: distribution(dimension) for key, dimension in self._space.items()}
         record = self.study.ask(space, sampler(seed, self.study.info.name, number, self.phase.trials), adopted)
         self._handed_out.add(record.number)
         self._listener(self, record)
         folder = run.trial_folder(record.phase.study, record.number)
-        trial = Trial(self._plan.dataset, run.storage / "cache", folder, self._inputs, self.rungs, seed)
-        return record.number, Job(self.phase.stage, record.config, trial)
+        config = gathered(record.config, find_stage(self.phase.stage))
+        resources = self._plan.resources.of_trial(self.phase.stage, config)
+        trial = Trial(self._plan.dataset, run.storage / "cache", folder, self._inputs, self.rungs, seed, resources)
+        return record.number, Job(self.phase.stage, config, trial)
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends the trial if it is the last. False if it was stored before."""
@@ -89,6 +93,3 @@ class PhaseRun:
     def _unfinished(self) -> list[TrialRecord]:
         trials = self.study.trials.values()
         return [trial for trial in trials if trial.state == "running" and trial.number not in self._handed_out]
-
-    def _model_of(self, trial: TrialRecord) -> Path:
-        return self._plan.run.existing_model(trial.phase.study, trial.number)

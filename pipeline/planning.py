@@ -1,4 +1,4 @@
-"""Checks all of a command's input before anything is written, and before torch or Ray is imported."""
+"""Checks all of a command's input before a run is written, and before Ray is imported."""
 
 import argparse
 import os
@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.display.messages import say
+from pipeline.parents import Parent, find_in_other_runs
+from pipeline.resources import Resources
 from pipeline.store.runs import Home, Run, RunRecord
+from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search
 from search_spaces.schema import Search
 from trainables.data.dataset import Dataset, dataset_key, prepare_dataset
-from trainables.data.sources import SAMPLE, SQUAD, HubUnavailable, Source, find_source
+from trainables.data.hub import HubUnavailable
+from trainables.data.sources import SAMPLE, SQUAD, Source, find_source
 from trainables.errors import InputError
 from trainables.stages.registry import find_stage
 
-FREE_TO_CHANGE = {"trials", "time_share"}
+FREE_TO_CHANGE = {"trials", "time_share", "on_demand"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Plan:
     dataset: Dataset
     run: Run
     """As it will be stored, if it is new."""
+    resources: Resources
+    in_other_runs: dict[Origin, list[Parent]]
 
 
 def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
@@ -49,20 +55,24 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
         existing = home.open_run(name)
         search, scale = search_for(existing)
 
-    kept_seed = existing.record.definition["seed"] if existing else 0
+    if existing and options.storage and options.storage != existing.storage:
+        raise InputError(
+            f"run '{name}' keeps its models in {existing.storage}. Drop --storage, or pass another --name."
+        )
+    cache = (existing.storage if existing else options.storage or home.default_storage) / "cache"
     key = dataset_key(source, search.max_questions)
-    definition = _define(search, scale, kept_seed if options.seed is None else options.seed, key)
+    in_other_runs = find_in_other_runs(search, home, name, key)
+    resources = Resources(cache, existing.record.definition.get("resources", {}) if existing else None)
+    search = resources.fetch(search)
+
+    kept_seed = existing.record.definition["seed"] if existing else 0
+    definition = _define(search, scale, kept_seed if options.seed is None else options.seed, key, resources)
     if existing:
         check_same_definition(existing, definition, source.label)
-        if options.storage and options.storage != existing.storage:
-            raise InputError(
-                f"run '{name}' keeps its models in {existing.storage}. Drop --storage, or pass another --name."
-            )
-    storage = existing.storage if existing else options.storage or home.default_storage
-    dataset = prepare_dataset(source, search.max_questions, storage / "cache")
+    dataset = prepare_dataset(source, search.max_questions, cache, key)
     named_storage = str(options.storage) if options.storage else None
     record = RunRecord(uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), named_storage)
-    return Plan(search, dataset, existing or Run(home, name, record))
+    return Plan(search, dataset, existing or Run(home, name, record), resources, in_other_runs)
 
 
 def default_scale() -> str:
@@ -81,6 +91,8 @@ def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: s
     for key, old, new in _differences(_with_defaults(run.record.definition), _with_defaults(definition)):
         if key == "data":
             difference = f"other data ({run.record.data_label} as it was then, and now {data_label})"
+        elif key.startswith("resources."):
+            difference = f"other content in {key.removeprefix('resources.')}"
         else:
             difference = f"{key} = {old} (now {new})"
         raise InputError(
@@ -89,7 +101,7 @@ def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: s
         )
 
 
-def _define(search: Search, scale: str, seed: int, data_key: str) -> dict[str, Any]:
+def _define(search: Search, scale: str, seed: int, data_key: str, resources: Resources) -> dict[str, Any]:
     phases = {
         name: {
             **phase.model_dump(mode="json", exclude=FREE_TO_CHANGE),
@@ -103,6 +115,7 @@ def _define(search: Search, scale: str, seed: int, data_key: str) -> dict[str, A
         "max_questions": search.max_questions,
         "data": data_key,
         "phases": phases,
+        "resources": {name: folder.name for name, folder in resources.folders.items()},
     }
 
 
@@ -112,7 +125,7 @@ def _with_defaults(definition: Mapping[str, Any]) -> dict[str, Any]:
     for name, phase in definition["phases"].items():
         fields = find_stage(phase["stage"]).config_type.model_fields
         phases[name] = phase | {"config": {key: field.default for key, field in fields.items()} | phase["config"]}
-    return {**definition, "phases": phases}
+    return {"resources": {}, **definition, "phases": phases}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -2,19 +2,20 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
+from search_spaces.inputs import check_kind, needed, origins
 from search_spaces.overrides import apply_scale, apply_setting, stage_of
-from search_spaces.schema import Dimension, Phase, Range, Search
+from search_spaces.schema import Dimension, Phase, Range, Search, extremes
 from trainables.data.files import user_path
 from trainables.errors import InputError, suggest
 from trainables.stages.registry import find_stage
-from trainables.training.config import TrainingConfig
+from trainables.training.config import StageConfig
 
 TRIAL_DRAWS = 200
 
@@ -42,7 +43,7 @@ def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
         phases[phase] = _load_phase(document, phase, phases)
-    return document.validate(Search, {**document.values, "phases": phases}, ())
+    return document.validate(Search, {**document.values, "phases": needed(phases) if phases else {}}, ())
 
 
 def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Phase:
@@ -58,22 +59,14 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         if written is not None
     }
 
-    _check_draws(document, (*keys, "space"), space, config)
-
-    if set(phase.inputs) != set(stage.inputs):
-        wanted = ", ".join(f"{needed}: PHASE" for needed in stage.inputs)
-        raise document.error((*keys, "inputs"), f"stage '{phase.stage}' takes `inputs: {{{wanted}}}`.")
-    for role, source in phase.inputs.items():
-        if source not in earlier:
-            hint = suggest(source, earlier) if earlier else "Add it above this one."
-            raise document.error((*keys, "inputs", role), f"no earlier phase is named '{source}'. {hint}")
-    parents = {role: earlier[source] for role, source in phase.inputs.items()}
+    parents = _check_inputs(document, (*keys, "inputs"), phase, earlier)
     try:
-        stage.check_inputs(config, {r: find_stage(p.stage).config_type(**p.config) for r, p in parents.items()})
+        stage.check_inputs(config, parents)
     except ValueError as error:
         raise document.error((*keys, "config"), f"{error}.") from error
+    _check_draws(document, (*keys, "space"), space, config, lambda drawn: stage.check_inputs(drawn, parents))
 
-    warmup = max([config.warmup, *_extremes(space.get("warmup", []))])
+    warmup = max([getattr(config, "warmup", 0), *extremes(space.get("warmup", []))])
     if phase.first_rung is not None and phase.first_rung <= warmup:
         raise document.error(
             (*keys, "first_rung"),
@@ -82,7 +75,29 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
     return phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space})
 
 
-def _load_dimension(document: Document, keys: Keys, written: Any, config: TrainingConfig) -> Dimension:
+def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[str, Phase]) -> dict[str, StageConfig]:
+    """Returns the default config of each input that is an earlier phase. Other runs are looked up when planning."""
+    inputs, parents = find_stage(phase.stage).inputs, {}
+    if {role for role, written in phase.inputs.items() if written} != inputs.keys():
+        wanted = ", ".join(f"{role}: {'[PHASE, ...]' if each.many else 'PHASE'}" for role, each in inputs.items())
+        raise document.error(keys, f"stage '{phase.stage}' takes `inputs: {{{wanted}}}`.")
+    for role, written in phase.inputs.items():
+        try:
+            named = [origin for _, origin in origins(phase.model_copy(update={"inputs": {role: written}}))]
+            if sum(origin.best for origin in named) > 1 and not inputs[role].many:
+                raise ValueError(f"'{role}' takes one model. Name one phase or run")
+            for source in (str(origin.phase) for origin in named if not origin.run):
+                if source not in earlier:
+                    hint = suggest(source, earlier) if earlier else "Add it above this one."
+                    raise ValueError(f"no earlier phase is named '{source}'. {hint} For a run, write run:{source}")
+                check_kind(phase, role, earlier[source].stage)
+                parents[role] = find_stage(earlier[source].stage).config_type(**earlier[source].config)
+        except ValueError as error:
+            raise document.error((*keys, role), f"{error}.") from error
+    return parents
+
+
+def _load_dimension(document: Document, keys: Keys, written: Any, config: StageConfig) -> Dimension:
     key, kind = keys[-1], type(config)
     if key not in kind.model_fields:
         raise document.error(keys, f"unknown key '{key}'. {suggest(key, kind.model_fields)}")
@@ -95,6 +110,8 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: Traini
         except ValidationError as error:
             raise document.error(keys, explain(error, kind)[1]) from error
 
+    if isinstance(written, list) and any(isinstance(choice, list | dict) for choice in written):
+        raise document.error(keys, "each choice is one plain value. Write a flat list.")
     if isinstance(written, list) and written:
         return list(dict.fromkeys(map(checked, written)))
     if not isinstance(written, dict):
@@ -106,22 +123,24 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: Traini
     return Range(low=low, high=high, log=bounds.log)
 
 
-def _check_draws(document: Document, keys: Keys, space: dict[str, Dimension], config: TrainingConfig) -> None:
+def _check_draws(
+    document: Document,
+    keys: Keys,
+    space: dict[str, Dimension],
+    config: StageConfig,
+    check: Callable[[StageConfig], None],
+) -> None:
     """Valid ends do not make a valid range, nor valid values a valid combination."""
     chance, defaults = random.Random(0), config.model_dump()
 
     def draw(dimension: Dimension) -> Any:
         if isinstance(dimension, Range) and isinstance(dimension.low, int):
             return chance.randint(dimension.low, int(dimension.high))
-        return chance.choice(_extremes(dimension))
+        return chance.choice(extremes(dimension))
 
     for _ in range(TRIAL_DRAWS):
         try:
-            type(config)(**defaults | {key: draw(dimension) for key, dimension in space.items()})
-        except ValidationError as error:
-            cause = explain(error, type(config))[1]
+            check(type(config)(**defaults | {key: draw(dimension) for key, dimension in space.items()}))
+        except ValueError as error:
+            cause = explain(error, type(config))[1] if isinstance(error, ValidationError) else f"{error}."
             raise document.error(keys, f"some trials would be invalid: {cause} List the values that work.") from error
-
-
-def _extremes(dimension: Dimension) -> list[Any]:
-    return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension

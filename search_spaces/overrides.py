@@ -39,7 +39,7 @@ def apply_scale(document: Document, scale: str) -> None:
 
 
 def apply_setting(document: Document, setting: str) -> None:
-    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it."""
+    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it. A key may be an input."""
     place = f"--set {setting}"
     target, equals, text = setting.partition("=")
     if not equals or not text.strip():
@@ -55,15 +55,17 @@ def apply_setting(document: Document, setting: str) -> None:
     phases = list(document.mapping(("phases",)))
     if named and named not in phases:
         raise InputError(f"{place}: unknown phase '{named}'. {suggest(named, phases)}")
+    stages = {phase: stage_of(document, phase) for phase in ([named] if named else phases)}
     known = {
-        phase: PHASE_SETTINGS | stage_of(document, phase).config_type.model_fields.keys()
-        for phase in ([named] if named else phases)
+        phase: {*PHASE_SETTINGS, *stage.inputs, *stage.config_type.model_fields} for phase, stage in stages.items()
     }
     if not any(key in keys for keys in known.values()):
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, set().union(*known.values()))}")
     for phase in (phase for phase, keys in known.items() if key in keys):
         if key in PHASE_SETTINGS:
             document.put(("phases", phase, key), value, place)
+        elif key in stages[phase].inputs:
+            document.put(("phases", phase, "inputs", key), value, place)
         elif isinstance(value, dict | list):
             document.put(("phases", phase, "space", key), value, place)
         else:

@@ -35,12 +35,17 @@ class Range(Settings):
 Dimension = Range | list[Choice]
 
 
+def extremes(dimension: Dimension) -> list[Any]:
+    return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension
+
+
 class Phase(Settings):
     """One Optuna study over one stage."""
 
     stage: str
-    inputs: dict[str, str] = {}
-    """For each of the stage's inputs, the earlier phase whose winner it is."""
+    inputs: dict[str, str | list[str]] = {}
+    """For each of the stage's inputs, where its models come from: see `inputs.Origin`."""
+    on_demand: bool = False
     trials: int = Field(8, ge=1)
     config: dict[str, Any] = {}
     space: dict[str, Any] = {}

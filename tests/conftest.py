@@ -8,6 +8,8 @@ from hypothesis import settings
 from pipeline.tuning import embedded_ray
 from tests.helpers import SHARED_DATA
 
+pytest_plugins = ["tests.jobs"]
+
 # Before any test imports Ray or MLflow, so that none can call out.
 embedded_ray.configure()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from trainables.reports import Report
-from trainables.stages.base import Stage
+from trainables.stages.base import Input, Stage
 from trainables.training.config import TrainingConfig
 
 
@@ -21,6 +21,7 @@ class ToyConfig(TrainingConfig):
 class Toy(Stage):
     config_type = ToyConfig
     version = 1
+    makes = ("toy",)
 
     def run(self, config, trial):
         metrics = {"f1": 60 + config.quality, "f1_area": config.quality, "abstain_f1": 50, "pid": os.getpid()}
@@ -53,7 +54,7 @@ class Toy(Stage):
 
 
 class ToyChild(Toy):
-    inputs = ("parent",)
+    inputs = {"parent": Input("toy")}
 
 
 def write_search(path, **phases):

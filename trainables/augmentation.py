@@ -42,6 +42,7 @@ QUESTION_TUNING = OptimizerConfig(
 def augmented(corpus: Corpus, config: AugmentationConfig, trial: Trial) -> Corpus:
     """The corpus with made-up questions in its training split. Trials with one parent share the work."""
     parent = trial.inputs["encoder"]
+    tokenizer = Tokenizer.load(parent)
 
     def build(folder: Path) -> None:
         train, device = trial.dataset.split("train"), Device.choose()
@@ -49,13 +50,14 @@ def augmented(corpus: Corpus, config: AugmentationConfig, trial: Trial) -> Corpu
         questions = Windows.of_questions(corpus.train, np.array(fixed_subset(total, config.augment_questions or total)))
         with device.seeded(trial.seed):
             model = _tuned_on(questions, parent, device, trial.seed)
-            made = _novel(_rewrites(model, questions, train, corpus.tokenizer, config, device), train, corpus.tokenizer)
-        EncodedSplit.encode(replace(train, questions=train.questions + made), corpus.tokenizer).save(folder / "train")
+            made = _novel(_rewrites(model, questions, train, tokenizer, config, device), train, tokenizer)
+        EncodedSplit.encode(replace(train, questions=train.questions + made), tokenizer).save(folder / "train")
         write_record(folder / "questions.json", {"questions": {question.id: question.text for question in made}})
 
     versions = [AUGMENTATION_VERSION, ENCODING_VERSION]
     key = fingerprint([versions, config.model_dump(), folder_fingerprint(parent), trial.dataset.key, trial.seed])
-    return replace(corpus, train=EncodedSplit.load(cached(trial.cache / f"augmented-{key}", build) / "train"))
+    folder = cached(trial.cache / f"augmented-{key}", build)
+    return replace(corpus, train=EncodedSplit.load(folder / "train", tokenizer.markers))
 
 
 def _predict_masked(model: LanguageModel, batch: Mapping[str, Tensor]) -> tuple[Masking, Tensor]:

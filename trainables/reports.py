@@ -18,6 +18,8 @@ class Report:
     seconds: float = 0.0
     """Since the report before."""
     error: str = ""
+    note: str = ""
+    """Shown once, however many reports carry it."""
 
     @property
     def is_last(self) -> bool:

@@ -1,28 +1,32 @@
-"""Puts windows, a span model and its loss on the loop, and scores the result."""
+"""Puts windows, a solver or a classifier, and its loss on the loop, and scores the result."""
 
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
+from torch import nn
 
+from trainables.answering import SOLVER_FOLDER, Answers, dev_predictions
 from trainables.data.batches import WindowBatches
 from trainables.data.config import WindowConfig
 from trainables.data.corpus import Corpus
-from trainables.data.encoded import EncodedSplit
-from trainables.data.examples import Split, fixed_subset
+from trainables.data.examples import fixed_subset
 from trainables.data.windows import Windows
+from trainables.models.classifier import Classifier
 from trainables.models.encoder import Encoder
 from trainables.models.heads import SpanModel
 from trainables.models.saved import AnswerRule, SavedModel
+from trainables.objectives.answerability import answerability_losses
 from trainables.objectives.span import span_losses
 from trainables.reports import Report
-from trainables.scoring.decoding import Predictions, predict
+from trainables.scoring.classifying import classify
+from trainables.scoring.decoding import predict
+from trainables.scoring.predictions import Predictions
 from trainables.stages.base import Trial
 from trainables.stages.span_config import SpanTrainingConfig
-from trainables.storage import publishing
+from trainables.storage import link_folder, publishing
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
@@ -42,24 +46,30 @@ class SpanTask:
     windows: WindowConfig
     device: Device
     seed: int
+    solver: Predictions | None = None
+    """For a classifier: the spans on dev that it gates."""
 
-    def trainer(self, model: SpanModel, config: OptimizerConfig, no_answer_weight: float = 1.0) -> Trainer:
+    def trainer(self, model: nn.Module, config: OptimizerConfig, no_answer_weight: float = 1.0) -> Trainer:
         windows = Windows.for_training(self.corpus.train, self.windows, self.seed)
         batches = WindowBatches(windows, config.batch_size, self.seed, self.device.pad_to_multiple)
-        losses = partial(span_losses, model, no_answer_weight=no_answer_weight)
+        objective = answerability_losses if isinstance(model, Classifier) else span_losses
+        losses = partial(objective, model, no_answer_weight=no_answer_weight)
         return Trainer(model, losses, batches, config, self.device)
 
-    def evaluate(self, model: SpanModel, questions: int | None = None) -> Evaluation:
+    def evaluate(self, model: nn.Module, questions: int | None = None) -> Evaluation:
         """On a fixed subset of dev or on all of it, at the threshold that is best there."""
         total = len(self.corpus.dev.labels)
         chosen = np.array(fixed_subset(total, questions or total))
         word_limit = self.corpus.train.answer_word_limit()
         windows = Windows.sliding(self.corpus.dev, self.windows, chosen)
-        predictions = predict(model.eval(), windows, word_limit, self.device)
-        choices = predictions.choices(self.corpus.dev_text)
-        rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=choices.fit_threshold())
+        if self.solver is None:
+            answers = Answers(predict(model.eval(), windows, word_limit, self.device))
+        else:
+            answers = Answers.gated(self.solver.select(chosen), classify(model.eval(), windows, self.device))
+        metrics = answers.metrics(self.corpus.dev_text)
+        rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=metrics["threshold"])
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
-        return Evaluation(predictions, rule, choices.metrics(rule.threshold) | {"cut_questions": float(cut.sum())})
+        return Evaluation(answers.predictions, rule, metrics | {"cut_questions": float(cut.sum())})
 
     def probe(self, encoder: Encoder, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
         """Scores an encoder by a short finetune of a copy, with the same head and data order each time."""
@@ -69,8 +79,11 @@ class SpanTask:
         return self.evaluate(model, questions).metrics | {"probe_loss": loss}
 
 
-def train_on_spans(encoder: Encoder, corpus: Corpus, config: SpanTrainingConfig, trial: Trial) -> Iterator[Report]:
-    task, model = SpanTask(corpus, config.part(WindowConfig), Device.choose(), trial.seed), SpanModel(encoder)
+def train_on_windows(model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: Trial) -> Iterator[Report]:
+    """A classifier gates the trial's input `solver`."""
+    solver = trial.inputs["solver"] if isinstance(model, Classifier) else None
+    gated = dev_predictions(solver, trial.dataset, trial.cache) if solver else None
+    task = SpanTask(corpus, config.part(WindowConfig), Device.choose(), trial.seed, gated)
 
     def evaluate() -> dict[str, float]:
         return task.evaluate(model, config.rung_questions).metrics
@@ -78,20 +91,12 @@ def train_on_spans(encoder: Encoder, corpus: Corpus, config: SpanTrainingConfig,
     def finish() -> dict[str, float]:
         evaluation = task.evaluate(model)
         with publishing(trial.folder.dev_spans) as draft:
-            evaluation.predictions.save(draft, corpus.dev_text)
+            evaluation.predictions.save(draft, corpus.dev_text, trial.dataset.key)
         with publishing(trial.folder.model) as draft:
             SavedModel(model, corpus.tokenizer, evaluation.rule).save(draft)
+            if solver:
+                link_folder(solver, draft / SOLVER_FOLDER)
         return evaluation.metrics
 
     course = Course(task.trainer(model, config, config.no_answer_weight), config, "f1", evaluate, finish)
     yield from course.run(trial.rungs, trial.folder.checkpoint)
-
-
-def score_saved_model(folder: Path, split: Split) -> dict[str, float] | None:
-    saved, device = SavedModel.load(folder), Device.choose()
-    if saved.rule is None:
-        return None
-    data = EncodedSplit.encode(split, saved.tokenizer)
-    windows = Windows.sliding(data, saved.rule.windows, np.arange(len(split.questions)))
-    predictions = predict(saved.model.to(device.target).eval(), windows, saved.rule.max_answer_words, device)
-    return predictions.choices(split).metrics(saved.rule.threshold)

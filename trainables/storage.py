@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 from trainables.errors import InputError
 
 FORMAT_VERSION = 1
+MODEL_RECORD = "model.json"
 
 
 def fingerprint(value: object) -> str:
@@ -50,6 +52,18 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def link_folder(source: Path, target: Path) -> None:
+    """A copy that takes no room where hard links work. That is safe because no file is changed once published."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copy2(file, copy)
+
+    shutil.copytree(source, target, copy_function=link)
 
 
 def cached(folder: Path, build: Callable[[Path], None]) -> Path:

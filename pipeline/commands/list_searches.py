@@ -21,6 +21,6 @@ def run(options: argparse.Namespace) -> None:
         search = load_search(name, options.scale)
         print(f"{name}: {search.description}")
         for phase_name, phase in search.phases.items():
-            print(f"  {phase_name}, {phase.trials} trials at the {options.scale} scale")
+            print(f"  {phase_name}, {phase.trials} trial{'s' * (phase.trials > 1)} at the {options.scale} scale")
             for key, dimension in phase.space.items():
-                print(f"    {key:<20}{dimension!s:<28}default {phase.config[key]}")
+                print(f"    {key:<20}{dimension!s:<34} default {phase.config[key]}")

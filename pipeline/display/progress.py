@@ -27,6 +27,7 @@ class Progress:
         self._search, self._is_sample = search, is_sample
         self._started = self._phase_started = self._last_line = time.monotonic()
         self._workers = 1
+        self._notes_shown = {""}
 
     def begin(self, phase: PhaseRun) -> None:
         self._phase_started, self._workers = time.monotonic(), 1
@@ -34,6 +35,9 @@ class Progress:
 
     def update(self, phase: PhaseRun, trial: TrialRecord) -> None:
         self._workers = max(self._workers, sum(t.state == "running" for t in phase.study.trials.values()))
+        if trial.entries and (note := trial.entries[-1].report.note) not in self._notes_shown:
+            self._notes_shown.add(note)
+            self._line(note)
         self._show(phase, trial)
 
     def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:

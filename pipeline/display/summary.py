@@ -43,6 +43,8 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
     title = "Winner on the SAMPLE" if run.record.is_sample else "Winner"
     yield f"{title}: {best.name} ({settings(best.params) or 'defaults'})"
     yield f"  Dev: {_scores(metrics)}"
+    if "accuracy" in metrics:
+        yield f"  Its classifier: {_classification(metrics)}"
     if test := run.record.test_scores.get(best.key):
         yield f"  Test, at dev's threshold: {_scores(test)}"
     else:
@@ -64,6 +66,15 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
 
 def _scores(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{label} {metrics[name]:.2f}" for name, label in LABELS.items() if name in metrics)
+
+
+def _classification(metrics: Mapping[str, float]) -> str:
+    classes = (
+        f"{name} precision {metrics[f'{name}_precision']:.2f}, recall {metrics[f'{name}_recall']:.2f}"
+        for name in ("answerable", "unanswerable")
+        if f"{name}_precision" in metrics
+    )
+    return "; ".join([f"accuracy {metrics['accuracy']:.2f}", *classes])
 
 
 def _gain(trials: Sequence[TrialRecord]) -> str:

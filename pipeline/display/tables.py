@@ -46,7 +46,7 @@ def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> 
         if not trials:
             continue
         info = trials[0].phase
-        parents = "".join(f", from {parent}" for parent in info.parents.values())
+        parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
         console.print(f"\n{name}{parents}: ranked by {info.rank_by}", style="bold")
         for table in trial_tables(trials, console):
             console.print(table)

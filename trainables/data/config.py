@@ -9,13 +9,19 @@ from trainables.settings import Settings
 PAD, CLS, SEP, MASK = range(4)
 SPECIAL_TOKENS = 4
 MARKERS_PER_WINDOW = 2
-"""One CLS and one SEP."""
+"""One CLS and one SEP. A hub encoder may have more."""
+LEARNED = "learned"
 
 
 class TokenizerConfig(Settings):
     vocab_size: int = Field(5000, ge=SPECIAL_TOKENS + 256)
     split: Literal["words", "whitespace"] = "words"
     lowercase: bool = True
+
+
+class WordConfig(Settings):
+    vectors: str | None = Field(None, min_length=1)
+    vector_width: int = Field(100, ge=1)
 
 
 class WindowConfig(Settings):

@@ -36,9 +36,9 @@ def dataset_key(source: Source, max_questions: int | None) -> str:
     return f"data-{fingerprint([READER_VERSION, source.fingerprint(), max_questions])}"
 
 
-def prepare_dataset(source: Source, max_questions: int | None, cache: Path) -> Dataset:
-    """Bad data raises before anything is written."""
-    folder = cache / dataset_key(source, max_questions)
+def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key: str | None = None) -> Dataset:
+    """Bad data raises before anything is written. A known `key` spares hashing the files again."""
+    folder = cache / (key or dataset_key(source, max_questions))
     if not folder.exists():
         splits = {name: split.cut(max_questions) for name, split in source.read().items()}
         if not any(question.answers and question.trainable for question in splits["train"].questions):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.examples import UNPLACED, Split
-from trainables.data.tokenizer import EncodedTexts, Tokenizer
+from trainables.data.tokens import AnyTokenizer, EncodedTexts, Markers
 
 LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?")])
 ANSWER_LENGTH_QUANTILE = 0.995
@@ -20,24 +20,25 @@ class EncodedSplit:
     """Every question, then every context."""
     labels: NDArray[np.void]
     """For each question: its context's index in `texts`, and its answer's tokens there or UNPLACED."""
+    markers: Markers
 
     @classmethod
-    def encode(cls, split: Split, tokenizer: Tokenizer) -> "EncodedSplit":
+    def encode(cls, split: Split, tokenizer: AnyTokenizer) -> "EncodedSplit":
         texts = tokenizer.encode([q.text for q in split.questions] + [c.text for c in split.contexts])
         labels = []
         for question in split.questions:
             context = len(split.questions) + question.context
-            placed = question.start != UNPLACED
+            placed = question.start != UNPLACED and texts[context]["opens"].any()
             span = covering_tokens(texts[context], question.start, question.end) if placed else (UNPLACED,) * 2
             labels.append((context, *span, question.trainable))
-        return cls(texts, np.array(labels, dtype=LABEL))
+        return cls(texts, np.array(labels, dtype=LABEL), tokenizer.markers)
 
     @classmethod
-    def load(cls, folder: Path) -> "EncodedSplit":
+    def load(cls, folder: Path, markers: Markers) -> "EncodedSplit":
         tokens, bounds, labels = (
             np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ("tokens", "bounds", "labels")
         )
-        return cls(EncodedTexts(tokens, bounds), labels)
+        return cls(EncodedTexts(tokens, bounds), labels, markers)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -55,6 +56,9 @@ class EncodedSplit:
 
 def covering_tokens(context: NDArray[np.void], start: int, end: int) -> tuple[int, int]:
     """The first and last token of the shortest permitted span that holds these characters."""
-    first = np.flatnonzero(context["opens"] & (context["start"] <= start))[-1]
-    last = first + np.flatnonzero((context["closes"] & (context["end"] >= end))[first:])[0]
+    # A hub tokenizer drops some characters, which can leave an answer's edge outside every token.
+    opening = np.flatnonzero(context["opens"])
+    first = opening[max(0, int(np.searchsorted(context["start"][opening], start, side="right")) - 1)]
+    closing = first + np.flatnonzero(context["closes"][first:])
+    last = closing[min(len(closing) - 1, int(np.searchsorted(context["end"][closing], end)))]
     return int(first), int(last)

@@ -1,6 +1,5 @@
 """From what `--data` names to train, dev and test splits."""
 
-import logging
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from trainables.data.examples import Split
 from trainables.data.files import unreadable, user_path
+from trainables.data.hub import reaching_hub
 from trainables.data.reading import read_split
 from trainables.errors import InputError
 from trainables.storage import file_fingerprint, fingerprint
@@ -28,10 +28,6 @@ SQUAD_DEV_ARTICLES = frozenset(
         "Yuan_dynasty",
     }
 )  # fmt: skip
-
-
-class HubUnavailable(InputError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -91,18 +87,11 @@ def find_source(name: str) -> Source:
 def _download_squad() -> Source:
     from huggingface_hub import hf_hub_download
 
-    # Its warnings would only repeat the error below.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     paths = {}
     for split, part in (("train", "train"), ("held_out", "validation")):
         file = f"squad_v2/{part}-00000-of-00001.parquet"
-        try:
+        with reaching_hub(f"SQuAD 2.0 ({SQUAD_REPOSITORY})", "name a local copy with --data"):
             paths[split] = Path(hf_hub_download(SQUAD_REPOSITORY, file, repo_type="dataset"))
-        except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-            raise HubUnavailable(
-                f"SQuAD 2.0 ({SQUAD_REPOSITORY}) could not be downloaded from the Hugging Face hub "
-                f"({type(error).__name__}). Check the connection, or name a local copy with --data."
-            ) from error
     return Source(SQUAD, paths)
 
 

@@ -1,9 +1,9 @@
 """Byte-level BPE with character offsets."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import tokenizers
@@ -12,50 +12,18 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from trainables.data import words
 from trainables.data.config import TokenizerConfig
+from trainables.data.tokens import PIECES_FILE, TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers, encode_by_word
 from trainables.storage import read_record, write_record
 
 # The brackets are outside the byte alphabet, so no text can spell a special token.
 SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
 WORDS_PER_CALL = 20_000
 
-TOKEN = np.dtype(
-    [
-        ("id", "i4"),
-        ("start", "i4"),  # characters of the text
-        ("end", "i4"),
-        ("word_number", "i4"),  # counts up along the text
-        ("word", "i4"),  # words.identity of the whole word, and of its first letters
-        ("stem", "i4"),
-        ("shape", "u1"),
-        ("rarity", "u1"),
-        ("opens", "?"),  # an answer may begin, or end, on this token
-        ("closes", "?"),
-    ]
-)
-
-
-@dataclass(frozen=True)
-class EncodedTexts:
-    """Many texts' tokens end to end: text i is `tokens[bounds[i]:bounds[i + 1]]`."""
-
-    tokens: NDArray[np.void]
-    bounds: NDArray[np.int64]
-
-    def __getitem__(self, index: int) -> NDArray[np.void]:
-        return self.tokens[self.bounds[index] : self.bounds[index + 1]]
-
-    @property
-    def lengths(self) -> NDArray[np.int64]:
-        return np.diff(self.bounds)
-
-
-def count_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """[2, 3] becomes [0, 1, 0, 1, 2]."""
-    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
 
 @dataclass(frozen=True)
 class Tokenizer:
+    markers: ClassVar[Markers] = Markers()
+
     config: TokenizerConfig
     bpe: tokenizers.Tokenizer
     rarities: dict[str, int]
@@ -72,21 +40,18 @@ class Tokenizer:
             show_progress=False,
         )
         learner.train_from_iterator((" ".join(find_words(t)) + " " for t in (*contexts, *questions)), trainer)
-        occurrences = Counter(word for text in contexts for word in set(find_words(text.lower())))
-        rarities = {word: words.rarity(count / len(contexts)) for word, count in sorted(occurrences.items())}
-        common = {word: rarity for word, rarity in rarities.items() if rarity < words.RARITIES - 1}
         # A fresh wrapper, because the learner would match special tokens' names in users' text.
-        return cls(config, _byte_level(learner.model, config), common)
+        return cls(config, _byte_level(learner.model, config), words.learn_rarities(config.split, contexts))
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
-        record = read_record(folder / "words.json")
-        bpe = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        record = read_record(folder / TOKENIZER_RECORD)
+        bpe = tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE))
         return cls(TokenizerConfig(**record["config"]), bpe, record["rarities"])
 
     def save(self, folder: Path) -> None:
-        self.bpe.save(str(folder / "tokenizer.json"))
-        write_record(folder / "words.json", {"config": self.config.model_dump(), "rarities": self.rarities})
+        self.bpe.save(str(folder / PIECES_FILE))
+        write_record(folder / TOKENIZER_RECORD, {"config": self.config.model_dump(), "rarities": self.rarities})
 
     @property
     def size(self) -> int:
@@ -94,24 +59,7 @@ class Tokenizer:
         return self.bpe.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
-        """Runs BPE once for each distinct word, then copies its tokens to where the word occurs."""
-        find_words = words.WORD_PATTERNS[self.config.split].finditer
-        distinct: dict[str, int] = {}
-        kinds, starts, word_bounds = [], [], [0]
-        for text in texts:
-            for found in find_words(text):
-                kinds.append(distinct.setdefault(found[0], len(distinct)))
-                starts.append(found.start())
-            word_bounds.append(len(kinds))
-        spelled = self._spell(list(distinct))
-        kind = np.array(kinds, dtype=np.int64)
-        pieces = spelled.lengths[kind]
-        tokens = spelled.tokens.take(np.repeat(spelled.bounds[kind], pieces) + count_within(pieces))
-        word_start = np.repeat(np.array(starts, dtype=np.int32), pieces)
-        tokens["start"] += word_start
-        tokens["end"] += word_start
-        tokens["word_number"] = np.repeat(np.arange(len(kind)), pieces)
-        return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(pieces)])[word_bounds])
+        return encode_by_word(texts, self.config.split, self._spell)
 
     def words_of(self, text: str) -> tuple[str, ...]:
         """Equal for two texts exactly when their tokens are."""
@@ -134,12 +82,7 @@ class Tokenizer:
         for first in range(0, len(distinct), WORDS_PER_CALL):
             some = distinct[first : first + WORDS_PER_CALL]
             for word, encoding in zip(some, self.bpe.encode_batch([f"{word} " for word in some]), strict=True):
-                features = (
-                    words.identity(word),
-                    words.identity(word[: words.STEM_LETTERS]),
-                    words.shape(word),
-                    self.rarities.get(word.lower(), words.RARITIES - 1),
-                )
+                features = words.features(word, self.rarities)
                 for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
                     end = min(end, len(word))  # the closing space is not in the text
                     rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word))))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data.config import CLS, MARKERS_PER_WINDOW, SEP, WindowConfig
+from trainables.data.config import WindowConfig
 from trainables.data.encoded import EncodedSplit
 from trainables.data.examples import UNPLACED
-from trainables.data.tokenizer import TOKEN, count_within
+from trainables.data.tokens import count_within
 
 Indices = NDArray[np.int64]
 Arrays = dict[str, NDArray[np.generic]]
@@ -28,8 +28,9 @@ class Windows:
     @classmethod
     def sliding(cls, data: EncodedSplit, config: WindowConfig, questions: Indices) -> "Windows":
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
-        counts = 1 + -(-np.maximum(context_size - room, 0) // config.stride)
-        offset = count_within(counts) * config.stride
+        stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
+        counts = 1 + -(-np.maximum(context_size - room, 0) // stride)
+        offset = count_within(counts) * np.repeat(stride, counts)
         size = np.minimum(np.repeat(room, counts), np.repeat(context_size, counts) - offset)
         return cls(data, config, np.repeat(questions, counts), np.repeat(question_size, counts), offset, size)
 
@@ -55,22 +56,23 @@ class Windows:
 
     @property
     def lengths(self) -> Indices:
-        return self.question_size + self.size + MARKERS_PER_WINDOW
+        return self.question_size + self.size + self.data.markers.count
 
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
-        """These windows, padded to [batch, length]: the fields of TOKEN, the two sides, and the labels."""
+        """These windows, padded to [batch, length]: the tokens' fields, the two sides, and the labels."""
         question, offset, size = self.question[chosen], self.offset[chosen], self.size[chosen]
         question_size, labels, bounds = (
             self.question_size[chosen],
             self.data.labels[question],
             self.data.texts.bounds,
         )
-        longest = int((question_size + size).max()) + MARKERS_PER_WINDOW
-        length = min(-(-longest // pad_to_multiple) * pad_to_multiple, self.config.window_length)
+        markers, lengths = self.data.markers, question_size + size + self.data.markers.count
+        length = min(-(-int(lengths.max()) // pad_to_multiple) * pad_to_multiple, self.config.window_length)
 
-        one = np.ones_like(size)
-        separator = 1 + (question_size if self.config.question_first else size)
-        question_at, context_at = (one, separator + 1) if self.config.question_first else (separator + 1, one)
+        first_at = np.full_like(size, len(markers.opening))
+        middle_at = first_at + (question_size if self.config.question_first else size)
+        second_at = middle_at + len(markers.middle)
+        question_at, context_at = (first_at, second_at) if self.config.question_first else (second_at, first_at)
         into_question = np.arange(length) - question_at[:, None]
         into_context = np.arange(length) - context_at[:, None]
         in_question = (into_question >= 0) & (into_question < question_size[:, None])
@@ -82,13 +84,19 @@ class Windows:
         )
         in_text = in_question | in_context
         tokens = self.data.texts.tokens.take(source * in_text)
-        arrays = {name: tokens[name] * in_text for name in TOKEN.names or ()}
-        arrays["id"][:, 0] = CLS
-        arrays["id"][np.arange(len(chosen)), separator] = SEP
+        tokens.view(np.uint8).reshape(*tokens.shape, -1)[~in_text] = 0
+        arrays = {name: np.ascontiguousarray(tokens[name]) for name in tokens.dtype.names or ()}
+        present = np.arange(length) < lengths[:, None]
+        arrays["id"][~present] = markers.pad
+        places = (np.zeros_like(size), middle_at, lengths - len(markers.closing))
+        for at, ids in zip(places, (markers.opening, markers.middle, markers.closing), strict=True):
+            np.put_along_axis(arrays["id"], at[:, None] + np.arange(len(ids)), ids, axis=1)
 
         holds_answer = (labels["first"] >= offset) & (labels["last"] < offset + size)
         return {
             **arrays,
+            "present": present,
+            "in_second": present & (np.arange(length) >= second_at[:, None]),
             "in_question": in_question,
             "in_context": in_context,
             "answer_first": np.where(holds_answer, labels["first"] - offset + context_at, 0),
@@ -101,9 +109,9 @@ def _sizes(
 ) -> tuple[Indices, Indices, Indices]:
     """Tokens in each question once cut, in its context, and left for the context in a window."""
     lengths = data.texts.lengths
-    question_size = np.minimum(lengths[questions], config.question_length)
+    question_size = np.minimum(lengths[questions], min(config.question_length, length - data.markers.count - 1))
     return (
         question_size,
         lengths[data.labels["context"][questions]],
-        length - MARKERS_PER_WINDOW - question_size,
+        length - data.markers.count - question_size,
     )

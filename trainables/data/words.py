@@ -1,6 +1,8 @@
 """Splitting text into words, and what the encoder is told about a word."""
 
 import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import regex
 
@@ -27,6 +29,18 @@ def shape(word: str) -> int:
 
 def rarity(share_of_contexts: float) -> int:
     return sum(share_of_contexts < bound for bound in RARITY_BOUNDS)
+
+
+def learn_rarities(split: str, contexts: Sequence[str]) -> dict[str, int]:
+    """By lower-cased word. The rarest words are left out."""
+    occurrences = Counter(word for text in contexts for word in set(WORD_PATTERNS[split].findall(text.lower())))
+    rarities = {word: rarity(count / len(contexts)) for word, count in sorted(occurrences.items())}
+    return {word: level for word, level in rarities.items() if level < RARITIES - 1}
+
+
+def features(word: str, rarities: Mapping[str, int]) -> tuple[int, int, int, int]:
+    """A token's fields `word`, `stem`, `shape` and `rarity`."""
+    return identity(word), identity(word[:STEM_LETTERS]), shape(word), rarities.get(word.lower(), RARITIES - 1)
 
 
 def identity(word: str) -> int:

@@ -1,4 +1,4 @@
-"""The encoder's settings. The defaults are the tuned recipe; the `paper` scale turns them off."""
+"""The models' settings. The encoder's defaults are the tuned recipe; the `paper` scale turns them off."""
 
 from typing import Literal, Self
 
@@ -45,3 +45,11 @@ class EncoderConfig(Settings):
                 f"crop_length {windows.crop_length} would leave learned positions up to window_length "
                 f"{windows.window_length} untrained. Set crop_length to null"
             )
+
+
+class BidafConfig(Settings):
+    width: int = Field(100, ge=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
+    characters: bool = False
+    character_width: int = Field(64, ge=1)
+    match_embedding: bool = False

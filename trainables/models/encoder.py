@@ -1,5 +1,8 @@
 """A Transformer encoder: paper 1's form, with each of our changes as a switch."""
 
+import math
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,16 +11,17 @@ from trainables.data.config import PAD
 from trainables.data.words import NO_SHAPE, RARITIES, SHAPES
 from trainables.models.config import EncoderConfig
 from trainables.models.matching import MATCH_KINDS
+from trainables.models.word_vectors import WordVectors
 
 INITIAL_STD = 0.02
 
 
 class Encoder(nn.Module):
-    def __init__(self, config: EncoderConfig, vocab_size: int) -> None:
+    def __init__(self, config: EncoderConfig, vocab_size: int, words: WordVectors | None = None) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.vocab_size, self.words = config, vocab_size, words
         width = config.width
-        self.tokens = nn.Embedding(vocab_size, width)
+        self.tokens = nn.Embedding(vocab_size, width) if words is None else nn.Linear(words.table.width, width)
         self.positions = nn.Embedding(config.max_positions, width) if config.positions == "learned" else None
         self.segments = nn.Embedding(2, width) if config.segment_embedding else None
         self.shapes = nn.Embedding(SHAPES, width) if config.shape_embedding else None
@@ -38,7 +42,7 @@ class Encoder(nn.Module):
         """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
         if shapes is None:  # for a corrupted text, where hiding only some would show which tokens were replaced
             shapes = torch.full_like(ids, NO_SHAPE)
-        hidden = self.tokens(ids)
+        hidden = self.tokens(ids if self.words is None else self.words(ids))
         for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, matches)):
             if table is not None and indices is not None:
                 hidden = hidden + table(indices.int())
@@ -59,7 +63,8 @@ class Encoder(nn.Module):
 class Block(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.config = config
+        # Plain attributes, which the compiler takes for constants.
+        self.is_pre_norm, self.head_width = config.norm == "pre", config.head_width
         width, taps, inner = config.width, config.convolution_width, config.width * config.feed_forward_ratio
         self.convolution = nn.Conv2d(width, width, (1, taps), padding=(0, taps // 2), groups=width) if taps else None
         self.attention_norm = nn.LayerNorm(width)
@@ -70,7 +75,7 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None) -> Tensor:
-        if self.config.norm == "pre":
+        if self.is_pre_norm:
             hidden = hidden + self.dropout(self._attend(self.attention_norm(hidden), present, rotation))
             return hidden + self.dropout(self.feed_forward(self.feed_forward_norm(hidden)))
         hidden = self.attention_norm(hidden + self.dropout(self._attend(hidden, present, rotation)))
@@ -80,10 +85,9 @@ class Block(nn.Module):
         if self.convolution is not None:
             # Padding is zeroed so that a score does not depend on the rest of its batch.
             text = hidden if present is None else hidden * present[..., None]
-            # Seen as a channels-last image, [batch, length, width] is convolved without a copy.
-            hidden = hidden + self.convolution(text[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+            hidden = hidden + convolve(text, self.convolution)
         # Each is [batch, length, heads, head_width].
-        query, key, value = self.attention_in(hidden).unflatten(-1, (3, -1, self.config.head_width)).unbind(2)
+        query, key, value = self.attention_in(hidden).unflatten(-1, (3, -1, self.head_width)).unbind(2)
         if rotation is not None:
             query, key = rotate(query, rotation), rotate(key, rotation)
         attended = functional.scaled_dot_product_attention(
@@ -91,21 +95,38 @@ class Block(nn.Module):
             key.transpose(1, 2),
             value.transpose(1, 2),
             attn_mask=None if present is None else present[:, None, None, :],
-            dropout_p=self.config.dropout if self.training else 0.0,
+            dropout_p=self.dropout.p if self.training else 0.0,
         )
         return self.attention_out(attended.transpose(1, 2).flatten(2))
 
 
+def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:
+    if not torch.compiler.is_compiling():
+        # Seen as a channels-last image, [batch, length, width] is convolved without a copy.
+        return convolution(text[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+    # As shifted products it fuses with its neighbours.
+    taps, length = convolution.weight.flatten(1).unbind(1), text.shape[1]
+    padded = functional.pad(text, (0, 0, len(taps) // 2, len(taps) // 2))
+    products = (padded[:, at : at + length] * tap for at, tap in enumerate(taps))
+    return sum(products, cast(Tensor, convolution.bias))
+
+
 def rotations(config: EncoderConfig, length: int, device: torch.device) -> Tensor:
-    """Rotary positions as unit complex numbers, [length, 1, head_width / 2]."""
-    speeds = config.rotary_base ** (-torch.arange(0, config.head_width, 2, device=device) / config.head_width)
+    """Rotary positions as cosine and sine, [length, 1, head_width / 2, 2]."""
+    pairs = torch.arange(0, config.head_width, 2, device=device)
+    speeds = (pairs * (-math.log(config.rotary_base) / config.head_width)).exp()
     angles = torch.arange(length, device=device)[:, None, None] * speeds
-    return torch.polar(torch.ones_like(angles), angles)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(heads.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation).flatten(-2).to(heads.dtype)
+    pairs = heads.float().unflatten(-1, (-1, 2))
+    if torch.compiler.is_compiling():  # which cannot fuse complex numbers
+        (x, y), (cosine, sine) = pairs.unbind(-1), rotation.unbind(-1)
+        turned = torch.stack([x * cosine - y * sine, x * sine + y * cosine], dim=-1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
+    return turned.flatten(-2).to(heads.dtype)
 
 
 def initialise(module: nn.Module) -> None:

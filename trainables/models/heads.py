@@ -19,11 +19,11 @@ class LanguageModel(nn.Module):
         self.encoder = encoder
         width = encoder.config.width
         self.transform = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width)).apply(initialise)
-        self.bias = nn.Parameter(torch.zeros(encoder.tokens.num_embeddings))
+        self.bias = nn.Parameter(torch.zeros(encoder.vocab_size))
 
     @property
     def vocab_size(self) -> int:
-        return self.encoder.tokens.num_embeddings
+        return self.encoder.vocab_size
 
     def forward(
         self,
@@ -46,9 +46,7 @@ class ReplacementDetector(nn.Module):
     def __init__(self, encoder: Encoder, generator_layers: int) -> None:
         super().__init__()
         self.encoder = encoder
-        shallower = Encoder(
-            encoder.config.model_copy(update={"layers": generator_layers}), encoder.tokens.num_embeddings
-        )
+        shallower = Encoder(encoder.config.model_copy(update={"layers": generator_layers}), encoder.vocab_size)
         shallower.tokens = encoder.tokens
         self.generator = LanguageModel(shallower)
         width = encoder.config.width
@@ -66,12 +64,16 @@ class SpanModel(nn.Module):
         self.span = nn.Linear(encoder.config.width, 2).apply(initialise)
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """Start and end log-probabilities, [batch, length], over the context and position 0 (no answer)."""
         matches = match_features(batch) if self.encoder.config.match_embedding else None
         hidden = self.encoder(batch["id"], batch["in_context"], batch["shape"], matches)
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences
-            logits = self.span(hidden.float())
-        allowed = torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
-        allowed[:, 0] = True
-        start, end = logits.masked_fill(~allowed, BARRED).log_softmax(dim=1).unbind(-1)
-        return start, end
+            return span_log_probabilities(self.span(hidden.float()), batch)
+
+
+def span_log_probabilities(logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """[batch, length, 2] to start and end, [batch, length], over the context and position 0 (no answer)."""
+    allowed = torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
+    allowed[:, 0].fill_(True)
+    # Along the last axis, where a GPU's softmax is many times quicker.
+    start, end = logits.masked_fill(~allowed, BARRED).mT.log_softmax(dim=2).unbind(1)
+    return start, end

@@ -11,6 +11,7 @@ from trainables.data.config import MASK, SPECIAL_TOKENS
 from trainables.data.words import NO_SHAPE
 from trainables.models.heads import LanguageModel
 from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.training.compiling import fused
 
 IGNORED = -100
 
@@ -44,6 +45,7 @@ def draw_masking(
     )
 
 
+@fused
 def token_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), ignore_index=IGNORED)
 

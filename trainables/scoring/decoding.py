@@ -1,57 +1,19 @@
 """From start and end scores in windows to each question's best spans, by character offset."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from trainables.data.examples import Split
 from trainables.data.windows import Indices, Windows
 from trainables.errors import Diverged
-from trainables.scoring.abstaining import NEVER, Choices
-from trainables.storage import FORMAT_VERSION
+from trainables.scoring.predictions import SPANS_KEPT, Predictions, distinct_spans, keep_best_spans
 from trainables.training.device import Device
 
-SPANS_KEPT = 10
 IMPOSSIBLE_BELOW = -1e8
 
 SpanScorer = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """Row i is question `questions[i]`. Its spans come best first; unused slots are empty and score -inf."""
-
-    questions: Indices
-    starts: Indices
-    ends: Indices
-    scores: NDArray[np.float64]
-    no_answer: NDArray[np.float64]
-    """The lowest over the question's windows: one window that sees an answer is enough."""
-
-    def texts(self, split: Split) -> list[str]:
-        contexts = (split.contexts[split.questions[index].context].text for index in self.questions)
-        spans = zip(contexts, self.starts[:, 0], self.ends[:, 0], strict=True)
-        return [context[start:end] for context, start, end in spans]
-
-    def choices(self, split: Split) -> Choices:
-        confidence = np.maximum(self.scores[:, 0] - self.no_answer, -NEVER)
-        return Choices.judge(self.texts(split), confidence, [split.questions[i].answers for i in self.questions])
-
-    def save(self, path: Path, split: Split) -> None:
-        with path.open("wb") as file:
-            ids = np.array([split.questions[index].id for index in self.questions])
-            spans = {
-                "starts": self.starts,
-                "ends": self.ends,
-                "scores": self.scores,
-                "no_answer": self.no_answer,
-            }
-            np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, ids=ids, **spans)
 
 
 @torch.no_grad()
@@ -102,16 +64,7 @@ def merge_windows(
     np.minimum.at(lowest, row, no_answer)
 
     possible = scores > IMPOSSIBLE_BELOW
-    spans = np.stack([np.broadcast_to(row[:, None], scores.shape), starts, ends], axis=-1)[possible]
-    scores = scores[possible]
-    best_first = np.lexsort((-scores, spans[:, 0]))
-    # Windows overlap, so a span can come twice; its first copy is its best.
-    kept = best_first[np.sort(np.unique(spans[best_first], axis=0, return_index=True)[1])]
-    owner = spans[kept, 0]
-    rank = np.arange(len(kept)) - np.searchsorted(owner, owner)
-    kept, slot = kept[rank < SPANS_KEPT], (owner[rank < SPANS_KEPT], rank[rank < SPANS_KEPT])
-
-    shape = (len(questions), SPANS_KEPT)
-    merged = Predictions(questions, np.zeros(shape, int), np.zeros(shape, int), np.full(shape, -np.inf), lowest)
-    merged.starts[slot], merged.ends[slot], merged.scores[slot] = spans[kept, 1], spans[kept, 2], scores[kept]
-    return merged
+    spans, which = distinct_spans(row, starts, ends, possible)
+    highest = np.full(len(spans), -np.inf)
+    np.maximum.at(highest, which, scores[possible])  # windows overlap, so a span can come twice
+    return keep_best_spans(questions, spans, highest, lowest)

@@ -1,16 +1,25 @@
 """What a stage is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from trainables.data.dataset import Dataset
 from trainables.reports import RankBy, Report
-from trainables.training.config import TrainingConfig
+from trainables.training.config import StageConfig
 
-Config = TypeVar("Config", bound=TrainingConfig)
+Config = TypeVar("Config", bound=StageConfig)
+Fetch = Callable[[str, Path], Path | None]
+"""Brings what a setting names into the cache, or raises InputError. None if there is nothing to bring."""
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: str
+    """One of the `makes` of the stage behind it."""
+    many: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,9 +47,14 @@ class Trial:
     cache: Path
     folder: TrialFolder
     inputs: Mapping[str, Path]
-    """The model folder behind each of the stage's inputs."""
+    """The model folder behind each of the stage's inputs. An input of many is ROLE_1, ROLE_2 and so on."""
     rungs: tuple[int, ...]
     seed: int
+    resources: Mapping[str, Path] = field(default_factory=dict)
+    """The cached folder behind each setting that names one."""
+
+    def listed(self, role: str) -> list[Path]:
+        return [model for name, model in self.inputs.items() if name.rpartition("_")[0] == role]
 
 
 class Stage(ABC, Generic[Config]):
@@ -53,17 +67,26 @@ class Stage(ABC, Generic[Config]):
     version: ClassVar[int]
     """Raised when the same config and inputs begin to give another result."""
     rank_by: ClassVar[RankBy] = "f1"
-    inputs: ClassVar[tuple[str, ...]] = ()
+    makes: ClassVar[tuple[str, ...]] = ()
+    """What later phases can take from it: "encoder", "answers", or a word of a user's own."""
+    inputs: ClassVar[Mapping[str, Input]] = {}
+    per_input: ClassVar[Mapping[str, str]] = {}
+    """Settings that have one value for each model of an input of many."""
+    resources: ClassVar[Mapping[str, Fetch]] = {}
+    """Settings that name a file or a download, which is fetched before any trial starts."""
 
     @abstractmethod
     def run(self, config: Config, trial: Trial) -> Iterator[Report]:
         """Yields a "rung" report at each of `trial.rungs`, and last a "complete" one, with the model saved."""
 
     def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:
-        """Raises ValueError if this config cannot follow its inputs' configs."""
+        """Raises ValueError if this config cannot follow its inputs' configs, of which some may be absent."""
+
+    def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
+        """Raises ValueError if this config does not suit what was fetched for it."""
 
     def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float] | None:
         """A saved model's metrics on a split, at its own threshold. None if it answers no questions."""
-        from trainables.span_task import score_saved_model
+        from trainables.answering import score_saved_model
 
         return score_saved_model(model, dataset.split(split))

@@ -9,6 +9,7 @@ from trainables.models.config import EncoderConfig
 from trainables.objectives.config import AugmentationConfig, PretrainingObjectiveConfig
 from trainables.reports import Report
 from trainables.stages.base import Stage, Trial
+from trainables.stages.needs import ENCODER
 from trainables.stages.span_config import SpanTrainingConfig
 
 
@@ -19,9 +20,12 @@ class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
 class Finetune(Stage[FinetuneConfig]):
     config_type = FinetuneConfig
     version = 1
-    inputs = ("encoder",)
+    makes = ("encoder", "answers")
+    inputs = {"encoder": ENCODER}
 
     def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
+        if "encoder" not in inputs:
+            return
         if isinstance(inputs["encoder"], EncoderConfig):
             inputs["encoder"].check_windows(config)
         if config.augment_samples and not isinstance(inputs["encoder"], PretrainingObjectiveConfig):
@@ -32,12 +36,15 @@ class Finetune(Stage[FinetuneConfig]):
 
         from trainables.augmentation import augmented
         from trainables.data.corpus import load_corpus
+        from trainables.models.encoder import Encoder
+        from trainables.models.heads import SpanModel
         from trainables.models.saved import SavedModel
-        from trainables.span_task import train_on_spans
+        from trainables.span_task import train_on_windows
 
         corpus = load_corpus(trial.inputs["encoder"], trial.dataset, trial.cache)
         if config.augment_samples:
             corpus = augmented(corpus, config.part(AugmentationConfig), trial)
         encoder = SavedModel.load(trial.inputs["encoder"], config.dropout).model.encoder
+        assert isinstance(encoder, Encoder)
         torch.manual_seed(trial.seed)
-        yield from train_on_spans(encoder, corpus, config, trial)
+        yield from train_on_windows(SpanModel(encoder), corpus, config, trial)

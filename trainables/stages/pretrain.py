@@ -44,12 +44,14 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
             batch_size=self.probe_batch_size,
             learning_rate=self.probe_learning_rate,
             optimizer=self.probe_optimizer,
+            fast_path=self.fast_path,
         )
 
 
 class Pretrain(Stage[PretrainConfig]):
     config_type = PretrainConfig
     version = 1
+    makes = ("encoder",)
     rank_by = "f1_area"
 
     def run(self, config: PretrainConfig, trial: Trial) -> Iterator[Report]:

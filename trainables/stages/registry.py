@@ -8,7 +8,12 @@ from trainables.errors import InputError, suggest
 from trainables.stages.base import Stage
 
 BUILT_IN = {
+    "bidaf": "trainables.stages.bidaf:Bidaf",
+    "bidaf_classifier": "trainables.stages.bidaf:BidafClassifier",
+    "ensemble": "trainables.stages.ensemble:Ensemble",
     "finetune": "trainables.stages.finetune:Finetune",
+    "hub": "trainables.stages.hub:Hub",
+    "hub_classifier": "trainables.stages.hub:HubClassifier",
     "pretrain": "trainables.stages.pretrain:Pretrain",
     "scratch": "trainables.stages.scratch:Scratch",
 }

@@ -5,14 +5,15 @@ from typing import Self
 
 from pydantic import model_validator
 
-from trainables.data.config import TokenizerConfig
+from trainables.data.config import TokenizerConfig, WordConfig
 from trainables.models.config import EncoderConfig
 from trainables.reports import Report
 from trainables.stages.base import Stage, Trial
+from trainables.stages.needs import VECTORS
 from trainables.stages.span_config import SpanTrainingConfig
 
 
-class ScratchConfig(SpanTrainingConfig, TokenizerConfig, EncoderConfig):
+class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConfig):
     @model_validator(mode="after")
     def _windows_fit(self) -> Self:
         self.check_windows(self)
@@ -22,15 +23,24 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, EncoderConfig):
 class Scratch(Stage[ScratchConfig]):
     config_type = ScratchConfig
     version = 1
+    makes = ("encoder", "answers")
+    resources = {"vectors": VECTORS}
 
     def run(self, config: ScratchConfig, trial: Trial) -> Iterator[Report]:
         import torch
 
-        from trainables.data.corpus import learn_tokenizer, load_corpus
+        from trainables.data.corpus import learn_tokenizer, load_corpus, load_word_corpus
         from trainables.models.encoder import Encoder
-        from trainables.span_task import train_on_spans
+        from trainables.models.heads import SpanModel
+        from trainables.models.word_vectors import WordVectors
+        from trainables.span_task import train_on_windows
 
-        tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
-        corpus = load_corpus(tokenizer, trial.dataset, trial.cache)
+        tokens, dataset, cache = config.part(TokenizerConfig), trial.dataset, trial.cache
+        if config.vectors is None:
+            corpus, vectors = load_corpus(learn_tokenizer(tokens, dataset, cache), dataset, cache), None
+        else:
+            corpus, vectors = load_word_corpus(tokens, trial.resources.get("vectors"), dataset, cache)
         torch.manual_seed(trial.seed)
-        yield from train_on_spans(Encoder(config.part(EncoderConfig), corpus.tokenizer.size), corpus, config, trial)
+        size = corpus.tokenizer.size
+        words = WordVectors.starting_from(vectors, size, config.vector_width) if config.vectors else None
+        yield from train_on_windows(SpanModel(Encoder(config.part(EncoderConfig), size, words)), corpus, config, trial)

@@ -1,4 +1,4 @@
-"""The settings that every stage which trains on spans has."""
+"""The settings that every stage which trains on windows has."""
 
 from trainables.data.config import WindowConfig
 from trainables.objectives.config import SpanObjectiveConfig

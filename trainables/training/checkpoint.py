@@ -32,6 +32,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
     sections = {
         "model": trainer.model.state_dict(),
         "best": history.best_weights,
+        "average": trainer.average.averages if trainer.average else {},
         "random": {trainer.device.target.type: trainer.device.random_state()},
     }
     for number, optimizer in enumerate(trainer.optimizers):
@@ -59,6 +60,9 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
             sections[section][name] = file.get_tensor(key).clone()
     trainer.step = record["step"]
     trainer.model.load_state_dict(sections["model"])
+    if trainer.average:
+        for name, average in trainer.average.averages.items():
+            average.copy_(sections["average"][name])
     for number, optimizer in enumerate(trainer.optimizers):
         prefix = f"optimizer.{number}."
         state = {int(key.removeprefix(prefix)): part for key, part in sections.items() if key.startswith(prefix)}

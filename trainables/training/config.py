@@ -1,12 +1,26 @@
 """Settings of the loop."""
 
+import math
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
 from trainables.settings import Settings
 
-OptimizerName = Literal["muon", "adamw"]
+OptimizerName = Literal["muon", "adamw", "adam", "adadelta"]
+
+
+class StageConfig(Settings):
+    """What every stage's config has."""
+
+    unsearchable: ClassVar[frozenset[str]] = frozenset({"examples"})
+    """Keys that all trials of a phase must share, or their rungs could not be compared."""
+
+    examples: int = Field(20_000, ge=1)
+
+    def fitted_to(self, train_questions: int) -> Self:
+        """The config as it is run on a data set of this size."""
+        return self
 
 
 class OptimizerConfig(Settings):
@@ -14,18 +28,29 @@ class OptimizerConfig(Settings):
     batch_size: int = Field(32, ge=1)
     optimizer: OptimizerName = "muon"
     learning_rate: float = Field(4e-3, gt=0)
-    schedule: Literal["linear", "inverse_root"] = "linear"
+    adadelta_rate: float = Field(0.5, gt=0)
+    schedule: Literal["linear", "inverse_root", "constant"] = "linear"
     warmup: float = Field(0.04, ge=0, lt=1)
     hold: float = Field(0.3, ge=0, lt=1)
     weight_decay: float = Field(0.1, ge=0)
     gradient_clip: float = Field(1.0, gt=0)
+    average_decay: float = Field(0.0, ge=0, lt=1)
+    fast_path: Literal["auto", "compiled", "graphs", "plain"] = "auto"
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.examples / self.batch_size)
+
+    @property
+    def peak_rate(self) -> float:
+        """Adadelta's is hundreds of times Adam's, so no one range could serve a search over both."""
+        return self.adadelta_rate if self.optimizer == "adadelta" else self.learning_rate
 
 
-class TrainingConfig(OptimizerConfig):
-    """What every stage's config has."""
+class TrainingConfig(OptimizerConfig, StageConfig):
+    """What every stage on the loop has."""
 
-    unsearchable: ClassVar[frozenset[str]] = frozenset({"examples", "max_epochs", "rung_questions"})
-    """Keys that all trials of a phase must share, or their rungs could not be compared."""
+    unsearchable = StageConfig.unsearchable | {"max_epochs", "rung_questions"}
 
     max_epochs: float = Field(20.0, gt=0)
     rung_questions: int = Field(2000, ge=1)

@@ -20,7 +20,7 @@ class Device:
     def choose(cls) -> "Device":
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            return cls(torch.device("cuda"), bf16, pad_to_multiple=64, evaluation_batch=128)
+            return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128)
         # Small batches stay in a CPU's cache, and padding there is paid in full.
         return cls(torch.device("cpu"), bf16=False, pad_to_multiple=8, evaluation_batch=16)
 

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from trainables.errors import Diverged
+from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
+from trainables.training.fast_path import FastPath
 from trainables.training.optimizers import build_optimizers, learning_rate
 
 Losses = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
@@ -22,10 +26,14 @@ class Trainer:
         self, model: nn.Module, losses: Losses, batches: Batches, config: OptimizerConfig, device: Device
     ) -> None:
         self.model = model.to(device.target)
-        self.optimizers = build_optimizers(self.model, config, device.bf16)
+        self.optimizers = build_optimizers(self.model, config, device)
+        self.average = WeightAverage(self.model) if config.average_decay else None
+        self.fast_path = FastPath(self.model, config, device)
         self.device = device
         self.step = 0
         self._losses, self._batches, self._config = losses, batches, config
+        # What changes from step to step lives in tensors, where a CUDA graph can see it.
+        self._rate, self._decay = (torch.zeros((), device=device.target) for _ in range(2))
 
     def train_until(self, examples: int) -> dict[str, float]:
         """Returns the mean losses on the way. They stay on the device until then, so no step waits for it."""
@@ -33,23 +41,41 @@ class Trainer:
         totals: dict[str, Tensor] = {}
         self.model.train()
         while self.step < last:
-            for name, loss in self._take_step().items():
-                totals[name] = loss.detach() + totals.get(name, 0.0)
+            for name, loss in self.take_step().items():
+                totals[name] = loss + totals.get(name, 0.0)
         means = {name: total.item() / (last - first) for name, total in totals.items()}
         if not all(map(math.isfinite, means.values())):
             raise Diverged(f"the loss is {means['loss']} by step {last}")
         return means
 
-    def _take_step(self) -> dict[str, Tensor]:
-        with self.device.autocast():
-            losses = self._losses(self.device.put(self._batches(self.step)))
-        losses["loss"].backward()
-        nn.utils.clip_grad_norm_(self.model.parameters(), self._config.gradient_clip, foreach=True)
+    def averaged(self) -> AbstractContextManager[None]:
+        """Within this, the model has the weights that count: their average, if one is kept."""
+        return self.average.in_place_of_weights() if self.average else nullcontext()
+
+    def take_step(self) -> dict[str, Tensor]:
         rate = learning_rate(self._config, self.step)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
-            optimizer.zero_grad()
+                group["lr"] = self._rate if self.device.is_gpu else rate
+        if self.device.is_gpu:
+            self._rate.fill_(rate)
+        if self.average:
+            self._decay.fill_(average_decay(self._config.average_decay, self.step))
+        losses = self.fast_path.run(self._update, self._forward, self._batches(self.step))
         self.step += 1
         return losses
+
+    def _forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        with self.device.autocast():
+            return self._losses(batch)
+
+    def _update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        losses = self._forward(batch)
+        losses["loss"].backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), self._config.gradient_clip, foreach=True)
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        if self.average:
+            self.average.update(self._decay)
+        return {name: loss.detach() for name, loss in losses.items()}

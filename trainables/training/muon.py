@@ -38,7 +38,7 @@ class Muon(torch.optim.Optimizer):
             updates = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM), self._precision)
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
             scale = ADAMW_UPDATE_SIZE * max(matrices[0].shape) ** 0.5
-            torch._foreach_add_(matrices, updates.unbind(), alpha=-rate * scale)
+            torch._foreach_add_(matrices, updates.mul_(-rate * scale).unbind())  # on a GPU the rate is a tensor
 
 
 def orthogonalise(stack: Tensor, precision: torch.dtype) -> Tensor:

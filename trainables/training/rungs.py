@@ -36,18 +36,22 @@ class Course:
         for examples in sorted(point for point in evaluations | progress if reached < point < total):
             metrics = self._train_until(examples)
             if examples in evaluations:
-                metrics |= _with_smoothed(self.evaluate(), history)
-                self._remember_if_best(examples, metrics, history)
-            history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics))
+                with self.trainer.averaged():
+                    metrics |= _with_smoothed(self.evaluate(), history)
+                    self._remember_if_best(examples, metrics, history)
+            note = self.trainer.fast_path.note
+            history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics, note=note))
             if examples in evaluations:
                 save_checkpoint(checkpoint, self.trainer, history)
             yield history.reports[-1]
 
         metrics = self._train_until(total) | {"kept_examples": total}
-        if history.best_score is not None and history.best_score > ranking_score(self.evaluate(), self.rank_by):
-            self.trainer.model.load_state_dict(history.best_weights)
-            metrics["kept_examples"] = history.best_examples
-        yield Report("complete", total, metrics | _with_smoothed(self.finish(), history))
+        with self.trainer.averaged():
+            if history.best_score is not None and history.best_score > ranking_score(self.evaluate(), self.rank_by):
+                self.trainer.model.load_state_dict(history.best_weights)
+                metrics["kept_examples"] = history.best_examples
+            metrics |= _with_smoothed(self.finish(), history)
+        yield Report("complete", total, metrics)
 
     def _train_until(self, examples: int) -> Metrics:
         return {f"train_{name}": value for name, value in self.trainer.train_until(examples).items()}

@@ -1,0 +1,120 @@
+"""How fast does the product's loop train, data feeding included, beside stock code on the same machine?
+
+Each contender has a process of its own. They warm up and compile side by side, and are then timed one at a time.
+"""
+
+import argparse
+import json
+import os
+import platform
+import resource
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from threading import Barrier, Lock
+from typing import Any
+
+import torch
+
+from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
+from pipeline.commands.options import DATA_HELP, whole_number
+from trainables.data.dataset import prepare_dataset
+from trainables.data.sources import SQUAD, find_source
+
+ROUNDS = 5
+GPU_WARM_UP_STEPS = 128
+"""Enough for the common lengths to have been seen twice, and so captured."""
+STEPS_PER_ROUND = 32
+"""One pool of sorted batches, so that every round holds short ones and long ones."""
+QUICK_QUESTIONS = 4000
+
+
+def measure(case: str, who: str, setting: Setting, steps: int, ready: Barrier, alone: Lock) -> dict[str, Any]:
+    on_gpu = torch.cuda.is_available()
+
+    def seconds_for(count: int) -> float:
+        before = time.perf_counter()
+        for _ in range(count):
+            contender.take_step()
+        if on_gpu:
+            torch.cuda.synchronize()
+        return time.perf_counter() - before
+
+    try:
+        contender = (GPU_CASES if on_gpu else CPU_CASES)[case].build(who, setting)
+        seconds_for(GPU_WARM_UP_STEPS if on_gpu and who == OURS else 2)
+    finally:
+        ready.wait()
+    with alone:
+        speeds = [steps * contender.batch_size / seconds_for(steps) for _ in range(ROUNDS)]
+    speed, flops = statistics.median(speeds), contender.flops_per_example
+    peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"speed": speed, "rounds": speeds, "tflops": flops and flops * speed / 1e12, "gb": peak / 1e9}
+
+
+def run_cases(names: list[str], setting: Setting, steps: int) -> list[dict[str, Any]]:
+    cases, context = GPU_CASES if torch.cuda.is_available() else CPU_CASES, get_context("spawn")
+    contenders = [(name, who) for name in names for who in (OURS, *cases[name].targets)]
+    with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
+        ready, alone = manager.Barrier(len(contenders)), manager.Lock()
+        futures = {each: pool.submit(measure, *each, setting, steps, ready, alone) for each in contenders}
+        measured = {each: future.result() for each, future in futures.items()}
+    return [
+        _row(f"{name}, against {who}", measured[name, OURS], measured[name, who], target)
+        for name in names
+        for who, target in cases[name].targets.items()
+    ]
+
+
+def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: float | None) -> dict[str, Any]:
+    cpu = f"{os.cpu_count()} cores, {platform.machine()}"
+    return {
+        "case": case,
+        "ours": ours["speed"],
+        "baseline": baseline["speed"],
+        "speedup": ours["speed"] / baseline["speed"],
+        **({} if target is None else {"target": target}),
+        "unit": "examples/s",
+        **{
+            f"{side}_{key}": each[key]
+            for side, each in (("ours", ours), ("baseline", baseline))
+            for key in ("rounds", "tflops", "gb")
+        },
+        "hardware": f"{torch.cuda.get_device_name() if torch.cuda.is_available() else cpu}, torch {torch.__version__}",
+    }
+
+
+def main() -> None:
+    cases = GPU_CASES if torch.cuda.is_available() else CPU_CASES
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
+    parser.add_argument("--model", default="albert/albert-base-v2", help="ALBERT-base, or a local copy")
+    parser.add_argument("--case", action="append", choices=cases, help="default: all")
+    parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
+    parser.add_argument("--at-once", type=whole_number(1), default=1, help="cases that warm up side by side")
+    parser.add_argument("--quick", action="store_true", help="fewer steps, on a cut of the data")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    names, rows = options.case or list(cases), []
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = options.cache or Path(scratch)
+        dataset = prepare_dataset(find_source(options.data), QUICK_QUESTIONS if options.quick else None, cache)
+        steps = 2 if options.quick and not torch.cuda.is_available() else STEPS_PER_ROUND
+        for first in range(0, len(names), options.at_once):
+            rows += run_cases(names[first : first + options.at_once], Setting(dataset, cache, options.model), steps)
+    if options.json:
+        print(json.dumps(rows, indent=1))
+        return
+    print(f"Examples a second, the median of {ROUNDS} rounds, on {rows[0]['hardware']}")
+    print(f"{'case':<48}{'ours':>10}{'baseline':>10}{'speedup':>9}{'target':>8}{'TFLOP/s':>9}{'peak GB':>9}")
+    for row in rows:
+        tflops = f"{row['ours_tflops']:.3g}" if row["ours_tflops"] else ""
+        figures = f"{row['ours']:>10.1f}{row['baseline']:>10.1f}{row['speedup']:>9.2f}{row.get('target', ''):>8}"
+        print(f"{row['case']:<48}{figures}{tflops:>9}{row['ours_gb']:>9.1f}")
+
+
+if __name__ == "__main__":
+    main()

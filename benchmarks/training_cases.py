@@ -1,0 +1,149 @@
+"""What `benchmarks.training` times: for each case, the product's loop and its baselines on the same data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from benchmarks import baselines
+from search_spaces.loading import load_search
+from trainables.data.config import TokenizerConfig, WindowConfig
+from trainables.data.corpus import Corpus, learn_tokenizer, load_corpus, load_word_corpus
+from trainables.data.dataset import Dataset
+from trainables.data.windows import Windows
+from trainables.models.bidaf import BidafEncoder, BidafSolver
+from trainables.models.config import BidafConfig, EncoderConfig
+from trainables.models.encoder import Encoder
+from trainables.models.heads import SpanModel
+from trainables.models.pretrained import fetch_encoder
+from trainables.models.word_vectors import WordVectors
+from trainables.objectives.config import PretrainingObjectiveConfig
+from trainables.pretraining_task import PretrainingTask
+from trainables.span_task import SpanTask
+from trainables.stages.registry import find_stage
+from trainables.training.device import Device
+from trainables.training.loop import Trainer
+
+OURS = "ours"
+
+
+@dataclass(frozen=True)
+class Setting:
+    dataset: Dataset
+    cache: Path
+    model: str
+
+
+class Contender(NamedTuple):
+    take_step: baselines.TakeStep
+    batch_size: int
+    flops_per_example: float | None
+    """What the model needs, without padding."""
+
+
+class Case(NamedTuple):
+    build: Callable[[str, Setting], Contender]
+    targets: dict[str, float | None]
+    """By baseline."""
+
+
+def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender]:
+    def build(who: str, setting: Setting) -> Contender:
+        config, device = _config("electra", "paper", "pretrain", layers=layers, width=width), Device.choose()
+        corpus, length = _bpe_corpus(config, setting), config.block_length
+        head = 6 * width * (width + corpus.tokenizer.size) * length * (config.samples + config.mask_rate)
+        flops = (1 + config.samples) * _encoder_flops(layers, width, length, length**2) + head
+        if who != OURS:
+            return Contender(
+                baselines.electra_style(corpus, config, device, "compile" in who), config.batch_size, flops
+            )
+        task = PretrainingTask(corpus, config.part(PretrainingObjectiveConfig), length, device, 0)
+        return _ours(task.trainer(task.build_model(config.part(EncoderConfig)), config), config.batch_size, flops)
+
+    return build
+
+
+def albert(who: str, setting: Setting) -> Contender:
+    from trainables.models.hub_encoder import HubEncoder, HubSolver
+
+    batch_size = 32 if torch.cuda.is_available() else 4
+    config, folder = (
+        _config("albert", "gpu", "solver", batch_size=batch_size),
+        fetch_encoder(setting.model, setting.cache),
+    )
+    encoder, corpus = HubEncoder.load(folder), load_corpus(folder, setting.dataset, setting.cache)
+    shape = encoder.pretrained.config.num_hidden_layers, encoder.pretrained.config.hidden_size
+    return _on_spans(
+        who, corpus, config, HubSolver(encoder) if who == OURS else baselines.pretrained_solver(folder), shape
+    )
+
+
+def small_encoder(who: str, setting: Setting) -> Contender:
+    config = _config("transformer", "cpu", "scratch", crop_length=None)
+    corpus, shape = _bpe_corpus(config, setting), (config.layers, config.width)
+    if who == OURS:
+        return _on_spans(who, corpus, config, SpanModel(Encoder(config, corpus.tokenizer.size)), shape)
+    return _on_spans(who, corpus, config, baselines.untrained_solver(corpus.tokenizer.size, *shape), shape)
+
+
+def bidaf(who: str, setting: Setting) -> Contender:
+    config, device = _config("bidaf", "paper", "bidaf"), Device.choose()
+    corpus, _ = load_word_corpus(config.part(TokenizerConfig), None, setting.dataset, setting.cache)
+    frozen = torch.randn(corpus.tokenizer.size, config.vector_width).numpy()  # as costly as GloVe's
+    words = WordVectors.starting_from(frozen, len(frozen), config.vector_width)
+    model, windows = (
+        BidafSolver(BidafEncoder(config.part(BidafConfig), words, config.question_length)),
+        config.part(WindowConfig),
+    )
+    if who == OURS:
+        return _ours(SpanTask(corpus, windows, device, 0).trainer(model, config), config.batch_size, None)
+    take_step = baselines.bidaf(model, Windows.for_training(corpus.train, windows, 0), config.batch_size, device)
+    return Contender(take_step, config.batch_size, None)
+
+
+GPU_CASES = {
+    "ELECTRA-style 12 x 768": Case(electra_style(12, 768), {"transformers": 2.2, "torch.compile": None}),
+    "BiDAF": Case(bidaf, {"packed fp32": 2.0}),
+    "ELECTRA-style 6 x 256": Case(electra_style(6, 256), {"transformers": 8.0, "torch.compile": None}),
+    "ALBERT-base": Case(albert, {"padded": 3.0, "padded, torch.compile": None, "dynamic padding": None}),
+}
+CPU_CASES = {
+    "ALBERT-base": Case(albert, {"padded": 2.0, "dynamic padding": None}),
+    "cpu-scale encoder": Case(small_encoder, {"padded": 2.0, "dynamic padding": None}),
+}
+
+
+def _config(search: str, scale: str, name: str, **changes: Any) -> Any:
+    phase = load_search(search, scale).phases[name]
+    return find_stage(phase.stage).config_type(**phase.config | changes)
+
+
+def _bpe_corpus(config: Any, setting: Setting) -> Corpus:
+    tokenizer = learn_tokenizer(config.part(TokenizerConfig), setting.dataset, setting.cache)
+    return load_corpus(tokenizer, setting.dataset, setting.cache)
+
+
+def _on_spans(who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: tuple[int, int]) -> Contender:
+    device, windows = Device.choose(), Windows.for_training(corpus.train, config.part(WindowConfig), 0)
+    flops = _encoder_flops(*shape, windows.lengths.mean(), (windows.lengths**2).mean())
+    if who == OURS:
+        return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), config.batch_size, flops)
+    take_step = baselines.finetuning(model, windows, config.batch_size, device, "padded" in who, "compile" in who)
+    return Contender(take_step, config.batch_size, flops)
+
+
+def _ours(trainer: Trainer, batch_size: int, flops: float | None) -> Contender:
+    def take_step() -> None:
+        trainer.take_step()
+        if trainer.fast_path.note:
+            raise RuntimeError(trainer.fast_path.note)
+
+    trainer.model.train()
+    return Contender(take_step, batch_size, flops)
+
+
+def _encoder_flops(layers: int, width: int, tokens: float, squared_tokens: float) -> float:
+    """Forward and backward: the matrices, then attention."""
+    return layers * (72 * width**2 * tokens + 12 * width * squared_tokens)

@@ -1,0 +1,80 @@
+"""The finished trials behind a phase's inputs, in this run or in others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.display.messages import say
+from pipeline.store.runs import Home, Run
+from pipeline.store.trials import TrialRecord, ranked
+from search_spaces.inputs import Origin, check_kind, origins
+from search_spaces.schema import Phase, Search
+from trainables.errors import InputError, suggest
+from trainables.stages.registry import find_stage
+
+
+@dataclass(frozen=True)
+class Parent:
+    name: str
+    model: Path
+
+
+def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
+    """Fewer than `count` if fewer completed."""
+    best = [trial for trial in ranked(trials) if trial.state == "complete"][:count]
+    return [Parent(prefix + trial.name, run.existing_model(trial.phase.study, trial.number)) for trial in best]
+
+
+def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str) -> dict[Origin, list[Parent]]:
+    found = {}
+    for phase in search.phases.values():
+        for role, origin in origins(phase):
+            if origin.run == own_name:
+                raise InputError(f"run '{own_name}' cannot be its own input. Pass another --name.")
+            if origin.run:
+                other = home.find_run(origin.run)
+                trials = _finished_trials(other, origin, phase, role)
+                found[origin] = best_of(other, trials, origin.best, f"{other.name}/")
+                if other.record.definition["data"] != data_key:
+                    say(
+                        f"Run '{other.name}' was made on other data ({other.data_description}). "
+                        "If it trained on these dev or test questions, the scores here are too high."
+                    )
+    return found
+
+
+def parents_of(
+    phase: Phase, run: Run, earlier: Mapping[str, Sequence[TrialRecord]], in_other_runs: Mapping[Origin, list[Parent]]
+) -> dict[str, Parent]:
+    """By role, or for an input of many by ROLE_1, ROLE_2 and so on."""
+    by_role: dict[str, list[Parent]] = {}
+    for role, origin in origins(phase):
+        found = in_other_runs[origin] if origin.run else best_of(run, earlier[str(origin.phase)], origin.best)
+        by_role.setdefault(role, []).extend(found)
+    inputs = find_stage(phase.stage).inputs
+    return {
+        f"{role}_{number}" if inputs[role].many else role: parent
+        for role, parents in by_role.items()
+        for number, parent in enumerate(parents, start=1)
+    }
+
+
+def _finished_trials(other: Run, origin: Origin, phase: Phase, role: str) -> list[TrialRecord]:
+    from pipeline.store.study import read_phases  # imports Optuna, which a search with no such input is spared
+
+    defined = other.record.definition["phases"]
+    name = origin.phase or list(defined)[-1]
+    if name not in defined:
+        raise InputError(f"run '{other.name}' has no phase '{name}'. {suggest(name, defined)}")
+    trials = read_phases(other).get(name, [])
+    if {trial.state for trial in trials} & {"complete", "running"} != {"complete"}:
+        raise InputError(f"run '{other.name}' has not finished its phase '{name}'. Finish it first, or name another.")
+    stage, parent_stage = find_stage(phase.stage), find_stage(defined[name]["stage"])
+    try:
+        check_kind(phase, role, defined[name]["stage"])
+        stage.check_inputs(
+            stage.config_type(**phase.config), {role: parent_stage.config_type(**defined[name]["config"])}
+        )
+    except ValueError as error:
+        raise InputError(f"run '{other.name}' as an input: {error}.") from error
+    return trials

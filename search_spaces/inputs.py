@@ -1,0 +1,47 @@
+"""Where a phase's inputs come from, and whether they suit its stage."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from search_spaces.schema import Phase
+from trainables.stages.registry import find_stage
+
+ORIGIN = re.compile(r"(run:(?P<run>[^/:]+)(/(?P<of_run>[\w-]+))?|(?P<phase>[\w-]+))(:best(?P<best>[1-9]\d{0,2}))?")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`PHASE`, `run:NAME` or `run:NAME/PHASE`, each with an optional `:bestK`."""
+
+    run: str | None
+    phase: str | None
+    """None for another run's last."""
+    best: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Origin":
+        if not (found := ORIGIN.fullmatch(text)):
+            raise ValueError(f"'{text}' names no input. Write PHASE, run:NAME or run:NAME/PHASE, and :best3 for three")
+        return cls(found["run"], found["phase"] or found["of_run"], int(found["best"] or 1))
+
+
+def origins(phase: Phase) -> Iterator[tuple[str, Origin]]:
+    for role, written in phase.inputs.items():
+        for text in [written] if isinstance(written, str) else written:
+            yield role, Origin.parse(text)
+
+
+def check_kind(phase: Phase, role: str, parent_stage: str) -> None:
+    kind = find_stage(phase.stage).inputs[role].kind
+    if kind not in find_stage(parent_stage).makes:
+        raise ValueError(f"'{role}' takes a stage that makes '{kind}', and '{parent_stage}' does not. Name another")
+
+
+def needed(phases: Mapping[str, Phase]) -> dict[str, Phase]:
+    """Without the `on_demand` phases that no later one takes as input."""
+    wanted = {name for name, phase in phases.items() if not phase.on_demand} | {list(phases)[-1]}
+    for name, phase in reversed(list(phases.items())):
+        if name in wanted:
+            wanted |= {origin.phase for _, origin in origins(phase) if origin.phase and not origin.run}
+    return {name: phase for name, phase in phases.items() if name in wanted}

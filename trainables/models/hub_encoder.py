@@ -1,0 +1,69 @@
+"""A pretrained encoder from `transformers`, reading our windows."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, PreTrainedModel
+
+from trainables.models.encoder import initialise
+from trainables.models.heads import span_log_probabilities
+
+FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
+"""These take a ready mask. Others make their own, which waits for the device."""
+SUMMARY_DROPOUT = 0.1
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+class HubEncoder(nn.Module):
+    def __init__(self, pretrained: PreTrainedModel) -> None:
+        super().__init__()
+        self.pretrained = pretrained
+        self.summary_width: int = pretrained.config.hidden_size
+        self.dropout = nn.Dropout(SUMMARY_DROPOUT)
+
+    @classmethod
+    def load(cls, folder: Path, dropout: float | None = None) -> "HubEncoder":
+        config = AutoConfig.from_pretrained(folder)
+        for key, value in config.to_dict().items():
+            if value == "gelu_new":
+                setattr(config, key, "gelu_pytorch_tanh")  # the same function, as one kernel in place of eight
+            if dropout is not None and "dropout" in key and isinstance(value, int | float):
+                setattr(config, key, dropout)
+        return cls(AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True))
+
+    @classmethod
+    def shaped_as(cls, description: Mapping[str, Any]) -> "HubEncoder":
+        return cls(AutoModel.from_config(AutoConfig.for_model(**description)))
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in self.pretrained.config.to_dict().items() if key != "_name_or_path"}
+
+    def forward(self, batch: Mapping[str, Tensor]) -> Any:
+        config, present = self.pretrained.config, batch["present"]
+        takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
+        mask = present[:, None, None, :] if takes_ready_mask else present.long()
+        segments = {"token_type_ids": batch["in_second"].long()} if getattr(config, "type_vocab_size", 0) > 1 else {}
+        return self.pretrained(input_ids=batch["id"].long(), attention_mask=mask, **segments)
+
+    def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
+        output = self(batch)
+        pooled = getattr(output, "pooler_output", None)
+        return self.dropout(output.last_hidden_state[:, 0] if pooled is None else pooled)
+
+
+class HubSolver(nn.Module):
+    def __init__(self, encoder: HubEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.span = nn.Linear(encoder.summary_width, 2).apply(initialise)
+
+    def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        hidden = self.encoder(batch).last_hidden_state
+        with torch.autocast(hidden.device.type, enabled=False):
+            return span_log_probabilities(self.span(hidden.float()), batch)

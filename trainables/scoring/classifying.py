@@ -1,0 +1,39 @@
+"""From a classifier's windows to each question's log-odds, and paper 2's classification report."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trainables.data.windows import Windows
+from trainables.errors import Diverged
+from trainables.scoring.metrics import percent
+from trainables.scoring.predictions import Scores
+from trainables.training.device import Device
+
+
+@torch.no_grad()
+def classify(model: torch.nn.Module, windows: Windows, device: Device) -> Scores:
+    """For each question, in ascending order, the highest log-odds of any window: one that sees an answer is enough."""
+    order = np.argsort(windows.lengths, kind="stable")
+    logits = torch.empty(len(order), device=device.target)
+    for first in range(0, len(order), device.evaluation_batch):
+        rows = slice(first, first + device.evaluation_batch)
+        with device.autocast():
+            logits[rows] = model(device.put(windows.gather(order[rows], device.pad_to_multiple)))
+    if not logits.isfinite().all():
+        raise Diverged("the model's scores are not finite")
+    questions, row = np.unique(windows.question[order], return_inverse=True)
+    highest = np.full(len(questions), -np.inf)
+    np.maximum.at(highest, row, logits.cpu().numpy())
+    return highest
+
+
+def classification_report(log_odds: Scores, answerable: NDArray[np.bool_]) -> dict[str, float]:
+    """Of the classifier's own decision, at even odds."""
+    says_answerable = log_odds > 0
+    right = says_answerable == answerable
+    report = {"accuracy": percent(right.tolist())}
+    for name, side in (("answerable", True), ("unanswerable", False)):
+        report[f"{name}_precision"] = percent(right[says_answerable == side].tolist())
+        report[f"{name}_recall"] = percent(right[answerable == side].tolist())
+    return report

@@ -1,0 +1,46 @@
+"""Several models' predictions as one."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from trainables.scoring.predictions import Predictions, distinct_spans, keep_best_spans
+
+Rule = Literal["gated", "weighted"]
+SMALLEST_SHARE = 1e-6
+"""Keeps the mean defined when every weight is 0."""
+LOWEST_SCORE = -500.0
+"""Its exponential is still above 0."""
+
+
+class Member(NamedTuple):
+    predictions: Predictions
+    weight: float
+    is_classifier: bool
+
+
+def combine(members: Sequence[Member], rule: Rule) -> Predictions:
+    """Spans go by their weighted mean probability, and confidence is the weighted mean of the log-odds.
+
+    Under "gated" only classifiers decide whether to answer and only solvers what, where there are both.
+    """
+    classifiers = [member for member in members if member.is_classifier]
+    solvers = [member for member in members if not member.is_classifier]
+    voters, judges = (solvers or members, classifiers or members) if rule == "gated" else (members, members)
+
+    questions = members[0].predictions.questions
+    starts, ends, scores = (
+        np.hstack([getattr(voter.predictions, name) for voter in voters]) for name in ("starts", "ends", "scores")
+    )
+    shares = np.repeat(_shares(voters), scores.shape[1] // len(voters))
+    usable = np.isfinite(scores)
+    spans, which = distinct_spans(np.arange(len(questions)), starts, ends, usable)
+    chances = np.bincount(which, (shares * np.exp(np.maximum(scores, LOWEST_SCORE)))[usable], len(spans))
+    voted = keep_best_spans(questions, spans, np.log(chances), np.zeros(len(questions)))
+    return voted.with_confidence(_shares(judges) @ np.stack([judge.predictions.confidence for judge in judges]))
+
+
+def _shares(members: Sequence[Member]) -> np.ndarray:
+    weights = np.maximum([member.weight for member in members], SMALLEST_SHARE)
+    return weights / weights.sum()

@@ -1,0 +1,84 @@
+"""Each question's best spans by character offset: what every model gives, whatever its tokenizer."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.examples import Split
+from trainables.scoring.abstaining import NEVER, Choices
+from trainables.storage import FORMAT_VERSION, check_format
+
+SPANS_KEPT = 10
+Indices = NDArray[np.int64]
+Scores = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Row i is question `questions[i]`. Its spans come best first; unused slots are empty and score -inf."""
+
+    questions: Indices
+    starts: Indices
+    ends: Indices
+    scores: Scores
+    no_answer: Scores
+    """The lowest over the question's windows: one window that sees an answer is enough."""
+
+    @classmethod
+    def load(cls, path: Path, data_key: str) -> "Predictions | None":
+        """None if they were made on other data."""
+        with np.load(path) as stored:
+            check_format(int(stored["format"]), path)
+            if str(stored.get("data")) != data_key:
+                return None
+            return cls(np.arange(len(stored["ids"])), *(stored[field.name] for field in fields(cls)[1:]))
+
+    def save(self, path: Path, split: Split, data_key: str) -> None:
+        ids = np.array([split.questions[index].id for index in self.questions])
+        spans = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        with path.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, data=data_key, ids=ids, **spans)
+
+    @property
+    def confidence(self) -> Scores:
+        return np.maximum(self.scores[:, 0] - self.no_answer, -NEVER)
+
+    def with_confidence(self, confidence: Scores) -> "Predictions":
+        best = self.scores[:, 0]
+        return replace(self, no_answer=np.where(np.isfinite(best), best - confidence, 0.0))
+
+    def select(self, rows: Indices) -> "Predictions":
+        return Predictions(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def texts(self, split: Split) -> list[str]:
+        contexts = (split.contexts[split.questions[index].context].text for index in self.questions)
+        spans = zip(contexts, self.starts[:, 0], self.ends[:, 0], strict=True)
+        return [context[start:end] for context, start, end in spans]
+
+    def choices(self, split: Split) -> Choices:
+        return Choices.judge(self.texts(split), self.confidence, [split.questions[i].answers for i in self.questions])
+
+
+def keep_best_spans(questions: Indices, spans: Indices, scores: Scores, no_answer: Scores) -> Predictions:
+    """From distinct (row, start, end) triples in any order."""
+    order = np.lexsort((-scores, spans[:, 0]))
+    owner = spans[order, 0]
+    rank = np.arange(len(order)) - np.searchsorted(owner, owner)
+    kept, slot = order[rank < SPANS_KEPT], (owner[rank < SPANS_KEPT], rank[rank < SPANS_KEPT])
+    shape = (len(questions), SPANS_KEPT)
+    best = Predictions(questions, np.zeros(shape, int), np.zeros(shape, int), np.full(shape, -np.inf), no_answer)
+    best.starts[slot], best.ends[slot], best.scores[slot] = spans[kept, 1], spans[kept, 2], scores[kept]
+    return best
+
+
+def distinct_spans(row: Indices, starts: Indices, ends: Indices, usable: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    """The distinct (row, start, end) triples among the usable slots, and which of them each such slot holds."""
+    triples = np.stack([np.broadcast_to(row[:, None], starts.shape), starts, ends], axis=-1)[usable]
+    order = np.lexsort(triples.T[::-1])  # several times quicker than np.unique over rows
+    is_new = np.ones(len(order), dtype=bool)
+    is_new[1:] = np.diff(triples[order], axis=0).any(axis=1)
+    which = np.empty_like(order)
+    which[order] = np.cumsum(is_new) - 1
+    return triples[order[is_new]], which

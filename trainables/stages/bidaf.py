@@ -1,0 +1,65 @@
+"""BiDAF, as a solver and as a classifier."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from trainables.data.config import LEARNED, TokenizerConfig, WordConfig
+from trainables.models.config import BidafConfig
+from trainables.reports import Report
+from trainables.stages.base import Stage, Trial
+from trainables.stages.needs import ANSWERS, VECTORS
+from trainables.stages.span_config import SpanTrainingConfig
+from trainables.training.config import OptimizerName
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trainables.models.bidaf import BidafEncoder
+
+
+class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, BidafConfig):
+    vectors: str = Field(LEARNED, min_length=1)
+    vocab_size: int = Field(50_000, ge=260)
+    question_first: Literal[False] = False
+    optimizer: OptimizerName = "adam"
+    learning_rate: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    gradient_clip: float = Field(5.0, gt=0)
+
+
+class Bidaf(Stage[BidafTrainingConfig]):
+    config_type = BidafTrainingConfig
+    version = 1
+    makes = ("answers",)
+    resources = {"vectors": VECTORS}
+
+    def with_head(self, encoder: "BidafEncoder") -> "nn.Module":
+        from trainables.models.bidaf import BidafSolver
+
+        return BidafSolver(encoder)
+
+    def run(self, config: BidafTrainingConfig, trial: Trial) -> Iterator[Report]:
+        import torch
+
+        from trainables.data.corpus import load_word_corpus
+        from trainables.models.bidaf import BidafEncoder
+        from trainables.models.word_vectors import WordVectors
+        from trainables.span_task import train_on_windows
+
+        folder = trial.resources.get("vectors")
+        corpus, vectors = load_word_corpus(config.part(TokenizerConfig), folder, trial.dataset, trial.cache)
+        torch.manual_seed(trial.seed)
+        words = WordVectors.starting_from(vectors, corpus.tokenizer.size, config.vector_width)
+        encoder = BidafEncoder(config.part(BidafConfig), words, config.question_length)
+        yield from train_on_windows(self.with_head(encoder), corpus, config, trial)
+
+
+class BidafClassifier(Bidaf):
+    inputs = {"solver": ANSWERS}
+
+    def with_head(self, encoder: "BidafEncoder") -> "nn.Module":
+        from trainables.models.classifier import Classifier
+
+        return Classifier(encoder)

@@ -1,0 +1,51 @@
+"""Finished models as one, from the spans that their trials saved. Nothing is trained."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import NonNegativeFloat
+
+from trainables.reports import Report
+from trainables.stages.base import Stage, Trial
+from trainables.stages.needs import MEMBERS
+from trainables.training.config import StageConfig
+
+
+class EnsembleConfig(StageConfig):
+    examples: Literal[1] = 1
+    rule: Literal["gated", "weighted"] = "gated"
+    weights: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 1.0
+    threshold: float | None = None
+
+
+class Ensemble(Stage[EnsembleConfig]):
+    config_type = EnsembleConfig
+    version = 1
+    makes = ("answers",)
+    inputs = {"members": MEMBERS}
+    per_input = {"weights": "members"}
+
+    def run(self, config: EnsembleConfig, trial: Trial) -> Iterator[Report]:
+        from trainables.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
+        from trainables.scoring.combining import Member, combine
+        from trainables.storage import MODEL_RECORD, link_folder, publishing, write_record
+
+        models, dev = trial.listed("members"), dev_text(trial.dataset)
+        weights = config.weights if isinstance(config.weights, tuple) else (config.weights,) * len(models)
+        members = [
+            Member(dev_predictions(model, trial.dataset, trial.cache), weight, is_classifier(model))
+            for model, weight in zip(models, weights, strict=True)
+        ]
+        answers = Answers(combine(members, config.rule))
+        metrics = answers.metrics(dev, config.threshold)
+        with publishing(trial.folder.dev_spans) as draft:
+            answers.predictions.save(draft, dev, trial.dataset.key)
+        with publishing(trial.folder.model) as draft:
+            for number, model in enumerate(models, start=1):
+                link_folder(model, member_folder(draft, number))
+            record = {
+                "ensemble": {"rule": config.rule, "weights": weights},
+                "rule": {"threshold": metrics["threshold"]},
+            }
+            write_record(draft / MODEL_RECORD, record)
+        yield Report("complete", config.examples, metrics)
