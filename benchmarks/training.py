@@ -21,12 +21,11 @@ import torch
 
 from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
 from pipeline.commands.options import DATA_HELP, whole_number
+from pipeline.display.messages import say
 from trainables.data.dataset import prepare_dataset
 from trainables.data.sources import SQUAD, find_source
 
-ROUNDS = 5
-GPU_WARM_UP_STEPS = 128
-"""Enough for the common lengths to have been seen twice, and so captured."""
+ROUNDS = 3
 STEPS_PER_ROUND = 32
 """One pool of sorted batches, so that every round holds short ones and long ones."""
 QUICK_QUESTIONS = 4000
@@ -44,11 +43,14 @@ def measure(case: str, who: str, setting: Setting, steps: int, ready: Barrier, a
         return time.perf_counter() - before
 
     try:
-        contender = (GPU_CASES if on_gpu else CPU_CASES)[case].build(who, setting)
-        seconds_for(GPU_WARM_UP_STEPS if on_gpu and who == OURS else 2)
+        chosen = (GPU_CASES if on_gpu else CPU_CASES)[case]
+        contender = chosen.build(who, setting)
+        seconds_for(chosen.warm_up_steps)
     finally:
         ready.wait()
     with alone:
+        say(f"Timing {case}: {who}")
+        seconds_for(2)
         speeds = [steps * contender.batch_size / seconds_for(steps) for _ in range(ROUNDS)]
     speed, flops = statistics.median(speeds), contender.flops_per_example
     peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -62,6 +64,7 @@ def run_cases(names: list[str], setting: Setting, steps: int) -> list[dict[str, 
         ready, alone = manager.Barrier(len(contenders)), manager.Lock()
         futures = {each: pool.submit(measure, *each, setting, steps, ready, alone) for each in contenders}
         measured = {each: future.result() for each, future in futures.items()}
+    say(f"Timed {', '.join(names)}")
     return [
         _row(f"{name}, against {who}", measured[name, OURS], measured[name, who], target)
         for name in names

@@ -27,6 +27,8 @@ from trainables.training.device import Device
 from trainables.training.loop import Trainer
 
 OURS = "ours"
+EVERY_LENGTH = 160
+"""Steps after which a GPU has its kernels and graphs for the common lengths."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Case(NamedTuple):
     build: Callable[[str, Setting], Contender]
     targets: dict[str, float | None]
     """By baseline."""
+    warm_up_steps: int = 3
 
 
 def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender]:
@@ -105,9 +108,9 @@ def bidaf(who: str, setting: Setting) -> Contender:
 
 GPU_CASES = {
     "ELECTRA-style 12 x 768": Case(electra_style(12, 768), {"transformers": 2.2, "torch.compile": None}),
-    "BiDAF": Case(bidaf, {"packed fp32": 2.0}),
+    "BiDAF": Case(bidaf, {"packed fp32": 2.0}, EVERY_LENGTH),
     "ELECTRA-style 6 x 256": Case(electra_style(6, 256), {"transformers": 8.0, "torch.compile": None}),
-    "ALBERT-base": Case(albert, {"padded": 3.0, "padded, torch.compile": None, "dynamic padding": None}),
+    "ALBERT-base": Case(albert, {"padded": 3.0, "padded, torch.compile": None, "dynamic padding": None}, EVERY_LENGTH),
 }
 CPU_CASES = {
     "ALBERT-base": Case(albert, {"padded": 2.0, "dynamic padding": None}),
@@ -127,7 +130,7 @@ def _bpe_corpus(config: Any, setting: Setting) -> Corpus:
 
 def _on_spans(who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: tuple[int, int]) -> Contender:
     device, windows = Device.choose(), Windows.for_training(corpus.train, config.part(WindowConfig), 0)
-    flops = _encoder_flops(*shape, windows.lengths.mean(), (windows.lengths**2).mean())
+    flops = _encoder_flops(*shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
     if who == OURS:
         return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), config.batch_size, flops)
     take_step = baselines.finetuning(model, windows, config.batch_size, device, "padded" in who, "compile" in who)

@@ -111,10 +111,10 @@ def test_a_huge_learning_rate_is_reported_as_divergence(make_job, case):
 @each_trained_stage
 def test_every_stage_runs_in_bf16(make_job, monkeypatch, case):
     plain, rounded = (make_job(case, examples=24, rungs=(), dropout=0) for _ in range(2))
-    expected = complete(plain)[-1].metrics["train_loss"]
+    expected = complete(plain)[0].metrics["train_loss"]
     device = replace(Device.choose(), bf16=True, pad_to_multiple=32)
     monkeypatch.setattr(Device, "choose", lambda: device)
-    assert complete(rounded)[-1].metrics["train_loss"] == pytest.approx(expected, rel=0.15)
+    assert complete(rounded)[0].metrics["train_loss"] == pytest.approx(expected, rel=0.05)
 
 
 @each_trained_stage

@@ -81,7 +81,9 @@ def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:
 
     def build(folder: Path) -> None:
         split = dev_text(dataset)
-        answer(model, split).predictions.save(TrialFolder(folder).dev_spans, split, dataset.key)
+        with Device.choose().seeded(0):  # building the model must not move the trial's own random stream
+            predictions = answer(model, split).predictions
+        predictions.save(TrialFolder(folder).dev_spans, split, dataset.key)
 
     key = fingerprint([PREDICTIONS_VERSION, folder_fingerprint(model), dataset.key])
     return dev_predictions(TrialFolder(cached(cache / f"predictions-{key}", build)).model, dataset, cache)

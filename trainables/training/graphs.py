@@ -1,6 +1,7 @@
 """Whole training steps as CUDA graphs, one for each shape of batch. Small models are bound by kernel launches."""
 
 import gc
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,7 +78,8 @@ class StepGraphs:
 
 def _check_capturable(forward: Step, batch: Mapping[str, Tensor]) -> None:
     """Asked beforehand, because a capture that fails halfway can leave the device unusable."""
-    torch._C._cuda_set_sync_debug_mode(2)  # the public function warns on every call
+    warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+    torch.cuda.set_sync_debug_mode("error")
     try:
         forward(batch)
     except RuntimeError as error:
@@ -85,4 +87,4 @@ def _check_capturable(forward: Step, batch: Mapping[str, Tensor]) -> None:
             raise
         raise NotCapturable from error
     finally:
-        torch._C._cuda_set_sync_debug_mode(0)
+        torch.cuda.set_sync_debug_mode("default")
