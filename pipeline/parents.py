@@ -69,12 +69,11 @@ def _finished_trials(other: Run, origin: Origin, phase: Phase, role: str) -> lis
     trials = read_phases(other).get(name, [])
     if {trial.state for trial in trials} & {"complete", "running"} != {"complete"}:
         raise InputError(f"run '{other.name}' has not finished its phase '{name}'. Finish it first, or name another.")
-    stage, parent_stage = find_stage(phase.stage), find_stage(defined[name]["stage"])
+    stage, parent = find_stage(phase.stage), find_stage(defined[name]["stage"]).config_type(**defined[name]["config"])
     try:
         check_kind(phase, role, defined[name]["stage"])
-        stage.check_inputs(
-            stage.config_type(**phase.config), {role: parent_stage.config_type(**defined[name]["config"])}
-        )
+        for config in phase.outermost_configs():
+            stage.check_inputs(stage.config_type(**config), {role: parent})
     except ValueError as error:
         raise InputError(f"run '{other.name}' as an input: {error}.") from error
     return trials

@@ -73,7 +73,7 @@ class PhaseRun:
         config = gathered(record.config, find_stage(self.phase.stage))
         resources = self._plan.resources.of_trial(self.phase.stage, config)
         trial = Trial(self._plan.dataset, run.storage / "cache", folder, self._inputs, self.rungs, seed, resources)
-        return record.number, Job(self.phase.stage, config, trial)
+        return record.number, Job(self.phase.stage, config, trial, self._plan.stage_folder)
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends the trial if it is the last. False if it was stored before."""

@@ -14,7 +14,7 @@ from pipeline.parents import Parent, find_in_other_runs
 from pipeline.resources import Resources
 from pipeline.store.runs import Home, Run, RunRecord
 from search_spaces.inputs import Origin
-from search_spaces.loading import find_search, load_search
+from search_spaces.loading import find_search, load_search, stage_folder
 from search_spaces.schema import Search
 from trainables.data.dataset import Dataset, dataset_key, prepare_dataset
 from trainables.data.hub import HubUnavailable
@@ -33,6 +33,7 @@ class Plan:
     """As it will be stored, if it is new."""
     resources: Resources
     in_other_runs: dict[Origin, list[Parent]]
+    stage_folder: Path | None
 
 
 def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
@@ -72,7 +73,9 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
     dataset = prepare_dataset(source, search.max_questions, cache, key)
     named_storage = str(options.storage) if options.storage else None
     record = RunRecord(uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), named_storage)
-    return Plan(search, dataset, existing or Run(home, name, record), resources, in_other_runs)
+    return Plan(
+        search, dataset, existing or Run(home, name, record), resources, in_other_runs, stage_folder(options.search)
+    )
 
 
 def default_scale() -> str:

@@ -1,12 +1,11 @@
 """Fetches the word vectors and pretrained encoders that a search names, before any trial starts."""
 
 from collections.abc import Collection, Mapping
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from pipeline.display.messages import say
-from search_spaces.schema import Phase, Search, extremes
+from search_spaces.schema import Phase, Search
 from trainables.data.config import LEARNED
 from trainables.data.hub import HubUnavailable
 from trainables.errors import InputError
@@ -37,15 +36,13 @@ class Resources:
             config[key] = self._settle(config[key], fetch)
             if key in space:
                 space[key] = list(dict.fromkeys(self._settle(value, fetch) for value in space[key]))
-        named = [[{key: value} for value in [config[key], *space.get(key, [])]] for key in stage.resources]
-        others = [{}, *({key: value} for key in space.keys() - stage.resources for value in extremes(space[key]))]
-        for changes in product(*named, others) if named else ():
-            trial = config | {key: value for change in changes for key, value in change.items()}
+        settled = phase.model_copy(update={"config": config, "space": space})
+        for trial in settled.outermost_configs():
             try:
                 stage.check_resources(stage.config_type(**trial), self.of_trial(phase.stage, trial))
             except ValueError as error:
                 raise InputError(f"{error}. Change it with --set.") from error
-        return phase.model_copy(update={"config": config, "space": space})
+        return settled
 
     def _settle(self, value: str | None, fetch: Fetch) -> str | None:
         if value is not None and value not in self._settled:

@@ -4,6 +4,7 @@ description: Iterative denoising on the training text, then span finetuning
 phases:
   pretrain:
     stage: pretrain
+    on_demand: true
     trials: 5
     first_rung: 0.33
     config:

@@ -4,6 +4,7 @@ description: ELECTRA-style (All-Tokens) pretraining on the training text, then s
 phases:
   pretrain:
     stage: pretrain
+    on_demand: true
     trials: 6
     first_rung: 0.33
     config:

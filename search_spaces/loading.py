@@ -14,7 +14,7 @@ from search_spaces.overrides import apply_scale, apply_setting, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search, extremes
 from trainables.data.files import user_path
 from trainables.errors import InputError, suggest
-from trainables.stages.registry import find_stage
+from trainables.stages.registry import find_stage, look_for_stages_in
 from trainables.training.config import StageConfig
 
 TRIAL_DRAWS = 200
@@ -35,8 +35,14 @@ def find_search(name: str) -> Path:
     raise InputError(f"unknown search '{name}'. {suggest(name, built_in)}")
 
 
+def stage_folder(name: str) -> Path | None:
+    """A user's own stages may lie beside their search file."""
+    return None if name in built_in_searches() else find_search(name).parent
+
+
 def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
     document = Document.read(find_search(name), name)
+    look_for_stages_in(stage_folder(name))
     apply_scale(document, scale)
     for setting in settings:
         apply_setting(document, setting)

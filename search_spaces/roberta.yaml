@@ -4,6 +4,7 @@ description: Masked language modelling on the training text, then span finetunin
 phases:
   pretrain:
     stage: pretrain
+    on_demand: true
     trials: 6
     first_rung: 0.33
     config:

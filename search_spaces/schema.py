@@ -53,6 +53,11 @@ class Phase(Settings):
     reduction: int = Field(3, ge=2)
     time_share: float = Field(1.0, gt=0)
 
+    def outermost_configs(self) -> list[dict[str, Any]]:
+        """Trial 0's, and that with each choice or end of a range in turn."""
+        changes = ({key: value} for key, dimension in self.space.items() for value in extremes(dimension))
+        return [self.config, *(self.config | change for change in changes)]
+
     def rungs(self, examples: int) -> tuple[int, ...]:
         rungs: list[int] = []
         if self.first_rung is not None:

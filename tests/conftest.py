@@ -13,6 +13,8 @@ pytest_plugins = ["tests.jobs"]
 # Before any test imports Ray or MLflow, so that none can call out.
 embedded_ray.configure()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# The tests run two at a time, and threads that wait for a busy core slow tiny models tenfold.
+os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("SPANTUNE_DATA", "SPANTUNE_HOME"):
     os.environ.pop(name, None)
 

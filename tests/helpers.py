@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -7,24 +8,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
+STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 TINY_MODEL = {"layers": 1, "width": 32, "head_width": 16, "vocab_size": 400}
 
 
 def start(*arguments, module="pipeline", cwd=None, env=None, **options):
     """A command as its own process, with none of the settings that keep Ray and MLflow quiet in this one."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "TUNE_", "MLFLOW_"))}
+    # At their usual low priority, Ray's workers would starve beside the other tests.
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         cwd=cwd,
-        env=inherited | {"PYTHONPATH": str(ROOT)} | (env or {}),
+        env=inherited | {"PYTHONPATH": str(ROOT), "RAY_worker_niceness": "0"} | (env or {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=600):
     try:
-        out, err = process.communicate(timeout=600)
+        out, err = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == status, err
@@ -48,6 +51,15 @@ def mlflow_runs(home):
 
     client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
     return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def assert_mlflow_matches(home, rows):
+    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(home)[1]}
+    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 def squad(*articles):

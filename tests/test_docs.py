@@ -5,17 +5,13 @@ import pytest
 
 from search_spaces.loading import built_in_searches, load_search
 from search_spaces.schema import Phase
-from tests.helpers import ROOT
+from tests.helpers import ROOT, example
 from trainables.stages.registry import BUILT_IN, find_stage
-
-
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 def test_every_search_stage_and_setting_is_documented():
     settings = {key for stage in BUILT_IN for key in find_stage(stage).config_type.model_fields}
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "searches.md").read_text()))
+    documented = set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "searches.md").read_text()))
     assert {*built_in_searches(), *BUILT_IN, *Phase.model_fields, *settings} - documented == set()
 
 

@@ -1,10 +1,12 @@
-"""Downloading SQuAD, against a stand-in for the hub on loopback."""
+"""Downloading SQuAD, GloVe and encoders, against a stand-in for the hub on loopback."""
 
 import hashlib
 import io
 import json
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -74,4 +76,41 @@ def test_without_the_hub_every_result_is_marked_as_the_sample(hub, tmp_path):
 def test_named_data_never_falls_back(hub, tmp_path):
     _, err = finish(start(*TRAIN, "--data", "hf:rajpurkar/squad_v2", cwd=tmp_path, env=hub[1]), status=2)
     assert "could not be downloaded" in err
+    assert not (tmp_path / "spantune-runs").exists()
+
+
+GLOVE = "/stanfordnlp/glove/resolve/main/glove.6B.zip"
+BIDAF = ("train", "bidaf", "--data", "sample", "--scale", "cpu", "--set", "examples=16", "--json")
+
+
+def glove_archive():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("glove.6B.50d.txt", "the 1 2")
+        archive.writestr("glove.6B.100d.txt", "the 1 2 3")
+    return buffer.getvalue()
+
+
+def word_table(out):
+    return json.loads((Path(json.loads(out)["model"]) / "model.json").read_text())["words"]
+
+
+def test_glove_comes_from_the_hub_and_a_run_that_began_without_it_stays_so(hub, home, tmp_path):
+    files, env = hub
+    out, err = finish(start(*BIDAF, cwd=tmp_path, env=env))
+    assert "Going on with learned word vectors" in err
+    assert not word_table(out)["frozen"]
+    files[GLOVE] = glove_archive()
+    assert finish(start(*BIDAF, cwd=tmp_path, env=env))[0] == out
+    with_glove = finish(start(*BIDAF, "--name", "again", cwd=tmp_path, env=env))[0]
+    assert word_table(with_glove) == {"words": 6, "width": 3, "frozen": True}
+
+
+@pytest.mark.parametrize(
+    ("search", "key", "name"), [("bidaf", "vectors", "glove.6B.100d"), ("albert", "model", "albert/albert-bsae")]
+)
+def test_what_the_user_asked_for_never_falls_back(hub, tmp_path, search, key, name):
+    command = ("search", search, "--data", "sample", "--set", f"{key}={name}")
+    _, err = finish(start(*command, cwd=tmp_path, env=hub[1]), status=2)
+    assert (name in err, err.count("\n")) == (True, 1)
     assert not (tmp_path / "spantune-runs").exists()

@@ -16,13 +16,11 @@ import pytest
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
-from search_spaces.loading import built_in_searches
-from tests.helpers import finish, leaderboard, mlflow_runs, start, wait_until
+from tests.helpers import STATUS, assert_mlflow_matches, finish, leaderboard, mlflow_runs, start, wait_until
 from tests.toy_stage import write_search
 
 pytestmark = pytest.mark.slow
 TOLD = {"complete": "COMPLETE", "pruned": "PRUNED"}
-STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 
 
 class Watch:
@@ -137,11 +135,6 @@ def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
     assert wait_until(watch.all_gone, seconds=30)
 
 
-def assert_mlflow_matches(home, rows):
-    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(home)[1]}
-    assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
-
-
 def toy_search(folder, *arguments, phase, **options):
     file = write_search(folder / "toy.yaml", one=phase)
     return start("search", file, "--data", "sample", "--home", folder, *arguments, **options)
@@ -226,15 +219,6 @@ def test_each_trial_gets_a_gpu_where_there_are_any(tmp_path):
     finish(toy_search(tmp_path, "--trials", 3, phase={}, module="two_logical_gpus", cwd=tmp_path, env=env))
     assert [row["metrics"]["visible_gpus"] for row in leaderboard(tmp_path)] == [1, 1, 1]
     assert Home(tmp_path).find_run(None).record.definition["scale"] == "gpu"
-
-
-@pytest.mark.parametrize("search", sorted(built_in_searches().keys() - {"electra"}))
-def test_every_other_search_runs_at_the_smoke_scale(tmp_path, search):
-    finish(start("search", search, "--scale", "smoke", "--data", "sample", "--home", tmp_path))
-    rows = leaderboard(tmp_path)
-    assert {row["state"] for row in rows} <= {"complete", "pruned"}
-    assert all({"f1", "em", "avna"} <= run.data.metrics.keys() for run in mlflow_runs(tmp_path)[1])
-    assert_mlflow_matches(tmp_path, rows)
 
 
 def test_two_searches_share_an_empty_home(tmp_path):

@@ -11,6 +11,7 @@ from tests.helpers import ROOT
 from trainables.stages.registry import find_stage
 
 MINIMAL = "phases:\n  one:\n    stage: scratch\n"
+FINETUNE = "  two:\n    stage: finetune\n    inputs: {encoder: one}\n    space: "
 
 
 @pytest.mark.parametrize("scale", SCALES)
@@ -79,6 +80,8 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["electra", "--data", "gone"], None, "'gone': no such file or folder"),
         (["electra", "--data", "s.yaml"], "{", "line 1, column 2: not valid JSON"),
         (["electra", "--home", "s.yaml/home"], "", "is not a folder"),
+        (["ensemble", "--set", "weights=[[1, 2]]"], None, "one plain value"),
+        (["s.yaml"], MINIMAL + FINETUNE + "{augment_samples: [0, 1]}", "some trials would be invalid: augment_samples"),
         (["s.yaml"], "", "needs 'phases'"),
         (["s.yaml"], "phases: [\n", "s.yaml, line 2: not valid YAML"),
         (["s.yaml"], "phases: [a]", "line 1 (phases): must be a mapping"),

@@ -77,3 +77,28 @@ def test_a_curve_that_peaks_midway_ends_on_its_best_weights(tmp_path, keep_best,
     assert reports[-1].metrics["a"] == pytest.approx(100 * kept, abs=0.01)
     assert reports[-1].metrics["kept_examples"] == 20 * kept
     assert reports[9].metrics["a_smoothed"] == pytest.approx(0.9 * 25 + 0.1 * 50, abs=0.01)
+
+
+def test_adadelta_takes_its_own_rate_and_the_constant_schedule_keeps_it():
+    config = OptimizerConfig(examples=10, batch_size=1, optimizer="adadelta", schedule="constant", warmup=0)
+    assert {learning_rate(config, step) for step in range(10)} == {0.5}
+    trainer = climber(config)
+    trainer.train_until(1)
+    assert trainer.model.weight.item() == pytest.approx(0.5 * (1e-6 / 0.1) ** 0.5, rel=1e-3)
+
+
+def test_the_average_is_what_is_evaluated_and_training_goes_on_from_the_plain_weights(tmp_path):
+    steady = {"batch_size": 1, "learning_rate": 1, "warmup": 0, "schedule": "constant", "weight_decay": 0}
+    config = TrainingConfig(examples=20, average_decay=0.5, **steady)
+    trainer, expected = climber(config), [0.0]
+    for step in range(20):
+        decay = min(0.5, (1 + step) / (10 + step))
+        expected.append(decay * expected[-1] + (1 - decay) * (step + 1))
+
+    def evaluate():
+        return {"f1_area": trainer.model.weight.item()}
+
+    reports = Course(trainer, config, "f1_area", evaluate, evaluate).run([5], tmp_path / "checkpoint")
+    assert [r.metrics["f1_area"] for r in reports if r.kind != "progress"] == pytest.approx(
+        [expected[5], expected[20]], rel=1e-4
+    )

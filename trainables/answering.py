@@ -35,10 +35,8 @@ class Answers:
         return cls(solver.with_confidence(log_odds), log_odds)
 
     def metrics(self, split: Split, threshold: float | None = None) -> dict[str, float]:
-        """With no threshold, at the one that is best on these questions."""
         choices = self.predictions.choices(split)
-        threshold = choices.fit_threshold() if threshold is None else threshold
-        metrics = choices.metrics(threshold) | {"threshold": threshold}
+        metrics = choices.metrics(threshold)
         if self.log_odds is None:
             return metrics
         return metrics | classification_report(self.log_odds, np.array([each.answerable for each in choices.forced]))

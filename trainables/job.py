@@ -6,12 +6,13 @@ import time
 import traceback
 from collections.abc import Generator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from trainables.errors import Diverged
 from trainables.reports import PRUNE_BY, Report
 from trainables.stages.base import Trial
-from trainables.stages.registry import find_stage
+from trainables.stages.registry import find_stage, look_for_stages_in
 
 METRIC_NAME = re.compile(r"\w{1,250}", re.ASCII)
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
@@ -22,11 +23,14 @@ class Job:
     stage: str
     config: dict[str, Any]
     trial: Trial
+    stage_folder: Path | None = None
+    """Where a user's own stage may lie."""
 
     def run(self) -> Generator[Report, None, None]:
         """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
         examples, since = 0, time.perf_counter()
         try:
+            look_for_stages_in(self.stage_folder)
             stage = find_stage(self.stage)
             for report in stage.run(stage.config_type(**self.config), self.trial):
                 _check(report)

@@ -46,7 +46,9 @@ class Choices:
         options = zip(self.forced, self.abstained, self.confidence, strict=True)
         return [yes if confidence > threshold else no for yes, no, confidence in options]
 
-    def metrics(self, threshold: float) -> dict[str, float]:
+    def metrics(self, threshold: float | None = None) -> dict[str, float]:
+        """With no threshold, at the one that is best on these questions."""
+        threshold = self.fit_threshold() if threshold is None else threshold
         return {
             **summarise(self.at(threshold)),
             "forced_f1": percent([o.f1 for o in self.forced if o.answerable]),
@@ -54,4 +56,5 @@ class Choices:
             "f1_unfitted": percent([o.f1 for o in self.at(0.0)]),
             "abstain_f1": percent([o.f1 for o in self.abstained]),
             "questions": float(len(self.forced)),
+            "threshold": threshold,
         }

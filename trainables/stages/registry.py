@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import sys
+from pathlib import Path
 from typing import Any
 
 from trainables.errors import InputError, suggest
@@ -19,6 +21,11 @@ BUILT_IN = {
 }
 
 
+def look_for_stages_in(folder: Path | None) -> None:
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))  # last, so that a user's file shadows no library
+
+
 def find_stage(name: str) -> Stage[Any]:
     module_name, colon, class_name = BUILT_IN.get(name, name).partition(":")
     if not colon:
@@ -26,7 +33,9 @@ def find_stage(name: str) -> Stage[Any]:
     try:
         found = getattr(importlib.import_module(module_name), class_name)
     except Exception as error:  # a user's module may raise anything
-        raise InputError(f"stage '{name}' cannot be imported ({error}). Check its name and PYTHONPATH.") from error
+        raise InputError(
+            f"stage '{name}' cannot be imported ({error}). Check its name, and put its module beside the search file."
+        ) from error
     complete = all(hasattr(found, attribute) for attribute in ("config_type", "version"))
     if not (isinstance(found, type) and issubclass(found, Stage) and complete) or inspect.isabstract(found):
         raise InputError(f"'{name}' is not a stage. Subclass Stage, with config_type, version and run.")

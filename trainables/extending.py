@@ -1,0 +1,22 @@
+"""What a user's own stage imports. These names stay stable; see docs/extending.md."""
+
+from collections.abc import Sequence
+
+from trainables.data.examples import Split
+from trainables.reports import Report
+from trainables.stages.base import Input, Stage, Trial
+from trainables.training.config import StageConfig
+
+__all__ = ["Input", "Report", "Stage", "StageConfig", "Trial", "answer_metrics"]
+
+
+def answer_metrics(
+    split: Split, answers: Sequence[tuple[str, float]], threshold: float | None = None
+) -> dict[str, float]:
+    """Scores a text and a confidence for each question. With no threshold, at the best one, named `threshold`."""
+    import numpy as np
+
+    from trainables.scoring.abstaining import Choices
+
+    texts, confidence = [text for text, _ in answers], np.array([each for _, each in answers], dtype=float)
+    return Choices.judge(texts, confidence, [question.answers for question in split.questions]).metrics(threshold)
