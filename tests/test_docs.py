@@ -11,7 +11,11 @@ from trainables.stages.registry import BUILT_IN, find_stage
 
 def test_every_search_stage_and_setting_is_documented():
     settings = {key for stage in BUILT_IN for key in find_stage(stage).config_type.model_fields}
-    documented = set(re.findall(r"`([\w-]+)`", (ROOT / "docs" / "searches.md").read_text()))
+    documented = set(
+        re.findall(
+            r"`([\w-]+)`", "".join((ROOT / "docs" / page).read_text() for page in ("searches.md", "settings.md"))
+        )
+    )
     assert {*built_in_searches(), *BUILT_IN, *Phase.model_fields, *settings} - documented == set()
 
 
