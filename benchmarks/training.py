@@ -4,9 +4,7 @@ Each contender has a process of its own. They warm up and compile side by side, 
 """
 
 import argparse
-import json
 import os
-import platform
 import resource
 import statistics
 import tempfile
@@ -19,6 +17,7 @@ from typing import Any
 
 import torch
 
+from benchmarks.table import Row, cpu_description, print_rows, row
 from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
 from pipeline.commands.options import DATA_HELP, whole_number
 from pipeline.display.messages import say
@@ -57,7 +56,7 @@ def measure(case: str, who: str, setting: Setting, steps: int, ready: Barrier, a
     return {"speed": speed, "rounds": speeds, "tflops": flops and flops * speed / 1e12, "gb": peak / 1e9}
 
 
-def run_cases(names: list[str], setting: Setting, steps: int) -> list[dict[str, Any]]:
+def run_cases(names: list[str], setting: Setting, steps: int) -> list[Row]:
     cases, context = GPU_CASES if torch.cuda.is_available() else CPU_CASES, get_context("spawn")
     contenders = [(name, who) for name in names for who in (OURS, *cases[name].targets)]
     with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
@@ -72,22 +71,12 @@ def run_cases(names: list[str], setting: Setting, steps: int) -> list[dict[str, 
     ]
 
 
-def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: float | None) -> dict[str, Any]:
-    cpu = f"{os.cpu_count()} cores, {platform.machine()}"
-    return {
-        "case": case,
-        "ours": ours["speed"],
-        "baseline": baseline["speed"],
-        "speedup": ours["speed"] / baseline["speed"],
-        **({} if target is None else {"target": target}),
-        "unit": "examples/s",
-        **{
-            f"{side}_{key}": each[key]
-            for side, each in (("ours", ours), ("baseline", baseline))
-            for key in ("rounds", "tflops", "gb")
-        },
-        "hardware": f"{torch.cuda.get_device_name() if torch.cuda.is_available() else cpu}, torch {torch.__version__}",
-    }
+def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: float | None) -> Row:
+    sides = {"ours": ours, "baseline": baseline}
+    more = {f"{side}_{key}": each[key] for side, each in sides.items() for key in ("rounds", "tflops", "gb")}
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu_description()
+    more["hardware"] = f"{device}, torch {torch.__version__}"
+    return row(case, ours["speed"], baseline["speed"], "examples/s", target, **more)
 
 
 def main() -> None:
@@ -108,15 +97,7 @@ def main() -> None:
         steps = 2 if options.quick and not torch.cuda.is_available() else STEPS_PER_ROUND
         for first in range(0, len(names), options.at_once):
             rows += run_cases(names[first : first + options.at_once], Setting(dataset, cache, options.model), steps)
-    if options.json:
-        print(json.dumps(rows, indent=1))
-        return
-    print(f"Examples a second, the median of {ROUNDS} rounds, on {rows[0]['hardware']}")
-    print(f"{'case':<48}{'ours':>10}{'baseline':>10}{'speedup':>9}{'target':>8}{'TFLOP/s':>9}{'peak GB':>9}")
-    for row in rows:
-        tflops = f"{row['ours_tflops']:.3g}" if row["ours_tflops"] else ""
-        figures = f"{row['ours']:>10.1f}{row['baseline']:>10.1f}{row['speedup']:>9.2f}{row.get('target', ''):>8}"
-        print(f"{row['case']:<48}{figures}{tflops:>9}{row['ours_gb']:>9.1f}")
+    print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))
 
 
 if __name__ == "__main__":

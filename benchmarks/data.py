@@ -1,0 +1,81 @@
+"""How long do reading, BPE and encoding take: from an empty cache, from a full one, and on ten times the data?"""
+
+import argparse
+import json
+import os
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks.table import cpu_description, print_rows, row
+from pipeline.commands.options import DATA_HELP
+from trainables.data.config import TokenizerConfig
+from trainables.data.corpus import learn_tokenizer, load_corpus
+from trainables.data.dataset import prepare_dataset
+from trainables.data.examples import Split
+from trainables.data.sources import SQUAD, find_source
+
+COPIES = 10
+COLD_SECONDS, CACHED_SECONDS, PEAK_GB = 60, 2, 2
+
+
+def prepare(data: str, cache: Path) -> tuple[float, float]:
+    """Seconds and peak gigabytes."""
+    started = time.perf_counter()
+    dataset = prepare_dataset(find_source(data), None, cache)
+    load_corpus(learn_tokenizer(TokenizerConfig(), dataset, cache), dataset, cache)
+    return time.perf_counter() - started, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def write_copies(data: str, folder: Path) -> None:
+    """Each copy's contexts end in a word of their own, or reading would merge them."""
+    folder.mkdir()
+    for name, split in find_source(data).read().items():
+        articles = [_article(split, copy) for copy in range(COPIES if name == "train" else 1)]
+        (folder / f"{name}.json").write_text(json.dumps({"data": articles}))
+
+
+def _article(split: Split, copy: int) -> dict[str, object]:
+    questions: list[list[object]] = [[] for _ in split.contexts]
+    for each in split.questions:
+        text = split.contexts[each.context].text[each.start : each.end]
+        answers = [{"text": text, "answer_start": each.start}] if text else []
+        questions[each.context].append({"id": f"{each.id}/{copy}", "question": each.text, "answers": answers})
+    contexts = (f"{context.text} copy{copy}" for context in split.contexts)
+    return {
+        "title": str(copy),
+        "paragraphs": [{"context": c, "qas": q} for c, q in zip(contexts, questions, strict=True)],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
+    parser.add_argument("--quick", action="store_true", help="leave out the tenfold data")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    # A process for each step, so that each has its own peak and nothing is left in memory.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+    ):
+        cache, copies = Path(scratch) / "cache", Path(scratch) / "copies"
+        (cold, peak), (cached, _) = (pool.submit(prepare, options.data, cache).result() for _ in range(2))
+        rows = [
+            row("From an empty cache, against the limit", cold, COLD_SECONDS, "s", 1),
+            row("Its peak memory, against the limit", peak, PEAK_GB, "GB", 1),
+            row("From a full cache, against the limit", cached, CACHED_SECONDS, "s", 1),
+        ]
+        if not options.quick:
+            pool.submit(write_copies, options.data, copies).result()
+            seconds, large_peak = pool.submit(prepare, str(copies), cache).result()
+            rows.append(row("Ten times the data, against ten times the time", seconds, COPIES * cold, "s", 1))
+            rows.append(row("Ten times the data, against ten times the memory", large_peak, COPIES * peak, "GB", 1))
+    print_rows([each | {"hardware": cpu_description()} for each in rows], options.json)
+
+
+if __name__ == "__main__":
+    main()
