@@ -20,8 +20,9 @@ class Parent:
 
 
 def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
-    """Fewer than `count` if fewer completed."""
     best = [trial for trial in ranked(trials) if trial.state == "complete"][:count]
+    if len(best) < count:
+        say(f"Only {len(best)} of the trials of {prefix}{best[0].phase.name} completed, so there are no best {count}.")
     return [Parent(prefix + trial.name, run.existing_model(trial.phase.study, trial.number)) for trial in best]
 
 
@@ -36,10 +37,7 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
                 trials = _finished_trials(other, origin, phase, role)
                 found[origin] = best_of(other, trials, origin.best, f"{other.name}/")
                 if other.record.definition["data"] != data_key:
-                    say(
-                        f"Run '{other.name}' was made on other data ({other.data_description}). "
-                        "If it trained on these dev or test questions, the scores here are too high."
-                    )
+                    say(_on_other_data(other, search))
     return found
 
 
@@ -57,6 +55,17 @@ def parents_of(
         for role, parents in by_role.items()
         for number, parent in enumerate(parents, start=1)
     }
+
+
+def _on_other_data(other: Run, search: Search) -> str:
+    limit = other.record.definition["max_questions"]
+    cut_alike = f" To use its saved scores, add --set max_questions={limit or 'null'}." * (
+        limit != search.max_questions
+    )
+    return (
+        f"Run '{other.name}' was made on other data ({other.data_description}), so its model reads this dev split "
+        f"first, which can take long.{cut_alike} If it trained on these questions, the scores here are too high."
+    )
 
 
 def _finished_trials(other: Run, origin: Origin, phase: Phase, role: str) -> list[TrialRecord]:

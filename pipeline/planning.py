@@ -4,7 +4,7 @@ import argparse
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,8 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
     in_other_runs = find_in_other_runs(search, home, name, key)
     resources = Resources(cache, existing.record.definition.get("resources", {}) if existing else None)
     search = resources.fetch(search)
+
+    _mention_unused_rate(search, options.settings)
 
     kept_seed = existing.record.definition["seed"] if existing else 0
     definition = _define(search, scale, kept_seed if options.seed is None else options.seed, key, resources)
@@ -138,6 +140,13 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "
             yield from _differences(before, after, f"{prefix}{key}.")
         elif before != after:
             yield f"{prefix}{key}", before, after
+
+
+def _mention_unused_rate(search: Search, settings: Sequence[str]) -> None:
+    for name, phase in search.phases.items():
+        is_set = any(setting.startswith(("learning_rate=", f"{name}.learning_rate=")) for setting in settings)
+        if is_set and phase.config.get("optimizer") == "adadelta":
+            say(f"Phase '{name}' uses Adadelta, which takes adadelta_rate and ignores learning_rate.")
 
 
 def _squad_or_sample() -> Source:

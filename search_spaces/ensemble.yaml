@@ -38,17 +38,14 @@ phases:
     on_demand: true
     trials: 1
     first_rung: null
-    config: &albert {examples: 262000, batch_size: 8, optimizer: adam, warmup: 0, weight_decay: 0, keep_best: false}
+    config: &albert {examples: 320, batch_size: 4, learning_rate: 5e-5, warmup: 0.1, crop_length: 112}
   albert-classifier:
     stage: hub_classifier
     inputs: {solver: albert}
     on_demand: true
     trials: 1
     first_rung: null
-    config:
-      <<: *albert
-      examples: 393000
-      learning_rate: 1e-5
+    config: *albert
   ensemble:
     stage: ensemble
     inputs: {members: [transformer, bidaf, bidaf-classifier]}
@@ -71,6 +68,10 @@ scales:
         config: &smoke {examples: 192, width: 16, vectors: learned}
       bidaf-classifier:
         config: *smoke
+      albert:
+        config: &albert_smoke {examples: 4}
+      albert-classifier:
+        config: *albert_smoke
       ensemble: {trials: 4}
 
   gpu:
@@ -102,10 +103,29 @@ scales:
           crop_length: 384
       bidaf-classifier:
         config: *gpu
+      albert:
+        config: &albert_gpu {examples: 262000, batch_size: 48, learning_rate: 3e-5, crop_length: null}
+      albert-classifier:
+        config: *albert_gpu
       ensemble: {trials: 60}
 
   # Paper 2's ALBERT-base ensemble. Its rule is trial 0's, and `f1_unfitted` is its F1.
+  # The other members are no part of it and keep their `cpu` sizes: run their own searches, and name the runs.
   paper:
     phases:
+      albert:
+        config: &albert_paper
+          examples: 262000  # 2 epochs
+          batch_size: 8
+          optimizer: adam
+          learning_rate: 3e-5
+          warmup: 0
+          weight_decay: 0
+          crop_length: null
+      albert-classifier:
+        config:
+          <<: *albert_paper
+          examples: 393000  # 3 epochs
+          learning_rate: 1e-5
       ensemble:
         inputs: {members: [albert, albert-classifier]}

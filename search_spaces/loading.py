@@ -44,12 +44,17 @@ def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
     document = Document.read(find_search(name), name)
     look_for_stages_in(stage_folder(name))
     apply_scale(document, scale)
-    for setting in settings:
-        apply_setting(document, setting)
+    reached = {setting: apply_setting(document, setting) for setting in settings}
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
         phases[phase] = _load_phase(document, phase, phases)
-    return document.validate(Search, {**document.values, "phases": needed(phases) if phases else {}}, ())
+    search = document.validate(Search, {**document.values, "phases": needed(phases) if phases else {}}, ())
+    for setting, names in reached.items():
+        if not search.phases.keys() & names:
+            raise InputError(
+                f"--set {setting}: only phases that this search skips have it ({', '.join(names)}). Drop it."
+            )
+    return search
 
 
 def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Phase:
@@ -78,7 +83,12 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
             (*keys, "first_rung"),
             f"first_rung {phase.first_rung} would judge trials during their warmup ({warmup}). Raise it above that.",
         )
-    return phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space})
+    for key, role in stage.per_input.items():
+        values, named = getattr(config, key), [origin.best for of, origin in origins(phase) if of == role]
+        if isinstance(values, tuple) and len(values) != sum(named):
+            raise document.error((*keys, "config", key), f"{key} lists {len(values)} values for {sum(named)} {role}.")
+    trials = phase.trials if space else 1  # with nothing to vary, more would be copies
+    return phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
 
 
 def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[str, Phase]) -> dict[str, StageConfig]:

@@ -38,8 +38,11 @@ def apply_scale(document: Document, scale: str) -> None:
     del document.values["scales"]
 
 
-def apply_setting(document: Document, setting: str) -> None:
-    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it. A key may be an input."""
+def apply_setting(document: Document, setting: str) -> list[str]:
+    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it. Returns the phases it reached.
+
+    For an input, or a key with a value for each input, a list is the value itself.
+    """
     place = f"--set {setting}"
     target, equals, text = setting.partition("=")
     if not equals or not text.strip():
@@ -49,10 +52,10 @@ def apply_setting(document: Document, setting: str) -> None:
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise InputError(f"{place}: write a value, a list [1, 2] or a range {{low: 1, high: 2}}.") from error
     named, _, key = target.strip().rpartition(".")
+    phases = list(document.mapping(("phases",)))
     if not named and key == "max_questions":
         document.put((key,), value, place)
-        return
-    phases = list(document.mapping(("phases",)))
+        return phases
     if named and named not in phases:
         raise InputError(f"{place}: unknown phase '{named}'. {suggest(named, phases)}")
     stages = {phase: stage_of(document, phase) for phase in ([named] if named else phases)}
@@ -61,17 +64,19 @@ def apply_setting(document: Document, setting: str) -> None:
     }
     if not any(key in keys for keys in known.values()):
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, set().union(*known.values()))}")
-    for phase in (phase for phase, keys in known.items() if key in keys):
+    reached = [phase for phase, keys in known.items() if key in keys]
+    for phase in reached:
         if key in PHASE_SETTINGS:
             document.put(("phases", phase, key), value, place)
         elif key in stages[phase].inputs:
             document.put(("phases", phase, "inputs", key), value, place)
-        elif isinstance(value, dict | list):
+        elif isinstance(value, dict if key in stages[phase].per_input else dict | list):
             document.put(("phases", phase, "space", key), value, place)
         else:
             document.put(("phases", phase, "config", key), value, place)
             document.put(("phases", phase, "space", key), None, place)
             document.places["phases", phase, "config"] = f"{document.name}, phase {phase}, with --set"
+    return reached
 
 
 def stage_of(document: Document, phase: str) -> Stage[Any]:

@@ -63,11 +63,13 @@ def test_attention_is_the_starters_formula():
     )
 
 
-def test_characters_tell_unknown_words_apart(corpus):
-    first, second = corpus.tokenizer.encode(["tenta netat"])[0]
-    assert first["id"] == second["id"] < FIRST_WORD
-    assert sorted(first["characters"]) == sorted(second["characters"])
-    assert list(first["characters"]) != list(second["characters"])
+def test_only_characters_tell_unknown_words_apart(corpus, encoder):
+    tokens = corpus.tokenizer.encode(["tenta netat"])[0]
+    assert tokens["id"][0] == tokens["id"][1] < FIRST_WORD
+    words = {name: torch.from_numpy(tokens[name].copy())[None] for name in ("id", "characters")}
+    encoder.matches = None
+    first, second = encoder._embed(words)[0]
+    assert not torch.allclose(first, second)
 
 
 @pytest.mark.parametrize("case", ["bidaf", "scratch"])

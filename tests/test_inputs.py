@@ -71,6 +71,12 @@ def test_a_run_on_other_data_is_read_afresh(train):
     assert (result["metrics"]["questions"], result["metrics"]["threshold"]) == (7, 0.5)
 
 
+def test_a_list_gives_each_member_its_weight(train, cli):
+    result = train("ensemble", "members=[run:bidaf, run:transformer]", "weights=[0, 1]")
+    alone = json.loads(cli("leaderboard", "transformer", "--json")[1])[0]["metrics"]
+    assert [result["metrics"][name] for name in ("f1", "f1_area")] == [alone["f1"], alone["f1_area"]]
+
+
 def test_finetuning_takes_another_runs_encoder(train):
     result = train("electra", "encoder=run:roberta/pretrain", "examples=32")
     assert [row["phase"] for row in result["trials"]] == ["finetune"]

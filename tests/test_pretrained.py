@@ -9,7 +9,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.jobs import complete
 from tests.test_spans import decode
+from trainables.answering import score_saved_model
 from trainables.data.config import WindowConfig
 from trainables.data.encoded import EncodedSplit
 from trainables.data.examples import Context, Question, Split
@@ -20,10 +22,11 @@ from trainables.models.pretrained import fetch_encoder, longest_input
 
 pytestmark = pytest.mark.slow
 ALBERT = "albert/albert-base-v2"
+NAMES = [ALBERT, "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"]
 WORDS = ["the", "Moon", "İstanbul", "ΟΔΟΣ", "café", "黑", "🙂", "1990", "(", "supercalifragilistic"]
 
 
-@pytest.fixture(scope="module", params=[ALBERT, "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"])
+@pytest.fixture(scope="module", params=NAMES)
 def theirs(request):
     from transformers import AutoTokenizer
 
@@ -104,6 +107,22 @@ def test_alberts_real_weights_give_what_transformers_does(cache, sample):
     expected = AutoModel.from_pretrained(ALBERT)(**inputs).last_hidden_state
     torch.testing.assert_close(HubEncoder.load(folder).eval()(batch).last_hidden_state, expected, rtol=1e-3, atol=1e-3)
     assert longest_input(folder) == 512
+
+
+@pytest.mark.parametrize(("kind", "longest"), [("distilbert", 514), ("roberta", 512)])
+def test_other_encoders_train_as_solver_and_classifier(make_job, sample, cache, tmp_path, kind, longest):
+    from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(next(name for name in NAMES if kind in name))
+    shape = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1, "max_position_embeddings": 514}
+    AutoModel.from_config(AutoConfig.for_model(kind, vocab_size=len(tokenizer), **shape)).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    solver = make_job("hub", model=str(tmp_path), examples=16, rungs=())
+    inputs = {"solver": solver.trial.folder.model}
+    for job in solver, make_job("hub_classifier", model=str(tmp_path), examples=16, rungs=(), inputs=inputs):
+        reported = complete(job)[-1].metrics["f1_area"]
+        assert score_saved_model(job.trial.folder.model, sample.split("dev"))["f1_area"] == reported
+    assert longest_input(fetch_encoder(str(tmp_path), cache)) == longest
 
 
 def another_depth(folder):

@@ -43,6 +43,10 @@ def test_set_fixes_a_key_or_searches_it():
     assert (pretrain.space["mask_rate"], finetune.trials) == ([0.1, 1.0], 2)
 
 
+def test_more_trials_make_no_copies_of_a_phase_with_nothing_to_vary():
+    assert [phase.trials for phase in load_search("ensemble", "cpu", ["trials=40"]).phases.values()] == [1, 1, 1, 40]
+
+
 def test_whole_number_bounds_of_a_float_setting_give_floats():
     space = load_search("electra", "cpu", ["temperature={low: 1, high: 3}"]).phases["pretrain"].space
     assert distribution(space["temperature"]) == optuna.distributions.FloatDistribution(1, 3)
@@ -80,7 +84,11 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["electra", "--data", "gone"], None, "'gone': no such file or folder"),
         (["electra", "--data", "s.yaml"], "{", "line 1, column 2: not valid JSON"),
         (["electra", "--home", "s.yaml/home"], "", "is not a folder"),
-        (["ensemble", "--set", "weights=[[1, 2]]"], None, "one plain value"),
+        (["ensemble", "--set", "weights=[1, 2]"], None, "weights lists 2 values for 3 members"),
+        (["ensemble", "--set", "model=other"], None, "only phases that this search skips"),
+        (["bidaf", "--set", "optimizer=muon"], None, "should be 'adamw', 'adam' or 'adadelta'"),
+        (["bidaf", "--set", "dropout=[[0, 1]]"], None, "one plain value"),
+        (["s.yaml"], MINIMAL.replace("scratch", "tests.toy_stage:Untyped"), "a subclass of StageConfig"),
         (["s.yaml"], MINIMAL + FINETUNE + "{augment_samples: [0, 1]}", "some trials would be invalid: augment_samples"),
         (["s.yaml"], "", "needs 'phases'"),
         (["s.yaml"], "phases: [\n", "s.yaml, line 2: not valid YAML"),

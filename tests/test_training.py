@@ -102,3 +102,15 @@ def test_the_average_is_what_is_evaluated_and_training_goes_on_from_the_plain_we
     assert [r.metrics["f1_area"] for r in reports if r.kind != "progress"] == pytest.approx(
         [expected[5], expected[20]], rel=1e-4
     )
+
+
+def test_the_best_weights_that_are_kept_are_averaged_ones(tmp_path):
+    config = TrainingConfig(examples=20, batch_size=1, learning_rate=1, weight_decay=0, average_decay=0.5)
+    trainer = climber(config)
+
+    def evaluate():
+        return {"f1_area": -trainer.model.weight.item()}
+
+    reports = Course(trainer, config, "f1_area", evaluate, evaluate).run([5], tmp_path / "checkpoint")
+    at_rung, at_end = (report.metrics["f1_area"] for report in reports if report.kind != "progress")
+    assert -5 < at_end == at_rung < -4

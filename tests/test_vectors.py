@@ -95,6 +95,11 @@ def test_a_word_takes_the_first_of_its_four_spellings_that_has_a_vector():
     assert ids[-1] == UNKNOWN
 
 
+def test_vectors_of_another_language_are_refused():
+    with pytest.raises(InputError, match=r"only 0\.0% of the training text has a vector"):
+        WordTokenizer.learn(TokenizerConfig(), ["red fox"], [], {"Fuchs": 0})
+
+
 def test_real_glove_is_read_and_knows_its_neighbours(shared_data, tmp_path):
     glove = Vectors.load(fetch_vectors(str(shared_data / "glove" / "glove.6B.50d.40k.txt.gz"), tmp_path))
     assert glove.table.shape == (40_000, 50)

@@ -49,12 +49,13 @@ class Toy(Stage):
         (trial.folder.model / "quality").write_text(str(config.quality))
         yield Report("complete", config.examples, metrics)
 
-    def score(self, model, dataset, split):
-        return None
-
 
 class ToyChild(Toy):
     inputs = {"parent": Input("toy")}
+
+
+class Untyped(Toy):
+    config_type = dict
 
 
 def write_search(path, **phases):

@@ -66,9 +66,8 @@ def answer(model: Path, split: Split) -> Answers:
     return Answers(predict(network, windows, saved.rule.max_answer_words, device))
 
 
-def score_saved_model(model: Path, split: Split) -> dict[str, float] | None:
-    rule = read_record(model / MODEL_RECORD)["rule"] if (model / MODEL_RECORD).exists() else None
-    return None if rule is None else answer(model, split).metrics(split, rule["threshold"])
+def score_saved_model(model: Path, split: Split) -> dict[str, float]:
+    return answer(model, split).metrics(split, read_record(model / MODEL_RECORD)["rule"]["threshold"])
 
 
 def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:

@@ -13,10 +13,12 @@ import numpy as np
 from trainables.data import words
 from trainables.data.config import SPECIAL_TOKENS, TokenizerConfig
 from trainables.data.tokens import TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers, encode_by_word
+from trainables.errors import InputError
 from trainables.storage import write_record
 
 UNKNOWN = SPECIAL_TOKENS
 FIRST_WORD = UNKNOWN + 1
+LEAST_COVERAGE = 0.02
 CHARACTERS_PER_WORD = 16
 CHARACTERS = 256
 """Padding, the unknown character, and the alphabet."""
@@ -56,7 +58,10 @@ class WordTokenizer:
             # A word seen once is left unknown, so that the unknown word's vector is trained too.
             vocabulary = [word for word, count in forms.most_common(config.vocab_size - FIRST_WORD) if count > 1]
         else:
-            found = (next((form for form in _spellings(word) if form in with_vectors), None) for word in forms)
+            found = [next((form for form in _spellings(word) if form in with_vectors), None) for word in forms]
+            covered = sum(count for count, form in zip(forms.values(), found, strict=True) if form) / forms.total()
+            if covered < LEAST_COVERAGE:
+                raise InputError(f"only {covered:.1%} of the training text has a vector. Name vectors of its language.")
             vocabulary = list(dict.fromkeys([*filter(None, found), *islice(with_vectors, config.vocab_size)]))
         alphabet = "".join(character for character, _ in characters.most_common(CHARACTERS - FIRST_CHARACTER))
         return cls(config.split, lowercase, vocabulary, alphabet, words.learn_rarities(config.split, contexts))

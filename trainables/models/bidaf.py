@@ -63,6 +63,8 @@ class BidafEncoder(nn.Module):
 
 
 class BidafSolver(nn.Module):
+    sums_losses = True  # as the starter does, whose rate for Adadelta depends on it
+
     def __init__(self, encoder: BidafEncoder) -> None:
         super().__init__()
         self.encoder = encoder

@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from trainables.data.config import WindowConfig
 from trainables.settings import Settings
 
+EnsembleRule = Literal["gated", "weighted"]
+
 
 class EncoderConfig(Settings):
     layers: int = Field(3, ge=1)

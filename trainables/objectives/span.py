@@ -8,12 +8,12 @@ from torch.nn import functional
 
 
 def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight: float) -> dict[str, Tensor]:
-    """The mean of the start and end losses, as a weighted mean over the windows."""
+    """The mean of the start and end losses, or their sum for a model that `sums_losses`, over weighted windows."""
     start, end = model(batch)
     per_window = (
         functional.nll_loss(start, batch["answer_first"], reduction="none")
         + functional.nll_loss(end, batch["answer_last"], reduction="none")
-    ) / 2
+    ) / (1 if getattr(model, "sums_losses", False) else 2)
     return {"loss": class_weighted_mean(per_window, batch, no_answer_weight)}
 
 

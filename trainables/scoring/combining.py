@@ -1,13 +1,13 @@
 """Several models' predictions as one."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from trainables.models.config import EnsembleRule
 from trainables.scoring.predictions import Predictions, distinct_spans, keep_best_spans
 
-Rule = Literal["gated", "weighted"]
 SMALLEST_SHARE = 1e-6
 """Keeps the mean defined when every weight is 0."""
 LOWEST_SCORE = -500.0
@@ -20,7 +20,7 @@ class Member(NamedTuple):
     is_classifier: bool
 
 
-def combine(members: Sequence[Member], rule: Rule) -> Predictions:
+def combine(members: Sequence[Member], rule: EnsembleRule) -> Predictions:
     """Spans go by their weighted mean probability, and confidence is the weighted mean of the log-odds.
 
     Under "gated" only classifiers decide whether to answer and only solvers what, where there are both.

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.examples import Split
+from trainables.data.windows import Indices
 from trainables.scoring.abstaining import NEVER, Choices
 from trainables.storage import FORMAT_VERSION, check_format
 
 SPANS_KEPT = 10
-Indices = NDArray[np.int64]
 Scores = NDArray[np.float64]
 
 

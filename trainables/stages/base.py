@@ -87,6 +87,15 @@ class Stage(ABC, Generic[Config]):
 
     def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float] | None:
         """A saved model's metrics on a split, at its own threshold. None if it answers no questions."""
+        return None
+
+
+class AnsweringStage(Stage[Config]):
+    """One whose model is in our own format, and answers questions."""
+
+    makes: ClassVar[tuple[str, ...]] = ("answers",)
+
+    def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float]:
         from trainables.answering import score_saved_model
 
         return score_saved_model(model, dataset.split(split))

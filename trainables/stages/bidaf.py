@@ -8,10 +8,10 @@ from pydantic import Field
 from trainables.data.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.models.config import BidafConfig
 from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.stages.base import AnsweringStage, Trial
 from trainables.stages.needs import ANSWERS, VECTORS
 from trainables.stages.span_config import SpanTrainingConfig
-from trainables.training.config import OptimizerName
+from trainables.training.config import PlainOptimizerName
 
 if TYPE_CHECKING:
     from torch import nn
@@ -23,16 +23,15 @@ class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, Bidaf
     vectors: str = Field(LEARNED, min_length=1)
     vocab_size: int = Field(50_000, ge=260)
     question_first: Literal[False] = False
-    optimizer: OptimizerName = "adam"
+    optimizer: PlainOptimizerName = "adam"
     learning_rate: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     gradient_clip: float = Field(5.0, gt=0)
 
 
-class Bidaf(Stage[BidafTrainingConfig]):
+class Bidaf(AnsweringStage[BidafTrainingConfig]):
     config_type = BidafTrainingConfig
     version = 1
-    makes = ("answers",)
     resources = {"vectors": VECTORS}
 
     def with_head(self, encoder: "BidafEncoder") -> "nn.Module":

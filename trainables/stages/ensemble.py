@@ -1,27 +1,26 @@
 """Finished models as one, from the spans that their trials saved. Nothing is trained."""
 
 from collections.abc import Iterator
-from typing import Literal
 
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 
+from trainables.models.config import EnsembleRule
 from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.stages.base import AnsweringStage, Trial
 from trainables.stages.needs import MEMBERS
 from trainables.training.config import StageConfig
 
 
 class EnsembleConfig(StageConfig):
-    examples: Literal[1] = 1
-    rule: Literal["gated", "weighted"] = "gated"
+    examples: int = Field(1, ge=1)
+    rule: EnsembleRule = "gated"
     weights: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 1.0
     threshold: float | None = None
 
 
-class Ensemble(Stage[EnsembleConfig]):
+class Ensemble(AnsweringStage[EnsembleConfig]):
     config_type = EnsembleConfig
     version = 1
-    makes = ("answers",)
     inputs = {"members": MEMBERS}
     per_input = {"weights": "members"}
 

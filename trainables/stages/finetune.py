@@ -8,7 +8,7 @@ from pydantic import Field
 from trainables.models.config import EncoderConfig
 from trainables.objectives.config import AugmentationConfig, PretrainingObjectiveConfig
 from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.stages.base import AnsweringStage, Trial
 from trainables.stages.needs import ENCODER
 from trainables.stages.span_config import SpanTrainingConfig
 
@@ -17,7 +17,7 @@ class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
     dropout: float = Field(0.0, ge=0, lt=1)
 
 
-class Finetune(Stage[FinetuneConfig]):
+class Finetune(AnsweringStage[FinetuneConfig]):
     config_type = FinetuneConfig
     version = 1
     makes = ("encoder", "answers")

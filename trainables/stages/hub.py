@@ -8,10 +8,10 @@ from pydantic import Field
 
 from trainables.models.pretrained import longest_input
 from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.stages.base import AnsweringStage, Trial
 from trainables.stages.needs import ANSWERS, PRETRAINED
 from trainables.stages.span_config import SpanTrainingConfig
-from trainables.training.config import OptimizerName
+from trainables.training.config import PlainOptimizerName
 
 if TYPE_CHECKING:
     from torch import nn
@@ -22,17 +22,16 @@ if TYPE_CHECKING:
 class HubConfig(SpanTrainingConfig):
     model: str = Field("albert/albert-base-v2", min_length=1)
     dropout: float | None = Field(None, ge=0, lt=1)
-    optimizer: OptimizerName = "adamw"
+    optimizer: PlainOptimizerName = "adamw"
     learning_rate: float = Field(3e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     hold: float = Field(0.0, ge=0, lt=1)
     stride: int = Field(128, ge=1)
 
 
-class Hub(Stage[HubConfig]):
+class Hub(AnsweringStage[HubConfig]):
     config_type = HubConfig
     version = 1
-    makes = ("answers",)
     resources = {"model": PRETRAINED}
 
     def check_resources(self, config: HubConfig, resources: Mapping[str, Path]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from trainables.errors import InputError, suggest
 from trainables.stages.base import Stage
+from trainables.training.config import StageConfig
 
 BUILT_IN = {
     "bidaf": "trainables.stages.bidaf:Bidaf",
@@ -39,4 +40,6 @@ def find_stage(name: str) -> Stage[Any]:
     complete = all(hasattr(found, attribute) for attribute in ("config_type", "version"))
     if not (isinstance(found, type) and issubclass(found, Stage) and complete) or inspect.isabstract(found):
         raise InputError(f"'{name}' is not a stage. Subclass Stage, with config_type, version and run.")
+    if not (isinstance(found.config_type, type) and issubclass(found.config_type, StageConfig)):
+        raise InputError(f"'{name}' is not a stage. Make its config_type a subclass of StageConfig.")
     return found()

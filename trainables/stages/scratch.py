@@ -8,7 +8,7 @@ from pydantic import model_validator
 from trainables.data.config import TokenizerConfig, WordConfig
 from trainables.models.config import EncoderConfig
 from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.stages.base import AnsweringStage, Trial
 from trainables.stages.needs import VECTORS
 from trainables.stages.span_config import SpanTrainingConfig
 
@@ -20,7 +20,7 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConf
         return self
 
 
-class Scratch(Stage[ScratchConfig]):
+class Scratch(AnsweringStage[ScratchConfig]):
     config_type = ScratchConfig
     version = 1
     makes = ("encoder", "answers")

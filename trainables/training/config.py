@@ -7,7 +7,9 @@ from pydantic import Field
 
 from trainables.settings import Settings
 
-OptimizerName = Literal["muon", "adamw", "adam", "adadelta"]
+PlainOptimizerName = Literal["adamw", "adam", "adadelta"]
+OptimizerName = Literal["muon", PlainOptimizerName]
+"""Muon is for our own encoder's blocks."""
 
 
 class StageConfig(Settings):
