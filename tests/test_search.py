@@ -8,6 +8,7 @@ import re
 import signal
 import urllib.request
 from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 
 import optuna
@@ -113,7 +114,8 @@ def test_ray_stays_on_loopback_and_leaves_nothing(electra):
 
 
 def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
-    process = start("ui", "--home", electra.home, "--port", free_port)
+    not_under_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    process = start("ui", "--home", electra.home, "--port", free_port, preexec_fn=not_under_nohup)
     watch = Watch(process)
     try:
         address = process.stdout.readline()
