@@ -59,9 +59,8 @@ def parents_of(
 
 def _on_other_data(other: Run, search: Search) -> str:
     limit = other.record.definition["max_questions"]
-    cut_alike = f" To use its saved scores, add --set max_questions={limit or 'null'}." * (
-        limit != search.max_questions
-    )
+    remedy = f" To use its saved scores, add --set max_questions={limit or 'null'}."
+    cut_alike = "" if limit == search.max_questions else remedy
     return (
         f"Run '{other.name}' was made on other data ({other.data_description}), so its model reads this dev split "
         f"first, which can take long.{cut_alike} If it trained on these questions, the scores here are too high."

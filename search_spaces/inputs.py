@@ -26,10 +26,13 @@ class Origin:
         return cls(found["run"], found["phase"] or found["of_run"], int(found["best"] or 1))
 
 
+def origins_of(phase: Phase, role: str) -> list[Origin]:
+    written = phase.inputs[role]
+    return [Origin.parse(text) for text in ([written] if isinstance(written, str) else written)]
+
+
 def origins(phase: Phase) -> Iterator[tuple[str, Origin]]:
-    for role, written in phase.inputs.items():
-        for text in [written] if isinstance(written, str) else written:
-            yield role, Origin.parse(text)
+    return ((role, origin) for role in phase.inputs for origin in origins_of(phase, role))
 
 
 def check_kind(phase: Phase, role: str, parent_stage: str) -> None:

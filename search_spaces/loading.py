@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
-from search_spaces.inputs import check_kind, needed, origins
+from search_spaces.inputs import check_kind, needed, origins_of
 from search_spaces.overrides import apply_scale, apply_setting, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search, extremes
 from trainables.data.files import user_path
@@ -84,7 +84,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
             f"first_rung {phase.first_rung} would judge trials during their warmup ({warmup}). Raise it above that.",
         )
     for key, role in stage.per_input.items():
-        values, named = getattr(config, key), [origin.best for of, origin in origins(phase) if of == role]
+        values, named = getattr(config, key), [origin.best for origin in origins_of(phase, role)]
         if isinstance(values, tuple) and len(values) != sum(named):
             raise document.error((*keys, "config", key), f"{key} lists {len(values)} values for {sum(named)} {role}.")
     trials = phase.trials if space else 1  # with nothing to vary, more would be copies
@@ -97,9 +97,9 @@ def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[st
     if {role for role, written in phase.inputs.items() if written} != inputs.keys():
         wanted = ", ".join(f"{role}: {'[PHASE, ...]' if each.many else 'PHASE'}" for role, each in inputs.items())
         raise document.error(keys, f"stage '{phase.stage}' takes `inputs: {{{wanted}}}`.")
-    for role, written in phase.inputs.items():
+    for role in phase.inputs:
         try:
-            named = [origin for _, origin in origins(phase.model_copy(update={"inputs": {role: written}}))]
+            named = origins_of(phase, role)
             if sum(origin.best for origin in named) > 1 and not inputs[role].many:
                 raise ValueError(f"'{role}' takes one model. Name one phase or run")
             for source in (str(origin.phase) for origin in named if not origin.run):

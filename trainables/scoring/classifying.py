@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from trainables.data.windows import Windows
 from trainables.errors import Diverged
+from trainables.scoring.decoding import evaluation_batches
 from trainables.scoring.metrics import percent
 from trainables.scoring.predictions import Scores
 from trainables.training.device import Device
@@ -14,15 +15,14 @@ from trainables.training.device import Device
 @torch.no_grad()
 def classify(model: torch.nn.Module, windows: Windows, device: Device) -> Scores:
     """For each question, in ascending order, the highest log-odds of any window: one that sees an answer is enough."""
-    order = np.argsort(windows.lengths, kind="stable")
-    logits = torch.empty(len(order), device=device.target)
-    for first in range(0, len(order), device.evaluation_batch):
-        rows = slice(first, first + device.evaluation_batch)
+    question, batches = evaluation_batches(windows, device)
+    logits = torch.empty(len(question), device=device.target)
+    for rows, batch in batches:
         with device.autocast():
-            logits[rows] = model(device.put(windows.gather(order[rows], device.pad_to_multiple)))
+            logits[rows] = model(batch)
     if not logits.isfinite().all():
         raise Diverged("the model's scores are not finite")
-    questions, row = np.unique(windows.question[order], return_inverse=True)
+    questions, row = np.unique(question, return_inverse=True)
     highest = np.full(len(questions), -np.inf)
     np.maximum.at(highest, row, logits.cpu().numpy())
     return highest

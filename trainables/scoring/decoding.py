@@ -1,6 +1,6 @@
 """From start and end scores in windows to each question's best spans, by character offset."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -16,16 +16,22 @@ IMPOSSIBLE_BELOW = -1e8
 SpanScorer = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
 
 
+def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Iterator[tuple[slice, dict[str, Tensor]]]]:
+    """The windows' questions, shortest window first, and the batches in that order, each with its rows."""
+    order, size = np.argsort(windows.lengths, kind="stable"), device.evaluation_batch
+    slices = (slice(first, first + size) for first in range(0, len(order), size))
+    batches = ((rows, device.put(windows.gather(order[rows], device.pad_to_multiple))) for rows in slices)
+    return windows.question[order], batches
+
+
 @torch.no_grad()
 def predict(model: SpanScorer, windows: Windows, max_answer_words: int, device: Device) -> Predictions:
-    order = np.argsort(windows.lengths, kind="stable")
+    question, batches = evaluation_batches(windows, device)
     # Allocated up front: small results kept between a batch's large temporaries fragment the heap by gigabytes.
-    offsets = torch.empty(2, len(order), SPANS_KEPT, dtype=torch.int32, device=device.target)
-    span_scores = torch.empty(len(order), SPANS_KEPT, device=device.target)
-    no_answer_scores = torch.empty(len(order), device=device.target)
-    for first in range(0, len(order), device.evaluation_batch):
-        rows = slice(first, first + device.evaluation_batch)
-        batch = device.put(windows.gather(order[rows], device.pad_to_multiple))
+    offsets = torch.empty(2, len(question), SPANS_KEPT, dtype=torch.int32, device=device.target)
+    span_scores = torch.empty(len(question), SPANS_KEPT, device=device.target)
+    no_answer_scores = torch.empty(len(question), device=device.target)
+    for rows, batch in batches:
         with device.autocast():
             start, end = model(batch)
         offsets[0, rows], offsets[1, rows], span_scores[rows] = best_spans(start, end, batch, max_answer_words)
@@ -33,7 +39,7 @@ def predict(model: SpanScorer, windows: Windows, max_answer_words: int, device: 
     starts, ends, scores, no_answer = (each.cpu().numpy() for each in (*offsets, span_scores, no_answer_scores))
     if not np.isfinite(no_answer).all():
         raise Diverged("the model's scores are not finite")
-    return merge_windows(windows.question[order], starts, ends, scores, no_answer)
+    return merge_windows(question, starts, ends, scores, no_answer)
 
 
 def best_spans(
