@@ -27,30 +27,33 @@ from trainables.data.sources import SQUAD, find_source
 ROUNDS = 3
 STEPS_PER_ROUND = 32
 """One pool of sorted batches, so that every round holds short ones and long ones."""
+BASELINE_SECONDS = 45
+"""A baseline's batches are not sorted, so its round may end early."""
 QUICK_QUESTIONS = 4000
 
 
 def measure(case: str, who: str, setting: Setting, steps: int, ready: Barrier, alone: Lock) -> dict[str, Any]:
     on_gpu = torch.cuda.is_available()
 
-    def seconds_for(count: int) -> float:
-        before = time.perf_counter()
-        for _ in range(count):
+    def speed_over(count: int) -> float:
+        before, taken = time.perf_counter(), 0
+        while taken < count and (who == OURS or on_gpu or time.perf_counter() - before < BASELINE_SECONDS):
             contender.take_step()
+            taken += 1
         if on_gpu:
             torch.cuda.synchronize()
-        return time.perf_counter() - before
+        return taken * contender.batch_size / (time.perf_counter() - before)
 
     try:
         chosen = (GPU_CASES if on_gpu else CPU_CASES)[case]
         contender = chosen.build(who, setting)
-        seconds_for(chosen.warm_up_steps)
+        speed_over(chosen.warm_up_steps)
     finally:
         ready.wait()
     with alone:
         say(f"Timing {case}: {who}")
-        seconds_for(2)
-        speeds = [steps * contender.batch_size / seconds_for(steps) for _ in range(ROUNDS)]
+        speed_over(2)
+        speeds = [speed_over(steps) for _ in range(ROUNDS)]
     speed, flops = statistics.median(speeds), contender.flops_per_example
     peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"speed": speed, "rounds": speeds, "tflops": flops and flops * speed / 1e12, "gb": peak / 1e9}
