@@ -10,96 +10,125 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from multiprocessing import get_context
 from pathlib import Path
-from threading import Barrier, Lock
-from typing import Any
+from threading import Barrier
+from typing import Any, NamedTuple
 
 import torch
 
 from benchmarks.table import Row, cpu_description, print_rows, row
-from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
+from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Contender, Setting
 from pipeline.commands.options import DATA_HELP, whole_number
 from pipeline.display.messages import say
 from trainables.data.dataset import prepare_dataset
 from trainables.data.sources import SQUAD, find_source
 
+ON_GPU = torch.cuda.is_available()
+CASES = GPU_CASES if ON_GPU else CPU_CASES
 ROUNDS = 3
 STEPS_PER_ROUND = 32
 """One pool of sorted batches, so that every round holds short ones and long ones."""
 BASELINE_SECONDS = 45
 """A baseline's batches are not sorted, so its round may end early."""
 QUICK_QUESTIONS = 4000
+PROFILE_STEPS, PROFILE_LINES = 4, 15
 
 
-def measure(case: str, who: str, setting: Setting, steps: int, ready: Barrier, alone: Lock) -> dict[str, Any]:
-    on_gpu = torch.cuda.is_available()
+class Method(NamedTuple):
+    setting: Setting
+    steps: int
+    profile: bool
 
-    def speed_over(count: int) -> float:
-        before, taken = time.perf_counter(), 0
-        while taken < count and (who == OURS or on_gpu or time.perf_counter() - before < BASELINE_SECONDS):
-            contender.take_step()
-            taken += 1
-        if on_gpu:
-            torch.cuda.synchronize()
-        return taken * contender.batch_size / (time.perf_counter() - before)
 
+def speed_over(contender: Contender, steps: int, seconds: float = float("inf")) -> float:
+    before, taken = time.perf_counter(), 0
+    while taken < steps and time.perf_counter() - before < seconds:
+        contender.take_step()
+        taken += 1
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return taken * contender.batch_size / (time.perf_counter() - before)
+
+
+def measure(
+    case: str, who: str, method: Method, ready: Barrier, turn: AbstractContextManager[Any], sharers: int = 1
+) -> dict[str, Any]:
     try:
-        chosen = (GPU_CASES if on_gpu else CPU_CASES)[case]
-        contender = chosen.build(who, setting)
-        speed_over(chosen.warm_up_steps)
+        torch.set_num_threads(max(1, torch.get_num_threads() // sharers))
+        contender = CASES[case].build(who, method.setting)
+        speed_over(contender, CASES[case].warm_up_steps)
     finally:
         ready.wait()
-    with alone:
+    with turn:
         say(f"Timing {case}: {who}")
-        speed_over(2)
-        speeds = [speed_over(steps) for _ in range(ROUNDS)]
+        speed_over(contender, 2)
+        limit = float("inf") if who == OURS else BASELINE_SECONDS
+        speeds = [speed_over(contender, method.steps, limit) for _ in range(ROUNDS)]
+        if method.profile and who == OURS and sharers == 1:
+            with torch.profiler.profile() as profile:
+                speed_over(contender, PROFILE_STEPS)
+            order = f"self_{'device' if ON_GPU else 'cpu'}_time_total"
+            say(profile.key_averages().table(sort_by=order, row_limit=PROFILE_LINES))
     speed, flops = statistics.median(speeds), contender.flops_per_example
-    peak = torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = torch.cuda.max_memory_allocated() if ON_GPU else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"speed": speed, "rounds": speeds, "tflops": flops and flops * speed / 1e12, "gb": peak / 1e9}
 
 
-def run_cases(names: list[str], setting: Setting, steps: int) -> list[Row]:
-    cases, context = GPU_CASES if torch.cuda.is_available() else CPU_CASES, get_context("spawn")
-    contenders = [(name, who) for name in names for who in (OURS, *cases[name].targets)]
+def measure_all(contenders: list[tuple[str, str]], method: Method, together: bool = False) -> list[dict[str, Any]]:
+    context = get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
-        ready, alone = manager.Barrier(len(contenders)), manager.Lock()
-        futures = {each: pool.submit(measure, *each, setting, steps, ready, alone) for each in contenders}
-        measured = {each: future.result() for each, future in futures.items()}
-    say(f"Timed {', '.join(names)}")
-    return [
+        ready = manager.Barrier(len(contenders))
+        turn, sharers = (nullcontext(), len(contenders)) if together else (manager.Lock(), 1)
+        futures = [pool.submit(measure, *each, method, ready, turn, sharers) for each in contenders]
+        return [future.result() for future in futures]
+
+
+def run_cases(names: list[str], method: Method, sharers: int) -> list[Row]:
+    contenders = [(name, who) for name in names for who in (OURS, *CASES[name].targets)]
+    measured = dict(zip(contenders, measure_all(contenders, method), strict=True))
+    rows = [
         _row(f"{name}, against {who}", measured[name, OURS], measured[name, who], target)
         for name in names
-        for who, target in cases[name].targets.items()
+        for who, target in CASES[name].targets.items()
     ]
+    for name in names if sharers > 1 else ():
+        shared = measure_all([(name, OURS)] * sharers, method, together=True)
+        total = {key: shared[0][key] and sum(each[key] for each in shared) for key in ("speed", "tflops", "gb")}
+        total["rounds"] = [sum(speeds) for speeds in zip(*(each["rounds"] for each in shared), strict=True)]
+        rows.append(_row(f"{name}, {sharers} trials at once against one", total, measured[name, OURS], None))
+    return rows
 
 
 def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: float | None) -> Row:
     sides = {"ours": ours, "baseline": baseline}
     more = {f"{side}_{key}": each[key] for side, each in sides.items() for key in ("rounds", "tflops", "gb")}
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu_description()
+    device = torch.cuda.get_device_name() if ON_GPU else cpu_description()
     more["hardware"] = f"{device}, torch {torch.__version__}"
     return row(case, ours["speed"], baseline["speed"], "examples/s", target, **more)
 
 
 def main() -> None:
-    cases = GPU_CASES if torch.cuda.is_available() else CPU_CASES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
     parser.add_argument("--model", default="albert/albert-base-v2", help="ALBERT-base, or a local copy")
-    parser.add_argument("--case", action="append", choices=cases, help="default: all")
+    parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
     parser.add_argument("--at-once", type=whole_number(1), default=1, help="cases that warm up side by side")
+    parser.add_argument("--share", type=whole_number(1), default=1, help="also time this many trials of ours at once")
+    parser.add_argument("--profile", action="store_true", help="show where our steps spend their time")
     parser.add_argument("--quick", action="store_true", help="fewer steps, on a cut of the data")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    names, rows = options.case or list(cases), []
+    names, rows = options.case or list(CASES), []
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.cache or Path(scratch)
         dataset = prepare_dataset(find_source(options.data), QUICK_QUESTIONS if options.quick else None, cache)
-        steps = 2 if options.quick and not torch.cuda.is_available() else STEPS_PER_ROUND
+        steps = 2 if options.quick and not ON_GPU else STEPS_PER_ROUND
+        method = Method(Setting(dataset, cache, options.model), steps, options.profile)
         for first in range(0, len(names), options.at_once):
-            rows += run_cases(names[first : first + options.at_once], Setting(dataset, cache, options.model), steps)
+            rows += run_cases(names[first : first + options.at_once], method, options.share)
     print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))
 
 

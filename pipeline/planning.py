@@ -22,7 +22,7 @@ from trainables.data.sources import SAMPLE, SQUAD, Source, find_source
 from trainables.errors import InputError
 from trainables.stages.registry import find_stage
 
-FREE_TO_CHANGE = {"trials", "time_share", "on_demand"}
+FREE_TO_CHANGE = {"trials", "time_share", "on_demand", "trials_per_gpu"}
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ class Phase(Settings):
     first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | None = 0.25
     reduction: int = Field(3, ge=2)
     time_share: float = Field(1.0, gt=0)
+    trials_per_gpu: int = Field(1, ge=1, le=16)
 
     def outermost_configs(self) -> list[dict[str, Any]]:
         """Trial 0's, and that with each choice or end of a range in turn."""

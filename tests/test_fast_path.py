@@ -60,6 +60,19 @@ def test_compiled_blocks_give_the_plain_loss_and_gradients(make_job, sample, cac
     torch.testing.assert_close(fast, loss_and_gradients(), rtol=2e-3, atol=2e-4)
 
 
+@pytest.mark.slow
+def test_the_next_trial_compiles_nothing_for_other_rates_weights_and_temperatures(make_job, compile_with):
+    compile_with("eager")
+    torch._dynamo.reset()
+    counters, first = torch._dynamo.utils.counters["stats"], {"fast_path": "compiled", "examples": 24, "rungs": ()}
+    searched = {"learning_rate": 1e-3, "mask_rate": 0.4, "temperature": 0.7, "all_tokens_weight": 3, "samples": 2}
+    compiled = [counters["unique_graphs"]]
+    for changes in (first, first | searched):
+        assert {report.note for report in complete(make_job("pretrain", **changes))} == {""}
+        compiled.append(counters["unique_graphs"])
+    assert compiled[0] < compiled[1] == compiled[2]
+
+
 def test_where_compiling_fails_the_trial_runs_plainly_and_says_so(make_job, compile_with):
     def no_compiler(graph, inputs):
         raise OSError("no compiler")

@@ -213,13 +213,17 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
     assert_mlflow_matches(tmp_path, after.values())
 
 
-def test_each_trial_gets_a_gpu_where_there_are_any(tmp_path):
-    (tmp_path / "two_logical_gpus.py").write_text(
-        "from pipeline import cli, planning\nplanning.count_gpus = lambda: 2\nraise SystemExit(cli.main())"
+def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
+    (tmp_path / "one_logical_gpu.py").write_text(
+        "from pipeline import cli, planning\nplanning.count_gpus = lambda: 1\nraise SystemExit(cli.main())"
     )
-    env = {"CUDA_VISIBLE_DEVICES": "0,1"}
-    finish(toy_search(tmp_path, "--trials", 3, phase={}, module="two_logical_gpus", cwd=tmp_path, env=env))
-    assert [row["metrics"]["visible_gpus"] for row in leaderboard(tmp_path)] == [1, 1, 1]
+    meeting = {"meeting": str(tmp_path / "meeting")}
+    file = write_search(tmp_path / "toy.yaml", alone={}, shared={"trials_per_gpu": 2, "config": meeting})
+    arguments = ("search", file, "--data", "sample", "--home", tmp_path, "--trials", 2)
+    finish(start(*arguments, module="one_logical_gpu", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "0"}))
+    rows = leaderboard(tmp_path)
+    assert [row["metrics"]["visible_gpus"] for row in rows] == [1] * 4
+    assert [len({row["metrics"]["pid"] for row in phase}) for phase in (rows[:2], rows[2:])] == [1, 2]
     assert Home(tmp_path).find_run(None).record.definition["scale"] == "gpu"
 
 

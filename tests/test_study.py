@@ -150,7 +150,14 @@ def test_a_deleted_experiment_blocks_neither_its_run_nor_its_name(plan_of):
 
 @pytest.mark.parametrize(
     ("machine", "expected"),
-    [((2, 0, 6), (2, 1, 0)), ((16, 0, 6), (3, 5, 0)), ((16, 1, 9), (1, 16, 1)), ((16, 4, 9), (4, 4, 1))],
+    [
+        ((2, 0, 6), (2, 1, 0)),
+        ((16, 0, 6), (3, 5, 0)),
+        ((16, 1, 9), (1, 16, 1)),
+        ((16, 4, 9), (4, 4, 1)),
+        ((16, 2, 9, 4), (8, 2, 0.25)),
+        ((16, 2, 2, 4), (2, 8, 1)),
+    ],
 )
 def test_workers_share_the_machine(machine, expected):
     assert Workers.sharing(*machine) == Workers(*expected)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.helpers import wait_until
 from trainables.reports import Report
 from trainables.stages.base import Input, Stage
 from trainables.training.config import TrainingConfig
@@ -16,6 +17,8 @@ class ToyConfig(TrainingConfig):
     fate: str = "fine"
     gate: str = ""
     """A file that must exist before a trial other than the default goes past its first rung."""
+    meeting: str = ""
+    """A folder in which a trial waits for a second one."""
 
 
 class Toy(Stage):
@@ -37,6 +40,9 @@ class Toy(Stage):
             raise MemoryError("too large")
         if config.fate == "infinite":
             metrics["f1_area"] = float("inf")
+        if config.meeting:
+            (Path(config.meeting) / trial.folder.path.name).mkdir(parents=True)
+            wait_until(lambda: len(list(Path(config.meeting).iterdir())) > 1)
         for rung in trial.rungs:
             yield Report("rung", rung, metrics)
             while config.gate and config.quality != 0.5 and not Path(config.gate).exists():

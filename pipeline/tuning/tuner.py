@@ -1,6 +1,7 @@
 """Joins a phase to Ray Tune. Every start is a fresh Tuner, and nothing is read back from it."""
 
 import logging
+import math
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,13 +26,14 @@ WORKER_RESTARTS = 2
 class Workers:
     count: int
     cpus: int
-    gpus: int
+    gpus: float
 
     @classmethod
-    def sharing(cls, cpus: int, gpus: int, trials: int) -> "Workers":
-        """A trial a GPU. Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
-        count = max(1, min(cpus, trials, gpus or (trials + 1) // 2))
-        return cls(count, cpus=max(1, cpus // count), gpus=min(1, gpus))
+    def sharing(cls, cpus: int, gpus: int, trials: int, trials_per_gpu: int = 1) -> "Workers":
+        """Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
+        count = max(1, min(cpus, trials, gpus * trials_per_gpu or (trials + 1) // 2))
+        # Few trials spread over the GPUs before any share one.
+        return cls(count, cpus=max(1, cpus // count), gpus=1 / math.ceil(count / gpus) if gpus else 0)
 
 
 class _Unpickled:
@@ -87,7 +89,8 @@ def tune_phase(phase: PhaseRun, scratch: Path) -> None:
     if not phase.waiting:
         return
     resources = ray.cluster_resources()
-    workers = Workers.sharing(int(resources["CPU"]), int(resources.get("GPU", 0)), phase.phase.trials)
+    cpus, gpus = int(resources["CPU"]), int(resources.get("GPU", 0))
+    workers = Workers.sharing(cpus, gpus, phase.phase.trials, phase.phase.trials_per_gpu)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"ray\.")
