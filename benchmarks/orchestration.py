@@ -1,11 +1,13 @@
 """What does a search cost beyond its training, with MLflow on, beside the stock wiring on the same Ray?
 
-Trials only report. The clock runs from the first trial's start until MLflow holds everything.
+Trials only report. The clock runs from the first trial's start until MLflow holds everything. MLflow's tables, which
+a home makes once, are in place for both sides.
 """
 
 import argparse
 import io
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -85,6 +87,7 @@ def stock(folder: Path, trials: int, reports: int, reuse_actors: bool) -> None:
 
 def timed(search: RunSearch, scratch: Path, trials: int, reports: int) -> Timing:
     folder = Path(tempfile.mkdtemp(dir=scratch))
+    shutil.copy(scratch / "mlflow.db", folder)
     search(folder, trials, reports)
     end, starts = time.time(), sorted(map(float, (folder / "starts").read_text().split()))
     if len(starts) != trials:
@@ -93,6 +96,10 @@ def timed(search: RunSearch, scratch: Path, trials: int, reports: int) -> Timing
 
 
 def measure(scratch: Path, rounds: int) -> list[Row]:
+    from mlflow import MlflowClient
+
+    MlflowClient(f"sqlite:///{scratch}/mlflow.db").search_experiments()
+
     def median(search: RunSearch, trials: int, reports: int) -> float:
         timings = (timed(search, scratch, trials, reports) for _ in range(rounds))
         return statistics.median(timing.milliseconds_for_each(trials * reports) for timing in timings)

@@ -143,7 +143,6 @@ def _ours(trainer: Trainer, batch_size: int, flops: float | None) -> Contender:
         if trainer.fast_path.note:
             raise RuntimeError(trainer.fast_path.note)
 
-    trainer.model.train()
     return Contender(take_step, batch_size, flops)
 
 

@@ -1,17 +1,22 @@
 """Takes a run through its phases."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from pipeline.display.messages import describe_counts, say
+from pipeline.budget import Budget
+from pipeline.display.messages import describe_counts, duration, say
 from pipeline.display.progress import show_progress
 from pipeline.errors import SearchFailed
 from pipeline.phase_run import PhaseRun
 from pipeline.planning import Plan, check_same_definition
 from pipeline.store.runs import Run
 from pipeline.store.study import open_storage, read_phases
-from pipeline.store.trials import TrialRecord, winner
+from pipeline.store.trials import TrialRecord, ranked, winner
 from pipeline.tracking.mirror import Mirror
+from pipeline.verdict.edges import edge_warnings
+from pipeline.verdict.judging import give_verdict
+from pipeline.verdict.reruns import Rerun, phases_to_rerun
 from trainables.errors import InputError
 from trainables.stages.registry import find_stage
 
@@ -35,6 +40,8 @@ def drive(plan: Plan, execute: Executor, defaults_only: bool = False) -> Run:
         except KeyboardInterrupt:
             say("Nothing is lost: the same command goes on from each trial's last rung.")
             raise
+    if plan.ends_at and time.time() > plan.ends_at:
+        say(f"warning: {duration(time.time() - plan.ends_at)} over --hours, which was too short to get a winner.")
     return run
 
 
@@ -44,27 +51,45 @@ def run_in_process(phase: PhaseRun) -> None:
         number, job = phase.next_job()
         for report in job.run():
             phase.record(number, report)
+            if phase.study.trials[number].state != "running":
+                break
 
 
 def _run_phases(plan: Plan, execute: Executor) -> None:
-    run, storage = plan.run, open_storage(plan.run)
-    finished: dict[str, list[TrialRecord]] = {}
-    with Mirror(run) as mirror, show_progress(plan.search, run.record.is_sample) as progress:
+    run, storage, phases = plan.run, open_storage(plan.run), plan.search.phases
+    to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
+    budget = Budget(plan.ends_at, [phases[name].time_share for name in (*phases, *to_rerun)])
+    searched: dict[str, list[TrialRecord]] = {}
+    rerun: dict[str, list[TrialRecord]] = {}
+    with Mirror(run) as mirror, show_progress(plan) as progress:
 
         def on_change(phase: PhaseRun, trial: TrialRecord) -> None:
             mirror.submit(phase.study, trial)
             progress.update(phase, trial)
 
-        for name in plan.search.phases:
-            phase = PhaseRun(plan, name, finished, storage, on_change)
-            _make_current(run, name, phase.study.info.study)
-            mirror.submit_all(phase.study)
+        def work_through(phase: PhaseRun) -> list[TrialRecord]:
             if phase.waiting:
                 progress.begin(phase)
                 execute(phase)
-            best, finished[name] = _winner_of(phase), list(phase.study.trials.values())
+            if phase.is_out_of_time:
+                say(f"--hours ended '{phase.study.info.name}' after {len(phase.study.trials)} of its trials.")
+            return list(phase.study.trials.values())
+
+        for name in phases:
+            phase = PhaseRun(plan, name, searched, storage, on_change, budget.next_allowance())
+            _make_current(run, name, phase.study.info.study)
+            mirror.submit_all(phase.study)
+            searched[name] = work_through(phase)
+            best = _winner_of(phase)
+            for warning in edge_warnings(best, phase.phase.space) if len(searched[name]) > 1 else ():
+                say(warning)
         _score_on_test(plan, best)
         mirror.submit(phase.study, best)
+        if any(ranked(trials)[0].number for trials in searched.values()):  # or both sides would be the defaults
+            for name in to_rerun:
+                again = Rerun(plan, name, searched, dict(rerun), storage, progress.update, budget.next_allowance())
+                rerun[name] = work_through(again)
+        give_verdict(plan, searched, rerun)
 
 
 def _make_current(run: Run, phase: str, study: str) -> None:
@@ -76,6 +101,7 @@ def _make_current(run: Run, phase: str, study: str) -> None:
             )
         names = list(run.record.definition["phases"])
         # The studies of later phases may have followed a winner that no longer is one.
+        run.record.verdict = {}
         run.record.studies = {name: run.record.studies[name] for name in names[: names.index(phase)]} | {phase: study}
         run.save()
 
@@ -94,7 +120,7 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
 
 
 def _score_on_test(plan: Plan, best: TrialRecord) -> None:
-    """Only the winner ever sees the test split, with the threshold that it has from dev."""
+    """Only once it is chosen does the winner see the test split, with the threshold that it has from dev."""
     run = plan.run
     if "test" in run.record.data_counts and best.key not in run.record.test_scores:
         model = run.existing_model(best.phase.study, best.number)

@@ -42,12 +42,17 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
 
 
 def parents_of(
-    phase: Phase, run: Run, earlier: Mapping[str, Sequence[TrialRecord]], in_other_runs: Mapping[Origin, list[Parent]]
+    phase: Phase,
+    run: Run,
+    earlier: Mapping[str, Sequence[TrialRecord]],
+    in_other_runs: Mapping[Origin, list[Parent]],
+    in_place_of_winners: Mapping[str, Sequence[TrialRecord]] | None = None,
 ) -> dict[str, Parent]:
     """By role, or for an input of many by ROLE_1, ROLE_2 and so on."""
     by_role: dict[str, list[Parent]] = {}
     for role, origin in origins(phase):
-        found = in_other_runs[origin] if origin.run else best_of(run, earlier[str(origin.phase)], origin.best)
+        trials = {**earlier, **(in_place_of_winners or {})} if origin.best == 1 else earlier
+        found = in_other_runs[origin] if origin.run else best_of(run, trials[str(origin.phase)], origin.best)
         by_role.setdefault(role, []).extend(found)
     inputs = find_stage(phase.stage).inputs
     return {

@@ -1,15 +1,17 @@
 """One phase under way: hands out jobs and takes in reports, whoever executes them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import optuna
 
+from pipeline.budget import Allowance
 from pipeline.parents import parents_of
 from pipeline.per_input import gathered, spread
 from pipeline.planning import Plan
 from pipeline.store.study import PhaseStudy
-from pipeline.store.trials import PhaseInfo, TrialRecord
-from pipeline.tuning.proposals import distribution, sampler
+from pipeline.store.trials import PhaseInfo, TrialRecord, winner
+from pipeline.tuning.proposals import Point, Space, distribution, propose
 from trainables.job import Job
 from trainables.reports import Report
 from trainables.stages.base import Trial
@@ -27,9 +29,11 @@ class PhaseRun:
         earlier: Mapping[str, Sequence[TrialRecord]],
         storage: optuna.storages.BaseStorage,
         listener: Listener,
+        allowance: Allowance | None = None,
     ) -> None:
         self.phase = plan.search.phases[name]
-        self._plan, self._listener = plan, listener
+        self._plan, self._listener, self._allowance = plan, listener, allowance
+        self.is_out_of_time = False
         stage = find_stage(self.phase.stage)
         config = stage.config_type(**self.phase.config).fitted_to(plan.dataset.counts()["train"]["questions"])
         self.examples: int = config.examples
@@ -48,7 +52,7 @@ class PhaseRun:
             searched=list(self._space),
             parents={role: parent.name for role, parent in parents.items()},
         )
-        self.study = PhaseStudy.open(storage, info)
+        self.study = PhaseStudy.open(storage, self._described(info))
         self._handed_out: set[int] = set()
         for trial in self._unfinished():
             if trial.entries and trial.entries[-1].report.is_last:  # killed just before it was told
@@ -57,28 +61,24 @@ class PhaseRun:
     @property
     def waiting(self) -> int:
         """How many jobs are still to be handed out."""
-        return len(self._unfinished()) + max(0, self.phase.trials - len(self.study.trials))
+        new = max(0, self.phase.trials - len(self.study.trials))
+        if new and self._allowance and not self._allowance.admits_another(list(self.study.trials.values())):
+            self.is_out_of_time = True
+        return len(self._unfinished()) + (0 if self.is_out_of_time else new)
 
     def next_job(self) -> tuple[int, Job]:
         """Unfinished trials are adopted under their old numbers before any new one is proposed."""
         adopted = next((trial.number for trial in self._unfinished()), None)
-        run = self._plan.run
-        seed = run.record.definition["seed"]
-        number = len(self.study.trials) if adopted is None else adopted
         space = {key: distribution(dimension) for key, dimension in self._space.items()}
-        record = self.study.ask(space, sampler(seed, self.study.info.name, number, self.phase.trials), adopted)
+        record = self.study.ask(space, partial(self._choose, space), adopted)
         self._handed_out.add(record.number)
         self._listener(self, record)
-        folder = run.trial_folder(record.phase.study, record.number)
-        config = gathered(record.config, find_stage(self.phase.stage))
-        resources = self._plan.resources.of_trial(self.phase.stage, config)
-        trial = Trial(self._plan.dataset, run.storage / "cache", folder, self._inputs, self.rungs, seed, resources)
-        return record.number, Job(self.phase.stage, config, trial, self._plan.stage_folder)
+        return record.number, self._job(record)
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends the trial if it is the last. False if it was stored before."""
         is_new = self.study.record(number, report)
-        if is_new and report.is_last:
+        if (is_new and report.is_last) or (is_new and self._is_overdue()):
             self.finish(number)
         elif is_new:
             self._listener(self, self.study.trials[number])
@@ -89,6 +89,40 @@ class PhaseRun:
         folder = self._plan.run.trial_folder(trial.phase.study, number)
         remove(folder.checkpoint if trial.state == "complete" else folder.path)
         self._listener(self, trial)
+
+    def _described(self, info: PhaseInfo) -> PhaseInfo:
+        return info
+
+    def _choose(self, space: Space, study: optuna.Study, trial: optuna.trial.FrozenTrial) -> Point:
+        """The defaults, then the points of a warm start, then TPE's."""
+        record, info = self._plan.run.record, self.study.info
+        queued: list[Point] = []
+        for changes in [{}, *record.warm_start.get("points", {}).get(info.name, [])]:
+            if (point := {key: info.config[key] for key in space} | changes) not in queued:
+                queued.append(point)
+        if trial.number < len(queued):
+            return queued[trial.number]
+        tried = [other.params for other in self.study.trials.values() if other.number != trial.number]
+        return propose(study, trial, space, record.definition["seed"], self.phase.trials, tried)
+
+    def _job(self, record: TrialRecord) -> Job:
+        plan, run = self._plan, self._plan.run
+        config = gathered(record.config, find_stage(self.phase.stage))
+        trial = Trial(
+            dataset=plan.dataset,
+            cache=run.storage / "cache",
+            folder=run.trial_folder(record.phase.study, record.number),
+            inputs=self._inputs,
+            rungs=self.rungs,
+            seed=run.record.definition["seed"],
+            resources=plan.resources.of_trial(self.phase.stage, config),
+            deadline=self._allowance and self._allowance.deadline,
+        )
+        return Job(self.phase.stage, config, trial, plan.stage_folder)
+
+    def _is_overdue(self) -> bool:
+        """For a stage that pays no heed to its deadline. Until there is a winner, it may go on."""
+        return bool(self._allowance and self._allowance.is_over and winner(self.study.trials.values()))
 
     def _unfinished(self) -> list[TrialRecord]:
         trials = self.study.trials.values()

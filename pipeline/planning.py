@@ -3,9 +3,10 @@
 import argparse
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pipeline.display.messages import say
 from pipeline.parents import Parent, find_in_other_runs
 from pipeline.resources import Resources
 from pipeline.store.runs import Home, Run, RunRecord
+from pipeline.warm_start import warm_points
 from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search, stage_folder
 from search_spaces.schema import Search
@@ -20,6 +22,7 @@ from trainables.data.dataset import Dataset, dataset_key, prepare_dataset
 from trainables.data.hub import HubUnavailable
 from trainables.data.sources import SAMPLE, SQUAD, Source, find_source
 from trainables.errors import InputError
+from trainables.stages.base import AnsweringStage
 from trainables.stages.registry import find_stage
 
 FREE_TO_CHANGE = {"trials", "time_share", "on_demand", "trials_per_gpu"}
@@ -34,9 +37,13 @@ class Plan:
     resources: Resources
     in_other_runs: dict[Origin, list[Parent]]
     stage_folder: Path | None
+    ends_at: float | None = None
+    """By `time.time`."""
+    confirm: int = 0
 
 
-def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
+def make_plan(options: argparse.Namespace, trials: int | None, warm_start: str | None = None, confirm: int = 0) -> Plan:
+    ends_at = options.hours and time.time() + 3600 * options.hours
     home = Home(options.home)
     name = options.name or find_search(options.search).stem
     settings = [*options.settings, *([f"trials={trials}"] if trials else [])]
@@ -67,6 +74,10 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
     search = resources.fetch(search)
 
     _mention_unused_rate(search, options.settings)
+    last = list(search.phases.values())[-1].stage
+    if confirm and not isinstance(find_stage(last), AnsweringStage):
+        raise InputError(f"--confirm compares answers, and the last stage, '{last}', gives none. Drop it.")
+    warmed = _warm_start(warm_start, home, existing, search, scale)
 
     kept_seed = existing.record.definition["seed"] if existing else 0
     definition = _define(search, scale, kept_seed if options.seed is None else options.seed, key, resources)
@@ -75,9 +86,8 @@ def make_plan(options: argparse.Namespace, trials: int | None) -> Plan:
     dataset = prepare_dataset(source, search.max_questions, cache, key)
     named_storage = str(options.storage) if options.storage else None
     record = RunRecord(uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), named_storage)
-    return Plan(
-        search, dataset, existing or Run(home, name, record), resources, in_other_runs, stage_folder(options.search)
-    )
+    run = existing or Run(home, name, replace(record, warm_start=warmed))
+    return Plan(search, dataset, run, resources, in_other_runs, stage_folder(options.search), ends_at, confirm)
 
 
 def default_scale() -> str:
@@ -104,6 +114,14 @@ def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: s
             f"run '{run.name}' was started with {difference}. "
             "Repeat its first command to go on with it, or pass another --name."
         )
+
+
+def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:
+    if existing and earlier and earlier != existing.record.warm_start.get("run"):
+        raise InputError(f"run '{existing.name}' began without --warm-start {earlier}. Pass another --name.")
+    if existing or not earlier:
+        return {}
+    return {"run": earlier, "points": warm_points(home.find_run(earlier), search, scale)}
 
 
 def _define(search: Search, scale: str, seed: int, data_key: str, resources: Resources) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a search file may hold."""
 
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -27,6 +28,19 @@ class Range(Settings):
         if self.log and self.low <= 0:
             raise ValueError(f"a log range must be above 0, and low is {self.low}. Raise it, or drop log")
         return self
+
+    def place_of(self, value: float) -> float:
+        """0 at the low end and 1 at the high one."""
+        low, high, at = (math.log(x) if self.log else x for x in (self.low, self.high, self.clamp(value)))
+        return (at - low) / (high - low) if high > low else 0.5
+
+    def at(self, place: float) -> float:
+        low, high = self.low, self.high
+        return self.clamp(low * (high / low) ** place if self.log else low + (high - low) * place)
+
+    def clamp(self, value: float) -> float:
+        within = min(self.high, max(self.low, value))
+        return round(within) if isinstance(self.low, int) else float(within)
 
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}{', log' if self.log else ''}"

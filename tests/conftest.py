@@ -78,3 +78,19 @@ def home(tmp_path, empty_mlflow_db):
     path.mkdir()
     shutil.copy(empty_mlflow_db, path)
     return path
+
+
+@pytest.fixture
+def plan_of(tmp_path, home):
+    """Plans a search of toy stages, unless a phase names another."""
+    from pipeline.cli import build_parser
+    from pipeline.planning import make_plan
+    from tests.toy_stage import write_search
+
+    def plan(trials, *options, **phases):
+        file = write_search(tmp_path / "toy.yaml", **phases or {"one": {}})
+        arguments = ["search", file, "--data", "sample", "--home", home, *options]
+        parsed = build_parser().parse_args(list(map(str, arguments)))
+        return make_plan(parsed, trials, parsed.warm_start, parsed.confirm)
+
+    return plan

@@ -40,12 +40,17 @@ def complete(job):
 
 
 @pytest.fixture(scope="session")
-def dev_is_train(tmp_path_factory, cache):
+def dev_is_train_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     document = json.loads(find_source("sample").files["all"].read_text())
     for name in ("train", "dev"):
         (folder / f"{name}.json").write_text(json.dumps({"data": document["data"][:1]}))
-    return prepare_dataset(find_source(str(folder)), None, cache)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dev_is_train(dev_is_train_folder, cache):
+    return prepare_dataset(find_source(str(dev_is_train_folder)), None, cache)
 
 
 @pytest.fixture(scope="session")

@@ -53,7 +53,7 @@ def test_an_ensemble_of_named_runs_runs_no_model_and_then_stands_alone(train, sa
     assert list(result["params"]) == ["rule", "weights_1", "weights_2", "weights_3"]
     moved = Path(shutil.move(result["model"], tmp_path / "moved"))
     shutil.rmtree(tmp_path / "spantune-runs")
-    assert score_saved_model(moved, sample.split("dev")) == pytest.approx(result["metrics"])
+    assert score_saved_model(moved, sample, "dev") == pytest.approx(result["metrics"])
 
 
 def test_a_classifier_gates_a_named_run_and_a_second_start_trains_nothing(train, cli, monkeypatch):

@@ -121,7 +121,7 @@ def test_other_encoders_train_as_solver_and_classifier(make_job, sample, cache, 
     inputs = {"solver": solver.trial.folder.model}
     for job in solver, make_job("hub_classifier", model=str(tmp_path), examples=16, rungs=(), inputs=inputs):
         reported = complete(job)[-1].metrics["f1_area"]
-        assert score_saved_model(job.trial.folder.model, sample.split("dev"))["f1_area"] == reported
+        assert score_saved_model(job.trial.folder.model, sample, "dev")["f1_area"] == reported
     assert longest_input(fetch_encoder(str(tmp_path), cache)) == longest
 
 

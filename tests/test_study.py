@@ -7,11 +7,9 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from pipeline.cli import build_parser
 from pipeline.display.estimate import expected_examples, seconds_left
 from pipeline.driver import drive, run_in_process
 from pipeline.phase_run import PhaseRun
-from pipeline.planning import make_plan
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.study import open_storage, read_phases
 from pipeline.tracking.experiment import Experiment
@@ -19,18 +17,7 @@ from pipeline.tracking.mirror import catch_up
 from pipeline.tuning.pruning import Pruner
 from pipeline.tuning.tuner import StudyScheduler, Workers
 from tests.helpers import mlflow_runs
-from tests.toy_stage import write_search
 from trainables.reports import Report
-
-
-@pytest.fixture
-def plan_of(tmp_path, home):
-    def plan(trials, **phases):
-        file = write_search(tmp_path / "toy.yaml", **phases or {"one": {}})
-        arguments = ["search", str(file), "--data", "sample", "--home", str(home)]
-        return make_plan(build_parser().parse_args(arguments), trials)
-
-    return plan
 
 
 def open_phase(plan):
@@ -102,6 +89,13 @@ def test_a_reopened_study_proposes_new_points_and_tpe_finds_the_good_end(plan_of
     assert qualities[0] == 0.5
     assert len(set(qualities)) == 30
     assert sum(qualities[-15:]) / 15 > 0.65
+
+
+def test_no_point_is_tried_twice_while_others_are_left(plan_of):
+    space = {"quality": [0.1, 0.5, 0.9], "batch_size": {"low": 30, "high": 33}}
+    run_in_process(phase := open_phase(plan_of(13, one={"space": space})))
+    points = [tuple(trial.params.values()) for trial in phase.study.trials.values()]
+    assert (len(points), len(set(points[:12]))) == (13, 12)
 
 
 def test_trial_0_is_the_default_even_outside_its_range(plan_of):

@@ -66,8 +66,22 @@ def answer(model: Path, split: Split) -> Answers:
     return Answers(predict(network, windows, saved.rule.max_answer_words, device))
 
 
-def score_saved_model(model: Path, split: Split) -> dict[str, float]:
-    return answer(model, split).metrics(split, read_record(model / MODEL_RECORD)["rule"]["threshold"])
+def score_saved_model(model: Path, dataset: Dataset, split: str) -> dict[str, float]:
+    return _answers_on(model, dataset, split).metrics(dataset.split(split), _threshold(model))
+
+
+def f1_by_question(model: Path, dataset: Dataset, split: str, cache: Path) -> list[float]:
+    found = dev_predictions(model, dataset, cache) if split == "dev" else _answers_on(model, dataset, split).predictions
+    return [100 * outcome.f1 for outcome in found.choices(dataset.split(split)).at(_threshold(model))]
+
+
+@lru_cache(maxsize=1)  # the winner's test scores and the verdict need the same answers
+def _answers_on(model: Path, dataset: Dataset, split: str) -> Answers:
+    return answer(model, dataset.split(split))
+
+
+def _threshold(model: Path) -> float:
+    return read_record(model / MODEL_RECORD)["rule"]["threshold"]
 
 
 def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:

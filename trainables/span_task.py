@@ -98,5 +98,6 @@ def train_on_windows(model: nn.Module, corpus: Corpus, config: SpanTrainingConfi
                 link_folder(solver, draft / SOLVER_FOLDER)
         return evaluation.metrics
 
-    course = Course(task.trainer(model, config, config.no_answer_weight), config, "f1", evaluate, finish)
-    yield from course.run(trial.rungs, trial.folder.checkpoint)
+    trainer = task.trainer(model, config, config.no_answer_weight)
+    course = Course(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels))
+    yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

@@ -1,10 +1,10 @@
 """The one Ray Tune trainable, which wraps any stage."""
 
 import os
+import sys
 from collections.abc import Generator
 from typing import Any
 
-import torch
 from ray import tune
 
 from trainables.job import Job
@@ -21,7 +21,10 @@ class StageTrainable(tune.Trainable):
     _gpu_is_broken = False
 
     def setup(self, config: dict[str, Any]) -> None:
-        torch.set_num_threads(config["threads"])
+        # torch takes seconds to import, so that is left to the stages that need it. It reads these when they do.
+        os.environ.update(OMP_NUM_THREADS=str(config["threads"]), MKL_NUM_THREADS=str(config["threads"]))
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(config["threads"])
         job: Job = config["job"]
         self._reports = job.run()
 
@@ -40,5 +43,5 @@ class StageTrainable(tune.Trainable):
 
     def cleanup(self) -> None:
         self._reports.close()
-        if not self._gpu_is_broken:
+        if not self._gpu_is_broken and (torch := sys.modules.get("torch")):
             torch.cuda.empty_cache()

@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
 import argparse
+import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from search_spaces.schema import SCALES
 from trainables.data.files import user_path
@@ -18,6 +20,13 @@ def whole_number(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _hours(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number of hours above 0, such as 2 or 0.25")
 
 
 def add_home(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +54,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--storage", type=user_path, help="the cache and the models (default: HOME/storage)")
     parser.add_argument("--name", help="the run's name (default: the search's)")
     parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
+    parser.add_argument("--hours", type=_hours, help="end with a winner within this time (default: no limit)")
     parser.add_argument("--seed", type=whole_number(0), help="default: 0")
     parser.add_argument(
         "--set",

@@ -1,5 +1,6 @@
 """A search under way: one live table on a terminal, plain lines anywhere else."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from pipeline.display.estimate import seconds_left
 from pipeline.display.messages import duration, say, settings
 from pipeline.display.tables import make_console, trial_notes, trial_tables
 from pipeline.phase_run import PhaseRun
+from pipeline.planning import Plan
 from pipeline.store.trials import TrialRecord, ranked, winner
-from search_spaces.schema import Search
 
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
@@ -23,8 +24,8 @@ LINES_AROUND_TABLE = 9
 class Progress:
     """Plain lines."""
 
-    def __init__(self, search: Search, is_sample: bool) -> None:
-        self._search, self._is_sample = search, is_sample
+    def __init__(self, plan: Plan) -> None:
+        self._search, self._is_sample, self._ends_at = plan.search, plan.run.record.is_sample, plan.ends_at or math.inf
         self._started = self._phase_started = self._last_line = time.monotonic()
         self._workers = 1
         self._notes_shown = {""}
@@ -60,15 +61,17 @@ class Progress:
         left = seconds_left(trials, phase.phase.trials, phase.rungs, phase.phase.reduction, self._workers)
         if left is not None:
             names = list(self._search.phases)
-            later = sum(self._search.phases[name].time_share for name in names[names.index(info.name) + 1 :])
+            ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # a rerun has none
+            later = sum(self._search.phases[name].time_share for name in ahead)
             left += (time.monotonic() - self._phase_started + left) * later / phase.phase.time_share
+            left = min(left, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
         return ", ".join(parts) + (" (on the SAMPLE)" if self._is_sample else "")
 
 
 class LiveProgress(Progress):
-    def __init__(self, search: Search, is_sample: bool, live: Live) -> None:
-        super().__init__(search, is_sample)
+    def __init__(self, plan: Plan, live: Live) -> None:
+        super().__init__(plan)
         self._live = live
 
     def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
@@ -80,13 +83,13 @@ class LiveProgress(Progress):
 
 
 @contextmanager
-def show_progress(search: Search, is_sample: bool) -> Iterator[Progress]:
+def show_progress(plan: Plan) -> Iterator[Progress]:
     console = make_console(stderr=True)
     if not console.is_interactive:
-        yield Progress(search, is_sample)
+        yield Progress(plan)
         return
     with Live(console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as live:
-        yield LiveProgress(search, is_sample, live)
+        yield LiveProgress(plan, live)
 
 
 def _describe(trial: TrialRecord) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.display.messages import settings
 from pipeline.display.rows import leaderboard_rows, trial_row
 from pipeline.display.tables import print_leaderboard
+from pipeline.display.verdict import verdict_lines
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
@@ -55,11 +56,14 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
     yield f"  Over always abstaining ({metrics['abstain_f1']:.2f}): {metrics['f1'] - metrics['abstain_f1']:+.2f} F1"
     if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
         yield f"  It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
+    if best.is_cut_short:
+        yield f"  --hours cut it short, at {best.examples:,} of {best.config['examples']:,} examples."
     if metrics.get("kept_examples", best.examples) < best.examples:
         yield f"  Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
     if metrics.get("cut_questions"):
         yield f"  {metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
+    yield from verdict_lines(run, phases)
     program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]
     yield f"Open the leaderboard: {shlex.join([*program, 'ui', run.name, '--home', _short(run.home.path)])}"
 

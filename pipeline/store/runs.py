@@ -33,6 +33,9 @@ class RunRecord:
     """Each phase's current study."""
     test_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """By "study/trial", for each trial that has been the winner."""
+    verdict: dict[str, Any] = field(default_factory=dict)
+    warm_start: dict[str, Any] = field(default_factory=dict)
+    """The earlier `run`, and the `points` that each phase takes from it."""
 
     @property
     def is_sample(self) -> bool:

@@ -3,8 +3,9 @@
 import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -22,6 +23,8 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 REPORT_PREFIX = "report:"
 MLFLOW_PREFIX = "mlflow_run_id:"
 BUSY_SECONDS = 60
+
+Choose = Callable[[optuna.Study, FrozenTrial], Mapping[str, Any]]
 
 
 def open_storage(run: Run) -> optuna.storages.RDBStorage:
@@ -61,8 +64,7 @@ class PhaseStudy:
         self._frozen_ids: dict[int, int] = {}
         self.trials: dict[int, TrialRecord] = {}
         for frozen in study.get_trials(deepcopy=False):
-            if frozen.state != TrialState.WAITING:
-                self._take_in(frozen, attributes.get(f"{MLFLOW_PREFIX}{frozen.number}"))
+            self._take_in(frozen, attributes.get(f"{MLFLOW_PREFIX}{frozen.number}"))
 
     @classmethod
     def open(cls, storage: optuna.storages.BaseStorage, info: PhaseInfo) -> "PhaseStudy":
@@ -78,24 +80,19 @@ class PhaseStudy:
             name = f"{info.study}.{attempt}"
         return opened
 
-    def ask(
-        self,
-        space: Mapping[str, BaseDistribution],
-        sampler: optuna.samplers.BaseSampler,
-        number: int | None = None,
-    ) -> TrialRecord:
-        """A new trial, or the unfinished trial `number` with any parameters that a kill left undrawn."""
-        self._study.sampler = sampler
-        is_default = number == 0 or not self.trials
-        if is_default:
-            # A default outside its range is still trained, but TPE cannot be told of it.
-            space = {key: each for key, each in space.items() if _holds(each, self.info.config[key])}
-            if not self._study.get_trials(deepcopy=False):
-                self._study.enqueue_trial({key: self.info.config[key] for key in space})
-        trial = self._study.ask() if number is None else self._handle(number)
-        for key, distribution in space.items():
-            trial._suggest(key, distribution)  # what ask(fixed_distributions) does, also for an adopted trial
-        return self._take_in(self._study._storage.get_trial(trial._trial_id), None)
+    def ask(self, space: Mapping[str, BaseDistribution], choose: Choose, number: int | None = None) -> TrialRecord:
+        """A new trial, or the unfinished trial `number` with any parameters that a kill left unstored."""
+        storage = self._study._storage
+        trial_id = storage.create_new_trial(self._study._study_id) if number is None else self._frozen_ids[number]
+        frozen = storage.get_trial(trial_id)
+        if space.keys() - frozen.params.keys():
+            self._study._thread_local.cached_all_trials = None  # as Study.ask does
+            point = choose(self._study, frozen)
+            for key, each in space.items():
+                # A default outside its range is still trained, but TPE cannot be told of it.
+                if key not in frozen.params and _holds(each, point[key]):
+                    storage.set_trial_param(trial_id, key, each.to_internal_repr(point[key]), each)
+        return self._take_in(storage.get_trial(trial_id), None)
 
     def record(self, number: int, report: Report) -> bool:
         """False for a report that is here already, as happens after a restart."""
@@ -130,9 +127,6 @@ class PhaseStudy:
     def link_to_mlflow(self, number: int, run_id: str) -> None:
         # On the study, because a finished trial cannot be changed, and MLflow may be late.
         self._study.set_user_attr(f"{MLFLOW_PREFIX}{number}", run_id)
-
-    def _handle(self, number: int) -> optuna.Trial:
-        return optuna.Trial(self._study, self._frozen_ids[number])
 
     def _take_in(self, frozen: FrozenTrial, mlflow_run_id: str | None) -> TrialRecord:
         stored = [dict(value) for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]

@@ -61,6 +61,11 @@ class TrialRecord:
         return max((entry.report.examples for entry in self.entries), default=0)
 
     @property
+    def is_cut_short(self) -> bool:
+        """Whether it was brought to an early end by `--hours`."""
+        return self.state == "complete" and self.examples < self.phase.config["examples"]
+
+    @property
     def seconds(self) -> float:
         return sum(entry.report.seconds for entry in self.entries)
 

@@ -57,13 +57,12 @@ class Experiment:
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
         if trial.key not in self._run_ids:
-            created = self._client.create_run(self.id, _millis(trial.started), {TRIAL_TAG: trial.key}, trial.name)
-            self._run_ids[trial.key] = created.info.run_id
+            self._create(trial)
+        elif trial.key not in self._settled and trial.key not in self._entries_sent:
+            self._client.update_run(self._run_ids[trial.key], status=STATUS["running"])  # it was interrupted
         run_id = self._run_ids[trial.key]
         end = _millis(trial.entries[-1].time if trial.entries else trial.started)
         if trial.key not in self._settled:
-            if trial.key not in self._entries_sent:
-                self._describe(run_id, trial)
             self._write_progress(run_id, trial, end)
         if scores := self._run.record.test_scores.get(trial.key):
             self._client.log_batch(run_id, [Metric(f"test_{k}", v, end, trial.examples) for k, v in scores.items()])
@@ -71,9 +70,8 @@ class Experiment:
 
     def mark_current(self) -> None:
         """Keeps the trials of a phase that was started afresh off the leaderboard."""
-        studies = set(self._run.record.studies.values())
         for key, run_id in self._run_ids.items():
-            current = str(key.partition("/")[0] in studies).lower()
+            current = self._current_tag(key)
             if self._current.get(key) != current:
                 self._client.set_tag(run_id, CURRENT_TAG, current)
                 self._current[key] = current
@@ -83,8 +81,13 @@ class Experiment:
         for key in self._run_ids.keys() - self._settled:
             self._client.update_run(self._run_ids[key], status=INTERRUPTED_STATUS)
 
-    def _describe(self, run_id: str, trial: TrialRecord) -> None:
+    def _current_tag(self, key: str) -> str:
+        return str(key.partition("/")[0] in self._run.record.studies.values()).lower()
+
+    def _create(self, trial: TrialRecord) -> None:
         tags = {
+            TRIAL_TAG: trial.key,
+            CURRENT_TAG: self._current_tag(trial.key),
             "phase": trial.phase.name,
             "trial": str(trial.number),
             "stage": trial.phase.stage,
@@ -92,11 +95,10 @@ class Experiment:
             "scale": self._run.record.definition["scale"],
             **{f"input.{role}": parent for role, parent in trial.phase.parents.items()},
         }
-        params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in trial.config.items()]
-        self._client.log_batch(run_id, params=params, tags=[RunTag(key, value) for key, value in tags.items()])
-        if self._keeps_artifacts:
-            self._client.log_dict(run_id, trial.config, "config.json")
-        self._client.update_run(run_id, status=STATUS["running"])
+        self._run_ids[trial.key] = self._client.create_run(
+            self.id, _millis(trial.started), tags, trial.name
+        ).info.run_id
+        self._current[trial.key] = tags[CURRENT_TAG]
 
     def _write_progress(self, run_id: str, trial: TrialRecord, end: int) -> None:
         # The study's own timestamps, because MLflow stores an identical point only once.
@@ -111,7 +113,12 @@ class Experiment:
             tags.append(RunTag("collapsed", str(is_collapsed(trial.metrics)).lower()))
         if trial.error:
             tags.append(RunTag("error", trial.error[:LONGEST_VALUE]))
-        self._client.log_batch(run_id, points, tags=tags)
+        params = []
+        if trial.key not in self._entries_sent:
+            params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in trial.config.items()]
+            if self._keeps_artifacts:
+                self._client.log_dict(run_id, trial.config, "config.json")
+        self._client.log_batch(run_id, points, params, tags)
         self._entries_sent[trial.key] = len(trial.entries)
         if trial.state != "running":
             self._client.set_terminated(run_id, STATUS[trial.state], end)

@@ -49,7 +49,9 @@ class StudySearcher(_Unpickled, Searcher):
         self._phase, self._threads = phase, threads
         self._numbers: dict[str, int] = {}
 
-    def suggest(self, trial_id: str) -> dict[str, Any]:
+    def suggest(self, trial_id: str) -> Any:
+        if not self._phase.waiting:  # out of time
+            return self.FINISHED
         number, job = self._phase.next_job()
         self._numbers[trial_id] = number
         return {"number": number, "job": job, "threads": self._threads}
@@ -76,10 +78,14 @@ class StudyScheduler(_Unpickled, FIFOScheduler):
             if trial.state == "running" and trial.entries[-1].report.kind == "rung":  # killed before it was told
                 phase.finish(number)
 
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune then starts trials in order. Given one whose worker is still starting, it would discard that worker."""
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         number, report = trial.config["number"], result["report"]
         is_new = self._phase.record(number, report)
-        if is_new and report.kind == "rung" and self._pruner.should_prune(number, report):
+        is_running = self._phase.study.trials[number].state == "running"
+        if is_new and is_running and report.kind == "rung" and self._pruner.should_prune(number, report):
             self._phase.finish(number)
         return self.CONTINUE if self._phase.study.trials[number].state == "running" else self.STOP
 

@@ -52,6 +52,8 @@ class Trial:
     seed: int
     resources: Mapping[str, Path] = field(default_factory=dict)
     """The cached folder behind each setting that names one."""
+    deadline: float | None = None
+    """By `time.time`. A stage that cannot do all its examples by then should complete early, with what it has."""
 
     def listed(self, role: str) -> list[Path]:
         return [model for name, model in self.inputs.items() if name.rpartition("_")[0] == role]
@@ -98,4 +100,9 @@ class AnsweringStage(Stage[Config]):
     def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float]:
         from trainables.answering import score_saved_model
 
-        return score_saved_model(model, dataset.split(split))
+        return score_saved_model(model, dataset, split)
+
+    def f1_by_question(self, model: Path, dataset: Dataset, split: str, cache: Path) -> list[float]:
+        from trainables.answering import f1_by_question
+
+        return f1_by_question(model, dataset, split, cache)

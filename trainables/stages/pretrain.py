@@ -81,5 +81,5 @@ class Pretrain(Stage[PretrainConfig]):
                 SavedModel(model, corpus.tokenizer).save(draft)
             return metrics
 
-        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish)
-        yield from course.run(trial.rungs, trial.folder.checkpoint)
+        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish, len(corpus.dev.labels))
+        yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

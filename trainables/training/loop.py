@@ -25,7 +25,7 @@ class Trainer:
     def __init__(
         self, model: nn.Module, losses: Losses, batches: Batches, config: OptimizerConfig, device: Device
     ) -> None:
-        self.model = model.to(device.target)
+        self.model = model.to(device.target).train()
         self.optimizers = build_optimizers(self.model, config, device)
         self.average = WeightAverage(self.model) if config.average_decay else None
         self.fast_path = FastPath(self.model, config, device)
@@ -35,25 +35,29 @@ class Trainer:
         # What changes from step to step lives in tensors, where a CUDA graph can see it.
         self._rate, self._decay = (torch.zeros((), device=device.target) for _ in range(2))
 
-    def train_until(self, examples: int) -> dict[str, float]:
-        """Returns the mean losses on the way. They stay on the device until then, so no step waits for it."""
+    def train_until(self, examples: int, rate_limit: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
+        """Returns the mean losses on the way. They stay on the device until then, so no step waits for it.
+
+        `rate_limit` caps each step's share of the peak rate, and ends the training at 0.
+        """
         first, last = self.step, math.ceil(examples / self._config.batch_size)
         totals: dict[str, Tensor] = {}
-        self.model.train()
-        while self.step < last:
-            for name, loss in self.take_step().items():
+        while self.step < last and (limit := rate_limit()):
+            for name, loss in self.take_step(limit).items():
                 totals[name] = loss + totals.get(name, 0.0)
-        means = {name: total.item() / (last - first) for name, total in totals.items()}
+        means = {name: total.item() / (self.step - first) for name, total in totals.items()}
         if not all(map(math.isfinite, means.values())):
-            raise Diverged(f"the loss is {means['loss']} by step {last}")
+            raise Diverged(f"the loss is {means['loss']} by step {self.step}")
         return means
 
     def averaged(self) -> AbstractContextManager[None]:
         """Within this, the model has the weights that count: their average, if one is kept."""
         return self.average.in_place_of_weights() if self.average else nullcontext()
 
-    def take_step(self) -> dict[str, Tensor]:
-        rate = learning_rate(self._config, self.step)
+    def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
+        if not self.model.training:  # an evaluation came between
+            self.model.train()
+        rate = min(learning_rate(self._config, self.step), rate_limit * self._config.peak_rate)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = self._rate if self.device.is_gpu else rate

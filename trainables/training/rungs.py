@@ -8,6 +8,7 @@ from trainables.reports import RankBy, Report, ranking_score
 from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint, untied
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
+from trainables.training.time_limit import TimeLimit
 
 PROGRESS_REPORTS = 20
 SMOOTHING_DECAY = 0.9
@@ -24,20 +25,25 @@ class Course:
     """Scores the current weights on the rungs' subset of dev."""
     finish: Callable[[], Metrics]
     """Scores the current weights on all of dev, and saves the model."""
+    dev_questions: int
 
-    def run(self, rungs: Sequence[int], checkpoint: Path) -> Iterator[Report]:
+    def run(self, rungs: Sequence[int], checkpoint: Path, deadline: float | None = None) -> Iterator[Report]:
         """After a restart, the reports up to the checkpoint come again: the driver may have missed the last."""
         history = load_checkpoint(checkpoint, self.trainer) if checkpoint.exists() else History()
         yield from tuple(history.reports)
+        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.dev_questions / self.config.rung_questions))
         reached = history.reports[-1].examples if history.reports else 0
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}
         progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
-        for examples in sorted(point for point in evaluations | progress if reached < point < total):
-            metrics = self._train_until(examples)
+        for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
+            metrics = {f"train_{name}": x for name, x in self.trainer.train_until(examples, limit.rate_limit).items()}
+            seen = min(examples, self.trainer.step * self.config.batch_size)
+            if examples == total or seen < examples or (examples in evaluations and not limit.allows_evaluation):
+                break
             if examples in evaluations:
                 with self.trainer.averaged():
-                    metrics |= _with_smoothed(self.evaluate(), history)
+                    metrics |= _with_smoothed(limit.evaluate(), history)
                     self._remember_if_best(examples, metrics, history)
             note = self.trainer.fast_path.note
             history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics, note=note))
@@ -45,16 +51,14 @@ class Course:
                 save_checkpoint(checkpoint, self.trainer, history)
             yield history.reports[-1]
 
-        metrics = self._train_until(total) | {"kept_examples": total}
+        metrics["kept_examples"] = seen
         with self.trainer.averaged():
-            if history.best_score is not None and history.best_score > ranking_score(self.evaluate(), self.rank_by):
+            best = history.best_score if limit.allows_evaluation else None
+            if best is not None and best > ranking_score(self.evaluate(), self.rank_by):
                 self.trainer.model.load_state_dict(history.best_weights)
                 metrics["kept_examples"] = history.best_examples
             metrics |= _with_smoothed(self.finish(), history)
-        yield Report("complete", total, metrics)
-
-    def _train_until(self, examples: int) -> Metrics:
-        return {f"train_{name}": value for name, value in self.trainer.train_until(examples).items()}
+        yield Report("complete", seen, metrics)
 
     def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
         score = ranking_score(metrics, self.rank_by)

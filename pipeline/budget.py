@@ -1,0 +1,40 @@
+"""`--hours`, shared out among the phases."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.store.trials import TrialRecord
+
+CLOSING_SHARE, CLOSING_SECONDS = 0.05, 10.0
+"""Kept back for the verdict and the tracker: the larger of the two."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """One phase's time, by `time.time`."""
+
+    start: float
+    deadline: float
+
+    @property
+    def is_over(self) -> bool:
+        return time.time() > self.deadline
+
+    def admits_another(self, trials: Sequence[TrialRecord]) -> bool:
+        """The first trial always starts, so that there is a winner. Another must be able to get halfway."""
+        usual = min((t.seconds for t in trials if t.state == "complete"), default=(self.deadline - self.start) / 2)
+        return not trials or self.deadline - time.time() > usual / 2
+
+
+class Budget:
+    def __init__(self, ends_at: float | None, shares: Sequence[float]) -> None:
+        self._shares = list(shares)
+        self._end = ends_at and ends_at - max(CLOSING_SECONDS, CLOSING_SHARE * (ends_at - time.time()))
+
+    def next_allowance(self) -> Allowance | None:
+        """What one phase leaves unused goes to those after it."""
+        share, now = self._shares.pop(0), time.time()
+        if self._end is None:
+            return None
+        return Allowance(now, now + (self._end - now) * share / (share + sum(self._shares)))

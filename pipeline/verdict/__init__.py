@@ -1,0 +1,1 @@
+"""Whether a search gained anything over its defaults."""

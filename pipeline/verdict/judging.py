@@ -1,0 +1,62 @@
+"""Compares the winner with trial 0 question by question."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.display.messages import say
+from pipeline.planning import Plan
+from pipeline.store.trials import TrialRecord, ranked
+from pipeline.verdict.bootstrap import paired_interval
+from pipeline.verdict.reruns import Trials, whole_pairs, winners_key
+from trainables.stages.base import AnsweringStage
+from trainables.stages.registry import find_stage
+
+FEWEST_GROUPS = 5
+"""A bootstrap over fewer gives far too narrow an interval."""
+
+
+def give_verdict(plan: Plan, searched: Trials, rerun: Trials) -> None:
+    """Stores it in the run's record. One on the same winners stays, unless this one has more seeds."""
+    record, last = plan.run.record, list(searched.values())[-1]
+    pairs, best = whole_pairs(rerun) if rerun else [], ranked(last)[0]
+    if rerun and len(pairs) < plan.confirm:
+        say(f"warning: only {len(pairs)} of the {plan.confirm} seeds of --confirm ran in full on both sides.")
+    about = {"winners": winners_key(searched), "seeds": len(pairs)}
+    if record.verdict.get("winners") == about["winners"] and record.verdict["seeds"] >= len(pairs):
+        return
+    if not pairs and best.number and last[0].state == "complete":
+        pairs = [(best, last[0])]
+    stage = find_stage(best.phase.stage)
+    record.verdict = about | (_compare(plan, stage, pairs) if pairs and isinstance(stage, AnsweringStage) else {})
+    plan.run.save()
+
+
+def _compare(
+    plan: Plan, stage: AnsweringStage[Any], pairs: Sequence[tuple[TrialRecord, TrialRecord]]
+) -> dict[str, Any]:
+    """Each pair is the winner and the defaults at one seed. Every model keeps the threshold that it has from dev."""
+    name = "test" if "test" in plan.run.record.data_counts else "dev"
+
+    def f1_by_question(trial: TrialRecord) -> list[float]:
+        model = plan.run.existing_model(trial.phase.study, trial.number)
+        return stage.f1_by_question(model, plan.dataset, name, plan.run.storage / "cache")
+
+    scores = np.array([[f1_by_question(trial) for trial in pair] for pair in pairs])
+    split = plan.dataset.split(name)
+    groupings: dict[str, Sequence[str | int]] = {
+        "articles": [split.contexts[question.context].article for question in split.questions],
+        "contexts": [question.context for question in split.questions],
+        "questions": range(len(split.questions)),
+    }
+    unit = next((unit for unit, groups in groupings.items() if len(set(groups)) >= FEWEST_GROUPS), "questions")
+    interval, groups = paired_interval(scores[:, 0] - scores[:, 1], groupings[unit]), len(set(groupings[unit]))
+    return {
+        "split": name,
+        "winner_f1": float(scores[:, 0].mean()),
+        "default_f1": float(scores[:, 1].mean()),
+        **interval._asdict(),
+        "over": f"{groups} {unit}",
+        "is_real": interval.low > 0 and groups >= FEWEST_GROUPS,
+    }

@@ -1,0 +1,82 @@
+"""`--confirm`: the winner and the defaults again, through every phase, with seeds that the search never used."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+import optuna
+
+from pipeline.budget import Allowance
+from pipeline.parents import parents_of
+from pipeline.per_input import gathered
+from pipeline.phase_run import Listener, PhaseRun
+from pipeline.planning import Plan
+from pipeline.store.trials import PhaseInfo, TrialRecord, winner
+from search_spaces.inputs import origins
+from search_spaces.schema import Search
+from trainables.job import Job
+from trainables.stages.registry import find_stage
+from trainables.storage import fingerprint
+
+Trials = Mapping[str, Sequence[TrialRecord]]
+SIDES = 2
+"""Even trials rerun the winner, and odd ones the defaults."""
+
+
+def phases_to_rerun(search: Search) -> list[str]:
+    """Those that hand their winner on toward the last. One that gives its best few stays as it is."""
+    names = list(search.phases)[-1:]
+    for name, phase in reversed(search.phases.items()):
+        if name in names:
+            names += [str(origin.phase) for _, origin in origins(phase) if not origin.run and origin.best == 1]
+    return [name for name in search.phases if name in names]
+
+
+def winners_key(searched: Trials) -> str:
+    return fingerprint([best.key for trials in searched.values() if (best := winner(trials))])[:8]
+
+
+class Rerun(PhaseRun):
+    def __init__(
+        self,
+        plan: Plan,
+        name: str,
+        searched: Trials,
+        rerun: Trials,
+        storage: optuna.storages.BaseStorage,
+        listener: Listener,
+        allowance: Allowance | None,
+    ) -> None:
+        self._searched, self._rerun = searched, rerun
+        # A rerun follows the one of its own number, so a phase can go only as far as those before it.
+        reached = [len(list(takewhile(lambda trial: trial.state == "complete", each))) for each in rerun.values()]
+        changes = {"trials": min([SIDES * plan.confirm, *reached]), "space": {}, "first_rung": None}
+        phases = plan.search.phases | {name: plan.search.phases[name].model_copy(update=changes)}
+        plan = replace(plan, search=plan.search.model_copy(update={"phases": phases}))
+        super().__init__(plan, name, searched, storage, listener, allowance)
+
+    def _described(self, info: PhaseInfo) -> PhaseInfo:
+        self._best = winner(self._searched[info.name])
+        return replace(info, name=f"{info.name}-rerun", study=f"{info.name}-rerun-{winners_key(self._searched)}")
+
+    def _job(self, record: TrialRecord) -> Job:
+        plan, stage, (repeat, side) = self._plan, self.phase.stage, divmod(record.number, SIDES)
+        assert self._best is not None
+        job, config = super()._job(record), gathered((self._best, record)[side].config, find_stage(stage))
+        own = {name: [trials[record.number]] for name, trials in self._rerun.items()}
+        inputs = {
+            role: parent.model
+            for role, parent in parents_of(self.phase, plan.run, self._searched, plan.in_other_runs, own).items()
+        }
+        seed, resources = job.trial.seed + 1 + repeat, plan.resources.of_trial(stage, config)
+        return replace(job, config=config, trial=replace(job.trial, inputs=inputs, seed=seed, resources=resources))
+
+
+def whole_pairs(rerun: Trials) -> list[tuple[TrialRecord, TrialRecord]]:
+    """The last phase's winner and defaults, for each seed at which both ran in full through every phase."""
+    last = list(rerun.values())[-1]
+    return [
+        (last[first], last[first + 1])
+        for first in range(0, len(last) - 1, SIDES)
+        if all(t.state == "complete" and not t.is_cut_short for each in rerun.values() for t in each[first : first + 2])
+    ]
