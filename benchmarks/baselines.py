@@ -15,6 +15,7 @@ from trainables.data.config import MASK, PAD, SPECIAL_TOKENS
 from trainables.data.corpus import Corpus
 from trainables.data.windows import Windows
 from trainables.models.bidaf import BidafSolver, BiLstm
+from trainables.models.config import EncoderConfig
 from trainables.objectives.span import span_losses
 from trainables.stages.pretrain import PretrainConfig
 from trainables.training.device import Device
@@ -28,7 +29,7 @@ def electra_style(corpus: Corpus, config: PretrainConfig, device: Device, compil
     from transformers import RobertaForMaskedLM
 
     size = corpus.tokenizer.size
-    model = RobertaForMaskedLM(_roberta_config(size, config.layers, config.width, config.dropout))
+    model = RobertaForMaskedLM(_roberta_config(size, config))
     forward, update = _prepared(model, device, compiled)
     batches, steps = BlockBatches(corpus.train, config.block_length, config.batch_size, 0), count()
 
@@ -55,10 +56,10 @@ def pretrained_solver(folder: Path) -> nn.Module:
     return AutoModelForQuestionAnswering.from_pretrained(folder, dtype=torch.float32)
 
 
-def untrained_solver(vocab_size: int, layers: int, width: int) -> nn.Module:
+def untrained_solver(vocab_size: int, config: EncoderConfig) -> nn.Module:
     from transformers import RobertaForQuestionAnswering
 
-    return RobertaForQuestionAnswering(_roberta_config(vocab_size, layers, width, dropout=0.0))
+    return RobertaForQuestionAnswering(_roberta_config(vocab_size, config))
 
 
 def finetuning(
@@ -110,12 +111,14 @@ def bidaf(model: BidafSolver, windows: Windows, batch_size: int, device: Device)
     return lambda: _update(model, optimizer, span_losses(model, next(batches), 1.0)["loss"])
 
 
-def _roberta_config(vocab_size: int, layers: int, width: int, dropout: float) -> Any:
+def _roberta_config(vocab_size: int, config: EncoderConfig) -> Any:
     from transformers import RobertaConfig
 
-    shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": width // 64}
+    width, dropout = config.width, config.dropout
+    inner, heads = config.feed_forward_ratio * width, width // config.head_width
+    shape = {"hidden_size": width, "intermediate_size": inner, "num_attention_heads": heads}
     dropouts = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout}
-    sizes = {"vocab_size": vocab_size, "num_hidden_layers": layers, "max_position_embeddings": 514}
+    sizes = {"vocab_size": vocab_size, "num_hidden_layers": config.layers, "max_position_embeddings": 514}
     return RobertaConfig.from_dict({**shape, **dropouts, **sizes, "pad_token_id": PAD})
 
 

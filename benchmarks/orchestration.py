@@ -27,6 +27,9 @@ from pipeline.planning import make_plan
 from pipeline.tuning.embedded_ray import embedded_ray
 
 FEW_TRIALS, MANY_TRIALS = 20, 200
+PACE_TRIALS = 40
+"""Enough for several of MLflow's batches. The first 20 are left out, as half of them are drawn without TPE."""
+CASES = ("trial", "report", "growth")
 REPORTING_TRIALS, REPORTS = 4, 100
 RunSearch = Callable[[Path, int, int], None]
 
@@ -39,8 +42,8 @@ class Timing(NamedTuple):
         return 1000 * (self.end - self.starts[0]) / count
 
     def pace(self, last: int) -> float:
-        """Milliseconds from one start to the next, over the 16 trials up to this one."""
-        return 1000 * (self.starts[last - 1] - self.starts[last - 17]) / 16
+        """Milliseconds from one start to the next, over the trials up to this one."""
+        return 1000 * (self.starts[last - 1] - self.starts[last - 1 - PACE_TRIALS]) / PACE_TRIALS
 
 
 def ours(folder: Path, trials: int, reports: int) -> None:
@@ -95,7 +98,7 @@ def timed(search: RunSearch, scratch: Path, trials: int, reports: int) -> Timing
     return Timing(starts, end)
 
 
-def measure(scratch: Path, rounds: int) -> list[Row]:
+def measure(scratch: Path, rounds: int, cases: list[str]) -> list[Row]:
     from mlflow import MlflowClient
 
     MlflowClient(f"sqlite:///{scratch}/mlflow.db").search_experiments()
@@ -105,27 +108,34 @@ def measure(scratch: Path, rounds: int) -> list[Row]:
         return statistics.median(timing.milliseconds_for_each(trials * reports) for timing in timings)
 
     default, reusing = (partial(stock, reuse_actors=reuse) for reuse in (False, True))
-    long_runs = [timed(ours, scratch, MANY_TRIALS, 1) for _ in range(rounds)]
-    early, late = (statistics.median(each.pace(last) for each in long_runs) for last in (FEW_TRIALS, MANY_TRIALS))
-    trial, report = median(ours, FEW_TRIALS, 1), median(ours, REPORTING_TRIALS, REPORTS)
-    return [
-        row("A trial, against stock defaults", trial, median(default, FEW_TRIALS, 1), "ms", 15),
-        row("A trial, against stock with reuse_actors", trial, median(reusing, FEW_TRIALS, 1), "ms"),
-        row("A report, against stock defaults", report, median(default, REPORTING_TRIALS, REPORTS), "ms", 5),
-        row("A report, against stock with reuse_actors", report, median(reusing, REPORTING_TRIALS, REPORTS), "ms"),
-        row(f"Our trial {MANY_TRIALS}, against our trial {FEW_TRIALS}", late, early, "ms", 1),
-    ]
+    rows = []
+    for case, trials, reports, target in (("trial", FEW_TRIALS, 1, 15), ("report", REPORTING_TRIALS, REPORTS, 5)):
+        if case in cases:
+            own, usual, reused = (median(search, trials, reports) for search in (ours, default, reusing))
+            rows.append(row(f"A {case}, against stock defaults", own, usual, "ms", target))
+            rows.append(row(f"A {case}, against stock with reuse_actors", own, reused, "ms"))
+    if "growth" in cases:
+        long_runs = [timed(ours, scratch, MANY_TRIALS, 1) for _ in range(rounds)]
+        whole = statistics.median(each.milliseconds_for_each(MANY_TRIALS) for each in long_runs)
+        ends = (FEW_TRIALS + PACE_TRIALS, MANY_TRIALS)
+        early, late = (statistics.median(each.pace(last) for each in long_runs) for last in ends)
+        rows.append(
+            row(f"A trial of {MANY_TRIALS}, against one of {FEW_TRIALS}", whole, median(ours, FEW_TRIALS, 1), "ms", 1)
+        )
+        rows.append(row(f"The pace up to trial {ends[1]}, against up to trial {ends[0]}", late, early, "ms", 1))
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--quick", action="store_true", help="one round in place of three")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     with embedded_ray(gpus=0) as scratch, chdir(scratch):  # stock MLflow makes ./mlruns
-        rows = measure(scratch, 1 if options.quick else 3)
+        rows = measure(scratch, 1 if options.quick else 3, options.case or list(CASES))
     print_rows([each | {"hardware": cpu_description()} for each in rows], options.json)
 
 

@@ -57,7 +57,7 @@ def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender
         config, device = _config("electra", "paper", "pretrain", layers=layers, width=width), Device.choose()
         corpus, length = _bpe_corpus(config, setting), config.block_length
         head = 6 * width * (width + corpus.tokenizer.size) * length * (config.samples + config.mask_rate)
-        flops = (1 + config.samples) * _encoder_flops(layers, width, length, length**2) + head
+        flops = (1 + config.samples) * _encoder_flops(config, length, length**2) + head
         if who != OURS:
             return Contender(
                 baselines.electra_style(corpus, config, device, "compile" in who), config.batch_size, flops
@@ -77,18 +77,23 @@ def albert(who: str, setting: Setting) -> Contender:
         fetch_encoder(setting.model, setting.cache),
     )
     encoder, corpus = HubEncoder.load(folder), load_corpus(folder, setting.dataset, setting.cache)
-    shape = encoder.pretrained.config.num_hidden_layers, encoder.pretrained.config.hidden_size
+    shape = EncoderConfig(
+        layers=encoder.pretrained.config.num_hidden_layers, width=encoder.pretrained.config.hidden_size, head_width=2
+    )
     return _on_spans(
         who, corpus, config, HubSolver(encoder) if who == OURS else baselines.pretrained_solver(folder), shape
     )
 
 
-def small_encoder(who: str, setting: Setting) -> Contender:
-    config = _config("transformer", "cpu", "scratch", crop_length=None)
-    corpus, shape = _bpe_corpus(config, setting), (config.layers, config.width)
-    if who == OURS:
-        return _on_spans(who, corpus, config, SpanModel(Encoder(config, corpus.tokenizer.size)), shape)
-    return _on_spans(who, corpus, config, baselines.untrained_solver(corpus.tokenizer.size, *shape), shape)
+def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
+    def build(who: str, setting: Setting) -> Contender:
+        config = _config("transformer", "cpu", "scratch", **changes if who == OURS else {"focus_length": None})
+        corpus = _bpe_corpus(config, setting)
+        size = corpus.tokenizer.size
+        model = SpanModel(Encoder(config, size)) if who == OURS else baselines.untrained_solver(size, config)
+        return _on_spans(who, corpus, config, model, config)
+
+    return build
 
 
 def bidaf(who: str, setting: Setting) -> Contender:
@@ -114,7 +119,8 @@ GPU_CASES = {
 }
 CPU_CASES = {
     "ALBERT-base": Case(albert, {"padded": 2.0, "dynamic padding": None}),
-    "cpu-scale encoder": Case(small_encoder, {"padded": 2.0, "dynamic padding": None}),
+    "cpu-scale encoder": Case(small_encoder(), {"padded": 2.0, "dynamic padding": None}),
+    "The same on whole contexts": Case(small_encoder(focus_length=None), {"padded": 2.0, "dynamic padding": None}),
 }
 
 
@@ -128,9 +134,9 @@ def _bpe_corpus(config: Any, setting: Setting) -> Corpus:
     return load_corpus(tokenizer, setting.dataset, setting.cache)
 
 
-def _on_spans(who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: tuple[int, int]) -> Contender:
+def _on_spans(who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: EncoderConfig) -> Contender:
     device, windows = Device.choose(), Windows.for_training(corpus.train, config.part(WindowConfig), 0)
-    flops = _encoder_flops(*shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
+    flops = _encoder_flops(shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
     if who == OURS:
         return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), config.batch_size, flops)
     take_step = baselines.finetuning(model, windows, config.batch_size, device, "padded" in who, "compile" in who)
@@ -146,6 +152,7 @@ def _ours(trainer: Trainer, batch_size: int, flops: float | None) -> Contender:
     return Contender(take_step, batch_size, flops)
 
 
-def _encoder_flops(layers: int, width: int, tokens: float, squared_tokens: float) -> float:
+def _encoder_flops(shape: EncoderConfig, tokens: float, squared_tokens: float) -> float:
     """Forward and backward: the matrices, then attention."""
-    return layers * (72 * width**2 * tokens + 12 * width * squared_tokens)
+    weights = (4 + 2 * shape.feed_forward_ratio) * shape.width**2
+    return shape.layers * (6 * weights * tokens + 12 * shape.width * squared_tokens)

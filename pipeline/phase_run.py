@@ -97,7 +97,8 @@ class PhaseRun:
         """The defaults, then the points of a warm start, then TPE's."""
         record, info = self._plan.run.record, self.study.info
         queued: list[Point] = []
-        for changes in [{}, *record.warm_start.get("points", {}).get(info.name, [])]:
+        warm: list[Point] = record.warm_start.get("points", {}).get(info.name, [])
+        for changes in ({}, *warm):
             if (point := {key: info.config[key] for key in space} | changes) not in queued:
                 queued.append(point)
         if trial.number < len(queued):
@@ -116,7 +117,7 @@ class PhaseRun:
             rungs=self.rungs,
             seed=run.record.definition["seed"],
             resources=plan.resources.of_trial(self.phase.stage, config),
-            deadline=self._allowance and self._allowance.deadline,
+            deadline=self._allowance.deadline if self._allowance else None,
         )
         return Job(self.phase.stage, config, trial, plan.stage_folder)
 

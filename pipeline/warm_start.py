@@ -38,7 +38,7 @@ def warm_points(earlier: Run, search: Search, scale: str) -> dict[str, list[Poin
 
 def _carried(trial: TrialRecord, ranges: Mapping[str, Any], phase: Phase) -> Point:
     """Keys that are left out keep their defaults."""
-    point = {}
+    point: Point = {}
     for key, dimension in phase.space.items():
         if key not in trial.config:
             continue

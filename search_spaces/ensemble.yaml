@@ -7,7 +7,7 @@ phases:
     on_demand: true
     trials: 1
     first_rung: null
-    config: {examples: 32000, batch_size: 16, layers: 2, width: 64, vocab_size: 2000, crop_length: 160}
+    config: {examples: 80000, head_width: 32, feed_forward_ratio: 2, focus_length: 64}
   bidaf:
     stage: bidaf
     on_demand: true
@@ -84,8 +84,9 @@ scales:
           width: 256
           dropout: 0.1
           vocab_size: 5000
+          head_width: 64
           learning_rate: 1.5e-3
-          crop_length: 384
+          focus_length: 128
       bidaf:
         config: &gpu
           examples: 1300000  # 10 epochs

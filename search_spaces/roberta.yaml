@@ -12,15 +12,17 @@ phases:
       examples: 4000
       batch_size: 16
       block_length: 128
-      layers: 2
+      layers: 3
       width: 64
-      vocab_size: 2000
+      head_width: 32
+      feed_forward_ratio: 2
+      vocab_size: 5000
       learning_rate: 6e-3
       mask_rate: 0.15
       probe_examples: 4000
       probe_batch_size: 8
       probe_learning_rate: 5e-3
-      crop_length: 128
+      focus_length: 64
     space:
       vocab_size: [1000, 2000, 5000, 20000, 50000]
       learning_rate: {low: 2e-3, high: 2e-2, log: true}
@@ -32,11 +34,11 @@ phases:
     trials: 5
     first_rung: 0.3
     config:
-      examples: 24000
-      batch_size: 16
+      examples: 48000
+      batch_size: 32
       learning_rate: 4e-3
       no_answer_weight: 1
-      crop_length: 160
+      focus_length: 64
     space:
       learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
       no_answer_weight: {low: 0.3, high: 2, log: true}
@@ -52,7 +54,7 @@ scales:
           vocab_size: [300, 400, 600]
       finetune:
         trials: 3
-        config: {examples: 256}
+        config: {examples: 256, batch_size: 16}
 
   # Sized by reasoning, not yet timed on a GPU.
   gpu:
@@ -66,20 +68,21 @@ scales:
           block_length: 256
           layers: 6
           width: 256
+          head_width: 64
           dropout: 0.1
           vocab_size: 5000
           learning_rate: 2e-3
           probe_examples: 24000
           probe_batch_size: 64
           probe_learning_rate: 1.5e-3
-          crop_length: 256
+          focus_length: 128
         space:
           vocab_size: [1000, 5000, 20000, 50000]
           learning_rate: {low: 5e-4, high: 6e-3, log: true}
       finetune:
         trials: 9
         first_rung: 0.2
-        config: {examples: 260000, batch_size: 64, learning_rate: 1e-3, dropout: 0.1, crop_length: 384}
+        config: {examples: 260000, batch_size: 64, learning_rate: 1e-3, dropout: 0.1, focus_length: 128}
         space:
           learning_rate: {low: 2e-4, high: 4e-3, log: true}
 
@@ -98,6 +101,8 @@ scales:
           lowercase: false
           layers: 12
           width: 768
+          head_width: 64
+          feed_forward_ratio: 4
           dropout: 0.1
           positions: learned
           convolution_width: 0
@@ -105,6 +110,9 @@ scales:
           segment_embedding: false
           shape_embedding: false
           match_embedding: false
+          overlap_features: false
+          alignment: false
+          answerability_head: false
           optimizer: adamw
           schedule: inverse_root
           learning_rate: 4e-4
@@ -121,7 +129,7 @@ scales:
           window_length: 512
           stride: 256
           question_first: false
-          crop_length: null
+          focus_length: null
         space:
           vocab_size: [1000, 5000, 20000, 50000]
           learning_rate: {low: 1e-4, high: 1e-3, log: true}
@@ -143,7 +151,7 @@ scales:
           window_length: 512
           stride: 256
           question_first: false
-          crop_length: null
+          focus_length: null
         space:
           learning_rate: {low: 3e-5, high: 4e-4, log: true}
           no_answer_weight: {low: 0.5, high: 4, log: true}

@@ -7,17 +7,19 @@ phases:
     trials: 8
     first_rung: 0.2
     config:
-      examples: 32000
-      batch_size: 16
-      layers: 2
+      examples: 80000
+      batch_size: 32
+      layers: 3
       width: 64
-      vocab_size: 2000
+      head_width: 32
+      feed_forward_ratio: 2
+      vocab_size: 5000
       learning_rate: 4e-3
-      crop_length: 160
+      focus_length: 64
     space:
       learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
-      layers: {low: 1, high: 3}
-      vocab_size: [1000, 2000, 5000]
+      layers: {low: 2, high: 4}
+      vocab_size: [2000, 5000, 10000]
       schedule: [linear, inverse_root]
 
 scales:
@@ -26,7 +28,7 @@ scales:
     phases:
       scratch:
         trials: 3
-        config: {examples: 256, width: 32, head_width: 16, vocab_size: 400}
+        config: {examples: 256, batch_size: 16, width: 32, head_width: 16, vocab_size: 400}
         space:
           vocab_size: [300, 400, 600]
 
@@ -40,10 +42,11 @@ scales:
           batch_size: 64
           layers: 6
           width: 256
+          head_width: 64
           dropout: 0.1
           vocab_size: 5000
           learning_rate: 1.5e-3
-          crop_length: 384
+          focus_length: 128
         space:
           learning_rate: {low: 3e-4, high: 5e-3, log: true}
           layers: {low: 3, high: 8}
@@ -61,6 +64,8 @@ scales:
           lowercase: false
           layers: 12
           width: 768
+          head_width: 64
+          feed_forward_ratio: 4
           dropout: 0.1
           positions: learned
           convolution_width: 0
@@ -68,6 +73,9 @@ scales:
           segment_embedding: false
           shape_embedding: false
           match_embedding: false
+          overlap_features: false
+          alignment: false
+          answerability_head: false
           optimizer: adamw
           schedule: inverse_root
           learning_rate: 1.1e-4
@@ -79,7 +87,7 @@ scales:
           window_length: 512
           stride: 256
           question_first: false
-          crop_length: null
+          focus_length: null
         space:
           learning_rate: {low: 3e-5, high: 5e-4, log: true}
           layers: [4, 12]

@@ -22,6 +22,7 @@ CONFIGS = {
     "pretrain denoising": PRETRAIN | {"objective": "denoising"},
     "finetune": SHORT,
     "scratch": SHORT | TINY_MODEL,
+    "scratch in focus": SHORT | TINY_MODEL | {"focus_length": 40, "word_dropout": 0.3},
     "scratch on vectors": SHORT | TINY_MODEL | {"vectors": "TINY"},
     "bidaf": BIDAF | {"optimizer": "adadelta", "adadelta_rate": 2, "average_decay": 0.9, "match_embedding": True},
     "bidaf_classifier": BIDAF | {"vectors": "TINY", "characters": True, "character_width": 8},

@@ -22,6 +22,9 @@ SWITCHES = [
     {"segment_embedding": False},
     {"shape_embedding": False},
     {"match_embedding": False},
+    {"overlap_features": False},
+    {"alignment": False},
+    {"answerability_head": False},
 ]
 CONTEXT = "Volcanic ash fell on Pompeii"
 DEVICE = Device.choose()
@@ -61,6 +64,7 @@ def test_each_switch_changes_the_scores_of_the_same_weights(switch):
 def test_all_probability_lies_on_the_context_and_position_0():
     for side in model()(batch(16)):
         assert (side[0].exp() > 0).tolist() == [True] + [False] * 5 + [True] * 5 + [False] * 5
+        assert side.exp().sum().item() == pytest.approx(1)
 
 
 def test_rotary_scores_depend_on_distance_alone():

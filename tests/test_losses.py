@@ -13,7 +13,7 @@ from trainables.objectives.denoising import denoising_losses
 from trainables.objectives.mlm import IGNORED, draw_masking, mlm_losses
 from trainables.objectives.replaced_tokens import replaced_tokens_losses
 from trainables.objectives.sampling import corrupt
-from trainables.objectives.span import span_losses
+from trainables.objectives.span import span_losses, with_words_dropped
 
 PROBABILITIES = torch.tensor([1, 4, 1, 2, 16, 8]) / 32
 
@@ -109,3 +109,10 @@ def test_samples_follow_the_tempered_distribution(temperature, share):
     drawn = copies.gather(1, masking.positions.repeat(3, 1))
     assert set(drawn.unique().tolist()) == {4, 5}
     assert (drawn == 4).float().mean().item() == pytest.approx(share, abs=0.015)
+
+
+def test_word_dropout_masks_by_rarity_and_spares_common_words_and_markers():
+    torch.manual_seed(0)
+    batch = {"id": torch.full((4, 4000), 9), "rarity": torch.arange(4, dtype=torch.uint8)[:, None].expand(4, 4000)}
+    masked = (with_words_dropped(batch, 0.6)["id"] == MASK).float().mean(dim=1)
+    assert masked.tolist() == pytest.approx([0, 0.2, 0.4, 0.6], rel=0.1)

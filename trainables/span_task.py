@@ -1,12 +1,11 @@
 """Puts windows, a solver or a classifier, and its loss on the loop, and scores the result."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from trainables.answering import SOLVER_FOLDER, Answers, dev_predictions
 from trainables.data.batches import WindowBatches
@@ -19,7 +18,8 @@ from trainables.models.encoder import Encoder
 from trainables.models.heads import SpanModel
 from trainables.models.saved import AnswerRule, SavedModel
 from trainables.objectives.answerability import answerability_losses
-from trainables.objectives.span import span_losses
+from trainables.objectives.config import SpanObjectiveConfig
+from trainables.objectives.span import span_losses, with_words_dropped
 from trainables.reports import Report
 from trainables.scoring.classifying import classify
 from trainables.scoring.decoding import predict
@@ -31,6 +31,8 @@ from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 from trainables.training.rungs import Course
+
+PLAIN_LOSS = SpanObjectiveConfig()
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,14 @@ class SpanTask:
     solver: Predictions | None = None
     """For a classifier: the spans on dev that it gates."""
 
-    def trainer(self, model: nn.Module, config: OptimizerConfig, no_answer_weight: float = 1.0) -> Trainer:
+    def trainer(self, model: nn.Module, config: OptimizerConfig, loss: SpanObjectiveConfig = PLAIN_LOSS) -> Trainer:
         windows = Windows.for_training(self.corpus.train, self.windows, self.seed)
         batches = WindowBatches(windows, config.batch_size, self.seed, self.device.pad_to_multiple)
         objective = answerability_losses if isinstance(model, Classifier) else span_losses
-        losses = partial(objective, model, no_answer_weight=no_answer_weight)
+
+        def losses(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return objective(model, with_words_dropped(batch, loss.word_dropout), loss.no_answer_weight)
+
         return Trainer(model, losses, batches, config, self.device)
 
     def evaluate(self, model: nn.Module, questions: int | None = None) -> Evaluation:
@@ -69,7 +74,9 @@ class SpanTask:
         metrics = answers.metrics(self.corpus.dev_text)
         rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=metrics["threshold"])
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
-        return Evaluation(answers.predictions, rule, metrics | {"cut_questions": float(cut.sum())})
+        lost = self.corpus.dev.labels["trainable"][chosen] & ~windows.data.labels["trainable"][chosen]
+        counts = {"cut_questions": float(cut.sum()), "answers_out_of_focus": float(lost.sum())}
+        return Evaluation(answers.predictions, rule, metrics | counts)
 
     def probe(self, encoder: Encoder, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
         """Scores an encoder by a short finetune of a copy, with the same head and data order each time."""
@@ -98,6 +105,6 @@ def train_on_windows(model: nn.Module, corpus: Corpus, config: SpanTrainingConfi
                 link_folder(solver, draft / SOLVER_FOLDER)
         return evaluation.metrics
 
-    trainer = task.trainer(model, config, config.no_answer_weight)
+    trainer = task.trainer(model, config, config.part(SpanObjectiveConfig))
     course = Course(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels))
     yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

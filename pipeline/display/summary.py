@@ -62,6 +62,8 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
         yield f"  Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
     if metrics.get("cut_questions"):
         yield f"  {metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
+    if lost := metrics.get("answers_out_of_focus"):
+        yield f"  {lost:.0f} dev answers lie outside the sentences that it reads. A higher focus_length reads more."
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
     yield from verdict_lines(run, phases)
     program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]

@@ -30,6 +30,7 @@ class WindowConfig(Settings):
     question_length: int = Field(64, ge=1)
     question_first: bool = True
     crop_length: int | None = Field(None, ge=16)
+    focus_length: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
     def _windows_leave_no_gap(self) -> Self:

@@ -19,7 +19,7 @@ from trainables.data.word_tokenizer import FIRST_WORD, WordTokenizer
 from trainables.storage import cached, file_fingerprint, fingerprint, read_record
 
 TOKENIZER_VERSION = 1
-ENCODING_VERSION = 1
+ENCODING_VERSION = 2
 WORD_VECTORS = "word-vectors.npy"
 
 

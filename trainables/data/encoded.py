@@ -14,7 +14,7 @@ LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainabl
 ANSWER_LENGTH_QUANTILE = 0.995
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EncodedSplit:
     texts: EncodedTexts
     """Every question, then every context."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from trainables.data.config import WindowConfig
 from trainables.data.encoded import EncodedSplit
 from trainables.data.examples import UNPLACED
+from trainables.data.sentences import focused, sentence_starts
 from trainables.data.tokens import count_within
 
 Indices = NDArray[np.int64]
@@ -27,6 +28,7 @@ class Windows:
 
     @classmethod
     def sliding(cls, data: EncodedSplit, config: WindowConfig, questions: Indices) -> "Windows":
+        data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
         stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
         counts = 1 + -(-np.maximum(context_size - room, 0) // stride)
@@ -37,9 +39,12 @@ class Windows:
     @classmethod
     def for_training(cls, data: EncodedSplit, config: WindowConfig, seed: int) -> "Windows":
         """Sliding windows, or with `crop_length` one window a question, placed at random around its answer."""
-        questions = np.flatnonzero(data.labels["trainable"])
+        questions = np.flatnonzero(_as_read(data, config).labels["trainable"])
+        if not len(questions):
+            raise ValueError(f"focus_length {config.focus_length} leaves no question its answer. Set it to null")
         if config.crop_length is None:
             return cls.sliding(data, config, questions)
+        data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.crop_length)
         size = np.minimum(room, context_size)
         first, last = data.labels["first"][questions], data.labels["last"][questions]
@@ -96,12 +101,17 @@ class Windows:
         return {
             **arrays,
             "present": present,
+            "sentence": (1 + np.cumsum(sentence_starts(tokens) & in_context, axis=1, dtype=np.int32)) * in_context,
             "in_second": present & (np.arange(length) >= second_at[:, None]),
             "in_question": in_question,
             "in_context": in_context,
             "answer_first": np.where(holds_answer, labels["first"] - offset + context_at, 0),
             "answer_last": np.where(holds_answer, labels["last"] - offset + context_at, 0),
         }
+
+
+def _as_read(data: EncodedSplit, config: WindowConfig) -> EncodedSplit:
+    return focused(data, config.focus_length) if config.focus_length else data
 
 
 def _sizes(

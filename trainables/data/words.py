@@ -1,5 +1,6 @@
 """Splitting text into words, and what the encoder is told about a word."""
 
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,9 @@ STEM_LETTERS = 5
 RARITY_BOUNDS = (0.1, 0.01, 0.001)
 """A word's rarity is how many of these its share of the training contexts falls below."""
 RARITIES = len(RARITY_BOUNDS) + 1
+RARITY_WEIGHTS = (0.7, 3.5, 5.5, 7.0)
+"""About the inverse document frequency of a word of each rarity."""
+ENDING = regex.compile(r"(?<=\p{L}{3})(?:ies|ied|ing|e[sd]|(?<!s)s|[ey])$")
 
 
 def shape(word: str) -> int:
@@ -40,7 +44,14 @@ def learn_rarities(split: str, contexts: Sequence[str]) -> dict[str, int]:
 
 def features(word: str, rarities: Mapping[str, int]) -> tuple[int, int, int, int]:
     """A token's fields `word`, `stem`, `shape` and `rarity`."""
-    return identity(word), identity(word[:STEM_LETTERS]), shape(word), rarities.get(word.lower(), RARITIES - 1)
+    return identity(word), identity(stem(word)), shape(word), rarities.get(word.lower(), RARITIES - 1)
+
+
+def stem(word: str) -> str:
+    """The first letters, without accents or an English ending."""
+    if not word.isascii():
+        word = "".join(part for part in unicodedata.normalize("NFKD", word) if not unicodedata.combining(part))
+    return ENDING.sub("", word.lower())[:STEM_LETTERS]
 
 
 def identity(word: str) -> int:

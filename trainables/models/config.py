@@ -25,6 +25,9 @@ class EncoderConfig(Settings):
     segment_embedding: bool = True
     shape_embedding: bool = True
     match_embedding: bool = True
+    overlap_features: bool = True
+    alignment: bool = True
+    answerability_head: bool = True
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -1,7 +1,8 @@
 """A Transformer encoder: paper 1's form, with each of our changes as a switch."""
 
 import math
-from typing import cast
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,34 @@ from torch.nn import functional
 from trainables.data.config import PAD
 from trainables.data.words import NO_SHAPE, RARITIES, SHAPES
 from trainables.models.config import EncoderConfig
-from trainables.models.matching import MATCH_KINDS
+from trainables.models.matching import MATCH_KINDS, match_features
+from trainables.models.overlap import OVERLAP_FEATURES, counterparts, overlap_features, shared_words
 from trainables.models.word_vectors import WordVectors
 
 INITIAL_STD = 0.02
+
+
+class Clues(NamedTuple):
+    """What a question shares with its context. Pretraining has none, as they would give masked words away."""
+
+    matches: Tensor | None = None
+    overlaps: Tensor | None = None
+    counterparts: Tensor | None = None
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Tensor], config: EncoderConfig) -> "Clues":
+        matches = match_features(batch) if config.match_embedding else None
+        if not (config.overlap_features or config.alignment):
+            return cls(matches)
+        shared = shared_words(batch)
+        return cls(
+            matches,
+            overlap_features(batch, shared) if config.overlap_features else None,
+            counterparts(shared) if config.alignment else None,
+        )
+
+
+NO_CLUES = Clues()
 
 
 class Encoder(nn.Module):
@@ -26,6 +51,7 @@ class Encoder(nn.Module):
         self.segments = nn.Embedding(2, width) if config.segment_embedding else None
         self.shapes = nn.Embedding(SHAPES, width) if config.shape_embedding else None
         self.matches = nn.Embedding(MATCH_KINDS * RARITIES, width) if config.match_embedding else None
+        self.overlaps = nn.Linear(OVERLAP_FEATURES, width, bias=False) if config.overlap_features else None
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(config.dropout)
@@ -36,16 +62,18 @@ class Encoder(nn.Module):
         ids: Tensor,
         in_context: Tensor,
         shapes: Tensor | None,
-        matches: Tensor | None = None,
+        clues: Clues = NO_CLUES,
         padded: bool = True,
     ) -> Tensor:
         """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
         if shapes is None:  # for a corrupted text, where hiding only some would show which tokens were replaced
             shapes = torch.full_like(ids, NO_SHAPE)
         hidden = self.tokens(ids if self.words is None else self.words(ids))
-        for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, matches)):
+        for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, clues.matches)):
             if table is not None and indices is not None:
                 hidden = hidden + table(indices.int())
+        if self.overlaps is not None and clues.overlaps is not None:
+            hidden = hidden + self.overlaps(clues.overlaps)
         if self.positions is not None:
             hidden = hidden + self.positions.weight[: ids.shape[1]]
         hidden = hidden * self.config.embedding_scale
@@ -56,7 +84,7 @@ class Encoder(nn.Module):
         present = ids != PAD if padded else None
         rotation = rotations(self.config, ids.shape[1], ids.device) if self.positions is None else None
         for block in self.blocks:
-            hidden = block(hidden, present, rotation)
+            hidden = block(hidden, present, rotation, clues.counterparts)
         return self.norm(hidden) if self.config.norm == "pre" else hidden
 
 
@@ -73,15 +101,16 @@ class Block(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
         self.dropout = nn.Dropout(config.dropout)
+        self.align = nn.Linear(width, width, bias=False) if config.alignment else None
 
-    def forward(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None) -> Tensor:
+    def forward(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None, linked: Tensor | None) -> Tensor:
         if self.is_pre_norm:
-            hidden = hidden + self.dropout(self._attend(self.attention_norm(hidden), present, rotation))
+            hidden = hidden + self.dropout(self._attend(self.attention_norm(hidden), present, rotation, linked))
             return hidden + self.dropout(self.feed_forward(self.feed_forward_norm(hidden)))
-        hidden = self.attention_norm(hidden + self.dropout(self._attend(hidden, present, rotation)))
+        hidden = self.attention_norm(hidden + self.dropout(self._attend(hidden, present, rotation, linked)))
         return self.feed_forward_norm(hidden + self.dropout(self.feed_forward(hidden)))
 
-    def _attend(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None) -> Tensor:
+    def _attend(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None, linked: Tensor | None) -> Tensor:
         if self.convolution is not None:
             # Padding is zeroed so that a score does not depend on the rest of its batch.
             text = hidden if present is None else hidden * present[..., None]
@@ -97,7 +126,9 @@ class Block(nn.Module):
             attn_mask=None if present is None else present[:, None, None, :],
             dropout_p=self.dropout.p if self.training else 0.0,
         )
-        return self.attention_out(attended.transpose(1, 2).flatten(2))
+        output = self.attention_out(attended.transpose(1, 2).flatten(2))
+        # One more head, whose attention is given: each word looks at itself on the other side.
+        return output if self.align is None or linked is None else output + self.align(linked @ hidden)
 
 
 def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:

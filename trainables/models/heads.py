@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.encoder import Encoder, initialise
-from trainables.models.matching import match_features
+from trainables.models.encoder import Clues, Encoder, initialise
 
 BARRED = -1e9
 """The logit of a position that cannot be chosen. Finite, so that sums and gradients stay finite."""
+BELOW_ANY_STATE = -10.0
 
 
 class LanguageModel(nn.Module):
@@ -61,19 +61,50 @@ class SpanModel(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
-        self.span = nn.Linear(encoder.config.width, 2).apply(initialise)
+        width = encoder.config.width
+        self.span = nn.Linear(width, 2).apply(initialise)
+        self.answerability = AnswerabilityHead(width).apply(initialise) if encoder.config.answerability_head else None
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        matches = match_features(batch) if self.encoder.config.match_embedding else None
-        hidden = self.encoder(batch["id"], batch["in_context"], batch["shape"], matches)
+        hidden = self.encoder(batch["id"], batch["in_context"], batch["shape"], Clues.of(batch, self.encoder.config))
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences
-            return span_log_probabilities(self.span(hidden.float()), batch)
+            hidden = hidden.float()
+            if self.answerability is None:
+                return span_log_probabilities(self.span(hidden), batch)
+            return self.answerability(hidden, self.span(hidden), batch)
+
+
+class AnswerabilityHead(nn.Module):
+    """Decides whether there is an answer from the question and the likely span, in place of a logit at position 0."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.decide = nn.Sequential(nn.Linear(4 * width, width), nn.GELU(), nn.Linear(width, 1))
+
+    def forward(self, hidden: Tensor, logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        if_answered = _over_allowed(logits, _answer_edges(batch))
+        question = hidden.masked_fill(~batch["in_question"][..., None], BELOW_ANY_STATE).amax(dim=1)
+        likely_edges = (if_answered.exp() @ hidden).flatten(1)
+        log_odds = self.decide(torch.cat([hidden[:, 0], question, likely_edges], dim=1))[..., None]
+        none, some = functional.logsigmoid(-log_odds), functional.logsigmoid(log_odds)
+        start, end = torch.cat([none.expand(-1, 2, 1), if_answered[..., 1:] + some], dim=2).unbind(1)
+        return start, end
 
 
 def span_log_probabilities(logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """[batch, length, 2] to start and end, [batch, length], over the context and position 0 (no answer)."""
-    allowed = torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
+    allowed = _answer_edges(batch)
     allowed[:, 0].fill_(True)
-    # Along the last axis, where a GPU's softmax is many times quicker.
-    start, end = logits.masked_fill(~allowed, BARRED).mT.log_softmax(dim=2).unbind(1)
+    start, end = _over_allowed(logits, allowed).unbind(1)
     return start, end
+
+
+def _answer_edges(batch: Mapping[str, Tensor]) -> Tensor:
+    return torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
+
+
+def _over_allowed(logits: Tensor, allowed: Tensor) -> Tensor:
+    """Log-probabilities, [batch, 2, length]: along the last axis, a GPU's softmax is many times quicker."""
+    logits = logits.masked_fill(~allowed, BARRED).mT
+    # Barred once more, for a context in which nothing is allowed.
+    return logits.log_softmax(dim=2).masked_fill(~allowed.mT, BARRED)

@@ -29,3 +29,4 @@ class AugmentationConfig(Settings):
 
 class SpanObjectiveConfig(Settings):
     no_answer_weight: float = Field(1.0, gt=0)
+    word_dropout: float = Field(0.0, ge=0, le=1)

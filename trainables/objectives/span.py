@@ -1,10 +1,13 @@
-"""The span loss."""
+"""The span loss, and what it shares with the classifier's."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from trainables.data.config import MASK
+from trainables.data.words import RARITIES
 
 
 def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight: float) -> dict[str, Tensor]:
@@ -20,3 +23,11 @@ def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight:
 def class_weighted_mean(per_window: Tensor, batch: Mapping[str, Tensor], no_answer_weight: float) -> Tensor:
     weights = torch.where(batch["answer_first"] == 0, no_answer_weight, 1.0)
     return (per_window * weights).sum() / weights.sum()
+
+
+def with_words_dropped(batch: Mapping[str, Tensor], rate: float) -> Mapping[str, Tensor]:
+    """Masks tokens, the rarest at this rate, by which a model would know a context. Their shapes and matches stay."""
+    if not rate:
+        return batch
+    chance = batch["rarity"] * (rate / (RARITIES - 1))
+    return {**batch, "id": batch["id"].masked_fill(torch.rand_like(chance) < chance, MASK)}

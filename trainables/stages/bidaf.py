@@ -31,7 +31,7 @@ class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, Bidaf
 
 class Bidaf(AnsweringStage[BidafTrainingConfig]):
     config_type = BidafTrainingConfig
-    version = 1
+    version = 2
     resources = {"vectors": VECTORS}
 
     def with_head(self, encoder: "BidafEncoder") -> "nn.Module":

@@ -19,7 +19,7 @@ class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
 
 class Finetune(AnsweringStage[FinetuneConfig]):
     config_type = FinetuneConfig
-    version = 1
+    version = 2
     makes = ("encoder", "answers")
     inputs = {"encoder": ENCODER}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,9 @@ class HubConfig(SpanTrainingConfig):
     weight_decay: float = Field(0.01, ge=0)
     hold: float = Field(0.0, ge=0, lt=1)
     stride: int = Field(128, ge=1)
+    focus_length: None = None
+    word_dropout: Literal[0] = 0
+    """These two need what only our own tokenizers know of a word."""
 
 
 class Hub(AnsweringStage[HubConfig]):

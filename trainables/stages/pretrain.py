@@ -50,7 +50,7 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
 
 class Pretrain(Stage[PretrainConfig]):
     config_type = PretrainConfig
-    version = 1
+    version = 2
     makes = ("encoder",)
     rank_by = "f1_area"
 

@@ -22,7 +22,7 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConf
 
 class Scratch(AnsweringStage[ScratchConfig]):
     config_type = ScratchConfig
-    version = 1
+    version = 2
     makes = ("encoder", "answers")
     resources = {"vectors": VECTORS}
 

@@ -30,7 +30,8 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             matrices, rate = group["params"], group["lr"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            # Pretraining leaves the matrices for alignment unused.
+            gradients = torch.stack([torch.zeros_like(each) if each.grad is None else each.grad for each in matrices])
             state = self.state[matrices[0]]  # holds the whole stack's momentum
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
