@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -50,7 +51,9 @@ def measure(variant: str, recipe: dict[str, Any], dataset: Dataset, cache: Path)
         nonlocal seconds
         config = recipe | changes | {"examples": round(recipe["examples"] * changes.get("length", 1))}
         trial = Trial(dataset, cache, TrialFolder(Path(folder) / stage), inputs, (), seed)
-        reports = reports_of(Job(stage, {key: value for key, value in config.items() if key in keys}, trial))
+        reports = reports_of(
+            Job(stage, {key: value for key, value in config.items() if key in keys}, trial), time.process_time
+        )
         seconds += sum(report.seconds for report in reports[1:-1]) * len(reports) / (len(reports) - 2)  # training alone
         return reports[-1]
 

@@ -1,18 +1,19 @@
 """Running one of the product's stages to its end."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from trainables.job import Job
 from trainables.reports import Report
 
 
-def reports_of(job: Job) -> list[Report]:
-    """Their seconds are this process's CPU time, which other work on the machine hardly changes."""
-    reports, since = [], time.process_time()
+def reports_of(job: Job, clock: Callable[[], float] = time.perf_counter) -> list[Report]:
+    """A job on one thread may go by `time.process_time`, which other work on the machine hardly changes."""
+    reports, since = [], clock()
     for report in job.run():
-        reports.append(replace(report, seconds=time.process_time() - since))
-        since = time.process_time()
+        reports.append(replace(report, seconds=clock() - since))
+        since = clock()
     if reports[-1].kind != "complete":
         raise RuntimeError(f"{job.stage} {reports[-1].kind}: {reports[-1].error}")
     return reports

@@ -6,6 +6,7 @@ Runs the `electra` search's own stages on a few variants of its trial 0, some of
 import argparse
 import json
 import os
+import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -60,8 +61,11 @@ def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: i
         ].metrics
         for n in (seed, seed + 100)
     )
+    usual = statistics.median(report.seconds for report in reports if report.kind == "progress")
+    probing = sum(report.seconds - usual for report in reports if report.kind != "progress")
     return {
         "case": case,
+        "probe_time_share": probing / (probing + usual * len(reports)),
         "first_rung": next(report for report in reports if report.kind == "rung").metrics["f1_area"],
         "probe": reports[-1].metrics["f1_area"],
         "negative_mlm_loss": -reports[-1].metrics["dev_mlm_loss"],
@@ -94,7 +98,7 @@ def main() -> None:
     if options.json:
         print(json.dumps(rows, indent=1))
         return
-    columns = [*PREDICTORS, "longer"]
+    columns = [*PREDICTORS, "longer", "probe_time_share"]
     print(f"{'case':<36}" + "".join(f"{column:>19}" for column in columns))
     for row in rows:
         print(f"{row['case']:<36}" + "".join(f"{row[column]:>19.2f}" for column in columns))

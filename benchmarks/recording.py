@@ -5,6 +5,7 @@ import json
 import os
 import statistics
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -56,7 +57,7 @@ def record(point: dict[str, Any], grid: Grid, dataset: Dataset, cache: Path, thr
     total = phase.config["examples"]
     with tempfile.TemporaryDirectory() as folder:
         trial = Trial(dataset, cache, TrialFolder(Path(folder)), {}, tuple(round(s * total) for s in SHARES), 0)
-        reports = reports_of(Job(phase.stage, phase.config | point, trial))
+        reports = reports_of(Job(phase.stage, phase.config | point, trial), time.process_time)
     # Reports come at equal steps, so what a rung takes beyond the usual report is its evaluation.
     usual = statistics.median(report.seconds for report in reports if report.kind == "progress")
     evaluated = [report for report in reports if report.kind != "progress"]

@@ -9,14 +9,14 @@ import statistics
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
+from scipy.stats import spearmanr
 
 from benchmarks import replay
 from benchmarks.recording import CURVES, GRIDS
 from benchmarks.replay import SCORE, Curves, Ended
 from benchmarks.table import Row, print_rows, row
 from pipeline.commands.options import whole_number
-from search_spaces.schema import Phase
+from search_spaces.loading import load_search
 
 BEST_SHARE = 0.05
 STOCK_TRIALS_PER_POINT = 3
@@ -35,11 +35,7 @@ def compute_to_reach(trials: Iterable[Ended], score: float) -> float:
 
 def rank_agreement(first: list[float], second: list[float]) -> float | None:
     """Spearman's. None where all of one side tie."""
-    return statistics.correlation(_ranks(first), _ranks(second)) if min(map(np.ptp, (first, second))) else None
-
-
-def _ranks(values: list[float]) -> list[float]:
-    return [sum(other < value for other in values) + values.count(value) / 2 for value in values]
+    return float(spearmanr(first, second).statistic) if len(set(first)) > 1 < len(set(second)) else None
 
 
 def measure(name: str, curves: Curves, seeds: int, settings: list[str]) -> list[Row]:
@@ -83,11 +79,12 @@ def predictors(curves: Curves, share: float) -> dict[str, Any]:
 
 
 def main() -> None:
+    shipped = load_search("transformer", "cpu").phases["scratch"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--grid", action="append", choices=GRIDS, help="default: both")
     parser.add_argument("--seeds", type=whole_number(1), default=100)
-    parser.add_argument("--first-rung", type=float, default=Phase.model_fields["first_rung"].default)
-    parser.add_argument("--reduction", type=whole_number(2), default=Phase.model_fields["reduction"].default)
+    parser.add_argument("--first-rung", type=float, default=shipped.first_rung)
+    parser.add_argument("--reduction", type=whole_number(2), default=shipped.reduction)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     settings, rows, agreements = [f"first_rung={options.first_rung}", f"reduction={options.reduction}"], [], {}

@@ -8,6 +8,7 @@ from pipeline.store.trials import TrialRecord
 
 CLOSING_SHARE, CLOSING_SECONDS = 0.05, 10.0
 """Kept back for the verdict and the tracker: the larger of the two."""
+SHARE_FOR_EACH_SEED, MOST_CLOSING_SHARE = 0.02, 0.3
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Allowance:
 
 
 class Budget:
-    def __init__(self, ends_at: float | None, shares: Sequence[float]) -> None:
+    def __init__(self, ends_at: float | None, shares: Sequence[float], seeds_to_confirm: int = 0) -> None:
         self._shares = list(shares)
-        self._end = ends_at and ends_at - max(CLOSING_SECONDS, CLOSING_SHARE * (ends_at - time.time()))
+        closing = min(MOST_CLOSING_SHARE, CLOSING_SHARE + SHARE_FOR_EACH_SEED * seeds_to_confirm)
+        self._end = ends_at and ends_at - max(CLOSING_SECONDS, closing * (ends_at - time.time()))
 
     def next_allowance(self) -> Allowance | None:
         """What one phase leaves unused goes to those after it."""

@@ -8,6 +8,7 @@ from pipeline.budget import Budget
 from pipeline.display.messages import describe_counts, duration, say
 from pipeline.display.progress import show_progress
 from pipeline.errors import SearchFailed
+from pipeline.parents import phases_to_rerun
 from pipeline.phase_run import PhaseRun
 from pipeline.planning import Plan, check_same_definition
 from pipeline.store.runs import Run
@@ -16,7 +17,7 @@ from pipeline.store.trials import TrialRecord, ranked, winner
 from pipeline.tracking.mirror import Mirror
 from pipeline.verdict.edges import edge_warnings
 from pipeline.verdict.judging import give_verdict
-from pipeline.verdict.reruns import Rerun, phases_to_rerun
+from pipeline.verdict.reruns import Rerun
 from trainables.errors import InputError
 from trainables.stages.registry import find_stage
 
@@ -41,7 +42,7 @@ def drive(plan: Plan, execute: Executor, defaults_only: bool = False) -> Run:
             say("Nothing is lost: the same command goes on from each trial's last rung.")
             raise
     if plan.ends_at and time.time() > plan.ends_at:
-        say(f"warning: {duration(time.time() - plan.ends_at)} over --hours, which was too short to get a winner.")
+        say(f"warning: {duration(time.time() - plan.ends_at)} over --hours. Set-up and scoring cannot be cut short.")
     return run
 
 
@@ -58,7 +59,7 @@ def run_in_process(phase: PhaseRun) -> None:
 def _run_phases(plan: Plan, execute: Executor) -> None:
     run, storage, phases = plan.run, open_storage(plan.run), plan.search.phases
     to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
-    budget = Budget(plan.ends_at, [phases[name].time_share for name in (*phases, *to_rerun)])
+    budget = Budget(plan.ends_at, [phases[name].time_share for name in (*phases, *to_rerun)], plan.confirm)
     searched: dict[str, list[TrialRecord]] = {}
     rerun: dict[str, list[TrialRecord]] = {}
     with Mirror(run) as mirror, show_progress(plan) as progress:
@@ -71,8 +72,6 @@ def _run_phases(plan: Plan, execute: Executor) -> None:
             if phase.waiting:
                 progress.begin(phase)
                 execute(phase)
-            if phase.is_out_of_time:
-                say(f"--hours ended '{phase.study.info.name}' after {len(phase.study.trials)} of its trials.")
             return list(phase.study.trials.values())
 
         for name in phases:
@@ -81,6 +80,8 @@ def _run_phases(plan: Plan, execute: Executor) -> None:
             mirror.submit_all(phase.study)
             searched[name] = work_through(phase)
             best = _winner_of(phase)
+            if phase.is_out_of_time:
+                _keep_ended(run, phase)
             for warning in edge_warnings(best, phase.phase.space) if len(searched[name]) > 1 else ():
                 say(warning)
         _score_on_test(plan, best)
@@ -104,6 +105,14 @@ def _make_current(run: Run, phase: str, study: str) -> None:
         run.record.verdict = {}
         run.record.studies = {name: run.record.studies[name] for name in names[: names.index(phase)]} | {phase: study}
         run.save()
+
+
+def _keep_ended(run: Run, phase: PhaseRun) -> None:
+    """Or the same command would go on with it, and a new winner would throw the later phases away."""
+    info, asked = phase.study.info, phase.phase.trials
+    run.record.out_of_time[info.study] = max(asked, run.record.out_of_time.get(info.study, 0))
+    run.save()
+    say(f"--hours ended '{info.name}' after {len(phase.study.trials)} of {asked} trials. A higher --trials extends it.")
 
 
 def _winner_of(phase: PhaseRun) -> TrialRecord:

@@ -62,6 +62,15 @@ def parents_of(
     }
 
 
+def phases_to_rerun(search: Search) -> list[str]:
+    """Those that hand their winner on toward the last. One that gives its best few stays as it is."""
+    names = list(search.phases)[-1:]
+    for name, phase in reversed(search.phases.items()):
+        if name in names:
+            names += [str(origin.phase) for _, origin in origins(phase) if not origin.run and origin.best == 1]
+    return [name for name in search.phases if name in names]
+
+
 def _on_other_data(other: Run, search: Search) -> str:
     limit = other.record.definition["max_questions"]
     remedy = f" To use its saved scores, add --set max_questions={limit or 'null'}."

@@ -33,7 +33,6 @@ class PhaseRun:
     ) -> None:
         self.phase = plan.search.phases[name]
         self._plan, self._listener, self._allowance = plan, listener, allowance
-        self.is_out_of_time = False
         stage = find_stage(self.phase.stage)
         config = stage.config_type(**self.phase.config).fitted_to(plan.dataset.counts()["train"]["questions"])
         self.examples: int = config.examples
@@ -53,6 +52,7 @@ class PhaseRun:
             parents={role: parent.name for role, parent in parents.items()},
         )
         self.study = PhaseStudy.open(storage, self._described(info))
+        self.is_out_of_time = plan.run.record.out_of_time.get(self.study.info.study, 0) >= self.phase.trials
         self._handed_out: set[int] = set()
         for trial in self._unfinished():
             if trial.entries and trial.entries[-1].report.is_last:  # killed just before it was told

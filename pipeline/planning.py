@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.display.messages import say
-from pipeline.parents import Parent, find_in_other_runs
+from pipeline.parents import Parent, find_in_other_runs, phases_to_rerun
 from pipeline.resources import Resources
 from pipeline.store.runs import Home, Run, RunRecord
 from pipeline.warm_start import warm_points
@@ -24,6 +24,7 @@ from trainables.data.sources import SAMPLE, SQUAD, Source, find_source
 from trainables.errors import InputError
 from trainables.stages.base import AnsweringStage
 from trainables.stages.registry import find_stage
+from trainables.training.config import TrainingConfig
 
 FREE_TO_CHANGE = {"trials", "time_share", "on_demand", "trials_per_gpu"}
 
@@ -74,9 +75,8 @@ def make_plan(options: argparse.Namespace, trials: int | None, warm_start: str |
     search = resources.fetch(search)
 
     _mention_unused_rate(search, options.settings)
-    last = list(search.phases.values())[-1].stage
-    if confirm and not isinstance(find_stage(last), AnsweringStage):
-        raise InputError(f"--confirm compares answers, and the last stage, '{last}', gives none. Drop it.")
+    if confirm:
+        _check_confirmable(search)
     warmed = _warm_start(warm_start, home, existing, search, scale)
 
     kept_seed = existing.record.definition["seed"] if existing else 0
@@ -114,6 +114,14 @@ def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: s
             f"run '{run.name}' was started with {difference}. "
             "Repeat its first command to go on with it, or pass another --name."
         )
+
+
+def _check_confirmable(search: Search) -> None:
+    stages = [find_stage(search.phases[name].stage) for name in phases_to_rerun(search)]
+    if not isinstance(stages[-1], AnsweringStage):
+        raise InputError("--confirm compares answers, and this search's last stage gives none. Drop it.")
+    if not any(issubclass(stage.config_type, TrainingConfig) for stage in stages):
+        raise InputError("--confirm would train nothing again here, so new seeds would change nothing. Drop it.")
 
 
 def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:

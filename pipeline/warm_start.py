@@ -43,7 +43,7 @@ def _carried(trial: TrialRecord, ranges: Mapping[str, Any], phase: Phase) -> Poi
         if key not in trial.config:
             continue
         value = trial.config[key]
-        if isinstance(dimension, Range) and isinstance(ranges.get(key), dict):
+        if isinstance(dimension, Range) and isinstance(ranges.get(key), dict) and value is not None:
             value = dimension.at(Range(**ranges[key]).place_of(value))
         point |= _nearest(key, value, dimension)
     return point

@@ -21,6 +21,7 @@ phases:
       layers: {low: 2, high: 4}
       vocab_size: [2000, 5000, 10000]
       schedule: [linear, inverse_root]
+      focus_length: [48, 64, 96]
 
 scales:
   smoke:
@@ -46,11 +47,14 @@ scales:
           dropout: 0.1
           vocab_size: 5000
           learning_rate: 1.5e-3
+          word_dropout: 0.3
           focus_length: 128
         space:
           learning_rate: {low: 3e-4, high: 5e-3, log: true}
           layers: {low: 3, high: 8}
           vocab_size: [2000, 5000, 10000, 20000]
+          focus_length: [80, 128, 192]
+          word_dropout: {low: 0, high: 0.6}
 
   # Paper 1's Transformer with the 5k BPE vocabulary and no pretraining.
   paper:
@@ -92,3 +96,4 @@ scales:
           learning_rate: {low: 3e-5, high: 5e-4, log: true}
           layers: [4, 12]
           vocab_size: [1000, 5000, 20000, 50000]
+          focus_length: null

@@ -1,9 +1,14 @@
-"""The benchmarks' contenders really train, the GPU's too. Nothing here is timed."""
+"""The benchmarks' contenders really train, the GPU's too, and the searches replay. Nothing here is timed."""
+
+import json
+import sys
 
 import pytest
 import torch
 
-from benchmarks import training_cases
+from benchmarks import replay, search, training_cases
+from benchmarks.recording import CURVES, GRIDS
+from benchmarks.replay import Curves, Ended
 from benchmarks.training_cases import GPU_CASES, OURS, Setting
 
 TINY_ELECTRA = GPU_CASES["ELECTRA-style 6 x 256"]._replace(build=training_cases.electra_style(1, 64))
@@ -24,3 +29,23 @@ def test_a_contender_steps_on_finite_gradients(sample, cache, tiny_encoder, monk
     CASES[case].build(who, Setting(sample, cache, str(tiny_encoder))).take_step()
     assert 0 < norms[0] < torch.inf
     assert who == OURS or bool(compiled) == ("compile" in who)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("grid", GRIDS)
+def test_the_recorded_curves_replay_through_the_products_own_search(grid, monkeypatch, capsys):
+    curves = Curves.read(CURVES / f"{grid}.json")
+    assert curves.axes == GRIDS[grid].axes
+    trials = list(replay.ours(curves, 0, ["first_rung=0.2"]))
+    assert sorted(map(str, (trial.curve for trial in trials))) == sorted(map(str, curves.runs))
+    assert 1 <= sum(trial.is_complete for trial in trials) < len(trials) / 2
+
+    monkeypatch.setattr(sys, "argv", ["search", "--grid", grid, "--seeds", "3", "--json"])
+    search.main()
+    assert [row["target"] for row in json.loads(capsys.readouterr().out)] == [5, 2, 2]
+
+
+def test_compute_counts_pruned_trials_but_only_a_complete_one_reaches_the_score():
+    good, poor = ({"f1_area": [score]} for score in (50, 40))
+    trials = [Ended(poor, True, 10), Ended(good, False, 2), Ended(good, True, 10), Ended(poor, True, 10)]
+    assert [search.compute_to_reach(trials, score) for score in (40, 50, 60)] == [10, 22, torch.inf]

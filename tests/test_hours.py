@@ -61,7 +61,25 @@ def test_a_search_ends_within_its_hours_with_fewer_trials(plan_of, clock, capsys
     run = drive(plan_of(20, "--hours", 0.3, **TWO_PHASES), run_in_process)
     assert 0.7 * 1080 < clock.elapsed <= 1080
     assert [len(trials) for trials in read_phases(run).values()] == [3, 1]
-    assert "--hours ended 'one' after 3 of its trials" in capsys.readouterr().err
+    assert "--hours ended 'one' after 3 of 20 trials" in capsys.readouterr().err
+    for trials, expected in [(20, 3), (21, 6)]:
+        again = drive(plan_of(trials, "--hours", 0.3, **TWO_PHASES), run_in_process)
+        assert len(read_phases(again)["one"]) == expected
+
+
+def test_pretraining_leaves_time_for_its_probe_and_no_more(plan_of, clock):
+    probe = {"examples": 4000, "batch_size": 2, "block_length": 16, "probe_examples": 64, "probe_batch_size": 4}
+    one = {"stage": "pretrain", "first_rung": None, "space": {}, "config": TINY_MODEL | probe | {"rung_questions": 2}}
+    (trial,) = read_phases(drive(plan_of(1, "--hours", 0.06, one=one), run_in_process))["one"]
+    assert trial.is_cut_short
+    assert 180 < clock.elapsed <= 216
+
+
+def test_a_trial_0_that_was_cut_short_proves_no_gain(plan_of, clock, dev_is_train_folder):
+    phase = TWO_PHASES["one"] | {"config": TINY_MODEL | {"examples": 800, "batch_size": 8, "max_epochs": 100}}
+    drive(plan_of(1, "--data", dev_is_train_folder, "--hours", 0.001, one=phase), run_in_process)
+    verdict = drive(plan_of(2, "--data", dev_is_train_folder, one=phase), run_in_process).record.verdict
+    assert (verdict["low"] > 0, verdict["is_real"]) == (True, False)
 
 
 def test_too_little_time_for_one_trial_still_gives_a_cooled_winner(plan_of, clock, capsys):

@@ -227,6 +227,13 @@ def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
     assert Home(tmp_path).find_run(None).record.definition["scale"] == "gpu"
 
 
+def test_hours_end_a_search_of_endless_trials_with_a_winner(tmp_path):
+    err = finish(toy_search(tmp_path, "--trials", 10**6, "--hours", 0.008, phase={}))[1]
+    assert "--hours ended 'one'" in err
+    rows = leaderboard(tmp_path)
+    assert (rows[0]["state"], any(row["state"] == "running" for row in rows)) == ("complete", False)
+
+
 def test_two_searches_share_an_empty_home(tmp_path):
     file = write_search(tmp_path / "toy.yaml", one={"trials": 2})
     for process in [start("search", file, "--data", "sample", "--home", tmp_path, "--name", n) for n in "ab"]:

@@ -72,7 +72,7 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["electra", "--set", "warmup=0.5"], None, "during their warmup"),
         (["electra", "--set", "mask_rate={low: 0.5, high: 0.1}"], None, "upside down"),
         (["electra", "--set", "examples=[1, 2]"], None, "the same for every trial"),
-        (["electra", "--set", "positions=learned"], None, "Set crop_length to null"),
+        (["electra", "--set", "positions=learned", "--set", "crop_length=128"], None, "Set crop_length to null"),
         (["electra", "--scale", "paper", "--set", "finetune.window_length=600"], None, "max_positions"),
         (["electra", "--set", "convolution_width={low: 1, high: 7}"], None, "some trials would be invalid"),
         (["electra", "--set", "pretrain.crop_length=[80, 384]"], None, "the same for every trial"),

@@ -77,7 +77,7 @@ def test_a_resumed_trial_ends_as_an_unbroken_one(make_job, case):
 def test_resuming_trains_only_what_is_left(make_job, monkeypatch):
     job, steps, take_step = make_job("scratch"), [], Trainer.take_step
     next(report for report in job.run() if report.kind == "rung")
-    monkeypatch.setattr(Trainer, "take_step", lambda self: steps.append(self.step) or take_step(self))
+    monkeypatch.setattr(Trainer, "take_step", lambda self, limit: steps.append(self.step) or take_step(self, limit))
     complete(job)
     assert steps == list(range(5, 20))
 
@@ -127,9 +127,9 @@ def test_no_step_reads_a_value_back_from_the_device(make_job, monkeypatch, case)
             operations.add(function.overloadpacket.__name__)
             return function(*args, **(kwargs or {}))
 
-    def recorded(trainer):
+    def recorded(*arguments):
         with Recorder():
-            return take_step(trainer)
+            return take_step(*arguments)
 
     job = make_job(case, examples=16, rungs=())
     monkeypatch.setattr(Trainer, "take_step", recorded)

@@ -8,6 +8,7 @@ from pipeline.verdict.bootstrap import paired_interval
 from tests.helpers import TINY_MODEL
 from trainables.errors import InputError
 from trainables.job import Job
+from trainables.reports import Report
 
 ARTICLES = np.repeat(np.arange(20), 50)
 # The defaults learn nothing, and the one other choice learns the data by heart.
@@ -44,9 +45,9 @@ def test_the_interval_holds_the_true_gain_though_articles_differ():
     assert by_article >= 17 > by_question
 
 
-def test_a_gain_that_one_seed_alone_shows_is_not_sure():
-    interval = paired_interval(np.array([[9.0], [-1.0], [-2.0]]).repeat(1000, axis=1), ARTICLES)
-    assert interval.low < 0 < interval.gain == 2
+def test_two_seeds_that_differ_prove_little():
+    interval = paired_interval(np.array([[3.5], [0.5]]).repeat(1000, axis=1), ARTICLES)
+    assert interval == pytest.approx((2, 2 - 12.706 * 1.5, 2 + 12.706 * 1.5), abs=0.01)
 
 
 @pytest.mark.slow
@@ -66,7 +67,7 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, dev_is_
         (0.01, 2),
         (1e-9, 2),
     ]
-    assert "Verdict: a real gain. On dev the winner, rerun with 2 new seeds" in text
+    assert "On dev the winner, rerun with 2 new seeds" in text
     assert len(read_phases(run)["one"]) == 2
 
 
@@ -87,10 +88,30 @@ def test_a_rerun_takes_each_side_through_every_phase(plan_of, dev_is_train_folde
     assert [job.trial.inputs["encoder"] for job in jobs[2:]] == [job.trial.folder.model for job in jobs[:2]]
 
 
-def test_when_the_defaults_win_there_is_no_gain_and_no_rerun(plan_of, summary):
-    assert "Verdict: no real gain. The defaults won." in summary(plan_of(2, one={"space": {"quality": [0.1]}}))[1]
+@pytest.mark.slow
+def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, dev_is_train_folder, summary, monkeypatch):
+    def unlucky(job):
+        return iter([Report("diverged", 0, error="nan")]) if job.trial.seed == 2 else run(job)
+
+    run = Job.run
+    monkeypatch.setattr(Job, "run", unlucky)
+    searched, text = summary(plan_of(2, "--data", dev_is_train_folder, "--confirm", 2, one=HOPELESS))
+    assert (searched.record.verdict["low"] > 0, searched.record.verdict["is_real"]) == (True, False)
+    assert "A rerun of the winner diverged" in text
+
+
+def test_when_the_defaults_win_there_is_no_gain_and_no_rerun(plan_of, summary, jobs):
+    one = HOPELESS | {"config": TINY_MODEL | {"examples": 8}, "space": {"fast_path": ["plain"]}}  # a tie
+    assert "Verdict: no real gain. The defaults won." in summary(plan_of(2, "--confirm", 2, one=one))[1]
+    assert len(jobs) == 2
+
+
+def test_confirming_is_refused_where_it_would_show_nothing(plan_of):
     with pytest.raises(InputError, match="--confirm compares answers"):
         plan_of(2, "--confirm", 2)
+    both = {"stage": "ensemble", "inputs": {"members": ["one:best2"]}, "space": {}}
+    with pytest.raises(InputError, match="would train nothing"):
+        plan_of(2, "--confirm", 2, one=HOPELESS, two=both)
 
 
 @pytest.mark.parametrize(

@@ -106,5 +106,5 @@ def train_on_windows(model: nn.Module, corpus: Corpus, config: SpanTrainingConfi
         return evaluation.metrics
 
     trainer = task.trainer(model, config, config.part(SpanObjectiveConfig))
-    course = Course(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels))
+    course = Course(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / config.rung_questions)
     yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

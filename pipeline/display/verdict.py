@@ -29,10 +29,11 @@ def verdict_lines(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator
         f"{verdict['default_f1']:.2f}: {verdict['gain']:+.2f} "
         f"(95% interval {verdict['low']:+.2f} to {verdict['high']:+.2f}, over {verdict['over']})."
     )
-    if seeds:
-        return
-    if moved:
+    if "doubt" in verdict:
+        yield f"  {verdict['doubt']}"
+    if verdict["split"] == "dev" and not seeds:
+        yield "  The winner was chosen on these same questions, so its gain leans high."
+    if moved and not seeds:
         yield f"  Both began from {' and '.join(moved)}, so this judges '{best.phase.name}' alone."
-    if any(trial.is_cut_short for trial in phases[-1] if trial.number in (0, best.number)):
-        yield "  --hours cut one of them short, so they did not train alike."
-    yield "  The interval leaves out the luck of the seed: --confirm N reruns both with N new ones."
+    if seeds < 2:
+        yield "  The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."

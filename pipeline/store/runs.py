@@ -33,6 +33,8 @@ class RunRecord:
     """Each phase's current study."""
     test_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """By "study/trial", for each trial that has been the winner."""
+    out_of_time: dict[str, int] = field(default_factory=dict)
+    """The studies that `--hours` ended, with the number of trials that was asked for."""
     verdict: dict[str, Any] = field(default_factory=dict)
     warm_start: dict[str, Any] = field(default_factory=dict)
     """The earlier `run`, and the `points` that each phase takes from it."""

@@ -25,4 +25,10 @@ def paired_interval(differences: NDArray[np.float64], groups: Sequence[str | int
         seeds, drawn = (chance.integers(count, size=count) for count in sums.shape)
         gains.append(sums[seeds].mean(axis=0)[drawn].sum() / sizes[drawn].sum())
     low, high = np.quantile(gains, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    if len(differences) > 1:  # a bootstrap makes far too little of a few seeds' spread
+        from scipy.stats import t  # slow to import
+
+        by_seed = differences.mean(axis=1)
+        reach = t.ppf((1 + CONFIDENCE) / 2, len(by_seed) - 1) * by_seed.std(ddof=1) / np.sqrt(len(by_seed))
+        low, high = min(low, by_seed.mean() - reach), max(high, by_seed.mean() + reach)
     return Interval(float(differences.mean()), float(low), float(high))

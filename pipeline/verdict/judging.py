@@ -9,7 +9,7 @@ from pipeline.display.messages import say
 from pipeline.planning import Plan
 from pipeline.store.trials import TrialRecord, ranked
 from pipeline.verdict.bootstrap import paired_interval
-from pipeline.verdict.reruns import Trials, whole_pairs, winners_key
+from pipeline.verdict.reruns import SIDES, Trials, whole_pairs, winners_key
 from trainables.stages.base import AnsweringStage
 from trainables.stages.registry import find_stage
 
@@ -18,19 +18,28 @@ FEWEST_GROUPS = 5
 
 
 def give_verdict(plan: Plan, searched: Trials, rerun: Trials) -> None:
-    """Stores it in the run's record. One on the same winners stays, unless this one has more seeds."""
+    """Stores it in the run's record. One on the same winners stays, unless there are reruns."""
     record, last = plan.run.record, list(searched.values())[-1]
     pairs, best = whole_pairs(rerun) if rerun else [], ranked(last)[0]
     if rerun and len(pairs) < plan.confirm:
-        say(f"warning: only {len(pairs)} of the {plan.confirm} seeds of --confirm ran in full on both sides.")
+        say(f"warning: only {len(pairs)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
     about = {"winners": winners_key(searched), "seeds": len(pairs)}
-    if record.verdict.get("winners") == about["winners"] and record.verdict["seeds"] >= len(pairs):
+    if not rerun and record.verdict.get("winners") == about["winners"]:
         return
     if not pairs and best.number and last[0].state == "complete":
         pairs = [(best, last[0])]
     stage = find_stage(best.phase.stage)
     record.verdict = about | (_compare(plan, stage, pairs) if pairs and isinstance(stage, AnsweringStage) else {})
+    if doubt := _doubt(pairs, rerun):
+        record.verdict |= {"is_real": False, "doubt": doubt}
     plan.run.save()
+
+
+def _doubt(pairs: Sequence[tuple[TrialRecord, TrialRecord]], rerun: Trials) -> str | None:
+    """What makes the comparison favour the winner."""
+    if lost := [trial for each in rerun.values() for trial in each[::SIDES] if trial.state in ("diverged", "failed")]:
+        return f"A rerun of the winner {lost[0].state}, and only the others are counted."
+    return "--hours cut trial 0 short, so it is no fair rival." if pairs and pairs[0][1].is_cut_short else None
 
 
 def _compare(

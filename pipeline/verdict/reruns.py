@@ -12,8 +12,6 @@ from pipeline.per_input import gathered
 from pipeline.phase_run import Listener, PhaseRun
 from pipeline.planning import Plan
 from pipeline.store.trials import PhaseInfo, TrialRecord, winner
-from search_spaces.inputs import origins
-from search_spaces.schema import Search
 from trainables.job import Job
 from trainables.stages.registry import find_stage
 from trainables.storage import fingerprint
@@ -21,15 +19,6 @@ from trainables.storage import fingerprint
 Trials = Mapping[str, Sequence[TrialRecord]]
 SIDES = 2
 """Even trials rerun the winner, and odd ones the defaults."""
-
-
-def phases_to_rerun(search: Search) -> list[str]:
-    """Those that hand their winner on toward the last. One that gives its best few stays as it is."""
-    names = list(search.phases)[-1:]
-    for name, phase in reversed(search.phases.items()):
-        if name in names:
-            names += [str(origin.phase) for _, origin in origins(phase) if not origin.run and origin.best == 1]
-    return [name for name in search.phases if name in names]
 
 
 def winners_key(searched: Trials) -> str:

@@ -81,5 +81,7 @@ class Pretrain(Stage[PretrainConfig]):
                 SavedModel(model, corpus.tokenizer).save(draft)
             return metrics
 
-        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish, len(corpus.dev.labels))
+        probing = 3 * config.probe_examples  # a training example costs about three that are only scored
+        finish_cost = (probing + len(corpus.dev.labels)) / (probing + config.rung_questions)
+        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish, finish_cost)
         yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

@@ -25,13 +25,14 @@ class Course:
     """Scores the current weights on the rungs' subset of dev."""
     finish: Callable[[], Metrics]
     """Scores the current weights on all of dev, and saves the model."""
-    dev_questions: int
+    finish_cost: float = 1.0
+    """In calls of `evaluate`."""
 
     def run(self, rungs: Sequence[int], checkpoint: Path, deadline: float | None = None) -> Iterator[Report]:
         """After a restart, the reports up to the checkpoint come again: the driver may have missed the last."""
         history = load_checkpoint(checkpoint, self.trainer) if checkpoint.exists() else History()
         yield from tuple(history.reports)
-        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.dev_questions / self.config.rung_questions))
+        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.finish_cost))
         reached = history.reports[-1].examples if history.reports else 0
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}

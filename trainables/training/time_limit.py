@@ -15,11 +15,13 @@ class TimeLimit:
         """`finish_cost` is the end of the trial, counted in evaluations."""
         self._start, self._deadline = time.time(), math.inf if deadline is None else deadline
         self._evaluate, self._finish_cost = evaluate, finish_cost
-        self._evaluation_seconds = 0.0
+        self._evaluation_seconds, self._cost_known_at = 0.0, self._start
 
     def evaluate(self) -> dict[str, float]:
         before = time.perf_counter()
         metrics = self._evaluate()
+        if not self._evaluation_seconds:
+            self._cost_known_at = time.time()
         self._evaluation_seconds = time.perf_counter() - before
         return metrics
 
@@ -35,7 +37,8 @@ class TimeLimit:
         if not self._evaluation_seconds and measure_at < time.time() < self._deadline:
             self.evaluate()
         left = self._stop - time.time()
-        return min(1.0, left / (COOLING_SHARE * (self._stop - self._start))) if left > 0 else 0.0
+        cooling = min(COOLING_SHARE * (self._stop - self._start), self._stop - self._cost_known_at)
+        return min(1.0, left / cooling) if left > 0 else 0.0
 
     @property
     def _stop(self) -> float:
