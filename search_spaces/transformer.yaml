@@ -5,7 +5,8 @@ phases:
   scratch:
     stage: scratch
     trials: 8
-    first_rung: 0.2
+    first_rung: 0.05
+    reduction: 4
     config:
       examples: 80000
       batch_size: 32
@@ -60,6 +61,7 @@ scales:
   paper:
     phases:
       scratch:
+        first_rung: 0.2
         config:
           examples: 390000  # 3 epochs
           batch_size: 16
