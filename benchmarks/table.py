@@ -1,6 +1,7 @@
 """The rows that every speed benchmark gives."""
 
 import json
+import math
 import os
 import platform
 from typing import Any
@@ -21,11 +22,16 @@ def cpu_description() -> str:
 
 def print_rows(rows: list[Row], as_json: bool, extra: tuple[str, ...] = ()) -> None:
     if as_json:
-        print(json.dumps(rows, indent=1))
+        print(json.dumps([{key: _finite(value) for key, value in each.items()} for each in rows], indent=1))
         return
     columns = ("ours", "baseline", "speedup", "target", *extra)
     print(f"On {rows[0]['hardware']}")
-    print(f"{'case':<56}{'unit':<12}" + "".join(f"{column:>12}" for column in columns))
+    print(f"{'case':<56}{'unit':<12}" + "".join(f"{column:>14}" for column in columns))
     for each in rows:
         cells = ("" if each.get(column) is None else f"{each[column]:.5g}" for column in columns)
-        print(f"{each['case']:<56}{each['unit']:<12}" + "".join(f"{cell:>12}" for cell in cells))
+        print(f"{each['case']:<56}{each['unit']:<12}" + "".join(f"{cell:>14}" for cell in cells))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, which stands for "never"."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

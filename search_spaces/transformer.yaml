@@ -5,8 +5,7 @@ phases:
   scratch:
     stage: scratch
     trials: 8
-    first_rung: 0.05
-    reduction: 4
+    first_rung: 0.2
     config:
       examples: 80000
       batch_size: 32
@@ -61,7 +60,6 @@ scales:
   paper:
     phases:
       scratch:
-        first_rung: 0.2
         config:
           examples: 390000  # 3 epochs
           batch_size: 16
