@@ -102,7 +102,6 @@ def _make_current(run: Run, phase: str, study: str) -> None:
             )
         names = list(run.record.definition["phases"])
         # The studies of later phases may have followed a winner that no longer is one.
-        run.record.verdict = {}
         run.record.studies = {name: run.record.studies[name] for name in names[: names.index(phase)]} | {phase: study}
         run.save()
 
