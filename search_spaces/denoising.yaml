@@ -9,7 +9,7 @@ phases:
     first_rung: 0.33
     config:
       objective: denoising
-      examples: 2400
+      examples: 1600
       batch_size: 16
       block_length: 128
       layers: 3

@@ -8,7 +8,7 @@ phases:
     trials: 6
     first_rung: 0.33
     config:
-      examples: 6000
+      examples: 3200
       batch_size: 16
       block_length: 128
       layers: 3
@@ -28,7 +28,7 @@ phases:
       focus_length: 64
     space:
       objective: [all_tokens, replaced_tokens]
-      vocab_size: [2000, 5000, 10000]
+      vocab_size: [2000, 3000, 5000]
       learning_rate: {low: 2e-3, high: 2e-2, log: true}
       mask_rate: {low: 0.15, high: 0.9}
       samples: {low: 1, high: 2}

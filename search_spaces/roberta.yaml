@@ -9,7 +9,7 @@ phases:
     first_rung: 0.33
     config:
       objective: mlm
-      examples: 4000
+      examples: 2400
       batch_size: 16
       block_length: 128
       layers: 3
