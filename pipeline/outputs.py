@@ -1,0 +1,43 @@
+"""Files that a command writes for the user: never over another unasked, and never half written."""
+
+import os
+import uuid
+from pathlib import Path
+
+from trainables.errors import InputError
+
+
+def check_writable(path: Path, overwrite: bool) -> None:
+    """For a file. Call it before the work, so that a bad path costs no time."""
+    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where this may not look
+        raise InputError(f"{path} is a folder, which --overwrite does not replace either. Name a file.")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite to replace it.")
+    if os.path.exists(path) and not (path.is_file() and os.access(path, os.W_OK)):  # noqa: PTH110
+        raise InputError(f"{path} cannot be written, even with --overwrite: it is read-only or no ordinary file.")
+    check_creatable(path)
+
+
+def check_creatable(path: Path) -> None:
+    """Missing folders on the way are made when it is written."""
+    nearest = next(folder for folder in Path(os.path.realpath(path)).parents if os.path.lexists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        reason = "is read-only" if nearest.is_dir() else "is not a folder"
+        raise InputError(f"{path} cannot be written, even with --overwrite: {nearest} {reason}. Choose another place.")
+
+
+def write_text(path: Path, text: str) -> None:
+    """As UTF-8, by one rename. A link is followed, as the shell's `>` would."""
+    path = Path(os.path.realpath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_beside(path)
+    try:
+        draft.write_bytes(text.encode("utf-8", errors="backslashreplace"))  # JSON input can hold lone surrogates
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def draft_beside(path: Path) -> Path:
+    """An unused name on the same disk, which a rename needs."""
+    return path.with_name(f".spantune-{uuid.uuid4().hex}.partial")
