@@ -7,12 +7,13 @@ from typing import Any
 from trainables.data import files
 from trainables.data.alignment import locate
 from trainables.data.examples import UNPLACED, Context, Question, Split
+from trainables.data.limits import check_context_length
 from trainables.errors import InputError
 
 KIND_NAMES: dict[type, str] = {str: "text", list: "a list"}
 
 
-def read_split(path: Path) -> Split:
+def read_split(path: Path, with_answers: bool = True) -> Split:
     document = files.load(path)
     entries = document.get("data") if isinstance(document, dict) else document
     if not isinstance(entries, list):
@@ -22,6 +23,8 @@ def read_split(path: Path) -> Split:
     repaired = set()
     for place, context, record in _records(entries, str(path)):
         index = contexts.setdefault(context, len(contexts))
+        if not with_answers and isinstance(record, dict):
+            record = {**record, "answers": []}
         question, moved = _question(record, place, context.text, index, default_id=f"row-{len(questions)}")
         if question.id in questions:
             raise InputError(f"{place}: the id '{question.id}' is used twice. Give each question its own.")
@@ -63,6 +66,7 @@ def _context_text(record: Any, place: str) -> str:
     text = _field(record, "context", str, place)
     if not text.strip():
         raise InputError(f"{place}: 'context' is empty. Fill it in, or remove the entry.")
+    check_context_length(text, place)
     return text
 
 

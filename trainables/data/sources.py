@@ -84,6 +84,15 @@ def find_source(name: str) -> Source:
     return Source(name, {"all": path})
 
 
+def read_for_prediction(data: str) -> Split:
+    """Every question of a file, in its order; of a folder or a hub set, test or else dev. Answers are not read."""
+    files = find_source(data).files
+    if "held_out" in files:
+        held_out = read_split(files["held_out"], with_answers=False)
+        return _of_articles(held_out, _articles(held_out) - SQUAD_DEV_ARTICLES)
+    return read_split(files.get("all") or files.get("test") or files["dev"], with_answers=False)
+
+
 def _download_squad() -> Source:
     from huggingface_hub import hf_hub_download
 
