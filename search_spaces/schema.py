@@ -67,6 +67,9 @@ class Phase(Settings):
     reduction: int = Field(3, ge=2)
     time_share: float = Field(1.0, gt=0)
     trials_per_gpu: int = Field(1, ge=1, le=16)
+    cpus_per_trial: int | None = Field(None, ge=1)
+    gpus_per_trial: int | None = Field(None, ge=0)
+    keep_models: int = Field(3, ge=1)
 
     def outermost_configs(self) -> list[dict[str, Any]]:
         """Trial 0's, and that with each choice or end of a range in turn."""
