@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.helpers import finish, leaderboard, mlflow_runs, start
+from trainables.data.hub_datasets import choose_files
+from trainables.errors import InputError
 
 pytestmark = pytest.mark.slow
 TRAIN = ("train", "electra", "--scale", "smoke")
@@ -35,7 +37,7 @@ def hub(tmp_path):
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            body = files.get(self.path, b"")
+            body = files.get(self.path.partition("?")[0], b"")
             self.send_response(200 if body else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
@@ -44,7 +46,7 @@ def hub(tmp_path):
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(files.get(self.path, b""))
+            self.wfile.write(files.get(self.path.partition("?")[0], b""))
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -77,6 +79,44 @@ def test_named_data_never_falls_back(hub, tmp_path):
     _, err = finish(start(*TRAIN, "--data", "hf:rajpurkar/squad_v2", cwd=tmp_path, env=hub[1]), status=2)
     assert "could not be downloaded" in err
     assert not (tmp_path / "spantune-runs").exists()
+
+
+def serve_dataset(files, contents):
+    tree = [{"type": "file", "path": path, "size": len(body), "oid": "a" * 40} for path, body in contents.items()]
+    files["/api/datasets/me/qa/tree/main"] = json.dumps(tree).encode()
+    files.update({f"/datasets/me/qa/resolve/main/{path}": body for path, body in contents.items()})
+
+
+def test_any_hub_data_set_is_read_by_its_files_and_again_without_the_hub(hub):
+    files, env = hub
+    shards = {f"en/train-0000{n}-of-00002.parquet": parquet(*titles) for n, titles in enumerate(["AB", "CDE"])}
+    serve_dataset(files, {"README.md": b"#", **shards, "en/validation.parquet": parquet("F"), "de/train.parquet": b"-"})
+    assert "SUBSET: de, en." in finish(start("data", "hf:me/qa", env=env), status=2)[1]
+    out = finish(start("data", "hf:me/qa/en", "--json", env=env))[0]
+    assert {name: each["questions"] for name, each in json.loads(out)["splits"].items()} == {"train": 5, "dev": 1}
+    files.clear()
+    assert finish(start("data", "hf:me/qa/en", "--json", env=env))[0] == out
+    assert "me/other could not be downloaded" in finish(start("data", "hf:me/other", env=env), status=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("names", "part", "expected"),
+    [
+        (["qa.csv", "dataset_infos.json"], "", {"all": ["qa.csv"]}),
+        (["data/validation-00000-of-00001.parquet"], "", {"all": ["data/validation-00000-of-00001.parquet"]}),
+        (["a/train/0.parquet", "a/test/0.parquet"], "", {"train": ["a/train/0.parquet"], "test": ["a/test/0.parquet"]}),
+        (["train.jsonl.gz", "qa_dev.jsonl", "x.json"], "", {"train": ["train.jsonl.gz"], "dev": ["qa_dev.jsonl"]}),
+        (["dev.json", "test.json"], "test.json", {"all": ["test.json"]}),
+        (["dev.json", "test.json"], "", "has no train file"),
+        (["qa.py"], "", "has no parquet"),
+    ],
+)
+def test_the_files_of_a_hub_data_set_are_chosen_by_name(names, part, expected):
+    if isinstance(expected, dict):
+        assert choose_files(names, "me/qa", part) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            choose_files(names, "me/qa", part)
 
 
 GLOVE = "/stanfordnlp/glove/resolve/main/glove.6B.zip"

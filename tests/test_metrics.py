@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import qa, squad, write_json
+from trainables.data.reading import read_split
 from trainables.reports import is_collapsed, ranking_score
 from trainables.scoring.abstaining import Choices
-from trainables.scoring.metrics import judge, summarise
+from trainables.scoring.metrics import is_unspaced, judge, summarise
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,40 @@ from trainables.scoring.metrics import judge, summarise
 def test_a_question_is_scored_by_the_official_rules(prediction, answers, em, f1):
     outcome = judge(prediction, answers)
     assert (outcome.em, outcome.f1) == (em, pytest.approx(f1))
+
+
+@pytest.mark.parametrize(
+    ("context", "prediction", "answer", "em", "f1"),
+    [
+        ("他在北京大学读书。", "北京", "北京大学", 0, 2 / 3),
+        ("他在北京大学读书。", "“北京 大学”。", "北京大学", 1, 1),
+        ("防守只丢了 308分", "308分", "308", 0, 2 / 3),
+        ("胡萝卜含维生素A", "维生素", "维生素A", 0, 6 / 7),
+        ("東京タワーは高い。", "タワー", "東京タワー", 0, 3 / 4),
+        ("It is called the Yuan dynasty (元朝) in China.", "元", "元朝", 0, 0),
+        ("", "北京", "北京大学", 0, 2 / 3),
+    ],
+)
+def test_chinese_and_japanese_go_by_character_unless_english_quotes_them(context, prediction, answer, em, f1):
+    outcome = judge(prediction, [answer], context)
+    assert (outcome.em, outcome.f1) == (em, pytest.approx(f1))
+    assert Choices.judge([prediction], np.ones(1), [[answer]], [context]).forced == [outcome]
+
+
+def test_no_context_of_squad_is_taken_for_chinese(shared_data):
+    assert not any(is_unspaced(context.text) for context in read_split(shared_data / "squad" / "dev.json.gz").contexts)
+
+
+def test_evaluate_scores_every_question_in_its_own_language(cli, tmp_path):
+    articles = [("zh", "丢了 308分", [qa(1, "308", 3)]), ("fr", "un café", [qa(2, "café", 3), qa(3, "absent", 0)])]
+    predictions = write_json(tmp_path / "p.json", {"1": "308分", "2": "cafe\u0301", "3": "un"})
+    scores = json.loads(cli("evaluate", write_json(tmp_path / "d.json", squad(*articles)), predictions, "--json")[1])
+    assert (scores["questions"], scores["f1"], "na" in scores) == (3, pytest.approx(100 * (2 / 3 + 1) / 3), False)
+
+
+def test_with_no_unanswerable_question_the_model_always_answers():
+    choices = Choices.judge(["x", "y"], np.array([2.0, -50.0]), [["x"], ["x"]])
+    assert choices.metrics()["a"] == 100
 
 
 def test_table_6_of_paper_1():

@@ -1,5 +1,7 @@
 """Gold spans through tokenizers, windows and decoding."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -148,6 +150,31 @@ def test_windows_merge_into_the_best_span_against_the_lowest_no_answer_score():
     assert (merged.questions.tolist(), merged.no_answer.tolist()) == ([2, 5], [-6, -7])
     assert merged.starts[1, :3].tolist() == [7, 0, 9]
     assert merged.scores[:, :4].tolist() == [[-1, -np.inf, -np.inf, -np.inf], [-2, -3, -5, -np.inf]]
+
+
+def test_chinese_answers_survive_with_the_derived_limit_on_their_length(shared_data):
+    split = read_split(shared_data / "wild" / "xquad.zh.json")
+    data = EncodedSplit.encode(split, Tokenizer.learn(TokenizerConfig(), [c.text for c in split.contexts], []))
+    windows = Windows.sliding(data, WindowConfig(), np.arange(len(split.questions)))
+    assert predict(oracle, windows, data.answer_word_limit(), Device.choose()).choices(split).metrics()["f1"] > 99
+
+
+@pytest.mark.parametrize("focus_length", [None, 64])
+def test_a_context_of_100_000_characters_is_answered_in_memory_that_grows_with_it(focus_length):
+    tokenizer = Tokenizer.learn(TokenizerConfig(), ["Many red foxes ran by. The owl slept."] * 2, [])
+
+    def peak_bytes(length):
+        context = "Many red foxes ran by. " * (length // 23) + "The owl slept."
+        question = Question("q", "The owl?", 0, ("slept",), len(context) - 6, len(context) - 1)
+        split = Split([Context("T", context)], [question])
+        tracemalloc.start()
+        try:
+            assert decode(split, tokenizer, WindowConfig(focus_length=focus_length)).texts(split) == ["slept"]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(100_020) < 5 * peak_bytes(25_000)
 
 
 @pytest.mark.slow

@@ -4,6 +4,12 @@ import argparse
 import json
 
 from pipeline.commands.options import DATA_HELP
+from pipeline.display.messages import describe_counts, say
+from trainables.data.notes import describe_notes
+from trainables.errors import InputError
+
+TOTALS = ("questions", "unanswerable", "repaired", "left_out")
+IDS_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,17 +18,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from pipeline.display.messages import describe_counts
     from trainables.data.sources import find_source
 
-    splits = find_source(options.data).read_as_given()
+    source = find_source(options.data)
+    given = source.read_as_given()
+    try:
+        splits = source.divide(given)
+    except InputError as error:  # `evaluate` and `predict` can still use it
+        say(f"warning: a search could not use this. {error}")
+        splits = given
     counts = {name: split.counts() for name, split in splits.items()}
-    left_out = [q.id for split in splits.values() for q in split.questions if not q.trainable]
+    totals = {key: sum(each[key] for each in counts.values()) for key in TOTALS}
+    left_out = [q.id for split in given.values() for q in split.questions if not q.trainable]
+    repaired = [q.id for split in given.values() for q in split.questions if q.id in split.repaired]
     if options.json:
-        totals = {key: sum(each[key] for each in counts.values()) for key in next(iter(counts.values()))}
-        print(json.dumps({**totals, "splits": counts, "left_out_ids": left_out}, indent=1))
+        for name, each in counts.items():
+            for note in describe_notes(each):
+                say(f"{note} ({name})")
+        shared = sum(each.get("shared_with_train", 0) + each.get("shared_with_dev", 0) for each in counts.values())
+        by_split = {name: {key: each[key] for key in TOTALS} for name, each in counts.items()}
+        ids = {"repaired_ids": repaired, "left_out_ids": left_out}
+        print(json.dumps({**totals, "shared_contexts": shared, "splits": by_split, **ids}, indent=1))
         return
-    for name, each in counts.items():
+    for name, each in ({"all": totals} | counts).items():
         print(f"{name}: {describe_counts(each)}")
-    if left_out:
-        print(f"Left out of training, and still scored: {', '.join(map(repr, left_out))}")
+    for what, listed in (("Repaired", repaired), ("Left out of training, and still scored", left_out)):
+        if listed:
+            more = f" and {len(listed) - IDS_LISTED:,} more, which --json lists" if len(listed) > IDS_LISTED else ""
+            print(f"{what}: {', '.join(map(repr, listed[:IDS_LISTED]))}{more}")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pipeline.commands.options import DATA_HELP
 from pipeline.display.messages import say
+from trainables.data.notes import describe_notes
+from trainables.data.quoting import printable, quoted
 from trainables.errors import InputError
 
 
@@ -17,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from trainables.data.alignment import in_form_of
     from trainables.data.reading import read_predictions
     from trainables.data.sources import find_source
     from trainables.scoring.metrics import judge, judge_missing, summarise
@@ -25,15 +28,20 @@ def run(options: argparse.Namespace) -> None:
     source = find_source(options.data)
     split = source.read_one(options.split)
     if split is None:
-        raise InputError(f"{options.data}: has no {options.split} split. Choose another with --split.")
-    questions = split.questions
+        raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
+    questions, contexts = split.questions, [context.text for context in split.contexts]
     outcomes = [
-        judge(predictions[q.id], q.answers) if q.id in predictions else judge_missing(q.answers) for q in questions
+        judge(in_form_of(contexts[q.context], predictions[q.id]), q.answers, contexts[q.context])
+        if q.id in predictions
+        else judge_missing(q.answers)
+        for q in questions
     ]
     missing = [q.id for q in questions if q.id not in predictions]
     extra = len(predictions) - (len(questions) - len(missing))
+    for note in describe_notes(split.counts()):
+        say(note)
     if missing:
-        say(f"warning: {len(missing)} questions have no prediction and score zero, such as '{missing[0]}'.")
+        say(f"warning: {len(missing)} questions have no prediction and score zero, such as {quoted(missing[0])}.")
     metrics, counts = (
         summarise(outcomes),
         {"questions": len(questions), "missing": len(missing), "extra": extra},
@@ -41,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps({**metrics, **counts, "data": source.label}, indent=1))
         return
-    print(f"{'data':<14}{source.label}")
+    print(f"{'data':<14}{printable(source.label)}")
     for name, value in metrics.items():
         print(f"{name:<14}{value:.2f}")
     for name, count in counts.items():

@@ -3,9 +3,13 @@
 import sys
 from collections.abc import Mapping
 
+from pipeline.passwords import without_passwords
+
+from trainables.data.notes import describe_notes
+
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(without_passwords(message), file=sys.stderr, flush=True)
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
@@ -14,7 +18,7 @@ def describe_counts(counts: Mapping[str, int]) -> str:
         text += f", {counts['repaired']:,} offsets repaired"
     if counts["left_out"]:
         text += f", {counts['left_out']:,} with no answer found in the context (never trained on)"
-    return text
+    return "\n    ".join([text, *describe_notes(counts)])
 
 
 def duration(seconds: float) -> str:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from trainables.data.examples import Context, Question, Split
+from trainables.data.quoting import printable
 from trainables.data.sources import Source
 from trainables.errors import InputError
 from trainables.storage import cached, fingerprint, read_record, write_record
 
-READER_VERSION = 1
+READER_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,13 @@ class Dataset:
         return self.folder.name
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """For each split: `questions`, `unanswerable`, `repaired` and `left_out`."""
+        """For each split: `questions`, `unanswerable`, `repaired`, `left_out`, and any notes."""
         return read_record(self.folder / "dataset.json")["splits"]
 
     def split(self, name: str) -> Split:
         import pyarrow.parquet as pq
 
+        self.counts()  # refuses a newer format
         contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
         questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
         questions["answers"] = map(tuple, questions["answers"])
@@ -43,8 +45,8 @@ def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key:
         splits = {name: split.cut(max_questions) for name, split in source.read().items()}
         if not any(question.answers and question.trainable for question in splits["train"].questions):
             raise InputError(
-                f"{source.label}: no training question has an answer that stands in its context. "
-                "Check 'answers' in the training data."
+                f"{printable(source.label)}: no training question has an answer that stands in its context. "
+                "Check the answers in the training data: `spantune data` lists those that were not found."
             )
         cached(folder, lambda draft: _write(splits, draft))
     return Dataset(folder)

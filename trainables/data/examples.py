@@ -1,8 +1,8 @@
 """Questions and their contexts, whatever file they came from."""
 
 import random
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 UNPLACED = -1
 
@@ -35,14 +35,16 @@ class Split:
     contexts: list[Context]
     questions: list[Question]
     repaired: frozenset[str] = frozenset()
-    """Ids of the questions whose answer was not at its stated offset, but found elsewhere."""
+    """Ids of the questions whose answer was not as stated, but was found elsewhere or with other spacing."""
+    notes: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """What else the user should hear of its files: see `notes.NOTES`."""
 
     def select(self, questions: Iterable[Question]) -> "Split":
         """These questions, with only the contexts that they use."""
         renumbered: dict[int, int] = {}
         kept = [replace(q, context=renumbered.setdefault(q.context, len(renumbered))) for q in questions]
         repaired = self.repaired.intersection(q.id for q in kept)
-        return Split([self.contexts[index] for index in renumbered], kept, repaired)
+        return Split([self.contexts[index] for index in renumbered], kept, repaired, self.notes)
 
     def cut(self, size: int | None) -> "Split":
         """A fixed random choice of at most `size` questions."""
@@ -56,6 +58,7 @@ class Split:
             "unanswerable": sum(not q.answers for q in self.questions),
             "repaired": len(self.repaired),
             "left_out": sum(not q.trainable for q in self.questions),
+            **self.notes,
         }
 
 

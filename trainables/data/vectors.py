@@ -15,8 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.config import LEARNED
-from trainables.data.files import GZIP_MAGIC, unreadable, user_path
+from trainables.data.files import GZIP_MAGIC, ZIP_MAGIC, unreadable, user_path
 from trainables.data.hub import reaching_hub
+from trainables.data.limits import MAX_VECTOR_LINE_CHARACTERS
+from trainables.data.quoting import printable_errors
 from trainables.errors import InputError
 from trainables.storage import cached, file_fingerprint, fingerprint, read_record, write_record
 
@@ -27,7 +29,6 @@ GLOVE_ARCHIVES = {
     "glove.42B.300d": "glove.42B.300d.zip",
     "glove.840B.300d": "glove.840B.300d.zip",
 }
-ZIP_MAGIC = b"PK\x03\x04"
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 
@@ -44,6 +45,7 @@ class Vectors:
         return cls({word: row for row, word in enumerate(words)}, table)
 
 
+@printable_errors()
 def fetch_vectors(name: str, cache: Path) -> Path | None:
     """The cached folder of these vectors. None for those that are learned."""
     if name == LEARNED:
@@ -121,7 +123,12 @@ def _choose_member(archive: zipfile.ZipFile, path: Path, member: str | None) -> 
 
 def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32]]]:
     width, announced = 0, None
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(iter(lambda: lines.readline(MAX_VECTOR_LINE_CHARACTERS + 1), ""), start=1):
+        if len(line) > MAX_VECTOR_LINE_CHARACTERS:
+            raise InputError(
+                f"{label}, line {number}: longer than the limit of {MAX_VECTOR_LINE_CHARACTERS:,} characters. "
+                "Name a text file with one word and its numbers on each line."
+            )
         line = line.rstrip(" \t\n").replace("\t", " ")
         if not line:
             continue

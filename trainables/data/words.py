@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import regex
 
 # Scripts written without spaces get one word a character.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 WORD_PATTERNS = {
-    "words": regex.compile(rf"[\w--[{_UNSPACED}]]+|[^\s\x1c-\x1f]", regex.V1),
+    "words": regex.compile(rf"[\w--[{UNSPACED}]]+|[^\s\x1c-\x1f]", regex.V1),
     "whitespace": regex.compile(r"[^\s\x1c-\x1f]+"),
 }
 

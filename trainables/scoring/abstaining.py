@@ -22,10 +22,15 @@ class Choices:
 
     @classmethod
     def judge(
-        cls, spans: Sequence[str], confidence: NDArray[np.float64], answers: Sequence[Sequence[str]]
+        cls,
+        spans: Sequence[str],
+        confidence: NDArray[np.float64],
+        answers: Sequence[Sequence[str]],
+        contexts: Sequence[str] = (),
     ) -> "Choices":
-        forced = [judge(span, gold) for span, gold in zip(spans, answers, strict=True)]
-        return cls(forced, [judge("", gold) for gold in answers], confidence)
+        questions = zip(spans, answers, contexts or [""] * len(spans), strict=True)
+        both = [(judge(span, gold, context), judge("", gold, context)) for span, gold, context in questions]
+        return cls([yes for yes, _ in both], [no for _, no in both], confidence)
 
     def f1_curve(self) -> NDArray[np.float64]:
         """F1 when the 0, 1, ... N most confident questions are answered."""

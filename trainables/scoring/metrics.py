@@ -2,13 +2,23 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import NamedTuple
 
+import regex
+
+from trainables.data.words import UNSPACED
+
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+_ANY_PUNCTUATION = regex.compile(r"\p{P}")
+_CHARACTER_OR_WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_UNSPACED_CHARACTER = regex.compile(rf"[{UNSPACED}]")
+_SPACED_WORD = regex.compile(rf"[\p{{L}}--[{UNSPACED}]]+", regex.V1)
 
 
 class Outcome(NamedTuple):
@@ -24,9 +34,25 @@ def normalise(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split()
 
 
-def judge(prediction: str, answers: Sequence[str]) -> Outcome:
-    predicted = normalise(prediction)
-    golds = [words for words in map(normalise, answers) if words] or [[]]
+def normalise_unspaced(text: str) -> list[str]:
+    """Each Chinese or Japanese character is a word. Numbers and Latin words among them stay whole."""
+    plain = unicodedata.normalize("NFKC", text).lower().translate(_PUNCTUATION)
+    return _CHARACTER_OR_WORD.findall(_ANY_PUNCTUATION.sub("", plain))
+
+
+@lru_cache(maxsize=64)  # a context's questions come together
+def is_unspaced(text: str) -> bool:
+    """Whether it is Chinese or Japanese, and does not merely quote some."""
+    characters = 0 if text.isascii() else len(_UNSPACED_CHARACTER.findall(text))
+    return characters > 0 and characters > len(_SPACED_WORD.findall(text))
+
+
+def judge(prediction: str, answers: Sequence[str], context: str = "") -> Outcome:
+    """The context's language decides the unit, because SQuAD has Chinese answers too. Without it, the answers' does."""
+    by_character = is_unspaced(context) if context else all(map(is_unspaced, answers or [""]))
+    words_of = normalise_unspaced if by_character else normalise
+    predicted = words_of(prediction)
+    golds = [words for words in map(words_of, answers) if words] or [[]]
     f1 = max(_overlap_f1(predicted, gold) for gold in golds)
     return Outcome(bool(answers), bool(prediction.strip()), float(predicted in golds), f1)
 
