@@ -1,6 +1,5 @@
 """A YAML document that remembers where each value came from, so that errors can name the place."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,25 +8,17 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from search_spaces.parsing import parse_tree, parse_value
+from search_spaces.schema import Search
 from trainables.data.files import read_bytes
+from trainables.data.limits import MAX_SEARCH_BYTES
+from trainables.data.quoting import quoted
+from trainables.data.text import decode
 from trainables.errors import InputError, suggest
 
 Keys = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)
-
-
-class _Loader(yaml.SafeLoader):
-    pass
-
-
-# YAML 1.1 takes 1e-4 for text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+0123456789.")
-)
-
-
-def parse_value(text: str) -> Any:
-    return yaml.load(text, _Loader)
+TOP_KEYS = {*Search.model_fields, "scales"}
 
 
 @dataclass
@@ -38,16 +29,22 @@ class Document:
 
     @classmethod
     def read(cls, path: Path, name: str) -> "Document":
-        content = read_bytes(path)
+        # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
+        text = decode(read_bytes(path, MAX_SEARCH_BYTES), name)[0].replace("\u00a0", " ")
         try:
-            values, tree = yaml.load(content, _Loader), yaml.compose(content, _Loader)
+            values, tree = parse_value(text, name), parse_tree(text)
             lines = dict(_lines(tree, (), name))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InputError(f"{name}, line {line}: not valid YAML ({error.problem}). Correct it there.") from error
+            written = "".join(text.split("\n")[line - 1 : line])
+            fix = "Indent with spaces, not tabs" if "\t" in written else f"Correct it there: {quoted(written.strip())}"
+            raise InputError(f"{name}, line {line}: not valid YAML ({error.problem}). {fix}.") from error
         except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{name}: not valid YAML ({cause}). Save it as plain UTF-8 text.") from error
+        for (key, *deeper), line in lines.items():
+            if not deeper and key not in TOP_KEYS:
+                raise InputError(f"{name}, line {line} ({key}): unknown key '{key}'. {suggest(key, TOP_KEYS)}")
         if not isinstance(values, dict) or "phases" not in values:
             raise InputError(f"{name}: a search file needs 'phases'. `spantune list electra` prints one to copy.")
         return cls(name, values, {keys: f"{name}, line {n} ({'.'.join(keys)})" for keys, n in lines.items()})

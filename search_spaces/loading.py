@@ -13,6 +13,7 @@ from search_spaces.inputs import check_kind, needed, origins_of
 from search_spaces.overrides import apply_scale, apply_setting, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search, extremes
 from trainables.data.files import user_path
+from trainables.data.quoting import printable_errors
 from trainables.errors import InputError, suggest
 from trainables.stages.registry import find_stage, look_for_stages_in
 from trainables.training.config import StageConfig
@@ -24,6 +25,7 @@ def built_in_searches() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
 
+@printable_errors()
 def find_search(name: str) -> Path:
     built_in, path = built_in_searches(), user_path(name)
     if name in built_in:
@@ -40,6 +42,7 @@ def stage_folder(name: str) -> Path | None:
     return None if name in built_in_searches() else find_search(name).parent
 
 
+@printable_errors()
 def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
     document = Document.read(find_search(name), name)
     look_for_stages_in(stage_folder(name))
@@ -94,6 +97,9 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
 def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[str, Phase]) -> dict[str, StageConfig]:
     """Returns the default config of each input that is an earlier phase. Other runs are looked up when planning."""
     inputs, parents = find_stage(phase.stage).inputs, {}
+    for role in phase.inputs:
+        if inputs and role not in inputs:
+            raise document.error((*keys, role), f"unknown input '{role}'. {suggest(role, inputs)}")
     if {role for role, written in phase.inputs.items() if written} != inputs.keys():
         wanted = ", ".join(f"{role}: {'[PHASE, ...]' if each.many else 'PHASE'}" for role, each in inputs.items())
         raise document.error(keys, f"stage '{phase.stage}' takes `inputs: {{{wanted}}}`.")

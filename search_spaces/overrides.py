@@ -4,7 +4,8 @@ from typing import Any
 
 import yaml
 
-from search_spaces.document import Document, Keys, parse_value
+from search_spaces.document import Document, Keys
+from search_spaces.parsing import parse_value
 from search_spaces.schema import SCALES, Phase
 from trainables.errors import InputError, suggest
 from trainables.stages.base import Stage
@@ -48,7 +49,7 @@ def apply_setting(document: Document, setting: str) -> list[str]:
     if not equals or not text.strip():
         raise InputError(f"{place}: write it as KEY=VALUE or PHASE.KEY=VALUE.")
     try:
-        value = parse_value(text)
+        value = parse_value(text, place)
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise InputError(f"{place}: write a value, a list [1, 2] or a range {{low: 1, high: 2}}.") from error
     named, _, key = target.strip().rpartition(".")
@@ -63,7 +64,7 @@ def apply_setting(document: Document, setting: str) -> list[str]:
         phase: {*PHASE_SETTINGS, *stage.inputs, *stage.config_type.model_fields} for phase, stage in stages.items()
     }
     if not any(key in keys for keys in known.values()):
-        raise InputError(f"{place}: unknown key '{key}'. {suggest(key, set().union(*known.values()))}")
+        raise InputError(f"{place}: unknown key '{key}'. {suggest(key, {'max_questions'}.union(*known.values()))}")
     reached = [phase for phase, keys in known.items() if key in keys]
     for phase in reached:
         if key in PHASE_SETTINGS:

@@ -34,6 +34,15 @@ def test_a_listed_search_can_be_copied_and_loaded(cli, tmp_path):
     assert "vocab_size" in cli("list")[1]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_search_file_is_read_as_people_save_it(tmp_path, encoding):
+    text = f"description: Café\n{MINIMAL}\u00a0   config: {{learning_rate: 1E-4, examples: 1e4, layers: 010}}\n"
+    (tmp_path / "s.yaml").write_text(text, encoding, newline="\r\n")
+    search = load_search(str(tmp_path / "s.yaml"), "cpu")
+    values = [search.phases["one"].config[key] for key in ("learning_rate", "examples", "layers")]
+    assert (search.description, values) == ("Café", [1e-4, 10_000, 10])
+
+
 def test_set_fixes_a_key_or_searches_it():
     settings = ["learning_rate=1e-4", "pretrain.layers={low: 1, high: 4}", "finetune.trials=2", "mask_rate=[0.1, 1]"]
     pretrain, finetune = load_search("electra", "cpu", settings).phases.values()
@@ -92,6 +101,10 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["s.yaml"], MINIMAL + FINETUNE + "{augment_samples: [0, 1]}", "some trials would be invalid: augment_samples"),
         (["s.yaml"], "", "needs 'phases'"),
         (["s.yaml"], "phases: [\n", "s.yaml, line 2: not valid YAML"),
+        (["s.yaml"], "Phase: {}", "line 1 (Phase): unknown key 'Phase'. Did you mean 'phases'?"),
+        (["s.yaml"], MINIMAL + "scale: {}", "Did you mean 'scales'?"),
+        (["s.yaml"], MINIMAL + FINETUNE.replace("encoder", "encodr"), "Did you mean 'encoder'?"),
+        (["s.yaml"], MINIMAL + "\ttrials: 3", "Indent with spaces"),
         (["s.yaml"], "phases: [a]", "line 1 (phases): must be a mapping"),
         (["s.yaml"], MINIMAL + "    trails: 3", "line 4 (phases.one.trails): unknown key 'trails'. Did you"),
         (["s.yaml"], MINIMAL + "    stage: pretrain", "line 4: 'stage' is given twice"),
