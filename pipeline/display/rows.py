@@ -4,6 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
+from pipeline.display.escaping import csv_cell, visible
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 
@@ -30,13 +31,13 @@ def leaderboard_rows(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> l
 
 
 def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
-    """Parameters and metrics get a column each; the parameters' names begin with `params.`."""
+    """Parameters get a column each, after `params.`. So do metrics, after `metrics.` only if the name is taken."""
     flat = [
         {key: value for key, value in row.items() if key not in NESTED}
-        | row["metrics"]
-        | {f"params.{key}": value for key, value in row["params"].items()}
+        | {f"metrics.{name}" if name in row else name: value for name, value in row["metrics"].items()}
+        | {f"params.{visible(key)}": value for key, value in row["params"].items()}
         for row in rows
     ]
     writer = csv.DictWriter(file, list({key: None for row in flat for key in row}), lineterminator="\n")
     writer.writeheader()
-    writer.writerows(flat)
+    writer.writerows({key: csv_cell(value) for key, value in row.items()} for row in flat)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.display.escaping import visible
 from pipeline.display.messages import settings
 from pipeline.display.rows import leaderboard_rows, trial_row
 from pipeline.display.tables import print_leaderboard
@@ -15,6 +16,7 @@ from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
 
 MOSTLY_ABSTAINS_BELOW = 50.0
+NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
 LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
 
 
@@ -22,7 +24,7 @@ def print_results(run: Run) -> None:
     phases = read_phases(run)
     print_leaderboard(run, phases)
     print()
-    print("\n".join(_summary(run, list(phases.values()))))
+    print("\n".join(map(visible, _summary(run, list(phases.values())))))
 
 
 def result_record(run: Run) -> dict[str, Any]:
@@ -38,6 +40,21 @@ def result_record(run: Run) -> dict[str, Any]:
     }
 
 
+def winner_notes(best: TrialRecord) -> Iterator[str]:
+    """What its scores alone do not tell."""
+    metrics = best.metrics
+    if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
+        yield f"It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
+    if best.is_cut_short:
+        yield f"--hours cut it short, at {best.examples:,} of {best.config['examples']:,} examples."
+    if metrics.get("kept_examples", best.examples) < best.examples:
+        yield f"Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
+    if metrics.get("cut_questions"):
+        yield f"{metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
+    if lost := metrics.get("answers_out_of_focus"):
+        yield f"{lost:.0f} dev answers lie outside the sentences that it reads. A higher focus_length reads more."
+
+
 def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
     best = phases[-1][0]
     metrics = best.metrics
@@ -49,21 +66,12 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
     if test := run.record.test_scores.get(best.key):
         yield f"  Test, at dev's threshold: {_scores(test)}"
     else:
-        yield "  No test score. The dev figures chose the winner and its threshold, so they lean high."
+        yield f"  {NO_TEST_SCORE}"
     for trials in reversed(phases):
         if len(trials) > 1:
-            yield f"  Over {trials[0].phase.name}'s trial 0: {_gain(trials)}"
+            yield f"  Over {trials[0].phase.name}'s trial 0: {gain_over_default(trials)}"
     yield f"  Over always abstaining ({metrics['abstain_f1']:.2f}): {metrics['f1'] - metrics['abstain_f1']:+.2f} F1"
-    if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
-        yield f"  It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
-    if best.is_cut_short:
-        yield f"  --hours cut it short, at {best.examples:,} of {best.config['examples']:,} examples."
-    if metrics.get("kept_examples", best.examples) < best.examples:
-        yield f"  Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
-    if metrics.get("cut_questions"):
-        yield f"  {metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
-    if lost := metrics.get("answers_out_of_focus"):
-        yield f"  {lost:.0f} dev answers lie outside the sentences that it reads. A higher focus_length reads more."
+    yield from (f"  {note}" for note in winner_notes(best))
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
     yield from verdict_lines(run, phases)
     program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]
@@ -83,7 +91,7 @@ def _classification(metrics: Mapping[str, float]) -> str:
     return "; ".join([f"accuracy {metrics['accuracy']:.2f}", *classes])
 
 
-def _gain(trials: Sequence[TrialRecord]) -> str:
+def gain_over_default(trials: Sequence[TrialRecord]) -> str:
     best, default = trials[0], next(trial for trial in trials if trial.number == 0)
     if default is best:
         return "no gain, the defaults won"

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.measure import Measurement
 from rich.table import Table
 
+from pipeline.display.escaping import visible
 from pipeline.display.messages import duration, setting
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
@@ -27,27 +28,27 @@ def make_console(stderr: bool = False) -> Console:
 
 def trial_tables(trials: Sequence[TrialRecord], console: Console) -> list[Table]:
     """One table if it fits the terminal, or else the scores and the parameters apart."""
-    searched = [key.replace("_", "\n") for key in trials[0].phase.searched]
+    searched = [visible(key).replace("_", "\n") for key in trials[0].phase.searched]
     scores = ["state", *(name.replace("_", "\n") for name in SCORES), "dev\nsize", "done", "time"]
-    whole = _table(trials, scores + searched, (_score_cells(t) + _param_cells(t) for t in trials))
+    whole = _table(trials, scores + searched, (score_cells(t) + param_cells(t) for t in trials))
     unlimited = console.options.update_width(UNLIMITED_WIDTH)
     if not searched or Measurement.get(console, unlimited, whole).maximum <= console.width:
         return [whole]
     return [
-        _table(trials, scores, map(_score_cells, trials)),
-        _table(trials, searched, map(_param_cells, trials)),
+        _table(trials, scores, map(score_cells, trials)),
+        _table(trials, searched, map(param_cells, trials)),
     ]
 
 
 def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> None:
     console = make_console()
-    console.print(f"Run '{run.name}', {run.record.definition['scale']} scale, on {run.data_description}")
+    console.print(visible(f"Run '{run.name}', {run.record.definition['scale']} scale, on {run.data_description}"))
     for name, trials in phases.items():
         if not trials:
             continue
         info = trials[0].phase
         parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
-        console.print(f"\n{name}{parents}: ranked by {info.rank_by}", style="bold")
+        console.print("\n" + visible(f"{name}{parents}: ranked by {info.rank_by}"), style="bold")
         for table in trial_tables(trials, console):
             console.print(table)
         for note in trial_notes(trials):
@@ -61,7 +62,7 @@ def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
         yield f"Always abstaining scores {scored.metrics['abstain_f1']:.2f} F1.{legend}"
     for trial in trials:
         if trial.error:
-            yield f"Trial {trial.number} {trial.state}: {trial.error.splitlines()[0]}"
+            yield f"Trial {trial.number} {trial.state}: {visible(trial.error.splitlines()[0])}"
 
 
 def _table(trials: Sequence[TrialRecord], headers: list[str], rows: Iterable[list[str]]) -> Table:
@@ -77,7 +78,7 @@ def _collapsed(trial: TrialRecord) -> bool:
     return trial.state == "complete" and trial.phase.rank_by == "f1" and is_collapsed(trial.metrics)
 
 
-def _score_cells(trial: TrialRecord) -> list[str]:
+def score_cells(trial: TrialRecord) -> list[str]:
     metrics = trial.metrics
     return [
         trial.state + ("*" if _collapsed(trial) else ""),
@@ -88,5 +89,5 @@ def _score_cells(trial: TrialRecord) -> list[str]:
     ]
 
 
-def _param_cells(trial: TrialRecord) -> list[str]:
-    return [setting(value) for value in trial.params.values()]
+def param_cells(trial: TrialRecord) -> list[str]:
+    return [visible(setting(value)) for value in trial.params.values()]
