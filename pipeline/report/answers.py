@@ -1,0 +1,56 @@
+"""The winner's answers on dev, from the spans that its trial saved and the cached data."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from zipfile import BadZipFile
+
+from pipeline.store.runs import Run
+from pipeline.store.trials import TrialRecord
+from trainables.data.dataset import Dataset
+from trainables.data.examples import Split
+from trainables.errors import InputError
+from trainables.scoring.abstaining import Choices
+from trainables.scoring.metrics import Outcome
+from trainables.scoring.predictions import Predictions
+from trainables.stages.registry import BUILT_IN
+
+DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, zlib.error, InputError)
+
+
+class NoAnswers(Exception):
+    """The message tells the page's reader why."""
+
+
+@dataclass(frozen=True)
+class DevAnswers:
+    split: Split
+    predictions: Predictions
+    choices: Choices
+    threshold: float
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        return self.choices.at(self.threshold)
+
+
+def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
+    spans = run.trial_folder(best.phase.study, best.number).dev_spans
+    dataset = Dataset(run.storage / "cache" / run.record.definition["data"])
+    if best.phase.stage == "pretrain":
+        raise NoAnswers("The last phase only pretrains, so its model answers no questions.")
+    try:
+        if not spans.exists() and best.phase.stage not in BUILT_IN:
+            raise NoAnswers(f"The stage {best.phase.stage} saved no {spans.name}, which holds a trial's answers.")
+        if not spans.exists():
+            raise NoAnswers(f"The winner's {spans.name} is gone from the run's storage, or that is not mounted here.")
+        if not dataset.folder.exists():
+            raise NoAnswers("The data is no longer in the cache. Repeat the run's command to read it again.")
+        split, predictions = dataset.split("dev"), Predictions.load(spans, dataset.key)
+    except DAMAGE as error:
+        raise NoAnswers(f"The winner's {spans.name} or the cached data cannot be read ({error}).") from error
+    if predictions is None or len(predictions.questions) != len(split.questions):
+        raise NoAnswers(f"The winner's {spans.name} is not about this run's dev questions.")
+    choices = predictions.choices(split)
+    threshold = best.metrics["threshold"] if "threshold" in best.metrics else choices.fit_threshold()
+    return DevAnswers(split, predictions, choices, threshold)

@@ -1,0 +1,37 @@
+"""A phase's trials as a table, with the same cells as in the terminal."""
+
+from itertools import islice
+
+from pipeline.display.tables import SCORES, param_cells, score_cells, trial_notes
+from pipeline.report.panels import Panel, Row, Table, clipped
+from pipeline.report.standing import PhaseStanding
+
+ROWS_UNFOLDED, MOST_ROWS = 10, 300
+MOST_NOTES, LONGEST_NOTE = 6, 300
+
+
+def leaderboard(phase: PhaseStanding) -> Panel:
+    if not phase.trials:
+        return Panel(phase.name, None, "This phase has not begun.")
+    info = phase.trials[0].phase
+    rows = [
+        Row(
+            [str(trial.number), *score_cells(trial), *param_cells(trial)],
+            phase.role(trial),
+            is_folded=place >= ROWS_UNFOLDED and trial.number != 0,
+        )
+        for place, trial in enumerate(phase.trials)
+        if place < MOST_ROWS or trial.number == 0
+    ]
+    parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
+    notes = [f"Ranked by {info.rank_by}{parents}."]
+    if info.stage == "pretrain":
+        notes.append("The scores are the probe's: a short finetune of a copy, the same for every trial.")
+    if len(rows) < len(phase.trials):
+        notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: `spantune leaderboard` has all.")
+    remarks = iter(trial_notes(phase.trials))
+    notes += (clipped(note, LONGEST_NOTE) for note in islice(remarks, MOST_NOTES))
+    if more := sum(1 for _ in remarks):
+        notes.append(f"And {more:,} more errors.")
+    headers = ["trial", "state", *SCORES, "dev size", "done", "time", *info.searched]
+    return Panel(phase.name, Table(headers, rows, word_columns=(0, 1)), "\n".join(notes), is_wide=True)

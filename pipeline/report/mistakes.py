@@ -1,0 +1,128 @@
+"""The winner's wrong answers, by kind and in their context."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from pipeline.report.answers import DevAnswers
+from pipeline.report.panels import clipped
+from trainables.data.examples import UNPLACED
+from trainables.scoring.abstaining import NEVER
+from trainables.scoring.metrics import Outcome
+
+TITLES = {
+    "exact": "Exactly right",
+    "silent": "Rightly abstained",
+    "partial": "Partly right",
+    "elsewhere": "Wrong span",
+    "missed": "Abstained, though there is an answer",
+    "invented": "Answered, though there is none",
+}
+WRONG = ("invented", "missed", "elsewhere", "partial")
+EXAMPLES_A_KIND, MOST_ACCEPTED = 6, 3
+SURROUNDINGS, LONGEST_TEXT = 170, 400
+"""In characters."""
+
+
+class Piece(NamedTuple):
+    text: str
+    marks: str = ""
+    """The CSS classes of the spans that it lies in."""
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    question: str
+    span: str
+    """What it answered, or would have."""
+    is_answered: bool
+    accepted: Sequence[str]
+    confidence: float | None
+    f1: float
+    excerpt: Sequence[Piece]
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    title: str
+    count: int
+    share: float
+    examples: Sequence[Example]
+
+
+def kinds_of_answer(answers: DevAnswers) -> list[Kind]:
+    """Every dev question is of one kind. The wrong kinds come with examples."""
+    members: dict[str, list[int]] = {name: [] for name in TITLES}
+    for index, outcome in enumerate(answers.outcomes):
+        members[_kind(outcome)].append(index)
+    return [
+        Kind(name, TITLES[name], len(indices), len(indices) / len(answers.outcomes), _examples(answers, name, indices))
+        for name, indices in members.items()
+        if indices
+    ]
+
+
+def excerpt(context: str, spans: Mapping[str, tuple[int, int]]) -> list[Piece]:
+    """The text around each end of the spans, cut into pieces wherever one begins or ends."""
+    ends = sorted({end for span in spans.values() for end in span})
+    pieces: list[Piece] = []
+    for start, end in pairwise([0, *ends, len(context)]):
+        marks = " ".join(name for name, (first, last) in spans.items() if first <= start and end <= last)
+        if text := context[start:end]:
+            pieces += _shortened(text, marks, keep_head=start in ends or not ends, keep_tail=end in ends)
+    return pieces
+
+
+def _shortened(text: str, marks: str, keep_head: bool, keep_tail: bool) -> Iterator[Piece]:
+    if len(text) <= SURROUNDINGS * (keep_head + keep_tail + 0.5):
+        yield Piece(text, marks)
+        return
+    head, tail = text[:SURROUNDINGS], text[-SURROUNDINGS:]
+    # At a space, where there is one near the cut.
+    if keep_head:
+        yield Piece(head[: head.rfind(" ") + 1] if " " in head[-25:] else head, marks)
+    yield Piece("…", "gap")
+    if keep_tail:
+        yield Piece(tail[tail.find(" ") :] if " " in tail[:25] else tail, marks)
+
+
+def _kind(outcome: Outcome) -> str:
+    if outcome.em:
+        return "exact" if outcome.answerable else "silent"
+    if not outcome.answered:
+        return "missed"
+    if not outcome.answerable:
+        return "invented"
+    return "partial" if outcome.f1 else "elsewhere"
+
+
+def _examples(answers: DevAnswers, kind: str, indices: Sequence[int]) -> list[Example]:
+    """Those that it was surest of, from different contexts as far as there are any."""
+    if kind not in WRONG:
+        return []
+    surest = sorted(indices, key=lambda index: answers.choices.confidence[index], reverse=kind != "missed")
+    first_of_context = set({answers.split.questions[index].context: index for index in reversed(surest)}.values())
+    chosen = set(sorted(surest, key=lambda index: index not in first_of_context)[:EXAMPLES_A_KIND])
+    return [_example(answers, index) for index in surest if index in chosen]
+
+
+def _example(answers: DevAnswers, index: int) -> Example:
+    question, outcome = answers.split.questions[index], answers.outcomes[index]
+    context, confidence = answers.split.contexts[question.context].text, float(answers.choices.confidence[index])
+    start, end = int(answers.predictions.starts[index, 0]), int(answers.predictions.ends[index, 0])
+    spans = {"given" if outcome.answered else "withheld": (start, end)} if end > start else {}
+    if question.answers and question.start != UNPLACED:
+        spans["accepted"] = (question.start, question.end)
+    return Example(
+        id=clipped(question.id, LONGEST_TEXT),
+        question=clipped(question.text, LONGEST_TEXT),
+        span=clipped(context[start:end], LONGEST_TEXT),
+        is_answered=outcome.answered,
+        accepted=[clipped(answer, LONGEST_TEXT) for answer in dict.fromkeys(question.answers)][:MOST_ACCEPTED],
+        confidence=confidence if abs(confidence) < NEVER else None,
+        f1=100 * outcome.f1,
+        excerpt=excerpt(context, spans),
+    )

@@ -1,0 +1,117 @@
+"""The top of the page: the verdict, the main figures and the winning settings."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pipeline.display.messages import duration, setting
+from pipeline.display.summary import NO_TEST_SCORE, gain_over_default, winner_notes
+from pipeline.display.verdict import Wording, word_verdict
+from pipeline.report.panels import Panel, Row, Table, clipped, counted
+from pipeline.report.standing import PhaseStanding, Standing
+from pipeline.store.trials import STATE_ORDER, TrialRecord
+from pipeline.verdict.edges import edge_warnings
+from trainables.reports import is_collapsed
+from trainables.stages.registry import BUILT_IN
+
+LONGEST_ERROR = 300
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    detail: str
+
+
+class Gauge(NamedTuple):
+    """The gain and its interval, as places in percent along a line that also holds zero."""
+
+    zero: float
+    low: float
+    gain: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Opening:
+    wording: Wording
+    is_real: bool
+    gauge: Gauge | None
+    tiles: Sequence[Tile]
+    notes: Sequence[str]
+    settings: Sequence[Panel]
+
+
+def opening(standing: Standing) -> Opening:
+    verdict = standing.run.record.verdict if standing.is_finished else {}
+    return Opening(
+        wording=_wording(standing),
+        is_real=verdict.get("is_real", False),
+        gauge=_gauge(verdict) if "gain" in verdict else None,
+        tiles=list(_tiles(standing)),
+        notes=list(_notes(standing, standing.best)) if standing.best else [],
+        settings=[
+            _settings(phase, phase.best) for phase in reversed(standing.phases) if phase.best and phase.best.params
+        ],
+    )
+
+
+def _wording(standing: Standing) -> Wording:
+    if standing.is_finished:
+        alone = Wording("one trial, nothing to compare", "Only the defaults were trained. A search tries others.")
+        return word_verdict(standing.run, [phase.trials for phase in standing.phases]) or alone
+    unfinished = "The run is under way, or was stopped: the same command goes on with it."
+    if standing.best:
+        return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {standing.best.name}.")
+    stuck = next(phase for phase in standing.phases if not phase.best)
+    if not stuck.trials or any(trial.state == "running" for trial in stuck.trials):
+        return Wording("no winner yet", f"No trial of '{stuck.name}' is complete. {unfinished}")
+    causes = [f"{t.name} {t.state}: {clipped(t.error.splitlines()[0], LONGEST_ERROR)}" for t in stuck.trials if t.error]
+    retry = "Once the cause is mended, the same command tries again."
+    return Wording("no winner", f"No trial of '{stuck.name}' finished. {retry}", causes[:1])
+
+
+def _gauge(verdict: Mapping[str, Any]) -> Gauge:
+    values = [0.0, verdict["low"], verdict["gain"], verdict["high"]]
+    width = max(values) - min(values)
+    return Gauge(*(10 + 80 * (value - min(values)) / width if width else 50 for value in values))
+
+
+def _tiles(standing: Standing) -> Iterator[Tile]:
+    if best := standing.best:
+        dev, test = best.metrics, standing.run.record.test_scores.get(best.key, {})
+        for split, metrics in (("Dev", dev), ("Test", test)):
+            if "f1" in metrics:
+                others = (
+                    f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics
+                )
+                yield Tile(f"{split} F1", f"{metrics['f1']:.2f}", ", ".join(others))
+        if dev["abstain_f1"]:
+            gain = f"{dev['f1'] - dev['abstain_f1']:+.2f}"
+            yield Tile("Over always abstaining", gain, f"which has {dev['abstain_f1']:.2f} F1 on dev")
+    states = Counter(trial.state for trial in standing.trials)
+    yield Tile("Trials", f"{states.total():,}", ", ".join(f"{states[s]:,} {s}" for s in STATE_ORDER if states[s]))
+    seconds = sum(trial.seconds for trial in standing.trials)
+    yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
+
+
+def _notes(standing: Standing, best: TrialRecord) -> Iterator[str]:
+    if best.phase.stage == "pretrain":
+        yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
+    if best.key not in standing.run.record.test_scores:
+        yield NO_TEST_SCORE
+    if best.metrics["abstain_f1"] and is_collapsed(best.metrics):
+        yield "It is not a point above always abstaining, so its F1 says little. f1_area tells such trials apart."
+    yield from winner_notes(best)
+
+
+def _settings(phase: PhaseStanding, best: TrialRecord) -> Panel:
+    if len(phase.trials) == 1:
+        rows = [Row([key, setting(value)]) for key, value in best.params.items()]
+        return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))
+    rows = [Row([key, setting(value), setting(best.phase.config[key])]) for key, value in best.params.items()]
+    notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0: {gain_over_default(phase.trials)}."]
+    if best.phase.stage in BUILT_IN:  # a user's own stage is code, which a report does not run
+        notes += (warning.removeprefix("warning: ") for warning in edge_warnings(best, phase.space))
+    return Panel(f"Settings of {best.name}", Table(["Setting", "Chosen", "Default"], rows), " ".join(notes))

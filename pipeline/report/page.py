@@ -1,0 +1,90 @@
+"""Puts the page together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from pipeline.display.escaping import visible
+from pipeline.display.messages import describe_counts
+from pipeline.report import lengths, thresholds
+from pipeline.report.answers import NoAnswers, load_answers
+from pipeline.report.curves import learning_curves, loss_curves, score_against_compute
+from pipeline.report.importance import importance
+from pipeline.report.leaderboard import leaderboard
+from pipeline.report.mistakes import Kind, kinds_of_answer
+from pipeline.report.opening import opening
+from pipeline.report.panels import Panel
+from pipeline.report.parameters import parallel_coordinates
+from pipeline.report.scores import classifier_reports, score_table
+from pipeline.report.standing import Standing
+from pipeline.store.runs import Run
+from pipeline.store.study import read_phases
+
+PHASE_PANELS = (score_against_compute, learning_curves, loss_curves, importance, parallel_coordinates)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    panels: list[Panel]
+    kinds: list[Kind] = field(default_factory=list)
+    why_no_answers: str = ""
+
+
+def render_report(run: Run) -> str:
+    """Only reads, prints nothing, and may run on any thread."""
+    return render(Standing.of(run, read_phases(run)))
+
+
+def render(standing: Standing) -> str:
+    environment = Environment(
+        loader=PackageLoader("pipeline.report"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    last_first = standing.phases[::-1]
+    return environment.get_template("page.html.jinja").render(
+        run=standing.run,
+        standing=standing,
+        opening=opening(standing),
+        leaderboards=[leaderboard(phase) for phase in last_first],
+        courses={phase.name: [make(phase) for make in PHASE_PANELS] for phase in last_first if phase.trials},
+        analysis=_analysis(standing),
+        facts=list(_facts(standing)),
+    )
+
+
+def _as_text(value: object) -> object:
+    """Every value passes here before it is escaped as HTML."""
+    return visible(value, keep="\t\n\r") if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _analysis(standing: Standing) -> Analysis:
+    if standing.best is None:
+        reason = f"There is no winner: no trial of '{standing.phases[-1].name}' is complete."
+        return Analysis([Panel("Scores and analyses", None, reason)], why_no_answers=reason)
+    table, reports = score_table(standing, standing.best), classifier_reports(standing, standing.best)
+    try:
+        answers = load_answers(standing.run, standing.best)
+    except NoAnswers as reason:
+        missing = [Panel(title, None, str(reason)) for title in (thresholds.TITLE, lengths.TITLE)]
+        return Analysis([table, *reports, *missing], why_no_answers=str(reason))
+    panels = [table, *reports, *thresholds.threshold_panels(answers), *lengths.length_panels(answers)]
+    return Analysis(panels, kinds_of_answer(answers))
+
+
+def _facts(standing: Standing) -> Iterator[tuple[str, str]]:
+    record = standing.run.record
+    yield "Data", standing.run.data_description
+    yield from ((split.capitalize(), describe_counts(counts)) for split, counts in record.data_counts.items())
+    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.definition['stage']})" for phase in standing.phases)
+    yield "Scale and seed", f"{record.definition['scale']}, {record.definition['seed']}"
+    if record.warm_start:
+        yield "Warm start", f"from run '{record.warm_start['run']}'"
+    if times := [entry.time for trial in standing.trials for entry in trial.entries]:
+        yield "Last report", f"{datetime.fromtimestamp(max(times), UTC):%Y-%m-%d %H:%M} UTC"
