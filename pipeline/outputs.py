@@ -6,6 +6,8 @@ from pathlib import Path
 
 from trainables.errors import InputError
 
+DRAFTS = ".spantune-*.partial"
+
 
 def check_writable(path: Path, overwrite: bool) -> None:
     """For a file. Call it before the work, so that a bad path costs no time."""
@@ -40,4 +42,4 @@ def write_text(path: Path, text: str) -> None:
 
 def draft_beside(path: Path) -> Path:
     """An unused name on the same disk, which a rename needs."""
-    return path.with_name(f".spantune-{uuid.uuid4().hex}.partial")
+    return path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))

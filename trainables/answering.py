@@ -1,15 +1,19 @@
 """Answers from any saved model: a solver, a classifier with the solver that it gates, or an ensemble."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from trainables.data.dataset import Dataset
 from trainables.data.encoded import EncodedSplit
 from trainables.data.examples import Split
 from trainables.data.windows import Windows
+from trainables.models.config import EnsembleRule
 from trainables.models.saved import SavedModel
 from trainables.scoring.classifying import classification_report, classify
 from trainables.scoring.combining import Member, combine
@@ -21,6 +25,9 @@ from trainables.training.device import Device
 
 SOLVER_FOLDER = "solver"
 PREDICTIONS_VERSION = 1
+
+Advance = Callable[[float], None]
+"""Is told each batch's share of the whole work."""
 
 
 @dataclass(frozen=True)
@@ -50,29 +57,65 @@ def is_classifier(model: Path) -> bool:
     return "classifier" in read_record(model / MODEL_RECORD)
 
 
+class Network:
+    """A solver, or a classifier with the solver that it gates."""
+
+    def __init__(self, folder: Path) -> None:
+        saved, self._device = SavedModel.load(folder), Device.choose()
+        if saved.rule is None:
+            raise TypeError(f"{folder} was only pretrained, and answers no questions")
+        self._model = saved.model.to(self._device.target).eval()
+        self._tokenizer, self._rule = saved.tokenizer, saved.rule
+        self._solver = load_model(folder / SOLVER_FOLDER) if is_classifier(folder) else None
+
+    def answer(self, split: Split, advance: Advance) -> Answers:
+        data = EncodedSplit.encode(split, self._tokenizer)
+        if not data.texts.lengths[data.labels["context"]].any():  # no token to make a window of
+            return Answers(Predictions.without_spans(len(split.questions)))
+        windows = Windows.sliding(data, self._rule.windows, np.arange(len(split.questions)))
+        own = _scaled(advance, 0.5) if self._solver else advance
+
+        def model(batch: Mapping[str, Tensor]) -> Any:
+            own(len(batch["id"]) / len(windows.question))
+            return self._model(batch)
+
+        if self._solver:
+            return Answers.gated(self._solver.answer(split, own).predictions, classify(model, windows, self._device))
+        return Answers(predict(model, windows, self._rule.max_answer_words, self._device))
+
+
+class Ensemble:
+    def __init__(self, folder: Path, rule: EnsembleRule, weights: Sequence[float]) -> None:
+        folders = {member_folder(folder, number): weight for number, weight in enumerate(weights, start=1)}
+        self._members = [(load_model(each), weight, is_classifier(each)) for each, weight in folders.items()]
+        self._rule = rule
+
+    def answer(self, split: Split, advance: Advance) -> Answers:
+        each = _scaled(advance, 1 / len(self._members))
+        members = [Member(m.answer(split, each).predictions, weight, judges) for m, weight, judges in self._members]
+        return Answers(combine(members, self._rule))
+
+
+def load_model(folder: Path) -> Network | Ensemble:
+    ensemble = read_record(folder / MODEL_RECORD).get("ensemble")
+    return Ensemble(folder, **ensemble) if ensemble else Network(folder)
+
+
+def _scaled(advance: Advance, share: float) -> Advance:
+    return lambda done: advance(done * share)
+
+
 def answer(model: Path, split: Split) -> Answers:
-    record = read_record(model / MODEL_RECORD)
-    if ensemble := record.get("ensemble"):
-        folders = {member_folder(model, n): weight for n, weight in enumerate(ensemble["weights"], start=1)}
-        members = [Member(answer(f, split).predictions, weight, is_classifier(f)) for f, weight in folders.items()]
-        return Answers(combine(members, ensemble["rule"]))
-    saved, device = SavedModel.load(model), Device.choose()
-    if saved.rule is None:
-        raise TypeError(f"{model} was only pretrained, and answers no questions")
-    network, data = saved.model.to(device.target).eval(), EncodedSplit.encode(split, saved.tokenizer)
-    windows = Windows.sliding(data, saved.rule.windows, np.arange(len(split.questions)))
-    if "classifier" in record:
-        return Answers.gated(answer(model / SOLVER_FOLDER, split).predictions, classify(network, windows, device))
-    return Answers(predict(network, windows, saved.rule.max_answer_words, device))
+    return load_model(model).answer(split, lambda _: None)
 
 
 def score_saved_model(model: Path, dataset: Dataset, split: str) -> dict[str, float]:
-    return _answers_on(model, dataset, split).metrics(dataset.split(split), _threshold(model))
+    return _answers_on(model, dataset, split).metrics(dataset.split(split), threshold_of(model))
 
 
 def f1_by_question(model: Path, dataset: Dataset, split: str, cache: Path) -> list[float]:
     found = dev_predictions(model, dataset, cache) if split == "dev" else _answers_on(model, dataset, split).predictions
-    return [100 * outcome.f1 for outcome in found.choices(dataset.split(split)).at(_threshold(model))]
+    return [100 * outcome.f1 for outcome in found.choices(dataset.split(split)).at(threshold_of(model))]
 
 
 @lru_cache(maxsize=1)  # the winner's test scores and the verdict need the same answers
@@ -80,7 +123,7 @@ def _answers_on(model: Path, dataset: Dataset, split: str) -> Answers:
     return answer(model, dataset.split(split))
 
 
-def _threshold(model: Path) -> float:
+def threshold_of(model: Path) -> float:
     return read_record(model / MODEL_RECORD)["rule"]["threshold"]
 
 

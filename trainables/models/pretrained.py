@@ -11,6 +11,8 @@ PRETRAINED_VERSION = 1
 NEEDED = ("*.json", "*.safetensors", "*.txt", "*.model")
 """No pickled weights and no code."""
 RECORD = "pretrained.json"
+PLAIN_TRANSFORMERS = "transformers"
+"""Marks, in a saved model's record, a folder that `transformers` loads as it is."""
 NO_LIMIT = 10**9
 
 

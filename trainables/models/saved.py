@@ -10,12 +10,14 @@ from torch import nn
 
 from trainables.data.config import WindowConfig
 from trainables.data.corpus import load_tokenizer
+from trainables.data.hub_tokenizer import HubTokenizer
 from trainables.data.tokens import AnyTokenizer
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.classifier import Classifier
 from trainables.models.config import BidafConfig, EncoderConfig
 from trainables.models.encoder import Encoder
 from trainables.models.heads import LanguageModel, ReplacementDetector, SpanModel
+from trainables.models.pretrained import PLAIN_TRANSFORMERS
 from trainables.models.word_vectors import WordTable, WordVectors
 from trainables.settings import Settings
 from trainables.storage import MODEL_RECORD, read_record, write_record
@@ -43,15 +45,30 @@ class SavedModel:
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self.tokenizer.save(folder)
-        save_file(untied(self.model.state_dict()), folder / WEIGHTS)
-        rule = None if self.rule is None else self.rule.model_dump()
-        write_record(folder / MODEL_RECORD, {**_describe(self.model), "rule": rule})
+        record = _describe(self.model)
+        if self._save_for_transformers(folder):
+            record[PLAIN_TRANSFORMERS] = True
+        else:
+            save_file(untied(self.model.state_dict()), folder / WEIGHTS)
+        write_record(folder / MODEL_RECORD, record | {"rule": None if self.rule is None else self.rule.model_dump()})
+
+    def _save_for_transformers(self, folder: Path) -> bool:
+        if self.rule is None or not isinstance(self.tokenizer, HubTokenizer) or isinstance(self.model, Classifier):
+            return False
+        from trainables.models.plain_transformers import save_solver
+
+        return save_solver(self.model, self.tokenizer, self.rule.windows.window_length, folder)
 
     @classmethod
     def load(cls, folder: Path, dropout: float = 0.0) -> "SavedModel":
         record, tokenizer = read_record(folder / MODEL_RECORD), load_tokenizer(folder)
-        model = _build(record, tokenizer.size, dropout)
-        model.load_state_dict(load_file(folder / WEIGHTS))
+        if record.get(PLAIN_TRANSFORMERS):
+            from trainables.models.plain_transformers import load_solver
+
+            model: nn.Module = load_solver(folder)
+        else:
+            model = _build(record, tokenizer.size, dropout)
+            model.load_state_dict(load_file(folder / WEIGHTS))
         return cls(model, tokenizer, None if record["rule"] is None else AnswerRule(**record["rule"]))
 
 

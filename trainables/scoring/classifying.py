@@ -1,8 +1,11 @@
 """From a classifier's windows to each question's log-odds, and paper 2's classification report."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from trainables.data.windows import Windows
 from trainables.errors import Diverged
@@ -13,7 +16,7 @@ from trainables.training.device import Device
 
 
 @torch.no_grad()
-def classify(model: torch.nn.Module, windows: Windows, device: Device) -> Scores:
+def classify(model: Callable[[Mapping[str, Tensor]], Tensor], windows: Windows, device: Device) -> Scores:
     """For each question, in ascending order, the highest log-odds of any window: one that sees an answer is enough."""
     question, batches = evaluation_batches(windows, device)
     logits = torch.empty(len(question), device=device.target)

@@ -35,6 +35,10 @@ class Predictions:
                 return None
             return cls(np.arange(len(stored["ids"])), *(stored[field.name] for field in fields(cls)[1:]))
 
+    @classmethod
+    def without_spans(cls, count: int) -> "Predictions":
+        return keep_best_spans(np.arange(count), np.zeros((0, 3), int), np.zeros(0), np.zeros(count))
+
     def save(self, path: Path, split: Split, data_key: str) -> None:
         ids = np.array([split.questions[index].id for index in self.questions])
         spans = {field.name: getattr(self, field.name) for field in fields(self)[1:]}

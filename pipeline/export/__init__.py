@@ -1,0 +1,1 @@
+"""A run's winner as a folder that stands alone."""

@@ -1,0 +1,67 @@
+"""An export as an MLflow model: with a signature, pinned requirements and the code that runs it. Nothing is pickled."""
+
+import platform
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+from mlflow import pyfunc
+from mlflow.entities import LoggedModel
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
+
+import spantune
+import trainables
+from pipeline.export.folder import write_export
+from pipeline.store.runs import Run
+from pipeline.store.trials import TrialRecord
+from trainables.storage import MODEL_RECORD, read_record
+
+LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "regex", "rich", "safetensors", "tokenizers", "torch")
+INPUTS = {"question": "string", "context": "string"}
+OUTPUTS = {"answer": "string", "start": "long", "end": "long", "confidence": "double"}
+
+
+def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder: Path) -> None:
+    """From its parts, as `save_model` would copy the weights twice and take in the current folder's uv project."""
+    write_export(run, trial, folder / "data")
+    for package in spantune, trainables:  # Spantune is not on PyPI
+        source = Path(package.__path__[0])
+        for file in source.rglob("*.py"):
+            copy = folder / "code" / file.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    _write_environment(folder)
+    inputs, outputs = (Schema([ColSpec(kind, name) for name, kind in side.items()]) for side in (INPUTS, OUTPUTS))
+    model = Model(
+        artifact_path=logged.artifact_location,
+        run_id=logged.source_run_id,
+        model_id=logged.model_id,
+        model_uuid=logged.model_id,
+        signature=ModelSignature(inputs, outputs),
+    )
+    pyfunc.add_to_model(model, "spantune._mlflow", "data", "code", "conda.yaml", "python_env.yaml")
+    model.save(str(folder / "MLmodel"))
+
+
+def _write_environment(folder: Path) -> None:
+    has_hub_encoder = any("hub" in read_record(path) for path in (folder / "data").rglob(MODEL_RECORD))
+    names = [*LIBRARIES, *["transformers"] * has_hub_encoder]
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu
+    python = platform.python_version()
+    files = {
+        "requirements.txt": "\n".join(pins) + "\n",
+        "python_env.yaml": yaml.safe_dump(
+            {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
+        ),
+        "conda.yaml": yaml.safe_dump(
+            {
+                "name": "mlflow-env",
+                "channels": ["conda-forge"],
+                "dependencies": [f"python={python}", "pip", {"pip": pins}],
+            }
+        ),
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,38 @@
+"""How far the answering has got, on standard error: a bar on a terminal or in a notebook, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from rich.console import Console
+from rich.progress import Progress
+
+SECONDS_BETWEEN_LINES = 10
+
+
+@contextmanager
+def showing_progress(questions: int) -> Iterator[Callable[[float], None]]:
+    """Yields what to tell each share of the work."""
+    console, title = Console(stderr=True), f"Answering {questions:,} question{'s' * (questions != 1)}"
+    if not (console.is_interactive or console.is_jupyter):
+        yield _plain_lines(title)
+        return
+    with Progress(console=console, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=1)
+        yield partial(bar.advance, task)
+        bar.update(task, completed=1)  # the shares' sum is rounded
+
+
+def _plain_lines(title: str) -> Callable[[float], None]:
+    done, last_line = 0.0, time.monotonic()
+
+    def advance(share: float) -> None:
+        nonlocal done, last_line
+        done += share
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+            print(f"{title}: {done:.0%}", file=sys.stderr, flush=True)
+            last_line = time.monotonic()
+
+    return advance

@@ -1,0 +1,207 @@
+"""The winner as a registered MLflow model, on SQLite and through servers on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from http.client import HTTPConnection
+from pathlib import Path
+from types import SimpleNamespace
+
+import mlflow
+import pytest
+from mlflow import MlflowClient
+
+from pipeline.store.runs import Home
+from pipeline.store.study import read_phases
+from pipeline.tracking.model import log_winner
+from spantune import Answerer
+from tests.exporting import LEARNING, new_home, pairs_of, phase, train
+from tests.helpers import wait_until
+
+NAME = "my run v1.0"
+WRITES = [
+    "create_logged_model",
+    "log_model_artifacts",
+    "finalize_logged_model",
+    "log_outputs",
+    "create_registered_model",
+    "create_model_version",
+]
+
+
+@pytest.fixture(scope="module")
+def won(tmp_path_factory, empty_mlflow_db, dev_is_train_folder, dev_is_train):
+    home = new_home(tmp_path_factory.mktemp("won"), empty_mlflow_db)
+    phases = {"one": phase("pretrain", examples=16), "two": phase("finetune", {"encoder": "one"}, **LEARNING)}
+    answerer = Answerer(train(home, NAME, dev_is_train_folder, **phases)["model"])
+    run, pairs = Home(home).find_run(NAME), pairs_of(dev_is_train.split("dev"))
+    expected = [asdict(each) for each in answerer.answer_many(pairs)]
+    assert any(each["answer"] for each in expected)
+    return SimpleNamespace(
+        run=run,
+        trials={name: trials[0] for name, trials in read_phases(run).items()},
+        asked=[{"question": question, "context": context} for question, context in pairs],
+        expected=[pytest.approx(each, abs=1e-5) for each in expected],
+    )
+
+
+@pytest.fixture
+def client(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "unusable://global")
+    return MlflowClient(Home(home).tracking_uri)
+
+
+@pytest.fixture
+def run_id(client, tmp_path):
+    return client.create_run(client.create_experiment("search", (tmp_path / "artifacts").as_uri())).info.run_id
+
+
+def outside(**settings):
+    """The environment of someone else's process, which finds `uvicorn` beside this Python."""
+    inherited = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return inherited | {"PATH": path, "MLFLOW_DISABLE_TELEMETRY": "true"} | settings
+
+
+def ask(port, path, body=None):
+    connection = HTTPConnection("127.0.0.1", port, timeout=60)
+    try:
+        connection.request(
+            "POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"}
+        )
+        response = connection.getresponse()
+        return response.status, response.read()
+    finally:
+        connection.close()
+
+
+@contextmanager
+def serving(arguments, port, probe, folder, **settings):
+    command = [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    with (log := folder / "server.log").open("w") as file:
+        server = subprocess.Popen(
+            command, cwd=folder, env=outside(**settings), stdout=file, stderr=file, start_new_session=True
+        )
+
+    def is_up():
+        assert server.poll() is None, log.read_text()
+        with suppress(OSError):
+            return ask(port, probe)[0] == 200
+
+    try:
+        wait_until(is_up)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def assert_logged_once(client, run_id):
+    source = client.get_run(run_id)
+    [version], [logged] = client.search_model_versions(), client.search_logged_models([source.info.experiment_id])
+    assert (version.name, version.run_id, version.source) == (NAME, run_id, logged.artifact_location)
+    assert client.get_model_version_by_alias(NAME, "winner").version == version.version
+    assert ([output.model_id for output in source.outputs.model_outputs], logged.status) == ([logged.model_id], "READY")
+
+
+def test_the_winner_is_logged_once_with_a_signature_and_no_pickle(won, client, run_id, tmp_path, capfd):
+    for _ in range(2):
+        log_winner(client, won.run, won.trials["two"], run_id)
+    assert tuple(capfd.readouterr()) == ("", "")
+    assert_logged_once(client, run_id)
+    [folder] = [path.parent for path in tmp_path.rglob("MLmodel")]
+    signature = mlflow.models.Model.load(folder).signature
+    assert signature.inputs.input_names() == ["question", "context"]
+    assert signature.outputs.input_names() == ["answer", "start", "end", "confidence"]
+    suffixes = {path.suffix for path in folder.rglob("*")}
+    assert suffixes == {"", ".json", ".md", ".py", ".safetensors", ".txt", ".yaml"}
+    requirements = (folder / "requirements.txt").read_text()
+    assert ("torch==" in requirements, "spantune" in requirements, "+" in requirements) == (True, False, False)
+
+
+@pytest.mark.parametrize("step", WRITES)
+def test_a_kill_after_any_step_leaves_one_version(won, client, run_id, monkeypatch, step):
+    write = getattr(client, step)
+
+    def write_and_die(*arguments, **options):
+        write(*arguments, **options)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client, step, write_and_die)
+        log_winner(client, won.run, won.trials["two"], run_id)
+    log_winner(client, won.run, won.trials["two"], run_id)
+    assert_logged_once(client, run_id)
+
+
+def test_a_new_winner_takes_the_alias_and_anothers_model_keeps_its_name(won, client, run_id):
+    first = won.trials["two"]
+    second = replace(first, number=1)
+    won.run.trial_folder(first.phase.study, 1).path.symlink_to(won.run.trial_folder(first.phase.study, 0).path)
+    client.create_registered_model(NAME)
+    name = f"{NAME}-{won.run.record.id}"
+    for trial, version in ((first, 1), (second, 2), (first, 1)):
+        log_winner(client, won.run, trial, run_id)
+        assert client.get_model_version_by_alias(name, "winner").version == version
+    assert [version.name for version in client.search_model_versions()] == [name, name]
+
+
+def test_a_stage_that_answers_no_questions_logs_nothing(won, client, run_id):
+    own = replace(won.trials["two"], phase=replace(won.trials["two"].phase, stage="no_such_module:Mine"))
+    for trial in won.trials["one"], own:
+        log_winner(client, won.run, trial, run_id)
+    assert not client.search_registered_models()
+    assert not client.search_logged_models([client.get_run(run_id).info.experiment_id])
+
+
+@pytest.mark.slow
+def test_mlflow_models_serve_answers_over_http(won, client, run_id, free_port, tmp_path):
+    log_winner(client, won.run, won.trials["two"], run_id)
+    arguments = ["models", "serve", "-m", f"models:/{NAME}@winner", "--env-manager", "local"]
+    with serving(arguments, free_port, "/ping", tmp_path, MLFLOW_TRACKING_URI=client.tracking_uri):
+        status, body = ask(free_port, "/invocations", {"dataframe_records": won.asked})
+        assert (status, json.loads(body)) == (200, {"predictions": won.expected})
+        status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "Who?"}]})
+        assert (status, b"context" in body) == (400, True)
+
+
+FETCH = """
+import json, sys
+sys.modules.update(dict.fromkeys(["pipeline", "ray", "optuna", "transformers"]))
+import mlflow
+found = mlflow.pyfunc.load_model(sys.argv[1], dst_path=".").predict(json.load(sys.stdin))
+print(json.dumps([found.to_dict("records"), [sys.modules[name].__file__ for name in ("spantune", "trainables")]]))
+"""
+
+
+@pytest.mark.slow
+def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, free_port, tmp_path, capfd):
+    address, elsewhere = f"http://127.0.0.1:{free_port}", tmp_path / "else where"
+    elsewhere.mkdir()
+    arguments = ["server", "--backend-store-uri", Home(home).tracking_uri, "--artifacts-destination", "proxied"]
+    with serving(arguments, free_port, "/health", tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
+        client = MlflowClient(address)
+        run_id = client.create_run(client.create_experiment("search")).info.run_id
+        for _ in range(2):
+            log_winner(client, won.run, won.trials["two"], run_id)
+        assert tuple(capfd.readouterr()) == ("", "")
+        assert_logged_once(client, run_id)
+        fetched = subprocess.run(
+            [sys.executable, "-c", FETCH, f"models:/{NAME}@winner"],
+            input=json.dumps(won.asked),
+            cwd=elsewhere,
+            env=outside(MLFLOW_TRACKING_URI=address),
+            capture_output=True,
+            text=True,
+        )
+    assert fetched.returncode == 0, fetched.stderr
+    found, code = json.loads(fetched.stdout)
+    assert found == won.expected
+    assert all((elsewhere / file).is_relative_to(elsewhere / "code") for file in code)
+    assert list((tmp_path / "proxied").rglob("model.safetensors"))
