@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.jobs import reports_of
 from pipeline.commands.options import DATA_HELP
-from pipeline.planning import count_gpus, default_scale
+from pipeline.planning import count_gpus
 from search_spaces.loading import load_search
 from search_spaces.schema import SCALES, Phase
 from trainables.data.config import WindowConfig
@@ -83,7 +83,7 @@ def pairs_in_order(rows: list[dict[str, Any]], predictor: str, least_gap: float)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help=DATA_HELP)
-    parser.add_argument("--scale", choices=SCALES, default=default_scale())
+    parser.add_argument("--scale", choices=SCALES, default=("gpu" if count_gpus() else "cpu"))
     parser.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

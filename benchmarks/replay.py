@@ -17,6 +17,7 @@ from pipeline.commands.options import add_search_options
 from pipeline.phase_run import PhaseRun
 from pipeline.planning import make_plan
 from pipeline.tuning.embedded_ray import configure
+from pipeline.tuning.workers import Workers
 from trainables.extending import Report, Stage, StageConfig, Trial
 
 SCORE = "f1_area"
@@ -83,6 +84,8 @@ class Recorded(Stage[RecordedConfig]):
 def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
     """The product's study, searcher and scheduler. Trial 0 is a random point, as no default is known."""
     configure()
+    from pipeline.cluster.capacity import Capacity
+    from pipeline.cluster.watchdog import Watchdog
     from pipeline.tuning.tuner import StudyScheduler, StudySearcher
 
     chance = random.Random(seed)
@@ -97,14 +100,15 @@ def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
         arguments = [str(file), "--data", "sample", "--home", home, "--seed", str(seed), "--scale", "cpu"]
         plan = make_plan(parser.parse_args([*arguments, *(f"--set={each}" for each in settings)]), len(curves.runs))
         phase = PhaseRun(plan, "replay", {}, optuna.storages.InMemoryStorage(), lambda *_: None)
-        searcher, scheduler = StudySearcher(phase, threads=1), StudyScheduler(phase)
+        searcher, scheduler = StudySearcher(phase, Workers(1, 1, 0), Watchdog(Capacity({}))), StudyScheduler(phase)
         while phase.waiting:
-            trial: Any = SimpleNamespace(config=searcher.suggest(str(phase.waiting)))
+            trial: Any = SimpleNamespace(config=searcher.suggest("only"))
             curve = curves.at(trial.config["job"].config)
             for passed, examples in enumerate((*phase.rungs, EXAMPLES), start=1):
                 metrics = {name: curves.value(curve, name, examples / EXAMPLES) for name in ("f1", SCORE)}
                 report = Report("complete" if examples == EXAMPLES else "rung", examples, metrics)
                 if scheduler.on_trial_result(None, trial, {"report": report}) == scheduler.STOP:
+                    searcher.on_trial_complete("only")
                     yield ended(curve, examples / EXAMPLES, min(passed, len(phase.rungs)))
                     break
 

@@ -9,9 +9,23 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
-from pipeline.commands import data, evaluate, leaderboard, list_searches, search, train, ui
+from pipeline.commands import (
+    cluster,
+    data,
+    evaluate,
+    export,
+    leaderboard,
+    list_searches,
+    predict,
+    report,
+    search,
+    train,
+    ui,
+)
+from pipeline.display.messages import say
 from pipeline.errors import Interrupted, SearchFailed
 from trainables.errors import InputError
+from trainables.shortages import is_disk_full, with_causes
 
 COMMANDS = {
     "search": search,
@@ -19,8 +33,12 @@ COMMANDS = {
     "list": list_searches,
     "leaderboard": leaderboard,
     "ui": ui,
+    "report": report,
+    "export": export,
+    "predict": predict,
     "evaluate": evaluate,
     "data": data,
+    "cluster": cluster,
 }
 FAILED, BAD_INPUT, SIGNAL_BASE = 1, 2, 128
 
@@ -64,6 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (KeyboardInterrupt, Exception) as error:
         if received:  # a library may have turned the interruption into an error of its own
             return _stop("Interrupted.", SIGNAL_BASE + received[0])
+        if not isinstance(error, SearchFailed) and is_disk_full(error):
+            cause = str(list(with_causes(error))[-1]).partition("\n")[0]
+            return _stop(f"error: the disk is full ({cause}). Free some, and the same command goes on.", FAILED)
         if not isinstance(error, SearchFailed | OSError):
             raise
         return _stop(f"error: {error}", FAILED)
@@ -74,5 +95,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _stop(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    say(message)
     return status

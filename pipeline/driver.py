@@ -3,20 +3,25 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+
+from optuna.storages import BaseStorage
 
 from pipeline.budget import Budget
 from pipeline.display.messages import describe_counts, duration, say
 from pipeline.display.progress import show_progress
 from pipeline.errors import SearchFailed
+from pipeline.failures import FIRST_FEW, first_few_failed_alike
 from pipeline.parents import phases_to_rerun
 from pipeline.phase_run import PhaseRun
 from pipeline.planning import Plan, check_same_definition
 from pipeline.store.runs import Run
 from pipeline.store.study import open_storage, read_phases
 from pipeline.store.trials import TrialRecord, ranked, winner
+from pipeline.tracking.address import HOME
 from pipeline.tracking.mirror import Mirror
 from pipeline.verdict.edges import edge_warnings
-from pipeline.verdict.judging import give_verdict
+from pipeline.verdict.judging import Compute, give_verdict
 from pipeline.verdict.reruns import Rerun
 from trainables.errors import InputError
 from trainables.stages.registry import find_stage
@@ -24,7 +29,14 @@ from trainables.stages.registry import find_stage
 Executor = Callable[[PhaseRun], None]
 
 
-def drive(plan: Plan, execute: Executor, defaults_only: bool = False) -> Run:
+def drive(
+    plan: Plan,
+    execute: Executor,
+    defaults_only: bool = False,
+    compute: Compute = lambda work: work(),
+    logs_results: bool = False,
+) -> Run:
+    """`logs_results` adds the winner's model and the report to the trials in MLflow."""
     home, name = plan.run.home, plan.run.name
     with home.lock_run(name):
         # Read again under the lock: another driver may have worked on it since the plan was made.
@@ -32,12 +44,18 @@ def drive(plan: Plan, execute: Executor, defaults_only: bool = False) -> Run:
         check_same_definition(run, plan.run.record.definition, plan.run.record.data_label)
         if defaults_only and any(len(trials) > 1 for trials in read_phases(run).values()):
             raise InputError(f"run '{name}' holds a search. Pass another --name to train the defaults alone.")
+        if plan.tracker:
+            run.record.tracking_uri = None if plan.tracker.uri == HOME else plan.tracker.stored
         run.save()
         say(f"Run '{name}' at the {run.record.definition['scale']} scale, on {run.data_description}")
         for split, counts in run.record.data_counts.items():
             say(f"  {split}: {describe_counts(counts)}")
         try:
-            _run_phases(replace(plan, run=run), execute)
+            storage = open_storage(run)
+            with Mirror(run, plan.tracker, plan.ends_at) as mirror:
+                _run_phases(replace(plan, run=run), storage, execute, compute, mirror)
+                if logs_results:
+                    mirror.submit_results()
         except KeyboardInterrupt:
             say("Nothing is lost: the same command goes on from each trial's last rung.")
             raise
@@ -56,13 +74,13 @@ def run_in_process(phase: PhaseRun) -> None:
                 break
 
 
-def _run_phases(plan: Plan, execute: Executor) -> None:
-    run, storage, phases = plan.run, open_storage(plan.run), plan.search.phases
+def _run_phases(plan: Plan, storage: BaseStorage, execute: Executor, compute: Compute, mirror: Mirror) -> None:
+    run, phases = plan.run, plan.search.phases
     to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
     budget = Budget(plan.ends_at, [phases[name].time_share for name in (*phases, *to_rerun)], plan.confirm)
     searched: dict[str, list[TrialRecord]] = {}
     rerun: dict[str, list[TrialRecord]] = {}
-    with Mirror(run) as mirror, show_progress(plan) as progress:
+    with show_progress(plan) as progress:
 
         def on_change(phase: PhaseRun, trial: TrialRecord) -> None:
             mirror.submit(phase.study, trial)
@@ -84,13 +102,13 @@ def _run_phases(plan: Plan, execute: Executor) -> None:
                 _keep_ended(run, phase)
             for warning in edge_warnings(best, phase.phase.space) if len(searched[name]) > 1 else ():
                 say(warning)
-        _score_on_test(plan, best)
+        _score_on_test(plan, best, compute)
         mirror.submit(phase.study, best)
         if any(ranked(trials)[0].number for trials in searched.values()):  # or both sides would be the defaults
             for name in to_rerun:
                 again = Rerun(plan, name, searched, dict(rerun), storage, progress.update, budget.next_allowance())
                 rerun[name] = work_through(again)
-        give_verdict(plan, searched, rerun)
+        give_verdict(plan, searched, rerun, compute)
 
 
 def _make_current(run: Run, phase: str, study: str) -> None:
@@ -121,17 +139,18 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
     if best := winner(trials):
         return best
     first = next((trial for trial in trials if trial.error), trials[0])
+    stop = f"the first {FIRST_FEW} trials failed alike, so " if first_few_failed_alike(phase.study.trials) else ""
     raise SearchFailed(
-        f"no trial of phase '{name}' finished. Once the cause is mended, the same command tries again.\n"
+        f"{stop}no trial of phase '{name}' finished. Once the cause is mended, the same command tries again.\n"
         f"{first.name} {first.state}: {first.error}".rstrip()
     )
 
 
-def _score_on_test(plan: Plan, best: TrialRecord) -> None:
+def _score_on_test(plan: Plan, best: TrialRecord, compute: Compute) -> None:
     """Only once it is chosen does the winner see the test split, with the threshold that it has from dev."""
     run = plan.run
     if "test" in run.record.data_counts and best.key not in run.record.test_scores:
         model = run.existing_model(best.phase.study, best.number)
-        if scores := find_stage(best.phase.stage).score(model, plan.dataset, "test"):
+        if scores := compute(partial(find_stage(best.phase.stage).score, model, plan.dataset, "test")):
             run.record.test_scores[best.key] = scores
             run.save()

@@ -1,8 +1,10 @@
 """The finished trials behind a phase's inputs, in this run or in others."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline.display.messages import say
 from pipeline.store.runs import Home, Run
@@ -11,6 +13,8 @@ from search_spaces.inputs import Origin, check_kind, origins
 from search_spaces.schema import Phase, Search
 from trainables.errors import InputError, suggest
 from trainables.stages.registry import find_stage
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Parent:
 
 def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
     best = [trial for trial in ranked(trials) if trial.state == "complete"][:count]
+    kept = list(
+        itertools.takewhile(lambda trial: run.trial_folder(trial.phase.study, trial.number).model.is_dir(), best)
+    )
+    if 0 < len(kept) < len(best):
+        raise InputError(
+            f"only the best {len(kept)} models of {prefix}{best[0].phase.name} were kept, and {count} are asked for. "
+            "Ask for fewer, or run that search anew with a higher keep_models."
+        )
     if len(best) < count:
         say(f"Only {len(best)} of the trials of {prefix}{best[0].phase.name} completed, so there are no best {count}.")
     return [Parent(prefix + trial.name, run.existing_model(trial.phase.study, trial.number)) for trial in best]
@@ -48,18 +60,24 @@ def parents_of(
     in_other_runs: Mapping[Origin, list[Parent]],
     in_place_of_winners: Mapping[str, Sequence[TrialRecord]] | None = None,
 ) -> dict[str, Parent]:
-    """By role, or for an input of many by ROLE_1, ROLE_2 and so on."""
-    by_role: dict[str, list[Parent]] = {}
+    found: list[tuple[str, Parent]] = []
     for role, origin in origins(phase):
         trials = {**earlier, **(in_place_of_winners or {})} if origin.best == 1 else earlier
-        found = in_other_runs[origin] if origin.run else best_of(run, trials[str(origin.phase)], origin.best)
-        by_role.setdefault(role, []).extend(found)
-    inputs = find_stage(phase.stage).inputs
-    return {
-        f"{role}_{number}" if inputs[role].many else role: parent
-        for role, parents in by_role.items()
-        for number, parent in enumerate(parents, start=1)
-    }
+        parents = in_other_runs[origin] if origin.run else best_of(run, trials[str(origin.phase)], origin.best)
+        found += [(role, parent) for parent in parents]
+    return by_role(phase, found)
+
+
+def by_role(phase: Phase, found: Sequence[tuple[str, Value]]) -> dict[str, Value]:
+    """An input of many becomes ROLE_1, ROLE_2 and so on."""
+    inputs, counts = find_stage(phase.stage).inputs, {role: itertools.count(1) for role in phase.inputs}
+    return {f"{role}_{next(counts[role])}" if inputs[role].many else role: value for role, value in found}
+
+
+def models_needed(search: Search, name: str) -> int:
+    """How many of a phase's best models stay on disk."""
+    taken = (o.best for phase in search.phases.values() for _, o in origins(phase) if not o.run and o.phase == name)
+    return max([search.phases[name].keep_models, *taken])
 
 
 def phases_to_rerun(search: Search) -> list[str]:

@@ -6,9 +6,12 @@ from functools import partial
 import optuna
 
 from pipeline.budget import Allowance
-from pipeline.parents import parents_of
+from pipeline.errors import SearchFailed
+from pipeline.failures import MOST_DEATHS, Deaths, first_few_failed_alike
+from pipeline.parents import models_needed, parents_of
 from pipeline.per_input import gathered, spread
 from pipeline.planning import Plan
+from pipeline.store.keeping import keep_as_input, tidy
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import PhaseInfo, TrialRecord, winner
 from pipeline.tuning.proposals import Point, Space, distribution, propose
@@ -16,7 +19,7 @@ from trainables.job import Job
 from trainables.reports import Report
 from trainables.stages.base import Trial
 from trainables.stages.registry import find_stage
-from trainables.storage import fingerprint, folder_fingerprint, remove
+from trainables.storage import fingerprint, folder_fingerprint
 
 Listener = Callable[["PhaseRun", TrialRecord], None]
 
@@ -39,6 +42,8 @@ class PhaseRun:
         self.rungs = self.phase.rungs(self.examples)
         parents = parents_of(self.phase, plan.run, earlier, plan.in_other_runs)
         self._inputs = {role: parent.model for role, parent in parents.items()}
+        for model in self._inputs.values():
+            keep_as_input(model)
         self._space = spread(self.phase.space, stage, parents)
         # Keyed by content, so that trials which started from different parents are never compared.
         key = fingerprint({role: folder_fingerprint(folder) for role, folder in self._inputs.items()})
@@ -54,6 +59,8 @@ class PhaseRun:
         self.study = PhaseStudy.open(storage, self._described(info))
         self.is_out_of_time = plan.run.record.out_of_time.get(self.study.info.study, 0) >= self.phase.trials
         self._handed_out: set[int] = set()
+        self._deaths, self._models_kept = Deaths(), models_needed(plan.search, name)
+        self._tidy()
         for trial in self._unfinished():
             if trial.entries and trial.entries[-1].report.is_last:  # killed just before it was told
                 self.finish(trial.number)
@@ -64,7 +71,9 @@ class PhaseRun:
         new = max(0, self.phase.trials - len(self.study.trials))
         if new and self._allowance and not self._allowance.admits_another(list(self.study.trials.values())):
             self.is_out_of_time = True
-        return len(self._unfinished()) + (0 if self.is_out_of_time else new)
+        return len(self._unfinished()) + (
+            0 if self.is_out_of_time or first_few_failed_alike(self.study.trials) else new
+        )
 
     def next_job(self) -> tuple[int, Job]:
         """Unfinished trials are adopted under their old numbers before any new one is proposed."""
@@ -77,6 +86,8 @@ class PhaseRun:
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends the trial if it is the last. False if it was stored before."""
+        if report.kind == "halted":
+            raise SearchFailed(f"{report.error} Nothing is lost: the same command goes on from here.")
         is_new = self.study.record(number, report)
         if (is_new and report.is_last) or (is_new and self._is_overdue()):
             self.finish(number)
@@ -86,9 +97,19 @@ class PhaseRun:
 
     def finish(self, number: int) -> None:
         trial = self.study.finish(number)
-        folder = self._plan.run.trial_folder(trial.phase.study, number)
-        remove(folder.checkpoint if trial.state == "complete" else folder.path)
+        self._tidy()
         self._listener(self, trial)
+
+    def take_back(self, number: int, is_suspect: bool) -> None:
+        """A trial that lost its worker is handed out again, unless it seems to be what kills them."""
+        trial = self.study.trials[number]
+        self._handed_out.remove(number)
+        if trial.state == "running" and is_suspect and self._deaths.is_one_too_many(trial):
+            cause = f"its worker died {MOST_DEATHS} times at the same point, most often from a lack of memory"
+            self.record(number, Report("out_of_memory", trial.examples, error=cause))
+
+    def _tidy(self) -> None:
+        tidy(self._plan.run, self.study.info.study, self.study.trials.values(), self._models_kept)
 
     def _described(self, info: PhaseInfo) -> PhaseInfo:
         return info

@@ -5,15 +5,17 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pipeline.commands.options import default_storage
 from pipeline.display.messages import say
 from pipeline.parents import Parent, find_in_other_runs, phases_to_rerun
 from pipeline.resources import Resources
 from pipeline.store.runs import Home, Run, RunRecord
+from pipeline.tracking.address import Tracker
 from pipeline.warm_start import warm_points
 from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search, stage_folder
@@ -26,7 +28,15 @@ from trainables.stages.base import AnsweringStage
 from trainables.stages.registry import find_stage
 from trainables.training.config import TrainingConfig
 
-FREE_TO_CHANGE = {"trials", "time_share", "on_demand", "trials_per_gpu"}
+FREE_TO_CHANGE = {
+    "trials",
+    "time_share",
+    "on_demand",
+    "trials_per_gpu",
+    "cpus_per_trial",
+    "gpus_per_trial",
+    "keep_models",
+}
 
 
 @dataclass(frozen=True)
@@ -41,23 +51,29 @@ class Plan:
     ends_at: float | None = None
     """By `time.time`."""
     confirm: int = 0
+    tracker: Tracker | None = None
+    """If one was asked for."""
 
 
-def make_plan(options: argparse.Namespace, trials: int | None, warm_start: str | None = None, confirm: int = 0) -> Plan:
+def make_plan(
+    options: argparse.Namespace,
+    trials: int | None,
+    warm_start: str | None = None,
+    confirm: int = 0,
+    has_gpus: Callable[[], bool] = lambda: count_gpus() > 0,
+) -> Plan:
     ends_at = options.hours and time.time() + 3600 * options.hours
-    home = Home(options.home)
+    home, tracker = Home(options.home), Tracker.parse(options.tracking_uri) if options.tracking_uri else None
     name = options.name or find_search(options.search).stem
     settings = [*options.settings, *([f"trials={trials}"] if trials else [])]
 
     def search_for(run: Run | None) -> tuple[Search, str]:
-        scale = options.scale or (run.record.definition["scale"] if run else default_scale())
+        scale = options.scale or (run.record.definition["scale"] if run else "gpu" if has_gpus() else "cpu")
         return load_search(options.search, scale, settings), scale
 
     existing = home.open_run(name)
     search, scale = search_for(existing)
     _check_writable(home.path, "--home")
-    if options.storage:
-        _check_writable(options.storage, "--storage")
     source = _squad_or_sample() if options.data is None else find_source(options.data)
     if source.is_sample and not options.data and not options.name:
         name = f"{name}-sample"
@@ -68,7 +84,10 @@ def make_plan(options: argparse.Namespace, trials: int | None, warm_start: str |
         raise InputError(
             f"run '{name}' keeps its models in {existing.storage}. Drop --storage, or pass another --name."
         )
-    cache = (existing.storage if existing else options.storage or home.default_storage) / "cache"
+    storage = options.storage or default_storage()
+    if storage and not existing:
+        _check_writable(storage, "--storage")
+    cache = (existing.storage if existing else storage or home.default_storage) / "cache"
     key = dataset_key(source, search.max_questions)
     in_other_runs = find_in_other_runs(search, home, name, key)
     resources = Resources(cache, existing.record.definition.get("resources", {}) if existing else None)
@@ -84,14 +103,10 @@ def make_plan(options: argparse.Namespace, trials: int | None, warm_start: str |
     if existing:
         check_same_definition(existing, definition, source.label)
     dataset = prepare_dataset(source, search.max_questions, cache, key)
-    named_storage = str(options.storage) if options.storage else None
+    named_storage = str(storage) if storage else None
     record = RunRecord(uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), named_storage)
     run = existing or Run(home, name, replace(record, warm_start=warmed))
-    return Plan(search, dataset, run, resources, in_other_runs, stage_folder(options.search), ends_at, confirm)
-
-
-def default_scale() -> str:
-    return "gpu" if count_gpus() else "cpu"
+    return Plan(search, dataset, run, resources, in_other_runs, stage_folder(options.search), ends_at, confirm, tracker)
 
 
 def count_gpus() -> int:

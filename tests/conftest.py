@@ -15,7 +15,7 @@ embedded_ray.configure()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # The tests run two at a time, and threads that wait for a busy core slow tiny models tenfold.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("SPANTUNE_DATA", "SPANTUNE_HOME"):
+for name in ("SPANTUNE_DATA", "SPANTUNE_HOME", "SPANTUNE_STORAGE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)

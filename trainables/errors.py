@@ -8,6 +8,10 @@ class InputError(Exception):
     """Bad input. The message names the place and the fix."""
 
 
+class NewerFormat(InputError):
+    """Stored by a later release."""
+
+
 class Diverged(Exception):
     """A loss or a score stopped being finite."""
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import socket
 import time
 import traceback
 from collections.abc import Generator
@@ -9,8 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trainables.errors import Diverged
+from trainables.errors import Diverged, NewerFormat
 from trainables.reports import PRUNE_BY, Report
+from trainables.shortages import is_disk_full, is_out_of_memory
 from trainables.stages.base import Trial
 from trainables.stages.registry import find_stage, look_for_stages_in
 
@@ -41,10 +43,8 @@ class Job:
                     return
                 since = time.perf_counter()
             raise RuntimeError(f"stage '{self.stage}' ended without a 'complete' report")
-        except Diverged as error:
-            last = Report("diverged", examples, error=str(error))
         except Exception as error:
-            last = Report("out_of_memory" if _is_out_of_memory(error) else "failed", examples, error=_describe(error))
+            last = _ending(error, examples)
         yield replace(last, seconds=time.perf_counter() - since)
 
 
@@ -58,11 +58,14 @@ def _check(report: Report) -> None:
             raise Diverged(f"{name} is {value} at {report.examples} examples")
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    # torch raises a plain RuntimeError on a CPU.
-    return isinstance(error, MemoryError) or any(
-        phrase in str(error) for phrase in ("out of memory", "can't allocate memory")
-    )
+def _ending(error: Exception, examples: int) -> Report:
+    if isinstance(error, Diverged):
+        return Report("diverged", examples, error=str(error))
+    if isinstance(error, NewerFormat):
+        return Report("halted", examples, error=str(error))
+    if is_disk_full(error):
+        return Report("halted", examples, error=f"the disk is full on {socket.gethostname()} ({error}). Free some.")
+    return Report("out_of_memory" if is_out_of_memory(error) else "failed", examples, error=_describe(error))
 
 
 def _describe(error: Exception) -> str:

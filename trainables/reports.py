@@ -12,7 +12,8 @@ ABSTAIN_MARGIN = 1.0
 
 @dataclass(frozen=True)
 class Report:
-    kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed"]
+    kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed", "halted"]
+    """A "halted" trial is not at fault: the search stops, and the trial goes on with it later."""
     examples: int
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0

@@ -19,7 +19,7 @@ from trainables.models.heads import SpanModel
 from trainables.models.saved import AnswerRule, SavedModel
 from trainables.objectives.answerability import answerability_losses
 from trainables.objectives.config import SpanObjectiveConfig
-from trainables.objectives.span import span_losses, with_words_dropped
+from trainables.objectives.span import class_weights, span_losses, with_words_dropped
 from trainables.reports import Report
 from trainables.scoring.classifying import classify
 from trainables.scoring.decoding import predict
@@ -59,7 +59,10 @@ class SpanTask:
         def losses(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
             return objective(model, with_words_dropped(batch, loss.word_dropout), loss.no_answer_weight)
 
-        return Trainer(model, losses, batches, config, self.device)
+        def weigh(batch: Mapping[str, Tensor]) -> Tensor:
+            return class_weights(batch, loss.no_answer_weight).sum()
+
+        return Trainer(model, losses, batches, config, self.device, weigh)
 
     def evaluate(self, model: nn.Module, questions: int | None = None) -> Evaluation:
         """On a fixed subset of dev or on all of it, at the threshold that is best there."""
@@ -67,10 +70,13 @@ class SpanTask:
         chosen = np.array(fixed_subset(total, questions or total))
         word_limit = self.corpus.train.answer_word_limit()
         windows = Windows.sliding(self.corpus.dev, self.windows, chosen)
-        if self.solver is None:
-            answers = Answers(predict(model.eval(), windows, word_limit, self.device))
-        else:
-            answers = Answers.gated(self.solver.select(chosen), classify(model.eval(), windows, self.device))
+
+        def answer(device: Device) -> Answers:
+            if self.solver is None:
+                return Answers(predict(model.eval(), windows, word_limit, device))
+            return Answers.gated(self.solver.select(chosen), classify(model.eval(), windows, device))
+
+        answers = self.device.within_memory(answer)
         metrics = answers.metrics(self.corpus.dev_text)
         rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=metrics["threshold"])
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length

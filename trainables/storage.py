@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainables.errors import InputError
+from trainables.errors import InputError, NewerFormat
 
 FORMAT_VERSION = 1
 MODEL_RECORD = "model.json"
+CACHE_RECORD = "cache.json"
 
 
 def fingerprint(value: object) -> str:
@@ -40,11 +41,19 @@ def publishing(target: Path) -> Iterator[Path]:
     remove(draft)
     try:
         yield draft
+        _flush(draft)
         if target.is_dir():
             remove(target)
         draft.replace(target)
     finally:
         remove(draft)
+
+
+def _flush(path: Path) -> None:
+    """Or a machine that loses power could keep the rename, but not the content."""
+    for file in (each for each in (path, *path.rglob("*")) if each.is_file()):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def remove(path: Path) -> None:
@@ -77,6 +86,9 @@ def cached(folder: Path, build: Callable[[Path], None]) -> Path:
                 with publishing(folder) as draft:
                     draft.mkdir()
                     build(draft)
+                    write_record(draft / CACHE_RECORD, {})
+    if (folder / CACHE_RECORD).exists():
+        read_record(folder / CACHE_RECORD)
     return folder
 
 
@@ -95,8 +107,8 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def check_format(version: int, path: Path) -> None:
+def check_format(version: int, path: Path | str) -> None:
     if version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormat(
             f"{path}: stored in format {version}, and this Spantune reads up to {FORMAT_VERSION}. Upgrade Spantune."
         )

@@ -1,14 +1,17 @@
 """The one Ray Tune trainable, which wraps any stage."""
 
+import gc
 import os
 import sys
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
-from ray import tune
+from ray import cloudpickle, tune
 
 from trainables.job import Job
 from trainables.reports import Report
+from trainables.stages.registry import look_for_stages_in
 
 
 class StageTrainable(tune.Trainable):
@@ -44,4 +47,11 @@ class StageTrainable(tune.Trainable):
     def cleanup(self) -> None:
         self._reports.close()
         if not self._gpu_is_broken and (torch := sys.modules.get("torch")):
+            gc.collect()  # a trainer is held in cycles, and with it the GPU's memory
             torch.cuda.empty_cache()
+
+
+def run_pickled(work: bytes, stage_folder: Path | None) -> Any:
+    """Work from the driver, which may name a user's stage: that must be importable before it is unpacked."""
+    look_for_stages_in(stage_folder)
+    return cloudpickle.loads(work)()

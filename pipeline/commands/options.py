@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from search_spaces.schema import SCALES
 from trainables.data.files import user_path
@@ -38,6 +39,32 @@ def add_home(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_storage(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--storage",
+        type=user_path,
+        help="the cache and the models, which all workers must reach (default: $SPANTUNE_STORAGE or HOME/storage)",
+    )
+
+
+def default_storage() -> Path | None:
+    """Only a new run goes by it."""
+    return user_path(text) if (text := os.environ.get("SPANTUNE_STORAGE")) else None
+
+
+def add_tracking_uri(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tracking-uri",
+        default=os.environ.get("MLFLOW_TRACKING_URI"),
+        metavar="URI",
+        help="an MLflow server or database, or home (default: $MLFLOW_TRACKING_URI, else the run's last, else home)",
+    )
+
+
+def add_address(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--address", default=os.environ.get("RAY_ADDRESS") or None, help=meaning)
+
+
 def add_run_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="the run's name (default: the latest)")
     add_home(parser)
@@ -51,10 +78,12 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         help=f"{DATA_HELP} (default: $SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample)",
     )
     add_home(parser)
-    parser.add_argument("--storage", type=user_path, help="the cache and the models (default: HOME/storage)")
+    add_storage(parser)
+    add_tracking_uri(parser)
     parser.add_argument("--name", help="the run's name (default: the search's)")
     parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
     parser.add_argument("--hours", type=_hours, help="end with a winner within this time (default: no limit)")
+    parser.add_argument("--dry-run", action="store_true", help="show the phases, with estimated time and disk")
     parser.add_argument("--seed", type=whole_number(0), help="default: 0")
     parser.add_argument(
         "--set",

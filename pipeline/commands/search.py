@@ -2,11 +2,12 @@
 
 import argparse
 
-from pipeline.commands.options import add_search_options, whole_number
+from pipeline.commands.options import add_address, add_search_options, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_search_options(parser)
+    add_address(parser, "a running cluster, as HOST:6379 or auto, or local (default: $RAY_ADDRESS, else local)")
     parser.add_argument("--trials", type=whole_number(1), help="trials in each phase (default: the search file's)")
     parser.add_argument("--warm-start", metavar="RUN", help="try that run's best settings first")
     parser.add_argument(
@@ -15,14 +16,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from pipeline.cluster.executor import ClusterExecutor
     from pipeline.planning import make_plan
-
-    plan = make_plan(options, options.trials, options.warm_start, options.confirm)
-
-    from pipeline.display.summary import print_results
-    from pipeline.driver import drive
     from pipeline.tuning.executor import RayExecutor
 
-    with RayExecutor() as executor:
-        finished = drive(plan, executor.run_phase)
+    with RayExecutor() if options.address in (None, "local") else ClusterExecutor(options.address) as executor:
+        plan = make_plan(options, options.trials, options.warm_start, options.confirm, executor.has_gpus)
+        plan = executor.prepare(plan)
+        if options.dry_run:
+            from pipeline.dry_run.forecast import print_forecast
+
+            print_forecast(plan, executor)
+            return
+        from pipeline.display.summary import print_results
+        from pipeline.driver import drive
+
+        finished = drive(plan, executor.run_phase, compute=executor.compute, logs_results=True)
     print_results(finished)

@@ -15,11 +15,17 @@ def run(options: argparse.Namespace) -> None:
     from pipeline.planning import make_plan
 
     plan = make_plan(options, trials=1)
+    if options.dry_run:
+        from pipeline.dry_run.forecast import print_forecast
+        from pipeline.tuning.executor import RayExecutor
+
+        print_forecast(plan, RayExecutor())
+        return
 
     from pipeline.display.summary import print_results, result_record
     from pipeline.driver import drive, run_in_process
 
-    finished = drive(plan, run_in_process, defaults_only=True)
+    finished = drive(plan, run_in_process, defaults_only=True, logs_results=True)
     if options.json:
         print(json.dumps(result_record(finished), indent=1))
     else:

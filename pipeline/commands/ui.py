@@ -1,23 +1,31 @@
-"""Serve MLflow's UI on this home, opening on the leaderboard."""
+"""Catch MLflow up with a run, and open its UI on the leaderboard."""
 
 import argparse
 
-from pipeline.commands.options import add_run_choice, whole_number
+from pipeline.commands.options import add_run_choice, add_tracking_uri, whole_number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_choice(parser)
+    add_tracking_uri(parser)
     parser.add_argument("--port", type=whole_number(1, 65535), default=5000, help="on 127.0.0.1 (default: 5000)")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
 
 
 def run(options: argparse.Namespace) -> None:
     from pipeline.store.runs import Home
-    from pipeline.tracking.server import check_port, serve
+    from pipeline.tracking.address import Tracker
+    from pipeline.tracking.server import check_port, serve, show
 
     chosen = Home(options.home).find_run(options.run)
-    check_port(options.port)
+    tracker = Tracker.of(chosen, Tracker.parse(options.tracking_uri) if options.tracking_uri else None)
+    if not tracker.is_server:
+        check_port(options.port)
 
     from pipeline.tracking.mirror import catch_up
 
-    serve(chosen.home.tracking_uri, options.port, catch_up(chosen), open_browser=not options.no_browser)
+    page = catch_up(chosen, tracker)
+    if tracker.is_server:
+        show(f"{tracker}{page}", open_browser=not options.no_browser)
+    else:
+        serve(tracker.uri, options.port, page, open_browser=not options.no_browser)

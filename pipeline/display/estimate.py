@@ -8,6 +8,11 @@ from pipeline.store.trials import TrialRecord
 FEWEST_REPORTS = 3
 
 
+def survival_chance(reduction: int, budget: int) -> float:
+    """Asynchronous halving lets more than its share through while few trials have reached a rung."""
+    return min(1.0, 1 / reduction + 1 / budget)
+
+
 def expected_examples(reached: int, rungs: Sequence[int], total: int, survival: float) -> float:
     """How many more examples a trial will see, if it passes each rung ahead with this chance."""
     stops = [reached, *(rung for rung in rungs if rung > reached), total]
@@ -25,8 +30,7 @@ def seconds_left(
         return None
     per_example = sum(trial.seconds - trial.entries[0].report.seconds for trial in timed) / examples
     total = trials[0].phase.config["examples"]
-    # Asynchronous halving lets more than its share through while few trials have reached a rung.
-    survival = min(1.0, 1 / reduction + 1 / budget)
+    survival = survival_chance(reduction, budget)
     running = [
         expected_examples(trial.examples, rungs, total, 1.0 if trial.number == 0 else survival)
         for trial in trials

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Mapping
 
 from pipeline.passwords import without_passwords
-
 from trainables.data.notes import describe_notes
 
 

@@ -38,6 +38,8 @@ class RunRecord:
     verdict: dict[str, Any] = field(default_factory=dict)
     warm_start: dict[str, Any] = field(default_factory=dict)
     """The earlier `run`, and the `points` that each phase takes from it."""
+    tracking_uri: str | None = None
+    """The last one that was asked for, without its password."""
 
     @property
     def is_sample(self) -> bool:

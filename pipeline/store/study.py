@@ -17,6 +17,8 @@ from pipeline.store.runs import Run, sqlite_uri
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
 from trainables.errors import InputError
 from trainables.reports import PRUNE_BY, Report, ranking_score
+from trainables.shortages import is_disk_full
+from trainables.storage import FORMAT_VERSION, check_format, publishing
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -31,12 +33,18 @@ def open_storage(run: Run) -> optuna.storages.RDBStorage:
     try:
         if run.record.studies:
             run.study_file.stat()  # or SQLite would quietly begin an empty one
+        elif not run.study_file.exists():
+            with publishing(run.study_file) as draft:  # a kill must not leave half of the tables
+                draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
+                optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
         storage = optuna.storages.RDBStorage(
             sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
         )
         with storage.engine.connect() as connection:
             connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
     except (FileNotFoundError, DatabaseError) as error:
+        if is_disk_full(error):
+            raise
         raise InputError(f"{run.study_file}: cannot be opened. Restore it, or pass another --name.") from error
     return storage
 
@@ -60,6 +68,7 @@ class PhaseStudy:
     def __init__(self, study: optuna.Study) -> None:
         self._study = study
         attributes = study.user_attrs
+        check_format(attributes.get("format", 1), f"study '{study.study_name}'")
         self.info = PhaseInfo(**attributes["phase"])
         self._frozen_ids: dict[int, int] = {}
         self.trials: dict[int, TrialRecord] = {}
@@ -73,6 +82,7 @@ class PhaseStudy:
         for attempt in itertools.count(2):
             study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
             if "phase" not in study.user_attrs:
+                study.set_user_attr("format", FORMAT_VERSION)
                 study.set_user_attr("phase", asdict(replace(info, study=name)))
             opened = cls(study)
             if not opened.trials or any(trial.state in ("complete", "running") for trial in opened.trials.values()):

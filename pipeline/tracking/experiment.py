@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
-from filelock import FileLock
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
 
+from pipeline.passwords import without_passwords
 from pipeline.store.runs import Run
+from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
-from pipeline.tracking.view import CURRENT_TAG, ORDER_TAG, VIEW, VIEW_TAG, order_key, saved_view
+from pipeline.tracking.address import Tracker
+from pipeline.tracking.connecting import connect
+from pipeline.tracking.results import RESULTS_TAG, log_results
+from pipeline.tracking.view import CURRENT_TAG, NOTE_TAG, ORDER_TAG, VIEW, VIEW_TAG, describe, order_key, saved_view
+from pipeline.verdict.reruns import winners_key
 from trainables.reports import is_collapsed
 
 RUN_TAG = "spantune.run"
@@ -26,33 +30,28 @@ INTERRUPTED_STATUS = "SCHEDULED"
 
 
 class Experiment:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        # MLflow's first connection creates its tables, and two at once break them.
-        with FileLock(run.home.path / "mlflow.lock"):
-            self._client = MlflowClient(run.home.tracking_uri)
-            self.id = self._find_or_create()
+    def __init__(self, run: Run, tracker: Tracker) -> None:
+        self._run, self._client = run, connect(tracker)
+        # A server knows where its artifacts go.
+        self._artifact_location = None if tracker.is_server else (run.home.path / "artifacts" / run.record.id).as_uri()
+        self.id = self._find_or_create()
         self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
         # MLflow fixes this location for good, so it is stale in a home that was moved.
-        self._keeps_artifacts = self._client.get_experiment(self.id).artifact_location == self._artifact_location
+        self._keeps_artifacts = self._artifact_location in (
+            None,
+            self._client.get_experiment(self.id).artifact_location,
+        )
         self._current: dict[str, str | None] = {}
         self._run_ids: dict[str, str] = {}
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
-        for existing in self._existing_runs():
-            if key := existing.data.tags.get(TRIAL_TAG):
-                self._run_ids[key] = existing.info.run_id
-                self._current[key] = existing.data.tags.get(CURRENT_TAG)
-                if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
-                    self._settled.add(key)
+        self._search_run: MlflowRun | None = None
+        for existing in list(self._existing_runs()):
+            self._take_in(existing)
 
     @property
     def leaderboard_page(self) -> str:
         return f"/#/experiments/{self.id}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-
-    @property
-    def _artifact_location(self) -> str:
-        return (self._run.home.path / "artifacts" / self._run.record.id).as_uri()
 
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
@@ -68,6 +67,14 @@ class Experiment:
             self._client.log_batch(run_id, [Metric(f"test_{k}", v, end, trial.examples) for k, v in scores.items()])
         return run_id
 
+    def write_results(self) -> None:
+        """Once the search has its verdict."""
+        phases = read_phases(self._run)
+        if not self._keeps_artifacts or self._run.record.verdict.get("winners") != winners_key(phases):
+            return
+        best = list(phases.values())[-1][0]
+        log_results(self._client, self.id, self._run, phases, self._run_ids[best.key], self._search_run)
+
     def mark_current(self) -> None:
         """Keeps the trials of a phase that was started afresh off the leaderboard."""
         for key, run_id in self._run_ids.items():
@@ -80,6 +87,17 @@ class Experiment:
         """Trials that will go on at the next start must not look as if they ran now."""
         for key in self._run_ids.keys() - self._settled:
             self._client.update_run(self._run_ids[key], status=INTERRUPTED_STATUS)
+
+    def _take_in(self, existing: MlflowRun) -> None:
+        key, is_search_run = existing.data.tags.get(TRIAL_TAG), RESULTS_TAG in existing.data.tags
+        if key in self._run_ids or (is_search_run and self._search_run):
+            self._client.delete_run(existing.info.run_id)  # a request that timed out was carried out after all
+        elif is_search_run:
+            self._search_run = existing
+        elif key:
+            self._run_ids[key], self._current[key] = existing.info.run_id, existing.data.tags.get(CURRENT_TAG)
+            if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
+                self._settled.add(key)
 
     def _current_tag(self, key: str) -> str:
         return str(key.partition("/")[0] in self._run.record.studies.values()).lower()
@@ -112,12 +130,13 @@ class Experiment:
             points.append(Metric("score", trial.score, end, trial.examples))
             tags.append(RunTag("collapsed", str(is_collapsed(trial.metrics)).lower()))
         if trial.error:
-            tags.append(RunTag("error", trial.error[:LONGEST_VALUE]))
+            tags.append(RunTag("error", without_passwords(trial.error)[:LONGEST_VALUE]))
         params = []
         if trial.key not in self._entries_sent:
-            params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in trial.config.items()]
+            config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
+            params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in config.items()]
             if self._keeps_artifacts:
-                self._client.log_dict(run_id, trial.config, "config.json")
+                self._client.log_dict(run_id, config, "config.json")
         self._client.log_batch(run_id, points, params, tags)
         self._entries_sent[trial.key] = len(trial.entries)
         if trial.state != "running":
@@ -134,7 +153,7 @@ class Experiment:
         name = f"{run.name}-{run.record.id}" if client.get_experiment_by_name(run.name) else run.name
         tags = {
             RUN_TAG: run.record.id,
-            "mlflow.note.content": f"Spantune at the {run.record.definition['scale']} scale, on {run.data_description}",
+            NOTE_TAG: describe(run),
             "mlflow.experimentKind": "custom_model_development",
         }
         return client.create_experiment(name, self._artifact_location, tags)

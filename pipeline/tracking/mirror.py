@@ -1,19 +1,24 @@
 """Copies the study to MLflow from a thread of the driver, so that tracking never holds up scheduling."""
 
+import math
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
-
 from pipeline.display.messages import say
+from pipeline.errors import SearchFailed
 from pipeline.store.runs import Run, RunInUse
 from pipeline.store.study import PhaseStudy, open_studies
 from pipeline.store.trials import TrialRecord
+from pipeline.tracking.address import Tracker
+from pipeline.tracking.connecting import explain
 from pipeline.tracking.experiment import Experiment
-from trainables.errors import InputError
 
-SECONDS_BETWEEN_WRITES = 2.0
+SECONDS_BETWEEN_WRITES, MOST_SECONDS_BETWEEN_TRIES = 2.0, 30.0
+PATIENCE, LEAST_PATIENCE = 60.0, 15.0
+"""How many seconds the end of a search waits for MLflow, and how many if it is interrupted or out of time."""
 
 
 class _Update(NamedTuple):
@@ -22,12 +27,13 @@ class _Update(NamedTuple):
 
 
 class Mirror:
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, run: Run, tracker: Tracker | None = None, ends_at: float | None = None) -> None:
+        self._run, self._tracker, self._ends_at = run, Tracker.of(run, tracker), ends_at or math.inf
         self._experiment: Experiment | None = None
         self._pending: dict[str, _Update] = {}
         self._linked: dict[str, str] = {}
-        self._error: Exception | None = None
+        self._trouble: str | None = None
+        self._has_warned = self._is_abandoned = self._has_results = False
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
@@ -36,12 +42,13 @@ class Mirror:
         self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         self._closing.set()
-        self._thread.join()
-        if self._error is not None:
-            cause = str(self._error).partition("\n")[0]
-            say(f"warning: MLflow is behind ({cause}). No result is lost: `spantune ui` catches it up.")
+        patience = 0 if error_type else min(PATIENCE, self._ends_at - time.time())
+        self._thread.join(max(LEAST_PATIENCE, patience))
+        self._is_abandoned = self._thread.is_alive()
+        if trouble := self._trouble or (self._is_abandoned and f"{self._tracker} is slow."):
+            say(f"warning: MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
 
     def submit(self, study: PhaseStudy, trial: TrialRecord) -> None:
         """A record holds all of its trial's reports, so a newer one replaces one that is still waiting."""
@@ -52,47 +59,77 @@ class Mirror:
         for trial in study.trials.values():
             self.submit(study, trial)
 
-    def _work(self) -> None:
-        while True:
-            is_last_round = self._closing.is_set()
-            try:
-                self._write_pending(is_last_round)
-                self._error = None
-            except Exception as error:  # whatever is wrong with the tracker, the search goes on
-                self._error, self._experiment = error, None
-            if is_last_round:
-                return
-            self._closing.wait(SECONDS_BETWEEN_WRITES)
+    def submit_results(self) -> None:
+        """The winner's model and the report, which are written last."""
+        self._has_results = True
 
-    def _write_pending(self, is_last_round: bool) -> None:
-        self._experiment = self._experiment or Experiment(self._run)
+    def write_pending(self, is_last_round: bool) -> Experiment:
+        experiment = self._experiment = self._experiment or Experiment(self._run, self._tracker)
         with self._lock:
             updates = list(self._pending.values())
         for update in updates:
+            if self._is_abandoned:
+                return experiment
             study, trial = update
-            run_id = self._experiment.write(trial)
+            run_id = experiment.write(trial)
             if run_id != self._linked.get(trial.key, trial.mlflow_run_id):
                 study.link_to_mlflow(trial.number, run_id)
                 self._linked[trial.key] = run_id
             with self._lock:
                 if self._pending[trial.key] is update:
                     del self._pending[trial.key]
-        self._experiment.mark_current()
+        experiment.mark_current()
         if is_last_round:
-            self._experiment.mark_interrupted()
+            experiment.mark_interrupted()
+            if self._has_results:
+                experiment.write_results()
+        return experiment
+
+    def _work(self) -> None:
+        pause = SECONDS_BETWEEN_WRITES
+        while not self._is_abandoned:
+            is_last_round = self._closing.is_set()
+            try:
+                self.write_pending(is_last_round)
+                self._trouble, pause = None, SECONDS_BETWEEN_WRITES
+            except Exception as error:  # whatever is wrong with the tracker, the search goes on
+                self._trouble, self._experiment = explain(self._tracker, error), None
+                pause = min(2 * pause, MOST_SECONDS_BETWEEN_TRIES)
+                if not (self._has_warned or self._closing.is_set()):
+                    self._has_warned = True
+                    say(f"warning: MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
+            if is_last_round:
+                return
+            self._closing.wait(pause)
 
 
-def catch_up(run: Run) -> str:
+def catch_up(run: Run, tracker: Tracker | None = None) -> str:
     """Writes whatever MLflow lacks of a run, and returns the path of its leaderboard in the UI."""
+    tracker = Tracker.of(run, tracker)
     try:
-        with run.home.lock_run(run.name), Mirror(run) as mirror:
+        with run.home.lock_run(run.name):
+            mirror = Mirror(run, tracker)
             for study in open_studies(run).values():
                 mirror.submit_all(study)
-    except RunInUse:
-        pass  # its driver keeps MLflow up to date
+            with _explaining(tracker):
+                experiment = mirror.write_pending(is_last_round=True)
+            _try_results(experiment, tracker)
+    except RunInUse:  # its driver keeps MLflow up to date
+        with _explaining(tracker):
+            experiment = Experiment(run, tracker)
+    return experiment.leaderboard_page
+
+
+def _try_results(experiment: Experiment, tracker: Tracker) -> None:
     try:
-        return Experiment(run).leaderboard_page
-    except (MlflowException, SQLAlchemyError) as error:
-        raise InputError(
-            f"{run.home.path / 'mlflow.db'}: cannot be opened. Move it away, and `ui` makes a new one."
-        ) from error
+        experiment.write_results()
+    except Exception as error:  # the leaderboard is worth opening without them
+        say(f"warning: MLflow lacks the winner's model or the report. {explain(tracker, error)}")
+
+
+@contextmanager
+def _explaining(tracker: Tracker) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SearchFailed(f"MLflow at {explain(tracker, error)}") from None

@@ -30,9 +30,10 @@ def check_port(port: int) -> None:
 def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
     """Returns only by an interruption, or by the server's failure."""
     # One worker and no job runner: the defaults start over a dozen processes that a leaderboard does not need.
-    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", tracking_uri]
+    command = [sys.executable, "-m", "mlflow", "server"]
     command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri  # a command line would show its password to all
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -40,10 +41,7 @@ def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
             while server.poll() is None and not _answers(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                address = f"http://{HOST}:{port}{page}"
-                print(address, flush=True)
-                if open_browser and sys.stdout.isatty():
-                    webbrowser.open(address)
+                show(f"http://{HOST}:{port}{page}", open_browser)
             server.wait()
         finally:
             with suppress(ProcessLookupError):
@@ -51,6 +49,12 @@ def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
             server.wait()
         log.seek(0)
         raise SearchFailed(f"MLflow's server stopped:\n{log.read()[-2000:]}")
+
+
+def show(address: str, open_browser: bool) -> None:
+    print(address, flush=True)
+    if open_browser and sys.stdout.isatty():
+        webbrowser.open(address)
 
 
 def _answers(port: int) -> bool:

@@ -10,7 +10,12 @@ VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 ORDER_TAG = "order"
 CURRENT_TAG = "current"
+NOTE_TAG = "mlflow.note.content"
 METRICS = ("f1", "em", "avna", "forced_f1", "f1_area", "questions")
+
+
+def describe(run: Run) -> str:
+    return f"Spantune at the {run.record.definition['scale']} scale, on {run.data_description}"
 
 
 def saved_view(run: Run) -> str:

@@ -19,15 +19,15 @@ OBJECT_STORE_BYTES = 100 * 2**20
 LONGEST_TEMP_ROOT = 20
 """Ray's sockets lie some 80 characters below it, and a socket's path has at most 107."""
 
-ENVIRONMENT = {
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what binds Ray to loopback
-    "RAY_AUTH_MODE": "token",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even at verbose=0
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
+ENVIRONMENT = QUIET | LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token"}
 
 
 def configure() -> None:

@@ -1,6 +1,7 @@
 """Compares the winner with trial 0 question by question."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from pipeline.verdict.reruns import SIDES, Trials, whole_pairs, winners_key
 from trainables.stages.base import AnsweringStage
 from trainables.stages.registry import find_stage
 
+Compute = Callable[[Callable[[], Any]], Any]
+"""Runs a piece of work where the GPUs are."""
+
 FEWEST_GROUPS = 5
 """A bootstrap over fewer gives far too narrow an interval."""
 
 
-def give_verdict(plan: Plan, searched: Trials, rerun: Trials) -> None:
+def give_verdict(plan: Plan, searched: Trials, rerun: Trials, compute: Compute) -> None:
     """Stores it in the run's record. One on the same winners stays, unless there are reruns."""
     record, last = plan.run.record, list(searched.values())[-1]
     pairs, best = whole_pairs(rerun) if rerun else [], ranked(last)[0]
@@ -29,7 +33,8 @@ def give_verdict(plan: Plan, searched: Trials, rerun: Trials) -> None:
     if not pairs and best.number and last[0].state == "complete":
         pairs = [(best, last[0])]
     stage = find_stage(best.phase.stage)
-    record.verdict = about | (_compare(plan, stage, pairs) if pairs and isinstance(stage, AnsweringStage) else {})
+    compared = _compare(plan, stage, pairs, compute) if pairs and isinstance(stage, AnsweringStage) else {}
+    record.verdict = about | compared
     if doubt := _doubt(pairs, rerun):
         record.verdict |= {"is_real": False, "doubt": doubt}
     plan.run.save()
@@ -43,14 +48,14 @@ def _doubt(pairs: Sequence[tuple[TrialRecord, TrialRecord]], rerun: Trials) -> s
 
 
 def _compare(
-    plan: Plan, stage: AnsweringStage[Any], pairs: Sequence[tuple[TrialRecord, TrialRecord]]
+    plan: Plan, stage: AnsweringStage[Any], pairs: Sequence[tuple[TrialRecord, TrialRecord]], compute: Compute
 ) -> dict[str, Any]:
     """Each pair is the winner and the defaults at one seed. Every model keeps the threshold that it has from dev."""
     name = "test" if "test" in plan.run.record.data_counts else "dev"
 
     def f1_by_question(trial: TrialRecord) -> list[float]:
         model = plan.run.existing_model(trial.phase.study, trial.number)
-        return stage.f1_by_question(model, plan.dataset, name, plan.run.storage / "cache")
+        return compute(partial(stage.f1_by_question, model, plan.dataset, name, plan.run.storage / "cache"))
 
     scores = np.array([[f1_by_question(trial) for trial in pair] for pair in pairs])
     split = plan.dataset.split(name)

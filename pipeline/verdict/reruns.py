@@ -19,6 +19,7 @@ from trainables.storage import fingerprint
 Trials = Mapping[str, Sequence[TrialRecord]]
 SIDES = 2
 """Even trials rerun the winner, and odd ones the defaults."""
+UNLIMITED = 10**9
 
 
 def winners_key(searched: Trials) -> str:
@@ -40,6 +41,7 @@ class Rerun(PhaseRun):
         # A rerun follows the one of its own number, so a phase can go only as far as those before it.
         reached = [len(list(takewhile(lambda trial: trial.state == "complete", each))) for each in rerun.values()]
         changes = {"trials": min([SIDES * plan.confirm, *reached]), "space": {}, "first_rung": None}
+        changes["keep_models"] = UNLIMITED  # the verdict needs them all
         phases = plan.search.phases | {name: plan.search.phases[name].model_copy(update=changes)}
         plan = replace(plan, search=plan.search.model_copy(update={"phases": phases}))
         super().__init__(plan, name, searched, storage, listener, allowance)

@@ -48,11 +48,11 @@ def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key:
                 f"{printable(source.label)}: no training question has an answer that stands in its context. "
                 "Check the answers in the training data: `spantune data` lists those that were not found."
             )
-        cached(folder, lambda draft: _write(splits, draft))
+        cached(folder, lambda draft: write_splits(splits, draft))
     return Dataset(folder)
 
 
-def _write(splits: dict[str, Split], folder: Path) -> None:
+def write_splits(splits: dict[str, Split], folder: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

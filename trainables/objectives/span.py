@@ -21,8 +21,12 @@ def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight:
 
 
 def class_weighted_mean(per_window: Tensor, batch: Mapping[str, Tensor], no_answer_weight: float) -> Tensor:
-    weights = torch.where(batch["answer_first"] == 0, no_answer_weight, 1.0)
+    weights = class_weights(batch, no_answer_weight)
     return (per_window * weights).sum() / weights.sum()
+
+
+def class_weights(batch: Mapping[str, Tensor], no_answer_weight: float) -> Tensor:
+    return torch.where(batch["answer_first"] == 0, no_answer_weight, 1.0)
 
 
 def with_words_dropped(batch: Mapping[str, Tensor], rate: float) -> Mapping[str, Tensor]:

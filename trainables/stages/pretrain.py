@@ -36,6 +36,14 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
         probe_examples = self._capped(self.probe_examples, train_questions)
         return super().fitted_to(train_questions).model_copy(update={"probe_examples": probe_examples})
 
+    def shortened(self, steps: int, batch_size: int) -> Self:
+        probe_batch_size = self.probe_batch_size if batch_size == self.batch_size else batch_size
+        probe = {"probe_examples": steps * batch_size, "probe_batch_size": probe_batch_size}
+        return super().shortened(steps, batch_size).model_copy(update=probe)
+
+    def evaluation_cost(self, questions: int) -> int:
+        return 3 * self.probe_examples + questions  # a training example costs about three that are only scored
+
     @property
     def probe(self) -> OptimizerConfig:
         """Takes none of the searched settings, so that every trial is probed alike."""
@@ -81,7 +89,6 @@ class Pretrain(Stage[PretrainConfig]):
                 SavedModel(model, corpus.tokenizer).save(draft)
             return metrics
 
-        probing = 3 * config.probe_examples  # a training example costs about three that are only scored
-        finish_cost = (probing + len(corpus.dev.labels)) / (probing + config.rung_questions)
+        finish_cost = config.evaluation_cost(len(corpus.dev.labels)) / config.evaluation_cost(config.rung_questions)
         course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish, finish_cost)
         yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

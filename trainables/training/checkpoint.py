@@ -42,6 +42,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
     record = {
         "format": FORMAT_VERSION,
         "step": trainer.step,
+        "micro_batches": trainer.micro_batches,
         "best_score": history.best_score,
         "best_examples": history.best_examples,
         "reports": [asdict(report) for report in history.reports],
@@ -58,7 +59,7 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         for key in file.keys():  # noqa: SIM118 (not a dict)
             section, name = key.split("/")
             sections[section][name] = file.get_tensor(key).clone()
-    trainer.step = record["step"]
+    trainer.step, trainer.micro_batches = record["step"], record.get("micro_batches", 1)
     trainer.model.load_state_dict(sections["model"])
     if trainer.average:
         for name, average in trainer.average.averages.items():

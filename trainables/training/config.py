@@ -24,6 +24,10 @@ class StageConfig(Settings):
         """The config as it is run on a data set of this size."""
         return self
 
+    def evaluation_cost(self, questions: int) -> int:
+        """Counted in questions that are only scored."""
+        return questions
+
 
 class OptimizerConfig(Settings):
     examples: int = Field(20_000, ge=1)
@@ -62,6 +66,11 @@ class TrainingConfig(OptimizerConfig, StageConfig):
     def fitted_to(self, train_questions: int) -> Self:
         """Shortens the run on a small data set, which `examples` would go through too many times."""
         return self.model_copy(update={"examples": self._capped(self.examples, train_questions)})
+
+    def shortened(self, steps: int, batch_size: int) -> Self:
+        """The same work in small, to be timed."""
+        changes = {"examples": steps * batch_size, "batch_size": batch_size, "evaluate_every": None, "keep_best": False}
+        return self.model_copy(update=changes | {"rung_questions": steps * batch_size})
 
     def _capped(self, examples: int, train_questions: int) -> int:
         return max(1, min(examples, round(self.max_epochs * train_questions)))

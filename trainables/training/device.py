@@ -1,12 +1,17 @@
 """Where a trial computes, and what suits that hardware."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from trainables.shortages import is_out_of_memory
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,15 @@ class Device:
             return tensors
         # A copy from pinned memory does not wait for the kernels queued before it.
         return {name: tensor.pin_memory().to(self.target, non_blocking=True) for name, tensor in tensors.items()}
+
+    def within_memory(self, evaluate: Callable[["Device"], Result]) -> Result:
+        """Halves the evaluation batch until it fits."""
+        try:
+            return evaluate(self)
+        except Exception as error:
+            if not is_out_of_memory(error) or self.evaluation_batch == 1:
+                raise
+        return replace(self, evaluation_batch=self.evaluation_batch // 2).within_memory(evaluate)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from trainables.errors import Diverged
+from trainables.shortages import is_out_of_memory
 from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
@@ -19,11 +20,23 @@ Losses = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
 """A batch's named losses, of which "loss" is minimised."""
 Batches = Callable[[int], Mapping[str, np.ndarray]]
 """The batch of a step."""
+Weigh = Callable[[Mapping[str, Tensor]], Tensor | int]
+"""What a batch's mean loss is divided by."""
+
+
+def count_rows(batch: Mapping[str, Tensor]) -> int:
+    return len(next(iter(batch.values())))
 
 
 class Trainer:
     def __init__(
-        self, model: nn.Module, losses: Losses, batches: Batches, config: OptimizerConfig, device: Device
+        self,
+        model: nn.Module,
+        losses: Losses,
+        batches: Batches,
+        config: OptimizerConfig,
+        device: Device,
+        weigh: Weigh = count_rows,
     ) -> None:
         self.model = model.to(device.target).train()
         self.optimizers = build_optimizers(self.model, config, device)
@@ -31,9 +44,19 @@ class Trainer:
         self.fast_path = FastPath(self.model, config, device)
         self.device = device
         self.step = 0
-        self._losses, self._batches, self._config = losses, batches, config
+        self.micro_batches = 1
+        self._losses, self._batches, self._config, self._weigh = losses, batches, config, weigh
+        self._is_updating = False
         # What changes from step to step lives in tensors, where a CUDA graph can see it.
         self._rate, self._decay = (torch.zeros((), device=device.target) for _ in range(2))
+
+    @property
+    def note(self) -> str:
+        if self.micro_batches == 1:
+            return self.fast_path.note
+        return (
+            f"Memory is short, so a trial takes each batch in {self.micro_batches} parts. Its gradients stay the same."
+        )
 
     def train_until(self, examples: int, rate_limit: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
         """Returns the mean losses on the way. They stay on the device until then, so no step waits for it.
@@ -65,21 +88,47 @@ class Trainer:
             self._rate.fill_(rate)
         if self.average:
             self._decay.fill_(average_decay(self._config.average_decay, self.step))
-        losses = self.fast_path.run(self._update, self._forward, self._batches(self.step))
+        losses = self._within_memory(self._batches(self.step))
         self.step += 1
         return losses
+
+    def _within_memory(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        while True:
+            try:
+                return self.fast_path.run(self._update, self._forward, arrays)
+            except Exception as error:
+                # Once some weights have moved, the step cannot be taken again.
+                if not is_out_of_memory(error) or self._is_updating or self.micro_batches >= self._config.batch_size:
+                    raise
+            # Outside the handler, whose traceback holds the activations.
+            self.micro_batches = min(2 * self.micro_batches, self._config.batch_size)
+            self.fast_path.graphs = None
+            self.model.zero_grad()
+            torch.cuda.empty_cache()
 
     def _forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         with self.device.autocast():
             return self._losses(batch)
 
     def _update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        losses = self._forward(batch)
-        losses["loss"].backward()
+        losses = self._backward(batch, 1.0) if self.micro_batches == 1 else self._backward_in_parts(batch)
+        self._is_updating = True
         nn.utils.clip_grad_norm_(self.model.parameters(), self._config.gradient_clip, foreach=True)
         for optimizer in self.optimizers:
             optimizer.step()
             optimizer.zero_grad()
         if self.average:
             self.average.update(self._decay)
+        self._is_updating = False
+        return losses
+
+    def _backward(self, batch: Mapping[str, Tensor], share: Tensor | float) -> dict[str, Tensor]:
+        losses = {name: share * loss for name, loss in self._forward(batch).items()}
+        losses["loss"].backward()
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def _backward_in_parts(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        pieces = zip(*(tensor.chunk(self.micro_batches) for tensor in batch.values()), strict=True)
+        parts = [dict(zip(batch, tensors, strict=True)) for tensors in pieces]
+        losses = [self._backward(part, self._weigh(part) / self._weigh(batch)) for part in parts]
+        return {name: torch.stack([each[name] for each in losses]).sum() for name in losses[0]}

@@ -1,5 +1,6 @@
 """Drives a trainer from rung to rung: reports, evaluations, checkpoints, and the best weights so far."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from trainables.training.time_limit import TimeLimit
 
 PROGRESS_REPORTS = 20
 SMOOTHING_DECAY = 0.9
+CHECKPOINT_SECONDS = 300
+"""Between rungs that lie further apart, a progress report saves too."""
 
 Metrics = dict[str, float]
 
@@ -37,6 +40,7 @@ class Course:
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}
         progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
+        saved_at = time.monotonic()
         for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
             metrics = {f"train_{name}": x for name, x in self.trainer.train_until(examples, limit.rate_limit).items()}
             seen = min(examples, self.trainer.step * self.config.batch_size)
@@ -46,10 +50,11 @@ class Course:
                 with self.trainer.averaged():
                     metrics |= _with_smoothed(limit.evaluate(), history)
                     self._remember_if_best(examples, metrics, history)
-            note = self.trainer.fast_path.note
+            note = self.trainer.note
             history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics, note=note))
-            if examples in evaluations:
+            if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 save_checkpoint(checkpoint, self.trainer, history)
+                saved_at = time.monotonic()
             yield history.reports[-1]
 
         metrics["kept_examples"] = seen

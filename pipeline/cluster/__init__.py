@@ -1,0 +1,1 @@
+"""Searches on a Ray cluster: connecting, checking, watching, and Ray jobs."""

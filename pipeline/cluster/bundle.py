@@ -1,0 +1,73 @@
+"""What a job takes along to the head: its command, and the user's search file, stages and data."""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+from pipeline.cluster.own_stages import copy_files, stage_files
+from pipeline.tracking.address import Tracker
+from trainables.data.files import user_path
+from trainables.errors import InputError
+
+COMMAND_FILE = "command.json"
+"""The command travels in a file, because Ray shows a job's entry point to all, passwords and all."""
+MOST_BYTES = 400 * 2**20
+"""Under Ray's limit for a job's folder."""
+PASSED_ON = ("name", "scale", "hours", "seed", "trials", "warm_start")
+
+
+def head_arguments(options: argparse.Namespace, is_remote: bool = True) -> list[str]:
+    """A job runs in a passing folder, so a relative path is taken from the user's folder on the head."""
+    arguments = []
+    for name in ("home", "storage"):
+        if path := getattr(options, name):
+            arguments.append(f"--{name}={'~/' * (is_remote and not path.startswith(('/', '~')))}{path}")
+    if options.tracking_uri:
+        Tracker.parse(options.tracking_uri)
+        arguments.append(f"--tracking-uri={options.tracking_uri}")
+    return arguments
+
+
+def pack_search(options: argparse.Namespace, folder: Path) -> list[str]:
+    """Returns the command. What can be checked here is, before anything is sent."""
+    from search_spaces.loading import find_search, load_search, stage_folder
+
+    search, named = load_search(options.search, options.scale or "cpu", options.settings), options.search
+    if own := stage_folder(named):
+        stages = stage_files(own, [phase.stage for phase in search.phases.values()])
+        copy_files([find_search(named), *stages], own, folder / "search")
+        named = f"search/{find_search(named).name}"
+    given = {name: getattr(options, name) for name in PASSED_ON} | {"confirm": options.confirm or None}
+    given["data"] = options.data and _pack_data(options.data, folder)
+    return [
+        *("search", named, *head_arguments(options)),
+        *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None),
+        *(f"--set={setting}" for setting in options.settings),
+        *(["--dry-run"] if options.dry_run else []),
+    ]
+
+
+def write_command(command: list[str], folder: Path) -> None:
+    (folder / COMMAND_FILE).write_text(json.dumps(command))
+
+
+def _pack_data(data: str, folder: Path) -> str:
+    """A whole path that is not on this machine is taken to be on the cluster."""
+    from trainables.data.sources import SAMPLE, find_source
+
+    path = user_path(data)
+    if data == SAMPLE or data.startswith("hf:") or (data.startswith(("/", "~")) and not path.exists()):
+        return data
+    files = list(find_source(data).files.values())
+    if sum(file.stat().st_size for file in files) > MOST_BYTES:
+        raise InputError(
+            f"{data}: over {MOST_BYTES >> 20} MB, which is more than a job can carry. "
+            "Copy it to the cluster's storage, and name its path there."
+        )
+    (folder / "data").mkdir()
+    if path.is_dir():
+        copy_files(files, path, folder / "data" / path.name)
+    else:
+        shutil.copyfile(path, folder / "data" / path.name)
+    return f"data/{path.name}"

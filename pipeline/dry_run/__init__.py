@@ -1,0 +1,1 @@
+"""`--dry-run`: what a search would do, and what it would cost."""

@@ -1,0 +1,58 @@
+"""Opens MLflow, and says what to do when that fails."""
+
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy import create_engine, make_url
+from sqlalchemy.pool import NullPool
+
+from pipeline.store.runs import sqlite_uri
+from pipeline.tracking.address import Tracker
+from trainables.shortages import is_disk_full
+from trainables.storage import publishing
+
+CONNECT_SECONDS = 10
+LONGEST_CAUSE = 200
+CREDENTIALS = "Put user and password in the address, or in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+REMEDIES = {
+    "Invalid Host header": "Start the server with --allowed-hosts, naming the host and port of this address.",
+    "code 401": CREDENTIALS,
+    "UNAUTHENTICATED": CREDENTIALS,
+    "code 403": CREDENTIALS,
+    "PERMISSION_DENIED": CREDENTIALS,
+    "password": "Put the password in the address, or in PGPASSWORD.",
+    "No module named 'psycopg": 'Install the driver: pip install ".[postgres]" in Spantune\'s folder.',
+    "sqlite3.DatabaseError": "Move the file away, and a new one is made.",
+}
+
+
+def connect(tracker: Tracker) -> MlflowClient:
+    if tracker.uri.startswith("sqlite"):
+        _make_tables(Path(str(make_url(tracker.uri).database)))
+    elif not tracker.is_server:  # MLflow would retry for minutes, and never say why
+        create_engine(
+            tracker.uri, poolclass=NullPool, connect_args={"connect_timeout": CONNECT_SECONDS}
+        ).connect().close()
+    return MlflowClient(tracker.uri, registry_uri=tracker.uri)
+
+
+def explain(tracker: Tracker, error: Exception) -> str:
+    text = " ".join(tracker.hidden_in(str(error) or type(error).__name__).split())
+    if is_disk_full(error):
+        return f"{tracker}: the disk is full. Free some."
+    if "Connection refused" in text or "timed out" in text:
+        return f"{tracker}: nothing answers there. Start it, or check the address."
+    remedy = next((remedy for sign, remedy in REMEDIES.items() if sign in text), "")
+    return f"{tracker}: {text[:LONGEST_CAUSE].rstrip('.')}. {remedy}".rstrip()
+
+
+def _make_tables(file: Path) -> None:
+    """That takes seconds, and a kill or a second process meanwhile would break them for good."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            with publishing(file) as draft:
+                draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
+                SqlAlchemyStore(sqlite_uri(draft), (file.parent / "artifacts").as_uri()).engine.dispose()
