@@ -62,7 +62,9 @@ class Predictions:
         return [context[start:end] for context, start, end in spans]
 
     def choices(self, split: Split) -> Choices:
-        return Choices.judge(self.texts(split), self.confidence, [split.questions[i].answers for i in self.questions])
+        asked = [split.questions[index] for index in self.questions]
+        contexts = [split.contexts[question.context].text for question in asked]
+        return Choices.judge(self.texts(split), self.confidence, [question.answers for question in asked], contexts)
 
 
 def keep_best_spans(questions: Indices, spans: Indices, scores: Scores, no_answer: Scores) -> Predictions:
