@@ -80,7 +80,10 @@ def _checked(pair: object, index: int) -> tuple[str, str]:
         if not isinstance(text, str):
             raise InputError(f"the {name} of pair {index} is {text!r:.60}. Give a string.")
     check_context_length(pair[1], f"pair {index}")
-    return pair[0], pair[1]
+    question = " ".join(pair[0].split())  # as the questions were that it learned from
+    if not question:
+        raise InputError(f"the question of pair {index} is empty. Fill it in, or remove the pair.")
+    return question, pair[1]
 
 
 def _as_split(pairs: Sequence[tuple[str, str]]) -> Split:

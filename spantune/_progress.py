@@ -32,7 +32,7 @@ def _plain_lines(title: str) -> Callable[[float], None]:
         nonlocal done, last_line
         done += share
         if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-            print(f"{title}: {done:.0%}", file=sys.stderr, flush=True)
+            print(f"{title}: {min(done, 1):.0%}", file=sys.stderr, flush=True)
             last_line = time.monotonic()
 
     return advance

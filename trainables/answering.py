@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -76,12 +76,14 @@ class Network:
         own = _scaled(advance, 0.5) if self._solver else advance
 
         def model(batch: Mapping[str, Tensor]) -> Any:
+            output = self._model(batch)
             own(len(batch["id"]) / len(windows.question))
-            return self._model(batch)
+            return output
 
         if self._solver:
-            return Answers.gated(self._solver.answer(split, own).predictions, classify(model, windows, self._device))
-        return Answers(predict(model, windows, self._rule.max_answer_words, self._device))
+            spans = self._solver.answer(split, own).predictions
+            return Answers.gated(spans, self._device.within_memory(partial(classify, model, windows)))
+        return Answers(self._device.within_memory(partial(predict, model, windows, self._rule.max_answer_words)))
 
 
 class Ensemble:

@@ -1,7 +1,10 @@
 """Answer a data set's questions, or a single one, with an exported model."""
 
 import argparse
+import codecs
 import json
+import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +13,8 @@ from pipeline.commands.options import DATA_HELP, whole_number
 from pipeline.display.messages import say
 from pipeline.outputs import check_writable, write_text
 from trainables.data.files import user_path
+from trainables.data.notes import NOTES
+from trainables.data.quoting import printable
 from trainables.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,7 +74,7 @@ def _answer_data(options: argparse.Namespace) -> None:
 
     source = find_source(options.data)
     _check_outputs(options, list(source.files.values()))
-    split = _read(source, options.data, options.split).cut(options.max_questions)
+    split = _read(source, options.split).cut(options.max_questions)
     found = Answerer(options.model).answer_many((q.text, split.contexts[q.context].text) for q in split.questions)
     by_id = {question.id: each for question, each in zip(split.questions, found, strict=True)}
     _check_outputs(options, [])  # a file may have appeared meanwhile
@@ -77,19 +82,15 @@ def _answer_data(options: argparse.Namespace) -> None:
     if options.details:
         _deliver("\n".join(_as_json({"id": key, **asdict(each)}) for key, each in by_id.items()), options.details)
     answered = sum(bool(each.answer) for each in found)
-    say(
-        f"Found an answer to {answered:,} of {len(found):,} questions, and none to the other {len(found) - answered:,}."
-    )
+    say(f"Found an answer to {answered:,} of {len(found):,} questions.")
 
 
-def _read(source: "Source", data: str, name: str | None) -> "Split":
+def _read(source: "Source", name: str | None) -> "Split":
     """The questions that `evaluate` takes, given the same DATA and --split."""
-    from trainables.data.sources import read_for_prediction
-
-    if file := source.files.get(name or ("all" if "all" in source.files else "dev")):
-        return read_for_prediction(str(file))
-    if (split := source.read_one(name)) is None:
-        raise InputError(f"{data}: has no {name} split. Choose another with --split.")
+    if (split := source.read_one(name, with_answers=False)) is None:
+        raise InputError(f"{printable(source.label)}: has no {name} split. Choose another with --split.")
+    for note, count in split.notes.items():
+        say(NOTES[note].format(count))
     return split
 
 
@@ -106,12 +107,16 @@ def _check_outputs(options: argparse.Namespace, data_files: list[Path]) -> None:
 
 def _as_json(value: object, indent: int | None = None) -> str:
     """Readable in any script, but with escapes for the characters that could steer a terminal."""
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in text)
+    return _escaped(json.dumps(value, ensure_ascii=False, indent=indent), str.isprintable)
+
+
+def _escaped(text: str, is_kept: Callable[[str], bool]) -> str:
+    return "".join(each if is_kept(each) or each == "\n" else json.dumps(each)[1:-1] for each in text)
 
 
 def _deliver(text: str, path: Path | None) -> None:
     if path is None:
-        print(text)
+        is_utf8 = codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8"  # or it would be no valid JSON
+        print(text if is_utf8 else _escaped(text, str.isascii))
     else:
         write_text(path, text + "\n")
