@@ -1,6 +1,8 @@
 """`export`, `predict` and the Python API, on every kind of winner."""
 
+import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -17,6 +19,7 @@ from tests.exporting import LEARNING, command, contents, new_home, pairs_of, pha
 from tests.helpers import ROOT, example, finish, qa, squad, start, write_json
 from tests.jobs import complete
 from trainables.data.encoded import EncodedSplit
+from trainables.data.examples import Context, Question, Split
 from trainables.data.windows import Windows
 from trainables.models import plain_transformers
 from trainables.models.saved import SavedModel
@@ -85,6 +88,7 @@ def test_the_splits_of_a_single_file_cut_short_are_reproduced_too(cli, home, sam
     assert f"| `f1` | {row['metrics']['f1']:.2f} | {row['test']['f1']:.2f} |" in card
     assert "model-written" in card
     assert "at most 12 questions" in card
+    assert f"| dev ({row['metrics']['questions']:.0f} questions) |" in card
 
 
 def test_an_export_is_real_copies_that_name_no_path(made, tmp_path_factory):
@@ -175,11 +179,44 @@ def test_the_command_and_the_api_give_the_same_answer_offsets_and_confidence(cli
     assert single == pytest.approx(asdict(found[0]), abs=1e-4)
 
 
+def test_a_questions_spaces_are_collapsed_as_in_a_data_file(model, monkeypatch):
+    answerer, seen, encode = Answerer(model), [], EncodedSplit.encode
+    monkeypatch.setattr(EncodedSplit, "encode", lambda split, *rest: seen.append(split) or encode(split, *rest))
+    answerer.answer(" Who  is\nit? ", " A  fox.")
+    assert pairs_of(seen[0]) == [("Who is it?", " A  fox.")]
+
+
+@pytest.mark.parametrize("kind", ["finetune", "bidaf_classifier"])
+def test_batches_shrink_until_they_fit_in_memory(made, pairs, kind):
+    def overflow(_, inputs):
+        if len(inputs[0]["id"]) > 2:
+            raise torch.OutOfMemoryError("out of memory")
+
+    answerer = Answerer(made.folder / kind)
+    expected = [each.answer for each in answerer.answer_many(pairs)]
+    answerer._model._model.register_forward_pre_hook(overflow)
+    assert [each.answer for each in answerer.answer_many(pairs)] == expected
+
+
 def test_questions_need_no_answers_and_ids_stay_text(cli, model, tmp_path):
     questions = [{"id": each, "question": "Who?"} for each in (7, "007", "黑\x1b[2J\x9b")]
     out = cli("predict", model, write_json(tmp_path / "asked.json", squad(("T", "A fox.", questions))))[1]
     assert list(json.loads(out)) == ["7", "007", "黑\x1b[2J\x9b"]
     assert "黑\\u001b[2J\\u009b" in out
+
+
+def test_a_guessed_encoding_is_told_and_an_ascii_output_stays_json(cli, model, tmp_path, monkeypatch):
+    (tmp_path / "asked.csv").write_text("id,context,question\nMálaga,The café is in Málaga.,Where?\n", "cp1252")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(out := io.BytesIO(), "ascii"))
+    assert "code page 1252" in cli("predict", model, "asked.csv")[2]
+    assert list(json.loads(out.getvalue())) == ["Málaga"]
+
+
+def test_a_trial_scores_chinese_by_its_context_as_evaluate_does():
+    split = Split([Context("", "这座楼建于1998年春天。")], [Question("q", "哪年?", 0, ("1998",))])
+    found = Predictions(np.arange(1), np.array([[5]]), np.array([[10]]), np.zeros((1, 1)), np.zeros(1))
+    assert found.texts(split) == ["1998年"]
+    assert found.choices(split).forced[0].f1 == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("kind", ["ensemble", "bidaf"])
@@ -188,10 +225,10 @@ def test_a_loaded_model_needs_no_files_and_takes_any_text(made, pairs, tmp_path,
     answerer = Answerer(shutil.copytree(made.folder / kind, tmp_path / "model"))
     shutil.rmtree(tmp_path / "model")
     assert answerer.answer_many([]) == []
-    assert answerer.answer("", "") == answerer.answer("Who?", " \n") == Prediction("", 0, 0, 1.0)
+    assert answerer.answer("Who?", "") == answerer.answer("Who?", " \n") == Prediction("", 0, 0, 1.0)
     question, context = pairs[0]
-    odd = [("", context), (question * 200, context), (question, f"🙂\ud800\x00 {context}"), (question, context * 40)]
-    odd += [(question, ""), ("", "")]
+    odd = [("Who is it " * 200, context), (question, f"🙂\ud800\x00 {context}"), (question, "")]
+    odd.append((question, (context * 1000)[:100_000]))
     for (_, text), each in zip(odd, answerer.answer_many(iter(odd)), strict=True):
         assert (text[each.start : each.end], 0 <= each.confidence <= 1) == (each.answer, True)
     assert torch.equal(state, torch.get_rng_state())
@@ -226,6 +263,7 @@ def test_confidence_is_the_chance_of_an_answer_times_the_spans_share():
         (("Who?", "A fox."), "pair 0 is 'Who"),
         ([{"question": "Who?", "context": "A fox."}], r"\(question, context\) pairs"),
         ([("Who?", "A fox."), ("Who?", None)], "the context of pair 1 is None"),
+        ([("Who?", "A fox."), (" ", "A fox.")], "the question of pair 1 is empty"),
         ([("Who?", "x" * 1_000_001)], "pair 0: the context has 1,000,001 characters"),
     ],
 )
@@ -253,6 +291,21 @@ print(sorted(sys.modules.keys() & {{"ray", "mlflow", "optuna"}}))
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith("Prediction(answer=")
     assert ran.stdout.endswith("\n[]\n")
+
+
+def test_the_manuals_transformers_example_runs(made, tmp_path, monkeypatch):
+    shutil.copytree(made.folder / "hub", tmp_path / "my-hub-model")
+    monkeypatch.chdir(tmp_path)
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)[1], names := {})
+    assert names["output"].start_logits.isfinite().all()
+
+
+def test_newer_dev_spans_are_refused(made, tmp_path):
+    with np.load(next(made.home.rglob("dev-spans.npz"))) as stored:
+        assert stored["format"] == 1
+        np.savez(tmp_path / "newer.npz", **{**stored, "format": 2})
+    with pytest.raises(InputError, match="Upgrade Spantune"):
+        Predictions.load(tmp_path / "newer.npz", "any data")
 
 
 def in_format_2(path):

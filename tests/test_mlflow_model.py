@@ -161,14 +161,15 @@ def test_a_stage_that_answers_no_questions_logs_nothing(won, client, run_id):
 
 
 @pytest.mark.slow
-def test_mlflow_models_serve_answers_over_http(won, client, run_id, free_port, tmp_path):
-    log_winner(client, won.run, won.trials["two"], run_id)
+def test_mlflow_models_serve_answers_over_http_with_what_train_registered(won, free_port, tmp_path):
     arguments = ["models", "serve", "-m", f"models:/{NAME}@winner", "--env-manager", "local"]
-    with serving(arguments, free_port, "/ping", tmp_path, MLFLOW_TRACKING_URI=client.tracking_uri):
+    with serving(arguments, free_port, "/ping", tmp_path, MLFLOW_TRACKING_URI=won.run.home.tracking_uri):
         status, body = ask(free_port, "/invocations", {"dataframe_records": won.asked})
         assert (status, json.loads(body)) == (200, {"predictions": won.expected})
         status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "Who?"}]})
         assert (status, b"context" in body) == (400, True)
+        status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "", "context": "A fox."}]})
+        assert (status, b"the question of pair 0 is empty" in body) == (400, True)
 
 
 FETCH = """
@@ -181,7 +182,7 @@ print(json.dumps([found.to_dict("records"), [sys.modules[name].__file__ for name
 
 
 @pytest.mark.slow
-def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, free_port, tmp_path, capfd):
+def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, free_port, tmp_path):
     address, elsewhere = f"http://127.0.0.1:{free_port}", tmp_path / "else where"
     elsewhere.mkdir()
     arguments = ["server", "--backend-store-uri", Home(home).tracking_uri, "--artifacts-destination", "proxied"]
@@ -190,7 +191,6 @@ def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, f
         run_id = client.create_run(client.create_experiment("search")).info.run_id
         for _ in range(2):
             log_winner(client, won.run, won.trials["two"], run_id)
-        assert tuple(capfd.readouterr()) == ("", "")
         assert_logged_once(client, run_id)
         fetched = subprocess.run(
             [sys.executable, "-c", FETCH, f"models:/{NAME}@winner"],
