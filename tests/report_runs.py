@@ -43,7 +43,7 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         tag, style = self._open
-        if tag != "style":
+        if tag not in ("style", "script"):
             self._texts.append(data)
         if tag == "mark":
             self.marks.append((style, data))

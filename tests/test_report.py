@@ -1,10 +1,12 @@
 """The `report` command, and the report of runs that were really made."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 
+from pipeline.display.summary import print_results
 from pipeline.driver import drive, run_in_process
 from pipeline.report.page import render_report
 from pipeline.store.study import read_phases
@@ -23,12 +25,20 @@ assert not sys.modules.keys() & {"torch", "ray", "mlflow", "matplotlib.pyplot"}
 """
 
 
-def test_the_command_writes_one_page_and_never_over_another_unasked(cli, plan_of, tmp_path):
-    drive(plan_of(3), run_in_process)
+def suggested_commands(run, capsys):
+    print_results(run)
+    lines = capsys.readouterr().out.splitlines()
+    commands = [shlex.split(line.partition(" -m pipeline ")[2]) for line in lines if " -m pipeline " in line]
+    return {command[0]: command for command in commands}
+
+
+def test_the_command_writes_one_page_and_never_over_another_unasked(cli, plan_of, tmp_path, capsys):
+    suggested = suggested_commands(drive(plan_of(3), run_in_process), capsys)
+    assert list(suggested) == ["ui", "report"]  # a user's own stage cannot be exported
     path = tmp_path / "toy-report.html"
-    assert cli("report")[:2] == (0, f"{path}\n")
+    assert cli(*suggested["report"])[:2] == (0, f"{path}\n")
     page = Page(path.read_text())
-    assert "The stage tests.toy_stage:Toy saved no dev-spans.npz" in page.text
+    assert "tests.toy_stage:Toy is a stage of your own" in page.text
     assert "This run used the bundled sample." in page.text
 
     path.write_text("mine")
@@ -42,7 +52,7 @@ def test_the_command_writes_one_page_and_never_over_another_unasked(cli, plan_of
     assert "is a folder" in cli("report", "-o", "new folder", "--overwrite")[2]
 
 
-def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch_or_ray(plan_of, home):
+def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch_or_ray(plan_of, home, cli, capsys):
     once = {"space": {}, "first_rung": None}
     plan = plan_of(
         None,
@@ -69,6 +79,8 @@ def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch
     )
     assert page.tags["polyline"] == 4
     assert page.marks
+    assert page.row("weights_2 (gate-0)")[0] == f"{best.params['weights_2']:.3g}"
+    assert f"has {max(gate.metrics['f1'], phases['solver'][0].metrics['f1']):.2f} dev F1 alone" in page.text
     assert "This phase has one trial" in page.text
     assert "No verdict yet" not in page.text
 
@@ -76,6 +88,8 @@ def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch
     assert all(value.startswith(("#", "data:")) for name, value in page.attributes if name.endswith(("src", "href")))
     fresh = subprocess.run([sys.executable, "-c", IN_A_FRESH_PROCESS, home], cwd=ROOT, capture_output=True, text=True)
     assert (fresh.returncode, fresh.stdout, fresh.stderr) == (0, "", "")
+
+    assert cli(*suggested_commands(run, capsys)["export"])[:2] == (0, f"{home.parent / 'toy-model'}\n")
 
     shutil.rmtree(run.storage / "cache")
     assert "Repeat the run's command" in Page(render_report(run)).text
@@ -85,6 +99,6 @@ def test_a_single_trial_that_only_pretrains_says_what_it_cannot_show(plan_of):
     config = TINY_MODEL | BRIEF | {"block_length": 48, "probe_examples": 16}
     plan = plan_of(1, one={"stage": "pretrain", "config": config, "space": {}, "first_rung": None})
     text = Page(render_report(drive(plan, run_in_process, defaults_only=True))).text
-    assert "One trial, nothing to compare" in text
+    assert "Verdict Nothing to compare" in text
     assert "Its scores are those of the probe" in text
     assert "Wrong answers The last phase only pretrains" in text

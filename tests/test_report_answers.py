@@ -36,8 +36,8 @@ def answered(tmp_path):
 def test_the_papers_analyses_match_figures_worked_out_beforehand(answered):
     page = page_of(*answered)
     assert [page.row(name)[0] for name in ("A", "NA", "F1_A", "EM_A")] == ["75.00", "50.00", "50.00", "33.33"]
-    assert page.row("6 to 6") == ["3", "83.33", "66.67", "100.00"]
-    assert page.row("11 to 11") == ["3", "0.00", "0.00", "33.33"]
+    assert page.row("6") == ["3", "83.33", "66.67", "100.00"]
+    assert page.row("11") == ["3", "0.00", "0.00", "33.33"]
     assert page.row("Answerable") == ["75.00", "75.00", "75.00", "4"]
     assert page.row("Unanswerable") == ["50.00", "50.00", "50.00", "2"]
     assert page.row("Mean")[2] == "62.50"
@@ -80,7 +80,7 @@ def test_data_with_no_unanswerable_questions_and_no_spaces(tmp_path):
     assert "Classifier's report Every dev question has an answer" in page.text
     assert "characters in the context" in page.text
     assert ("given", "长江") in page.marks
-    assert "always abstaining" not in page.text
+    assert "always abstaining" not in page.text.lower()
     assert not any(row[:1] == ["NA"] for row in page.rows)
 
 

@@ -1,6 +1,8 @@
 """Users' text stays text: in the page, the terminal and CSV cells."""
 
+import base64
 import csv
+import hashlib
 import io
 import re
 
@@ -28,7 +30,10 @@ def odd(tmp_path):
 
 
 def assert_inert(page):
-    assert not page.tags.keys() & {"script", "img"}
+    (script,) = re.findall("<script>(.*?)</script>", page.html, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    assert f"script-src 'sha256-{digest}'\"" in page.html  # the browser runs the page's own and no other
+    assert (page.tags["script"], page.tags["img"]) == (1, 0)
     assert not ACTIVE.search(page.html.encode().decode())
     assert all(value.startswith(("#", "data:")) for name, value in page.attributes if name.endswith(("src", "href")))
 

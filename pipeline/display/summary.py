@@ -11,6 +11,7 @@ from pipeline.display.messages import settings
 from pipeline.display.rows import leaderboard_rows, trial_row
 from pipeline.display.tables import print_leaderboard
 from pipeline.display.verdict import verdict_lines
+from pipeline.export.winner import is_exportable
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
@@ -70,12 +71,21 @@ def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]
     for trials in reversed(phases):
         if len(trials) > 1:
             yield f"  Over {trials[0].phase.name}'s trial 0: {gain_over_default(trials)}"
-    yield f"  Over always abstaining ({metrics['abstain_f1']:.2f}): {metrics['f1'] - metrics['abstain_f1']:+.2f} F1"
+    if floor := metrics["abstain_f1"]:
+        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1"
     yield from (f"  {note}" for note in winner_notes(best))
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
     yield from verdict_lines(run, phases)
+    yield from _next_commands(run, best)
+
+
+def _next_commands(run: Run, best: TrialRecord) -> Iterator[str]:
+    commands = {"Open the leaderboard": ["ui", run.name], "Write the report": ["report", run.name]}
+    if is_exportable(best.phase.stage):
+        commands["Export the winner"] = ["export", run.name, f"{run.name}-model"]
     program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]
-    yield f"Open the leaderboard: {shlex.join([*program, 'ui', run.name, '--home', _short(run.home.path)])}"
+    for purpose, arguments in commands.items():
+        yield f"{purpose}: {shlex.join([*program, *arguments, '--home', _short(run.home.path)])}"
 
 
 def _scores(metrics: Mapping[str, float]) -> str:

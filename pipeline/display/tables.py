@@ -1,6 +1,7 @@
 """The leaderboard as terminal tables."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.table import Table
 
 from pipeline.display.escaping import visible
 from pipeline.display.messages import duration, setting
+from pipeline.passwords import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.reports import is_collapsed
@@ -17,6 +19,7 @@ from trainables.reports import is_collapsed
 SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
 STYLES = {"running": "cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
 UNLIMITED_WIDTH = 10_000
+MOST_TRIALS_NAMED = 10
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -56,13 +59,18 @@ def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> 
 
 
 def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
-    if scored := next((trial for trial in trials if "abstain_f1" in trial.metrics), None):
-        marked = any(map(_collapsed, trials))
+    floor = next((trial.metrics["abstain_f1"] for trial in trials if "abstain_f1" in trial.metrics), 0.0)
+    if (marked := any(map(_collapsed, trials))) or floor:
         legend = " * marks trials within a point of that, which go by f1_area." if marked else ""
-        yield f"Always abstaining scores {scored.metrics['abstain_f1']:.2f} F1.{legend}"
+        yield f"Always abstaining scores {floor:.2f} F1.{legend}"
+    alike: dict[str, list[int]] = defaultdict(list)
     for trial in trials:
         if trial.error:
-            yield f"Trial {trial.number} {trial.state}: {visible(trial.error.splitlines()[0])}"
+            alike[f"{trial.state}: {trial.error.splitlines()[0]}"].append(trial.number)
+    for ending, numbers in alike.items():
+        named = ", ".join(map(str, sorted(numbers)[:MOST_TRIALS_NAMED]))
+        more = f" and {len(numbers) - MOST_TRIALS_NAMED:,} more" if len(numbers) > MOST_TRIALS_NAMED else ""
+        yield f"Trial{'s' * (len(numbers) > 1)} {named}{more} {visible(without_passwords(ending))}"
 
 
 def _table(trials: Sequence[TrialRecord], headers: list[str], rows: Iterable[list[str]]) -> Table:

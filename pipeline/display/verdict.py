@@ -28,7 +28,7 @@ def word_verdict(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Wording |
     moved = " and ".join(trials[0].name for trials in phases[:-1] if trials[0].number)
     if "gain" not in verdict:
         if best.number:
-            return Wording("none, as trial 0 and the winner cannot be compared question by question")
+            return Wording("not judged", _why_not_judged(phases[-1]))
         if not moved:
             return Wording("no real gain", "The defaults won.")
         still_open = f"Whether {moved} gained is open: --confirm N compares the whole searches."
@@ -36,12 +36,19 @@ def word_verdict(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Wording |
     seeds = verdict["seeds"]
     rerun = f", rerun with {seeds} new seed{'s' * (seeds > 1)}," if seeds else ""
     evidence = (
-        f"On {verdict['split']} the winner{rerun} has {verdict['winner_f1']:.2f} F1 and trial 0 "
-        f"{verdict['default_f1']:.2f}: {verdict['gain']:+.2f} "
+        f"On {verdict['split']} the winner{rerun} has {verdict['winner_f1']:.2f} F1, against "
+        f"{verdict['default_f1']:.2f} for trial 0: {verdict['gain']:+.2f} "
         f"(95% interval {verdict['low']:+.2f} to {verdict['high']:+.2f}, over {verdict['over']})."
     )
     caveats = list(_caveats(verdict, best.phase.name, moved))
     return Wording("a real gain" if verdict["is_real"] else "no real gain", evidence, caveats)
+
+
+def _why_not_judged(trials: Sequence[TrialRecord]) -> str:
+    default = next(trial for trial in trials if trial.number == 0)
+    if default.state != "complete":
+        return f"Trial 0 {default.state}, so there is nothing to compare the winner with."
+    return "This stage does not score single questions, so its gain over trial 0 has no interval."
 
 
 def _caveats(verdict: Mapping[str, Any], last_phase: str, moved: str) -> Iterator[str]:

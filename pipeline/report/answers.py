@@ -41,7 +41,7 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
         raise NoAnswers("The last phase only pretrains, so its model answers no questions.")
     try:
         if not spans.exists() and best.phase.stage not in BUILT_IN:
-            raise NoAnswers(f"The stage {best.phase.stage} saved no {spans.name}, which holds a trial's answers.")
+            raise NoAnswers(f"{best.phase.stage} is a stage of your own, which reports scores but not its answers.")
         if not spans.exists():
             raise NoAnswers(f"The winner's {spans.name} is gone from the run's storage, or that is not mounted here.")
         if not dataset.folder.exists():

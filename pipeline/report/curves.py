@@ -43,7 +43,7 @@ def score_against_compute(phase: PhaseStanding) -> Panel:
         for role, group in groupby(dots, phase.role):
             points = np.array([(spent[trial.number] / size, trial.metrics[metric]) for trial in group])
             radius = 9 if role in PROMINENT else 4 if len(dots) > MANY_TRIALS else 7
-            axes.plot(*points.T, "o", color=COLOURS[role], markersize=radius, markeredgewidth=0)
+            axes.plot(*points.T, "o", color=COLOURS[role], markersize=radius, markeredgewidth=0, clip_on=False)
         axes.margins(y=0.12)
         floor, (low, high) = complete[0].metrics["abstain_f1"], axes.get_ylim()
         is_near = floor > low - (high - low)  # from further off it would flatten the chart
@@ -71,7 +71,10 @@ def learning_curves(phase: PhaseStanding) -> Panel:
             axes.axvline(rung, color=COLOURS["muted"], linewidth=1, linestyle=(0, (1, 3)))
         return _draw_curves(axes, phase, drawn, PRUNE_BY) + ([Key("rung", "muted", "dots")] if rungs else [])
 
-    note = f"At a rung, the trials with the lower {PRUNE_BY} are pruned." if rungs else "This phase prunes no trial."
+    prunes = rungs and len(phase.trials) > 1
+    note = f"At a rung, the trials with the lower {PRUNE_BY} are pruned." if prunes else "This phase prunes no trial."
+    if any(trial.metrics.get("kept_examples", trial.examples) < trial.examples for trial in drawn):
+        note += " The last point is of the weights that were kept, which can be a rung's."
     if len({entry.report.metrics.get("questions") for trial in scored for entry in trial.entries} - {None}) > 1:
         note += " Rungs score a part of dev and the last point all of it."
     return Panel(title, chart("examples seen", f"dev {PRUNE_BY}", draw), note + thinned)

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from pipeline.display.tables import SCORES, param_cells, score_cells, trial_notes
-from pipeline.report.panels import Panel, Row, Table, clipped
+from pipeline.report.panels import Panel, Row, Table, clipped, counted
 from pipeline.report.standing import PhaseStanding
 
 ROWS_UNFOLDED, MOST_ROWS = 10, 300
@@ -28,10 +28,10 @@ def leaderboard(phase: PhaseStanding) -> Panel:
     if info.stage == "pretrain":
         notes.append("The scores are the probe's: a short finetune of a copy, the same for every trial.")
     if len(rows) < len(phase.trials):
-        notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: `spantune leaderboard` has all.")
+        notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: the leaderboard command has all.")
     remarks = iter(trial_notes(phase.trials))
     notes += (clipped(note, LONGEST_NOTE) for note in islice(remarks, MOST_NOTES))
     if more := sum(1 for _ in remarks):
-        notes.append(f"And {more:,} more errors.")
+        notes.append(f"And {counted(more, 'other error')}.")
     headers = ["trial", "state", *SCORES, "dev size", "done", "time", *info.searched]
     return Panel(phase.name, Table(headers, rows, word_columns=(0, 1)), "\n".join(notes), is_wide=True)

@@ -27,7 +27,7 @@ def length_panels(answers: DevAnswers) -> Iterator[Panel]:
     group = np.searchsorted(edges, lengths, side="right" if edges[0] > lengths.min() else "left")
     members = [np.flatnonzero(group == number) for number in np.unique(group)]
     if len(members) == 1:
-        yield Panel(TITLE, None, "The dev contexts hardly differ in length.")
+        yield Panel(TITLE, None, f"There is nothing to compare: every dev context has {lengths[0]:,} {unit}.")
         return
     outcomes = [[answers.outcomes[index] for index in indices] for indices in members]
     scores = [summarise(each) for each in outcomes]
@@ -46,10 +46,14 @@ def length_panels(answers: DevAnswers) -> Iterator[Panel]:
     note = "Whiskers are 95% intervals for F1. They are too narrow where many questions share a context."
     yield Panel(TITLE, chart(f"{unit} in the context", "dev score", draw), note)
     rows = [
-        Row([f"{low:,} to {high:,}", f"{len(group):,}", *(f"{score[name]:.2f}" for name in ("f1", "em", "avna"))])
+        Row([_stretch(low, high), f"{len(group):,}", *(f"{score[name]:.2f}" for name in ("f1", "em", "avna"))])
         for (low, high), group, score in zip(bounds, outcomes, scores, strict=True)
     ]
     yield Panel("Scores by context length", Table([unit.capitalize(), "Questions", "F1", "EM", "AvNA"], rows))
+
+
+def _stretch(low: int, high: int) -> str:
+    return f"{low:,} to {high:,}" if low < high else f"{low:,}"
 
 
 def _lengths(split: Split) -> tuple[np.ndarray, str]:

@@ -59,7 +59,7 @@ def opening(standing: Standing) -> Opening:
 
 def _wording(standing: Standing) -> Wording:
     if standing.is_finished:
-        alone = Wording("one trial, nothing to compare", "Only the defaults were trained. A search tries others.")
+        alone = Wording("nothing to compare", "Only the defaults were trained. A search tries others.")
         return word_verdict(standing.run, [phase.trials for phase in standing.phases]) or alone
     unfinished = "The run is under way, or was stopped: the same command goes on with it."
     if standing.best:
@@ -104,14 +104,24 @@ def _notes(standing: Standing, best: TrialRecord) -> Iterator[str]:
     if best.metrics["abstain_f1"] and is_collapsed(best.metrics):
         yield "It is not a point above always abstaining, so its F1 says little. f1_area tells such trials apart."
     yield from winner_notes(best)
+    members = [trial for trial in standing.trials if trial.name in best.phase.parents.values()]
+    if best.phase.stage == "ensemble" and members:
+        strongest = max(members, key=lambda trial: trial.metrics["f1"])
+        yield f"Its best member from this run, {strongest.name}, has {strongest.metrics['f1']:.2f} dev F1 alone."
 
 
 def _settings(phase: PhaseStanding, best: TrialRecord) -> Panel:
     if len(phase.trials) == 1:
-        rows = [Row([key, setting(value)]) for key, value in best.params.items()]
+        rows = [Row([_label(best, key), setting(value)]) for key, value in best.params.items()]
         return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))
-    rows = [Row([key, setting(value), setting(best.phase.config[key])]) for key, value in best.params.items()]
+    rows = [Row([_label(best, key), setting(x), setting(best.phase.config[key])]) for key, x in best.params.items()]
     notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0: {gain_over_default(phase.trials)}."]
     if best.phase.stage in BUILT_IN:  # a user's own stage is code, which a report does not run
         notes += (warning.removeprefix("warning: ") for warning in edge_warnings(best, phase.space))
     return Panel(f"Settings of {best.name}", Table(["Setting", "Chosen", "Default"], rows), " ".join(notes))
+
+
+def _label(trial: TrialRecord, key: str) -> str:
+    """An ensemble's `weights_2` is that of its input `members_2`."""
+    member = trial.phase.parents.get(key.replace("weights_", "members_")) if trial.phase.stage == "ensemble" else None
+    return f"{key} ({member})" if member else key

@@ -1,5 +1,7 @@
 """Puts the page together."""
 
+import base64
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,6 +11,7 @@ from markupsafe import Markup
 
 from pipeline.display.escaping import visible
 from pipeline.display.messages import describe_counts
+from pipeline.passwords import without_passwords
 from pipeline.report import lengths, thresholds
 from pipeline.report.answers import NoAnswers, load_answers
 from pipeline.report.curves import learning_curves, loss_curves, score_against_compute
@@ -48,7 +51,10 @@ def render(standing: Standing) -> str:
         lstrip_blocks=True,
     )
     last_first = standing.phases[::-1]
+    script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         run=standing.run,
         standing=standing,
         opening=opening(standing),
@@ -61,7 +67,9 @@ def render(standing: Standing) -> str:
 
 def _as_text(value: object) -> object:
     """Every value passes here before it is escaped as HTML."""
-    return visible(value, keep="\t\n\r") if isinstance(value, str) and not isinstance(value, Markup) else value
+    if not isinstance(value, str) or isinstance(value, Markup):
+        return value
+    return visible(without_passwords(value), keep="\t\n\r")
 
 
 def _analysis(standing: Standing) -> Analysis:

@@ -13,7 +13,7 @@ from trainables.scoring.abstaining import NEVER
 
 TITLE = "F1 against threshold"
 STEPS = 160
-X_LABEL = "threshold (higher: abstains more)"
+X_LABEL = "threshold in log-odds (higher abstains more)"
 
 Values = NDArray[np.float64]
 
