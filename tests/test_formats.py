@@ -114,6 +114,7 @@ def test_an_offset_that_is_a_little_off_is_repaired_and_counted(read, shift, gap
         (f"Questions, context and all\n\n{CSV}", {"skipped_rows": 1}),
         ("sep=;\n" + table(ROWS, delimiter=";"), {"skipped_rows": 1}),
         (table(ROWS[:1]) + table(ROWS[1:]), {"skipped_rows": 1}),
+        (f"\ufeff{table(ROWS[:1])}\ufeff{table(ROWS[1:])}", {"skipped_rows": 1}),
         (table([(), ROWS[0], ("",) * 5, (" ",), *ROWS[1:], ()]), {}),
         (table([(*row, "") for row in ROWS]), {}),
         (table([(n, *row) for n, row in enumerate(ROWS)], ("", *Row._fields[:4], "answer_start")), {}),
@@ -123,7 +124,7 @@ def test_an_offset_that_is_a_little_off_is_repaired_and_counted(read, shift, gap
             {},
         ),
     ],
-    ids=["windows", "title", "sep", "joined", "empty rows", "empty column", "index", "floats", "flags"],
+    ids=["windows", "title", "sep", "joined", "joined marks", "empty rows", "empty column", "index", "floats", "flags"],
 )
 def test_a_table_as_people_save_it_equals_the_clean_one(read, content, notes):
     split = read(content)
@@ -178,9 +179,11 @@ def test_an_ambiguous_table_is_refused_with_its_row_and_the_cause(read, content,
     assert expected in str(raised.value)
 
 
-def test_a_haystack_question_asked_of_every_document_gets_an_id_for_each(tmp_path):
+def test_a_haystack_question_asked_of_every_document_gets_an_id_for_each(read, tmp_path):
     articles = [{"paragraphs": [{"context": c, "document_id": n, "qas": [qa(5)]}]} for n, c in enumerate("xy")]
     split = read_split(write_json(tmp_path / "d.json", {"data": articles}))
+    assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"renamed_ids": 1})
+    split = read("document_id,question_id,text,answer_start,question,context\n0,5,x,0,Q,x\n1,5,y,0,Q,y\n")
     assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"renamed_ids": 1})
 
 

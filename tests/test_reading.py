@@ -143,9 +143,16 @@ def test_contexts_that_splits_share_are_warned_of_by_data_and_kept_for_a_search(
     assert warning in describe_counts(prepare_dataset(find_source(str(tmp_path)), None, tmp_path / "c").counts()["dev"])
 
 
-def test_a_file_of_one_article_is_counted_with_a_warning(cli, tmp_path):
+def test_a_file_of_one_title_is_split_by_context_with_a_note(cli, tmp_path):
+    path = write_json(tmp_path / "d.json", squad(*(("FAQ", f"c{n}", [qa(n), qa(f"{n}b")]) for n in range(10))))
+    contexts = [{context.text for context in split.contexts} for split in find_source(str(path)).read().values()]
+    assert ([len(each) for each in contexts], len(set.union(*contexts))) == ([8, 1, 1], 10)
+    assert cli("data", path)[1].count("the splits were made by context") == 1
+
+
+def test_a_file_of_one_context_is_counted_with_a_warning(cli, tmp_path):
     status, out, err = cli("data", write_json(tmp_path / "d.json", DOCUMENT))
-    assert (status, out, "holds one article" in err) == (0, "all: 2 questions, 1 unanswerable\n", True)
+    assert (status, out, "holds one context" in err) == (0, "all: 2 questions, 1 unanswerable\n", True)
 
 
 def test_no_message_passes_on_a_terminal_escape(cli, tmp_path):

@@ -11,7 +11,7 @@ from search_spaces.schema import SCALES
 from trainables.data.files import user_path
 
 DEFAULT_HOME = "spantune-runs"
-DATA_HELP = "a SQuAD JSON or parquet file, a folder of train, dev and test files, hf:rajpurkar/squad_v2, or sample"
+DATA_HELP = "a JSON, JSON Lines, parquet, CSV or TSV file, a folder of train and dev files, hf:OWNER/NAME, or sample"
 
 
 def whole_number(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:

@@ -23,7 +23,7 @@ def locate(answer: str, context: str, stated_start: int | None) -> Span | None:
     if stated_start is None:
         # With no offset to go by, "art" means the word and not the inside of "party".
         spans = next(filter(None, _occurrences(stripped, context)), [])
-        return min(spans, key=lambda span: _cuts_a_word(span, context), default=None)
+        return next((span for span in spans if not _cuts_a_word(span, context)), spans[0] if spans else None)
 
     reach, everywhere = max(NEARBY_CHARACTERS, NEARBY_SHARE * stated_start), set()
     for spans in _occurrences(stripped, context):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trainables.data.examples import Split
+from trainables.data.examples import Context, Split
 from trainables.errors import InputError
 
 HELD_OUT_SHARE = 0.1
@@ -13,12 +13,15 @@ HELD_OUT_SHARE = 0.1
 
 def divide_by_article(whole: Split, held_out: tuple[str, ...], place: object) -> dict[str, Split]:
     """Train, and as many of the held-out splits as there are articles for."""
-    articles = sorted(articles_of(whole))
-    if len(articles) < 2:
+    if len(whole.contexts) < 2:
         raise InputError(
-            f"{place}: holds one article, and dev is taken from it by article. "
-            "Give the articles their own titles or none, or name a folder with a train and a dev file."
+            f"{place}: holds one context, and dev needs one that is not trained on. "
+            "Divide it into several, or name a folder with a train and a dev file."
         )
+    if len(articles_of(whole)) == 1:
+        untitled = [Context(context.text, context.text) for context in whole.contexts]
+        whole = replace(whole, contexts=untitled, notes={**whole.notes, "one_article": 1})
+    articles = sorted(articles_of(whole))
     random.Random(0).shuffle(articles)
     sizes = Counter(whole.contexts[question.context].article for question in whole.questions)
     room = HELD_OUT_SHARE * len(whole.questions)

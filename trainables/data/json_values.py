@@ -39,7 +39,7 @@ def _decode(decoder: json.JSONDecoder, text: str, start: int, file: object, plac
         near = text[max(0, error.pos - 20) : error.pos + 20]
         raise InputError(
             f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), near {near!r}. "
-            "Correct it there: JSON has no comments, code fences or commas after the last item."
+            "Correct it there: JSON has no single quotes, comments, code fences or commas after the last item."
         ) from error
     except RecursionError as error:
         raise too_deep(place) from error

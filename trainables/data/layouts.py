@@ -43,7 +43,7 @@ class Layouts:
         elif isinstance(record.get("question"), dict | list) and isinstance(record.get("context"), dict | list):
             yield from self._each(_rows_of_columns(record), f"{place}, ")
         elif "question" in record or "context" in record:
-            yield Found(place, _context(record, place, _title(record)), record)
+            yield Found(place, _context(record, place, _title(record)), record, _document(record))
         elif "data" in record:
             yield from self._each(list_in(record, "data"), f"{place}, data")
         elif isinstance(entry.get("rows"), list):  # the hub's data set viewer
@@ -74,7 +74,7 @@ class Layouts:
         if not (questions := list_in(record, "qas")):
             self._notes["unasked_contexts"] += 1
             return
-        context, document = _context(record, place, title), as_text(record.get("document_id"), "document_id")
+        context, document = _context(record, place, title), _document(record)
         within = f"{place}.qas" if place.endswith("]") else f"{place}, qas"
         for number, question in enumerate(questions):
             yield Found(f"{within}[{number}]", context, question, document)
@@ -82,6 +82,10 @@ class Layouts:
 
 def _title(record: Record) -> str:
     return as_text(record.get("title"), "title").strip()
+
+
+def _document(record: Record) -> str:
+    return as_text(record.get("document_id"), "document_id").strip()
 
 
 def _context(record: Record, place: str, title: str) -> Context:

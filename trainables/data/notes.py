@@ -5,6 +5,7 @@ from collections.abc import Mapping
 NOTES = {
     "shared_with_train": "warning: train has {:,} of these contexts too, so scores here may be too high",
     "shared_with_dev": "warning: dev has {:,} of these contexts too, so scores here may be too high",
+    "one_article": "note: all contexts have one title, so the splits were made by context",
     "code_page": "warning: not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8",
     "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",

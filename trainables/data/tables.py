@@ -45,7 +45,8 @@ def table_rows(text: str, file: object, notes: Counter[str]) -> list[tuple[str, 
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (found[0] for found in re.finditer(r".*\n|.+", text))
+    """Files that were joined keep their byte-order marks, before each header."""
+    return (found[0].lstrip("\ufeff") for found in re.finditer(r".*\n|.+", text))
 
 
 def _find_header(text: str, file: object) -> tuple[list[str], str, list[str]]:
