@@ -47,10 +47,12 @@ def wait_until(condition, seconds=180):
 
 
 def mlflow_runs(home):
+    """The trials' runs, without the one that a search has for its verdict and report. `home` may be an address."""
     from mlflow import MlflowClient
 
-    client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
-    return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    client = MlflowClient(home if isinstance(home, str) else f"sqlite:///{home / 'mlflow.db'}")
+    runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    return client, [run for run in runs if "spantune.results" not in run.data.tags]
 
 
 def assert_mlflow_matches(home, rows):

@@ -1,6 +1,5 @@
 """Real searches through Ray, Optuna and MLflow, each in a process of its own."""
 
-import ipaddress
 import json
 import os
 import pty
@@ -9,46 +8,20 @@ import signal
 import urllib.request
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import optuna
-import psutil
 import pytest
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from tests.helpers import STATUS, assert_mlflow_matches, finish, leaderboard, mlflow_runs, start, wait_until
 from tests.toy_stage import write_search
+from tests.watching import Watch
 
 pytestmark = pytest.mark.slow
 TOLD = {"complete": "COMPLETE", "pruned": "PRUNED"}
-
-
-class Watch:
-    """Samples a command's processes and sockets."""
-
-    def __init__(self, process):
-        self.root, self.processes, self.commands, self.addresses = psutil.Process(process.pid), set(), set(), set()
-
-    def look(self):
-        with suppress(psutil.Error):
-            self.processes.update(self.root.children(recursive=True))
-        for process in (self.root, *self.processes):
-            with suppress(psutil.Error):
-                self.commands.add(" ".join(process.cmdline()))
-                sockets = process.net_connections()
-                self.addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
-
-    def assert_loopback_only(self):
-        assert self.addresses
-        assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in self.addresses)
-
-    def all_gone(self):
-        def alive(process):
-            with suppress(psutil.Error):
-                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-        return not any(map(alive, self.processes))
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +34,10 @@ def electra(tmp_path_factory):
     out, err = finish(process)
     home = folder / "spantune-runs"
     return SimpleNamespace(folder=folder, home=home, out=out, err=err, watch=watch, rows=leaderboard(home))
+
+
+def watched_scratch(watch):
+    return next(Path(command.split()[-1]) for command in watch.commands if "tuning/reaper.py" in command)
 
 
 def test_both_phases_run_and_trial_0_finishes(electra):
@@ -111,7 +88,7 @@ def test_ray_stays_on_loopback_and_leaves_nothing(electra):
     assert wait_until(electra.watch.all_gone, seconds=30)
     assert [path.name for path in electra.folder.iterdir()] == ["spantune-runs"]
     assert not list(electra.home.rglob("checkpoint*"))
-    assert len(list(electra.home.rglob("model.safetensors"))) == sum(r["state"] == "complete" for r in electra.rows)
+    assert not watched_scratch(electra.watch).exists()
 
 
 def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
@@ -159,9 +136,27 @@ def test_a_lost_worker_is_retried_but_not_for_ever(tmp_path, fate, state):
     assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", state]
 
 
+def test_pruned_trials_leave_neither_memory_nor_files_behind(tmp_path):
+    phase = {"config": {"hoard_megabytes": 100, "quality": 2}, "cpus_per_trial": len(os.sched_getaffinity(0))}
+    finish(toy_search(tmp_path, "--trials", 40, "--set", "reduction=50", phase=phase))
+    rows = leaderboard(tmp_path)
+    assert sum(row["state"] == "pruned" for row in rows) >= 20
+    assert len({row["metrics"]["pid"] for row in rows}) == 1
+    before_hoarding = [row["metrics"]["megabytes"] for row in rows]
+    assert max(before_hoarding) - min(before_hoarding) < 50
+    assert [path.name for path in tmp_path.glob("storage/trials/*/one/*")] == ["0"]
+
+
 def test_a_cuda_error_does_not_reach_the_next_trial(tmp_path):
     finish(toy_search(tmp_path, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
     assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", "failed"]
+
+
+def test_a_full_disk_on_a_worker_stops_the_search_cleanly(tmp_path):
+    phase = {"config": {"gate": str(tmp_path / "freed")}, "space": {"fate": ["full_disk"]}}
+    err = finish(toy_search(tmp_path, "--trials", 2, phase=phase), status=1)[1]
+    assert ("error: the disk is full" in err, "Traceback" in err) == (True, False)
+    assert {row["trial"]: row["state"] for row in leaderboard(tmp_path)}[1] == "running"
 
 
 def test_workers_are_reused_under_one_live_table(tmp_path):
@@ -199,7 +194,8 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
         assert "Traceback" not in finish(process, status)[1]
     finally:
         process.kill()
-    assert wait_until(watch.all_gone, seconds=90)
+    assert wait_until(watch.all_gone, seconds=30)
+    assert not watched_scratch(watch).exists()
     before = {row["trial"]: row for row in leaderboard(tmp_path)}
     assert "was interrupted" in finish(start("leaderboard", "--home", tmp_path))[1]
     if number != signal.SIGKILL:

@@ -15,7 +15,7 @@ from pipeline.store.study import open_storage, read_phases
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
 from pipeline.tuning.pruning import Pruner
-from pipeline.tuning.tuner import StudyScheduler, Workers
+from pipeline.tuning.tuner import StudyScheduler
 from tests.helpers import mlflow_runs
 from trainables.reports import Report
 
@@ -140,21 +140,6 @@ def test_a_deleted_experiment_blocks_neither_its_run_nor_its_name(plan_of):
     shutil.rmtree(run.home.run_folder(run.name))
     drive(plan_of(3), run_in_process)
     assert len(mlflow_runs(run.home.path)[1]) == 3
-
-
-@pytest.mark.parametrize(
-    ("machine", "expected"),
-    [
-        ((2, 0, 6), (2, 1, 0)),
-        ((16, 0, 6), (3, 5, 0)),
-        ((16, 1, 9), (1, 16, 1)),
-        ((16, 4, 9), (4, 4, 1)),
-        ((16, 2, 9, 4), (8, 2, 0.25)),
-        ((16, 2, 2, 4), (2, 8, 1)),
-    ],
-)
-def test_workers_share_the_machine(machine, expected):
-    assert Workers.sharing(*machine) == Workers(*expected)
 
 
 def test_time_left_counts_on_pruning_and_leaves_set_up_out(plan_of):

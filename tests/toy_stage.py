@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import psutil
 import yaml
 
 from tests.helpers import wait_until
@@ -19,6 +20,7 @@ class ToyConfig(TrainingConfig):
     """A file that must exist before a trial other than the default goes past its first rung."""
     meeting: str = ""
     """A folder in which a trial waits for a second one."""
+    hoard_megabytes: int = 0
 
 
 class Toy(Stage):
@@ -29,19 +31,30 @@ class Toy(Stage):
     def run(self, config, trial):
         metrics = {"f1": 60 + config.quality, "f1_area": config.quality, "abstain_f1": 50, "pid": os.getpid()}
         metrics["visible_gpus"] = len([gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
+        metrics["node"] = int(os.environ.get("TOY_NODE", 0))
+        if config.hoard_megabytes:
+            import torch
+
+            metrics["megabytes"] = psutil.Process().memory_info().rss >> 20
+            hoard = [torch.ones(config.hoard_megabytes << 20, dtype=torch.uint8)]
+            hoard.append(hoard)  # in a cycle, as a trainer is
+        trial.folder.path.mkdir(parents=True, exist_ok=True)
+        trial.folder.checkpoint.touch()
+        if config.fate == "full_disk" and not Path(config.gate).exists():
+            Path("/dev/full").write_text("weights")
         if config.fate == "raise":
             raise KeyError("a plain bug")
         if config.fate == "cuda" or "TOY_GPU_IS_BROKEN" in os.environ:
             os.environ["TOY_GPU_IS_BROKEN"] = "yes"
             raise RuntimeError("CUDA error: device-side assert triggered")
         if config.fate == "unlucky" and not Path(config.gate).exists():
-            raise OSError("the disk is full")
+            raise OSError("the share is not mounted")
         if config.fate == "memory":
             raise MemoryError("too large")
         if config.fate == "infinite":
             metrics["f1_area"] = float("inf")
         if config.meeting:
-            (Path(config.meeting) / trial.folder.path.name).mkdir(parents=True)
+            (Path(config.meeting) / trial.folder.path.name).mkdir(parents=True, exist_ok=True)
             wait_until(lambda: len(list(Path(config.meeting).iterdir())) > 1)
         for rung in trial.rungs:
             yield Report("rung", rung, metrics)

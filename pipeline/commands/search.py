@@ -1,8 +1,12 @@
 """Run, resume or extend a search."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from pipeline.commands.options import add_address, add_search_options, whole_number
+
+if TYPE_CHECKING:
+    from pipeline.tuning.executor import RayExecutor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from pipeline.cluster.executor import ClusterExecutor
     from pipeline.planning import make_plan
-    from pipeline.tuning.executor import RayExecutor
 
-    with RayExecutor() if options.address in (None, "local") else ClusterExecutor(options.address) as executor:
+    with _executor(options.address) as executor:
         plan = make_plan(options, options.trials, options.warm_start, options.confirm, executor.has_gpus)
         plan = executor.prepare(plan)
         if options.dry_run:
@@ -33,3 +35,13 @@ def run(options: argparse.Namespace) -> None:
 
         finished = drive(plan, executor.run_phase, compute=executor.compute, logs_results=True)
     print_results(finished)
+
+
+def _executor(address: str | None) -> "RayExecutor":
+    if address in (None, "local"):
+        from pipeline.tuning.executor import RayExecutor
+
+        return RayExecutor()
+    from pipeline.cluster.executor import ClusterExecutor
+
+    return ClusterExecutor(address)

@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from pipeline.tuning.reaper import reaped
+
 OBJECT_STORE_BYTES = 100 * 2**20
 """Near Ray's minimum: only reports pass through it."""
 LONGEST_TEMP_ROOT = 20
@@ -47,7 +49,8 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
 
     root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_ROOT else "/tmp"
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    with tempfile.TemporaryDirectory(prefix="spantune-", dir=root, ignore_cleanup_errors=True) as scratch:
+    scratch = Path(tempfile.mkdtemp(prefix="spantune-", dir=root)).resolve()
+    with reaped(scratch):
         try:
             # Even with no dashboard, the API server asks the cloud metadata addresses which provider it is on.
             with mock.patch.object(Node, "start_api_server"):
@@ -59,9 +62,9 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
-                    _temp_dir=scratch,
+                    _temp_dir=str(scratch),
                 )
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving
-            yield Path(scratch)
+            yield scratch
         finally:
             ray.shutdown()

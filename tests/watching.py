@@ -1,0 +1,31 @@
+import ipaddress
+from contextlib import suppress
+
+import psutil
+
+
+class Watch:
+    """Samples a command's processes and sockets."""
+
+    def __init__(self, process):
+        self.root, self.processes, self.commands, self.addresses = psutil.Process(process.pid), set(), set(), set()
+
+    def look(self):
+        with suppress(psutil.Error):
+            self.processes.update(self.root.children(recursive=True))
+        for process in (self.root, *self.processes):
+            with suppress(psutil.Error):
+                self.commands.add(" ".join(process.cmdline()))
+                sockets = process.net_connections()
+                self.addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
+
+    def assert_loopback_only(self):
+        assert self.addresses
+        assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in self.addresses)
+
+    def all_gone(self):
+        def alive(process):
+            with suppress(psutil.Error):
+                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+        return not any(map(alive, self.processes))
