@@ -82,7 +82,22 @@ class PhaseRun:
         record = self.study.ask(space, partial(self._choose, space), adopted)
         self._handed_out.add(record.number)
         self._listener(self, record)
-        return record.number, self._job(record)
+        return record.number, self.job_of(record)
+
+    def job_of(self, record: TrialRecord) -> Job:
+        plan, run = self._plan, self._plan.run
+        config = gathered(record.config, find_stage(self.phase.stage))
+        trial = Trial(
+            dataset=plan.dataset,
+            cache=run.storage / "cache",
+            folder=run.trial_folder(record.phase.study, record.number),
+            inputs=self._inputs,
+            rungs=self.rungs,
+            seed=run.record.definition["seed"],
+            resources=plan.resources.of_trial(self.phase.stage, config),
+            deadline=self._allowance.deadline if self._allowance else None,
+        )
+        return Job(self.phase.stage, config, trial, plan.stage_folder)
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends the trial if it is the last. False if it was stored before."""
@@ -126,21 +141,6 @@ class PhaseRun:
             return queued[trial.number]
         tried = [other.params for other in self.study.trials.values() if other.number != trial.number]
         return propose(study, trial, space, record.definition["seed"], self.phase.trials, tried)
-
-    def _job(self, record: TrialRecord) -> Job:
-        plan, run = self._plan, self._plan.run
-        config = gathered(record.config, find_stage(self.phase.stage))
-        trial = Trial(
-            dataset=plan.dataset,
-            cache=run.storage / "cache",
-            folder=run.trial_folder(record.phase.study, record.number),
-            inputs=self._inputs,
-            rungs=self.rungs,
-            seed=run.record.definition["seed"],
-            resources=plan.resources.of_trial(self.phase.stage, config),
-            deadline=self._allowance.deadline if self._allowance else None,
-        )
-        return Job(self.phase.stage, config, trial, plan.stage_folder)
 
     def _is_overdue(self) -> bool:
         """For a stage that pays no heed to its deadline. Until there is a winner, it may go on."""

@@ -1,12 +1,11 @@
 import os
 import shutil
-import socket
 
 import pytest
 from hypothesis import settings
 
 from pipeline.tuning import embedded_ray
-from tests.helpers import SHARED_DATA
+from tests.helpers import SHARED_DATA, unused_port
 
 pytest_plugins = ["tests.jobs"]
 
@@ -44,8 +43,7 @@ def sample(cache):
 
 @pytest.fixture
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return unused_port()
 
 
 @pytest.fixture

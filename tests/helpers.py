@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -44,6 +45,11 @@ def wait_until(condition, seconds=180):
         assert time.monotonic() < deadline, "the awaited state never came"
         time.sleep(0.1)
     return result
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def mlflow_runs(home):

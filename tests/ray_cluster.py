@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,12 +11,7 @@ from pathlib import Path
 
 from pipeline.tuning.embedded_ray import ENVIRONMENT
 from pipeline.tuning.reaper import reaped
-from tests.helpers import start
-
-
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from tests.helpers import start, unused_port
 
 
 class LocalCluster:

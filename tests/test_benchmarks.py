@@ -1,15 +1,22 @@
 """The benchmarks' contenders really train, the GPU's too, and the searches replay. Nothing here is timed."""
 
 import json
+import os
 import sys
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 from benchmarks import replay, search, training_cases
+from benchmarks.faults import audit
 from benchmarks.recording import CURVES, GRIDS
 from benchmarks.replay import Curves, Ended
 from benchmarks.training_cases import GPU_CASES, OURS, Setting
+from pipeline.driver import drive, run_in_process
+from pipeline.tracking.address import Tracker
+from tests.helpers import mlflow_runs
 
 TINY_ELECTRA = GPU_CASES["ELECTRA-style 6 x 256"]._replace(build=training_cases.electra_style(1, 64))
 CASES = {
@@ -49,3 +56,24 @@ def test_compute_counts_pruned_trials_but_only_a_complete_one_reaches_the_score(
     good, poor = ({"f1_area": [score]} for score in (50, 40))
     trials = [Ended(poor, True, 10), Ended(good, False, 2), Ended(good, True, 10), Ended(poor, True, 10)]
     assert [search.compute_to_reach(trials, score) for score in (40, 50, 60)] == [10, 22, torch.inf]
+
+
+def test_the_audit_of_the_fault_benchmark_sees_each_kind_of_damage(plan_of):
+    plan = plan_of(3)
+    run, tracker = drive(plan, run_in_process), Tracker(plan.run.home.tracking_uri)
+    first, *others = trials = audit.trials_of(run)
+    assert audit.lost_trials(trials, trials, 3) == 0
+    for damaged in [], [replace(first, state="failed")], [replace(first, entries=())], [replace(first, params={})]:
+        assert audit.lost_trials(trials, [*damaged, *others], 3) == 1
+
+    no_model = {"duplicate_runs": 0, "stale_runs": 1}
+    assert audit.mlflow_faults(run, tracker) == no_model
+    client, [one, *_] = mlflow_runs(run.home.path)
+    client.create_run(one.info.experiment_id, tags=one.data.tags)
+    client.update_run(one.info.run_id, "RUNNING")
+    assert audit.mlflow_faults(run, tracker) == {"duplicate_runs": 1, "stale_runs": 2}
+
+    plan = replace(plan, run=run)
+    assert audit.changed_results(plan, {first.key}) == 0
+    with mock.patch.dict(os.environ, TOY_NODE="1"):
+        assert audit.changed_results(plan, {first.key}) == 1

@@ -8,10 +8,10 @@ import pytest
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
-from tests.helpers import ROOT, assert_mlflow_matches, example, finish, leaderboard, start, wait_until
-from tests.ray_cluster import local_cluster, unused_port
+from tests.helpers import ROOT, assert_mlflow_matches, example, finish, leaderboard, start, unused_port, wait_until
+from tests.ray_cluster import local_cluster
 from tests.toy_stage import write_search
-from tests.watching import Watch
+from tests.watching import Watch, is_alive
 from trainables.data.sources import find_source
 
 pytestmark = pytest.mark.slow
@@ -49,6 +49,7 @@ def test_trials_land_on_both_nodes_and_the_search_survives_losing_one(cluster, c
         watch = Watch(cluster.process)
         watch.look()
         cluster.kill(2)
+        wait_until(lambda: not is_alive(int(before[2].metrics["pid"])))  # a worker outlives its node by a moment
     finally:
         (tmp_path / "gate").touch()
     finish(search)

@@ -1,14 +1,9 @@
 """The winner as a registered MLflow model, on SQLite and through servers on loopback."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from http.client import HTTPConnection
-from pathlib import Path
 from types import SimpleNamespace
 
 import mlflow
@@ -20,7 +15,7 @@ from pipeline.store.study import read_phases
 from pipeline.tracking.model import log_winner
 from spantune import Answerer
 from tests.exporting import LEARNING, new_home, pairs_of, phase, train
-from tests.helpers import wait_until
+from tests.servers import ask, outside, serving, tracking_server
 
 NAME = "my run v1.0"
 WRITES = [
@@ -59,47 +54,6 @@ def client(home, tmp_path, monkeypatch):
 @pytest.fixture
 def run_id(client, tmp_path):
     return client.create_run(client.create_experiment("search", (tmp_path / "artifacts").as_uri())).info.run_id
-
-
-def outside(**settings):
-    """The environment of someone else's process, which finds `uvicorn` beside this Python."""
-    inherited = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return inherited | {"PATH": path, "MLFLOW_DISABLE_TELEMETRY": "true"} | settings
-
-
-def ask(port, path, body=None):
-    connection = HTTPConnection("127.0.0.1", port, timeout=60)
-    try:
-        connection.request(
-            "POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"}
-        )
-        response = connection.getresponse()
-        return response.status, response.read()
-    finally:
-        connection.close()
-
-
-@contextmanager
-def serving(arguments, port, probe, folder, **settings):
-    command = [sys.executable, "-m", "mlflow", *arguments, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    with (log := folder / "server.log").open("w") as file:
-        server = subprocess.Popen(
-            command, cwd=folder, env=outside(**settings), stdout=file, stderr=file, start_new_session=True
-        )
-
-    def is_up():
-        assert server.poll() is None, log.read_text()
-        with suppress(OSError):
-            return ask(port, probe)[0] == 200
-
-    try:
-        wait_until(is_up)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def assert_logged_once(client, run_id):
@@ -182,11 +136,10 @@ print(json.dumps([found.to_dict("records"), [sys.modules[name].__file__ for name
 
 
 @pytest.mark.slow
-def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, free_port, tmp_path):
-    address, elsewhere = f"http://127.0.0.1:{free_port}", tmp_path / "else where"
+def test_the_winner_is_fetched_through_a_server_from_another_folder(won, home, tmp_path):
+    elsewhere = tmp_path / "else where"
     elsewhere.mkdir()
-    arguments = ["server", "--backend-store-uri", Home(home).tracking_uri, "--artifacts-destination", "proxied"]
-    with serving(arguments, free_port, "/health", tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
+    with tracking_server(Home(home).tracking_uri, tmp_path) as address:
         client = MlflowClient(address)
         run_id = client.create_run(client.create_experiment("search")).info.run_id
         for _ in range(2):

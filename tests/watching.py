@@ -24,8 +24,9 @@ class Watch:
         assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in self.addresses)
 
     def all_gone(self):
-        def alive(process):
-            with suppress(psutil.Error):
-                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return not any(is_alive(process.pid) and process.is_running() for process in self.processes)
 
-        return not any(map(alive, self.processes))
+
+def is_alive(pid):
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -50,10 +50,10 @@ class Rerun(PhaseRun):
         self._best = winner(self._searched[info.name])
         return replace(info, name=f"{info.name}-rerun", study=f"{info.name}-rerun-{winners_key(self._searched)}")
 
-    def _job(self, record: TrialRecord) -> Job:
+    def job_of(self, record: TrialRecord) -> Job:
         plan, stage, (repeat, side) = self._plan, self.phase.stage, divmod(record.number, SIDES)
         assert self._best is not None
-        job, config = super()._job(record), gathered((self._best, record)[side].config, find_stage(stage))
+        job, config = super().job_of(record), gathered((self._best, record)[side].config, find_stage(stage))
         own = {name: [trials[record.number]] for name, trials in self._rerun.items()}
         inputs = {
             role: parent.model

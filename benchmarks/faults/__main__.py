@@ -1,0 +1,156 @@
+"""Kills the driver, workers and the tracker of real searches at seeded random moments, and counts the damage.
+
+After a driver's death the same command is given again. The exit status is 1 unless every count of damage is zero.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.faults.audit import changed_results, lost_trials, mlflow_faults, trials_of
+from benchmarks.faults.processes import START_MARK, TrackingServer, adopt_orphans, busy_workers, end_leftovers, start
+from benchmarks.table import cpu_description
+from pipeline.cli import build_parser
+from pipeline.planning import make_plan
+from pipeline.store.runs import Home
+from pipeline.store.trials import TrialRecord
+from pipeline.tracking.address import Tracker
+
+SEARCHES = (
+    ["electra", "--set=pretrain.examples=960", "--set=finetune.examples=1600", "--trials=6"],
+    ["transformer", "--set=examples=1600", "--set=dropout=0.1", "--trials=12"],
+)
+COMMON = ["--scale=smoke", "--data=sample", "--set=max_epochs=100", "--set=cpus_per_trial=1", "--set=gpus_per_trial=0"]
+VICTIMS = {"driver SIGKILL": 4, "driver SIGTERM": 1, "driver SIGINT": 1, "worker": 3, "tracker": 3}
+"""With how often each is drawn."""
+MOST_SECONDS_APART, MOST_SECONDS_TO_FINISH = 25, 900
+DAMAGE = ("lost_trials", "changed_results", "duplicate_runs", "stale_runs", "leftover_processes", "failed_commands")
+
+
+class Kill(NamedTuple):
+    victim: str
+    seconds: float
+    """After the kill before it, or the start of the search."""
+
+
+class Search:
+    def __init__(self, arguments: list[str], name: str, home: Home, server: TrackingServer) -> None:
+        self._name, self._home, self._server, self._log = name, home, server, home.path / f"{name}.log"
+        self._command = ["search", *arguments, *COMMON, f"--name={name}", f"--home={home.path}", "--address=local"]
+        self._command.append(f"--tracking-uri={server.address}")
+        self._seen: list[TrialRecord] = []
+        self.counts: Counter[str] = Counter(searches=1)
+        self._driver = start(["pipeline", *self._command], self._log)
+
+    def suffer(self, kill: Kill) -> bool:
+        """False if the search ended first. A worker or a tracker that is not there at that moment is waited for."""
+        moment = time.monotonic() + kill.seconds
+        while self._driver.poll() is None:
+            if time.monotonic() >= moment and self._strike(kill.victim):
+                self.counts[f"kills of {kill.victim}"] += 1
+                return True
+            time.sleep(0.05)
+        return False
+
+    def finish(self) -> None:
+        self.counts["failed_commands"] += bool(self._driver.wait(MOST_SECONDS_TO_FINISH))
+        self.counts["leftover_processes"] += end_leftovers(self._server)
+        self._server.wait()
+        if "MLflow is behind" in self._log.read_text(errors="replace").rpartition(START_MARK)[2]:
+            self.counts["searches_caught_up_by_ui"] += 1  # as that warning advises
+            ui = start(["pipeline", "ui", self._name, f"--home={self._home.path}", "--no-browser"], self._log)
+            self.counts["failed_commands"] += bool(ui.wait(MOST_SECONDS_TO_FINISH))
+        self._audit()
+
+    def _strike(self, victim: str) -> bool:
+        workers = busy_workers(self._driver)
+        if (victim == "worker" and not workers) or (victim == "tracker" and not self._server.answers()):
+            return False
+        self._seen += trials_of(self._home.open_run(self._name))
+        if victim == "worker":
+            try:
+                workers[self.counts.total() % len(workers)].kill()
+            except psutil.NoSuchProcess:
+                return False
+        elif victim == "tracker":
+            self._server.kill()
+            self._server.start()  # which leaves it down for as long as it takes to start
+        else:
+            self._driver.send_signal(signal.Signals[victim.split()[1]])
+            self._driver.wait(MOST_SECONDS_TO_FINISH)
+            self.counts["leftover_processes"] += end_leftovers(self._server)
+            self._driver = start(["pipeline", *self._command], self._log)
+        return True
+
+    def _audit(self) -> None:
+        options = build_parser().parse_args(self._command)
+        plan, run = make_plan(options, options.trials), self._home.find_run(self._name)
+        final, interrupted = trials_of(run), {trial.key for trial in self._seen if trial.state == "running"}
+        self.counts.update(
+            mlflow_faults(run, Tracker(self._server.address)),
+            trials=len(final),
+            trials_running_at_a_kill=len(interrupted),
+            lost_trials=lost_trials(self._seen, final, sum(phase.trials for phase in plan.search.phases.values())),
+            changed_results=changed_results(plan, interrupted),
+        )
+
+
+def measure(home: Home, kills: list[Kill]) -> Counter[str]:
+    (home.path / "tracker").mkdir()
+    counts, server = Counter(dict.fromkeys(DAMAGE, 0)), TrackingServer(home.path / "tracker")
+    try:
+        for number, arguments in enumerate(itertools.cycle(SEARCHES)):
+            server.wait()
+            search = Search(arguments, f"{arguments[0]}-{number}", home, server)
+            while kills and search.suffer(kills[0]):
+                kills.pop(0)
+            search.finish()
+            counts.update(search.counts)
+            print(f"{len(kills)} kills to go: {dict(search.counts)}", file=sys.stderr)
+            if not kills or counts["failed_commands"]:
+                break
+    finally:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+    return counts
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"  # as in a worker, or the unbroken trials would round differently
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    adopt_orphans()
+    chance, home = random.Random(options.seed), Home(Path(tempfile.mkdtemp(prefix="faults-")))
+    victims = chance.choices(list(VICTIMS), list(VICTIMS.values()), k=options.kills)
+    counts = measure(home, [Kill(victim, chance.uniform(0, MOST_SECONDS_APART)) for victim in victims])
+    figures = {name.replace(" ", "_").lower(): count for name, count in counts.items()}
+    figures_and_machine = figures | {"hardware": cpu_description()}
+    lines = (f"{name:<28}{value}" for name, value in figures_and_machine.items())
+    print(json.dumps(figures_and_machine, indent=1) if options.json else "\n".join(lines))
+    if any(counts[name] for name in DAMAGE):
+        print(f"The runs and their logs are in {home.path}", file=sys.stderr)
+        return 1
+    shutil.rmtree(home.path)
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

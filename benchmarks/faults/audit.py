@@ -1,0 +1,71 @@
+"""Holds a search that has ended to what was known of it before each kill."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from mlflow.entities import ViewType
+
+from pipeline.phase_run import PhaseRun
+from pipeline.planning import Plan
+from pipeline.store.runs import Run
+from pipeline.store.study import open_storage, read_phases
+from pipeline.store.trials import TrialRecord
+from pipeline.tracking.address import Tracker
+from pipeline.tracking.connecting import connect
+from pipeline.tracking.experiment import RUN_TAG, STATUS, TRIAL_TAG
+from trainables.reports import Report
+from trainables.stages.base import TrialFolder
+
+
+def trials_of(run: Run | None) -> list[TrialRecord]:
+    return [trial for phase in read_phases(run).values() for trial in phase] if run else []
+
+
+def lost_trials(seen: Sequence[TrialRecord], final: Sequence[TrialRecord], asked: int) -> int:
+    """Those that are missing or came to nothing, or no longer hold what they held before a kill."""
+    by_key = {trial.key: trial for trial in final}
+
+    def is_kept(before: TrialRecord) -> bool:
+        after = by_key.get(before.key)
+        if after is None or after.entries[: len(before.entries)] != before.entries:
+            return False
+        return before.state in ("running", after.state) and (not before.entries or before.params == after.params)
+
+    lost = {trial.key for trial in seen if not is_kept(trial)}
+    lost |= {trial.key for trial in final if trial.state not in ("complete", "pruned")}
+    return max(len(lost), asked - len(final))
+
+
+def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
+    client = connect(tracker)
+    experiments = client.search_experiments(filter_string=f"tags.`{RUN_TAG}` = '{run.record.id}'")
+    runs = client.search_runs([each.experiment_id for each in experiments], run_view_type=ViewType.ALL)
+    found = {(each.data.tags.get(TRIAL_TAG), each.info.status, each.data.metrics.get("f1")) for each in runs}
+    expected = {(trial.key, STATUS[trial.state], trial.metrics.get("f1")) for trial in trials_of(run)}
+    versions = len(client.search_model_versions(f"name = '{run.name}'"))
+    return Counter(
+        duplicate_runs=len(runs) - len({key for key, _, _ in found}) + max(0, versions - 1),
+        stale_runs=len(expected - found) + (not versions),
+    )
+
+
+def changed_results(plan: Plan, interrupted: set[str]) -> int:
+    """Trains each of these trials again without a break, as far as it got, and compares every report."""
+    phases, changed = read_phases(plan.run), 0
+    for name, trials in phases.items():
+        phase = PhaseRun(plan, name, phases, open_storage(plan.run), lambda *_: None)
+        for trial in (each for each in trials if each.key in interrupted):
+            job = phase.job_of(trial)
+            with tempfile.TemporaryDirectory() as folder:
+                unbroken = replace(job, trial=replace(job.trial, folder=TrialFolder(Path(folder)))).run()
+                expected = [_outcome(report) for report in islice(unbroken, len(trial.entries))]
+            changed += expected != [_outcome(entry.report) for entry in trial.entries]
+    return changed
+
+
+def _outcome(report: Report) -> tuple[object, ...]:
+    return report.kind, report.examples, {name: x for name, x in report.metrics.items() if "time" not in name}
