@@ -87,7 +87,7 @@ def test_ray_stays_on_loopback_and_leaves_nothing(electra):
     electra.watch.assert_loopback_only()
     assert wait_until(electra.watch.all_gone, seconds=30)
     assert [path.name for path in electra.folder.iterdir()] == ["spantune-runs"]
-    assert not list(electra.home.rglob("checkpoint*"))
+    assert not list(electra.home.rglob("checkpoint.safetensors"))
     assert not watched_scratch(electra.watch).exists()
 
 

@@ -24,8 +24,8 @@ from trainables.training.loop import Trainer
 
 each_trained_stage = pytest.mark.parametrize("case", TRAINED)
 on_a_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's kernels are not deterministic")
-# Paper 1's encoder is RoBERTa-base's, and ALBERT-base has 11.7 million weights.
-PAPER_SIZES = {"scratch": 85_054_464, "finetune": 85_054_464, "hub": 11_683_584, "hub_classifier": 11_683_584}
+# Paper 1's encoder is RoBERTa-base's, and ALBERT-base has 11.7 million weights, with the pooler that a solver drops.
+PAPER_SIZES = {"scratch": 85_054_464, "finetune": 85_054_464, "hub": 11_092_992, "hub_classifier": 11_683_584}
 
 
 def listing(folder):
