@@ -193,3 +193,8 @@ def test_mrqa_is_scored_on_its_answers_and_trained_on_its_span(tmp_path):
     split = read_split(write_json(tmp_path / "d.jsonl", {"context": "fox and FOX", "qas": [record]}))
     (question,) = split.questions
     assert (question.answers, question.start, question.end, split.repaired) == (("The Fox", "Vulpes"), 8, 11, set())
+
+
+def test_stray_quotation_marks_in_a_tsv_swallow_no_rows(read):
+    split = read('context\tquestion\tanswer\n"Big man\tWho?\tman\nA fox\tWhat?\tfox\nHe is 6"\tHow tall?\t6\n')
+    assert [context.text for context in split.contexts] == ['"Big man', "A fox", 'He is 6"']

@@ -27,12 +27,15 @@ def table_rows(text: str, file: object, notes: Counter[str]) -> list[tuple[str, 
     csv.field_size_limit(MAX_FILE_BYTES)  # the default is below a long context
     above, separator, header = _find_header(text, file)
     is_spaced = all(cell.startswith(" ") for cell in header[1:] if cell)
+    # Much TSV has no quoting at all, and a cell may then open with a quotation mark.
+    may_be_unquoted = separator == "\t" and '"' not in next(islice(_lines(text), len(above), None))
     try:
         rows = list(_rows(text, file, len(above), separator, is_spaced, csv.QUOTE_MINIMAL))
+        is_unquoted = may_be_unquoted and _joins_whole_rows(rows, text, len(above), len(header))
     except InputError:
-        if separator != "\t" or '"' in next(islice(_lines(text), len(above), None)):
+        if not (is_unquoted := may_be_unquoted):
             raise
-        # Much TSV has no quoting at all, and a cell may then open with a quotation mark.
+    if is_unquoted:
         rows = list(_rows(text, file, len(above), separator, is_spaced, csv.QUOTE_NONE))
     (_, header), *rows = rows
     body = [(place, cells) for place, cells in rows if cells != header]  # joined files repeat it
@@ -101,6 +104,12 @@ def _rows(text: str, file: object, skipped: int, separator: str, is_spaced: bool
             ) from error
         if any(map(str.strip, cells)):
             yield place, cells
+
+
+def _joins_whole_rows(rows: list[Row], text: str, skipped: int, width: int) -> bool:
+    """Whether every line of a TSV is a row, and two stray quotation marks made one cell of all between them."""
+    tabs = [line.count("\t") for line in islice(_lines(text), skipped, None) if line.strip('"\t\n ')]
+    return len(tabs) > len(rows) and set(tabs) == {width - 1}
 
 
 def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
