@@ -198,3 +198,8 @@ def test_mrqa_is_scored_on_its_answers_and_trained_on_its_span(tmp_path):
 def test_stray_quotation_marks_in_a_tsv_swallow_no_rows(read):
     split = read('context\tquestion\tanswer\n"Big man\tWho?\tman\nA fox\tWhat?\tfox\nHe is 6"\tHow tall?\t6\n')
     assert [context.text for context in split.contexts] == ['"Big man', "A fox", 'He is 6"']
+
+
+def test_a_placeholder_for_no_answer_is_warned_of_and_not_found_inside_a_word(read):
+    split = read("context,question,answer\nfinancial,Q,nan\nfinancial,Q,N/A\nit has none,Q,none\nthe 20th,Q,20\n")
+    assert ([q.start for q in split.questions], split.notes) == ([-1, -1, 7, 4], {"placeholder_answers": 2})

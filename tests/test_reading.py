@@ -30,13 +30,14 @@ def test_offsets_are_repaired_and_answers_that_are_nowhere_are_counted(tmp_path)
         ("up 3\n% now", "3%", 1, (3, 6)),
         ("丢了 308分", "308 分", 2, (3, 7)),
         ("in Paris", "paris", None, (3, 8)),
+        ("party Art", "art", None, (6, 9)),
         ("a cafe\u0301", "café", 2, (2, 7)),
         ("party art", "art", 2, (6, 9)),
         ("x" * 500 + " fox", "fox", 0, (501, 504)),
         ("x" * 500 + " fox fox", "fox", 0, (-1, -1)),
         ("a tree", "at", None, (-1, -1)),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_answer_is_repaired_only_where_little_doubt_is_left(tmp_path, context, answer, stated, expected):
     split = read_split(write_json(tmp_path / "d.json", squad(("T", context, [qa("a", answer, stated)]))))

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import chain
 
 from trainables.data.words import WORD_PATTERNS
 
@@ -11,6 +12,7 @@ NEARBY_SHARE = 0.05
 """Offsets that were counted in bytes, or with other line ends, drift along the context."""
 PART_OF_WORD_DISTANCE = 20
 """So much nearer must the inside of a word be, to be preferred to a whole one."""
+PLACEHOLDERS = {"n/a", "#n/a", "na", "<na>", "nan", "none", "null", "no answer", "unanswerable", "cannotanswer"}
 
 Span = tuple[int, int]
 
@@ -22,8 +24,12 @@ def locate(answer: str, context: str, stated_start: int | None) -> Span | None:
         return stated_start, stated_start + len(stripped)
     if stated_start is None:
         # With no offset to go by, "art" means the word and not the inside of "party".
-        spans = next(filter(None, _occurrences(stripped, context)), [])
-        return next((span for span in spans if not _cuts_a_word(span, context)), spans[0] if spans else None)
+        inside = None
+        for span in chain.from_iterable(_occurrences(stripped, context)):
+            if not _cuts_a_word(span, context):
+                return span
+            inside = inside or span
+        return None if is_placeholder(stripped) else inside
 
     reach, everywhere = max(NEARBY_CHARACTERS, NEARBY_SHARE * stated_start), set()
     for spans in _occurrences(stripped, context):
@@ -34,6 +40,11 @@ def locate(answer: str, context: str, stated_start: int | None) -> Span | None:
         everywhere.update(spans)
     whole = [span for span in everywhere if not _cuts_a_word(span, context)]
     return whole[0] if len(whole) == 1 else None
+
+
+def is_placeholder(answer: str) -> bool:
+    """What people and tools write where there is no answer. pandas' "nan" is not the inside of "financial"."""
+    return answer.strip().lower() in PLACEHOLDERS
 
 
 def in_form_of(context: str, answer: str) -> str:

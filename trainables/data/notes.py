@@ -7,6 +7,7 @@ NOTES = {
     "shared_with_dev": "warning: dev has {:,} of these contexts too, so scores here may be too high",
     "one_article": "note: all contexts have one title, so the splits were made by context",
     "code_page": "warning: not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8",
+    "placeholder_answers": "warning: answers such as N/A, taken as text: {:,}. For no answer, leave them empty",
     "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
     "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from trainables.data.alignment import locate
+from trainables.data.alignment import is_placeholder, locate
 from trainables.data.answers import answers_of
 from trainables.data.examples import Context, Question, Split
 from trainables.data.fields import BadRecord, as_text, error_at, fields_of, text_in
@@ -36,6 +36,8 @@ def read_split(*paths: Path, with_answers: bool = True) -> Split:
         if question.id in questions:
             raise InputError(f"{found.place}: the id {quoted(question.id)} is used twice. Give each question its own.")
         questions[question.id] = question
+        if not question.trainable and all(map(is_placeholder, question.answers)):
+            notes["placeholder_answers"] += 1
         if moved:
             repaired.add(question.id)
     if not questions:
