@@ -1,6 +1,8 @@
 """Every format, clean and as people save it. The sentences here are model-written."""
 
+import bz2
 import gzip
+import lzma
 from contextlib import suppress
 
 import pytest
@@ -203,3 +205,22 @@ def test_stray_quotation_marks_in_a_tsv_swallow_no_rows(read):
 def test_a_placeholder_for_no_answer_is_warned_of_and_not_found_inside_a_word(read):
     split = read("context,question,answer\nfinancial,Q,nan\nfinancial,Q,N/A\nit has none,Q,none\nthe 20th,Q,20\n")
     assert ([q.start for q in split.questions], split.notes) == ([-1, -1, 7, 4], {"placeholder_answers": 2})
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (bz2.compress(b"{}"), "packed with bzip2"),
+        (lzma.compress(b"{}"), "packed with xz"),
+        (b"\x28\xb5\x2f\xfd\x04\x58", "packed with zstd"),
+        (b"\xff\xff\xff\xff\x10\x03\0\0", "an Arrow file"),
+        ("\n<!DOCTYPE html>\n<html>", "a web page"),
+        ('{"data": [{"title": "Tid', "ends too early"),
+        ('{"data": [\n', "ends too early"),
+        ('[{"header": "FAQ", "Frage": "Q"}, {"context": "x", "question": "Q", "answer": "x"}]', "among the keys"),
+    ],
+    ids=["bzip2", "xz", "zstd", "arrow", "html", "cut in a text", "cut in a list", "a header beside other keys"],
+)
+def test_a_file_that_is_not_the_data_is_refused_as_what_it_is(read, content, expected):
+    with pytest.raises(InputError, match=expected):
+        read(content, "d.json")

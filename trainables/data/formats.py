@@ -21,6 +21,10 @@ PARQUET_BATCH_ROWS = 256
 UNREAD_FORMATS = {
     ZIP_MAGIC: "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"\xff\xff\xff\xff": "an Arrow file, as `save_to_disk` writes. Write the data set with `to_parquet` or `to_json`",
+    b"BZh91AY&SY": "packed with bzip2. Unpack it, or pack it with gzip",
+    b"\xfd7zXZ\0": "packed with xz. Unpack it, or pack it with gzip",
+    b"\x28\xb5\x2f\xfd": "packed with zstd. Unpack it, or pack it with gzip",
     b"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull`",
 }
 
@@ -54,6 +58,8 @@ def text_of(content: bytes, path: Path) -> tuple[str, int | None]:
     text, code_page = decode(content, path)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty. Download or export it again.")
+    if text[:100].lstrip().lower().startswith(("<!doctype html", "<html")):
+        raise InputError(f"{path}: this is a web page, and not the data. Download the raw file.")
     return text, code_page
 
 

@@ -37,9 +37,11 @@ def _decode(decoder: json.JSONDecoder, text: str, start: int, file: object, plac
         return decoder.raw_decode(text, start)
     except json.JSONDecodeError as error:
         near = text[max(0, error.pos - 20) : error.pos + 20]
+        fix = "Correct it there: JSON has no single quotes, comments, code fences or commas after the last item."
+        if error.msg.startswith("Unterminated string") or not _VISIBLE.search(text, error.pos):
+            fix = "The file ends too early. Download or export it again, or close what is open."
         raise InputError(
-            f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), near {near!r}. "
-            "Correct it there: JSON has no single quotes, comments, code fences or commas after the last item."
+            f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), near {near!r}. {fix}"
         ) from error
     except RecursionError as error:
         raise too_deep(place) from error

@@ -50,7 +50,7 @@ class Layouts:
             yield from self._each(
                 [r.get("row", r) if isinstance(r, dict) else r for r in entry["rows"]], f"{place}, rows"
             )
-        elif "header" not in entry:  # MRQA's first line
+        elif list(entry) != ["header"]:  # MRQA's first line
             raise BadRecord(
                 f"no 'data' list, 'paragraphs', 'qas' or 'question' among the keys {quoted(list(entry))}. "
                 "Give SQuAD's layout, or rows with a context, a question and answers"
