@@ -9,7 +9,7 @@ from trainables.data.config import TokenizerConfig
 from trainables.data.corpus import _open, learn_tokenizer, load_corpus
 from trainables.data.dataset import prepare_dataset
 from trainables.data.reading import read_split
-from trainables.data.sources import find_source, read_for_prediction
+from trainables.data.sources import find_source
 from trainables.errors import InputError
 
 CONTEXT = "The café is red. The fox is red."
@@ -123,12 +123,20 @@ def test_a_folder_with_train_in_shards_and_test_takes_dev_from_train(tmp_path):
         find_source(str(tmp_path))
 
 
+def test_longer_names_of_splits_are_known_and_other_files_are_listed(cli, tmp_path):
+    for name in ("trainset", "development", "testing", "holdout"):
+        write_json(tmp_path / f"{name}.json", squad((name, name, [qa("a", name)])))
+    _, out, err = cli("data", tmp_path, "--json")
+    assert list(json.loads(out)["splits"]) == ["train", "dev", "test"]
+    assert err.endswith("test file: 'holdout.json'\n")
+
+
 def test_questions_alone_can_be_predicted_but_not_trained_on(tmp_path):
     for name in ("train", "dev"):
         write_json(tmp_path / f"{name}.json", DOCUMENT)
-    assert [q.id for q in read_for_prediction(str(tmp_path)).questions] == ["a", "b"]
+    assert [q.id for q in find_source(str(tmp_path)).read_one(None, with_answers=False).questions] == ["a", "b"]
     (tmp_path / "test.csv").write_text("Context,Question\nx,Why?\n\ny,Who?\nx,How?\n")
-    asked = [(q.id, q.text) for q in read_for_prediction(str(tmp_path)).questions]
+    asked = [(q.id, q.text) for q in find_source(str(tmp_path)).read_one("test", with_answers=False).questions]
     assert asked == [("row-0", "Why?"), ("row-1", "Who?"), ("row-2", "How?")]
     with pytest.raises(InputError, match=r"test\.csv, row 2: 'answers' is missing"):
         find_source(str(tmp_path)).read()

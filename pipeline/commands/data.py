@@ -18,9 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from trainables.data.sources import find_source
+    from trainables.data.sources import find_source, unread_files
 
     source = find_source(options.data)
+    if unread := unread_files(source):
+        say(f"note: not read, as they are not named like a train, dev or test file: {', '.join(map(repr, unread))}")
     given = source.read_as_given()
     try:
         splits = source.divide(given)

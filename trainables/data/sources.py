@@ -12,7 +12,7 @@ from trainables.data.hub_datasets import LOCAL_COPY, download_dataset
 from trainables.data.limits import check_size
 from trainables.data.quoting import printable_errors
 from trainables.data.reading import read_split
-from trainables.data.split_files import files_by_split
+from trainables.data.split_files import files_by_split, is_data_file
 from trainables.errors import InputError
 from trainables.storage import file_fingerprint, fingerprint
 
@@ -119,12 +119,12 @@ def find_source(name: str) -> Source:
     return Source(name, {"all": path})
 
 
-def read_for_prediction(data: str) -> Split:
-    """Every question of a file, in its order; of a folder or a hub set, test or else dev. Answers are not read."""
-    source = find_source(data)
-    split = source.read_one("test" if source.shards.keys() & {"test", "held_out"} else None, with_answers=False)
-    assert split is not None
-    return split
+def unread_files(source: Source) -> list[str]:
+    """The files in a folder that look like data, and whose names give no split."""
+    if source.label == SAMPLE or not (folder := user_path(source.label)).is_dir():
+        return []
+    others = set(folder.iterdir()) - set(source.files.values())
+    return sorted(path.name for path in others if is_data_file(path.name) and not path.name.startswith("."))
 
 
 def _download_squad() -> Source:

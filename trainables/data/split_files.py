@@ -8,9 +8,9 @@ from trainables.data.formats import SUFFIXES, plain_name
 from trainables.errors import InputError
 
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("dev", "validation", "valid", "val", "eval"), "dev"),
-    "test": "test",
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("dev", "validation", "valid", "val", "eval", "development", "devset"), "dev"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
 _ANY_SPLIT = "|".join(SPLIT_NAMES)
 _SHARD = re.compile(r"-(\d+)-of-(\d+)[^.]*")
