@@ -87,6 +87,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> tuple[Keys, str]:
         return keys, f"'{keys[-1]}' is missing. Add it."
     if problem["type"] == "value_error":
         return keys, f"{problem['ctx']['error']}."
+    if problem["input"] is None and keys:
+        return keys, f"'{keys[-1]}' has no value. Give it one, or remove it."
     rule = problem["msg"].removeprefix("Input ")
     return keys, f"{keys[0] if keys else 'it'} is {problem['input']!r:.60}, but {rule[0].lower()}{rule[1:]}."
 

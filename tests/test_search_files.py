@@ -8,6 +8,7 @@ from pipeline.tuning.proposals import distribution
 from search_spaces.loading import built_in_searches, load_search
 from search_spaces.schema import SCALES, Phase, Range
 from tests.helpers import ROOT
+from trainables.errors import InputError
 from trainables.stages.registry import find_stage
 
 MINIMAL = "phases:\n  one:\n    stage: scratch\n"
@@ -41,6 +42,12 @@ def test_a_search_file_is_read_as_people_save_it(tmp_path, encoding):
     search = load_search(str(tmp_path / "s.yaml"), "cpu")
     values = [search.phases["one"].config[key] for key in ("learning_rate", "examples", "layers")]
     assert (search.description, values) == ("Café", [1e-4, 10_000, 10])
+
+
+def test_a_key_left_empty_is_said_to_have_no_value(tmp_path):
+    (tmp_path / "s.yaml").write_text(f"{MINIMAL}    config:\n      layers:\n")
+    with pytest.raises(InputError, match=r"line 5 .*'layers' has no value"):
+        load_search(str(tmp_path / "s.yaml"), "cpu")
 
 
 def test_set_fixes_a_key_or_searches_it():
