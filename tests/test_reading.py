@@ -128,7 +128,7 @@ def test_longer_names_of_splits_are_known_and_other_files_are_listed(cli, tmp_pa
         write_json(tmp_path / f"{name}.json", squad((name, name, [qa("a", name)])))
     _, out, err = cli("data", tmp_path, "--json")
     assert list(json.loads(out)["splits"]) == ["train", "dev", "test"]
-    assert err.endswith("test file: 'holdout.json'\n")
+    assert err.endswith("its name: 'holdout.json'\n")
 
 
 def test_questions_alone_can_be_predicted_but_not_trained_on(tmp_path):

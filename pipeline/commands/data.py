@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> None:
 
     source = find_source(options.data)
     if unread := unread_files(source):
-        say(f"note: not read, as they are not named like a train, dev or test file: {', '.join(map(repr, unread))}")
+        say(f"note: not read, as each split takes one file, chosen by its name: {', '.join(map(repr, unread))}")
     given = source.read_as_given()
     try:
         splits = source.divide(given)

@@ -120,7 +120,7 @@ def find_source(name: str) -> Source:
 
 
 def unread_files(source: Source) -> list[str]:
-    """The files in a folder that look like data, and whose names give no split."""
+    """The files in a folder that look like data, and that no split takes."""
     if source.label == SAMPLE or not (folder := user_path(source.label)).is_dir():
         return []
     others = set(folder.iterdir()) - set(source.files.values())
