@@ -39,14 +39,20 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
 
 file_mounts:
-  ~/spantune: .
-rsync_exclude: [.git, .venv, spantune-runs, "**/__pycache__", "**/.*_cache"]
-rsync_filter: [.gitignore]
+  # Not the whole checkout: Ray reads every file of a mount, the excluded ones too.
+  ~/spantune/pipeline: ./pipeline
+  ~/spantune/search_spaces: ./search_spaces
+  ~/spantune/spantune: ./spantune
+  ~/spantune/trainables: ./trainables
+  ~/spantune/pyproject.toml: ./pyproject.toml
+  ~/spantune/constraints.txt: ./constraints.txt
+  ~/spantune/README.md: ./README.md
+rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv python3-dev build-essential
-  # An EFS file system whose mount targets let NFS in from the group `spantune`.
+  # An EFS file system with a mount target in each zone above, open on port 2049 to the VPC's addresses.
   - >-
     sudo mkdir -p /mnt/spantune &&
     (mountpoint -q /mnt/spantune ||

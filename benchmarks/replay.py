@@ -100,10 +100,11 @@ def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
         arguments = [str(file), "--data", "sample", "--home", home, "--seed", str(seed), "--scale", "cpu"]
         plan = make_plan(parser.parse_args([*arguments, *(f"--set={each}" for each in settings)]), len(curves.runs))
         phase = PhaseRun(plan, "replay", {}, optuna.storages.InMemoryStorage(), lambda *_: None)
-        searcher, scheduler = StudySearcher(phase, Workers(1, 1, 0), Watchdog(Capacity({}))), StudyScheduler(phase)
-        while phase.waiting:
-            trial: Any = SimpleNamespace(config=searcher.suggest("only"))
-            curve = curves.at(trial.config["job"].config)
+        searcher = StudySearcher(phase, Workers(1, 1, 0), Watchdog(Capacity({})))
+        scheduler = StudyScheduler(phase, searcher.numbers)
+        trial: Any = SimpleNamespace(trial_id="only")
+        while searcher.suggest("only") != searcher.FINISHED and (job := searcher.job_for("only")):
+            curve = curves.at(job.config)
             for passed, examples in enumerate((*phase.rungs, EXAMPLES), start=1):
                 metrics = {name: curves.value(curve, name, examples / EXAMPLES) for name in ("f1", SCORE)}
                 report = Report("complete" if examples == EXAMPLES else "rung", examples, metrics)

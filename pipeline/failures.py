@@ -8,6 +8,7 @@ from pipeline.store.trials import TrialRecord
 
 MOST_DEATHS = 3
 FIRST_FEW = 3
+MOST_ALIKE_IN_A_ROW = 8
 
 
 class Deaths:
@@ -19,6 +20,18 @@ class Deaths:
     def is_one_too_many(self, trial: TrialRecord) -> bool:
         self._counts[trial.number, len(trial.entries)] += 1
         return self._counts[trial.number, len(trial.entries)] >= MOST_DEATHS
+
+
+class Streak:
+    """Failures that began later, as when a node goes bad. A corner of the space seldom gives so many in a row."""
+
+    def __init__(self) -> None:
+        self._cause, self._length = "", 0
+
+    def is_one_too_many(self, ended: TrialRecord) -> bool:
+        cause = _cause(ended) if ended.entries[-1].report.kind == "failed" else ""
+        self._cause, self._length = cause, 1 + self._length * (cause == self._cause)
+        return bool(cause) and self._length >= MOST_ALIKE_IN_A_ROW
 
 
 def first_few_failed_alike(trials: Mapping[int, TrialRecord]) -> bool:

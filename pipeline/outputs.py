@@ -1,6 +1,7 @@
 """Files that a command writes for the user: never over another unasked, and never half written."""
 
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def write_text(path: Path, text: str) -> None:
     draft = draft_beside(path)
     try:
         draft.write_bytes(text.encode("utf-8", errors="backslashreplace"))  # JSON input can hold lone surrogates
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

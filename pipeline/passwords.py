@@ -3,7 +3,8 @@
 import re
 
 IN_ADDRESS = re.compile(r"(?<=://)([^/:\s<>\"]*):[^\s<>\"]*@")
-IN_QUERY = re.compile(r"([?&;](?:password|passwd|pwd|token)=)[^&\s<>\"]+", re.IGNORECASE)
+SECRET_KEY = re.compile(r"\w{0,20}(?:password|passwd|pwd|token)", re.IGNORECASE)
+IN_QUERY = re.compile(rf"([?&;]{SECRET_KEY.pattern}=)[^&\s<>\"]+", re.IGNORECASE)
 
 
 def without_passwords(text: str) -> str:

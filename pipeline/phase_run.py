@@ -7,7 +7,7 @@ import optuna
 
 from pipeline.budget import Allowance
 from pipeline.errors import SearchFailed
-from pipeline.failures import MOST_DEATHS, Deaths, first_few_failed_alike
+from pipeline.failures import MOST_ALIKE_IN_A_ROW, MOST_DEATHS, Deaths, Streak, first_few_failed_alike
 from pipeline.parents import models_needed, parents_of
 from pipeline.per_input import gathered, spread
 from pipeline.planning import Plan
@@ -59,7 +59,7 @@ class PhaseRun:
         self.study = PhaseStudy.open(storage, self._described(info))
         self.is_out_of_time = plan.run.record.out_of_time.get(self.study.info.study, 0) >= self.phase.trials
         self._handed_out: set[int] = set()
-        self._deaths, self._models_kept = Deaths(), models_needed(plan.search, name)
+        self._deaths, self._streak, self._models_kept = Deaths(), Streak(), models_needed(plan.search, name)
         self._tidy()
         for trial in self._unfinished():
             if trial.entries and trial.entries[-1].report.is_last:  # killed just before it was told
@@ -114,6 +114,11 @@ class PhaseRun:
         trial = self.study.finish(number)
         self._tidy()
         self._listener(self, trial)
+        if self._streak.is_one_too_many(trial) and len(self.study.trials) < self.phase.trials:
+            raise SearchFailed(
+                f"{MOST_ALIKE_IN_A_ROW} trials in a row failed alike. The same command goes on with the rest.\n"
+                f"{trial.name} failed: {trial.error}".rstrip()
+            )
 
     def take_back(self, number: int, is_suspect: bool) -> None:
         """A trial that lost its worker is handed out again, unless it seems to be what kills them."""

@@ -119,6 +119,11 @@ def count_gpus() -> int:
 
 def check_same_definition(run: Run, definition: Mapping[str, Any], data_label: str) -> None:
     for key, old, new in _differences(_with_defaults(run.record.definition), _with_defaults(definition)):
+        if key.endswith(".version") and key.count(".") == 2:
+            raise InputError(
+                f"run '{run.name}' was started with version {old} of the stage of '{key.split('.')[1]}', which now "
+                f"trains differently (version {new}). It still opens; to search on, pass another --name."
+            )
         if key == "data":
             difference = f"other data ({run.record.data_label} as it was then, and now {data_label})"
         elif key.startswith("resources."):

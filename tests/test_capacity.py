@@ -62,7 +62,7 @@ def test_workers_to_come_can_be_declared(monkeypatch):
 def world(monkeypatch, capsys):
     """Its nodes and its clock are what a watchdog sees."""
     world = SimpleNamespace(live={"h": HEAD}, now=0.0)
-    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now))
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now))
     monkeypatch.setattr(Capacity, "present", lambda scales_to=(): Capacity(dict(world.live), list(scales_to)))
 
     def wait(dog, seconds):
@@ -96,3 +96,17 @@ def test_the_loss_of_the_last_worker_ends_the_search_after_a_while(world):
 def test_workers_that_other_jobs_hold_are_waited_for(world):
     world.live["w"] = GPU
     assert "Other jobs may hold them" in world.wait(Watchdog(Capacity.present()), 300)
+
+
+def test_hours_end_the_wait_for_a_node(world):
+    dog = Watchdog(Capacity.present([GPU.size]), ends_at=500)
+    world.wait(dog, 499)
+    with pytest.raises(SearchFailed, match="--hours ran out while waiting"):
+        world.wait(dog, 5)
+
+
+def test_a_private_ray_that_starts_no_worker_is_not_waited_for_for_ever(world):
+    dog = Watchdog(Capacity.present(), is_private=True)
+    assert not world.wait(dog, 290)
+    with pytest.raises(SearchFailed, match="cannot start a worker"):
+        world.wait(dog, 20)

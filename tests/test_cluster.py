@@ -73,8 +73,8 @@ def test_a_request_that_no_node_can_meet_fails_before_a_run_is_made(command, tmp
 
 
 def test_a_node_that_is_still_to_come_is_waited_for(cluster, command, tmp_path, home):
-    file = write_search(tmp_path / "toy.yaml", one={"cpus_per_trial": 2, "trials": 1})
-    search = command("search", file, "--data", "sample", SPANTUNE_SCALES_TO="1x2cpu+1gpu")
+    file = write_search(tmp_path / "toy.yaml", one={"cpus_per_trial": 2, "trials": 4})
+    search = command("search", file, "--data", "sample", SPANTUNE_SCALES_TO="3x2cpu+1gpu")  # two never come
     try:
         assert any("Waiting for the autoscaler to bring a node with 2 CPUs" in line for line in search.stderr)
         cluster.add(3, cpus=2)
@@ -82,7 +82,8 @@ def test_a_node_that_is_still_to_come_is_waited_for(cluster, command, tmp_path, 
     finally:
         search.kill()
         cluster.kill(3)
-    assert [row["metrics"]["node"] for row in leaderboard(home)] == [3]
+    assert [row["metrics"]["node"] for row in leaderboard(home)] == [3] * 4
+    assert [trial.number for trial in sorted(trials_of(home), key=lambda trial: trial.entries[0].time)] == [0, 1, 2, 3]
 
 
 CHECK_STORAGE = """

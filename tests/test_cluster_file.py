@@ -1,6 +1,7 @@
 """ray_cluster.yaml, as far as it can be checked with no cloud."""
 
 import subprocess
+import tomllib
 
 import pytest
 import yaml
@@ -45,7 +46,10 @@ def test_only_ssh_is_open_and_ray_wants_a_token(config):
 def test_every_node_mounts_the_storage_and_installs_the_project(config):
     setup = " ".join(config["setup_commands"])
     assert (" /mnt/spantune)" in setup, "SPANTUNE_STORAGE=/mnt/spantune/" in setup) == (True, True)
-    assert (config["file_mounts"], "cd ~/spantune && ~/venv/bin/pip install" in setup) == ({"~/spantune": "."}, True)
+    assert "cd ~/spantune && ~/venv/bin/pip install" in setup
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]["find"]["include"]
+    needed = [*(name.rstrip("*") for name in packages), "pyproject.toml", "constraints.txt", "README.md"]
+    assert config["file_mounts"] == {f"~/spantune/{name}": f"./{name}" for name in needed}
 
 
 def test_its_commands_are_valid_shell(config):

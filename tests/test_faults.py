@@ -1,8 +1,11 @@
 """Trials that fail, and memory and disk that run out, without workers."""
 
+import errno
 import json
+import os
 import sqlite3
 from dataclasses import replace
+from unittest import mock
 
 import optuna
 import pytest
@@ -17,7 +20,7 @@ from pipeline.store.runs import Home, sqlite_uri
 from pipeline.store.study import read_phases
 from tests.jobs import complete
 from tests.test_study import open_phase, rung
-from tests.toy_stage import write_search
+from tests.toy_stage import Toy, write_search
 from trainables import span_task
 from trainables.errors import NewerFormat
 from trainables.storage import FORMAT_VERSION, cached, publishing
@@ -99,6 +102,30 @@ def test_the_first_few_failing_alike_stop_the_search(plan_of):
 def test_the_first_few_failing_in_different_ways_do_not(plan_of):
     phase = {"config": {"fate": "raise"}, "space": {"fate": ["memory", "infinite", "fine"]}}
     assert read_phases(drive(plan_of(6, one=phase), run_in_process))["one"][0].state == "complete"
+
+
+def test_a_fault_that_begins_later_does_not_use_up_the_trials(plan_of, tmp_path):
+    phase = {"config": {"gate": str(tmp_path / "mended")}, "space": {"fate": ["unlucky"]}}
+    with pytest.raises(SearchFailed, match=r"(?s)8 trials in a row failed alike.*not mounted"):
+        drive(plan_of(11, one=phase), run_in_process)
+    (tmp_path / "mended").touch()
+    states = [trial.state for trial in read_phases(drive(plan_of(11, one=phase), run_in_process))["one"]]
+    assert states == ["complete"] * 3 + ["failed"] * 8
+
+
+def test_a_network_disk_that_goes_away_fails_no_trial(plan_of, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SearchFailed, match="a disk has failed"):
+        patch.setattr(Toy, "run", mock.Mock(side_effect=OSError(errno.ESTALE, os.strerror(errno.ESTALE))))
+        drive(plan_of(2), run_in_process)
+    assert [trial.state for trial in read_phases(drive(plan_of(2), run_in_process))["one"]] == ["complete"] * 2
+
+
+def test_storage_that_was_moved_into_the_home_is_found(plan_of, tmp_path, home):
+    drive(plan_of(1, "--storage", tmp_path / "shared"), run_in_process)
+    (tmp_path / "shared").rename(home / "storage")
+    run = drive(plan_of(2), run_in_process)
+    assert run.existing_model("one", 0).is_relative_to(home)
+    assert not (tmp_path / "shared").exists()
 
 
 def test_deaths_are_counted_since_the_last_report_and_never_for_a_lost_node(plan_of):

@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import sys
 import urllib.request
 from contextlib import suppress
 from functools import partial
@@ -147,7 +148,9 @@ def test_pruned_trials_leave_neither_memory_nor_files_behind(tmp_path):
     assert [path.name for path in tmp_path.glob("storage/trials/*/one/*")] == ["0"]
 
 
-def test_a_cuda_error_does_not_reach_the_next_trial(tmp_path):
+def test_a_cuda_error_does_not_reach_the_next_trial_and_pythons_path_may_hold_a_space(tmp_path, monkeypatch):
+    (tmp_path / "my env").symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "my env/bin" / Path(sys.executable).name))
     finish(toy_search(tmp_path, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
     assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", "failed"]
 
@@ -215,12 +218,13 @@ def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
         "from pipeline import cli, planning\nplanning.count_gpus = lambda: 1\nraise SystemExit(cli.main())"
     )
     meeting = {"meeting": str(tmp_path / "meeting")}
-    file = write_search(tmp_path / "toy.yaml", alone={}, shared={"trials_per_gpu": 2, "config": meeting})
+    phases = {"alone": {}, "shared": {"trials_per_gpu": 2, "config": meeting}, "none": {"gpus_per_trial": 0}}
+    file = write_search(tmp_path / "toy.yaml", **phases)
     arguments = ("search", file, "--data", "sample", "--home", tmp_path, "--trials", 2)
     finish(start(*arguments, module="one_logical_gpu", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "0"}))
     rows = leaderboard(tmp_path)
-    assert [row["metrics"]["visible_gpus"] for row in rows] == [1] * 4
-    assert [len({row["metrics"]["pid"] for row in phase}) for phase in (rows[:2], rows[2:])] == [1, 2]
+    assert [row["metrics"]["visible_gpus"] for row in rows] == [1, 1, 1, 1, 0, 0]
+    assert [len({row["metrics"]["pid"] for row in phase}) for phase in (rows[:2], rows[2:4])] == [1, 2]
     assert Home(tmp_path).find_run(None).record.definition["scale"] == "gpu"
 
 

@@ -7,15 +7,19 @@ from dataclasses import replace
 import optuna
 import pytest
 
+from pipeline.cluster.capacity import Capacity
+from pipeline.cluster.watchdog import Watchdog
 from pipeline.display.estimate import expected_examples, seconds_left
 from pipeline.driver import drive, run_in_process
+from pipeline.errors import SearchFailed
 from pipeline.phase_run import PhaseRun
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.study import open_storage, read_phases
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
 from pipeline.tuning.pruning import Pruner
-from pipeline.tuning.tuner import StudyScheduler
+from pipeline.tuning.tuner import StudyScheduler, StudySearcher
+from pipeline.tuning.workers import Node, Workers
 from tests.helpers import mlflow_runs
 from trainables.reports import Report
 
@@ -64,7 +68,7 @@ def test_a_restart_adopts_running_trials_and_keeps_the_rungs(plan_of):
         first.record(number, rung(value))
 
     second = open_phase(plan)
-    StudyScheduler(second)
+    StudyScheduler(second, {})
     assert [trial.state for trial in second.study.trials.values()] == ["running", "running", "pruned"]
     assert second.waiting == 3
     assert [second.next_job() for _ in range(2)] == [(0, jobs[0]), (1, jobs[1])]
@@ -151,3 +155,27 @@ def test_time_left_counts_on_pruning_and_leaves_set_up_out(plan_of):
         phase.record(0, replace(rung(1, examples), kind="progress", seconds=seconds))
     left = seconds_left(list(phase.study.trials.values()), 1, phase.rungs, 3, workers=1)
     assert left == pytest.approx((phase.examples - 300) / 100)
+
+
+def test_trials_go_in_order_to_whichever_worker_comes_and_none_begins_while_it_waits(plan_of, monkeypatch):
+    phase, watchdog = open_phase(plan_of(3)), Watchdog(Capacity({}, [Node(1, 0)] * 8))
+    monkeypatch.setattr(watchdog, "look_at_nodes", lambda: None)
+    searcher = StudySearcher(phase, Workers(8, 1, 0), watchdog)
+    assert [bool(searcher.suggest(name)) for name in "abcd"] == [True, True, True, False]
+    assert not phase.study.trials
+    searcher.job_for("c"), searcher.job_for("a")
+    assert searcher.numbers == {"c": 0, "a": 1}
+    searcher.on_trial_complete("c", error=True)
+    searcher.job_for("b")
+    assert searcher.numbers == {"a": 1, "b": 0}
+    with pytest.raises(SearchFailed, match="cannot start a worker"):
+        for name in "uvwxyz":
+            searcher.suggest(name)
+            searcher.on_trial_complete(name, error=True)
+
+
+def test_an_artifact_store_that_fails_keeps_no_score_from_mlflow(plan_of, home, capsys):
+    (home / "artifacts").write_text("not a folder")
+    drive(plan_of(3), run_in_process)
+    assert "not every config.json" in capsys.readouterr().err
+    assert [(run.info.status, "f1" in run.data.metrics) for run in mlflow_runs(home)[1]] == [("FINISHED", True)] * 3

@@ -178,7 +178,16 @@ def test_a_tracker_that_is_down_is_named_without_its_password(cli, tmp_path, for
     assert_nowhere("s3cr3t", tmp_path, *trained[1:], *shown[1:])
 
 
-@pytest.mark.parametrize("address", ["mysql://ada:s3cr3t@h/db", "http://ada:s3cr3t/x@h:80", "mlruns", "file:///x"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "mysql://ada:s3cr3t@h/db",
+        "http://ada:s3cr3t/x@h:80",
+        "http://ada:p@s3cr3t@h",
+        "http://ada:12/s3cr3t@h",
+        "mlruns",
+    ],
+)
 def test_an_address_that_cannot_work_is_bad_input(cli, tmp_path, address):
     status, _, err = cli("train", "transformer", "--data", "sample", "--tracking-uri", address)
     assert (status, "write http://HOST:PORT" in err, "s3cr3t" in err) == (2, True, False)
@@ -186,5 +195,10 @@ def test_an_address_that_cannot_work_is_bad_input(cli, tmp_path, address):
 
 
 def test_a_database_is_remembered_with_its_user_and_options():
-    address = f"postgresql://ada:{PASSWORD}@db:5432/mlflow?sslmode=require&password=x"
+    address = f"postgresql://ada:{PASSWORD}@db:5432/mlflow?sslmode=require&password=x&sslpassword=y"
     assert Tracker.parse(address).stored == "postgresql://ada@db:5432/mlflow?sslmode=require"
+
+
+def test_a_job_takes_no_password_along(cli):
+    status, _, err = cli("cluster", "submit", "electra", "--tracking-uri", f"http://ada:{PASSWORD}@127.0.0.1:5000")
+    assert (status, "on the head" in err, "s3cr3t" in err) == (2, True, False)

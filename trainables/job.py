@@ -12,7 +12,7 @@ from typing import Any
 
 from trainables.errors import Diverged, NewerFormat
 from trainables.reports import PRUNE_BY, Report
-from trainables.shortages import is_disk_full, is_out_of_memory
+from trainables.shortages import is_disk_full, is_disk_gone, is_out_of_memory
 from trainables.stages.base import Trial
 from trainables.stages.registry import find_stage, look_for_stages_in
 
@@ -65,6 +65,8 @@ def _ending(error: Exception, examples: int) -> Report:
         return Report("halted", examples, error=str(error))
     if is_disk_full(error):
         return Report("halted", examples, error=f"the disk is full on {socket.gethostname()} ({error}). Free some.")
+    if is_disk_gone(error):
+        return Report("halted", examples, error=f"a disk has failed on {socket.gethostname()} ({error}). Restore it.")
     return Report("out_of_memory" if is_out_of_memory(error) else "failed", examples, error=_describe(error))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # torch raises a plain RuntimeError on a CPU
 DISK_FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+DISK_GONE = ("Stale file handle", "Input/output error", "Transport endpoint is not connected")
 DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
@@ -16,6 +17,10 @@ def is_disk_full(error: BaseException) -> bool:
         getattr(each, "sqlite_errorname", None) in DISK_FULL_CODES or any(phrase in str(each) for phrase in DISK_FULL)
         for each in with_causes(error)
     )
+
+
+def is_disk_gone(error: BaseException) -> bool:
+    return any(phrase in str(each) for each in with_causes(error) for phrase in DISK_GONE)
 
 
 def with_causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -13,6 +13,10 @@ class Timing:
     hardware: str
     error: str
 
+    @property
+    def is_on_a_cpu(self) -> bool:
+        return "CPU core" in self.hardware
+
 
 def time_job(job: Job, threads: int) -> Timing:
     """The job has one early rung, up to which it warms up, or else it trains nothing."""

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray import cloudpickle, get_gpu_ids, tune
 
 from trainables.job import Job
 from trainables.reports import Report
@@ -20,7 +20,7 @@ class StageTrainable(tune.Trainable):
     Tune's checkpoints are not used: a stage keeps its own, and finds it again after any restart.
     """
 
-    _reports: Generator[Report, None, None]
+    _reports: Generator[Report, None, None] | None = None
     _gpu_is_broken = False
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -28,10 +28,14 @@ class StageTrainable(tune.Trainable):
         os.environ.update(OMP_NUM_THREADS=str(config["threads"]), MKL_NUM_THREADS=str(config["threads"]))
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(config["threads"])
-        job: Job = config["job"]
-        self._reports = job.run()
+        _hide_others_gpus()
+
+    def take(self, job: Job | None) -> None:
+        self._reports = job.run() if job else None
 
     def step(self) -> dict[str, Any]:
+        if self._reports is None:
+            return {"report": None}
         if self._gpu_is_broken:
             os._exit(1)  # Tune moves this trial to a fresh worker
         report = next(self._reports)
@@ -45,7 +49,8 @@ class StageTrainable(tune.Trainable):
         return True
 
     def cleanup(self) -> None:
-        self._reports.close()
+        if self._reports:
+            self._reports.close()
         if not self._gpu_is_broken and (torch := sys.modules.get("torch")):
             gc.collect()  # a trainer is held in cycles, and with it the GPU's memory
             torch.cuda.empty_cache()
@@ -53,5 +58,12 @@ class StageTrainable(tune.Trainable):
 
 def run_pickled(work: bytes, stage_folder: Path | None) -> Any:
     """Work from the driver, which may name a user's stage: that must be importable before it is unpacked."""
+    _hide_others_gpus()
     look_for_stages_in(stage_folder)
     return cloudpickle.loads(work)()
+
+
+def _hide_others_gpus() -> None:
+    """Ray shows all of a node's GPUs to a worker that asked for none."""
+    if not get_gpu_ids():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""

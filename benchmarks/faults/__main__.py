@@ -89,8 +89,12 @@ class Search:
             self._server.kill()
             self._server.start()  # which leaves it down for as long as it takes to start
         else:
-            self._driver.send_signal(signal.Signals[victim.split()[1]])
-            self._driver.wait(MOST_SECONDS_TO_FINISH)
+            self._driver.send_signal(number := signal.Signals[victim.split()[1]])
+            self.counts["failed_commands"] += self._driver.wait(MOST_SECONDS_TO_FINISH) not in (
+                0,
+                -number,
+                128 + number,
+            )
             self.counts["leftover_processes"] += end_leftovers(self._server)
             self._driver = start(["pipeline", *self._command], self._log)
         return True

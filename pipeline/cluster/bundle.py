@@ -11,7 +11,7 @@ from trainables.data.files import user_path
 from trainables.errors import InputError
 
 COMMAND_FILE = "command.json"
-"""The command travels in a file, because Ray shows a job's entry point to all, passwords and all."""
+"""The command travels in a file, so that no shell reads it."""
 MOST_BYTES = 400 * 2**20
 """Under Ray's limit for a job's folder."""
 PASSED_ON = ("name", "scale", "hours", "seed", "trials", "warm_start")
@@ -24,7 +24,11 @@ def head_arguments(options: argparse.Namespace, is_remote: bool = True) -> list[
         if path := getattr(options, name):
             arguments.append(f"--{name}={'~/' * (is_remote and not path.startswith(('/', '~')))}{path}")
     if options.tracking_uri:
-        Tracker.parse(options.tracking_uri)
+        if Tracker.parse(options.tracking_uri).has_secret and is_remote:
+            raise InputError(
+                "--tracking-uri: Ray keeps a job's files on every node, so it must hold no password. "
+                "Set MLFLOW_TRACKING_URI, MLFLOW_TRACKING_PASSWORD or PGPASSWORD on the head before Ray starts there."
+            )
         arguments.append(f"--tracking-uri={options.tracking_uri}")
     return arguments
 

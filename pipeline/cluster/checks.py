@@ -19,9 +19,11 @@ from pipeline.tuning.workers import Node, describe
 ANSWER_SECONDS = 120
 SHARE_IT = "Mount one shared disk at the same path on every node, and name a folder on it with --storage."
 
+Level = Literal["ok", "warning", "problem"]
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
+    level: Level
     text: str
 
 
@@ -34,7 +36,8 @@ def find_capacity() -> Capacity:
     return Capacity.present(workers)
 
 
-def check_nodes(nodes: Mapping[str, LiveNode], storage: Path) -> list[Finding]:
+def check_nodes(nodes: Mapping[str, LiveNode], storage: Path, silence: Level = "problem") -> list[Finding]:
+    """`silence` is how grave it is if a node does not answer."""
     storage.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".check-", dir=storage, ignore_cleanup_errors=True) as folder:
         Path(folder).chmod(storage.stat().st_mode)  # a worker's user may be another one
@@ -47,7 +50,7 @@ def check_nodes(nodes: Mapping[str, LiveNode], storage: Path) -> list[Finding]:
             except (GetTimeoutError, RayError) as error:
                 if key in Capacity.present().live:  # or it has left, which is no fault
                     cause = type(error).__name__
-                    findings.append(Finding("problem", f"node {node.name} runs no task ({cause}). Restart Ray on it."))
+                    findings.append(Finding(silence, f"node {node.name} runs no task ({cause}). Restart Ray on it."))
                 continue
             if not seen["storage"] and not _holds(Path(folder) / key, token):
                 seen["storage"] = "writes what the driver cannot read"
@@ -65,7 +68,7 @@ def _faults(size: Node, seen: Mapping[str, Any], ours: Mapping[str, str | None],
         yield Finding("problem", f"{seen['storage']} in {storage}. {SHARE_IT}")
     if seen["gpus"] < size.gpus:
         yield Finding(
-            "warning",
+            "problem" if seen["has_driver"] else "warning",  # with no driver, its GPUs may be logical ones
             f"offers {describe(*size)}, but torch finds {seen['gpus']} there, so trials would train on its CPUs. "
             "Install NVIDIA's driver and a CUDA build of torch on it.",
         )

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from unittest import mock
 from urllib.parse import urlsplit
 
 from pipeline.errors import SearchFailed
@@ -49,7 +50,9 @@ def connected(address: str) -> Iterator[None]:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+            # Ray would show the whole command line to all, with any password in it.
+            with mock.patch("ray._private.utils.get_entrypoint_name", return_value="spantune"):
+                ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
         except Exception as error:
             raise SearchFailed(f"cannot join the cluster at {address}: {_explain(error)}") from error
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving

@@ -18,6 +18,7 @@ from trainables.errors import InputError
 
 if TYPE_CHECKING:  # these import Ray, which has to be configured first
     from pipeline.cluster.capacity import Capacity, LiveNode
+    from pipeline.cluster.checks import Level
     from pipeline.phase_run import PhaseRun
 
 
@@ -49,8 +50,8 @@ class ClusterExecutor(RayExecutor):
 
         stages = shared_copy(plan.stage_folder, [phase.stage for phase in phases], plan.run.storage / "cache")
         self._plan = replace(plan, stage_folder=stages)
-        self._admit(self.capacity.live)
-        self._watchdog = Watchdog(self.capacity, self._admit)
+        self._admit(self.capacity.live, silence="problem")
+        self._watchdog = Watchdog(self.capacity, self._admit, plan.ends_at)
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="spantune-")))
         return self._plan
 
@@ -64,14 +65,19 @@ class ClusterExecutor(RayExecutor):
         """On a worker like the last phase's, as the head may have no GPU."""
         import ray
 
+        from pipeline.cluster.watchdog import OutOfTime
         from trainables.tune import run_pickled
 
         workers = self._worker
         task = ray.remote(run_pickled).options(num_cpus=workers.cpus, num_gpus=workers.gpus)
         awaited = task.remote(ray.cloudpickle.dumps(work), self._plan.stage_folder)
         self._watchdog.begin()
-        while not ray.wait([awaited], timeout=1)[0]:
-            self._watchdog.watch(workers, is_waiting=not workers.count_on(self._watchdog.capacity.sizes))
+        try:
+            while not ray.wait([awaited], timeout=1)[0]:
+                self._watchdog.watch(workers, is_waiting=not workers.count_on(self._watchdog.capacity.sizes))
+        except OutOfTime:
+            ray.cancel(awaited)
+            return work()
         return ray.get(awaited)
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
@@ -85,10 +91,11 @@ class ClusterExecutor(RayExecutor):
     def _worker(self) -> Workers:
         return Workers.sharing(self._watchdog.expected, list(self._plan.search.phases.values())[-1])
 
-    def _admit(self, nodes: Mapping[str, "LiveNode"]) -> None:
+    def _admit(self, nodes: Mapping[str, "LiveNode"], silence: "Level" = "warning") -> None:
+        """A node that is slow to answer as it joins must not end a search that has run for days."""
         from pipeline.cluster.checks import check_nodes
 
-        findings = check_nodes(nodes, self._plan.run.storage)
+        findings = check_nodes(nodes, self._plan.run.storage, silence)
         for finding in findings:
             if finding.level == "warning":
                 say(f"warning: {finding.text}")

@@ -17,7 +17,13 @@ COUNT_GPUS = "import torch; print(torch.cuda.device_count())"
 
 
 def probe(node_id: str, tokens: str, has_gpus: bool) -> dict[str, Any]:
-    return {"versions": versions(), "storage": _pass_token(Path(tokens), node_id), "gpus": has_gpus and _usable_gpus()}
+    has_driver = bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+    return {
+        "versions": versions(),
+        "storage": _pass_token(Path(tokens), node_id),
+        "has_driver": has_driver,
+        "gpus": _usable_gpus() if has_gpus and has_driver else 0,
+    }
 
 
 def versions() -> dict[str, str | None]:
@@ -64,8 +70,6 @@ def _pass_token(folder: Path, node_id: str) -> str | None:
 
 
 def _usable_gpus() -> int:
-    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
-        return 0
     environment = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
     counted = subprocess.run([sys.executable, "-c", COUNT_GPUS], env=environment, capture_output=True, text=True)
     return 0 if counted.returncode else int(counted.stdout.split()[-1])

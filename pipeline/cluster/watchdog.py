@@ -14,14 +14,27 @@ SECONDS_BETWEEN_NOTICES = 60
 SECONDS_TO_REJOIN = 120
 """How long a search with no autoscaler outlasts the loss of its last worker."""
 LOSS_EXPLAINS_SECONDS = 30
+SECONDS_TO_START = 300
+NO_WORKER_STARTS = (
+    "Ray cannot start a worker. That is most often a lack of memory, or an installation that differs from the "
+    "driver's. Once that is mended, the same command goes on."
+)
 
 Admit = Callable[[Mapping[str, LiveNode]], None]
 """Raises if one of these new nodes is unfit."""
 
 
+class OutOfTime(SearchFailed):
+    pass
+
+
 class Watchdog:
-    def __init__(self, capacity: Capacity, admit: Admit = lambda _: None) -> None:
-        self.capacity, self._admit = capacity, admit
+    def __init__(
+        self, capacity: Capacity, admit: Admit = lambda _: None, ends_at: float | None = None, is_private: bool = False
+    ) -> None:
+        """On a private Ray, no other job can be what holds the workers."""
+        self.capacity, self._admit, self._is_private = capacity, admit, is_private
+        self._ends_at = ends_at or math.inf
         self.expected = capacity.possible
         """The cluster at its largest so far. Trials are sized by it, so that a lost node does not change them."""
         self._looked_at = self._lost_at = -math.inf
@@ -56,7 +69,12 @@ class Watchdog:
         self.look_at_nodes()
         if not is_waiting:
             return
-        if workers.count_on(self.capacity.sizes):
+        if self._is_private:
+            if now - self._busy_at > SECONDS_TO_START:
+                raise SearchFailed(NO_WORKER_STARTS)
+        elif now - self._busy_at > SECONDS_BETWEEN_NOTICES and time.time() > self._ends_at:
+            raise OutOfTime(f"--hours ran out while waiting for a worker with {workers}. The same command goes on.")
+        elif workers.count_on(self.capacity.sizes):
             self._fitted_at = now
             if now - self._busy_at > SECONDS_BETWEEN_NOTICES:
                 self._say(f"Waiting for a free worker with {workers}. Other jobs may hold them")

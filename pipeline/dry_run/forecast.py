@@ -44,6 +44,8 @@ def print_forecast(plan: Plan, executor: RayExecutor) -> None:
             say(f"Timing a few steps of '{name}'...")
             rehearsed = rehearsal.run(phase.stage, config, inputs, workers.cpus)
             models[name] = rehearsed.model
+            if workers.gpus and rehearsed.timing.is_on_a_cpu:
+                say(f"warning: no GPU was free, so '{name}' was timed on a CPU. The real search will be far quicker.")
             costs.append(cost := _cost(plan, name, config, rehearsed, workers.count_on(nodes)))
             print(
                 f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "

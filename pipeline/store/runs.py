@@ -1,5 +1,6 @@
 """A home and the runs in it."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,7 +117,14 @@ class Run:
 
     @property
     def storage(self) -> Path:
-        return Path(self.record.storage) if self.record.storage else self.home.default_storage
+        """Its files are also found in the default place, to which they go when a home leaves its cluster."""
+        named, default = Path(self.record.storage or self.home.default_storage), self.home.default_storage
+        was_moved = not os.path.lexists(named / self._trials) and (default / self._trials).is_dir()
+        return default if was_moved else named
+
+    @property
+    def _trials(self) -> Path:
+        return Path("trials", f"{self.name}-{self.record.id}")
 
     @property
     def data_description(self) -> str:
@@ -125,7 +133,7 @@ class Run:
         return f"{text}, at most {limit:,} questions a split" if limit else text
 
     def trial_folder(self, study: str, number: int) -> TrialFolder:
-        return TrialFolder(self.storage / "trials" / f"{self.name}-{self.record.id}" / study / str(number))
+        return TrialFolder(self.storage / self._trials / study / str(number))
 
     def has_driver(self) -> bool:
         try:

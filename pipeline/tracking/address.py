@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from pipeline.passwords import without_passwords
+from pipeline.passwords import SECRET_KEY, without_passwords
 from pipeline.store.runs import Run, sqlite_uri
 from trainables.data.files import user_path
 from trainables.errors import InputError
@@ -25,13 +25,16 @@ class Tracker:
         if text.startswith("sqlite:///"):
             return cls(sqlite_uri(user_path(unquote(text.removeprefix("sqlite:///")))))
         try:
-            is_sound = SERVER_OR_DATABASE.match(text) and urlsplit(text).port != 0
+            parts = urlsplit(text)
+            # Any other @ may end a password that was taken for the host or the path.
+            has_stray_at = text.count("@") > ("@" in parts.netloc)
+            is_sound = SERVER_OR_DATABASE.match(text) and parts.port != 0 and not has_stray_at
         except ValueError:
             is_sound = False
         if not is_sound:
             raise InputError(
                 f"--tracking-uri (or MLFLOW_TRACKING_URI) {without_passwords(text)}: write http://HOST:PORT, "
-                f"postgresql://USER@HOST/DATABASE, sqlite:///FILE or {HOME}. Percent-encode a password's / ? and #."
+                f"postgresql://USER@HOST/DATABASE, sqlite:///FILE or {HOME}. Percent-encode a password's @ / ? and #."
             )
         return cls(text.rstrip("/"))
 
@@ -46,10 +49,14 @@ class Tracker:
         return self.uri.startswith("http")
 
     @property
+    def has_secret(self) -> bool:
+        return without_passwords(self.uri) != self.uri
+
+    @property
     def stored(self) -> str:
         """Without its password, which MLflow and PostgreSQL also take from the environment."""
         parts = urlsplit(self.uri)
-        query = [(key, value) for key, value in parse_qsl(parts.query) if key != "password"]
+        query = [(key, value) for key, value in parse_qsl(parts.query) if not SECRET_KEY.fullmatch(key)]
         user = "" if self.is_server or not parts.username else f"{parts.username}@"
         place = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
         return f"{place}?{urlencode(query)}" if query else place

@@ -1,6 +1,7 @@
 """A run's experiment in MLflow: one flat MLflow run a trial. Every write can be repeated without harm."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
@@ -46,6 +47,7 @@ class Experiment:
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
         self._search_run: MlflowRun | None = None
+        self.artifact_error: Exception | None = None
         for existing in list(self._existing_runs()):
             self._take_in(existing)
 
@@ -136,12 +138,19 @@ class Experiment:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
             params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in config.items()]
             if self._keeps_artifacts:
-                self._client.log_dict(run_id, config, "config.json")
+                self._try_artifact(run_id, config)
         self._client.log_batch(run_id, points, params, tags)
         self._entries_sent[trial.key] = len(trial.entries)
         if trial.state != "running":
             self._client.set_terminated(run_id, STATUS[trial.state], end)
             self._settled.add(trial.key)
+
+    def _try_artifact(self, run_id: str, config: dict[str, Any]) -> None:
+        """The artifact store can fail on its own. If all of MLflow is down, the next call says so."""
+        try:
+            self._client.log_dict(run_id, config, "config.json")
+        except Exception as error:
+            self.artifact_error = error
 
     def _find_or_create(self) -> str:
         run, client = self._run, self._client

@@ -49,6 +49,8 @@ class Mirror:
         self._is_abandoned = self._thread.is_alive()
         if trouble := self._trouble or (self._is_abandoned and f"{self._tracker} is slow."):
             say(f"warning: MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
+        elif self._experiment and (error := self._experiment.artifact_error):
+            say(f"warning: MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
 
     def submit(self, study: PhaseStudy, trial: TrialRecord) -> None:
         """A record holds all of its trial's reports, so a newer one replaces one that is still waiting."""

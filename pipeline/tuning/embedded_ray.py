@@ -6,6 +6,7 @@ Ray reads these settings when it is imported, so `configure` must run before tha
 import logging
 import os
 import secrets
+import shlex
 import signal
 import sys
 import tempfile
@@ -62,9 +63,16 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
+                    runtime_env=_quoted_python(),
                     _temp_dir=str(scratch),
                 )
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving
             yield scratch
         finally:
             ray.shutdown()
+
+
+def _quoted_python() -> dict[str, str]:
+    """Ray hands this path to a shell as it is, so with a space in it no worker would start."""
+    quoted = shlex.quote(sys.executable)
+    return {} if quoted == sys.executable else {"py_executable": quoted}
