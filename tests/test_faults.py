@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import signal
 import sqlite3
 from dataclasses import replace
 from unittest import mock
@@ -18,6 +19,7 @@ from pipeline.driver import drive, run_in_process
 from pipeline.errors import SearchFailed
 from pipeline.store.runs import Home, sqlite_uri
 from pipeline.store.study import read_phases
+from pipeline.tuning.signals import signals_held
 from tests.jobs import complete
 from tests.test_study import open_phase, rung
 from tests.toy_stage import Toy, write_search
@@ -126,6 +128,20 @@ def test_storage_that_was_moved_into_the_home_is_found(plan_of, tmp_path, home):
     run = drive(plan_of(2), run_in_process)
     assert run.existing_model("one", 0).is_relative_to(home)
     assert not (tmp_path / "shared").exists()
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+def test_one_signal_waits_for_rays_start_and_a_second_does_not(signals):
+    done, before = [], signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), signals_held():
+            for step in range(signals):
+                signal.raise_signal(signal.SIGTERM)
+                done.append(step)
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # as Ray puts in its own
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert done == [0]
 
 
 def test_deaths_are_counted_since_the_last_report_and_never_for_a_lost_node(plan_of):

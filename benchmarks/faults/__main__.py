@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -66,13 +67,13 @@ class Search:
         return False
 
     def finish(self) -> None:
-        self.counts["failed_commands"] += bool(self._driver.wait(MOST_SECONDS_TO_FINISH))
+        self._await(self._driver, 0)
         self.counts["leftover_processes"] += end_leftovers(self._server)
         self._server.wait()
         if "MLflow is behind" in self._log.read_text(errors="replace").rpartition(START_MARK)[2]:
             self.counts["searches_caught_up_by_ui"] += 1  # as that warning advises
             ui = start(["pipeline", "ui", self._name, f"--home={self._home.path}", "--no-browser"], self._log)
-            self.counts["failed_commands"] += bool(ui.wait(MOST_SECONDS_TO_FINISH))
+            self._await(ui, 0)
         self._audit()
 
     def _strike(self, victim: str) -> bool:
@@ -90,14 +91,15 @@ class Search:
             self._server.start()  # which leaves it down for as long as it takes to start
         else:
             self._driver.send_signal(number := signal.Signals[victim.split()[1]])
-            self.counts["failed_commands"] += self._driver.wait(MOST_SECONDS_TO_FINISH) not in (
-                0,
-                -number,
-                128 + number,
-            )
+            self._await(self._driver, 0, -number, 128 + number)
             self.counts["leftover_processes"] += end_leftovers(self._server)
             self._driver = start(["pipeline", *self._command], self._log)
         return True
+
+    def _await(self, process: subprocess.Popen[bytes], *expected: int) -> None:
+        if (status := process.wait(MOST_SECONDS_TO_FINISH)) not in expected:
+            print(f"{self._name} ended with status {status}, not one of {expected}", file=sys.stderr)
+            self.counts["failed_commands"] += 1
 
     def _audit(self) -> None:
         options = build_parser().parse_args(self._command)
@@ -124,7 +126,7 @@ def measure(home: Home, kills: list[Kill]) -> Counter[str]:
             search.finish()
             counts.update(search.counts)
             print(f"{len(kills)} kills to go: {dict(search.counts)}", file=sys.stderr)
-            if not kills or counts["failed_commands"]:
+            if not kills or search.counts["lost_trials"]:  # a search that cannot run would take no kill
                 break
     finally:
         for process in psutil.Process().children(recursive=True):

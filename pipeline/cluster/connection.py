@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 from pipeline.errors import SearchFailed
 from pipeline.tuning.embedded_ray import LOOPBACK_ONLY, QUIET
+from pipeline.tuning.signals import signals_held
 from trainables.errors import InputError
 from trainables.shortages import with_causes
 
@@ -47,15 +47,13 @@ def connected(address: str) -> Iterator[None]:
         os.environ.update({key: os.environ.get(key, value) for key, value in LOOPBACK_ONLY.items()})
     import ray
 
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         try:
             # Ray would show the whole command line to all, with any password in it.
-            with mock.patch("ray._private.utils.get_entrypoint_name", return_value="spantune"):
+            with signals_held(), mock.patch("ray._private.utils.get_entrypoint_name", return_value="spantune"):
                 ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
         except Exception as error:
             raise SearchFailed(f"cannot join the cluster at {address}: {_explain(error)}") from error
-        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving
         yield
     finally:
         ray.shutdown()

@@ -7,7 +7,6 @@ import logging
 import os
 import secrets
 import shlex
-import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 from pipeline.tuning.reaper import reaped
+from pipeline.tuning.signals import signals_held
 
 OBJECT_STORE_BYTES = 100 * 2**20
 """Near Ray's minimum: only reports pass through it."""
@@ -49,12 +49,11 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
     from ray._private.node import Node
 
     root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_ROOT else "/tmp"
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     scratch = Path(tempfile.mkdtemp(prefix="spantune-", dir=root)).resolve()
     with reaped(scratch):
         try:
             # Even with no dashboard, the API server asks the cloud metadata addresses which provider it is on.
-            with mock.patch.object(Node, "start_api_server"):
+            with signals_held(), mock.patch.object(Node, "start_api_server"):
                 ray.init(
                     address="local",
                     num_gpus=gpus,
@@ -66,7 +65,6 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
                     runtime_env=_quoted_python(),
                     _temp_dir=str(scratch),
                 )
-            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without saving
             yield scratch
         finally:
             ray.shutdown()

@@ -1,0 +1,39 @@
+"""Keeps the command's own signal handling across Ray's start."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def signals_held() -> Iterator[None]:
+    """A Ray that is interrupted halfway through its start can crash at exit. A second signal is not held.
+
+    The handlers from before come back in any case: Ray's own for SIGTERM exits without saving.
+    """
+    before = {number: signal.getsignal(number) for number in HELD}
+    received: list[int] = []
+
+    def release() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if received:
+            first = received[0]
+            received.clear()
+            signal.raise_signal(first)
+
+    def hold(number: int, _frame: FrameType | None) -> None:
+        received.append(number)
+        if len(received) > 1:
+            release()
+
+    for number in HELD:
+        if before[number] != signal.SIG_IGN:  # which Ray's processes should inherit
+            signal.signal(number, hold)
+    try:
+        yield
+    finally:
+        release()
