@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from unittest import mock
 
 HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -12,7 +13,7 @@ HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def signals_held() -> Iterator[None]:
     """A Ray that is interrupted halfway through its start can crash at exit. A second signal is not held.
 
-    The handlers from before come back in any case: Ray's own for SIGTERM exits without saving.
+    Ray's own handlers for SIGTERM, in Python and in C++, would exit without saving, so neither stays.
     """
     before = {number: signal.getsignal(number) for number in HELD}
     received: list[int] = []
@@ -34,6 +35,7 @@ def signals_held() -> Iterator[None]:
         if before[number] != signal.SIG_IGN:  # which Ray's processes should inherit
             signal.signal(number, hold)
     try:
-        yield
+        with mock.patch("ray._private.utils.set_sigterm_handler"):
+            yield
     finally:
         release()
