@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
@@ -16,6 +15,7 @@ import psutil
 from pipeline.store.runs import Home
 from pipeline.tracking.address import Tracker
 from pipeline.tracking.connecting import connect
+from pipeline.tracking.server import is_answering
 
 PR_SET_CHILD_SUBREAPER = 36
 SECONDS_TO_END, SECONDS_TO_START = 10, 180
@@ -65,14 +65,7 @@ class TrackingServer:
         self.process.wait()
 
     def answers(self) -> bool:
-        connection = HTTPConnection("127.0.0.1", self._port, timeout=5)
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
-        finally:
-            connection.close()
+        return is_answering(self._port)
 
     def wait(self) -> None:
         deadline = time.monotonic() + SECONDS_TO_START

@@ -38,7 +38,7 @@ def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
             say("Starting MLflow's UI. Ctrl-C stops it.")
-            while server.poll() is None and not _answers(port):
+            while server.poll() is None and not is_answering(port):
                 time.sleep(0.2)
             if server.poll() is None:
                 show(f"http://{HOST}:{port}{page}", open_browser)
@@ -57,7 +57,7 @@ def show(address: str, open_browser: bool) -> None:
         webbrowser.open(address)
 
 
-def _answers(port: int) -> bool:
+def is_answering(port: int) -> bool:
     connection = HTTPConnection(HOST, port, timeout=2)
     try:
         connection.request("GET", "/health")
