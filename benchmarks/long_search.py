@@ -66,7 +66,7 @@ def measure(scratch: Path, trials: int, reports: int) -> list[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reports", type=int, default=1, help="for each trial; a real one makes about 20")
+    parser.add_argument("--reports", type=int, default=20, help="for each trial (default: 20, as in a real one)")
     parser.add_argument("--quick", action="store_true", help="200 trials")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

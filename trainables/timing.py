@@ -1,5 +1,6 @@
 """What a short job spends on training, and on evaluating."""
 
+import statistics
 from dataclasses import dataclass
 
 from trainables.job import Job
@@ -33,5 +34,7 @@ def time_job(job: Job, threads: int) -> Timing:
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
     if rung is None or not steady:
         return Timing(0, reports[-1].seconds, checkpoint_bytes, hardware, reports[-1].error)
-    per_example = sum(report.seconds for report in steady) / (steady[-1].examples - rung.examples)
+    # By the median, as one pause of the garbage collector can outlast all of these steps.
+    stepped = [report.seconds for report in steady if report.metrics] or [0.0]
+    per_example = statistics.median(stepped) * len(stepped) / (steady[-1].examples - rung.examples)
     return Timing(per_example, rung.seconds, checkpoint_bytes, hardware, reports[-1].error)

@@ -19,6 +19,8 @@ from pipeline.store.trials import TrialRecord, ranked, winner
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
 LINES_AROUND_TABLE = 9
+SECONDS_BETWEEN_DRAWINGS = 0.5
+"""For mere progress, as each drawing ranks all trials."""
 
 
 class Progress:
@@ -28,6 +30,7 @@ class Progress:
         self._search, self._is_sample, self._ends_at = plan.search, plan.run.record.is_sample, plan.ends_at or math.inf
         self._started = self._phase_started = self._last_line = time.monotonic()
         self._workers = 1
+        self._running: set[str] = set()
         self._notes_shown = {""}
 
     def begin(self, phase: PhaseRun) -> None:
@@ -35,7 +38,8 @@ class Progress:
         self._show(phase, None)
 
     def update(self, phase: PhaseRun, trial: TrialRecord) -> None:
-        self._workers = max(self._workers, sum(t.state == "running" for t in phase.study.trials.values()))
+        (self._running.add if trial.state == "running" else self._running.discard)(trial.key)
+        self._workers = max(self._workers, len(self._running))
         if trial.entries and (note := trial.entries[-1].report.note) not in self._notes_shown:
             self._notes_shown.add(note)
             self._line(note)
@@ -72,9 +76,12 @@ class Progress:
 class LiveProgress(Progress):
     def __init__(self, plan: Plan, live: Live) -> None:
         super().__init__(plan)
-        self._live = live
+        self._live, self._drawn_at = live, -math.inf
 
     def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
+        if trial and not _describe(trial) and time.monotonic() - self._drawn_at < SECONDS_BETWEEN_DRAWINGS:
+            return
+        self._drawn_at = time.monotonic()
         console, trials = self._live.console, ranked(phase.study.trials.values())
         room = max(1, console.height - LINES_AROUND_TABLE)
         kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running")[:room]}

@@ -56,7 +56,7 @@ class TrialRecord:
         """The latest value of each."""
         return {name: value for entry in self.entries for name, value in entry.report.metrics.items()}
 
-    @property
+    @cached_property
     def examples(self) -> int:
         return max((entry.report.examples for entry in self.entries), default=0)
 
@@ -65,7 +65,7 @@ class TrialRecord:
         """Whether it was brought to an early end by `--hours`."""
         return self.state == "complete" and self.examples < self.phase.config["examples"]
 
-    @property
+    @cached_property
     def seconds(self) -> float:
         return sum(entry.report.seconds for entry in self.entries)
 
@@ -73,7 +73,7 @@ class TrialRecord:
     def error(self) -> str:
         return self.entries[-1].report.error if self.entries else ""
 
-    @property
+    @cached_property
     def score(self) -> float | None:
         """What a complete trial is ranked by."""
         return ranking_score(self.metrics, self.phase.rank_by) if self.state == "complete" else None
