@@ -7,7 +7,7 @@ from hypothesis import settings
 from pipeline.tuning import embedded_ray
 from tests.helpers import SHARED_DATA, unused_port
 
-pytest_plugins = ["tests.jobs"]
+pytest_plugins = ["tests.jobs", "tests.exports"]
 
 # Before any test imports Ray or MLflow, so that none can call out.
 embedded_ray.configure()
