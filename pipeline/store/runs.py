@@ -118,7 +118,10 @@ class Run:
     @property
     def storage(self) -> Path:
         """Its files are also found in the default place, to which they go when a home leaves its cluster."""
-        named, default = Path(self.record.storage or self.home.default_storage), self.home.default_storage
+        default = self.home.default_storage
+        if not self.record.storage:
+            return default
+        named = Path(self.record.storage)
         was_moved = not os.path.lexists(named / self._trials) and (default / self._trials).is_dir()
         return default if was_moved else named
 
