@@ -92,3 +92,12 @@ def plan_of(tmp_path, home):
         return make_plan(parsed, trials, parsed.warm_start, parsed.confirm)
 
     return plan
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """`search` runs its trials in this process, which spares Ray's start."""
+    from pipeline.driver import run_in_process
+    from pipeline.tuning.executor import RayExecutor
+
+    monkeypatch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))

@@ -1,0 +1,126 @@
+"""What users stored with a release opens, whole, and goes on."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.helpers import assert_mlflow_matches, finish, start
+from tests.released.record import COMMANDS, EXPORTED
+
+pytestmark = pytest.mark.slow
+
+
+def rows_of(cli, name):
+    return json.loads(cli("leaderboard", name, "--json", "--home=home")[1])
+
+
+def by_name(rows):
+    return {(row["phase"], row["trial"]): row for row in rows}
+
+
+def assert_kept(rows, before):
+    """A row may gain keys, and MLflow gives new ids when it is filled again."""
+    for key, old in by_name(before).items():
+        kept = {name: value for name, value in old.items() if name != "mlflow_run_id"}
+        assert {name: by_name(rows)[key][name] for name in kept} == kept
+
+
+def assert_same_answers(found, expected):
+    assert any(each["answer"] for each in expected)
+    assert [(each["answer"], each["start"], each["end"]) for each in found] == [
+        (each["answer"], each["start"], each["end"]) for each in expected
+    ]
+    assert [each["confidence"] for each in found] == pytest.approx([each["confidence"] for each in expected], abs=1e-3)
+
+
+def answers_of(cli, stored, model):
+    status, _, err = cli("predict", model, "questions.csv", "--details=details.jsonl", "--overwrite")
+    assert status == 0, err
+    return [json.loads(line) for line in (stored / "details.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_run_shows_the_same_leaderboard_and_can_be_reported(cli, release, stored, name):
+    rows = rows_of(cli, name)
+    assert list(by_name(rows)) == list(by_name(release.leaderboards[name]))
+    assert_kept(rows, release.leaderboards[name])
+    assert cli("report", name, "--home=home")[0] == 0
+    page = (stored / f"{name}-report.html").read_text()
+    assert f"{rows[0]['metrics']['f1']:.2f}" in page
+    assert ("Rightly abstained" in page) == (name != "own")
+
+
+def test_the_verdict_and_the_test_scores_are_kept(cli, stored):
+    record = json.loads((stored / "home/runs/finished/run.json").read_text())
+    cli("report", "finished", "--home=home")
+    page = (stored / "finished-report.html").read_text()
+    (scores,) = record["test_scores"].values()
+    assert f"{record['verdict']['gain']:+.2f}" in page
+    assert f"{scores['em']:.2f}" in page
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+def test_an_export_gives_the_same_answers_and_so_does_a_new_one_of_its_run(cli, release, stored, name):
+    assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
+    assert cli("export", name, f"exports/{name}", "--overwrite", "--home=home")[0] == 0
+    assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
+
+
+def test_a_logged_model_gives_the_same_answers_on_todays_code(release, stored):
+    import mlflow
+    import pandas as pd
+
+    table = pd.read_csv(stored / "questions.csv")[["question", "context"]]
+    found = mlflow.pyfunc.load_model(str(stored / "logged")).predict(table)
+    assert list(found) == ["answer", "start", "end", "confidence"]
+    assert_same_answers(found.to_dict("records"), release.answers["hub"])
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "stopped"])
+def test_a_finished_runs_command_trains_nothing_again(cli, release, stored, without_ray, name):
+    status, _, err = cli(*release.runs[name], f"--name={name}")
+    assert status == 0, err
+    assert len(rows_of(cli, name)) == len(release.leaderboards[name])
+    assert_kept(rows_of(cli, name), release.leaderboards[name])
+
+
+def assert_resumed(rows, release):
+    before, expected = by_name(release.leaderboards["stopped"]), by_name(release.resumed)
+    assert_kept(rows, [row for row in before.values() if row["state"] != "running"])
+    assert by_name(rows).keys() == expected.keys()
+    for key in (key for key, row in before.items() if row["state"] == "running"):
+        assert by_name(rows)[key]["params"] == before[key]["params"]
+        assert by_name(rows)[key]["state"] in ("complete", "pruned")
+
+
+def test_an_interrupted_run_goes_on_through_ray(cli, release, stored):
+    finish(start(*release.runs["stopped"], "--name=stopped", cwd=stored))
+    assert_resumed(rows := rows_of(cli, "stopped"), release)
+    assert_mlflow_matches(stored / "home", rows)
+
+
+def test_an_interrupted_trial_goes_on_from_its_checkpoint(cli, release, stored, without_ray, monkeypatch):
+    from trainables.training.loop import Trainer
+
+    steps, take_step = [], Trainer.take_step
+    monkeypatch.setattr(Trainer, "take_step", lambda self, *rest: steps.append(self.step) or take_step(self, *rest))
+    assert cli(*release.runs["stopped"], "--name=stopped")[0] == 0
+    assert steps[0] > 0
+
+
+def test_a_run_goes_on_without_its_cache(cli, release, stored, without_ray):
+    shutil.rmtree(stored / "home/storage/cache")
+    status, _, err = cli(*release.runs["stopped"], "--name=stopped")
+    assert status == 0, err
+    assert_resumed(rows_of(cli, "stopped"), release)
+
+
+@pytest.mark.parametrize(("name", "trials"), [("finished", 4), ("words", 2), ("hub", 2), ("together", 5), ("own", 7)])
+def test_a_run_can_be_extended(cli, release, stored, without_ray, name, trials):
+    status, _, err = cli("search", *release.runs[name][1:], f"--name={name}", f"--trials={trials}")
+    assert status == 0, err
+    rows, before = rows_of(cli, name), release.leaderboards[name]
+    assert sum(row["phase"] == before[-1]["phase"] for row in rows) == trials
+    assert {row["state"] for row in rows} <= {"complete", "pruned"}
+    assert_kept(rows, [row for row in before if row["phase"] == before[0]["phase"]])
