@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import reports_of
-from pipeline.commands.options import DATA_HELP, whole_number
+from pipeline.cli.options import DATA_HELP, whole_number
 from search_spaces.loading import load_search
-from trainables.data.dataset import Dataset, prepare_dataset
-from trainables.data.sources import find_source
-from trainables.job import Job
-from trainables.stages.base import Trial, TrialFolder
+from trainables.core.job import Job
+from trainables.core.stage import TrialContext, TrialFolder
+from trainables.datasets.dataset import Dataset, prepare_dataset
+from trainables.datasets.sources import find_source
 from trainables.stages.finetune import FinetuneConfig
 from trainables.stages.pretrain import PretrainConfig
 
@@ -50,7 +50,7 @@ def measure(variant: str, recipe: dict[str, Any], dataset: Dataset, cache: Path)
     def run(stage: str, changes: dict[str, Any], keys: Any, inputs: dict[str, Path]) -> Any:
         nonlocal seconds
         config = recipe | changes | {"examples": round(recipe["examples"] * changes.get("length", 1))}
-        trial = Trial(dataset, cache, TrialFolder(Path(folder) / stage), inputs, (), seed)
+        trial = TrialContext(dataset, cache, TrialFolder(Path(folder) / stage), inputs, (), seed)
         reports = reports_of(
             Job(stage, {key: value for key, value in config.items() if key in keys}, trial), time.process_time
         )

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from trainables.data.batches import BlockBatches
-from trainables.data.config import MASK, PAD, SPECIAL_TOKENS
-from trainables.data.corpus import Corpus
-from trainables.data.windows import Windows
+from trainables.batching.batches import BlockBatches
+from trainables.batching.corpus import Corpus
+from trainables.batching.windows import Windows
 from trainables.models.bidaf import BidafSolver, BiLstm
 from trainables.models.config import EncoderConfig
-from trainables.objectives.span import span_losses
 from trainables.stages.pretrain import PretrainConfig
+from trainables.tasks.span_losses import span_losses
+from trainables.tokenization.config import MASK, PAD, SPECIAL_TOKENS
 from trainables.training.device import Device
 
 TakeStep = Callable[[], None]

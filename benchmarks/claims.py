@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import reports_of
-from pipeline.commands.options import DATA_HELP, whole_number
+from pipeline.cli.options import DATA_HELP, whole_number
 from search_spaces.loading import load_search
 from search_spaces.schema import Search
-from trainables.data.dataset import Dataset, prepare_dataset
-from trainables.data.sources import find_source
-from trainables.job import Job
-from trainables.stages.base import Trial, TrialFolder
+from trainables.core.job import Job
+from trainables.core.stage import TrialContext, TrialFolder
+from trainables.datasets.dataset import Dataset, prepare_dataset
+from trainables.datasets.sources import find_source
 
 MLM = {"objective": "mlm", "mask_rate": 0.15, "learning_rate": 4e-4}
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -40,7 +40,7 @@ def measure(variant: str, search: Search, dataset: Dataset, cache: Path, scratch
 
     torch.set_num_threads(threads)
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    parent = Trial(dataset, cache, TrialFolder(folder / "pretrained"), {}, (), 0)
+    parent = TrialContext(dataset, cache, TrialFolder(folder / "pretrained"), {}, (), 0)
     last = list(Job("pretrain", search.phases["pretrain"].config | VARIANTS[variant], parent).run())[-1]
     if last.kind != "complete":
         return [{"case": variant, "state": last.kind, "error": last.error}]
@@ -49,7 +49,7 @@ def measure(variant: str, search: Search, dataset: Dataset, cache: Path, scratch
         config = search.phases["finetune"].config | {"augment_samples": samples, "no_answer_weight": NO_ANSWER_WEIGHT}
         for seed in SEEDS:
             child = TrialFolder(folder / f"{samples}-{seed}")
-            trial = Trial(dataset, cache, child, {"encoder": parent.folder.model}, (), seed)
+            trial = TrialContext(dataset, cache, child, {"encoder": parent.folder.model}, (), seed)
             metrics = reports_of(Job("finetune", config, trial))[-1].metrics
             case = f"{variant}, augmented" if samples else variant
             losses = {"dev_mlm_loss": last.metrics["dev_mlm_loss"]}

@@ -11,12 +11,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.table import cpu_description, print_rows, row
-from pipeline.commands.options import DATA_HELP
-from trainables.data.config import TokenizerConfig
-from trainables.data.corpus import learn_tokenizer, load_corpus
-from trainables.data.dataset import prepare_dataset
-from trainables.data.examples import Split
-from trainables.data.sources import SQUAD, find_source
+from pipeline.cli.options import DATA_HELP
+from trainables.batching.corpus import learn_tokenizer, load_corpus
+from trainables.datasets.dataset import prepare_dataset
+from trainables.datasets.examples import Split
+from trainables.datasets.sources import SQUAD, find_source
+from trainables.tokenization.config import TokenizerConfig
 
 COPIES = 10
 COLD_SECONDS, CACHED_SECONDS, PEAK_GB = 60, 2, 2

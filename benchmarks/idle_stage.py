@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from trainables.extending import Report, Stage, StageConfig, Trial
+from trainables.extending import Report, Stage, StageConfig, TrialContext
 
 
 def idle_metrics(quality: float) -> dict[str, float]:
@@ -25,7 +25,7 @@ class Idle(Stage[IdleConfig]):
     config_type = IdleConfig
     version = 1
 
-    def run(self, config: IdleConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: IdleConfig, trial: TrialContext) -> Iterator[Report]:
         note_start(config.log)
         for examples in range(1, config.examples):
             yield Report("progress", examples, idle_metrics(config.quality))

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from trainables.job import Job
-from trainables.reports import Report
+from trainables.core.job import Job
+from trainables.core.reports import Report
 
 
 def reports_of(job: Job, clock: Callable[[], float] = time.perf_counter) -> list[Report]:

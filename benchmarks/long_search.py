@@ -14,10 +14,10 @@ import psutil
 
 from benchmarks.orchestration import ours, timed
 from benchmarks.table import Row, cpu_description, print_rows, row
+from pipeline.execution.embedded_ray import embedded_ray
 from pipeline.store.runs import Home
-from pipeline.tracking.address import Tracker
+from pipeline.store.tracker import Tracker
 from pipeline.tracking.connecting import connect
-from pipeline.tuning.embedded_ray import embedded_ray
 
 SECONDS_BETWEEN_SAMPLES = 0.1
 

@@ -5,26 +5,24 @@ a home makes once, are in place for both sides.
 """
 
 import argparse
-import io
+import json
 import os
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from benchmarks.idle_stage import idle_metrics, note_start
 from benchmarks.table import Row, cpu_description, print_rows, row
-from pipeline.commands.options import add_search_options
-from pipeline.driver import drive
-from pipeline.planning import make_plan
-from pipeline.tuning.embedded_ray import embedded_ray
+from pipeline.execution.embedded_ray import embedded_ray
+from pipeline.execution.launch import carry_out
+from pipeline.plan.planning import make_plan
+from pipeline.plan.request import SearchRequest
 
 FEW_TRIALS, MANY_TRIALS = 20, 200
 PACE_TRIALS = 40
@@ -47,7 +45,7 @@ class Timing(NamedTuple):
 
 
 def ours(folder: Path, trials: int, reports: int) -> None:
-    from pipeline.tuning.tuner import tune_phase
+    from pipeline.execution.tuner import tune_phase
 
     phase = {
         "stage": "benchmarks.idle_stage:Idle",
@@ -55,12 +53,8 @@ def ours(folder: Path, trials: int, reports: int) -> None:
         "config": {"examples": reports, "log": str(folder / "starts")},
         "space": {"quality": {"low": 0, "high": 1}},
     }
-    (folder / "idle.yaml").write_text(yaml.safe_dump({"phases": {"idle": phase}}))
-    parser = argparse.ArgumentParser()
-    add_search_options(parser)
-    plan = make_plan(parser.parse_args([str(folder / "idle.yaml"), "--data", "sample", "--home", str(folder)]), trials)
-    with redirect_stderr(io.StringIO()):
-        drive(plan, partial(tune_phase, scratch=folder))
+    request = SearchRequest("idle", json.dumps({"phases": {"idle": phase}}), "sample", home=folder, trials=trials)
+    carry_out(make_plan(request), partial(tune_phase, scratch=folder))
 
 
 def stock(folder: Path, trials: int, reports: int, reuse_actors: bool) -> None:

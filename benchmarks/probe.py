@@ -16,15 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import reports_of
-from pipeline.commands.options import DATA_HELP
-from pipeline.planning import count_gpus
+from pipeline.cli.options import DATA_HELP
+from pipeline.plan.planning import count_gpus
 from search_spaces.loading import load_search
 from search_spaces.schema import SCALES, Phase
-from trainables.data.config import WindowConfig
-from trainables.data.dataset import Dataset, prepare_dataset
-from trainables.data.sources import find_source
-from trainables.job import Job
-from trainables.stages.base import Trial, TrialFolder
+from trainables.batching.config import WindowConfig
+from trainables.core.job import Job
+from trainables.core.stage import TrialContext, TrialFolder
+from trainables.datasets.dataset import Dataset, prepare_dataset
+from trainables.datasets.sources import find_source
 from trainables.stages.pretrain import PretrainConfig
 
 LONGER = 5
@@ -48,7 +48,9 @@ def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: i
     changes = dict(VARIANTS[case])
     seed, cache, folder = changes.pop("seed", 0), scratch / "cache", Path(tempfile.mkdtemp(dir=scratch))
     config = PretrainConfig(**phase.config | changes)
-    pretrained = Trial(dataset, cache, TrialFolder(folder / "pretrained"), {}, phase.rungs(config.examples)[:1], seed)
+    pretrained = TrialContext(
+        dataset, cache, TrialFolder(folder / "pretrained"), {}, phase.rungs(config.examples)[:1], seed
+    )
     reports = reports_of(Job("pretrain", config.model_dump(), pretrained))
 
     longer = config.probe.model_dump() | config.part(WindowConfig).model_dump()
@@ -56,7 +58,7 @@ def measure(case: str, phase: Phase, dataset: Dataset, scratch: Path, threads: i
     # Twice, because no predictor can agree with the longer finetune better than it agrees with itself.
     inputs = {"encoder": pretrained.folder.model}
     result, again = (
-        reports_of(Job("finetune", longer, Trial(dataset, cache, TrialFolder(folder / str(n)), inputs, (), n)))[
+        reports_of(Job("finetune", longer, TrialContext(dataset, cache, TrialFolder(folder / str(n)), inputs, (), n)))[
             -1
         ].metrics
         for n in (seed, seed + 100)

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 
 from benchmarks.jobs import reports_of
 from benchmarks.table import cpu_description
-from pipeline.commands.options import DATA_HELP, whole_number
-from pipeline.display.messages import say, settings
+from pipeline.cli.options import DATA_HELP, whole_number
+from pipeline.cli.terminal import say
+from pipeline.formatting import settings
 from search_spaces.loading import load_search
-from trainables.data.dataset import Dataset, prepare_dataset
-from trainables.data.sources import find_source
-from trainables.job import Job
-from trainables.stages.base import Trial, TrialFolder
+from trainables.core.job import Job
+from trainables.core.stage import TrialContext, TrialFolder
+from trainables.datasets.dataset import Dataset, prepare_dataset
+from trainables.datasets.sources import find_source
 
 CURVES = Path(__file__).with_name("curves")
 SHARES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8)
@@ -56,7 +57,7 @@ def record(point: dict[str, Any], grid: Grid, dataset: Dataset, cache: Path, thr
     (phase,) = load_search(grid.search, "cpu", grid.settings).phases.values()
     total = phase.config["examples"]
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(dataset, cache, TrialFolder(Path(folder)), {}, tuple(round(s * total) for s in SHARES), 0)
+        trial = TrialContext(dataset, cache, TrialFolder(Path(folder)), {}, tuple(round(s * total) for s in SHARES), 0)
         reports = reports_of(Job(phase.stage, phase.config | point, trial), time.process_time)
     # Reports come at equal steps, so what a rung takes beyond the usual report is its evaluation.
     usual = statistics.median(report.seconds for report in reports if report.kind == "progress")

@@ -1,6 +1,5 @@
 """Three ways to search, run on recorded curves by one worker. Each yields its trials as they end."""
 
-import argparse
 import json
 import random
 import tempfile
@@ -11,13 +10,12 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import optuna
-import yaml
 
-from pipeline.commands.options import add_search_options
-from pipeline.phase_run import PhaseRun
-from pipeline.planning import make_plan
-from pipeline.tuning.embedded_ray import configure
-from pipeline.tuning.workers import Workers
+from pipeline.engine.phase import PhaseRun
+from pipeline.execution.embedded_ray import configure
+from pipeline.execution.workers import Workers
+from pipeline.plan.planning import make_plan
+from pipeline.plan.request import SearchRequest
 from trainables.extending import Report, Stage, StageConfig, Trial
 
 SCORE = "f1_area"
@@ -84,9 +82,9 @@ class Recorded(Stage[RecordedConfig]):
 def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
     """The product's study, searcher and scheduler. Trial 0 is a random point, as no default is known."""
     configure()
-    from pipeline.cluster.capacity import Capacity
-    from pipeline.cluster.watchdog import Watchdog
-    from pipeline.tuning.tuner import StudyScheduler, StudySearcher
+    from pipeline.execution.capacity import Capacity
+    from pipeline.execution.tuner import StudyScheduler, StudySearcher
+    from pipeline.execution.watchdog import Watchdog
 
     chance = random.Random(seed)
     written = {
@@ -95,10 +93,11 @@ def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
         "space": {axis: {"low": 0, "high": size - 1} for axis, size in curves.sizes.items()},
     }
     with tempfile.TemporaryDirectory() as home:
-        (file := Path(home) / "replay.yaml").write_text(yaml.safe_dump({"phases": {"replay": written}}))
-        add_search_options(parser := argparse.ArgumentParser())
-        arguments = [str(file), "--data", "sample", "--home", home, "--seed", str(seed), "--scale", "cpu"]
-        plan = make_plan(parser.parse_args([*arguments, *(f"--set={each}" for each in settings)]), len(curves.runs))
+        text = json.dumps({"phases": {"replay": written | {"trials": len(curves.runs)}}})
+        request = SearchRequest(
+            "replay", text, "sample", home=Path(home), scale="cpu", seed=seed, settings=tuple(settings)
+        )
+        plan = make_plan(request)
         phase = PhaseRun(plan, "replay", {}, optuna.storages.InMemoryStorage(), lambda *_: None)
         searcher = StudySearcher(phase, Workers(1, 1, 0), Watchdog(Capacity({})))
         scheduler = StudyScheduler(phase, searcher.numbers)

@@ -15,7 +15,7 @@ from benchmarks import replay
 from benchmarks.recording import CURVES, GRIDS
 from benchmarks.replay import SCORE, Curves, Ended
 from benchmarks.table import Row, print_rows, row
-from pipeline.commands.options import whole_number
+from pipeline.cli.options import whole_number
 from search_spaces.loading import load_search
 
 BEST_SHARE = 0.05

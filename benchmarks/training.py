@@ -20,10 +20,10 @@ import torch
 
 from benchmarks.table import Row, cpu_description, print_rows, row
 from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Contender, Setting
-from pipeline.commands.options import DATA_HELP, whole_number
-from pipeline.display.messages import say
-from trainables.data.dataset import prepare_dataset
-from trainables.data.sources import SQUAD, find_source
+from pipeline.cli.options import DATA_HELP, whole_number
+from pipeline.cli.terminal import say
+from trainables.datasets.dataset import prepare_dataset
+from trainables.datasets.sources import SQUAD, find_source
 
 ON_GPU = torch.cuda.is_available()
 CASES = GPU_CASES if ON_GPU else CPU_CASES

@@ -9,20 +9,21 @@ import torch
 
 from benchmarks import baselines
 from search_spaces.loading import load_search
-from trainables.data.config import TokenizerConfig, WindowConfig
-from trainables.data.corpus import Corpus, learn_tokenizer, load_corpus, load_word_corpus
-from trainables.data.dataset import Dataset
-from trainables.data.windows import Windows
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import Corpus, learn_tokenizer, load_corpus, load_word_corpus
+from trainables.batching.windows import Windows
+from trainables.core.registry import find_stage
+from trainables.datasets.dataset import Dataset
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.config import BidafConfig, EncoderConfig
 from trainables.models.encoder import Encoder
 from trainables.models.heads import SpanModel
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.word_vectors import WordVectors
-from trainables.objectives.config import PretrainingObjectiveConfig
-from trainables.pretraining_task import PretrainingTask
-from trainables.span_task import SpanTask
-from trainables.stages.registry import find_stage
+from trainables.tasks.config import PretrainingObjectiveConfig
+from trainables.tasks.pretraining import PretrainingTask
+from trainables.tasks.span import SpanTask
+from trainables.tokenization.config import TokenizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 

@@ -5,7 +5,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-from trainables.errors import InputError
+from trainables.core.errors import InputError
 
 DRAFTS = ".spantune-*.partial"
 

@@ -10,11 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from search_spaces.parsing import parse_tree, parse_value
 from search_spaces.schema import Search
-from trainables.data.files import read_bytes
-from trainables.data.limits import MAX_SEARCH_BYTES
-from trainables.data.quoting import quoted
-from trainables.data.text import decode
-from trainables.errors import InputError, suggest
+from trainables.core.errors import InputError, quoted, suggest
+from trainables.core.files import read_bytes
+from trainables.core.limits import MAX_SEARCH_BYTES
+from trainables.core.text import decode
 
 Keys = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -30,7 +29,10 @@ class Document:
     @classmethod
     def read(cls, path: Path, name: str) -> "Document":
         # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
-        text = decode(read_bytes(path, MAX_SEARCH_BYTES), name)[0].replace("\u00a0", " ")
+        return cls.parse(decode(read_bytes(path, MAX_SEARCH_BYTES), name)[0].replace("\u00a0", " "), name)
+
+    @classmethod
+    def parse(cls, text: str, name: str) -> "Document":
         try:
             values, tree = parse_value(text, name), parse_tree(text)
             lines = dict(_lines(tree, (), name))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from search_spaces.schema import Phase
-from trainables.stages.registry import find_stage
+from trainables.core.registry import find_stage
 
 ORIGIN = re.compile(r"(run:(?P<run>[^/:]+)(/(?P<of_run>[\w-]+))?|(?P<phase>[\w-]+))(:best(?P<best>[1-9]\d{0,2}))?")
 

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,24 @@ from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
 from search_spaces.inputs import check_kind, needed, origins_of
-from search_spaces.overrides import apply_scale, apply_setting, stage_of
+from search_spaces.overrides import apply_scale, apply_setting, keep_switches, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search, extremes
-from trainables.data.files import user_path
-from trainables.data.quoting import printable_errors
-from trainables.errors import InputError, suggest
-from trainables.stages.registry import find_stage, look_for_stages_in
-from trainables.training.config import StageConfig
+from trainables.core.errors import InputError, printable_errors, suggest
+from trainables.core.files import user_path
+from trainables.core.registry import find_stage, look_for_stages_in
+from trainables.core.settings import StageConfig
 
 TRIAL_DRAWS = 200
 
 
 def built_in_searches() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def format_1_text(name: str) -> str | None:
+    """A built-in search as runs of format 1 knew it, as they did not store it."""
+    path = Path(__file__).with_name("format_1") / f"{name}.yaml"
+    return path.read_text(encoding="utf-8") if path.exists() else None
 
 
 @printable_errors()
@@ -43,13 +48,25 @@ def stage_folder(name: str) -> Path | None:
 
 
 @printable_errors()
-def load_search(name: str, scale: str, settings: Sequence[str] = ()) -> Search:
-    document = Document.read(find_search(name), name)
-    look_for_stages_in(stage_folder(name))
+def load_search(
+    name: str,
+    scale: str,
+    settings: Sequence[str] = (),
+    text: str | None = None,
+    begun_with: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Search:
+    """`text` stands in for the file. `begun_with` holds the stored phases of a run that is to go on."""
+    if text is None:
+        document = Document.read(find_search(name), name)
+        look_for_stages_in(stage_folder(name))
+    else:
+        document = Document.parse(text, name)
     apply_scale(document, scale)
     reached = {setting: apply_setting(document, setting) for setting in settings}
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
+        if begun_with and phase in begun_with:
+            keep_switches(document, phase, begun_with[phase])
         phases[phase] = _load_phase(document, phase, phases)
     search = document.validate(Search, {**document.values, "phases": needed(phases) if phases else {}}, ())
     for setting, names in reached.items():

@@ -1,5 +1,6 @@
 """Laying a scale, and then `--set`, over a search file."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -7,9 +8,9 @@ import yaml
 from search_spaces.document import Document, Keys
 from search_spaces.parsing import parse_value
 from search_spaces.schema import SCALES, Phase
-from trainables.errors import InputError, suggest
-from trainables.stages.base import Stage
-from trainables.stages.registry import find_stage
+from trainables.core.errors import InputError, suggest
+from trainables.core.registry import find_stage
+from trainables.core.stage import Stage
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
@@ -78,6 +79,15 @@ def apply_setting(document: Document, setting: str) -> list[str]:
             document.put(("phases", phase, "space", key), None, place)
             document.places["phases", phase, "config"] = f"{document.name}, phase {phase}, with --set"
     return reached
+
+
+def keep_switches(document: Document, phase: str, stored: Mapping[str, Any]) -> None:
+    """A switch that the search does not set stays as the run began, whatever its default is now."""
+    config_type = stage_of(document, phase).config_type
+    for kind, keys, values in ((Phase, (), stored), (config_type, ("config",), stored["config"])):
+        written = document.mapping(("phases", phase, *keys))
+        for key, former in kind.former_values().items():
+            written.setdefault(key, values.get(key, former))
 
 
 def stage_of(document: Document, phase: str) -> Stage[Any]:

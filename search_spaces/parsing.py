@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from trainables.data.limits import MAX_NESTING, MAX_SEARCH_VALUES, too_deep
-from trainables.errors import InputError
+from trainables.core.errors import InputError
+from trainables.core.limits import MAX_NESTING, MAX_SEARCH_VALUES, too_deep
 
 
 class _Loader(yaml.SafeLoader):

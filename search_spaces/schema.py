@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from trainables.settings import Settings
+from trainables.core.settings import Settings
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
 LAST_RUNG_SHARE = 0.75
@@ -47,6 +47,10 @@ class Range(Settings):
 
 
 Dimension = Range | list[Choice]
+
+
+def dimension_from_stored(stored: dict[str, Any] | list[Choice]) -> Dimension:
+    return Range.from_stored(stored) if isinstance(stored, dict) else stored
 
 
 def extremes(dimension: Dimension) -> list[Any]:

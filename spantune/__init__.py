@@ -1,6 +1,8 @@
-"""Answers questions with a model that `spantune export` wrote. These names stay stable; see docs/models.md."""
+"""Spantune's Python API. These names stay stable; see docs/python.md."""
 
-from spantune._answerer import Answerer, Prediction
-from trainables.errors import InputError
+from spantune._runs import Run, TrialResult, open_run
+from spantune._searching import search
+from trainables.core.errors import InputError
+from trainables.inference.answerer import Answerer, Prediction
 
-__all__ = ["Answerer", "InputError", "Prediction"]
+__all__ = ["Answerer", "InputError", "Prediction", "Run", "TrialResult", "open_run", "search"]

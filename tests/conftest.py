@@ -1,16 +1,20 @@
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
-from pipeline.tuning import embedded_ray
-from tests.helpers import SHARED_DATA, unused_port
+from pipeline.cli.options import request_from
+from pipeline.cli.terminal import show_notices
+from pipeline.execution import embedded_ray
+from tests.support.helpers import SHARED_DATA, unused_port
 
-pytest_plugins = ["tests.jobs", "tests.exports"]
+pytest_plugins = ["tests.support.jobs", "tests.support.exports"]
 
 # Before any test imports Ray or MLflow, so that none can call out.
 embedded_ray.configure()
+show_notices()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # The tests run two at a time, and threads that wait for a busy core slow tiny models tenfold.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -35,8 +39,8 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sample(cache):
-    from trainables.data.dataset import prepare_dataset
-    from trainables.data.sources import find_source
+    from trainables.datasets.dataset import prepare_dataset
+    from trainables.datasets.sources import find_source
 
     return prepare_dataset(find_source("sample"), None, cache)
 
@@ -82,14 +86,13 @@ def home(tmp_path, empty_mlflow_db):
 def plan_of(tmp_path, home):
     """Plans a search of toy stages, unless a phase names another."""
     from pipeline.cli import build_parser
-    from pipeline.planning import make_plan
-    from tests.toy_stage import write_search
+    from pipeline.plan.planning import make_plan
+    from tests.support.toy_stage import write_search
 
     def plan(trials, *options, **phases):
         file = write_search(tmp_path / "toy.yaml", **phases or {"one": {}})
         arguments = ["search", file, "--data", "sample", "--home", home, *options]
-        parsed = build_parser().parse_args(list(map(str, arguments)))
-        return make_plan(parsed, trials, parsed.warm_start, parsed.confirm)
+        return make_plan(replace(request_from(build_parser().parse_args(list(map(str, arguments)))), trials=trials))
 
     return plan
 
@@ -97,7 +100,6 @@ def plan_of(tmp_path, home):
 @pytest.fixture
 def without_ray(monkeypatch):
     """`search` runs its trials in this process, which spares Ray's start."""
-    from pipeline.driver import run_in_process
-    from pipeline.tuning.executor import RayExecutor
+    from pipeline.execution.executor import RayExecutor, run_in_process
 
     monkeypatch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))

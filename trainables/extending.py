@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from trainables.data.examples import Split
-from trainables.reports import Report
-from trainables.stages.base import Input, Stage, Trial
-from trainables.training.config import StageConfig
+from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
+from trainables.core.stage import Input, Stage, TrialContext
+from trainables.datasets.examples import Split
 
 __all__ = ["Input", "Report", "Stage", "StageConfig", "Trial", "answer_metrics"]
+
+Trial = TrialContext
 
 
 def answer_metrics(

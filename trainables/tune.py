@@ -9,9 +9,9 @@ from typing import Any
 
 from ray import cloudpickle, get_gpu_ids, tune
 
-from trainables.job import Job
-from trainables.reports import Report
-from trainables.stages.registry import look_for_stages_in
+from trainables.core.job import Job
+from trainables.core.registry import look_for_stages_in
+from trainables.core.reports import Report
 
 
 class StageTrainable(tune.Trainable):

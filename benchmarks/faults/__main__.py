@@ -25,10 +25,11 @@ from benchmarks.faults.audit import changed_results, lost_trials, mlflow_faults,
 from benchmarks.faults.processes import START_MARK, TrackingServer, adopt_orphans, busy_workers, end_leftovers, start
 from benchmarks.table import cpu_description
 from pipeline.cli import build_parser
-from pipeline.planning import make_plan
+from pipeline.cli.options import request_from
+from pipeline.plan.planning import make_plan
 from pipeline.store.runs import Home
+from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
-from pipeline.tracking.address import Tracker
 
 SEARCHES = (
     ["electra", "--set=pretrain.examples=960", "--set=finetune.examples=1600", "--trials=6"],
@@ -38,7 +39,15 @@ COMMON = ["--scale=smoke", "--data=sample", "--set=max_epochs=100", "--set=cpus_
 VICTIMS = {"driver SIGKILL": 4, "driver SIGTERM": 1, "driver SIGINT": 1, "worker": 3, "tracker": 3}
 """With how often each is drawn."""
 MOST_SECONDS_APART, MOST_SECONDS_TO_FINISH = 25, 900
-DAMAGE = ("lost_trials", "changed_results", "duplicate_runs", "stale_runs", "leftover_processes", "failed_commands")
+DAMAGE = (
+    "lost_trials",
+    "changed_results",
+    "duplicate_runs",
+    "stale_runs",
+    "wrong_parameters",
+    "leftover_processes",
+    "failed_commands",
+)
 
 
 class Kill(NamedTuple):
@@ -102,8 +111,7 @@ class Search:
             self.counts["failed_commands"] += 1
 
     def _audit(self) -> None:
-        options = build_parser().parse_args(self._command)
-        plan, run = make_plan(options, options.trials), self._home.find_run(self._name)
+        plan, run = make_plan(request_from(build_parser().parse_args(self._command))), self._home.find_run(self._name)
         final, interrupted = trials_of(run), {trial.key for trial in self._seen if trial.state == "running"}
         self.counts.update(
             mlflow_faults(run, Tracker(self._server.address)),

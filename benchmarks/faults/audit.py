@@ -9,16 +9,16 @@ from pathlib import Path
 
 from mlflow.entities import ViewType
 
-from pipeline.phase_run import PhaseRun
-from pipeline.planning import Plan
+from pipeline.engine.phase import PhaseRun
+from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
 from pipeline.store.study import open_storage, read_phases
+from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
-from pipeline.tracking.address import Tracker
 from pipeline.tracking.connecting import connect
 from pipeline.tracking.experiment import RUN_TAG, STATUS, TRIAL_TAG
-from trainables.reports import Report
-from trainables.stages.base import TrialFolder
+from trainables.core.reports import Report
+from trainables.core.stage import TrialFolder
 
 
 def trials_of(run: Run | None) -> list[TrialRecord]:
@@ -33,7 +33,7 @@ def lost_trials(seen: Sequence[TrialRecord], final: Sequence[TrialRecord], asked
         after = by_key.get(before.key)
         if after is None or after.entries[: len(before.entries)] != before.entries:
             return False
-        return before.state in ("running", after.state) and (not before.entries or before.params == after.params)
+        return before.state in ("running", after.state) and before.params == after.params
 
     lost = {trial.key for trial in seen if not is_kept(trial)}
     lost |= {trial.key for trial in final if trial.state not in ("complete", "pruned")}
@@ -46,10 +46,17 @@ def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
     runs = client.search_runs([each.experiment_id for each in experiments], run_view_type=ViewType.ALL)
     found = {(each.data.tags.get(TRIAL_TAG), each.info.status, each.data.metrics.get("f1")) for each in runs}
     expected = {(trial.key, STATUS[trial.state], trial.metrics.get("f1")) for trial in trials_of(run)}
+    params = {each.data.tags.get(TRIAL_TAG): each.data.params for each in runs}
+    misstated = [
+        trial
+        for trial in trials_of(run)
+        if any(params.get(trial.key, {}).get(key) != str(value) for key, value in trial.params.items())
+    ]
     versions = len(client.search_model_versions(f"name = '{run.name}'"))
     return Counter(
         duplicate_runs=len(runs) - len({key for key, _, _ in found}) + max(0, versions - 1),
         stale_runs=len(expected - found) + (not versions),
+        wrong_parameters=len(misstated),
     )
 
 

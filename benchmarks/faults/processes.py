@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from pipeline.store.runs import Home
-from pipeline.tracking.address import Tracker
+from pipeline.store.tracker import Tracker
 from pipeline.tracking.connecting import connect
 from pipeline.tracking.server import is_answering
 

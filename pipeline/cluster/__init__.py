@@ -1,1 +1,1 @@
-"""Searches on a Ray cluster: connecting, checking, watching, and Ray jobs."""
+"""Sends a search to a cluster's head as a job, and checks a cluster."""

@@ -1,14 +1,15 @@
 """What a job takes along to the head: its command, and the user's search file, stages and data."""
 
-import argparse
 import json
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
-from pipeline.cluster.own_stages import copy_files, stage_files
-from pipeline.tracking.address import Tracker
-from trainables.data.files import user_path
-from trainables.errors import InputError
+from pipeline.execution.own_stages import copy_files, stage_files
+from pipeline.plan.request import SearchRequest
+from pipeline.store.tracker import Tracker
+from trainables.core.errors import InputError
+from trainables.core.files import user_path
 
 COMMAND_FILE = "command.json"
 """The command travels in a file, so that no shell reads it."""
@@ -17,38 +18,44 @@ MOST_BYTES = 400 * 2**20
 PASSED_ON = ("name", "scale", "hours", "seed", "trials", "warm_start")
 
 
-def head_arguments(options: argparse.Namespace, is_remote: bool = True) -> list[str]:
-    """A job runs in a passing folder, so a relative path is taken from the user's folder on the head."""
-    arguments = []
-    for name in ("home", "storage"):
-        if path := getattr(options, name):
-            arguments.append(f"--{name}={'~/' * (is_remote and not path.startswith(('/', '~')))}{path}")
-    if options.tracking_uri:
-        if Tracker.parse(options.tracking_uri).has_secret and is_remote:
-            raise InputError(
-                "--tracking-uri: Ray keeps a job's files on every node, so it must hold no password. "
-                "Set MLFLOW_TRACKING_URI, MLFLOW_TRACKING_PASSWORD or PGPASSWORD on the head before Ray starts there."
-            )
-        arguments.append(f"--tracking-uri={options.tracking_uri}")
-    return arguments
+class HeadPlaces(NamedTuple):
+    """As they were typed, because they are paths and addresses on the head."""
+
+    home: str | None
+    storage: str | None
+    tracking_uri: str | None
+
+    def arguments(self) -> list[str]:
+        """A job runs in a passing folder, so a relative path is taken from the user's folder on the head."""
+        arguments = []
+        for name, path in (("home", self.home), ("storage", self.storage)):
+            if path:
+                arguments.append(f"--{name}={path if path.startswith(('/', '~')) else f'~/{path}'}")
+        if self.tracking_uri:
+            if Tracker.parse(self.tracking_uri).has_secret:
+                raise InputError(
+                    "--tracking-uri: Ray keeps a job's files on every node, so it must hold no password. Set "
+                    "MLFLOW_TRACKING_URI, MLFLOW_TRACKING_PASSWORD or PGPASSWORD on the head before Ray starts there."
+                )
+            arguments.append(f"--tracking-uri={self.tracking_uri}")
+        return arguments
 
 
-def pack_search(options: argparse.Namespace, folder: Path) -> list[str]:
+def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> list[str]:
     """Returns the command. What can be checked here is, before anything is sent."""
     from search_spaces.loading import find_search, load_search, stage_folder
 
-    search, named = load_search(options.search, options.scale or "cpu", options.settings), options.search
+    search, named = load_search(request.search, request.scale or "cpu", request.settings), request.search
     if own := stage_folder(named):
         stages = stage_files(own, [phase.stage for phase in search.phases.values()])
         copy_files([find_search(named), *stages], own, folder / "search")
         named = f"search/{find_search(named).name}"
-    given = {name: getattr(options, name) for name in PASSED_ON} | {"confirm": options.confirm or None}
-    given["data"] = options.data and _pack_data(options.data, folder)
+    given = {name: getattr(request, name) for name in PASSED_ON} | {"confirm": request.confirm or None}
+    given["data"] = request.data and _pack_data(request.data, folder)
     return [
-        *("search", named, *head_arguments(options)),
+        *("search", named, *places.arguments()),
         *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None),
-        *(f"--set={setting}" for setting in options.settings),
-        *(["--dry-run"] if options.dry_run else []),
+        *(f"--set={setting}" for setting in request.settings),
     ]
 
 
@@ -58,7 +65,7 @@ def write_command(command: list[str], folder: Path) -> None:
 
 def _pack_data(data: str, folder: Path) -> str:
     """A whole path that is not on this machine is taken to be on the cluster."""
-    from trainables.data.sources import SAMPLE, find_source
+    from trainables.datasets.sources import SAMPLE, find_source
 
     path = user_path(data)
     if data == SAMPLE or data.startswith("hf:") or (data.startswith(("/", "~")) and not path.exists()):

@@ -1,21 +1,28 @@
 """`cluster check`, run on one of the nodes."""
 
-import argparse
 from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pipeline.cluster.connection import connected
-from pipeline.commands.options import default_storage
-from pipeline.errors import SearchFailed
+from pipeline.cluster.bundle import HeadPlaces
+from pipeline.execution.connection import connected
+from pipeline.execution.workers import describe
+from pipeline.plan.request import default_home, default_storage, from_environment
 from pipeline.store.runs import Home
-from pipeline.tracking.address import HOME, Tracker
-from pipeline.tuning.workers import describe
+from pipeline.store.tracker import HOME, Tracker
+from trainables.core.files import user_path
+
+if TYPE_CHECKING:  # it imports Ray, which has to be configured first
+    from pipeline.execution.node_checks import Finding
 
 
-def inspect_cluster(address: str, places: argparse.Namespace) -> None:
-    home, tracker = Home(places.home), Tracker.parse(places.tracking_uri or HOME)
-    storage = places.storage or default_storage() or home.default_storage
+def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], Path]:
+    """Returns what was found, and the storage that was tried."""
+    home = Home(user_path(places.home) if places.home else default_home())
+    tracker = Tracker.parse(places.tracking_uri or from_environment("MLFLOW_TRACKING_URI") or HOME)
+    storage = user_path(places.storage) if places.storage else default_storage() or home.default_storage
     with connected(address):
-        from pipeline.cluster.checks import Finding, check_nodes, find_capacity
+        from pipeline.execution.node_checks import Finding, check_nodes, find_capacity
 
         capacity = find_capacity()
         findings = check_nodes(capacity.live, storage)
@@ -27,11 +34,7 @@ def inspect_cluster(address: str, places: argparse.Namespace) -> None:
         )
     trouble = _trouble_with(Tracker(home.tracking_uri) if tracker.uri == HOME else tracker)
     findings.append(Finding("problem", f"MLflow at {trouble}") if trouble else Finding("ok", "MLflow answers"))
-    for finding in findings:
-        print(f"{finding.level:<8} {finding.text}")
-    if problems := sum(finding.level == "problem" for finding in findings):
-        raise SearchFailed(f"the check found {problems} problem{'s' * (problems > 1)}.")
-    print(f"Every node reads and writes {storage}, and has the driver's versions.")
+    return findings, storage
 
 
 def _trouble_with(tracker: Tracker) -> str | None:

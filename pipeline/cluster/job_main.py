@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.cli import main
 from pipeline.cluster.bundle import COMMAND_FILE
-from pipeline.commands.options import DEFAULT_HOME
+from pipeline.plan.request import DEFAULT_HOME
 
 if __name__ == "__main__":
     os.environ.setdefault("SPANTUNE_HOME", f"~/{DEFAULT_HOME}")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from trainables.reports import is_collapsed
+from trainables.core.reports import is_collapsed
 from trainables.scoring.abstaining import NEVER
 
 Facts = Mapping[str, Any]

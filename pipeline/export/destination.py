@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline.outputs import DRAFTS, check_creatable, draft_beside
-from spantune._manifest import MANIFEST, files_in, listed_files
-from trainables.errors import InputError
+from trainables.core.errors import InputError
+from trainables.inference.manifest import MANIFEST, files_in, listed_files
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:

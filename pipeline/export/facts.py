@@ -5,10 +5,9 @@ from pathlib import PurePath
 from typing import Any
 
 from pipeline.store.runs import Run
-from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
-from trainables.errors import InputError
-from trainables.stages.registry import BUILT_IN, find_stage
+from trainables.core.errors import InputError
+from trainables.core.registry import BUILT_IN, find_stage
 
 
 def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
@@ -18,13 +17,13 @@ def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "run": run.name,
         "trial": trial.name,
         "stage": trial.phase.stage,
-        "scale": definition["scale"],
-        "seed": definition["seed"],
+        "scale": definition.scale,
+        "seed": definition.seed,
         "data": {
             "name": label if label.startswith("hf:") else PurePath(label).name or label,
             "is_sample": run.record.is_sample,
-            "fingerprint": definition["data"],
-            "max_questions": definition["max_questions"],
+            "fingerprint": definition.data,
+            "max_questions": definition.max_questions,
             "splits": run.record.data_counts,
         },
         "examples": trial.examples,
@@ -45,6 +44,8 @@ def _settings(trial: TrialRecord) -> dict[str, Any]:
 
 
 def _parent(run: Run, child: TrialRecord, name: str) -> dict[str, Any]:
+    from pipeline.store.study import read_phases  # imports Optuna, which an input error is spared
+
     other_run, _, trial_name = name.rpartition("/")
     with suppress(InputError):
         if owner := run.home.open_run(other_run) if other_run else run:

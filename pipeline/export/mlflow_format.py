@@ -3,6 +3,7 @@
 import platform
 import shutil
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
@@ -11,12 +12,11 @@ from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
-import spantune
-import trainables
 from pipeline.export.folder import write_export
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
-from trainables.storage import MODEL_RECORD, read_record
+from trainables.core.storage import MODEL_RECORD
+from trainables.models.kinds import ModelRecord
 
 LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "regex", "rich", "safetensors", "tokenizers", "torch")
 INPUTS = {"question": "string", "context": "string"}
@@ -26,8 +26,10 @@ OUTPUTS = {"answer": "string", "start": "long", "end": "long", "confidence": "do
 def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder: Path) -> None:
     """From its parts, as `save_model` would copy the weights twice and take in the current folder's uv project."""
     write_export(run, trial, folder / "data")
-    for package in spantune, trainables:  # Spantune is not on PyPI
-        source = Path(package.__path__[0])
+    for package in ("spantune", "trainables"):  # Spantune is not on PyPI
+        spec = find_spec(package)
+        assert spec is not None and spec.origin is not None
+        source = Path(spec.origin).parent
         for file in source.rglob("*.py"):
             copy = folder / "code" / file.relative_to(source.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +48,9 @@ def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder
 
 
 def _write_environment(folder: Path) -> None:
-    has_hub_encoder = any("hub" in read_record(path) for path in (folder / "data").rglob(MODEL_RECORD))
+    has_hub_encoder = any(
+        ModelRecord.read(path.parent).kind.needs_transformers for path in (folder / "data").rglob(MODEL_RECORD)
+    )
     names = [*LIBRARIES, *["transformers"] * has_hub_encoder]
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu
     python = platform.python_version()

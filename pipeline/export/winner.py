@@ -1,11 +1,11 @@
 """Which trial of a run is exported, if any can be."""
 
-from pipeline.display.messages import say
+from pipeline.notices import notify
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, winner
-from trainables.errors import InputError
+from trainables.core.errors import InputError
+from trainables.core.registry import BUILT_IN, find_stage
 from trainables.stages.base import AnsweringStage
-from trainables.stages.registry import BUILT_IN, find_stage
 
 
 def is_exportable(stage: str) -> bool:
@@ -15,13 +15,13 @@ def is_exportable(stage: str) -> bool:
 
 def find_winner(run: Run) -> TrialRecord:
     """The best complete trial of the last phase."""
-    name, phase = list(run.record.definition["phases"].items())[-1]
-    if phase["stage"] not in BUILT_IN:
+    name, phase = list(run.record.definition.phases.items())[-1]
+    if phase.stage not in BUILT_IN:
         raise InputError(
-            f"run '{run.name}' ends in your own stage '{phase['stage']}', whose model only your code can load. "
+            f"run '{run.name}' ends in your own stage '{phase.stage}', whose model only your code can load. "
             f"Take its files from the winner's folder under {run.storage / 'trials'}."
         )
-    if not is_exportable(phase["stage"]):
+    if not is_exportable(phase.stage):
         raise InputError(
             f"run '{run.name}' only pretrains, so its winner answers no questions. "
             f"Export a run that finetunes it, with `encoder: run:{run.name}` as its input."
@@ -37,5 +37,5 @@ def find_winner(run: Run) -> TrialRecord:
             "Wait for the search, or repeat its command to go on with it."
         )
     if any(trial.state == "running" for trial in trials):
-        say(f"warning: '{name}' has unfinished trials. {best.name} is the best so far.")
+        notify(f"warning: '{name}' has unfinished trials. {best.name} is the best so far.")
     return best

@@ -7,13 +7,12 @@ from zipfile import BadZipFile
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
-from trainables.data.dataset import Dataset
-from trainables.data.examples import Split
-from trainables.errors import InputError
+from trainables.core.errors import InputError
+from trainables.core.registry import BUILT_IN
+from trainables.datasets.examples import Split
 from trainables.scoring.abstaining import Choices
 from trainables.scoring.metrics import Outcome
 from trainables.scoring.predictions import Predictions
-from trainables.stages.registry import BUILT_IN
 
 DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, zlib.error, InputError)
 
@@ -36,7 +35,7 @@ class DevAnswers:
 
 def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
     spans = run.trial_folder(best.phase.study, best.number).dev_spans
-    dataset = Dataset(run.storage / "cache" / run.record.definition["data"])
+    dataset = run.dataset
     if best.phase.stage == "pretrain":
         raise NoAnswers("The last phase only pretrains, so its model answers no questions.")
     try:

@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from pipeline.display.messages import duration
+from pipeline.formatting import duration
 from pipeline.report.charts import COLOURS, Key, abstaining_line, chart
 from pipeline.report.panels import Panel
-from pipeline.report.standing import PhaseStanding
+from pipeline.report.results import PhaseResults
 from pipeline.store.trials import TrialRecord
-from trainables.reports import PRUNE_BY, is_collapsed
+from trainables.core.reports import PRUNE_BY, is_collapsed
 
 ONE_TRIAL = "This phase has one trial, so there is nothing to compare."
 TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -22,7 +22,7 @@ STOPPED = ("pruned", "diverged", "failed")
 MANY_TRIALS = 25
 
 
-def score_against_compute(phase: PhaseStanding) -> Panel:
+def score_against_compute(phase: PhaseResults) -> Panel:
     title = "Best score against compute"
     if len(phase.trials) == 1 or phase.best is None:
         return Panel(title, None, ONE_TRIAL if len(phase.trials) == 1 else "No trial of this phase is complete.")
@@ -58,7 +58,7 @@ def score_against_compute(phase: PhaseStanding) -> Panel:
     return Panel(title, chart(f"{unit} of compute", f"dev {metric}", draw), note)
 
 
-def learning_curves(phase: PhaseStanding) -> Panel:
+def learning_curves(phase: PhaseResults) -> Panel:
     title = "Learning curves"
     scored = [trial for trial in phase.trials if PRUNE_BY in trial.metrics]
     if not any(trial.state != "complete" or len(_points(trial, PRUNE_BY)) > 1 for trial in scored):
@@ -80,7 +80,7 @@ def learning_curves(phase: PhaseStanding) -> Panel:
     return Panel(title, chart("examples seen", f"dev {PRUNE_BY}", draw), note + thinned)
 
 
-def loss_curves(phase: PhaseStanding) -> Panel:
+def loss_curves(phase: PhaseResults) -> Panel:
     title = "Training loss"
     trained = [trial for trial in phase.trials if len(_points(trial, "train_loss")) > 1]
     if not trained:
@@ -99,7 +99,7 @@ def loss_curves(phase: PhaseStanding) -> Panel:
     return Panel(title, chart("examples seen", "loss", draw), f"The mean since the point before.{caution}{thinned}")
 
 
-def _draw_curves(axes: Axes, phase: PhaseStanding, trials: Sequence[TrialRecord], metric: str) -> list[Key]:
+def _draw_curves(axes: Axes, phase: PhaseResults, trials: Sequence[TrialRecord], metric: str) -> list[Key]:
     is_crowded = len(trials) > MANY_TRIALS
     for role, group in groupby(trials, phase.role):
         curves = [_points(trial, metric) for trial in group]

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from pipeline.report.curves import ONE_TRIAL
 from pipeline.report.panels import Panel, counted
 from pipeline.report.parameters import is_number, varied_parameters
-from pipeline.report.standing import PhaseStanding
+from pipeline.report.results import PhaseResults
 from pipeline.store.trials import TrialRecord
-from trainables.reports import PRUNE_BY
+from trainables.core.reports import PRUNE_BY
 
 FEWEST_TRIALS = 4
 ENOUGH_TRIALS, ENOUGH_TRIALS_A_PARAMETER = 20, 5
@@ -43,7 +43,7 @@ class Effects:
     caution: str
 
 
-def importance(phase: PhaseStanding) -> Panel:
+def importance(phase: PhaseResults) -> Panel:
     title = "Parameter importance"
     # A failed trial is a bug or a lost worker, which says nothing of its settings.
     trials = [trial for trial in phase.trials if trial.state not in ("running", "failed")]

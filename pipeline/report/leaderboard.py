@@ -2,15 +2,15 @@
 
 from itertools import islice
 
-from pipeline.display.tables import SCORES, param_cells, score_cells, trial_notes
 from pipeline.report.panels import Panel, Row, Table, clipped, counted
-from pipeline.report.standing import PhaseStanding
+from pipeline.report.results import PhaseResults
+from pipeline.views.leaderboard import SCORES, param_cells, score_cells, trial_notes
 
 ROWS_UNFOLDED, MOST_ROWS = 10, 300
 MOST_NOTES, LONGEST_NOTE = 6, 300
 
 
-def leaderboard(phase: PhaseStanding) -> Panel:
+def leaderboard(phase: PhaseResults) -> Panel:
     if not phase.trials:
         return Panel(phase.name, None, "This phase has not begun.")
     info = phase.trials[0].phase

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from pipeline.report.answers import DevAnswers
 from pipeline.report.charts import COLOURS, Key, chart
 from pipeline.report.panels import Panel, Row, Table
-from trainables.data.examples import Split
+from trainables.datasets.examples import Split
 from trainables.scoring.metrics import summarise
 
 TITLE = "F1 and EM by context length"

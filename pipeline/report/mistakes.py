@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.report.answers import DevAnswers
 from pipeline.report.panels import clipped
-from trainables.data.examples import UNPLACED
+from trainables.datasets.examples import UNPLACED
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.metrics import Outcome
 

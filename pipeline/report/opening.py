@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipeline.display.messages import duration, setting
-from pipeline.display.summary import NO_TEST_SCORE, gain_over_default, winner_notes
-from pipeline.display.verdict import Wording, word_verdict
+from pipeline.formatting import duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped, counted
-from pipeline.report.standing import PhaseStanding, Standing
+from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
-from pipeline.verdict.edges import edge_warnings
-from trainables.reports import is_collapsed
-from trainables.stages.registry import BUILT_IN
+from pipeline.views.edges import edge_warnings
+from pipeline.views.verdict import NO_TEST_SCORE, Wording, gain_over_default, winner_notes, word_verdict
+from trainables.core.registry import BUILT_IN
+from trainables.core.reports import is_collapsed
 
 LONGEST_ERROR = 300
 
@@ -43,28 +42,28 @@ class Opening:
     settings: Sequence[Panel]
 
 
-def opening(standing: Standing) -> Opening:
-    verdict = standing.run.record.verdict if standing.is_finished else {}
+def opening(results: RunResults) -> Opening:
+    verdict = results.run.record.verdict if results.is_finished else {}
     return Opening(
-        wording=_wording(standing),
+        wording=_wording(results),
         is_real=verdict.get("is_real", False),
         gauge=_gauge(verdict) if "gain" in verdict else None,
-        tiles=list(_tiles(standing)),
-        notes=list(_notes(standing, standing.best)) if standing.best else [],
+        tiles=list(_tiles(results)),
+        notes=list(_notes(results, results.best)) if results.best else [],
         settings=[
-            _settings(phase, phase.best) for phase in reversed(standing.phases) if phase.best and phase.best.params
+            _settings(phase, phase.best) for phase in reversed(results.phases) if phase.best and phase.best.params
         ],
     )
 
 
-def _wording(standing: Standing) -> Wording:
-    if standing.is_finished:
+def _wording(results: RunResults) -> Wording:
+    if results.is_finished:
         alone = Wording("nothing to compare", "Only the defaults were trained. A search tries others.")
-        return word_verdict(standing.run, [phase.trials for phase in standing.phases]) or alone
+        return word_verdict(results.run, [phase.trials for phase in results.phases]) or alone
     unfinished = "The run is under way, or was stopped: the same command goes on with it."
-    if standing.best:
-        return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {standing.best.name}.")
-    stuck = next(phase for phase in standing.phases if not phase.best)
+    if results.best:
+        return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {results.best.name}.")
+    stuck = next(phase for phase in results.phases if not phase.best)
     if not stuck.trials or any(trial.state == "running" for trial in stuck.trials):
         return Wording("no winner yet", f"No trial of '{stuck.name}' is complete. {unfinished}")
     causes = [f"{t.name} {t.state}: {clipped(t.error.splitlines()[0], LONGEST_ERROR)}" for t in stuck.trials if t.error]
@@ -78,9 +77,9 @@ def _gauge(verdict: Mapping[str, Any]) -> Gauge:
     return Gauge(*(10 + 80 * (value - min(values)) / width if width else 50 for value in values))
 
 
-def _tiles(standing: Standing) -> Iterator[Tile]:
-    if best := standing.best:
-        dev, test = best.metrics, standing.run.record.test_scores.get(best.key, {})
+def _tiles(results: RunResults) -> Iterator[Tile]:
+    if best := results.best:
+        dev, test = best.metrics, results.run.record.test_scores.get(best.key, {})
         for split, metrics in (("Dev", dev), ("Test", test)):
             if "f1" in metrics:
                 others = (
@@ -90,27 +89,27 @@ def _tiles(standing: Standing) -> Iterator[Tile]:
         if dev["abstain_f1"]:
             gain = f"{dev['f1'] - dev['abstain_f1']:+.2f}"
             yield Tile("Over always abstaining", gain, f"which has {dev['abstain_f1']:.2f} F1 on dev")
-    states = Counter(trial.state for trial in standing.trials)
+    states = Counter(trial.state for trial in results.trials)
     yield Tile("Trials", f"{states.total():,}", ", ".join(f"{states[s]:,} {s}" for s in STATE_ORDER if states[s]))
-    seconds = sum(trial.seconds for trial in standing.trials)
+    seconds = sum(trial.seconds for trial in results.trials)
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
 
 
-def _notes(standing: Standing, best: TrialRecord) -> Iterator[str]:
+def _notes(results: RunResults, best: TrialRecord) -> Iterator[str]:
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
-    if best.key not in standing.run.record.test_scores:
+    if best.key not in results.run.record.test_scores:
         yield NO_TEST_SCORE
     if best.metrics["abstain_f1"] and is_collapsed(best.metrics):
         yield "It is not a point above always abstaining, so its F1 says little. f1_area tells such trials apart."
     yield from winner_notes(best)
-    members = [trial for trial in standing.trials if trial.name in best.phase.parents.values()]
+    members = [trial for trial in results.trials if trial.name in best.phase.parents.values()]
     if best.phase.stage == "ensemble" and members:
         strongest = max(members, key=lambda trial: trial.metrics["f1"])
         yield f"Its best member from this run, {strongest.name}, has {strongest.metrics['f1']:.2f} dev F1 alone."
 
 
-def _settings(phase: PhaseStanding, best: TrialRecord) -> Panel:
+def _settings(phase: PhaseResults, best: TrialRecord) -> Panel:
     if len(phase.trials) == 1:
         rows = [Row([_label(best, key), setting(value)]) for key, value in best.params.items()]
         return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))

@@ -9,9 +9,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from pipeline.display.escaping import visible
-from pipeline.display.messages import describe_counts
-from pipeline.passwords import without_passwords
+from pipeline.formatting import describe_counts, visible, without_passwords
 from pipeline.report import lengths, thresholds
 from pipeline.report.answers import NoAnswers, load_answers
 from pipeline.report.curves import learning_curves, loss_curves, score_against_compute
@@ -21,8 +19,8 @@ from pipeline.report.mistakes import Kind, kinds_of_answer
 from pipeline.report.opening import opening
 from pipeline.report.panels import Panel
 from pipeline.report.parameters import parallel_coordinates
+from pipeline.report.results import RunResults
 from pipeline.report.scores import classifier_reports, score_table
-from pipeline.report.standing import Standing
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 
@@ -38,10 +36,10 @@ class Analysis:
 
 def render_report(run: Run) -> str:
     """Only reads, prints nothing, and may run on any thread."""
-    return render(Standing.of(run, read_phases(run)))
+    return render(RunResults.of(run, read_phases(run)))
 
 
-def render(standing: Standing) -> str:
+def render(results: RunResults) -> str:
     environment = Environment(
         loader=PackageLoader("pipeline.report"),
         autoescape=True,
@@ -50,18 +48,18 @@ def render(standing: Standing) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    last_first = standing.phases[::-1]
+    last_first = results.phases[::-1]
     script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        run=standing.run,
-        standing=standing,
-        opening=opening(standing),
+        run=results.run,
+        results=results,
+        opening=opening(results),
         leaderboards=[leaderboard(phase) for phase in last_first],
-        courses={phase.name: [make(phase) for make in PHASE_PANELS] for phase in last_first if phase.trials},
-        analysis=_analysis(standing),
-        facts=list(_facts(standing)),
+        histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in last_first if phase.trials},
+        analysis=_analysis(results),
+        facts=list(_facts(results)),
     )
 
 
@@ -72,13 +70,13 @@ def _as_text(value: object) -> object:
     return visible(without_passwords(value), keep="\t\n\r")
 
 
-def _analysis(standing: Standing) -> Analysis:
-    if standing.best is None:
-        reason = f"There is no winner: no trial of '{standing.phases[-1].name}' is complete."
+def _analysis(results: RunResults) -> Analysis:
+    if results.best is None:
+        reason = f"There is no winner: no trial of '{results.phases[-1].name}' is complete."
         return Analysis([Panel("Scores and analyses", None, reason)], why_no_answers=reason)
-    table, reports = score_table(standing, standing.best), classifier_reports(standing, standing.best)
+    table, reports = score_table(results, results.best), classifier_reports(results, results.best)
     try:
-        answers = load_answers(standing.run, standing.best)
+        answers = load_answers(results.run, results.best)
     except NoAnswers as reason:
         missing = [Panel(title, None, str(reason)) for title in (thresholds.TITLE, lengths.TITLE)]
         return Analysis([table, *reports, *missing], why_no_answers=str(reason))
@@ -86,13 +84,13 @@ def _analysis(standing: Standing) -> Analysis:
     return Analysis(panels, kinds_of_answer(answers))
 
 
-def _facts(standing: Standing) -> Iterator[tuple[str, str]]:
-    record = standing.run.record
-    yield "Data", standing.run.data_description
+def _facts(results: RunResults) -> Iterator[tuple[str, str]]:
+    record = results.run.record
+    yield "Data", results.run.data_description
     yield from ((split.capitalize(), describe_counts(counts)) for split, counts in record.data_counts.items())
-    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.definition['stage']})" for phase in standing.phases)
-    yield "Scale and seed", f"{record.definition['scale']}, {record.definition['seed']}"
+    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.definition.stage})" for phase in results.phases)
+    yield "Scale and seed", f"{record.definition.scale}, {record.definition.seed}"
     if record.warm_start:
         yield "Warm start", f"from run '{record.warm_start['run']}'"
-    if times := [entry.time for trial in standing.trials for entry in trial.entries]:
+    if times := [entry.time for trial in results.trials for entry in trial.entries]:
         yield "Last report", f"{datetime.fromtimestamp(max(times), UTC):%Y-%m-%d %H:%M} UTC"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from pipeline.display.messages import setting, settings
+from pipeline.formatting import setting, settings
 from pipeline.report.charts import Key
 from pipeline.report.curves import ONE_TRIAL
 from pipeline.report.panels import Panel, evenly_chosen
-from pipeline.report.standing import PhaseStanding
+from pipeline.report.results import PhaseResults
 from pipeline.store.trials import TrialRecord
 from search_spaces.schema import Dimension, Range
 
@@ -49,7 +49,7 @@ def varied_parameters(trials: Sequence[TrialRecord]) -> list[str]:
     return [name for name in trials[0].params if len({repr(trial.params[name]) for trial in trials}) > 1]
 
 
-def parallel_coordinates(phase: PhaseStanding) -> Panel:
+def parallel_coordinates(phase: PhaseResults) -> Panel:
     title = "Parallel coordinates"
     names = varied_parameters(phase.trials)
     if not names:

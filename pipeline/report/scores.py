@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from pipeline.report.panels import Panel, Row, Table
-from pipeline.report.standing import Standing
+from pipeline.report.results import RunResults
 from pipeline.store.trials import TrialRecord
 
 MEANINGS = {
@@ -24,8 +24,8 @@ FEWEST_TO_SMOOTH = 5
 ALL_ANSWERABLE = "Every dev question has an answer, so there is no NA and no decision to abstain."
 
 
-def score_table(standing: Standing, best: TrialRecord) -> Panel:
-    default, record = standing.phases[-1].default, standing.run.record
+def score_table(results: RunResults, best: TrialRecord) -> Panel:
+    default, record = results.phases[-1].default, results.run.record
     columns: dict[str, Mapping[str, float]] = {"Dev": best.metrics}
     if test := record.test_scores.get(best.key):
         columns["Test"] = test
@@ -49,14 +49,14 @@ def score_table(standing: Standing, best: TrialRecord) -> Panel:
     return Panel("Scores", table, " ".join(notes))
 
 
-def classifier_reports(standing: Standing, best: TrialRecord) -> Iterator[Panel]:
+def classifier_reports(results: RunResults, best: TrialRecord) -> Iterator[Panel]:
     """Of each classifier that won a phase, and of the winner's choice to answer or abstain."""
-    counts = standing.run.record.data_counts["dev"]
+    counts = results.run.record.data_counts["dev"]
     support = (counts["questions"] - counts["unanswerable"], counts["unanswerable"])
     if not all(support):
         yield Panel("Classifier's report", None, ALL_ANSWERABLE if support[0] else "No dev question has an answer.")
         return
-    winners = [phase.best for phase in standing.phases if phase.best]
+    winners = [phase.best for phase in results.phases if phase.best]
     classifiers = [trial for trial in winners if {"answerable_recall", "unanswerable_recall"} <= trial.metrics.keys()]
     for trial in classifiers:
         recalls = (trial.metrics["answerable_recall"], trial.metrics["unanswerable_recall"])

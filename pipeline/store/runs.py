@@ -4,13 +4,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainables.errors import InputError, suggest
-from trainables.stages.base import TrialFolder
-from trainables.storage import read_record, write_record
+from pipeline.store.definition import RunDefinition
+from trainables.core.errors import InputError, suggest
+from trainables.core.formats import RUN_FORMAT
+from trainables.core.stage import TrialFolder
+from trainables.core.storage import read_record, reading, write_record
+from trainables.datasets.dataset import Dataset
 
 RUN_NAME = re.compile(r"\w[\w.+ -]{0,99}")
 
@@ -24,8 +27,7 @@ class RunRecord:
     """The content of run.json."""
 
     id: str
-    definition: dict[str, Any]
-    """The scale, seed, data and phases: all that must stay the same for trials to be comparable."""
+    definition: RunDefinition
     data_label: str
     data_counts: dict[str, dict[str, int]]
     storage: str | None
@@ -41,6 +43,30 @@ class RunRecord:
     """The earlier `run`, and the `points` that each phase takes from it."""
     tracking_uri: str | None = None
     """The last one that was asked for, without its password."""
+    built_in: dict[str, str] | None = None
+    """The name and text of the built-in search that it began with, if any. None for a run begun in format 1."""
+
+    @classmethod
+    def read(cls, path: Path) -> "RunRecord":
+        stored = read_record(path, RUN_FORMAT)
+        with reading(path):
+            return cls(
+                id=stored["id"],
+                definition=RunDefinition.from_stored(stored["definition"]),
+                data_label=stored["data_label"],
+                data_counts=stored["data_counts"],
+                storage=stored["storage"],
+                studies=stored["studies"],
+                test_scores=stored["test_scores"],
+                out_of_time=stored["out_of_time"],
+                verdict=stored["verdict"],
+                warm_start=stored["warm_start"],
+                tracking_uri=stored["tracking_uri"],
+                built_in=None if stored["format"] == 1 else stored["built_in"],
+            )
+
+    def write(self, path: Path) -> None:
+        write_record(path, RUN_FORMAT, vars(self) | {"definition": self.definition.to_stored()})
 
     @property
     def is_sample(self) -> bool:
@@ -73,7 +99,7 @@ class Home:
 
     def open_run(self, name: str) -> "Run | None":
         path = self.run_folder(name) / "run.json"
-        return Run(self, name, RunRecord(**read_record(path))) if path.exists() else None
+        return Run(self, name, RunRecord.read(path)) if path.exists() else None
 
     def find_run(self, name: str | None) -> "Run":
         """With no name, the run that was worked on last."""
@@ -132,8 +158,18 @@ class Run:
     @property
     def data_description(self) -> str:
         text = "the bundled SAMPLE (model-written, not SQuAD)" if self.record.is_sample else self.record.data_label
-        limit = self.record.definition["max_questions"]
+        limit = self.record.definition.max_questions
         return f"{text}, at most {limit:,} questions a split" if limit else text
+
+    @property
+    def dataset(self) -> Dataset:
+        """The questions that it began with: in the cache, or else the run's own copy. Either may be gone."""
+        cached = self.storage / "cache" / self.record.definition.data
+        return Dataset(cached if cached.exists() else self.data_copy)
+
+    @property
+    def data_copy(self) -> Path:
+        return self.storage / self._trials / ".data" / self.record.definition.data
 
     def trial_folder(self, study: str, number: int) -> TrialFolder:
         return TrialFolder(self.storage / self._trials / study / str(number))
@@ -152,4 +188,4 @@ class Run:
         return model
 
     def save(self) -> None:
-        write_record(self.home.run_folder(self.name) / "run.json", asdict(self.record))
+        self.record.write(self.home.run_folder(self.name) / "run.json")

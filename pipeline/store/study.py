@@ -15,14 +15,15 @@ from sqlalchemy.exc import DatabaseError
 
 from pipeline.store.runs import Run, sqlite_uri
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
-from trainables.errors import InputError
-from trainables.reports import PRUNE_BY, Report, ranking_score
-from trainables.shortages import is_disk_full
-from trainables.storage import FORMAT_VERSION, check_format, publishing
+from trainables.core.errors import InputError, is_disk_full
+from trainables.core.formats import STUDY_FORMAT
+from trainables.core.reports import PRUNE_BY, Report, ranking_score
+from trainables.core.storage import publishing
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 REPORT_PREFIX = "report:"
+POINT_KEY = "point"
 MLFLOW_PREFIX = "mlflow_run_id:"
 BUSY_SECONDS = 60
 
@@ -68,12 +69,17 @@ class PhaseStudy:
     def __init__(self, study: optuna.Study) -> None:
         self._study = study
         attributes = study.user_attrs
-        check_format(attributes.get("format", 1), f"study '{study.study_name}'")
-        self.info = PhaseInfo(**attributes["phase"])
+        STUDY_FORMAT.check(attributes.get("format", 1), f"study '{study.study_name}'")
+        self.info = PhaseInfo.from_stored(attributes["phase"])
         self._frozen_ids: dict[int, int] = {}
         self.trials: dict[int, TrialRecord] = {}
+        self._undrawn: list[int] = []
+        """Optuna's ids of the trials that a kill left without their settings. No view shows them."""
         for frozen in study.get_trials(deepcopy=False):
-            self._take_in(frozen, attributes.get(f"{MLFLOW_PREFIX}{frozen.number}"))
+            if self._is_drawn(frozen):
+                self._take_in(frozen, attributes.get(f"{MLFLOW_PREFIX}{frozen.number}"))
+            else:
+                self._undrawn.append(frozen._trial_id)
 
     @classmethod
     def open(cls, storage: optuna.storages.BaseStorage, info: PhaseInfo) -> "PhaseStudy":
@@ -82,7 +88,7 @@ class PhaseStudy:
         for attempt in itertools.count(2):
             study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
             if "phase" not in study.user_attrs:
-                study.set_user_attr("format", FORMAT_VERSION)
+                study.set_user_attr("format", STUDY_FORMAT.version)
                 study.set_user_attr("phase", asdict(replace(info, study=name)))
             opened = cls(study)
             if not opened.trials or any(trial.state in ("complete", "running") for trial in opened.trials.values()):
@@ -91,17 +97,24 @@ class PhaseStudy:
         return opened
 
     def ask(self, space: Mapping[str, BaseDistribution], choose: Choose, number: int | None = None) -> TrialRecord:
-        """A new trial, or the unfinished trial `number` with any parameters that a kill left unstored."""
+        """A new trial, or the unfinished trial `number`."""
         storage = self._study._storage
-        trial_id = storage.create_new_trial(self._study._study_id) if number is None else self._frozen_ids[number]
+        if number is not None:
+            trial_id = self._frozen_ids[number]
+        else:
+            trial_id = self._undrawn.pop(0) if self._undrawn else storage.create_new_trial(self._study._study_id)
         frozen = storage.get_trial(trial_id)
-        if space.keys() - frozen.params.keys():
+        if number is None:
             self._study._thread_local.cached_all_trials = None  # as Study.ask does
-            point = choose(self._study, frozen)
-            for key, each in space.items():
-                # A default outside its range is still trained, but TPE cannot be told of it.
-                if key not in frozen.params and _holds(each, point[key]):
-                    storage.set_trial_param(trial_id, key, each.to_internal_repr(point[key]), each)
+            point = {**choose(self._study, frozen), **frozen.params}
+            # Optuna stores one parameter at a time, so the whole point goes first, in one write.
+            storage.set_trial_user_attr(trial_id, POINT_KEY, point)
+        else:
+            point = self.trials[number].params
+        for key, each in space.items():
+            # A default outside its range is still trained, but TPE cannot be told of it.
+            if key not in frozen.params and _holds(each, point[key]):
+                storage.set_trial_param(trial_id, key, each.to_internal_repr(point[key]), each)
         return self._take_in(storage.get_trial(trial_id), None)
 
     def record(self, number: int, report: Report) -> bool:
@@ -138,15 +151,21 @@ class PhaseStudy:
         # On the study, because a finished trial cannot be changed, and MLflow may be late.
         self._study.set_user_attr(f"{MLFLOW_PREFIX}{number}", run_id)
 
+    def _is_drawn(self, frozen: FrozenTrial) -> bool:
+        """A trial without a stored point has its settings if it has reported, or if Optuna holds all of them."""
+        has_reported = any(key.startswith(REPORT_PREFIX) for key in frozen.user_attrs)
+        return POINT_KEY in frozen.user_attrs or has_reported or frozen.params.keys() >= set(self.info.searched)
+
     def _take_in(self, frozen: FrozenTrial, mlflow_run_id: str | None) -> TrialRecord:
-        stored = [dict(value) for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]
-        entries = tuple(Entry(each.pop("time"), Report(**each)) for each in stored)
+        stored = [value for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]
+        entries = tuple(Entry(each["time"], Report.from_stored(each)) for each in stored)
+        values = self.info.config | frozen.user_attrs.get(POINT_KEY, {}) | frozen.params
         self._frozen_ids[frozen.number] = frozen._trial_id
         self.trials[frozen.number] = TrialRecord(
             phase=self.info,
             number=frozen.number,
             state=_final_state(entries[-1].report) if frozen.state.is_finished() else "running",
-            params={key: frozen.params.get(key, self.info.config[key]) for key in self.info.searched},
+            params={key: values[key] for key in self.info.searched},
             started=frozen.datetime_start.timestamp() if frozen.datetime_start else time.time(),
             entries=entries,
             mlflow_run_id=mlflow_run_id,

@@ -1,11 +1,12 @@
 """What is known of a trial, and the order of a leaderboard."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from trainables.reports import PRUNE_BY, RankBy, Report, ranking_score
+from trainables.core.reports import PRUNE_BY, RankBy, Report, ranking_score
+from trainables.core.storage import fingerprint
 
 State = Literal["complete", "running", "pruned", "diverged", "failed"]
 STATE_ORDER: tuple[State, ...] = ("complete", "running", "pruned", "diverged", "failed")
@@ -27,6 +28,18 @@ class PhaseInfo:
     config: dict[str, Any]
     searched: list[str]
     parents: dict[str, str]
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "PhaseInfo":
+        return cls(
+            name=stored["name"],
+            study=stored["study"],
+            stage=stored["stage"],
+            rank_by=stored["rank_by"],
+            config=stored["config"],
+            searched=stored["searched"],
+            parents=stored["parents"],
+        )
 
 
 @dataclass(frozen=True)
@@ -95,3 +108,10 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
 
 def winner(trials: Iterable[TrialRecord]) -> TrialRecord | None:
     return next((trial for trial in ranked(trials) if trial.state == "complete"), None)
+
+
+Trials = Mapping[str, Sequence[TrialRecord]]
+
+
+def winners_key(searched: Trials) -> str:
+    return fingerprint([best.key for trials in searched.values() if (best := winner(trials))])[:8]

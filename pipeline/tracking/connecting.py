@@ -9,9 +9,9 @@ from sqlalchemy import create_engine, make_url
 from sqlalchemy.pool import NullPool
 
 from pipeline.store.runs import sqlite_uri
-from pipeline.tracking.address import Tracker
-from trainables.shortages import is_disk_full
-from trainables.storage import publishing
+from pipeline.store.tracker import Tracker
+from trainables.core.errors import is_disk_full
+from trainables.core.storage import publishing
 
 CONNECT_SECONDS = 10
 LONGEST_CAUSE = 200

@@ -6,16 +6,15 @@ from typing import Any
 from mlflow.entities import Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
 
-from pipeline.passwords import without_passwords
+from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord
-from pipeline.tracking.address import Tracker
+from pipeline.store.tracker import Tracker
+from pipeline.store.trials import TrialRecord, winners_key
 from pipeline.tracking.connecting import connect
 from pipeline.tracking.results import RESULTS_TAG, log_results
 from pipeline.tracking.view import CURRENT_TAG, NOTE_TAG, ORDER_TAG, VIEW, VIEW_TAG, describe, order_key, saved_view
-from pipeline.verdict.reruns import winners_key
-from trainables.reports import is_collapsed
+from trainables.core.reports import is_collapsed
 
 RUN_TAG = "spantune.run"
 TRIAL_TAG = "spantune.trial"
@@ -44,6 +43,7 @@ class Experiment:
         )
         self._current: dict[str, str | None] = {}
         self._run_ids: dict[str, str] = {}
+        self._params_found: dict[str, dict[str, str]] = {}
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
         self._search_run: MlflowRun | None = None
@@ -57,6 +57,7 @@ class Experiment:
 
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
+        self._drop_if_misstated(trial)
         if trial.key not in self._run_ids:
             self._create(trial)
         elif trial.key not in self._settled and trial.key not in self._entries_sent:
@@ -98,8 +99,16 @@ class Experiment:
             self._search_run = existing
         elif key:
             self._run_ids[key], self._current[key] = existing.info.run_id, existing.data.tags.get(CURRENT_TAG)
+            self._params_found[key] = existing.data.params
             if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
                 self._settled.add(key)
+
+    def _drop_if_misstated(self, trial: TrialRecord) -> None:
+        """MLflow never lets a parameter change, so a run with settings that its trial did not have is made anew."""
+        found = self._params_found.pop(trial.key, {})
+        if any(key in found and found[key] != _param_text(value) for key, value in trial.params.items()):
+            self._client.delete_run(self._run_ids.pop(trial.key))
+            self._settled.discard(trial.key)
 
     def _current_tag(self, key: str) -> str:
         return str(key.partition("/")[0] in self._run.record.studies.values()).lower()
@@ -112,7 +121,7 @@ class Experiment:
             "trial": str(trial.number),
             "stage": trial.phase.stage,
             "data": self._run.record.data_label,
-            "scale": self._run.record.definition["scale"],
+            "scale": self._run.record.definition.scale,
             **{f"input.{role}": parent for role, parent in trial.phase.parents.items()},
         }
         self._run_ids[trial.key] = self._client.create_run(
@@ -136,7 +145,7 @@ class Experiment:
         params = []
         if trial.key not in self._entries_sent:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
-            params = [Param(key, str(value)[:LONGEST_VALUE]) for key, value in config.items()]
+            params = [Param(key, _param_text(value)) for key, value in config.items()]
             if self._keeps_artifacts:
                 self._try_artifact(run_id, config)
         self._client.log_batch(run_id, points, params, tags)
@@ -177,3 +186,7 @@ class Experiment:
 
 def _millis(seconds: float) -> int:
     return int(seconds * 1000)
+
+
+def _param_text(value: object) -> str:
+    return without_passwords(str(value))[:LONGEST_VALUE]

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
-from pipeline.display.messages import say
 from pipeline.errors import SearchFailed
+from pipeline.notices import notify
 from pipeline.store.runs import Run, RunInUse
 from pipeline.store.study import PhaseStudy, open_studies
+from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
-from pipeline.tracking.address import Tracker
 from pipeline.tracking.connecting import explain
 from pipeline.tracking.experiment import Experiment
 
@@ -48,9 +48,9 @@ class Mirror:
         self._thread.join(max(LEAST_PATIENCE, patience))
         self._is_abandoned = self._thread.is_alive()
         if trouble := self._trouble or (self._is_abandoned and f"{self._tracker} is slow."):
-            say(f"warning: MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
+            notify(f"warning: MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
         elif self._experiment and (error := self._experiment.artifact_error):
-            say(f"warning: MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
+            notify(f"warning: MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
 
     def submit(self, study: PhaseStudy, trial: TrialRecord) -> None:
         """A record holds all of its trial's reports, so a newer one replaces one that is still waiting."""
@@ -99,7 +99,7 @@ class Mirror:
                 pause = min(2 * pause, MOST_SECONDS_BETWEEN_TRIES)
                 if not (self._has_warned or self._closing.is_set()):
                     self._has_warned = True
-                    say(f"warning: MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
+                    notify(f"warning: MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
             if is_last_round:
                 return
             self._closing.wait(pause)
@@ -126,7 +126,7 @@ def _try_results(experiment: Experiment, tracker: Tracker) -> None:
     try:
         experiment.write_results()
     except Exception as error:  # the leaderboard is worth opening without them
-        say(f"warning: MLflow lacks the winner's model or the report. {explain(tracker, error)}")
+        notify(f"warning: MLflow lacks the winner's model or the report. {explain(tracker, error)}")
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric
 from mlflow.entities import Run as MlflowRun
 
-from pipeline.passwords import without_passwords
+from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from pipeline.tracking.view import NOTE_TAG, describe
-from trainables.storage import fingerprint
+from trainables.core.storage import fingerprint
 
 RESULTS_TAG = "spantune.results"
 """Which state of the search the run describes. It is set last, so a kill before that has all written again."""

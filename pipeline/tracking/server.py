@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
-import webbrowser
+from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 
-from pipeline.display.messages import say
 from pipeline.errors import SearchFailed
-from trainables.errors import InputError
+from pipeline.notices import notify
+from trainables.core.errors import InputError
 
 HOST = "127.0.0.1"
 
@@ -27,7 +27,7 @@ def check_port(port: int) -> None:
         ) from error
 
 
-def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
+def serve(tracking_uri: str, port: int, when_ready: Callable[[str], None]) -> None:
     """Returns only by an interruption, or by the server's failure."""
     # One worker and no job runner: the defaults start over a dozen processes that a leaderboard does not need.
     command = [sys.executable, "-m", "mlflow", "server"]
@@ -37,11 +37,11 @@ def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
-            say("Starting MLflow's UI. Ctrl-C stops it.")
+            notify("Starting MLflow's UI. Ctrl-C stops it.")
             while server.poll() is None and not is_answering(port):
                 time.sleep(0.2)
             if server.poll() is None:
-                show(f"http://{HOST}:{port}{page}", open_browser)
+                when_ready(f"http://{HOST}:{port}")
             server.wait()
         finally:
             with suppress(ProcessLookupError):
@@ -49,12 +49,6 @@ def serve(tracking_uri: str, port: int, page: str, open_browser: bool) -> None:
             server.wait()
         log.seek(0)
         raise SearchFailed(f"MLflow's server stopped:\n{log.read()[-2000:]}")
-
-
-def show(address: str, open_browser: bool) -> None:
-    print(address, flush=True)
-    if open_browser and sys.stdout.isatty():
-        webbrowser.open(address)
 
 
 def is_answering(port: int) -> bool:

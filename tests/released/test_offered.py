@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT
 from tests.released.record import DESCRIBE, json_commands, keys_in
+from tests.support.helpers import ROOT
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.helpers import assert_mlflow_matches, finish, start
 from tests.released.record import COMMANDS, EXPORTED
+from tests.support.helpers import assert_mlflow_matches, finish, start
 
 pytestmark = pytest.mark.slow
 
@@ -124,3 +124,22 @@ def test_a_run_can_be_extended(cli, release, stored, without_ray, name, trials):
     assert sum(row["phase"] == before[-1]["phase"] for row in rows) == trials
     assert {row["state"] for row in rows} <= {"complete", "pruned"}
     assert_kept(rows, [row for row in before if row["phase"] == before[0]["phase"]])
+
+
+def test_a_run_goes_on_although_its_built_in_search_and_the_readers_have_changed(
+    cli, release, stored, without_ray, monkeypatch
+):
+    from pipeline.plan import resuming
+    from search_spaces import loading
+    from trainables.datasets import dataset
+
+    (stored / "changed.yaml").write_text("phases: {other: {stage: bidaf}}")
+    changed = dict.fromkeys(loading.built_in_searches(), stored / "changed.yaml")
+    for module in (loading, resuming):
+        monkeypatch.setattr(module, "built_in_searches", lambda: changed)
+    monkeypatch.setattr(dataset, "READER_VERSION", dataset.READER_VERSION + 1)
+    assert release.runs["stopped"][1] in changed
+    for _ in range(2):
+        status, _, err = cli(*release.runs["stopped"], "--name=stopped")
+        assert status == 0, err
+        assert_resumed(rows_of(cli, "stopped"), release)

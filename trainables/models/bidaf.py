@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from trainables.data.word_tokenizer import CHARACTERS
-from trainables.data.words import RARITIES
 from trainables.models.config import BidafConfig
+from trainables.models.features import MATCH_KINDS, match_features
 from trainables.models.heads import BARRED, span_log_probabilities
-from trainables.models.matching import MATCH_KINDS, match_features
 from trainables.models.word_vectors import WordVectors
+from trainables.tokenization.word_tokenizer import CHARACTERS
+from trainables.tokenization.words import RARITIES
 
 CHARACTER_TAPS = 5
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from trainables.data.config import WindowConfig
-from trainables.settings import Settings
+from trainables.batching.config import WindowConfig
+from trainables.core.settings import Settings
 
 EnsembleRule = Literal["gated", "weighted"]
 

@@ -8,17 +8,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.data.config import PAD
-from trainables.data.words import NO_SHAPE, RARITIES, SHAPES
 from trainables.models.config import EncoderConfig
-from trainables.models.matching import MATCH_KINDS, match_features
-from trainables.models.overlap import OVERLAP_FEATURES, counterparts, overlap_features, shared_words
+from trainables.models.features import (
+    MATCH_KINDS,
+    OVERLAP_FEATURES,
+    counterparts,
+    match_features,
+    overlap_features,
+    shared_words,
+)
 from trainables.models.word_vectors import WordVectors
+from trainables.tokenization.config import PAD
+from trainables.tokenization.words import NO_SHAPE, RARITIES, SHAPES
 
 INITIAL_STD = 0.02
 
 
-class Clues(NamedTuple):
+class MatchInputs(NamedTuple):
     """What a question shares with its context. Pretraining has none, as they would give masked words away."""
 
     matches: Tensor | None = None
@@ -26,7 +32,7 @@ class Clues(NamedTuple):
     counterparts: Tensor | None = None
 
     @classmethod
-    def of(cls, batch: Mapping[str, Tensor], config: EncoderConfig) -> "Clues":
+    def of(cls, batch: Mapping[str, Tensor], config: EncoderConfig) -> "MatchInputs":
         matches = match_features(batch) if config.match_embedding else None
         if not (config.overlap_features or config.alignment):
             return cls(matches)
@@ -38,7 +44,7 @@ class Clues(NamedTuple):
         )
 
 
-NO_CLUES = Clues()
+NO_MATCHES = MatchInputs()
 
 
 class Encoder(nn.Module):
@@ -62,18 +68,18 @@ class Encoder(nn.Module):
         ids: Tensor,
         in_context: Tensor,
         shapes: Tensor | None,
-        clues: Clues = NO_CLUES,
+        matching: MatchInputs = NO_MATCHES,
         padded: bool = True,
     ) -> Tensor:
         """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
         if shapes is None:  # for a corrupted text, where hiding only some would show which tokens were replaced
             shapes = torch.full_like(ids, NO_SHAPE)
         hidden = self.tokens(ids if self.words is None else self.words(ids))
-        for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, clues.matches)):
+        for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, matching.matches)):
             if table is not None and indices is not None:
                 hidden = hidden + table(indices.int())
-        if self.overlaps is not None and clues.overlaps is not None:
-            hidden = hidden + self.overlaps(clues.overlaps)
+        if self.overlaps is not None and matching.overlaps is not None:
+            hidden = hidden + self.overlaps(matching.overlaps)
         if self.positions is not None:
             hidden = hidden + self.positions.weight[: ids.shape[1]]
         hidden = hidden * self.config.embedding_scale
@@ -84,7 +90,7 @@ class Encoder(nn.Module):
         present = ids != PAD if padded else None
         rotation = rotations(self.config, ids.shape[1], ids.device) if self.positions is None else None
         for block in self.blocks:
-            hidden = block(hidden, present, rotation, clues.counterparts)
+            hidden = block(hidden, present, rotation, matching.counterparts)
         return self.norm(hidden) if self.config.norm == "pre" else hidden
 
 

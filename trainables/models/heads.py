@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.encoder import Clues, Encoder, initialise
+from trainables.models.encoder import Encoder, MatchInputs, initialise
 
 BARRED = -1e9
 """The logit of a position that cannot be chosen. Finite, so that sums and gradients stay finite."""
@@ -66,7 +66,9 @@ class SpanModel(nn.Module):
         self.answerability = AnswerabilityHead(width).apply(initialise) if encoder.config.answerability_head else None
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        hidden = self.encoder(batch["id"], batch["in_context"], batch["shape"], Clues.of(batch, self.encoder.config))
+        hidden = self.encoder(
+            batch["id"], batch["in_context"], batch["shape"], MatchInputs.of(batch, self.encoder.config)
+        )
         with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences
             hidden = hidden.float()
             if self.answerability is None:

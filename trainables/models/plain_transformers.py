@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
-from trainables.data.hub_tokenizer import HubTokenizer
 from trainables.models.hub_encoder import HubEncoder, HubSolver
+from trainables.tokenization.hub_tokenizer import HubTokenizer
 
 
 def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, folder: Path) -> bool:

@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from trainables.data.files import unreadable, user_path
-from trainables.data.hub import reaching_hub
-from trainables.errors import InputError
-from trainables.storage import cached, file_fingerprint, fingerprint, read_record, write_record
+from trainables.core.errors import InputError
+from trainables.core.files import unreadable, user_path
+from trainables.core.formats import CACHE_FORMAT
+from trainables.core.hub import reaching_hub
+from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record, write_record
 
 PRETRAINED_VERSION = 1
 NEEDED = ("*.json", "*.safetensors", "*.txt", "*.model")
 """No pickled weights and no code."""
 RECORD = "pretrained.json"
-PLAIN_TRANSFORMERS = "transformers"
-"""Marks, in a saved model's record, a folder that `transformers` loads as it is."""
 NO_LIMIT = 10**9
 
 
@@ -39,15 +38,15 @@ def fetch_encoder(name: str, cache: Path) -> Path:
 
 
 def longest_input(folder: Path) -> int:
-    return read_record(folder / RECORD)["longest_input"]
+    return read_record(folder / RECORD, CACHE_FORMAT)["longest_input"]
 
 
 def _convert(name: str, source: Path, folder: Path) -> None:
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    from trainables.data.hub_tokenizer import HubTokenizer
     from trainables.models import hub_encoder  # noqa: F401 (quiets transformers)
+    from trainables.tokenization.hub_tokenizer import HubTokenizer
 
     try:
         pieces = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
@@ -72,4 +71,4 @@ def _convert(name: str, source: Path, folder: Path) -> None:
     positions = getattr(model.config, "max_position_embeddings", NO_LIMIT)
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # as RoBERTa counts
-    write_record(folder / RECORD, {"longest_input": positions - skipped})
+    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": positions - skipped})

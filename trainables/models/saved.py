@@ -1,26 +1,25 @@
 """A model as a folder that stands alone: weights, config, tokenizer and threshold."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from trainables.data.config import WindowConfig
-from trainables.data.corpus import load_tokenizer
-from trainables.data.hub_tokenizer import HubTokenizer
-from trainables.data.tokens import AnyTokenizer
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import load_tokenizer
+from trainables.core.settings import Settings
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.classifier import Classifier
 from trainables.models.config import BidafConfig, EncoderConfig
 from trainables.models.encoder import Encoder
 from trainables.models.heads import LanguageModel, ReplacementDetector, SpanModel
-from trainables.models.pretrained import PLAIN_TRANSFORMERS
+from trainables.models.kinds import KINDS, TRANSFORMERS_SOLVER, ModelKind, ModelRecord
 from trainables.models.word_vectors import WordTable, WordVectors
-from trainables.settings import Settings
-from trainables.storage import MODEL_RECORD, read_record, write_record
+from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokens import AnyTokenizer
 from trainables.training.checkpoint import untied
 
 WEIGHTS = "model.safetensors"
@@ -32,6 +31,10 @@ class AnswerRule(Settings):
     windows: WindowConfig
     max_answer_words: int
     threshold: float
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        return super().from_stored({**stored, "windows": WindowConfig.from_stored(stored["windows"])})
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,12 @@ class SavedModel:
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         self.tokenizer.save(folder)
-        record = _describe(self.model)
+        kind, shape = _describe(self.model, self.rule is not None)
         if self._save_for_transformers(folder):
-            record[PLAIN_TRANSFORMERS] = True
+            kind = TRANSFORMERS_SOLVER
         else:
             save_file(untied(self.model.state_dict()), folder / WEIGHTS)
-        write_record(folder / MODEL_RECORD, record | {"rule": None if self.rule is None else self.rule.model_dump()})
+        ModelRecord(kind, shape, None if self.rule is None else self.rule.model_dump()).write(folder)
 
     def _save_for_transformers(self, folder: Path) -> bool:
         if self.rule is None or not isinstance(self.tokenizer, HubTokenizer) or isinstance(self.model, Classifier):
@@ -61,41 +64,67 @@ class SavedModel:
 
     @classmethod
     def load(cls, folder: Path, dropout: float = 0.0) -> "SavedModel":
-        record, tokenizer = read_record(folder / MODEL_RECORD), load_tokenizer(folder)
-        if record.get(PLAIN_TRANSFORMERS):
-            from trainables.models.plain_transformers import load_solver
-
-            model: nn.Module = load_solver(folder)
-        else:
-            model = _build(record, tokenizer.size, dropout)
-            model.load_state_dict(load_file(folder / WEIGHTS))
-        return cls(model, tokenizer, None if record["rule"] is None else AnswerRule(**record["rule"]))
+        record, tokenizer = ModelRecord.read(folder), load_tokenizer(folder)
+        if "encoder" in record.shape:
+            record = replace(record, shape={**record.shape, "encoder": {**record.shape["encoder"], "dropout": dropout}})
+        model = record.kind.find_loader()(record, folder, tokenizer.size)
+        return cls(model, tokenizer, None if record.rule is None else AnswerRule.from_stored(record.rule))
 
 
-def _describe(model: Any) -> dict[str, Any]:
-    encoder = model.encoder
-    record: dict[str, Any] = {"classifier": True} if isinstance(model, Classifier) else {}
+def _describe(model: Any, answers: bool) -> tuple[ModelKind, dict[str, Any]]:
+    encoder, head = model.encoder, "classifier" if isinstance(model, Classifier) else "solver"
     if not isinstance(encoder, Encoder | BidafEncoder):
-        return record | {"hub": encoder.describe()}
-    record["encoder" if isinstance(encoder, Encoder) else "bidaf"] = encoder.config.model_dump()
+        return KINDS[f"hub_{head}"], {"hub": encoder.describe()}
+    family = "encoder" if isinstance(encoder, Encoder) else "bidaf"
+    shape = {family: encoder.config.model_dump()}
     if encoder.words is not None:
-        record["words"] = asdict(encoder.words.table)
+        shape["words"] = asdict(encoder.words.table)
     if isinstance(model, ReplacementDetector):
-        record["generator"] = model.generator.encoder.config.model_dump()
-    return record
+        return KINDS["replacement_detector"], shape | {"generator": model.generator.encoder.config.model_dump()}
+    return KINDS[f"{family}_{head}" if answers else "language_model"], shape
 
 
-def _build(record: Mapping[str, Any], vocab_size: int, dropout: float) -> nn.Module:
-    if "hub" in record:
-        from trainables.models.hub_encoder import HubEncoder, HubSolver  # transformers takes seconds to import
+def load_language_model(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    return _with_weights(LanguageModel(_encoder(record, vocab_size)), folder)
 
-        return (Classifier if "classifier" in record else HubSolver)(HubEncoder.shaped_as(record["hub"]))
-    if "bidaf" in record:
-        words, question_length = WordVectors(WordTable(**record["words"])), record["rule"]["windows"]["question_length"]
-        bidaf = BidafEncoder(BidafConfig(**record["bidaf"]), words, question_length)
-        return Classifier(bidaf) if "classifier" in record else BidafSolver(bidaf)
-    config = EncoderConfig(**{**record["encoder"], "dropout": dropout})
-    encoder = Encoder(config, vocab_size, WordVectors(WordTable(**record["words"])) if "words" in record else None)
-    if "generator" in record:
-        return ReplacementDetector(encoder, record["generator"]["layers"])
-    return LanguageModel(encoder) if record["rule"] is None else SpanModel(encoder)
+
+def load_replacement_detector(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    return _with_weights(ReplacementDetector(_encoder(record, vocab_size), record.shape["generator"]["layers"]), folder)
+
+
+def load_encoder_solver(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    return _with_weights(SpanModel(_encoder(record, vocab_size)), folder)
+
+
+def load_bidaf(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    assert record.rule is not None
+    config, question_length = BidafConfig.from_stored(record.shape["bidaf"]), record.rule["windows"]["question_length"]
+    encoder = BidafEncoder(config, _word_vectors(record.shape["words"]), question_length)
+    return _with_weights(Classifier(encoder) if record.kind.is_classifier else BidafSolver(encoder), folder)
+
+
+def load_hub(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    from trainables.models.hub_encoder import HubEncoder, HubSolver  # transformers takes seconds to import
+
+    encoder = HubEncoder.shaped_as(record.shape["hub"])
+    return _with_weights(Classifier(encoder) if record.kind.is_classifier else HubSolver(encoder), folder)
+
+
+def load_transformers_solver(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
+    from trainables.models.plain_transformers import load_solver
+
+    return load_solver(folder)
+
+
+def _encoder(record: ModelRecord, vocab_size: int) -> Encoder:
+    words = _word_vectors(record.shape["words"]) if "words" in record.shape else None
+    return Encoder(EncoderConfig.from_stored(record.shape["encoder"]), vocab_size, words)
+
+
+def _word_vectors(stored: Mapping[str, Any]) -> WordVectors:
+    return WordVectors(WordTable(words=stored["words"], width=stored["width"], frozen=stored["frozen"]))
+
+
+def _with_weights(model: nn.Module, folder: Path) -> nn.Module:
+    model.load_state_dict(load_file(folder / WEIGHTS))
+    return model

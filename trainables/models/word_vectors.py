@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainables.data.word_tokenizer import FIRST_WORD
+from trainables.tokenization.word_tokenizer import FIRST_WORD
 
 LEARNED_STD = 0.1
 

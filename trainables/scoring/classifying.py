@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainables.data.windows import Windows
-from trainables.errors import Diverged
+from trainables.batching.windows import Windows
+from trainables.core.errors import Diverged
 from trainables.scoring.decoding import evaluation_batches
 from trainables.scoring.metrics import percent
 from trainables.scoring.predictions import Scores

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.data.windows import Indices, Windows
-from trainables.errors import Diverged
+from trainables.batching.windows import Indices, Windows
+from trainables.core.errors import Diverged
 from trainables.scoring.predictions import SPANS_KEPT, Predictions, distinct_spans, keep_best_spans
 from trainables.training.device import Device
 

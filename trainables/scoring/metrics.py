@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import regex
 
-from trainables.data.words import UNSPACED
+from trainables.tokenization.words import UNSPACED
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")

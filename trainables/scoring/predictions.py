@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data.examples import Split
-from trainables.data.windows import Indices
+from trainables.batching.windows import Indices
+from trainables.core.formats import PREDICTIONS_FORMAT
+from trainables.datasets.examples import Split
 from trainables.scoring.abstaining import NEVER, Choices
-from trainables.storage import FORMAT_VERSION, check_format
 
 SPANS_KEPT = 10
 Scores = NDArray[np.float64]
@@ -30,10 +30,11 @@ class Predictions:
     def load(cls, path: Path, data_key: str) -> "Predictions | None":
         """None if they were made on other data."""
         with np.load(path) as stored:
-            check_format(int(stored["format"]), path)
+            PREDICTIONS_FORMAT.check(int(stored["format"]), path)
             if str(stored.get("data")) != data_key:
                 return None
-            return cls(np.arange(len(stored["ids"])), *(stored[field.name] for field in fields(cls)[1:]))
+            rows = np.arange(len(stored["ids"]))
+            return cls(rows, stored["starts"], stored["ends"], stored["scores"], stored["no_answer"])
 
     @classmethod
     def without_spans(cls, count: int) -> "Predictions":
@@ -43,7 +44,9 @@ class Predictions:
         ids = np.array([split.questions[index].id for index in self.questions])
         spans = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         with path.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, format=FORMAT_VERSION, data=data_key, ids=ids, **spans)
+            np.savez_compressed(
+                file, allow_pickle=False, format=PREDICTIONS_FORMAT.version, data=data_key, ids=ids, **spans
+            )
 
     @property
     def confidence(self) -> Scores:

@@ -1,95 +1,25 @@
-"""What a stage is, and what it is given."""
+"""What the built-in stages share: their base class, their inputs, and what they fetch."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import ClassVar
 
-from trainables.data.dataset import Dataset
-from trainables.reports import RankBy, Report
-from trainables.training.config import StageConfig
+from trainables.core.stage import Config, Fetch, Input, Stage
+from trainables.datasets.dataset import Dataset
+from trainables.models.pretrained import fetch_encoder
 
-Config = TypeVar("Config", bound=StageConfig)
-Fetch = Callable[[str, Path], Path | None]
-"""Brings what a setting names into the cache, or raises InputError. None if there is nothing to bring."""
-
-
-@dataclass(frozen=True)
-class Input:
-    kind: str
-    """One of the `makes` of the stage behind it."""
-    many: bool = False
+ENCODER = Input("encoder")
+ANSWERS = Input("answers")
+MEMBERS = Input("answers", many=True)
 
 
-@dataclass(frozen=True)
-class TrialFolder:
-    path: Path
+def _fetch_vectors(name: str, cache: Path) -> Path | None:
+    from trainables.tokenization.vectors import fetch_vectors  # imports numpy, and input errors must be quick
 
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.safetensors"
-
-    @property
-    def dev_spans(self) -> Path:
-        return self.path / "dev-spans.npz"
+    return fetch_vectors(name, cache)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Paths are absolute, because workers run in another directory."""
-
-    dataset: Dataset
-    cache: Path
-    folder: TrialFolder
-    inputs: Mapping[str, Path]
-    """The model folder behind each of the stage's inputs. An input of many is ROLE_1, ROLE_2 and so on."""
-    rungs: tuple[int, ...]
-    seed: int
-    resources: Mapping[str, Path] = field(default_factory=dict)
-    """The cached folder behind each setting that names one."""
-    deadline: float | None = None
-    """By `time.time`. A stage that cannot do all its examples by then should complete early, with what it has."""
-
-    def listed(self, role: str) -> list[Path]:
-        return [model for name, model in self.inputs.items() if name.rpartition("_")[0] == role]
-
-
-class Stage(ABC, Generic[Config]):
-    """A config, a version, and a run that yields reports. To prune is to stop asking.
-
-    A stage's module imports torch only inside its methods, so that search files are checked quickly.
-    """
-
-    config_type: type[Config]
-    version: ClassVar[int]
-    """Raised when the same config and inputs begin to give another result."""
-    rank_by: ClassVar[RankBy] = "f1"
-    makes: ClassVar[tuple[str, ...]] = ()
-    """What later phases can take from it: "encoder", "answers", or a word of a user's own."""
-    inputs: ClassVar[Mapping[str, Input]] = {}
-    per_input: ClassVar[Mapping[str, str]] = {}
-    """Settings that have one value for each model of an input of many."""
-    resources: ClassVar[Mapping[str, Fetch]] = {}
-    """Settings that name a file or a download, which is fetched before any trial starts."""
-
-    @abstractmethod
-    def run(self, config: Config, trial: Trial) -> Iterator[Report]:
-        """Yields a "rung" report at each of `trial.rungs`, and last a "complete" one, with the model saved."""
-
-    def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:
-        """Raises ValueError if this config cannot follow its inputs' configs, of which some may be absent."""
-
-    def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
-        """Raises ValueError if this config does not suit what was fetched for it."""
-
-    def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float] | None:
-        """A saved model's metrics on a split, at its own threshold. None if it answers no questions."""
-        return None
+VECTORS: Fetch = _fetch_vectors
+PRETRAINED: Fetch = fetch_encoder
 
 
 class AnsweringStage(Stage[Config]):
@@ -98,11 +28,11 @@ class AnsweringStage(Stage[Config]):
     makes: ClassVar[tuple[str, ...]] = ("answers",)
 
     def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float]:
-        from trainables.answering import score_saved_model
+        from trainables.inference.answering import score_saved_model
 
         return score_saved_model(model, dataset, split)
 
     def f1_by_question(self, model: Path, dataset: Dataset, split: str, cache: Path) -> list[float]:
-        from trainables.answering import f1_by_question
+        from trainables.inference.answering import f1_by_question
 
         return f1_by_question(model, dataset, split, cache)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from trainables.data.config import LEARNED, TokenizerConfig, WordConfig
+from trainables.core.reports import Report
+from trainables.core.stage import TrialContext
 from trainables.models.config import BidafConfig
-from trainables.reports import Report
-from trainables.stages.base import AnsweringStage, Trial
-from trainables.stages.needs import ANSWERS, VECTORS
-from trainables.stages.span_config import SpanTrainingConfig
+from trainables.stages.base import ANSWERS, VECTORS, AnsweringStage
+from trainables.tasks.config import SpanTrainingConfig
+from trainables.tokenization.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.training.config import PlainOptimizerName
 
 if TYPE_CHECKING:
@@ -39,13 +39,13 @@ class Bidaf(AnsweringStage[BidafTrainingConfig]):
 
         return BidafSolver(encoder)
 
-    def run(self, config: BidafTrainingConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: BidafTrainingConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.data.corpus import load_word_corpus
+        from trainables.batching.corpus import load_word_corpus
         from trainables.models.bidaf import BidafEncoder
         from trainables.models.word_vectors import WordVectors
-        from trainables.span_task import train_on_windows
+        from trainables.tasks.span import train_on_windows
 
         folder = trial.resources.get("vectors")
         corpus, vectors = load_word_corpus(config.part(TokenizerConfig), folder, trial.dataset, trial.cache)

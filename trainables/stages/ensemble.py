@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from pydantic import Field, NonNegativeFloat
 
+from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
+from trainables.core.stage import TrialContext
 from trainables.models.config import EnsembleRule
-from trainables.reports import Report
-from trainables.stages.base import AnsweringStage, Trial
-from trainables.stages.needs import MEMBERS
-from trainables.training.config import StageConfig
+from trainables.models.kinds import ENSEMBLE, ModelRecord
+from trainables.stages.base import MEMBERS, AnsweringStage
 
 
 class EnsembleConfig(StageConfig):
@@ -24,10 +25,10 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
     inputs = {"members": MEMBERS}
     per_input = {"weights": "members"}
 
-    def run(self, config: EnsembleConfig, trial: Trial) -> Iterator[Report]:
-        from trainables.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
+    def run(self, config: EnsembleConfig, trial: TrialContext) -> Iterator[Report]:
+        from trainables.core.storage import link_folder, publishing
+        from trainables.inference.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
         from trainables.scoring.combining import Member, combine
-        from trainables.storage import MODEL_RECORD, link_folder, publishing, write_record
 
         models, dev = trial.listed("members"), dev_text(trial.dataset)
         weights = config.weights if isinstance(config.weights, tuple) else (config.weights,) * len(models)
@@ -42,9 +43,6 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
         with publishing(trial.folder.model) as draft:
             for number, model in enumerate(models, start=1):
                 link_folder(model, member_folder(draft, number))
-            record = {
-                "ensemble": {"rule": config.rule, "weights": weights},
-                "rule": {"threshold": metrics["threshold"]},
-            }
-            write_record(draft / MODEL_RECORD, record)
+            shape = {"ensemble": {"rule": config.rule, "weights": weights}}
+            ModelRecord(ENSEMBLE, shape, {"threshold": metrics["threshold"]}).write(draft)
         yield Report("complete", config.examples, metrics)

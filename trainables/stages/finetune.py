@@ -5,12 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
+from trainables.core.reports import Report
+from trainables.core.stage import TrialContext
 from trainables.models.config import EncoderConfig
-from trainables.objectives.config import AugmentationConfig, PretrainingObjectiveConfig
-from trainables.reports import Report
-from trainables.stages.base import AnsweringStage, Trial
-from trainables.stages.needs import ENCODER
-from trainables.stages.span_config import SpanTrainingConfig
+from trainables.stages.base import ENCODER, AnsweringStage
+from trainables.tasks.config import AugmentationConfig, PretrainingObjectiveConfig, SpanTrainingConfig
 
 
 class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
@@ -31,15 +30,15 @@ class Finetune(AnsweringStage[FinetuneConfig]):
         if config.augment_samples and not isinstance(inputs["encoder"], PretrainingObjectiveConfig):
             raise ValueError("augment_samples needs a language model. Set it to 0, or start from a pretrain phase")
 
-    def run(self, config: FinetuneConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: FinetuneConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.augmentation import augmented
-        from trainables.data.corpus import load_corpus
+        from trainables.batching.corpus import load_corpus
         from trainables.models.encoder import Encoder
         from trainables.models.heads import SpanModel
         from trainables.models.saved import SavedModel
-        from trainables.span_task import train_on_windows
+        from trainables.tasks.augmentation import augmented
+        from trainables.tasks.span import train_on_windows
 
         corpus = load_corpus(trial.inputs["encoder"], trial.dataset, trial.cache)
         if config.augment_samples:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from trainables.core.reports import Report
+from trainables.core.stage import TrialContext
 from trainables.models.pretrained import longest_input
-from trainables.reports import Report
-from trainables.stages.base import AnsweringStage, Trial
-from trainables.stages.needs import ANSWERS, PRETRAINED
-from trainables.stages.span_config import SpanTrainingConfig
+from trainables.stages.base import ANSWERS, PRETRAINED, AnsweringStage
+from trainables.tasks.config import SpanTrainingConfig
 from trainables.training.config import PlainOptimizerName
 
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ class Hub(AnsweringStage[HubConfig]):
 
         return HubSolver(encoder)
 
-    def run(self, config: HubConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: HubConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.data.corpus import load_corpus
+        from trainables.batching.corpus import load_corpus
         from trainables.models.hub_encoder import HubEncoder
-        from trainables.span_task import train_on_windows
+        from trainables.tasks.span import train_on_windows
 
         corpus = load_corpus(trial.resources["model"], trial.dataset, trial.cache)
         encoder = HubEncoder.load(trial.resources["model"], config.dropout)

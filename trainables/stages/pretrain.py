@@ -5,11 +5,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from trainables.data.config import TokenizerConfig, WindowConfig
+from trainables.batching.config import WindowConfig
+from trainables.core.reports import Report
+from trainables.core.stage import Stage, TrialContext
 from trainables.models.config import EncoderConfig
-from trainables.objectives.config import PretrainingObjectiveConfig
-from trainables.reports import Report
-from trainables.stages.base import Stage, Trial
+from trainables.tasks.config import PretrainingObjectiveConfig
+from trainables.tokenization.config import TokenizerConfig
 from trainables.training.config import OptimizerConfig, OptimizerName, TrainingConfig
 
 
@@ -62,16 +63,16 @@ class Pretrain(Stage[PretrainConfig]):
     makes = ("encoder",)
     rank_by = "f1_area"
 
-    def run(self, config: PretrainConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: PretrainConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.data.corpus import learn_tokenizer, load_corpus
+        from trainables.batching.corpus import learn_tokenizer, load_corpus
+        from trainables.core.storage import publishing
         from trainables.models.saved import SavedModel
-        from trainables.pretraining_task import PretrainingTask
-        from trainables.span_task import SpanTask
-        from trainables.storage import publishing
+        from trainables.tasks.pretraining import PretrainingTask
+        from trainables.tasks.span import SpanTask
         from trainables.training.device import Device
-        from trainables.training.rungs import Course
+        from trainables.training.rungs import RungLoop
 
         tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
         corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
@@ -90,5 +91,5 @@ class Pretrain(Stage[PretrainConfig]):
             return metrics
 
         finish_cost = config.evaluation_cost(len(corpus.dev.labels)) / config.evaluation_cost(config.rung_questions)
-        course = Course(task.trainer(model, config), config, self.rank_by, evaluate, finish, finish_cost)
-        yield from course.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
+        loop = RungLoop(task.trainer(model, config), config, self.rank_by, evaluate, finish, finish_cost)
+        yield from loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)

@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import model_validator
 
-from trainables.data.config import TokenizerConfig, WordConfig
+from trainables.core.reports import Report
+from trainables.core.stage import TrialContext
 from trainables.models.config import EncoderConfig
-from trainables.reports import Report
-from trainables.stages.base import AnsweringStage, Trial
-from trainables.stages.needs import VECTORS
-from trainables.stages.span_config import SpanTrainingConfig
+from trainables.stages.base import VECTORS, AnsweringStage
+from trainables.tasks.config import SpanTrainingConfig
+from trainables.tokenization.config import TokenizerConfig, WordConfig
 
 
 class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConfig):
@@ -26,14 +26,14 @@ class Scratch(AnsweringStage[ScratchConfig]):
     makes = ("encoder", "answers")
     resources = {"vectors": VECTORS}
 
-    def run(self, config: ScratchConfig, trial: Trial) -> Iterator[Report]:
+    def run(self, config: ScratchConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.data.corpus import learn_tokenizer, load_corpus, load_word_corpus
+        from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus
         from trainables.models.encoder import Encoder
         from trainables.models.heads import SpanModel
         from trainables.models.word_vectors import WordVectors
-        from trainables.span_task import train_on_windows
+        from trainables.tasks.span import train_on_windows
 
         tokens, dataset, cache = config.part(TokenizerConfig), trial.dataset, trial.cache
         if config.vectors is None:

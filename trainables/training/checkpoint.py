@@ -10,8 +10,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from trainables.reports import Report
-from trainables.storage import FORMAT_VERSION, check_format, publishing
+from trainables.core.formats import CHECKPOINT_FORMAT
+from trainables.core.reports import Report
+from trainables.core.storage import publishing
 from trainables.training.loop import Trainer
 
 
@@ -40,7 +41,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
             sections[f"optimizer.{number}.{parameter}"] = state
     tensors = {f"{section}/{name}": t for section, part in sections.items() for name, t in part.items()}
     record = {
-        "format": FORMAT_VERSION,
+        "format": CHECKPOINT_FORMAT.version,
         "step": trainer.step,
         "micro_batches": trainer.micro_batches,
         "best_score": history.best_score,
@@ -55,7 +56,7 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
     sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
     with safe_open(path, framework="pt") as file:
         record = json.loads(file.metadata()["spantune"])
-        check_format(record["format"], path)
+        CHECKPOINT_FORMAT.check(record["format"], path)
         for key in file.keys():  # noqa: SIM118 (not a dict)
             section, name = key.split("/")
             sections[section][name] = file.get_tensor(key).clone()
@@ -72,7 +73,7 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
     if (random_state := sections["random"].get(trainer.device.target.type)) is not None:
         trainer.device.set_random_state(random_state)
     return History(
-        [Report(**report) for report in record["reports"]],
+        [Report.from_stored(report) for report in record["reports"]],
         record["best_score"],
         record["best_examples"],
         sections["best"],

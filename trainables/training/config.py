@@ -1,32 +1,15 @@
 """Settings of the loop."""
 
 import math
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field
 
-from trainables.settings import Settings
+from trainables.core.settings import Settings, StageConfig
 
 PlainOptimizerName = Literal["adamw", "adam", "adadelta"]
 OptimizerName = Literal["muon", PlainOptimizerName]
 """Muon is for our own encoder's blocks."""
-
-
-class StageConfig(Settings):
-    """What every stage's config has."""
-
-    unsearchable: ClassVar[frozenset[str]] = frozenset({"examples"})
-    """Keys that all trials of a phase must share, or their rungs could not be compared."""
-
-    examples: int = Field(20_000, ge=1)
-
-    def fitted_to(self, train_questions: int) -> Self:
-        """The config as it is run on a data set of this size."""
-        return self
-
-    def evaluation_cost(self, questions: int) -> int:
-        """Counted in questions that are only scored."""
-        return questions
 
 
 class OptimizerConfig(Settings):

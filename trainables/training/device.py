@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.shortages import is_out_of_memory
+from trainables.core.errors import is_out_of_memory
 
 Result = TypeVar("Result")
 

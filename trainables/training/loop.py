@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainables.errors import Diverged
-from trainables.shortages import is_out_of_memory
+from trainables.core.errors import Diverged, is_out_of_memory
 from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device

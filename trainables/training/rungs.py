@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainables.reports import RankBy, Report, ranking_score
+from trainables.core.reports import RankBy, Report, ranking_score
 from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint, untied
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
@@ -20,7 +20,7 @@ Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Course:
+class RungLoop:
     trainer: Trainer
     config: TrainingConfig
     rank_by: RankBy

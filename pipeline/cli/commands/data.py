@@ -1,0 +1,51 @@
+"""Read a data set, and say what was found, repaired and left out."""
+
+import argparse
+import json
+
+from pipeline.cli.options import DATA_HELP
+from pipeline.cli.terminal import say
+from pipeline.formatting import describe_counts
+from trainables.core.errors import InputError
+from trainables.datasets.examples import describe_notes
+
+TOTALS = ("questions", "unanswerable", "repaired", "left_out")
+IDS_LISTED = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--json", action="store_true", help="print the counts as JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    from trainables.datasets.sources import find_source, unread_files
+
+    source = find_source(options.data)
+    if unread := unread_files(source):
+        say(f"note: not read, as each split takes one file, chosen by its name: {', '.join(map(repr, unread))}")
+    given = source.read_as_given()
+    try:
+        splits = source.divide(given)
+    except InputError as error:  # `evaluate` and `predict` can still use it
+        say(f"warning: a search could not use this. {error}")
+        splits = given
+    counts = {name: split.counts() for name, split in splits.items()}
+    totals = {key: sum(each[key] for each in counts.values()) for key in TOTALS}
+    left_out = [q.id for split in given.values() for q in split.questions if not q.trainable]
+    repaired = [q.id for split in given.values() for q in split.questions if q.id in split.repaired]
+    if options.json:
+        for name, each in counts.items():
+            for note in describe_notes(each):
+                say(f"{note} ({name})")
+        shared = sum(each.get("shared_with_train", 0) + each.get("shared_with_dev", 0) for each in counts.values())
+        by_split = {name: {key: each[key] for key in TOTALS} for name, each in counts.items()}
+        ids = {"repaired_ids": repaired, "left_out_ids": left_out}
+        print(json.dumps({**totals, "shared_contexts": shared, "splits": by_split, **ids}, indent=1))
+        return
+    for name, each in ({"all": totals} | counts).items():
+        print(f"{name}: {describe_counts(each)}")
+    for what, listed in (("Repaired", repaired), ("Left out of training, and still scored", left_out)):
+        if listed:
+            more = f" and {len(listed) - IDS_LISTED:,} more, which --json lists" if len(listed) > IDS_LISTED else ""
+            print(f"{what}: {', '.join(map(repr, listed[:IDS_LISTED]))}{more}")

@@ -1,0 +1,55 @@
+"""Score a predictions file as the official SQuAD 2.0 script does, with the papers' metrics beside."""
+
+import argparse
+import json
+from pathlib import Path
+
+from pipeline.cli.options import DATA_HELP
+from pipeline.cli.terminal import say
+from trainables.core.errors import InputError, printable, quoted
+from trainables.datasets.examples import describe_notes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
+    parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
+    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
+
+
+def run(options: argparse.Namespace) -> None:
+    from trainables.datasets.readers.alignment import in_form_of
+    from trainables.datasets.readers.reading import read_predictions
+    from trainables.datasets.sources import find_source
+    from trainables.scoring.metrics import judge, judge_missing, summarise
+
+    predictions = read_predictions(options.predictions)
+    source = find_source(options.data)
+    split = source.read_one(options.split)
+    if split is None:
+        raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
+    questions, contexts = split.questions, [context.text for context in split.contexts]
+    outcomes = [
+        judge(in_form_of(contexts[q.context], predictions[q.id]), q.answers, contexts[q.context])
+        if q.id in predictions
+        else judge_missing(q.answers)
+        for q in questions
+    ]
+    missing = [q.id for q in questions if q.id not in predictions]
+    extra = len(predictions) - (len(questions) - len(missing))
+    for note in describe_notes(split.counts()):
+        say(note)
+    if missing:
+        say(f"warning: {len(missing)} questions have no prediction and score zero, such as {quoted(missing[0])}.")
+    metrics, counts = (
+        summarise(outcomes),
+        {"questions": len(questions), "missing": len(missing), "extra": extra},
+    )
+    if options.json:
+        print(json.dumps({**metrics, **counts, "data": source.label}, indent=1))
+        return
+    print(f"{'data':<14}{printable(source.label)}")
+    for name, value in metrics.items():
+        print(f"{name:<14}{value:.2f}")
+    for name, count in counts.items():
+        print(f"{name:<14}{count}")

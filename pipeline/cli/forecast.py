@@ -1,0 +1,66 @@
+"""A search's phases, with the time and disk that a rehearsal of each lets one expect."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from pipeline.cli.terminal import say
+from pipeline.execution.executor import Executor
+from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
+from pipeline.execution.rehearsal import Rehearsal
+from pipeline.execution.workers import Workers
+from pipeline.formatting import duration
+from pipeline.plan.planning import Plan
+from search_spaces.schema import Phase
+from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.settings import StageConfig
+
+
+def print_forecast(plan: Plan, executor: Executor) -> None:
+    run, nodes, costs = plan.run, executor.nodes(), []
+    print(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}")
+    with tempfile.TemporaryDirectory(prefix=".dry-run-", dir=run.storage, ignore_cleanup_errors=True) as folder:
+        rehearsal = Rehearsal(plan, Path(folder), executor.compute_at_once)
+        models: dict[str, Path] = {}
+        for name, phase in plan.search.phases.items():
+            config = find_stage(phase.stage).config_type(**phase.config)
+            config = config.fitted_to(run.record.data_counts["train"]["questions"])
+            workers = Workers.sharing(nodes, phase)
+            _print_phase(name, phase, config, workers, workers.count_on(nodes))
+            if phase.stage not in BUILT_IN or (inputs := rehearsal_inputs(plan, phase, models)) is None:
+                print("  Not timed: a dry run does not start a stage of your own.")
+                continue
+            say(f"Timing a few steps of '{name}'...")
+            rehearsed = rehearsal.run(phase.stage, config, inputs, workers.cpus)
+            models[name] = rehearsed.model
+            if workers.gpus and rehearsed.timing.is_on_a_cpu:
+                say(f"warning: no GPU was free, so '{name}' was timed on a CPU. The real search will be far quicker.")
+            costs.append(cost := phase_cost(plan, name, config, rehearsed, workers.count_on(nodes)))
+            print(
+                f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "
+                f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
+            )
+    if costs:
+        _print_totals(plan, costs)
+
+
+def _print_phase(name: str, phase: Phase, config: StageConfig, workers: Workers, at_once: int) -> None:
+    rungs = ", ".join(f"{rung:,}" for rung in phase.rungs(config.examples))
+    per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
+    trials = f"{phase.trials} trial{'s' * (phase.trials > 1)}"
+    print(f"Phase '{name}' ({phase.stage}): {trials} of {config.examples:,} examples")
+    print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
+    print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {phase.reduction}' if rungs else 'none'}")
+    print(f"  Workers: {at_once} at once, each with {workers}{per_gpu}")
+
+
+def _print_totals(plan: Plan, costs: list[Cost]) -> None:
+    needed, free = int(sum(cost.bytes for cost in costs)), shutil.disk_usage(plan.run.storage).free
+    limit = ", or less by --hours" if plan.ends_at else ""
+    print(f"Estimated time: {duration(sum(cost.seconds for cost in costs))} from the start{limit}.")
+    print(f"Estimated disk: {decimal(needed)} in {plan.run.storage}, which has {decimal(free)} free.")
+    print("Both go by trial 0's settings. The time leaves out encoding the data, compiling and --confirm.")
+    if needed > free:
+        say("warning: the disk will probably fill. Free some, or name another --storage.")

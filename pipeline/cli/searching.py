@@ -1,0 +1,36 @@
+"""Plans a request, and carries it out under the terminal's progress display."""
+
+from pipeline.execution.executor import Executor, RayExecutor
+from pipeline.plan.planning import make_plan
+from pipeline.plan.request import SearchRequest
+from pipeline.store.runs import Run
+
+
+def run_request(request: SearchRequest) -> Run:
+    with executor_for(request) as executor:
+        plan = executor.prepare(make_plan(request, executor.has_gpus))
+
+        from pipeline.cli.progress import show_progress
+        from pipeline.execution.launch import carry_out
+
+        with show_progress(plan) as progress:
+            return carry_out(plan, executor.run_phase, executor.compute, progress.listen, logs_results=True)
+
+
+def forecast_request(request: SearchRequest) -> None:
+    with executor_for(request) as executor:
+        plan = executor.prepare(make_plan(request, executor.has_gpus))
+
+        from pipeline.cli.forecast import print_forecast
+
+        print_forecast(plan, executor)
+
+
+def executor_for(request: SearchRequest) -> Executor:
+    if request.defaults_only:
+        return Executor()
+    if request.address is None or request.address == "local":
+        return RayExecutor()
+    from pipeline.execution.cluster_executor import ClusterExecutor
+
+    return ClusterExecutor(request.address)

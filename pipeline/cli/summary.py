@@ -1,0 +1,70 @@
+"""The end of a search: the leaderboard, the winner and what it gained."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pipeline.cli.tables import print_leaderboard
+from pipeline.export.winner import is_exportable
+from pipeline.formatting import settings, visible
+from pipeline.store.runs import Run
+from pipeline.store.study import read_phases
+from pipeline.store.trials import TrialRecord
+from pipeline.views.verdict import LABELS, NO_TEST_SCORE, gain_over_default, verdict_lines, winner_notes
+
+
+def print_results(run: Run) -> None:
+    phases = read_phases(run)
+    print_leaderboard(run, phases)
+    print()
+    print("\n".join(map(visible, _summary(run, list(phases.values())))))
+
+
+def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
+    best = phases[-1][0]
+    metrics = best.metrics
+    title = "Winner on the SAMPLE" if run.record.is_sample else "Winner"
+    yield f"{title}: {best.name} ({settings(best.params) or 'defaults'})"
+    yield f"  Dev: {_scores(metrics)}"
+    if "accuracy" in metrics:
+        yield f"  Its classifier: {_classification(metrics)}"
+    if test := run.record.test_scores.get(best.key):
+        yield f"  Test, at dev's threshold: {_scores(test)}"
+    else:
+        yield f"  {NO_TEST_SCORE}"
+    for trials in reversed(phases):
+        if len(trials) > 1:
+            yield f"  Over {trials[0].phase.name}'s trial 0: {gain_over_default(trials)}"
+    if floor := metrics["abstain_f1"]:
+        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1"
+    yield from (f"  {note}" for note in winner_notes(best))
+    yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
+    yield from verdict_lines(run, phases)
+    yield from _next_commands(run, best)
+
+
+def _next_commands(run: Run, best: TrialRecord) -> Iterator[str]:
+    commands = {"Open the leaderboard": ["ui", run.name], "Write the report": ["report", run.name]}
+    if is_exportable(best.phase.stage):
+        commands["Export the winner"] = ["export", run.name, f"{run.name}-model"]
+    program = ["spantune"] if Path(sys.argv[0]).name == "spantune" else [_short(Path(sys.executable)), "-m", "pipeline"]
+    for purpose, arguments in commands.items():
+        yield f"{purpose}: {shlex.join([*program, *arguments, '--home', _short(run.home.path)])}"
+
+
+def _scores(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{label} {metrics[name]:.2f}" for name, label in LABELS.items() if name in metrics)
+
+
+def _classification(metrics: Mapping[str, float]) -> str:
+    classes = (
+        f"{name} precision {metrics[f'{name}_precision']:.2f}, recall {metrics[f'{name}_recall']:.2f}"
+        for name in ("answerable", "unanswerable")
+        if f"{name}_precision" in metrics
+    )
+    return "; ".join([f"accuracy {metrics['accuracy']:.2f}", *classes])
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,1 +1,0 @@
-"""`--dry-run`: what a search would do, and what it would cost."""

@@ -1,0 +1,48 @@
+"""Carries a plan out: locks and stores its run, and drives it with MLflow following."""
+
+import time
+
+from pipeline.engine.driver import Execute, drive
+from pipeline.engine.events import Event, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen
+from pipeline.engine.verdict import Compute
+from pipeline.formatting import duration
+from pipeline.notices import notify
+from pipeline.plan.planning import Plan, store_run
+from pipeline.store.runs import Run
+from pipeline.tracking.mirror import Mirror
+
+
+def carry_out(
+    plan: Plan,
+    execute: Execute,
+    compute: Compute = lambda work: work(),
+    listen: Listen = lambda event: None,
+    logs_results: bool = False,
+) -> Run:
+    """`logs_results` adds the winner's model and the report to the trials in MLflow."""
+    with plan.run.home.lock_run(plan.run.name):
+        plan = store_run(plan)
+        try:
+            with Mirror(plan.run, plan.tracker, plan.ends_at) as mirror:
+
+                def tell_both(event: Event) -> None:
+                    _follow(mirror, event, logs_results)
+                    listen(event)
+
+                drive(plan, execute, compute, tell_both)
+        except KeyboardInterrupt:
+            notify("Nothing is lost: the same command goes on from each trial's last rung.")
+            raise
+    if plan.ends_at and (over := time.time() - plan.ends_at) > 0:
+        notify(f"warning: {duration(over)} over --hours. Set-up and scoring cannot be cut short.")
+    return plan.run
+
+
+def _follow(mirror: Mirror, event: Event, logs_results: bool) -> None:
+    match event:
+        case PhaseOpened(phase) if not phase.is_rerun:
+            mirror.submit_all(phase.study)
+        case TrialChanged(phase, trial) | WinnerChosen(phase, trial) if not phase.is_rerun:
+            mirror.submit(phase.study, trial)
+        case RunFinished() if logs_results:
+            mirror.submit_results()

@@ -1,0 +1,163 @@
+"""Joins a phase to Ray Tune. Every start is a fresh Tuner, and nothing is read back from it."""
+
+import logging
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from pipeline.engine.phase import PhaseRun
+from pipeline.engine.scheduler import Pruner
+from pipeline.errors import SearchFailed
+from pipeline.execution.capacity import Capacity
+from pipeline.execution.ray_private import actor_of
+from pipeline.execution.watchdog import NO_WORKER_STARTS, Watchdog
+from pipeline.execution.workers import Workers, check_request
+from trainables.core.errors import InputError, with_causes
+from trainables.core.job import Job
+from trainables.tune import StageTrainable
+
+TUNE_SETTINGS = {
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # or an autoscaler would be asked for one worker at a time
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots grow with every trial, and are never read
+}
+MOST_FAILED_STARTS = 5
+
+
+class _Unpickled:
+    """Tune pickles its searcher, scheduler and callbacks for a restore that we never ask for."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class StudySearcher(_Unpickled, Searcher):
+    """A trial of Tune's only asks for a worker, and gets the study's next trial once it has one.
+
+    So trials start in their order and TPE sees the latest results, however long an autoscaler takes.
+    """
+
+    def __init__(self, phase: PhaseRun, workers: Workers, watchdog: Watchdog) -> None:
+        super().__init__(metric="report", mode="max")  # Tune insists on a metric; the study does the ranking
+        self._phase, self._workers, self._watchdog = phase, workers, watchdog
+        self._asking: set[str] = set()
+        self._failed_starts = 0
+        self.numbers: dict[str, int] = {}
+        """The study's trial that each of Tune's is running."""
+
+    def suggest(self, trial_id: str) -> Any:
+        open_trials = len(self._asking) + len(self.numbers)
+        # Counted anew each time, so that a node which joins is put to work.
+        if open_trials >= max(1, self._workers.count_on(self._watchdog.capacity.possible)):
+            return None
+        if self._phase.waiting <= len(self._asking):
+            return None if open_trials else self.FINISHED  # a running trial may yet lose its worker
+        self._asking.add(trial_id)
+        return {"threads": self._workers.cpus}
+
+    def job_for(self, trial_id: str) -> Job | None:
+        """None if the phase has ended while this one waited for its worker."""
+        self._asking.remove(trial_id)
+        self._failed_starts = 0
+        if not self._phase.waiting:
+            return None
+        self.numbers[trial_id], job = self._phase.next_job()
+        return job
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        number, never_started = self.numbers.pop(trial_id, None), trial_id in self._asking
+        self._asking.discard(trial_id)
+        if not error:  # an error is only ever a lost worker: a stage's own errors come back as reports
+            return
+        self._watchdog.look_at_nodes()
+        is_suspect = not self._watchdog.has_just_lost_a_node
+        if number is not None:
+            self._phase.take_back(number, is_suspect)
+        self._failed_starts += never_started and is_suspect
+        if self._failed_starts > MOST_FAILED_STARTS + len(self._asking):
+            raise SearchFailed(NO_WORKER_STARTS)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+
+class StudyScheduler(_Unpickled, FIFOScheduler):
+    """Records results here, because the one that stops a trial never reaches the searcher."""
+
+    def __init__(self, phase: PhaseRun, numbers: Mapping[str, int], watchdog: Watchdog | None = None) -> None:
+        super().__init__()
+        self._phase, self._numbers, self._watchdog = phase, numbers, watchdog
+        self._pruner = Pruner(phase.phase.reduction)
+        for number in self._pruner.replay(phase.study.trials.values()):
+            trial = phase.study.trials[number]
+            if trial.state == "running" and trial.entries[-1].report.kind == "rung":  # killed before it was told
+                phase.finish(number)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune then starts trials in order. Given one whose worker is still starting, it would discard that worker."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        number, report = self._numbers.get(trial.trial_id), result["report"]
+        if number is None:
+            return self.STOP
+        if report.kind == "failed" and self._watchdog:
+            self._watchdog.look_at_nodes()  # the fault may be that of a node which has just joined
+        is_new = self._phase.record(number, report)
+        is_running = self._phase.study.trials[number].state == "running"
+        if is_new and is_running and report.kind == "rung" and self._pruner.should_prune(number, report):
+            self._phase.finish(number)
+        return self.CONTINUE if self._phase.study.trials[number].state == "running" else self.STOP
+
+
+class _Starter(_Unpickled, tune.Callback):
+    def __init__(self, searcher: StudySearcher, watchdog: Watchdog, workers: Workers) -> None:
+        self._searcher, self._watchdog, self._workers = searcher, watchdog, workers
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._watchdog.begin()
+        actor_of(trial).take.remote(self._searcher.job_for(trial.trial_id))  # it arrives before Tune's first step
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        self._watchdog.watch(self._workers, is_waiting=not self._searcher.numbers)
+
+
+def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None) -> None:
+    watchdog = watchdog or Watchdog(Capacity.present(), is_private=True)
+    workers = Workers.sharing(watchdog.expected, phase.phase)
+    searcher = StudySearcher(phase, workers, watchdog)
+    scheduler = StudyScheduler(phase, searcher.numbers, watchdog)
+    if not phase.waiting:
+        return
+    watchdog.begin()
+    check_request(watchdog.expected, phase.study.info.name, phase.phase)
+    os.environ.update(TUNE_SETTINGS)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        tuner = tune.Tuner(
+            tune.with_resources(StageTrainable, {"cpu": workers.cpus, "gpu": workers.gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=phase.study.info.study,
+                storage_path=str(scratch / "tune"),
+                verbose=0,
+                callbacks=[_Starter(searcher, watchdog, workers)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            tuner.fit()
+        except Exception as error:  # Tune wraps what our searcher and scheduler raise
+            raise next((e for e in with_causes(error) if isinstance(e, SearchFailed | InputError)), error)  # noqa: B904

@@ -1,0 +1,58 @@
+"""How a phase's trials share the machines."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from search_spaces.schema import Phase
+from trainables.core.errors import InputError
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Workers:
+    most: int
+    """How many trials may run at once, however many machines there are."""
+    cpus: int
+    gpus: float
+
+    @classmethod
+    def sharing(cls, nodes: Sequence[Node], phase: Phase) -> Self:
+        """Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
+        gpus = sum(node.gpus for node in nodes)
+        wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
+        # Few trials spread over the GPUs before any share one.
+        together = min(phase.trials_per_gpu, math.ceil(phase.trials / max(1, gpus))) if wanted == 1 else 1
+        least = cls(phase.trials if wanted else (phase.trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
+        if phase.cpus_per_trial or not (count := least.count_on(nodes)):
+            return least
+        roomier = (replace(least, cpus=cpus) for cpus in range(max(node.cpus for node in nodes), 0, -1))
+        return next(workers for workers in roomier if workers.count_on(nodes) == count)
+
+    def count_on(self, nodes: Sequence[Node]) -> int:
+        def room(node: Node) -> int:
+            return min(node.cpus // self.cpus, int(node.gpus / self.gpus + 1e-6) if self.gpus else self.most)
+
+        return min(self.most, sum(map(room, nodes)))
+
+    def __str__(self) -> str:
+        return describe(self.cpus, self.gpus)
+
+
+def describe(cpus: int, gpus: float) -> str:
+    return f"{cpus} CPU{'s' * (cpus != 1)} and {f'{gpus:.2g}' if gpus else 'no'} GPU{'s' * (gpus > 1)}"
+
+
+def check_request(nodes: Sequence[Node], name: str, phase: Phase) -> None:
+    workers = Workers.sharing(nodes, phase)
+    if not workers.count_on(nodes):
+        kinds = "; ".join(describe(*node) for node in sorted(set(nodes), reverse=True))
+        raise InputError(
+            f"a trial of phase '{name}' needs {workers}, and no node has or can get that many (nodes: {kinds}). "
+            "Add such a node, or --set cpus_per_trial and gpus_per_trial lower."
+        )

@@ -1,0 +1,55 @@
+"""Words numbers and settings, and keeps users' text and passwords from acting or showing where they should not."""
+
+import re
+from collections.abc import Mapping
+
+from trainables.datasets.examples import describe_notes
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    text = f"{counts['questions']:,} questions, {counts['unanswerable']:,} unanswerable"
+    if counts["repaired"]:
+        text += f", {counts['repaired']:,} offsets repaired"
+    if counts["left_out"]:
+        text += f", {counts['left_out']:,} with no answer found in the context (never trained on)"
+    return "\n    ".join([text, *describe_notes(counts)])
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
+
+
+def setting(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def settings(params: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={setting(value)}" for key, value in params.items())
+
+
+# Control characters, line separators, marks that turn the direction of what follows, and lone surrogates.
+_ACTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Some spreadsheets take the full-width signs as well.
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spells out the characters that would act instead of show, as Python does, but for those in `keep`."""
+    return _ACTIVE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def csv_cell(value: object) -> object:
+    """Text that a spreadsheet would run gets a leading apostrophe. Numbers stay numbers, negative ones too."""
+    if not isinstance(value, str):
+        return value
+    return ("'" if _FORMULA.match(value) else "") + visible(value)
+
+
+IN_ADDRESS = re.compile(r"(?<=://)([^/:\s<>\"]*):[^\s<>\"]*@")
+SECRET_KEY = re.compile(r"\w{0,20}(?:password|passwd|pwd|token)", re.IGNORECASE)
+IN_QUERY = re.compile(rf"([?&;]{SECRET_KEY.pattern}=)[^&\s<>\"]+", re.IGNORECASE)
+
+
+def without_passwords(text: str) -> str:
+    return IN_QUERY.sub(r"\1***", IN_ADDRESS.sub(r"\1:***@", text))

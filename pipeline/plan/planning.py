@@ -1,0 +1,197 @@
+"""Checks all of a command's input before a run is written, and before Ray is imported."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.notices import notify
+from pipeline.plan.parents import Parent, find_in_other_runs, phases_to_rerun
+from pipeline.plan.request import SearchRequest, default_storage
+from pipeline.plan.resources import Resources
+from pipeline.plan.resuming import (
+    built_in_text,
+    check_same_definition,
+    check_same_search,
+    keep_dataset,
+    restore_dataset,
+    stored_data_key,
+)
+from pipeline.plan.warm_start import warm_points
+from pipeline.store.definition import RunDefinition
+from pipeline.store.runs import Home, Run, RunRecord
+from pipeline.store.tracker import HOME, Tracker
+from search_spaces.inputs import Origin
+from search_spaces.loading import find_search, load_search, stage_folder
+from search_spaces.schema import Search
+from trainables.core.errors import InputError
+from trainables.core.hub import HubUnavailable
+from trainables.core.registry import find_stage
+from trainables.datasets.dataset import Dataset, dataset_keys, prepare_dataset
+from trainables.datasets.sources import SAMPLE, SQUAD, Source, find_source
+from trainables.stages.base import AnsweringStage
+from trainables.training.config import TrainingConfig
+
+
+@dataclass(frozen=True)
+class Plan:
+    search: Search
+    dataset: Dataset
+    run: Run
+    """As it will be stored, if it is new."""
+    resources: Resources
+    in_other_runs: dict[Origin, list[Parent]]
+    stage_folder: Path | None
+    ends_at: float | None = None
+    """By `time.time`."""
+    confirm: int = 0
+    tracker: Tracker | None = None
+    """If one was asked for."""
+    defaults_only: bool = False
+
+
+def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: count_gpus() > 0) -> Plan:
+    ends_at = request.hours and time.time() + 3600 * request.hours
+    home, tracker = Home(request.home), Tracker.parse(request.tracking_uri) if request.tracking_uri else None
+    name = request.name or (request.search if request.text else find_search(request.search).stem)
+    existing = home.open_run(name)
+    search, scale = _load(request, existing, has_gpus)
+    _check_writable(home.path, "--home")
+    source = _find_data(request)
+    if source.is_sample and not request.data and not request.name:
+        name = f"{name}-sample"
+        existing = home.open_run(name)
+        search, scale = _load(request, existing, has_gpus)
+
+    storage = _storage_for(request, existing)
+    cache = (storage or home.default_storage) / "cache"
+    if existing:
+        check_same_search(existing, search, scale, request.seed)
+        key = stored_data_key(existing, source, search.max_questions)
+    else:
+        key = dataset_keys(source, search.max_questions)[0]
+    in_other_runs = find_in_other_runs(search, home, name, key)
+    resources = Resources(cache, existing.record.definition.resources if existing else None)
+    search = resources.fetch(search)
+
+    _mention_unused_rate(search, request.settings)
+    if request.confirm:
+        _check_confirmable(search)
+    warmed = _warm_start(request.warm_start, home, existing, search, scale)
+
+    seed = existing.record.definition.seed if existing else request.seed or 0
+    definition = RunDefinition.of(search, scale, seed, key, {name: x.name for name, x in resources.folders.items()})
+    if existing:
+        check_same_definition(existing, definition, source.label)
+        run, dataset = existing, restore_dataset(existing, source)
+    else:
+        dataset = prepare_dataset(source, search.max_questions, cache, key)
+        record = RunRecord(
+            uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), str(storage) if storage else None
+        )
+        text = built_in_text(request, None)
+        run = Run(home, name, replace(record, warm_start=warmed, built_in={request.search: text} if text else {}))
+    own_stages = None if request.text else stage_folder(request.search)
+    return Plan(
+        search,
+        dataset,
+        run,
+        resources,
+        in_other_runs,
+        own_stages,
+        ends_at,
+        request.confirm,
+        tracker,
+        request.defaults_only,
+    )
+
+
+def store_run(plan: Plan) -> Plan:
+    """Call it under the run's lock, as another driver may have worked on the run since the plan was made."""
+    from pipeline.store.study import read_phases  # imports Optuna, which an input error is spared
+
+    run = plan.run.home.open_run(plan.run.name) or plan.run
+    check_same_definition(run, plan.run.record.definition, plan.run.record.data_label)
+    if plan.defaults_only and any(len(trials) > 1 for trials in read_phases(run).values()):
+        raise InputError(f"run '{run.name}' holds a search. Pass another --name to train the defaults alone.")
+    if plan.tracker:
+        run.record.tracking_uri = None if plan.tracker.uri == HOME else plan.tracker.stored
+    run.save()
+    keep_dataset(run)
+    return replace(plan, run=run)
+
+
+def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]) -> tuple[Search, str]:
+    stored = existing.record.definition if existing else None
+    scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
+    trials = 1 if request.defaults_only else request.trials
+    settings = [*request.settings, *([f"trials={trials}"] if trials else [])]
+    text = request.text or built_in_text(request, existing)
+    return load_search(request.search, scale, settings, text, stored.to_stored()["phases"] if stored else None), scale
+
+
+def _find_data(request: SearchRequest) -> Source:
+    source = _squad_or_sample() if request.data is None else find_source(request.data)
+    return replace(source, label=request.data_label) if request.data_label else source
+
+
+def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
+    """None for a new run in the default place."""
+    if existing:
+        if request.storage and request.storage != existing.storage:
+            raise InputError(
+                f"run '{existing.name}' keeps its models in {existing.storage}. Drop --storage, or pass another --name."
+            )
+        return existing.storage
+    if storage := request.storage or default_storage():
+        _check_writable(storage, "--storage")
+    return storage
+
+
+def count_gpus() -> int:
+    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        return 0  # spares the import of torch
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def _check_confirmable(search: Search) -> None:
+    stages = [find_stage(search.phases[name].stage) for name in phases_to_rerun(search)]
+    if not isinstance(stages[-1], AnsweringStage):
+        raise InputError("--confirm compares answers, and this search's last stage gives none. Drop it.")
+    if not any(issubclass(stage.config_type, TrainingConfig) for stage in stages):
+        raise InputError("--confirm would train nothing again here, so new seeds would change nothing. Drop it.")
+
+
+def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:
+    if existing and earlier and earlier != existing.record.warm_start.get("run"):
+        raise InputError(f"run '{existing.name}' began without --warm-start {earlier}. Pass another --name.")
+    if existing or not earlier:
+        return {}
+    return {"run": earlier, "points": warm_points(home.find_run(earlier), search, scale)}
+
+
+def _mention_unused_rate(search: Search, settings: Sequence[str]) -> None:
+    for name, phase in search.phases.items():
+        is_set = any(setting.startswith(("learning_rate=", f"{name}.learning_rate=")) for setting in settings)
+        if is_set and phase.config.get("optimizer") == "adadelta":
+            notify(f"Phase '{name}' uses Adadelta, which takes adadelta_rate and ignores learning_rate.")
+
+
+def _squad_or_sample() -> Source:
+    try:
+        return find_source(SQUAD)
+    except HubUnavailable as error:
+        notify(f"{error}\nRunning on the small bundled SAMPLE instead. Its scores notify nothing about SQuAD.")
+        return find_source(SAMPLE)
+
+
+def _check_writable(folder: Path, option: str) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{option} {folder}: {nearest} is not a folder that can be written to. Name another.")

@@ -1,0 +1,64 @@
+"""Fetches the word vectors and pretrained encoders that a search names, before any trial starts."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline.notices import notify
+from search_spaces.schema import Phase, Search
+from trainables.core.errors import InputError
+from trainables.core.hub import HubUnavailable
+from trainables.core.registry import find_stage
+from trainables.core.stage import Fetch
+from trainables.tokenization.config import LEARNED
+
+OPTIONAL = f" or {LEARNED}"
+
+
+class Resources:
+    def __init__(self, cache: Path, fetched_before: Collection[str] | None) -> None:
+        """A run that goes on keeps what it began with, so `fetched_before` settles its optional vectors."""
+        self._cache, self._fetched_before = cache, fetched_before
+        self._settled: dict[str, str] = {}
+        self.folders: dict[str, Path] = {}
+        """By the setting's value."""
+
+    def fetch(self, search: Search) -> Search:
+        """Returns the search with each "X or learned" settled."""
+        return search.model_copy(update={"phases": {name: self._fetch_for(p) for name, p in search.phases.items()}})
+
+    def of_trial(self, stage: str, config: Mapping[str, Any]) -> dict[str, Path]:
+        return {key: self.folders[config[key]] for key in find_stage(stage).resources if config[key] in self.folders}
+
+    def _fetch_for(self, phase: Phase) -> Phase:
+        stage, config, space = find_stage(phase.stage), dict(phase.config), dict(phase.space)
+        for key, fetch in stage.resources.items():
+            config[key] = self._settle(config[key], fetch)
+            if key in space:
+                space[key] = list(dict.fromkeys(self._settle(value, fetch) for value in space[key]))
+        settled = phase.model_copy(update={"config": config, "space": space})
+        for trial in settled.outermost_configs():
+            try:
+                stage.check_resources(stage.config_type(**trial), self.of_trial(phase.stage, trial))
+            except ValueError as error:
+                raise InputError(f"{error}. Change it with --set.") from error
+        return settled
+
+    def _settle(self, value: str | None, fetch: Fetch) -> str | None:
+        if value is not None and value not in self._settled:
+            self._settled[value] = self._fetch_or_do_without(value, fetch)
+        return value and self._settled[value]
+
+    def _fetch_or_do_without(self, value: str, fetch: Fetch) -> str:
+        name, is_optional = value.removesuffix(OPTIONAL), value.endswith(OPTIONAL)
+        if is_optional and self._fetched_before is not None and name not in self._fetched_before:
+            return LEARNED
+        try:
+            if folder := fetch(name, self._cache):
+                self.folders[name] = folder
+        except HubUnavailable as error:
+            if not is_optional or self._fetched_before is not None:
+                raise
+            notify(f"{error}\nGoing on with learned word vectors.")
+            return LEARNED
+        return name

@@ -1,0 +1,121 @@
+"""A run goes on with the search and the questions that it stored, unless the user's own input differs."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
+
+from pipeline.plan.request import SearchRequest
+from pipeline.store.definition import RunDefinition
+from pipeline.store.runs import Run
+from search_spaces.loading import built_in_searches, format_1_text
+from search_spaces.schema import Search
+from trainables.core.errors import InputError
+from trainables.core.registry import find_stage
+from trainables.core.storage import cached, link_folder, publishing
+from trainables.datasets.dataset import Dataset, dataset_keys, read_splits, write_splits
+from trainables.datasets.sources import Source
+
+TELLING_COUNTS = ("questions", "unanswerable", "left_out")
+
+
+def built_in_text(request: SearchRequest, existing: Run | None) -> str | None:
+    """The built-in search that was asked for, as the run first knew it. None for a user's own."""
+    path = None if request.text else built_in_searches().get(request.search)
+    if path is None:
+        return None
+    today = path.read_text(encoding="utf-8")
+    if existing is None:
+        return today
+    if existing.record.built_in is None:
+        return format_1_text(request.search) or today
+    return existing.record.built_in.get(request.search, today)
+
+
+def check_same_search(run: Run, search: Search, scale: str, seed: int | None) -> None:
+    """What can be told before the data is read."""
+    stored = run.record.definition
+    asked = {"scale": scale, "seed": stored.seed if seed is None else seed, "max_questions": search.max_questions}
+    for key, value in asked.items():
+        if value != getattr(stored, key):
+            _refuse(run, f"{key} = {getattr(stored, key)} (now {value})")
+
+
+def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
+    """Raises unless these are the run's files, or other files with the same questions."""
+    key = run.record.definition.data
+    if key in dataset_keys(source, max_questions):
+        return key
+    if not (run.dataset.folder.exists() and run.dataset.holds(read_splits(source, max_questions))):
+        _refuse(run, _other_data(run, source.label))
+    return key
+
+
+def keep_dataset(run: Run) -> None:
+    """The cache may be deleted, and a later release may read the same files differently."""
+    if not run.data_copy.exists():
+        with publishing(run.data_copy) as draft:
+            link_folder(run.dataset.folder, draft)
+
+
+def restore_dataset(run: Run, source: Source) -> Dataset:
+    folder = run.storage / "cache" / run.record.definition.data
+    if folder.exists():
+        return Dataset(folder)
+    if run.data_copy.exists():
+        return Dataset(cached(folder, lambda draft: link_folder(run.data_copy, draft)))
+    splits = read_splits(source, run.record.definition.max_questions)
+    if _telling({name: split.counts() for name, split in splits.items()}) != _telling(run.record.data_counts):
+        raise InputError(
+            f"run '{run.name}' has lost its questions, {folder}, and this Spantune reads {source.label} differently. "
+            "Restore that folder, or pass another --name. The run still opens."
+        )
+    return Dataset(cached(folder, lambda draft: write_splits(splits, draft)))
+
+
+def check_same_definition(run: Run, definition: RunDefinition, data_label: str) -> None:
+    for keys, old, new in _differences(_comparable(run.record.definition), _comparable(definition)):
+        if keys[0] == "phases" and keys[2:] == ("version",):
+            raise InputError(
+                f"run '{run.name}' was started with version {old} of the stage of '{keys[1]}', which now "
+                f"trains differently (version {new}). It still opens; to search on, pass another --name."
+            )
+        if keys == ("data",):
+            _refuse(run, _other_data(run, data_label))
+        if keys[0] == "resources":
+            _refuse(run, f"other content in {keys[1]}")
+        _refuse(run, f"{'.'.join(keys)} = {old} (now {new})")
+
+
+def _comparable(definition: RunDefinition) -> dict[str, Any]:
+    """Fills in the settings that were added after a run began."""
+    stored = definition.to_stored()
+    for phase in stored["phases"].values():
+        config_type = find_stage(phase["stage"]).config_type
+        defaults = config_type.model_construct().model_dump(mode="json")
+        phase["config"] = defaults | config_type.former_values() | phase["config"]
+    return stored
+
+
+def _differences(
+    old: Mapping[str, Any], new: Mapping[str, Any], keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    for key in {**old, **new}:
+        before, after = old.get(key, "unset"), new.get(key, "unset")
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from _differences(before, after, (*keys, key))
+        elif before != after:
+            yield (*keys, key), before, after
+
+
+def _telling(counts: Mapping[str, Mapping[str, int]]) -> dict[str, list[int]]:
+    return {name: [each[key] for key in TELLING_COUNTS] for name, each in counts.items()}
+
+
+def _other_data(run: Run, label: str) -> str:
+    return f"other data ({run.record.data_label} as it was then, and now {label})"
+
+
+def _refuse(run: Run, difference: str) -> NoReturn:
+    raise InputError(
+        f"run '{run.name}' was started with {difference}. "
+        "Repeat its first command to go on with it, or pass another --name."
+    )

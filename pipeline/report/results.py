@@ -1,0 +1,81 @@
+"""A run's phases and their trials, which all sections of the page start from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.report.charts import Key
+from pipeline.report.panels import evenly_chosen
+from pipeline.store.definition import PhaseDefinition
+from pipeline.store.runs import Run
+from pipeline.store.trials import STATE_ORDER, TrialRecord, winner, winners_key
+from search_spaces.schema import Dimension
+
+MOST_TRIALS_DRAWN = 120
+ROLES = ("winner", "default", *STATE_ORDER)
+
+
+@dataclass(frozen=True)
+class PhaseResults:
+    name: str
+    definition: PhaseDefinition
+    trials: Sequence[TrialRecord]
+    """Best first. Empty until the phase begins."""
+
+    @cached_property
+    def best(self) -> TrialRecord | None:
+        return winner(self.trials)
+
+    @cached_property
+    def default(self) -> TrialRecord | None:
+        return next((trial for trial in self.trials if trial.number == 0), None)
+
+    @property
+    def space(self) -> dict[str, Dimension]:
+        return self.definition.space
+
+    def role(self, trial: TrialRecord) -> str:
+        """What gives a trial its colour."""
+        return "winner" if trial is self.best else "default" if trial.number == 0 else trial.state
+
+    def legend(self, trials: Sequence[TrialRecord], shape: str = "line") -> list[Key]:
+        labels = {"winner": f"best: trial {self.best.number}" if self.best else "", "default": "defaults: trial 0"}
+        present = set(map(self.role, trials))
+        return [Key(labels.get(role, role), role, shape) for role in ROLES if role in present]
+
+    def drawn(self, trials: Sequence[TrialRecord]) -> tuple[list[TrialRecord], str]:
+        """As many of these as a chart can bear, the most telling last, and a note if that leaves some out."""
+        kept = {0, *(trial.number for trial in evenly_chosen(trials, MOST_TRIALS_DRAWN))}
+        chosen = [trial for trial in reversed(trials) if trial.number in kept]
+        chosen.sort(key=lambda trial: -ROLES.index(self.role(trial)))
+        note = f" Drawn: {len(chosen)} of {len(trials):,} trials, evenly from best to worst."
+        return chosen, note if len(chosen) < len(trials) else ""
+
+
+@dataclass(frozen=True)
+class RunResults:
+    run: Run
+    phases: Sequence[PhaseResults]
+
+    @classmethod
+    def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
+        defined = run.record.definition.phases
+        return cls(run, [PhaseResults(name, each, trials.get(name, [])) for name, each in defined.items()])
+
+    @property
+    def best(self) -> TrialRecord | None:
+        return self.phases[-1].best
+
+    @property
+    def trials(self) -> list[TrialRecord]:
+        return [trial for phase in self.phases for trial in phase.trials]
+
+    @property
+    def is_finished(self) -> bool:
+        """Not by the driver's lock, which is still held when a search makes its own report.
+
+        The stored verdict of a run that is being extended may be about winners that have since been beaten.
+        """
+        if self.best is None or any(trial.state == "running" for trial in self.trials):
+            return False
+        return self.run.record.verdict.get("winners") == winners_key({p.name: p.trials for p in self.phases})

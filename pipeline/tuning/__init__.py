@@ -1,1 +1,0 @@
-"""The searcher, the scheduler and Ray."""

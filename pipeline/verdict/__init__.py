@@ -1,1 +1,0 @@
-"""Whether a search gained anything over its defaults."""

@@ -1,0 +1,1 @@
+"""What the terminal, MLflow, the report and the Python API all show of a run."""

@@ -1,0 +1,36 @@
+# Runs of format 1 go on with this copy, so it never changes.
+{description: 'ELECTRA-style (All-Tokens) pretraining on the training text, then span finetuning', phases: {pretrain: {
+      stage: pretrain, on_demand: true, trials: 6, first_rung: 0.33, config: {examples: 3200, batch_size: 16, block_length: 128,
+        layers: 3, width: 64, head_width: 32, feed_forward_ratio: 2, vocab_size: 5000, learning_rate: 0.006, mask_rate: 0.25,
+        samples: 1, temperature: 2, all_tokens_weight: 1, detection_weight: 10, probe_examples: 4000, probe_batch_size: 8,
+        probe_learning_rate: 0.005, focus_length: 64}, space: {objective: [all_tokens, replaced_tokens], vocab_size: [
+          2000, 3000, 5000], learning_rate: {low: 0.002, high: 0.02, log: true}, mask_rate: {low: 0.15, high: 0.9},
+        samples: {low: 1, high: 2}, temperature: {low: 0.5, high: 3}, all_tokens_weight: {low: 0.1, high: 16, log: true},
+        detection_weight: {low: 1, high: 100, log: true}}}, finetune: {stage: finetune, inputs: {encoder: pretrain},
+      trials: 5, first_rung: 0.3, config: {examples: 48000, batch_size: 32, learning_rate: 0.004, no_answer_weight: 1,
+        augment_questions: 12000, focus_length: 64}, space: {learning_rate: {low: 0.0015, high: 0.012, log: true},
+        no_answer_weight: {low: 0.3, high: 2, log: true}, augment_samples: [0, 1]}}}, scales: {smoke: {max_questions: 128,
+      phases: {pretrain: {trials: 3, config: {examples: 96, block_length: 48, layers: 1, width: 32, head_width: 16,
+            vocab_size: 400, probe_examples: 64}, space: {vocab_size: [300, 400, 600]}}, finetune: {trials: 3, config: {
+            examples: 256, batch_size: 16}}}}, gpu: {phases: {pretrain: {trials: 9, first_rung: 0.2, config: {examples: 120000,
+            batch_size: 64, block_length: 256, layers: 6, width: 256, head_width: 64, dropout: 0.1, vocab_size: 5000,
+            learning_rate: 0.002, probe_examples: 24000, probe_batch_size: 64, probe_learning_rate: 0.0015, focus_length: 128},
+          space: {vocab_size: [2000, 5000, 10000, 20000], learning_rate: {low: 0.0005, high: 0.006, log: true}}},
+        finetune: {trials: 9, first_rung: 0.2, config: {examples: 260000, batch_size: 64, learning_rate: 0.001,
+            dropout: 0.1, augment_questions: null, focus_length: 128}, space: {learning_rate: {low: 0.0002, high: 0.004,
+              log: true}}}}}, paper: {phases: {pretrain: {trials: 8, first_rung: 0.3, config: {examples: 640000,
+            batch_size: 16, block_length: 512, vocab_size: 5000, split: whitespace, lowercase: false, layers: 12,
+            width: 768, head_width: 64, feed_forward_ratio: 4, dropout: 0.1, positions: learned, convolution_width: 0,
+            embedding_scale: 1, segment_embedding: false, shape_embedding: false, match_embedding: false, overlap_features: false,
+            alignment: false, answerability_head: false, optimizer: adamw, schedule: inverse_root, learning_rate: 0.0008,
+            warmup: 0.25, weight_decay: 0.01, gradient_clip: 5, mask_rate: 0.25, samples: 3, temperature: 2, all_tokens_weight: 16,
+            detection_weight: 50, evaluate_every: 64000, keep_best: true, probe_examples: 64000, probe_batch_size: 16,
+            probe_learning_rate: 0.00011, probe_optimizer: adamw, window_length: 512, stride: 256, question_first: false,
+            focus_length: null}, space: {vocab_size: [1000, 5000, 20000, 50000], learning_rate: {low: 0.0002, high: 0.002,
+              log: true}, all_tokens_weight: {low: 1, high: 50, log: true}, mask_rate: {low: 0.1, high: 0.4}, samples: {
+              low: 1, high: 3}}}, finetune: {trials: 8, first_rung: 0.1, config: {examples: 1430000, batch_size: 16,
+            dropout: 0.1, optimizer: adamw, schedule: inverse_root, learning_rate: 0.00011, warmup: 0.014545, weight_decay: 0.01,
+            gradient_clip: 5, no_answer_weight: 0.4, augment_samples: 2, augment_questions: null, evaluate_every: 12500,
+            window_length: 512, stride: 256, question_first: false, focus_length: null}, space: {learning_rate: {
+              low: 3.0e-05, high: 0.0004, log: true}, no_answer_weight: {low: 0.3, high: 3, log: true}, augment_samples: [
+              0, 1, 2]}}}}}}

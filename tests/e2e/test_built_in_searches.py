@@ -1,0 +1,56 @@
+"""Every built-in search, and the manual's own stage, through Ray. `electra` has test_search.py."""
+
+import shlex
+
+import pytest
+
+from search_spaces.loading import built_in_searches, load_search
+from tests.support.helpers import assert_mlflow_matches, example, finish, leaderboard, mlflow_runs, start
+
+pytestmark = pytest.mark.slow
+SEARCHES = sorted(built_in_searches().keys() - {"electra"})
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home, own = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("own stage")
+    (own / "overlap.py").write_text(example("extending.md", "python"))
+    (own / "overlap.yaml").write_text(example("extending.md", "yaml"))
+    options = ["--scale", "smoke", "--data", "sample", "--home", str(home)]
+    commands = [shlex.join(["search", search, *options]) for search in [*SEARCHES, str(own / "overlap.yaml")]]
+    finish(start(*commands, module="tests.support.all_searches", cwd=home), seconds=1200)
+    return home
+
+
+@pytest.fixture(scope="module")
+def rows(home):
+    return {search: leaderboard(home, search) for search in [*SEARCHES, "overlap"]}
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_search_runs_at_the_smoke_scale(rows, search):
+    phases = load_search(search, "smoke").phases
+    assert [row["phase"] for row in rows[search]] == [name for name, p in phases.items() for _ in range(p.trials)]
+    assert {row["state"] for row in rows[search]} <= {"complete", "pruned"}
+
+
+def test_mlflow_has_f1_em_and_avna_for_every_trial(home, rows):
+    assert all({"f1", "em", "avna"} <= run.data.metrics.keys() for run in mlflow_runs(home)[1])
+    assert_mlflow_matches(home, [row for each in rows.values() for row in each])
+
+
+@pytest.mark.parametrize("search", ["albert-classifier", "bidaf-classifier"])
+def test_a_classifier_gates_its_solvers_spans(rows, search):
+    solver, winner = (row["metrics"] for row in rows[search][:2])
+    assert winner["forced_f1"] == solver["forced_f1"]
+    assert {"accuracy", "answerable_precision", "unanswerable_recall"} <= winner.keys()
+
+
+def test_the_ensemble_draws_a_weight_for_each_member(rows):
+    drawn = [row["params"] for row in rows["ensemble"] if row["phase"] == "ensemble" and row["trial"]]
+    assert all(len({params[f"weights_{number}"] for number in (1, 2, 3)}) == 3 for params in drawn)
+
+
+def test_the_manuals_stage_is_found_beside_its_search_file(rows):
+    assert {row["state"] for row in rows["overlap"]} <= {"complete", "pruned"}
+    assert len({row["metrics"]["f1_area"] for row in rows["overlap"]}) > 1

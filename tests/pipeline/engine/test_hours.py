@@ -1,0 +1,120 @@
+"""`--hours`, on a clock that only training steps and evaluations move."""
+
+import time
+
+import pytest
+
+from pipeline.cli.summary import print_results
+from pipeline.engine.budget import Budget
+from pipeline.execution.executor import run_in_process
+from pipeline.execution.launch import carry_out
+from pipeline.store.study import read_phases
+from tests.support.helpers import TINY_MODEL
+from trainables.tasks.span import SpanTask
+from trainables.training.loop import Trainer
+
+SPANS = {"config": {"examples": 400, "batch_size": 2}, "space": {"learning_rate": {"low": 1e-3, "high": 1e-2}}}
+TWO_PHASES = {
+    "one": SPANS | {"stage": "scratch", "config": SPANS["config"] | TINY_MODEL, "time_share": 2},
+    "two": SPANS | {"stage": "finetune", "inputs": {"encoder": "one"}},
+}
+
+
+class Clock:
+    def __init__(self):
+        self.start = self.now = time.time()
+        self.rates = []
+
+    @property
+    def elapsed(self):
+        return self.now - self.start
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock, take_step, evaluate = Clock(), Trainer.take_step, SpanTask.evaluate
+
+    def slow_step(trainer, *rest):
+        clock.now += 1
+        losses = take_step(trainer, *rest)
+        clock.rates.append(float(trainer.optimizers[0].param_groups[0]["lr"]))
+        return losses
+
+    def slow_evaluation(*arguments):
+        clock.now += 10
+        return evaluate(*arguments)
+
+    for name in ("time", "perf_counter"):
+        monkeypatch.setattr(time, name, lambda: clock.now)
+    monkeypatch.setattr(Trainer, "take_step", slow_step)
+    monkeypatch.setattr(SpanTask, "evaluate", slow_evaluation)
+    return clock
+
+
+def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):
+    budget = Budget(clock.now + 1000, [1, 3, 1])
+    assert budget.next_allowance().deadline - clock.now == pytest.approx(950 / 5)
+    clock.now += 150
+    assert budget.next_allowance().deadline - clock.now == pytest.approx(800 * 3 / 4)
+
+
+def test_a_search_ends_within_its_hours_with_fewer_trials(plan_of, clock, capsys):
+    run = carry_out(plan_of(20, "--hours", 0.3, **TWO_PHASES), run_in_process)
+    assert 0.7 * 1080 < clock.elapsed <= 1080
+    assert [len(trials) for trials in read_phases(run).values()] == [3, 1]
+    assert "--hours ended 'one' after 3 of 20 trials" in capsys.readouterr().err
+    for trials, expected in [(20, 3), (21, 6)]:
+        again = carry_out(plan_of(trials, "--hours", 0.3, **TWO_PHASES), run_in_process)
+        assert len(read_phases(again)["one"]) == expected
+
+
+def test_pretraining_leaves_time_for_its_probe_and_no_more(plan_of, clock):
+    probe = {"examples": 4000, "batch_size": 2, "block_length": 16, "probe_examples": 64, "probe_batch_size": 4}
+    one = {"stage": "pretrain", "first_rung": None, "space": {}, "config": TINY_MODEL | probe | {"rung_questions": 2}}
+    (trial,) = read_phases(carry_out(plan_of(1, "--hours", 0.06, one=one), run_in_process))["one"]
+    assert trial.is_cut_short
+    assert 180 < clock.elapsed <= 216
+
+
+def test_a_trial_0_that_was_cut_short_proves_no_gain(plan_of, clock, dev_is_train_folder):
+    phase = TWO_PHASES["one"] | {"config": TINY_MODEL | {"examples": 800, "batch_size": 8, "max_epochs": 100}}
+    carry_out(plan_of(1, "--data", dev_is_train_folder, "--hours", 0.001, one=phase), run_in_process)
+    verdict = carry_out(plan_of(2, "--data", dev_is_train_folder, one=phase), run_in_process).record.verdict
+    assert (verdict["low"] > 0, verdict["is_real"]) == (True, False)
+
+
+def test_too_little_time_for_one_trial_still_gives_a_cooled_winner(plan_of, clock, capsys):
+    run = carry_out(plan_of(5, "--hours", 0.06, **TWO_PHASES), run_in_process)
+    assert clock.elapsed <= 216
+    for (trial,) in read_phases(run).values():
+        assert trial.is_cut_short
+        assert run.existing_model(trial.phase.study, 0)
+    assert clock.rates[-1] < 0.15 * max(clock.rates)
+    print_results(run)
+    assert "--hours cut it short" in capsys.readouterr().out
+
+
+def test_ample_time_changes_no_result(plan_of):
+    one = TWO_PHASES["one"] | {"config": TINY_MODEL | {"examples": 64, "batch_size": 8}}
+    plans = (plan_of(1, "--name", name, *hours, one=one) for name, hours in [("a", ()), ("b", ("--hours", 99))])
+    free, capped = (read_phases(carry_out(plan, run_in_process))["one"][0].metrics for plan in plans)
+    assert free == pytest.approx(capped)
+
+
+def test_a_stage_that_ignores_its_deadline_is_stopped_once_there_is_a_winner(plan_of, clock, capsys):
+    def execute(phase):
+        jobs = [phase.next_job() for _ in range(2)]
+        clock.now += 4000
+        for number, job in jobs:
+            for report in job.run():
+                phase.record(number, report)
+
+    run = carry_out(plan_of(3, "--hours", 1), execute)
+    assert [trial.state for trial in read_phases(run)["one"]] == ["complete", "pruned"]
+    assert "6:40 over --hours" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("hours", ["0", "-1", "nan", "inf", "2h"])
+def test_bad_hours_are_refused(cli, hours):
+    status, _, err = cli("search", "electra", f"--hours={hours}")
+    assert (status, "not a number of hours" in err) == (2, True)

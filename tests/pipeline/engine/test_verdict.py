@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+
+from pipeline.cli.summary import print_results
+from pipeline.execution.executor import run_in_process
+from pipeline.execution.launch import carry_out
+from pipeline.store.study import read_phases
+from tests.support.helpers import TINY_MODEL
+from trainables.core.errors import InputError
+from trainables.core.job import Job
+from trainables.core.reports import Report
+from trainables.scoring.bootstrap import paired_interval
+
+ARTICLES = np.repeat(np.arange(20), 50)
+# The defaults learn nothing, and the one other choice learns the data by heart.
+HOPELESS = {
+    "stage": "scratch",
+    "first_rung": None,
+    "config": TINY_MODEL | {"examples": 1200, "batch_size": 8, "learning_rate": 1e-9, "max_epochs": 100},
+    "space": {"learning_rate": [0.01]},
+}
+
+
+@pytest.fixture
+def summary(capsys):
+    def of(plan):
+        run = carry_out(plan, run_in_process)
+        print_results(run)
+        return run, "".join(capsys.readouterr())
+
+    return of
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    seen, run = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda job: seen.append(job) or run(job))
+    return seen
+
+
+def test_the_interval_holds_the_true_gain_though_articles_differ():
+    chance = np.random.default_rng(0)
+    draws = (2 + chance.normal(0, 5, 20)[ARTICLES] + chance.normal(0, 10, (1, 1000)) for _ in range(20))
+    pairs = [(paired_interval(each, ARTICLES), paired_interval(each, range(1000))) for each in draws]
+    by_article, by_question = (sum(each.low < 2 < each.high for each in side) for side in zip(*pairs, strict=True))
+    assert by_article >= 17 > by_question
+
+
+def test_two_seeds_that_differ_prove_little():
+    interval = paired_interval(np.array([[3.5], [0.5]]).repeat(1000, axis=1), ARTICLES)
+    assert interval == pytest.approx((2, 2 - 12.706 * 1.5, 2 + 12.706 * 1.5), abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, dev_is_train_folder, summary, jobs):
+    options = ("--data", dev_is_train_folder)
+    run, text = summary(plan_of(2, *options, one=HOPELESS))
+    best, default = (trial.metrics["f1"] for trial in read_phases(run)["one"])
+    assert run.record.verdict["gain"] == pytest.approx(best - default)
+    assert "Verdict: a real gain. On dev" in text
+
+    jobs.clear()
+    for more in (("--confirm", 1), ("--confirm", 2), ()):
+        run, text = summary(plan_of(2, *options, *more, one=HOPELESS))
+    assert [(job.config["learning_rate"], job.trial.seed) for job in jobs] == [
+        (0.01, 1),
+        (1e-9, 1),
+        (0.01, 2),
+        (1e-9, 2),
+    ]
+    assert "On dev the winner, rerun with 2 new seeds" in text
+    assert len(read_phases(run)["one"]) == 2
+
+
+@pytest.mark.slow
+def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
+    run, text = summary(plan_of(2, one=HOPELESS))
+    assert "Verdict: no real gain. On test" in text
+    assert run.record.verdict["winner_f1"] == pytest.approx(next(iter(run.record.test_scores.values()))["f1"])
+
+
+@pytest.mark.slow
+def test_a_rerun_takes_each_side_through_every_phase(plan_of, dev_is_train_folder, summary, jobs):
+    two = {"stage": "finetune", "inputs": {"encoder": "one"}, "config": {"examples": 8}, "space": {}}
+    options = ("--data", dev_is_train_folder, "--set", "one.examples=400")
+    assert "Whether one-1 gained is open" in summary(plan_of(2, *options, one=HOPELESS, two=two))[1]
+    jobs.clear()
+    assert "rerun with 1 new seed," in summary(plan_of(2, *options, "--confirm", 1, one=HOPELESS, two=two))[1]
+    assert [job.trial.inputs["encoder"] for job in jobs[2:]] == [job.trial.folder.model for job in jobs[:2]]
+
+
+@pytest.mark.slow
+def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, dev_is_train_folder, summary, monkeypatch):
+    def unlucky(job):
+        return iter([Report("diverged", 0, error="nan")]) if job.trial.seed == 2 else run(job)
+
+    run = Job.run
+    monkeypatch.setattr(Job, "run", unlucky)
+    searched, text = summary(plan_of(2, "--data", dev_is_train_folder, "--confirm", 2, one=HOPELESS))
+    assert (searched.record.verdict["low"] > 0, searched.record.verdict["is_real"]) == (True, False)
+    assert "A rerun of the winner diverged" in text
+
+
+def test_when_the_defaults_win_there_is_no_gain_and_no_rerun(plan_of, summary, jobs):
+    one = HOPELESS | {"config": TINY_MODEL | {"examples": 8}, "space": {"fast_path": ["plain"]}}  # a tie
+    assert "Verdict: no real gain. The defaults won." in summary(plan_of(2, "--confirm", 2, one=one))[1]
+    assert len(jobs) == 2
+
+
+def test_confirming_is_refused_where_it_would_show_nothing(plan_of):
+    with pytest.raises(InputError, match="--confirm compares answers"):
+        plan_of(2, "--confirm", 2)
+    both = {"stage": "ensemble", "inputs": {"members": ["one:best2"]}, "space": {}}
+    with pytest.raises(InputError, match="would train nothing"):
+        plan_of(2, "--confirm", 2, one=HOPELESS, two=both)
+
+
+@pytest.mark.parametrize(
+    ("space", "warning"),
+    [
+        ({"quality": [0.1, 0.5, 0.9]}, "quality, 0.9, is at the high end of its range (0.1 to 0.9)"),
+        ({"quality": {"low": 0, "high": 0.51}}, "is at the high end"),
+        ({"quality": [0.5, 0.9]}, None),
+        ({"quality": [0.1, 0.2], "batch_size": {"low": 16, "high": 64}}, None),
+        ({"quality": [0.1, 0.2], "weight_decay": [0.1, 0.2, 0.3]}, "weight_decay, 0.1, is at the low end"),
+        ({"quality": [0.1, 0.2], "average_decay": {"low": 0, "high": 0.5}}, None),  # nothing lies below 0
+    ],
+)
+def test_a_winner_at_the_edge_of_its_range_is_pointed_out(plan_of, summary, space, warning):
+    text = summary(plan_of(3, one={"space": space}))[1]
+    assert warning in text if warning else "warning" not in text

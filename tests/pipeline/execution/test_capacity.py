@@ -1,0 +1,112 @@
+"""How trials share nodes, and what a search says while nodes come and go, without Ray."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pipeline.errors import SearchFailed
+from pipeline.execution import watchdog
+from pipeline.execution.capacity import Capacity, LiveNode, declared_workers
+from pipeline.execution.watchdog import Watchdog
+from pipeline.execution.workers import Node, Workers
+from search_spaces.schema import Phase
+from tests.support.toy_stage import write_search
+from trainables.core.errors import InputError
+
+HEAD, GPU = LiveNode("head", Node(0, 0), True), LiveNode("worker", Node(4, 1), False)
+ON_A_GPU = Workers(9, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "phase", "expected"),
+    [
+        ([(2, 0)], {"trials": 6}, (2, 1, 0)),
+        ([(16, 0)], {"trials": 6}, (3, 5, 0)),
+        ([(16, 1)], {"trials": 9}, (1, 16, 1)),
+        ([(16, 4)], {"trials": 9}, (4, 4, 1)),
+        ([(16, 2)], {"trials": 9, "trials_per_gpu": 4}, (8, 2, 0.25)),
+        ([(16, 2)], {"trials": 2, "trials_per_gpu": 4}, (2, 8, 1)),
+        ([(16, 2)], {"trials": 9, "gpus_per_trial": 0, "cpus_per_trial": 8}, (2, 8, 0)),
+        ([(64, 0), (4, 1), (16, 2)], {"trials": 9}, (3, 4, 1)),
+    ],
+)
+def test_workers_share_the_machines(nodes, phase, expected):
+    nodes = [Node(*node) for node in nodes]
+    workers = Workers.sharing(nodes, Phase(stage="scratch", **phase))
+    assert (workers.count_on(nodes), workers.cpus, workers.gpus) == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("gpus_per_trial=1.5", "gpus_per_trial"),
+        ("gpus_per_trial=99", "no node has"),
+        ("cpus_per_trial=9999", "no node has"),
+    ],
+)
+def test_a_request_that_this_machine_cannot_meet_is_bad_input(cli, tmp_path, setting, expected):
+    status, _, err = cli("search", write_search(tmp_path / "toy.yaml", one={}), "--data", "sample", "--set", setting)
+    assert (status, expected in err, (tmp_path / "spantune-runs/runs").exists()) == (2, True, False)
+
+
+def test_workers_to_come_can_be_declared(monkeypatch):
+    monkeypatch.setenv("SPANTUNE_SCALES_TO", "2x4cpu+1gpu, 1x16CPU")
+    assert declared_workers() == [Node(4, 1), Node(4, 1), Node(16, 0)]
+    assert Capacity({"h": HEAD, "w": GPU}, declared_workers()).possible == [HEAD.size, *declared_workers()]
+    monkeypatch.setenv("SPANTUNE_SCALES_TO", "many")
+    with pytest.raises(InputError, match=r"8x4cpu\+1gpu"):
+        declared_workers()
+
+
+@pytest.fixture
+def world(monkeypatch, capsys):
+    """Its nodes and its clock are what a watchdog sees."""
+    world = SimpleNamespace(live={"h": HEAD}, now=0.0)
+    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now))
+    monkeypatch.setattr(Capacity, "present", lambda scales_to=(): Capacity(dict(world.live), list(scales_to)))
+
+    def wait(dog, seconds):
+        for _ in range(seconds):
+            world.now += 1
+            dog.watch(ON_A_GPU, is_waiting=True)
+        return capsys.readouterr().err
+
+    world.wait = wait
+    return world
+
+
+def test_a_cluster_that_is_scaling_up_is_waited_for_visibly_and_new_nodes_are_checked(world):
+    admitted = []
+    dog = Watchdog(Capacity.present([GPU.size]), admitted.append)
+    assert world.wait(dog, 600).count("Waiting for the autoscaler to bring a node with 4 CPUs and 1 GPU") == 10
+    world.live["w"] = GPU
+    assert (world.wait(dog, 5), admitted) == ("Node worker has joined.\n", [{"w": GPU}])
+
+
+def test_the_loss_of_the_last_worker_ends_the_search_after_a_while(world):
+    world.live["w"] = GPU
+    dog = Watchdog(Capacity.present())
+    del world.live["w"]
+    said = world.wait(dog, 20)
+    assert ("worker has left" in said, "Waiting up to 2:00" in said, dog.has_just_lost_a_node) == (True, True, True)
+    with pytest.raises(SearchFailed, match="no node with 4 CPUs and 1 GPU is left"):
+        world.wait(dog, 120)
+
+
+def test_workers_that_other_jobs_hold_are_waited_for(world):
+    world.live["w"] = GPU
+    assert "Other jobs may hold them" in world.wait(Watchdog(Capacity.present()), 300)
+
+
+def test_hours_end_the_wait_for_a_node(world):
+    dog = Watchdog(Capacity.present([GPU.size]), ends_at=500)
+    world.wait(dog, 499)
+    with pytest.raises(SearchFailed, match="--hours ran out while waiting"):
+        world.wait(dog, 5)
+
+
+def test_a_private_ray_that_starts_no_worker_is_not_waited_for_for_ever(world):
+    dog = Watchdog(Capacity.present(), is_private=True)
+    assert not world.wait(dog, 290)
+    with pytest.raises(SearchFailed, match="cannot start a worker"):
+        world.wait(dog, 20)

@@ -1,0 +1,47 @@
+"""Fixtures: one export of each kind of winner."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.exporting import LEARNING, command, new_home, pairs_of, phase, train
+
+KINDS = ["scratch", "finetune", "bidaf", "bidaf_classifier", "hub", "hub_classifier", "ensemble"]
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory, empty_mlflow_db, dev_is_train_folder, tiny_encoder):
+    """A run and an export of each kind. The home is moved afterwards, so no export can lean on it."""
+    folder = tmp_path_factory.mktemp("with space")
+    home, hub = new_home(folder, empty_mlflow_db), {"model": str(tiny_encoder)}
+    runs = {
+        "pretrain": phase("pretrain", examples=16),
+        "scratch": phase("scratch", **LEARNING, focus_length=40),
+        "finetune": phase("finetune", {"encoder": "run:pretrain"}, **LEARNING),
+        "bidaf": phase("bidaf", examples=96),
+        "bidaf_classifier": phase("bidaf_classifier", {"solver": "run:finetune"}, examples=32, vectors="learned"),
+        "hub": phase("hub", **hub),
+        "hub_classifier": phase("hub_classifier", {"solver": "run:scratch"}, **hub, examples=32),
+        "ensemble": phase("ensemble", {"members": ["run:hub", "run:scratch", "run:bidaf_classifier"]}),
+    }
+    rows = {name: train(home, name, dev_is_train_folder, only=each) for name, each in runs.items()}
+    for name in KINDS:
+        command("export", name, folder / name, "--home", home)
+    return SimpleNamespace(folder=folder, rows=rows, home=home.rename(folder / "moved"), data=dev_is_train_folder)
+
+
+@pytest.fixture
+def model(made, tmp_path):
+    return shutil.copytree(made.folder / "finetune", tmp_path / "model")
+
+
+@pytest.fixture
+def pairs(dev_is_train):
+    return pairs_of(dev_is_train.split("dev"))
+
+
+def refused(result):
+    status, out, err = result
+    assert (status, out, err.count("\n")) == (2, "", 1), err
+    return err

@@ -1,0 +1,63 @@
+"""Gating and ensembles, on small made-up predictions."""
+
+import numpy as np
+import pytest
+
+from trainables.datasets.examples import Context, Question, Split
+from trainables.inference.answering import Answers
+from trainables.scoring.classifying import classification_report
+from trainables.scoring.combining import Member, combine
+from trainables.scoring.predictions import keep_best_spans
+
+SPLIT = Split([Context("T", "red fox")], [Question("a", "?", 0, ("fox",)), Question("b", "?", 0)])
+RED, FOX, BOTH = (0, 3), (4, 7), (0, 7)
+
+
+def predictions(chances, confidence):
+    """The same spans for both questions."""
+    spans = np.array([(row, *span) for row in (0, 1) for span in chances], dtype=int).reshape(-1, 3)
+    found = keep_best_spans(np.arange(2), spans, np.log([*chances.values()] * 2), np.zeros(2))
+    return found.with_confidence(np.array(confidence, dtype=float))
+
+
+def test_the_papers_rule_forces_a_span_and_blanks_it_where_the_classifier_says_so():
+    solver = predictions({FOX: 0.2}, [-5, 5])
+    assert Answers(solver).metrics(SPLIT, 0)["f1"] == 0
+    metrics = Answers.gated(solver, np.array([1.0, -1.0])).metrics(SPLIT, 0)
+    assert (metrics["f1"], metrics["accuracy"]) == (100, 100)
+
+
+@pytest.mark.parametrize(
+    ("weights", "best", "chance"), [((1, 1), "fox", 0.4), ((9, 1), "red", 0.54), ((0, 1), "red fox", 0.6)]
+)
+def test_spans_go_by_their_weighted_mean_probability(weights, best, chance):
+    each = predictions({RED: 0.6, FOX: 0.4}, [0, 0]), predictions({BOTH: 0.6, FOX: 0.4}, [0, 0])
+    combined = combine([Member(p, weight, False) for p, weight in zip(each, weights, strict=True)], "weighted")
+    assert combined.texts(SPLIT) == [best, best]
+    assert np.exp(combined.scores[0, 0]) == pytest.approx(chance, abs=1e-5)
+
+
+@pytest.mark.parametrize(("rule", "text", "confidence"), [("gated", "fox", [2, -2]), ("weighted", "red", [0.5, 0.5])])
+def test_only_the_gated_rule_keeps_solvers_and_classifiers_to_their_jobs(rule, text, confidence):
+    members = [Member(predictions({FOX: 0.5}, [-4, 8]), 1, False), Member(predictions({RED: 0.9}, [2, -2]), 3, True)]
+    combined = combine(members, rule)
+    assert combined.texts(SPLIT)[0] == text
+    assert combined.confidence == pytest.approx(confidence)
+
+
+def test_a_context_with_no_span_is_never_answered():
+    combined = combine([Member(predictions({}, [3, 3]), 0, False)], "gated")
+    assert Answers(combined).metrics(SPLIT, -99)["a"] == 0
+
+
+def test_the_classification_report():
+    report = classification_report(np.array([1, 1, 1, -1, -1.0]), np.array([True, True, False, True, False]))
+    assert report == pytest.approx(
+        {
+            "accuracy": 60,
+            "answerable_precision": 200 / 3,
+            "answerable_recall": 200 / 3,
+            "unanswerable_precision": 50,
+            "unanswerable_recall": 50,
+        }
+    )

@@ -1,0 +1,1 @@
+"""From a data set to arrays of tokens, windows and batches."""

@@ -1,0 +1,91 @@
+"""The cached steps from a data set to a tokenizer and memory-mapped tokens."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.batching.encoded import EncodedSplit
+from trainables.core.formats import TOKENIZER_FORMAT
+from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record
+from trainables.datasets.dataset import Dataset
+from trainables.datasets.examples import Split
+from trainables.tokenization.bpe import Tokenizer
+from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD, AnyTokenizer
+from trainables.tokenization.vectors import Vectors
+from trainables.tokenization.word_tokenizer import FIRST_WORD, WordTokenizer
+
+TOKENIZER_VERSION = 1
+ENCODING_VERSION = 2
+WORD_VECTORS = "word-vectors.npy"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    tokenizer: AnyTokenizer
+    train: EncodedSplit
+    dev: EncodedSplit
+    dev_text: Split
+
+
+def learn_tokenizer(config: TokenizerConfig, dataset: Dataset, cache: Path) -> Path:
+    """The folder of a BPE tokenizer learned on the training split alone."""
+
+    def build(folder: Path) -> None:
+        Tokenizer.learn(config, *_training_text(dataset)).save(folder)
+
+    key = fingerprint([TOKENIZER_VERSION, config.model_dump(), dataset.key])
+    return cached(cache / f"tokenizer-{key}", build)
+
+
+def load_word_corpus(
+    config: TokenizerConfig, vectors_folder: Path | None, dataset: Dataset, cache: Path
+) -> tuple[Corpus, NDArray[np.float32] | None]:
+    """A corpus of whole words, and each token's vector unless they are to be learned."""
+
+    def build(folder: Path) -> None:
+        vectors = Vectors.load(vectors_folder) if vectors_folder else None
+        tokenizer = WordTokenizer.learn(config, *_training_text(dataset), vectors.rows if vectors else None)
+        tokenizer.save(folder)
+        if vectors:
+            known = vectors.table[[vectors.rows[word] for word in tokenizer.vocabulary]]
+            np.save(folder / WORD_VECTORS, np.pad(known, ((FIRST_WORD, 0), (0, 0))))
+
+    key = fingerprint([TOKENIZER_VERSION, config.model_dump(), dataset.key, vectors_folder and vectors_folder.name])
+    folder = cached(cache / f"words-{key}", build)
+    return load_corpus(folder, dataset, cache), np.load(folder / WORD_VECTORS) if vectors_folder else None
+
+
+def load_tokenizer(folder: Path) -> AnyTokenizer:
+    record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
+    if record.get("kind") == "words":
+        return WordTokenizer.from_record(record)
+    return HubTokenizer.from_record(record, folder) if record.get("kind") == "hub" else Tokenizer.load(folder)
+
+
+def load_corpus(tokenizer_folder: Path, dataset: Dataset, cache: Path) -> Corpus:
+    def build(folder: Path) -> None:
+        tokenizer = load_tokenizer(tokenizer_folder)
+        tokenizer.save(folder)
+        for name in ("train", "dev"):
+            EncodedSplit.encode(dataset.split(name), tokenizer).save(folder / name)
+
+    files = (tokenizer_folder / name for name in (PIECES_FILE, TOKENIZER_RECORD))
+    key = fingerprint([ENCODING_VERSION, [file_fingerprint(file) for file in files if file.exists()], dataset.key])
+    return _open(cached(cache / f"encoded-{key}", build), dataset)
+
+
+def _training_text(dataset: Dataset) -> tuple[list[str], list[str]]:
+    train = dataset.split("train")
+    return [context.text for context in train.contexts], [question.text for question in train.questions]
+
+
+@lru_cache(maxsize=4)  # a reused worker keeps its data from trial to trial
+def _open(folder: Path, dataset: Dataset) -> Corpus:
+    tokenizer = load_tokenizer(folder)
+    train, dev = (EncodedSplit.load(folder / name, tokenizer.markers) for name in ("train", "dev"))
+    return Corpus(tokenizer, train, dev, dataset.split("dev"))

@@ -1,0 +1,64 @@
+"""A split as arrays of tokens, with its answers as token positions."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.datasets.examples import UNPLACED, Split
+from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, Markers
+
+LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?")])
+ANSWER_LENGTH_QUANTILE = 0.995
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedSplit:
+    texts: EncodedTexts
+    """Every question, then every context."""
+    labels: NDArray[np.void]
+    """For each question: its context's index in `texts`, and its answer's tokens there or UNPLACED."""
+    markers: Markers
+
+    @classmethod
+    def encode(cls, split: Split, tokenizer: AnyTokenizer) -> "EncodedSplit":
+        texts = tokenizer.encode([q.text for q in split.questions] + [c.text for c in split.contexts])
+        labels = []
+        for question in split.questions:
+            context = len(split.questions) + question.context
+            placed = question.start != UNPLACED and texts[context]["opens"].any()
+            span = covering_tokens(texts[context], question.start, question.end) if placed else (UNPLACED,) * 2
+            labels.append((context, *span, question.trainable))
+        return cls(texts, np.array(labels, dtype=LABEL), tokenizer.markers)
+
+    @classmethod
+    def load(cls, folder: Path, markers: Markers) -> "EncodedSplit":
+        tokens, bounds, labels = (
+            np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ("tokens", "bounds", "labels")
+        )
+        return cls(EncodedTexts(tokens, bounds), labels, markers)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        np.save(folder / "tokens.npy", self.texts.tokens)
+        np.save(folder / "bounds.npy", self.texts.bounds)
+        np.save(folder / "labels.npy", self.labels)
+
+    def answer_word_limit(self) -> int:
+        """The length, in words, that nearly all answers keep to."""
+        answered = self.labels[self.labels["first"] != UNPLACED]
+        offset, numbers = self.texts.bounds[answered["context"]], self.texts.tokens["word_number"]
+        lengths = numbers[offset + answered["last"]] - numbers[offset + answered["first"]] + 1
+        return math.ceil(np.quantile(lengths, ANSWER_LENGTH_QUANTILE))
+
+
+def covering_tokens(context: NDArray[np.void], start: int, end: int) -> tuple[int, int]:
+    """The first and last token of the shortest permitted span that holds these characters."""
+    # A hub tokenizer drops some characters, which can leave an answer's edge outside every token.
+    opening = np.flatnonzero(context["opens"])
+    first = opening[max(0, int(np.searchsorted(context["start"][opening], start, side="right")) - 1)]
+    closing = first + np.flatnonzero(context["closes"][first:])
+    last = closing[min(len(closing) - 1, int(np.searchsorted(context["end"][closing], end)))]
+    return int(first), int(last)

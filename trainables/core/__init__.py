@@ -1,0 +1,1 @@
+"""What every stage builds on: its interface, reports, settings, errors and storage."""

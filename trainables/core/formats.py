@@ -1,0 +1,28 @@
+"""The format version of each kind of thing that is stored. Raise one when an older reader would misread it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from trainables.core.errors import NewerFormat
+
+
+class Format(NamedTuple):
+    kind: str
+    version: int
+
+    def check(self, version: int, place: Path | str) -> None:
+        if version > self.version:
+            raise NewerFormat(
+                f"{place}: stored in {self.kind} format {version}, and this Spantune reads up to {self.version}. "
+                "Upgrade Spantune."
+            )
+
+
+RUN_FORMAT = Format("run", 2)
+STUDY_FORMAT = Format("study", 1)
+CACHE_FORMAT = Format("cache", 1)
+CHECKPOINT_FORMAT = Format("checkpoint", 1)
+MODEL_FORMAT = Format("model", 2)
+TOKENIZER_FORMAT = Format("tokenizer", 1)
+PREDICTIONS_FORMAT = Format("predictions", 1)
+EXPORT_FORMAT = Format("export", 1)

@@ -1,0 +1,74 @@
+"""One trial's work, as `train` and the Ray trainable both run it."""
+
+import math
+import re
+import socket
+import time
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trainables.core.errors import Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
+from trainables.core.registry import find_stage, look_for_stages_in
+from trainables.core.reports import PRUNE_BY, Report
+from trainables.core.stage import TrialContext
+
+METRIC_NAME = re.compile(r"\w{1,250}", re.ASCII)
+REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: str
+    config: dict[str, Any]
+    trial: TrialContext
+    stage_folder: Path | None = None
+    """Where a user's own stage may lie."""
+
+    def run(self) -> Generator[Report, None, None]:
+        """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
+        examples, since = 0, time.perf_counter()
+        try:
+            look_for_stages_in(self.stage_folder)
+            stage = find_stage(self.stage)
+            for report in stage.run(stage.config_type(**self.config), self.trial):
+                _check(report)
+                examples = report.examples
+                metrics = {name: float(value) for name, value in report.metrics.items()}
+                yield replace(report, metrics=metrics, seconds=time.perf_counter() - since)
+                if report.is_last:
+                    return
+                since = time.perf_counter()
+            raise RuntimeError(f"stage '{self.stage}' ended without a 'complete' report")
+        except Exception as error:
+            last = _ending(error, examples)
+        yield replace(last, seconds=time.perf_counter() - since)
+
+
+def _check(report: Report) -> None:
+    if missing := REQUIRED_METRICS.get(report.kind, set()) - report.metrics.keys():
+        raise ValueError(f"a '{report.kind}' report lacks the metrics {sorted(missing)}")
+    for name, value in report.metrics.items():
+        if not METRIC_NAME.fullmatch(name):  # MLflow would refuse it, and the rest of its batch
+            raise ValueError(f"the metric name '{name}' may hold only letters, digits and underscores")
+        if not math.isfinite(value):  # one such value would spoil the rung's cutoff for every trial
+            raise Diverged(f"{name} is {value} at {report.examples} examples")
+
+
+def _ending(error: Exception, examples: int) -> Report:
+    if isinstance(error, Diverged):
+        return Report("diverged", examples, error=str(error))
+    if isinstance(error, NewerFormat):
+        return Report("halted", examples, error=str(error))
+    if is_disk_full(error):
+        return Report("halted", examples, error=f"the disk is full on {socket.gethostname()} ({error}). Free some.")
+    if is_disk_gone(error):
+        return Report("halted", examples, error=f"a disk has failed on {socket.gethostname()} ({error}). Restore it.")
+    return Report("out_of_memory" if is_out_of_memory(error) else "failed", examples, error=_describe(error))
+
+
+def _describe(error: Exception) -> str:
+    """The cause on the first line, then where it was raised."""
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"

@@ -1,1 +1,0 @@
-"""Reading, tokenizers, windows and batches."""

@@ -1,0 +1,84 @@
+"""A data set as the workers see it: read once, checked, and kept in the cache."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from trainables.core.errors import InputError, printable
+from trainables.core.formats import CACHE_FORMAT
+from trainables.core.storage import cached, fingerprint, read_record, write_record
+from trainables.datasets.examples import Context, Question, Split
+from trainables.datasets.sources import Source
+
+READER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """For each split: `questions`, `unanswerable`, `repaired`, `left_out`, and any notes."""
+        return read_record(self.folder / "dataset.json", CACHE_FORMAT)["splits"]
+
+    def split(self, name: str) -> Split:
+        import pyarrow.parquet as pq
+
+        self.counts()  # refuses a newer format
+        contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
+        questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
+        questions["answers"] = map(tuple, questions["answers"])
+        return Split(list(map(Context, *contexts.values())), list(map(Question, *questions.values())))
+
+    def holds(self, splits: Mapping[str, Split]) -> bool:
+        """Whether these are its questions, whatever files they came from."""
+        stored = {name: self.split(name) for name in self.counts()}
+        return stored.keys() == splits.keys() and all(
+            (split.contexts, split.questions) == (splits[name].contexts, splits[name].questions)
+            for name, split in stored.items()
+        )
+
+
+def dataset_keys(source: Source, max_questions: int | None) -> list[str]:
+    """The key of these files under each version of the readers, today's first."""
+    content = source.fingerprint()
+    return [f"data-{fingerprint([version, content, max_questions])}" for version in range(READER_VERSION, 0, -1)]
+
+
+def read_splits(source: Source, max_questions: int | None) -> dict[str, Split]:
+    splits = {name: split.cut(max_questions) for name, split in source.read().items()}
+    if not any(question.answers and question.trainable for question in splits["train"].questions):
+        raise InputError(
+            f"{printable(source.label)}: no training question has an answer that stands in its context. "
+            "Check the answers in the training data: `spantune data` lists those that were not found."
+        )
+    return splits
+
+
+def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key: str | None = None) -> Dataset:
+    """Bad data raises before anything is written. A known `key` spares hashing the files again."""
+    folder = cache / (key or dataset_keys(source, max_questions)[0])
+    if not folder.exists():
+        splits = read_splits(source, max_questions)
+        cached(folder, lambda draft: write_splits(splits, draft))
+    return Dataset(folder)
+
+
+def write_splits(splits: dict[str, Split], folder: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for name, split in splits.items():
+        for table, kind, rows in (
+            ("contexts", Context, split.contexts),
+            ("questions", Question, split.questions),
+        ):
+            columns = {field.name: [getattr(row, field.name) for row in rows] for field in fields(kind)}
+            pq.write_table(pa.table(columns), folder / f"{name}-{table}.parquet")
+    write_record(
+        folder / "dataset.json", CACHE_FORMAT, {"splits": {name: split.counts() for name, split in splits.items()}}
+    )

@@ -1,0 +1,86 @@
+"""Questions and their contexts, whatever file they came from."""
+
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+UNPLACED = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    article: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    text: str
+    context: int
+    """Index into the split's contexts."""
+    answers: tuple[str, ...] = ()
+    """Every accepted answer; none if the question is unanswerable."""
+    start: int = UNPLACED
+    end: int = UNPLACED
+    """The characters of the answer to train on, if one stands in the context."""
+
+    @property
+    def trainable(self) -> bool:
+        return not self.answers or self.start != UNPLACED
+
+
+@dataclass(frozen=True)
+class Split:
+    contexts: list[Context]
+    questions: list[Question]
+    repaired: frozenset[str] = frozenset()
+    """Ids of the questions whose answer was not as stated, but was found elsewhere or with other spacing."""
+    notes: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """What else the user should hear of its files: see `notes.NOTES`."""
+
+    def select(self, questions: Iterable[Question]) -> "Split":
+        """These questions, with only the contexts that they use."""
+        renumbered: dict[int, int] = {}
+        kept = [replace(q, context=renumbered.setdefault(q.context, len(renumbered))) for q in questions]
+        repaired = self.repaired.intersection(q.id for q in kept)
+        return Split([self.contexts[index] for index in renumbered], kept, repaired, self.notes)
+
+    def cut(self, size: int | None) -> "Split":
+        """A fixed random choice of at most `size` questions."""
+        if size is None or size >= len(self.questions):
+            return self
+        return self.select(self.questions[index] for index in fixed_subset(len(self.questions), size))
+
+    def counts(self) -> dict[str, int]:
+        return {
+            "questions": len(self.questions),
+            "unanswerable": sum(not q.answers for q in self.questions),
+            "repaired": len(self.repaired),
+            "left_out": sum(not q.trainable for q in self.questions),
+            **self.notes,
+        }
+
+
+def fixed_subset(total: int, size: int) -> list[int]:
+    """The same indices for every trial and seed, so that their scores can be compared."""
+    return sorted(random.Random(0).sample(range(total), min(size, total)))
+
+
+NOTES = {
+    "shared_with_train": "warning: train has {:,} of these contexts too, so scores here may be too high",
+    "shared_with_dev": "warning: dev has {:,} of these contexts too, so scores here may be too high",
+    "one_article": "note: all contexts have one title, so the splits were made by context",
+    "code_page": "warning: not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8",
+    "placeholder_answers": "warning: answers such as N/A, taken as text: {:,}. For no answer, leave them empty",
+    "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
+    "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
+    "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",
+}
+
+
+def describe_notes(counts: Mapping[str, int]) -> list[str]:
+    notes = [wording.format(counts[name]) for name, wording in NOTES.items() if counts.get(name)]
+    if counts["questions"] == counts["unanswerable"]:
+        notes.append("warning: no question here has an answer. If the answers are withheld, scores here mean nothing")
+    return notes

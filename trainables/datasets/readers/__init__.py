@@ -1,0 +1,1 @@
+"""The file formats and layouts that questions come in."""

@@ -1,0 +1,107 @@
+"""A record's answers, in each of the shapes that formats give them."""
+
+import ast
+import json
+import re
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from trainables.core.errors import quoted
+from trainables.datasets.readers.alignment import in_form_of
+from trainables.datasets.readers.fields import (
+    BadRecord,
+    Record,
+    as_flag,
+    as_offset,
+    as_text,
+    fields_of,
+    is_blank,
+    required,
+)
+
+Answer = tuple[str, int | None]
+"""The text and its stated offset."""
+
+_PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*['"{])""")
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# Strings are matched first, so that nothing inside one is changed.
+_NUMPY_FORMS = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\barray(?=\()|,\s*dtype=[\w'<]+""")
+
+
+def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
+    """The accepted answers, and those to look for in the context. Only MRQA tells them apart."""
+    impossible, detected = as_flag(record.get("is_impossible")), record.get("detected_answers")
+    if "answers" not in record and "text" in record and "answer_start" in record:  # Haystack's table
+        record = {**record, "answers": record["text"]}
+    if "answers" not in record and not impossible and detected is None:
+        raise BadRecord(
+            "'answers' is missing. Add it, or an 'answer' column, and leave it empty where a question has no answer. "
+            "Only `predict` takes questions alone"
+        )
+    given = _pairs(_unpacked(record.get("answers"), context), record.get("answer_start"))
+    placed = _detected(detected, context) if detected else []
+    accepted = [in_form_of(context, text) for text, _ in given or placed]
+    if impossible and accepted:
+        raise BadRecord("'is_impossible' is true, but it has answers. Remove one or the other")
+    if impossible is False and not accepted:
+        raise BadRecord("'is_impossible' is false, but it has no answer. Add one, or write true")
+    return accepted, placed + given
+
+
+def _pairs(given: Any, starts: Any) -> list[Answer]:
+    if isinstance(given, dict):
+        answer = fields_of(given)
+        given = answer["answers"] if "answers" in answer and "text" not in answer else required(answer, "text")
+        starts = answer.get("answer_start")
+    texts = given if isinstance(given, list) else [given]
+    if isinstance(starts, str) and starts.strip().startswith("["):
+        starts = starts.strip("[] ").replace(",", " ").split()
+    if not isinstance(starts, list):  # one offset is the first answer's
+        starts = [starts, *[None] * (len(texts) - 1)][: len(texts)]
+    if len(starts := starts or [None] * len(texts)) != len(texts):
+        raise BadRecord("'answer_start' must list one offset for each answer")
+    pairs = []
+    for text, start in zip(texts, starts, strict=True):
+        if isinstance(text, dict):
+            pairs += _pairs(text, None)
+        elif not is_blank(text):
+            pairs.append((as_text(text, "answers"), as_offset(start)))
+    return pairs
+
+
+def _unpacked(cell: Any, context: str) -> Any:
+    """A table's cell may hold a list or an object: as JSON, or as Python and numpy print them."""
+    if not isinstance(cell, str):
+        return cell
+    if cell.strip() == "[]":
+        return []
+    if not _PACKED.match(cell) or cell in context:
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    literal = _NUMPY_FORMS.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), cell.strip())
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # Through JSON, so that only what a JSON file could hold comes out.
+            return json.loads(json.dumps(ast.literal_eval(literal)))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise BadRecord(f"'answers' is {quoted(cell)}, a broken list or object. Write JSON, or the bare text") from None
+
+
+def _detected(detected: Any, context: str) -> list[Answer]:
+    """MRQA's spans include their last character, and its texts may differ from them in case and spacing."""
+    try:
+        if isinstance(detected, dict):  # as the hub has it
+            firsts = [(each["start"][0], each["end"][0]) for each in detected["char_spans"]]
+            spans = list(zip(detected["text"], firsts, strict=True))
+        else:
+            spans = [(each["text"], each["char_spans"][0]) for each in detected]
+        found = [(as_text(text, "text"), context[int(a) : int(b) + 1], as_offset(a)) for text, (a, b) in spans]
+    except (LookupError, TypeError, ValueError, OverflowError):
+        raise BadRecord("'detected_answers' must give each answer's 'text' and 'char_spans', as in MRQA") from None
+    return [(held if _letters(held) == _letters(text) else text, start) for text, held, start in found if text.strip()]
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text.lower()) or text

@@ -1,0 +1,123 @@
+"""The names that a record's fields go by, and their values as people and tools write them."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+from trainables.core.errors import InputError, quoted
+
+Record = dict[str, Any]
+
+# Each field's names, the preferred first. Letter case, spaces and punctuation make no difference.
+NAMES = {
+    "id": ("id", "qid", "question_id"),
+    "title": ("title",),
+    "context": ("context", "passage", "paragraph"),
+    "question": ("question", "question_text", "query"),
+    "answers": ("answers", "answer", "answer_text", "answers.text"),
+    "answer_start": ("answer_start", "answers.answer_start", "answer_starts"),
+    "is_impossible": ("is_impossible",),
+    **{name: (name,) for name in ("text", "data", "paragraphs", "qas", "document_id", "detected_answers")},
+}
+# Spreadsheets write truth values in their own language.
+TRUE = {"true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero", "waar"}
+FALSE = {"false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar"}
+ABSENT = {"", "nan", "none", "null"}
+
+
+class BadRecord(Exception):
+    """What is wrong and its fix. Whoever catches it knows the place."""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+_FIELDS = {_letters(name): (field, rank) for field, names in NAMES.items() for rank, name in enumerate(names)}
+
+
+@lru_cache(maxsize=1024)
+def keys_of_fields(keys: tuple[str, ...]) -> dict[str, str]:
+    """The key that holds each field."""
+    found: dict[tuple[str, int], str] = {}
+    for key in keys:
+        if known := _FIELDS.get(_letters(key)):
+            if known in found:
+                raise BadRecord(f"{quoted(found[known])} and {quoted(key)} name the same thing. Keep one")
+            found[known] = key
+    return {field: key for (field, _), key in sorted(found.items(), reverse=True)}
+
+
+def fields_of(value: Any) -> Record:
+    if not isinstance(value, dict):
+        raise BadRecord(f"expected an object, and found {quoted(value)}. Lay the data out as SQuAD does")
+    return {field: value[key] for field, key in keys_of_fields(tuple(value)).items()}
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def required(record: Record, field: str) -> Any:
+    if field not in record:
+        raise BadRecord(f"'{field}' is missing. Add it, or correct its name")
+    return record[field]
+
+
+def list_in(record: Record, field: str) -> list[Any]:
+    if not isinstance(value := required(record, field), list):
+        raise BadRecord(f"'{field}' is {quoted(value)}. It must be a list")
+    return value
+
+
+def text_in(record: Record, field: str) -> str:
+    if is_blank(value := required(record, field)):
+        raise BadRecord(f"'{field}' is empty. Fill it in, or remove the entry")
+    if not isinstance(value, str):
+        raise BadRecord(f"'{field}' is {quoted(value)}. It must be text")
+    return as_text(value, field)
+
+
+def as_text(value: Any, field: str) -> str:
+    """An id, a title or an answer may also be a number, or absent."""
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise BadRecord(f"'{field}' holds half of a surrogate pair at character {error.start}. Remove it") from None
+        return value
+    if isinstance(value, dict | list | bytes):
+        raise BadRecord(f"'{field}' is {quoted(value)}. It must be text or a number")
+    if is_blank(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def as_offset(value: Any) -> int | None:
+    """Tools write -1 for none."""
+    if type(value) is int:
+        return value if value >= 0 else None
+    written = str(value).strip().lower()
+    if written in ABSENT:
+        return None
+    # Not "1.000", which is a thousand in much of the world.
+    is_number = re.fullmatch(r"-?\d{1,15}(\.00?|(\.\d+)?e\+?\d\d?)?", written)
+    if not (is_number and float(written).is_integer()):
+        raise BadRecord(f"'answer_start' is {quoted(value)}. Give a whole number without separators, or nothing")
+    return as_offset(int(float(written)))
+
+
+def as_flag(value: Any) -> bool | None:
+    if value is None or isinstance(value, bool):
+        return value
+    written = str(value).strip().lower()
+    if written not in TRUE | FALSE | ABSENT:
+        raise BadRecord(f"'is_impossible' is {quoted(value)}. Write true or false")
+    return None if written in ABSENT else written in TRUE
+
+
+def error_at(place: str, error: BadRecord) -> InputError:
+    return InputError(f"{place}: {error}.")

@@ -1,0 +1,59 @@
+"""The list of an export's files, by which a damaged one is found before it gives wrong answers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trainables.core.errors import InputError
+from trainables.core.formats import EXPORT_FORMAT
+from trainables.core.storage import MODEL_RECORD, file_fingerprint, read_record, write_record
+from trainables.models.kinds import ModelRecord
+
+MANIFEST = "export.json"
+CARD = "README.md"
+REMEDY = "Copy the whole folder again, or repeat `spantune export`."
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:
+    files = {name: file_fingerprint(path) for name, path in files_in(folder).items()}
+    write_record(folder / MANIFEST, EXPORT_FORMAT, {"exported_by": "spantune", **facts, "files": files})
+
+
+def listed_files(folder: Path) -> dict[str, str]:
+    record = read_record(folder / MANIFEST, EXPORT_FORMAT)
+    if record.get("exported_by") != "spantune" or not isinstance(record.get("files"), dict):
+        raise InputError(f"{folder / MANIFEST}: does not list an export's files. {REMEDY}")
+    return record["files"]
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Without those that the user has put beside an export's."""
+    present = files_in(folder)
+    names = present.keys() & {MANIFEST, *listed_files(folder)} if MANIFEST in present else present
+    return [present[name] for name in names]
+
+
+def check_model(folder: Path) -> None:
+    """All that can be checked without torch. A trial's own folder has no manifest, and is taken too."""
+    if not folder.is_dir() or not any((folder / name).exists() for name in (MANIFEST, MODEL_RECORD)):
+        problem = f"is not a model's folder: it holds no {MODEL_RECORD}" if folder.exists() else "no such folder"
+        raise InputError(f"{folder}: {problem}. Name the folder that `spantune export RUN DIR` wrote.")
+    listed = listed_files(folder) if (folder / MANIFEST).exists() else {}
+    if not ModelRecord.read(folder).kind.answers:
+        raise InputError(f"{folder}: this model was only pretrained, and answers no questions. Finetune it first.")
+    present = files_in(folder) if listed else {}
+    for name, expected in listed.items():
+        if name == CARD:  # the user's to edit
+            continue
+        if name not in present:
+            raise InputError(f"{folder / name}: is missing. {REMEDY}")
+        try:
+            is_intact = file_fingerprint(present[name]) == expected
+        except OSError as error:
+            raise InputError(f"{folder / name}: cannot be read ({error.strerror}). Check its permissions.") from error
+        if not is_intact:
+            raise InputError(f"{folder / name}: is damaged, or was changed after the export. {REMEDY}")

@@ -1,0 +1,113 @@
+"""Unanswerable questions, made by letting a pretrained language model change a few tokens of real ones."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables.batching.batches import WindowBatches
+from trainables.batching.corpus import ENCODING_VERSION, Corpus
+from trainables.batching.encoded import EncodedSplit
+from trainables.batching.windows import Windows
+from trainables.core.formats import CACHE_FORMAT
+from trainables.core.stage import TrialContext
+from trainables.core.storage import cached, fingerprint, folder_fingerprint, write_record
+from trainables.datasets.examples import Question, Split, fixed_subset
+from trainables.models.heads import LanguageModel, ReplacementDetector
+from trainables.models.saved import SavedModel
+from trainables.tasks.config import AugmentationConfig
+from trainables.tasks.masking import Masking, corrupt, draw_masking, token_loss
+from trainables.tokenization.bpe import Tokenizer
+from trainables.training.config import OptimizerConfig
+from trainables.training.device import Device
+from trainables.training.loop import Trainer
+
+AUGMENTATION_VERSION = 1
+MASK_RATE, MASKED_SHARE, RANDOM_SHARE = 0.15, 0.5, 0.25
+BATCH_SIZE = 128
+QUESTION_TUNING = OptimizerConfig(
+    batch_size=BATCH_SIZE,
+    optimizer="adamw",
+    learning_rate=1.1e-3,
+    schedule="inverse_root",
+    warmup=0.49,  # paper 1's 500 steps, as a share of one epoch of SQuAD
+    weight_decay=0.01,
+    gradient_clip=5,
+)
+
+
+def augmented(corpus: Corpus, config: AugmentationConfig, trial: TrialContext) -> Corpus:
+    """The corpus with made-up questions in its training split. Trials with one parent share the work."""
+    parent = trial.inputs["encoder"]
+    tokenizer = Tokenizer.load(parent)
+
+    def build(folder: Path) -> None:
+        train, device = trial.dataset.split("train"), Device.choose()
+        total = len(train.questions)
+        questions = Windows.of_questions(corpus.train, np.array(fixed_subset(total, config.augment_questions or total)))
+        with device.seeded(trial.seed):
+            model = _tuned_on(questions, parent, device, trial.seed)
+            made = _novel(_rewrites(model, questions, train, tokenizer, config, device), train, tokenizer)
+        EncodedSplit.encode(replace(train, questions=train.questions + made), tokenizer).save(folder / "train")
+        write_record(
+            folder / "questions.json", CACHE_FORMAT, {"questions": {question.id: question.text for question in made}}
+        )
+
+    versions = [AUGMENTATION_VERSION, ENCODING_VERSION]
+    key = fingerprint([versions, config.model_dump(), folder_fingerprint(parent), trial.dataset.key, trial.seed])
+    folder = cached(trial.cache / f"augmented-{key}", build)
+    return replace(corpus, train=EncodedSplit.load(folder / "train", tokenizer.markers))
+
+
+def _predict_masked(model: LanguageModel, batch: Mapping[str, Tensor]) -> tuple[Masking, Tensor]:
+    masking = draw_masking(batch, MASK_RATE, model.vocab_size, MASKED_SHARE, RANDOM_SHARE)
+    return masking, model(masking.ids, batch["in_context"], masking.shapes, masking.positions, padded=True)
+
+
+def _tuned_on(questions: Windows, parent: Path, device: Device, seed: int) -> LanguageModel:
+    """A copy of the parent after one epoch on single questions. Finetuning still starts from the parent itself."""
+    loaded = SavedModel.load(parent).model
+    model = loaded.generator if isinstance(loaded, ReplacementDetector) else loaded
+    if not isinstance(model, LanguageModel):
+        raise TypeError(f"{parent} holds no language model to make questions with")
+
+    def losses(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        masking, logits = _predict_masked(model, batch)
+        return {"loss": token_loss(logits, masking.targets)}
+
+    config = QUESTION_TUNING.model_copy(update={"examples": len(questions.question)})
+    # Not padded further, because the number of masked slots follows a batch's length.
+    batches = WindowBatches(questions, BATCH_SIZE, seed, pad_to_multiple=1)
+    Trainer(model, losses, batches, config, device).train_until(config.examples)
+    return model.eval()
+
+
+@torch.no_grad()
+def _rewrites(
+    model: LanguageModel,
+    questions: Windows,
+    train: Split,
+    tokenizer: Tokenizer,
+    config: AugmentationConfig,
+    device: Device,
+) -> Iterator[Question]:
+    by_length = np.argsort(questions.lengths, kind="stable")
+    for sample in range(config.augment_samples):
+        for first in range(0, len(by_length), BATCH_SIZE):
+            chosen = by_length[first : first + BATCH_SIZE]
+            with device.autocast():
+                masking, logits = _predict_masked(model, device.put(questions.gather(chosen)))
+            rows = corrupt(masking, logits, 1, config.augment_temperature).tolist()
+            for index, size, row in zip(questions.question[chosen], questions.question_size[chosen], rows, strict=True):
+                source = train.questions[index]
+                text = tokenizer.rewrite(source.text, questions.data.texts[index][:size], row[1 : size + 1])
+                yield Question(f"{source.id}+{sample}", text, source.context)
+
+
+def _novel(candidates: Iterator[Question], train: Split, tokenizer: Tokenizer) -> list[Question]:
+    """Drops what equals a real question on the same context, which may well have an answer."""
+    real = {(question.context, tokenizer.words_of(question.text)) for question in train.questions}
+    return [each for each in candidates if each.text and (each.context, tokenizer.words_of(each.text)) not in real]

@@ -1,0 +1,112 @@
+"""Byte-level BPE with character offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
+
+from trainables.core.formats import TOKENIZER_FORMAT
+from trainables.core.storage import read_record, write_record
+from trainables.tokenization import words
+from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokens import PIECES_FILE, TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers, encode_by_word
+
+# The brackets are outside the byte alphabet, so no text can spell a special token.
+SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
+WORDS_PER_CALL = 20_000
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    markers: ClassVar[Markers] = Markers()
+
+    config: TokenizerConfig
+    bpe: tokenizers.Tokenizer
+    rarities: dict[str, int]
+    """By lower-cased word. Words that are not listed are the rarest."""
+
+    @classmethod
+    def learn(cls, config: TokenizerConfig, contexts: Sequence[str], questions: Sequence[str]) -> "Tokenizer":
+        find_words = words.WORD_PATTERNS[config.split].findall
+        learner = _byte_level(models.BPE(), config)
+        trainer = trainers.BpeTrainer(
+            vocab_size=config.vocab_size,
+            special_tokens=SPECIAL_NAMES,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        learner.train_from_iterator((" ".join(find_words(t)) + " " for t in (*contexts, *questions)), trainer)
+        # A fresh wrapper, because the learner would match special tokens' names in users' text.
+        return cls(config, _byte_level(learner.model, config), words.learn_rarities(config.split, contexts))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Tokenizer":
+        record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
+        bpe = tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE))
+        return cls(TokenizerConfig.from_stored(record["config"]), bpe, record["rarities"])
+
+    def save(self, folder: Path) -> None:
+        self.bpe.save(str(folder / PIECES_FILE))
+        write_record(
+            folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"config": self.config.model_dump(), "rarities": self.rarities}
+        )
+
+    @property
+    def size(self) -> int:
+        """Below `vocab_size` when the training text ran out of pairs to merge."""
+        return self.bpe.get_vocab_size()
+
+    def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        return encode_by_word(texts, self.config.split, self._spell)
+
+    def words_of(self, text: str) -> tuple[str, ...]:
+        """Equal for two texts exactly when their tokens are."""
+        return tuple(words.WORD_PATTERNS[self.config.split].findall(text.lower() if self.config.lowercase else text))
+
+    def rewrite(self, text: str, tokens: NDArray[np.void], new_ids: Sequence[int]) -> str:
+        """The text with its tokens exchanged. Capitals stay where they were, or their loss would mark the result."""
+        decoder, parts, reached = decoders.ByteLevel(), [], 0
+        for (old_id, start, end), new_id in zip(tokens[["id", "start", "end"]].tolist(), new_ids, strict=True):
+            piece, original = decoder.decode([self.bpe.id_to_token(new_id) or ""]), text[max(start, reached) : end]
+            reached = end  # the bytes of one character share its offsets
+            letters = original if new_id == old_id else piece.strip().replace("\ufffd", "")
+            if self.config.lowercase and original[:1].isupper():
+                letters = letters[:1].upper() + letters[1:]
+            parts.append(letters + " " * piece.endswith(" "))
+        return " ".join("".join(parts).split())
+
+    def _spell(self, distinct: list[str]) -> EncodedTexts:
+        rows, bounds = [], [0]
+        for first in range(0, len(distinct), WORDS_PER_CALL):
+            some = distinct[first : first + WORDS_PER_CALL]
+            for word, encoding in zip(some, self.bpe.encode_batch([f"{word} " for word in some]), strict=True):
+                features = words.features(word, self.rarities)
+                for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+                    end = min(end, len(word))  # the closing space is not in the text
+                    rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word))))
+                bounds.append(len(rows))
+        return EncodedTexts(np.array(rows, dtype=TOKEN), np.array(bounds))
+
+    def _edges(self, start: int, end: int, word_length: int) -> tuple[bool, bool]:
+        visible = start < end
+        if self.config.split == "whitespace":  # punctuation clings to these words, so answers may cut them
+            return visible, visible
+        return start == 0, visible and end == word_length
+
+
+def _byte_level(model: models.Model, config: TokenizerConfig) -> tokenizers.Tokenizer:
+    bpe = tokenizers.Tokenizer(model)
+    if config.lowercase:
+        bpe.normalizer = normalizers.Lowercase()
+    bpe.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(" ", behavior="merged_with_previous"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return bpe

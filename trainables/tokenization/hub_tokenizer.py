@@ -1,0 +1,79 @@
+"""A pretrained encoder's own tokenizer, with its pieces placed in our words."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from trainables.core.formats import TOKENIZER_FORMAT
+from trainables.core.storage import write_record
+from trainables.tokenization.tokens import PIECES_FILE, TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers
+from trainables.tokenization.words import WORD_PATTERNS
+
+TEXTS_PER_CALL = 2000
+
+
+@dataclass(frozen=True)
+class HubTokenizer:
+    pieces: tokenizers.Tokenizer
+    markers: Markers
+
+    def __post_init__(self) -> None:
+        self.pieces.no_truncation()
+        self.pieces.no_padding()
+        self.pieces.encode_special_tokens = True  # "[SEP]" in a user's text is text
+
+    @classmethod
+    def around(cls, pieces: tokenizers.Tokenizer, pad: int) -> "HubTokenizer":
+        """Reads the markers off an encoded pair, so that any model's layout is kept."""
+        pair = cls(pieces, Markers()).pieces.encode("a", "b")
+        first, second = ([at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1))
+        ids = pair.ids
+        return cls(pieces, Markers(ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :], pad))
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], folder: Path) -> "HubTokenizer":
+        return cls(tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE)), Markers(**record["markers"]))
+
+    def save(self, folder: Path) -> None:
+        self.pieces.save(str(folder / PIECES_FILE))
+        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"kind": "hub", "markers": asdict(self.markers)})
+
+    @property
+    def size(self) -> int:
+        return self.pieces.get_vocab_size()
+
+    def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        parts = [self._encode(texts[first : first + TEXTS_PER_CALL]) for first in range(0, len(texts), TEXTS_PER_CALL)]
+        tokens, lengths = map(np.concatenate, zip(*parts, strict=True))
+        return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(lengths)]))
+
+    def _encode(self, texts: Sequence[str]) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+        encodings = self.pieces.encode_batch(list(texts), add_special_tokens=False)
+        lengths = np.array([len(encoding) for encoding in encodings])
+        tokens = np.zeros(lengths.sum(), dtype=TOKEN)
+        tokens["id"] = list(chain.from_iterable(encoding.ids for encoding in encodings))
+        offsets = np.array([span for encoding in encodings for span in encoding.offsets], dtype=int).reshape(-1, 2)
+        # Joined, all the texts' pieces are placed by one search. A last word keeps that search in bounds.
+        sizes = np.array([len(text) + 1 for text in texts])
+        origin = np.repeat(np.cumsum(sizes) - sizes, lengths)
+        words = np.array([found.span() for found in WORD_PATTERNS["words"].finditer("\n".join([*texts, "."]))])
+        start, end = (offsets + origin[:, None]).T
+        first_word = np.searchsorted(words[:, 1], start, side="right")
+        last_word = np.searchsorted(words[:, 0], end, side="left") - 1
+        tokens["word_number"] = first_word
+
+        # Some pieces take in the space before them, and some are nothing but space.
+        visible = np.flatnonzero((first_word <= last_word) & (start < end))
+        first_word, last_word = first_word[visible], last_word[visible]
+        start[visible] = np.maximum(start[visible], words[first_word, 0])
+        end[visible] = np.minimum(end[visible], words[last_word, 1])
+        tokens["start"], tokens["end"] = start - origin, end - origin
+        tokens["opens"][visible] = first_word > np.append(-1, last_word[:-1])
+        tokens["closes"][visible] = last_word < np.append(first_word[1:], len(words))
+        return tokens, lengths

@@ -1,0 +1,166 @@
+"""Word vectors such as GloVe: from a text, gzip or zip file or from the hub, converted once."""
+
+import codecs
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.core.errors import InputError, printable_errors
+from trainables.core.files import GZIP_MAGIC, ZIP_MAGIC, unreadable, user_path
+from trainables.core.formats import CACHE_FORMAT
+from trainables.core.hub import reaching_hub
+from trainables.core.limits import MAX_VECTOR_LINE_CHARACTERS
+from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record, write_record
+from trainables.tokenization.config import LEARNED
+
+VECTORS_VERSION = 1
+GLOVE_REPOSITORY = "stanfordnlp/glove"
+GLOVE_ARCHIVES = {
+    **{f"glove.6B.{width}d": "glove.6B.zip" for width in (50, 100, 200, 300)},
+    "glove.42B.300d": "glove.42B.300d.zip",
+    "glove.840B.300d": "glove.840B.300d.zip",
+}
+LARGEST_VALUE = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    rows: dict[str, int]
+    """In the file's order, which is by frequency in GloVe."""
+    table: NDArray[np.float32]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vectors":
+        words = read_record(folder / "vectors.json", CACHE_FORMAT)["words"]
+        table = np.memmap(folder / "vectors.f32", dtype="<f4", mode="r").reshape(len(words), -1)
+        return cls({word: row for row, word in enumerate(words)}, table)
+
+
+@printable_errors()
+def fetch_vectors(name: str, cache: Path) -> Path | None:
+    """The cached folder of these vectors. None for those that are learned."""
+    if name == LEARNED:
+        return None
+    path, member = _locate(name)
+    label = f"{path}/{member}" if member else str(path)
+    try:
+        key = fingerprint([VECTORS_VERSION, file_fingerprint(path), member])
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+    def build(folder: Path) -> None:
+        words: dict[str, None] = {}
+        with _open_text(path, member) as lines, (folder / "vectors.f32").open("wb") as table:
+            for word, vector in _parse(lines, label):
+                if word not in words:
+                    words[word] = None
+                    table.write(vector.tobytes())
+        if not words:
+            raise InputError(f"{label}: holds no vectors. Each line is a word and then its numbers.")
+        write_record(folder / "vectors.json", CACHE_FORMAT, {"words": list(words)})
+
+    return cached(cache / f"vectors-{key}", build)
+
+
+def _locate(name: str) -> tuple[Path, str | None]:
+    """The file, and the member if it is an archive that the name reaches into."""
+    path = user_path(name)
+    if path.is_file():
+        return path, None
+    if name in GLOVE_ARCHIVES:
+        from huggingface_hub import hf_hub_download
+
+        with reaching_hub(f"GloVe ({name}, in {GLOVE_REPOSITORY})", "name a local copy with --set vectors=FILE"):
+            return Path(hf_hub_download(GLOVE_REPOSITORY, GLOVE_ARCHIVES[name])), f"{name}.txt"
+    archive = next((parent for parent in path.parents if parent.is_file()), None)
+    if archive and zipfile.is_zipfile(archive):
+        return archive, path.relative_to(archive).as_posix()
+    raise InputError(
+        f"vectors '{name}': no such file. Name a text, gzip or zip file, or one of: "
+        f"{', '.join([LEARNED, *GLOVE_ARCHIVES])}."
+    )
+
+
+@contextmanager
+def _open_text(path: Path, member: str | None) -> Iterator[IO[str]]:
+    try:
+        with ExitStack() as stack:
+            file: IO[bytes] | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            magic = _peek(file)
+            if magic == ZIP_MAGIC:
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                file = stack.enter_context(archive.open(_choose_member(archive, path, member)))
+            elif magic.startswith(GZIP_MAGIC):
+                file = stack.enter_context(gzip.GzipFile(fileobj=file))
+            is_utf16 = _peek(file).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            # Bad bytes are let through to `_parse`, which knows the line.
+            yield io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", errors="surrogateescape")
+    except (gzip.BadGzipFile, zipfile.BadZipFile, EOFError, zlib.error, UnicodeError, RuntimeError) as error:
+        raise InputError(f"{path}: cannot be unpacked or decoded ({error}). Download or save it again.") from error
+
+
+def _peek(file: IO[bytes] | gzip.GzipFile) -> bytes:
+    magic = file.read(len(ZIP_MAGIC))
+    file.seek(0)
+    return magic
+
+
+def _choose_member(archive: zipfile.ZipFile, path: Path, member: str | None) -> str:
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if member in names or (member is None and len(names) == 1):
+        return member or names[0]
+    raise InputError(f"{path}: name one of its files, as in {path.name}/FILE. It holds: {', '.join(names[:20])}.")
+
+
+def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    width, announced = 0, None
+    for number, line in enumerate(iter(lambda: lines.readline(MAX_VECTOR_LINE_CHARACTERS + 1), ""), start=1):
+        if len(line) > MAX_VECTOR_LINE_CHARACTERS:
+            raise InputError(
+                f"{label}, line {number}: longer than the limit of {MAX_VECTOR_LINE_CHARACTERS:,} characters. "
+                "Name a text file with one word and its numbers on each line."
+            )
+        line = line.rstrip(" \t\n").replace("\t", " ")
+        if not line:
+            continue
+        if not width:
+            fields = line.split(" ")
+            if len(fields) == 2 and all(map(str.isdecimal, fields)):  # word2vec's and fastText's header
+                announced, width = map(int, fields)
+                continue
+            width = max(1, len(fields) - 1)
+        try:
+            yield _word_and_vector(line, width)
+        except ValueError as error:
+            raise InputError(f"{label}, line {number}: {error}. Correct or remove that line.") from error
+        announced = None if announced is None else announced - 1
+    if announced is not None and announced > 0:
+        raise InputError(f"{label}: ends {announced:,} vectors short of its first line's count. Download it again.")
+
+
+def _word_and_vector(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
+    word, *numbers = line.rsplit(" ", width)  # from the right, because some of GloVe's words hold spaces
+    expected = f"expected a word and {width} numbers, as on the first line"
+    if len(numbers) < width:
+        raise ValueError(f"{expected}, and found {len(numbers)}")
+    try:
+        word.encode()
+        vector = np.array(list(map(float, numbers)))
+    except UnicodeError:
+        raise ValueError("not UTF-8 text") from None
+    except ValueError as error:
+        raise ValueError(f"{expected} ({str(error)[:80]})") from None
+    if not (np.abs(vector) <= LARGEST_VALUE).all():
+        raise ValueError("a number is not finite")
+    if " " in word and word.rpartition(" ")[2].lstrip("-").replace(".", "", 1).isdecimal():
+        raise ValueError(f"{expected}, and found more")
+    return word, vector.astype("<f4")
