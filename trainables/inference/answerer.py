@@ -64,12 +64,12 @@ class Answerer:
     def _answer_part(
         self, pairs: Sequence[tuple[str, str]], total: int, advance: Callable[[float], None]
     ) -> list[Prediction]:
-        from trainables.inference.confidence import confidence_in
+        from trainables.inference.confidence import Confidence
 
         found = self._model.answer(_as_split(pairs), lambda share: advance(share * len(pairs) / total)).predictions
         is_answered = found.confidence > self._threshold
         starts, ends = ((side[:, 0] * is_answered).tolist() for side in (found.starts, found.ends))
-        rows = zip(pairs, starts, ends, confidence_in(found, self._threshold).tolist(), strict=True)
+        rows = zip(pairs, starts, ends, Confidence(self._threshold).decide(found)[1].tolist(), strict=True)
         return [Prediction(context[start:end], start, end, confidence) for (_, context), start, end, confidence in rows]
 
 

@@ -1,0 +1,40 @@
+"""What is added to a model once it is saved: its calibration, and what it costs to run."""
+
+import statistics
+import time
+from pathlib import Path
+
+from trainables.datasets.examples import Split
+from trainables.inference.answering import load_model
+from trainables.inference.manifest import files_in
+from trainables.scoring.calibration import Calibration
+from trainables.scoring.predictions import Predictions
+
+COST_METRICS = ("megabytes", "latency_ms")
+TIMED_QUESTIONS = 9
+TIMED_SECONDS = 1.0
+
+
+def finish_model(model: Path, predictions: Predictions, dev: Split) -> dict[str, float]:
+    """Calibrates the whole, saved model on its predictions for dev, and returns its cost as metrics."""
+    Calibration.fit(predictions, predictions.choices(dev)).write(model)
+    return measure_cost(model, dev)
+
+
+def measure_cost(model: Path, dev: Split) -> dict[str, float]:
+    """The latency is the median time for one question alone, over those whose contexts are of the median length."""
+    lengths = [len(dev.contexts[question.context].text) for question in dev.questions]
+    usual = statistics.median(lengths)
+    timed = sorted(range(len(lengths)), key=lambda at: abs(lengths[at] - usual))[:TIMED_QUESTIONS]
+    loaded, seconds = load_model(model), list[float]()
+    for at in (timed[0], *timed):  # the first call only warms up
+        asked, began = dev.select([dev.questions[at]]), time.perf_counter()
+        loaded.answer(asked, lambda _: None)
+        seconds.append(time.perf_counter() - began)
+        if sum(seconds[1:]) > TIMED_SECONDS:
+            break
+    return {"megabytes": megabytes(model), "latency_ms": 1000 * statistics.median(seconds[1:])}
+
+
+def megabytes(model: Path) -> float:
+    return sum(file.stat().st_size for file in files_in(model).values()) / 1e6

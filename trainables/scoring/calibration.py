@@ -1,0 +1,105 @@
+"""From a model's raw scores to the chance that it is right, by logistic regression on dev (Platt scaling)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.core.formats import CALIBRATION_FORMAT
+from trainables.core.storage import read_record, reading, write_record
+from trainables.scoring.abstaining import Choices
+from trainables.scoring.predictions import Predictions, Scores
+
+CALIBRATION_RECORD = "calibration.json"
+RIGHT_FROM_F1 = 0.5
+"""An answer is right if its F1 is at least this. Exact match would fail most good answers that are long."""
+LARGEST_SCORE = 30.0
+SCORE_SCALE = 3.0
+RIDGE = 1.0
+NEWTON_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Calibration:
+    answer: tuple[float, ...]
+    """The bias and weights for the chance that a span is right."""
+    no_answer: tuple[float, ...]
+    """Those for the chance that the context holds no answer."""
+    least_confidence: float | None = None
+    """Fitted for a precision. It takes the place of the model's threshold on the log-odds."""
+
+    @classmethod
+    def fit(cls, predictions: Predictions, choices: Choices) -> "Calibration":
+        has_span = np.isfinite(predictions.scores[:, 0])
+        features = _features(predictions)[has_span, 0]
+        is_unanswerable = np.array([not each.answerable for each in choices.forced])
+        return cls(_regress(features, is_right(choices)[has_span]), _regress(-features, is_unanswerable[has_span]))
+
+    @classmethod
+    def read(cls, model: Path) -> "Calibration | None":
+        path = model / CALIBRATION_RECORD
+        if not path.exists():
+            return None
+        stored = read_record(path, CALIBRATION_FORMAT)
+        with reading(path):
+            return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"])
+
+    def write(self, model: Path) -> None:
+        write_record(model / CALIBRATION_RECORD, CALIBRATION_FORMAT, vars(self))
+
+    def of_spans(self, predictions: Predictions) -> Scores:
+        """For each question and span."""
+        return logistic(self.answer[0] + _features(predictions) @ self.answer[1:])
+
+    def of_no_answer(self, predictions: Predictions) -> Scores:
+        return logistic(self.no_answer[0] - _features(predictions)[:, 0] @ self.no_answer[1:])
+
+
+def is_right(choices: Choices) -> NDArray[np.bool_]:
+    """For each question, whether its best span is."""
+    return np.array([each.answerable and each.f1 >= RIGHT_FROM_F1 for each in choices.forced])
+
+
+def logistic(log_odds: Scores) -> Scores:
+    return (1 + np.tanh(log_odds / 2)) / 2  # this form cannot overflow
+
+
+def log_shares(predictions: Predictions) -> Scores:
+    """Each span's share of the probability of its question's spans."""
+    scores = np.where(np.isfinite(predictions.scores[:, :1]), predictions.scores, 0.0)
+    return scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+
+
+def _features(predictions: Predictions) -> Scores:
+    """[questions, spans, 4]. Each rises with the span's score."""
+    log_odds = predictions.scores - predictions.no_answer[:, None]
+    columns = [log_odds, -np.logaddexp(0, -log_odds), predictions.scores, SCORE_SCALE * log_shares(predictions)]
+    return np.clip(np.stack(columns, axis=-1), -LARGEST_SCORE, LARGEST_SCORE) / SCORE_SCALE
+
+
+def _regress(features: Scores, is_true: NDArray[np.bool_]) -> tuple[float, ...]:
+    """The bias, then weights of at least 0, so that a higher score never gives a lower chance."""
+    yes, no = is_true.sum(), (~is_true).sum()
+    targets = np.where(is_true, (yes + 1) / (yes + 2), 1 / (no + 2))  # Platt's, so a few questions prove no certainty
+    used = np.ones(features.shape[1], bool)
+    while len(features):
+        mean = features[:, used].mean(axis=0)
+        bias, *fitted = _newton(features[:, used] - mean, targets)
+        weights = np.zeros(len(used))
+        weights[used] = fitted
+        if weights.min() >= 0:
+            return (float(bias - mean @ weights[used]), *weights.tolist())
+        used[weights.argmin()] = False
+    return (0.0,) * (1 + len(used))
+
+
+def _newton(features: Scores, targets: Scores) -> Scores:
+    inputs = np.column_stack([np.ones(len(features)), features])
+    ridge, weights = np.diag([0.0] + [RIDGE] * features.shape[1]), np.zeros(inputs.shape[1])
+    for _ in range(NEWTON_STEPS):
+        chances = logistic(inputs @ weights)
+        curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge
+        step = np.linalg.solve(curvature, inputs.T @ (chances - targets) + ridge @ weights)
+        weights -= step / max(1.0, np.abs(step).max())  # a long step can overshoot
+    return weights
