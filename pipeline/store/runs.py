@@ -45,6 +45,10 @@ class RunRecord:
     """The last one that was asked for, without its password."""
     built_in: dict[str, str] | None = None
     """The name and text of the built-in search that it began with, if any. None for a run begun in format 1."""
+    tries_ensemble: bool = False
+    """Whether an ensemble of the best trials is a last candidate."""
+    final: dict[str, Any] = field(default_factory=dict)
+    """A kept refit or ensemble: its `kind`, its `study`, the `trials` behind it and the `winners` that it followed."""
 
     @classmethod
     def read(cls, path: Path) -> "RunRecord":
@@ -63,6 +67,8 @@ class RunRecord:
                 warm_start=stored["warm_start"],
                 tracking_uri=stored["tracking_uri"],
                 built_in=None if stored["format"] == 1 else stored["built_in"],
+                tries_ensemble=stored.get("tries_ensemble", False),
+                final=stored.get("final", {}),
             )
 
     def write(self, path: Path) -> None:
@@ -71,6 +77,12 @@ class RunRecord:
     @property
     def is_sample(self) -> bool:
         return self.data_label == "sample"
+
+    @property
+    def has_test(self) -> bool:
+        """Whether there is a test split to score on. One with no answer at all has had them withheld."""
+        test = self.data_counts.get("test")
+        return test is not None and test["unanswerable"] < test["questions"]
 
 
 class RunInUse(InputError):
