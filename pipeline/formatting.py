@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from trainables.datasets.examples import describe_notes
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def describe_counts(counts: Mapping[str, int]) -> str:
-    text = f"{counts['questions']:,} questions, {counts['unanswerable']:,} unanswerable"
+    text = f"{counted(counts['questions'], 'question')}, {counts['unanswerable']:,} unanswerable"
     if counts["repaired"]:
-        text += f", {counts['repaired']:,} offsets repaired"
+        text += f", {counted(counts['repaired'], 'offset')} repaired"
     if counts["left_out"]:
         text += f", {counts['left_out']:,} with no answer found in the context (never trained on)"
     return "\n    ".join([text, *describe_notes(counts)])
@@ -39,6 +43,14 @@ def visible(text: str, keep: str = "") -> str:
     return _ACTIVE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
+def markdown_code(text: str) -> str:
+    """Wraps text in a code span, in which Markdown reads no link, image or HTML."""
+    shown = visible(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", shown)), default=0))
+    padding = " " * ("`" in shown)
+    return f"{fence}{padding}{shown}{padding}{fence}"
+
+
 def csv_cell(value: object) -> object:
     """Text that a spreadsheet would run gets a leading apostrophe. Numbers stay numbers, negative ones too."""
     if not isinstance(value, str):
@@ -47,7 +59,7 @@ def csv_cell(value: object) -> object:
 
 
 IN_ADDRESS = re.compile(r"(?<=://)([^/:\s<>\"]*):[^\s<>\"]*@")
-SECRET_KEY = re.compile(r"\w{0,20}(?:password|passwd|pwd|token)", re.IGNORECASE)
+SECRET_KEY = re.compile(r"\w{0,20}(?:password|passwd|pwd|token|odbc_connect)", re.IGNORECASE)
 IN_QUERY = re.compile(rf"([?&;]{SECRET_KEY.pattern}=)[^&\s<>\"]+", re.IGNORECASE)
 
 

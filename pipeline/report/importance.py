@@ -10,8 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.formatting import counted
 from pipeline.report.curves import ONE_TRIAL
-from pipeline.report.panels import Panel, counted
+from pipeline.report.panels import Panel
 from pipeline.report.parameters import is_number, varied_parameters
 from pipeline.report.results import PhaseResults
 from pipeline.store.trials import TrialRecord

@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from pipeline.report.panels import Panel, Row, Table, clipped, counted
+from pipeline.formatting import counted
+from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults
 from pipeline.views.leaderboard import SCORES, param_cells, score_cells, trial_notes
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipeline.formatting import duration, setting
-from pipeline.report.panels import Panel, Row, Table, clipped, counted
+from pipeline.formatting import counted, duration, setting
+from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
 from pipeline.views.edges import edge_warnings

@@ -44,9 +44,5 @@ def evenly_chosen(items: Sequence[Item], most: int) -> list[Item]:
     return [items[step * (len(items) - 1) // (most - 1)] for step in range(most)]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
