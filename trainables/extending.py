@@ -21,4 +21,6 @@ def answer_metrics(
     from trainables.scoring.abstaining import Choices
 
     texts, confidence = [text for text, _ in answers], np.array([each for _, each in answers], dtype=float)
-    return Choices.judge(texts, confidence, [question.answers for question in split.questions]).metrics(threshold)
+    golds = [question.answers for question in split.questions]
+    contexts = [split.contexts[question.context].text for question in split.questions]
+    return Choices.judge(texts, confidence, golds, contexts).metrics(threshold)

@@ -1,61 +1,58 @@
-"""Bytes as text: Unicode if it is that, and else one of Windows' code pages."""
+"""A user's bytes as text."""
 
-import json
-import re
-from itertools import islice
+import codecs
+import logging
+from pathlib import Path
 
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, printable, quoted
+from trainables.core.files import read_bytes
 
-WESTERN = 1252
-CODE_PAGES = {f"cp{page}": page for page in (*range(1250, 1257), 874, 932, 949, 950)} | {"gbk": 936}
-PASSAGES_SAMPLED = 2000
-# Whole words only: in a code page of two bytes a character, the second may look like a letter.
-_BEYOND_ASCII = re.compile(rb"(?<![^\x00-\x3f])[\x40-\x7f]*+[\x80-\xff][\x40-\xff]*+(?: [\x40-\xff]++){0,3}")
-# Misread as Western, another script gives runs of accents, and another Latin alphabet gives signs inside words.
-_NOT_WESTERN = re.compile(r"[\xa1-\xff]{4}|[a-z][\xa1-\xac\xaf\xb1\xb3\xb6\xb8-\xba\xbc-\xbfþýìž][a-z]|õ(?!e)")
-LETTERS_PER_ODDITY = 50
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+CODE_PAGES = {f"cp{page}": page for page in (*range(1250, 1259), 874, 932, 949)} | {"gb18030": 936, "big5hkscs": 950}
+GUESSED = "not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8"
 
 
-def decode(content: bytes, place: object) -> tuple[str, int | None]:
+def decode(content: bytes, place: object, encoding: str | None = None) -> tuple[str, int | None]:
     """The text with every line end as a newline, and its code page if that had to be guessed."""
-    encoding, code_page = json.detect_encoding(content), None
+    name = encoding or _detect(content)
+    if name is None:
+        raise InputError(f"{place}: not text in an encoding that could be detected. Save the file as UTF-8.")
     try:
-        text = content.decode(encoding)
+        text = content.decode(name)
     except UnicodeDecodeError as error:
-        guessed = _guess_code_page(content) if encoding == "utf-8" else None
-        if guessed is None:
-            line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-            raise InputError(
-                f"{place}, line {line}: not {encoding.removesuffix('-sig').upper()} text, nor all in one Windows "
-                "encoding. Correct it there, or save the file as UTF-8."
-            ) from error
-        text, code_page = content.decode(guessed), CODE_PAGES[guessed]
+        line = error.object[: error.start].decode(name, "replace").count("\n") + 1
+        raise InputError(
+            f"{place}, line {line}: not {name.removesuffix('-sig').upper()} text. "
+            "Correct it there, or save the file as UTF-8."
+        ) from error
+    code_page = None if encoding else CODE_PAGES.get(codecs.lookup(name).name)
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"), code_page
 
 
-def _guess_code_page(content: bytes) -> str | None:
-    from charset_normalizer import from_bytes
-
-    # The detector looks at a few places only, which in most files would be plain ASCII.
-    sample = b" ".join(found[0] for found in islice(_BEYOND_ASCII.finditer(content), PASSAGES_SAMPLED))
-    as_utf8 = sample.decode(errors="replace")
-    if b"\0" in content or 2 * as_utf8.count("\ufffd") <= sum(not each.isascii() for each in as_utf8):
-        return None  # binary, or UTF-8 with damage: a code page would garble the rest of it
-    possible = [name for name in CODE_PAGES if _decodes(content, name)]
-    if f"cp{WESTERN}" in possible and _looks_western(sample.decode(f"cp{WESTERN}")):
-        return f"cp{WESTERN}"
-    best = from_bytes(sample, cp_isolation=possible).best() if possible else None
-    return best.encoding if best else None
+def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
+    """A file's text. The user is warned of a code page that had to be guessed."""
+    text, code_page = decode(read_bytes(path, limit), printable(str(path)), encoding)
+    warn_of_code_page(code_page, path)
+    return text
 
 
-def _decodes(content: bytes, encoding: str) -> bool:
+def warn_of_code_page(code_page: int | None, place: object) -> None:
+    if code_page:
+        logging.getLogger("spantune").warning("warning: %s: %s.", printable(str(place)), GUESSED.format(code_page))
+
+
+def check_encoding(name: str) -> str:
+    """The standard name of an encoding that the user gave."""
     try:
-        content.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
+        "a".encode(name)
+    except (LookupError, ValueError, TypeError):
+        raise InputError(f"--encoding {quoted(name)}: unknown. Name one such as utf-8, cp1252 or shift_jis.") from None
+    return codecs.lookup(name).name
 
 
-def _looks_western(text: str) -> bool:
-    """The detector cannot tell the Latin code pages apart by a few accents, and this one is the commonest by far."""
-    return LETTERS_PER_ODDITY * len(_NOT_WESTERN.findall(text)) <= sum(not each.isascii() for each in text)
+def _detect(content: bytes) -> str | None:
+    import chardet
+
+    # All of it is examined, as the first letter beyond ASCII may come late.
+    known = [*UNICODE, *CODE_PAGES]
+    return chardet.detect(content, max_bytes=len(content) + 1, include_encodings=known, compat_names=False)["encoding"]

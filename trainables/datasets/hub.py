@@ -14,44 +14,51 @@ METADATA_FILES = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json"
 NAMES_LISTED = 12
 
 
-def download_dataset(name: str) -> dict[str, list[Path]]:
-    """By split. After OWNER/NAME may come a subset's folder or one file."""
+def download_dataset(name: str, revision: str | None = None) -> tuple[dict[str, list[Path]], str | None]:
+    """The files by split, and their commit. After OWNER/NAME may come @REVISION, and a subset's folder or one file."""
     from huggingface_hub import hf_hub_download
 
-    if not (named := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:/(.*?))?/?", name)):
+    if not (named := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@([\w.-]+))?(?:/(.*?))?/?", name)):
         raise InputError(f"--data {name}: write a hub data set as hf:OWNER/NAME, or hf:OWNER/NAME/SUBSET.")
-    repository = named[1]
-    sizes = _listing(repository)
-    chosen = choose_files(sorted(sizes), repository, named[2] or "")
+    repository, revision = named[1], revision or named[2]
+    sizes = _listing(repository, revision)
+    chosen = choose_files(sorted(sizes), repository, named[3] or "")
     for file in (file for files in chosen.values() for file in files):
         check_size(sizes[file], f"hf:{repository}/{file}")
-    with reaching_hub(f"The data set {repository}", LOCAL_COPY):
-        return {
-            split: [Path(hf_hub_download(repository, file, repo_type="dataset")) for file in files]
-            for split, files in chosen.items()
-        }
+    paths: dict[str, list[Path]] = {split: [] for split in chosen}
+    for split, files in chosen.items():
+        for file in files:
+            with reaching_hub(f"The data set {repository}", LOCAL_COPY):
+                paths[split].append(Path(hf_hub_download(repository, file, repo_type="dataset", revision=revision)))
+            revision = commit_of(paths[split][-1])  # an upload meanwhile must not mix two revisions
+    return paths, revision
 
 
-def _listing(repository: str) -> dict[str, int]:
+def commit_of(download: Path) -> str | None:
+    """The hub's cache keeps a file under snapshots/COMMIT."""
+    return next((folder.name for folder in download.parents if folder.parent.name == "snapshots"), None)
+
+
+def _listing(repository: str, revision: str | None) -> dict[str, int]:
     """Each file's size. Without the hub, the files of an earlier download, so that a run can go on."""
     from huggingface_hub import list_repo_tree
     from huggingface_hub.hf_api import RepoFile
 
     try:
         with reaching_hub(f"The data set {repository}", f"its name and your access to it, or {LOCAL_COPY}"):
-            tree = list_repo_tree(repository, repo_type="dataset", recursive=True)
+            tree = list_repo_tree(repository, repo_type="dataset", recursive=True, revision=revision)
             return {each.path: each.size for each in tree if isinstance(each, RepoFile)}
     except HubUnavailable:
-        if earlier := _downloaded(repository):
+        if earlier := _downloaded(repository, revision):
             return earlier
         raise
 
 
-def _downloaded(repository: str) -> dict[str, int]:
+def _downloaded(repository: str, revision: str | None) -> dict[str, int]:
     from huggingface_hub import snapshot_download
 
     with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(repository, repo_type="dataset", local_files_only=True))
+        folder = Path(snapshot_download(repository, repo_type="dataset", revision=revision, local_files_only=True))
         return {path.relative_to(folder).as_posix(): 0 for path in folder.rglob("*") if path.is_file()}
     return {}
 

@@ -1,7 +1,7 @@
 """From what `--data` names to train, dev and test splits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainables.core.errors import InputError, printable_errors
@@ -10,7 +10,8 @@ from trainables.core.hub import reaching_hub
 from trainables.core.limits import check_size
 from trainables.core.storage import file_fingerprint, fingerprint
 from trainables.datasets.examples import Split
-from trainables.datasets.hub import LOCAL_COPY, download_dataset
+from trainables.datasets.hub import LOCAL_COPY, commit_of, download_dataset
+from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.split_files import files_by_split, is_data_file
 from trainables.datasets.splitting import articles_of, divide_by_article, noting_shared_contexts, of_articles
@@ -35,6 +36,9 @@ class Source:
     label: str
     files: dict[str, Path]
     """By split, or as "train+0", "train+1" and so on for shards. "all" and "held_out" are files that `read` divides."""
+    reading: ReadOptions = DEFAULT_READING
+    revision: str | None = None
+    """The commit of a hub data set."""
 
     @classmethod
     def of_shards(cls, label: str, shards: Mapping[str, Sequence[Path]]) -> "Source":
@@ -61,7 +65,9 @@ class Source:
                 check_size(path.stat().st_size, path)  # hashing a huge file would delay its refusal
                 if not path.is_file():
                     raise InputError(f"{self.label}: a pipe or a device can be read only once. Save it as a file.")
-            return fingerprint({name: file_fingerprint(path) for name, path in self.files.items()})
+            content = {name: file_fingerprint(path) for name, path in self.files.items()}
+            options = self.reading.to_stored()
+            return fingerprint([content, options] if options else content)
         except OSError as error:
             raise unreadable(Path(error.filename), error) from error
 
@@ -100,13 +106,19 @@ class Source:
 
 
 @printable_errors()
-def find_source(name: str) -> Source:
+def find_source(name: str, reading: ReadOptions = DEFAULT_READING, revision: str | None = None) -> Source:
+    """The files that `--data` names. A hub data set is taken at `revision`, or else at its latest."""
+    return replace(_find_files(name, revision), reading=reading)
+
+
+def _find_files(name: str, revision: str | None) -> Source:
     if name == SAMPLE:
         return Source(SAMPLE, {"all": Path(__file__).with_name("sample.json")})
     if name == SQUAD:
-        return _download_squad()
+        return _download_squad(revision)
     if name.startswith("hf:"):
-        return Source.of_shards(name, download_dataset(name))
+        shards, commit = download_dataset(name, revision)
+        return replace(Source.of_shards(name, shards), revision=commit)
     path = user_path(name)
     if name and path.is_dir():
         return Source.of_shards(name, _files_in(path))
@@ -126,15 +138,16 @@ def unread_files(source: Source) -> list[str]:
     return sorted(path.name for path in others if is_data_file(path.name) and not path.name.startswith("."))
 
 
-def _download_squad() -> Source:
+def _download_squad(revision: str | None) -> Source:
     from huggingface_hub import hf_hub_download
 
     paths = {}
     for split, part in (("train", "train"), ("held_out", "validation")):
         file = f"squad_v2/{part}-00000-of-00001.parquet"
         with reaching_hub(f"SQuAD 2.0 ({SQUAD_REPOSITORY})", LOCAL_COPY):
-            paths[split] = Path(hf_hub_download(SQUAD_REPOSITORY, file, repo_type="dataset"))
-    return Source(SQUAD, paths)
+            paths[split] = Path(hf_hub_download(SQUAD_REPOSITORY, file, repo_type="dataset", revision=revision))
+        revision = commit_of(paths[split])
+    return Source(SQUAD, paths, revision=revision)
 
 
 def _halves_of_squad(held_out: Split) -> dict[str, Split]:

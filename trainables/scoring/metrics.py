@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from statistics import fmean
+from math import fsum
 from typing import NamedTuple
 
 import regex
@@ -80,7 +80,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, float]:
 
 
 def percent(values: Sequence[float]) -> float:
-    return 100 * fmean(values) if values else 0.0
+    return 100 * fsum(values) / len(values) if values else 0.0
 
 
 def _overlap_f1(predicted: list[str], gold: list[str]) -> float:

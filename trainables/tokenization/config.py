@@ -4,14 +4,21 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainables.core.settings import Settings
+from trainables.core.settings import Settings, switch
 
 PAD, CLS, SEP, MASK = range(4)
 SPECIAL_TOKENS = 4
 LEARNED = "learned"
 
+Segmentation = Literal["unicode", "basic"]
 
-class TokenizerConfig(Settings):
+
+class SegmentationConfig(Settings):
+    segmentation: Segmentation = switch("unicode", former="basic")
+    """The rules for words and sentences. `basic` knows spaces, Chinese characters, and a stop before a capital."""
+
+
+class TokenizerConfig(SegmentationConfig):
     vocab_size: int = Field(5000, ge=SPECIAL_TOKENS + 256)
     split: Literal["words", "whitespace"] = "words"
     lowercase: bool = True

@@ -36,8 +36,11 @@ def hub(tmp_path):
     files = {}
 
     class Handler(BaseHTTPRequestHandler):
+        def body(self):
+            return files.get(self.path.partition("?")[0].replace("a" * 40, "main"), b"")
+
         def do_HEAD(self):
-            body = files.get(self.path.partition("?")[0], b"")
+            body = self.body()
             self.send_response(200 if body else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
@@ -46,7 +49,7 @@ def hub(tmp_path):
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(files.get(self.path.partition("?")[0], b""))
+            self.wfile.write(self.body())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
