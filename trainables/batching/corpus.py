@@ -1,6 +1,6 @@
 """The cached steps from a data set to a tokenizer and memory-mapped tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,14 +13,14 @@ from trainables.core.storage import cached, file_fingerprint, fingerprint, read_
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.tokenization.bpe import Tokenizer
-from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.config import Segmentation, TokenizerConfig
 from trainables.tokenization.hub_tokenizer import HubTokenizer
 from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD, AnyTokenizer
 from trainables.tokenization.vectors import Vectors
 from trainables.tokenization.word_tokenizer import FIRST_WORD, WordTokenizer
 
 TOKENIZER_VERSION = 1
-ENCODING_VERSION = 2
+ENCODING_VERSION = 3
 WORD_VECTORS = "word-vectors.npy"
 
 
@@ -38,7 +38,7 @@ def learn_tokenizer(config: TokenizerConfig, dataset: Dataset, cache: Path) -> P
     def build(folder: Path) -> None:
         Tokenizer.learn(config, *_training_text(dataset)).save(folder)
 
-    key = fingerprint([TOKENIZER_VERSION, config.model_dump(), dataset.key])
+    key = fingerprint([TOKENIZER_VERSION, _keyed(config), dataset.key])
     return cached(cache / f"tokenizer-{key}", build)
 
 
@@ -55,27 +55,40 @@ def load_word_corpus(
             known = vectors.table[[vectors.rows[word] for word in tokenizer.vocabulary]]
             np.save(folder / WORD_VECTORS, np.pad(known, ((FIRST_WORD, 0), (0, 0))))
 
-    key = fingerprint([TOKENIZER_VERSION, config.model_dump(), dataset.key, vectors_folder and vectors_folder.name])
+    key = fingerprint([TOKENIZER_VERSION, _keyed(config), dataset.key, vectors_folder and vectors_folder.name])
     folder = cached(cache / f"words-{key}", build)
     return load_corpus(folder, dataset, cache), np.load(folder / WORD_VECTORS) if vectors_folder else None
 
 
-def load_tokenizer(folder: Path) -> AnyTokenizer:
+def _keyed(config: TokenizerConfig) -> dict[str, object]:
+    """Without the switches that an older run lacks, so that it finds the very tokenizer that it began with."""
+    former = config.former_values()
+    return {key: value for key, value in config.model_dump().items() if key not in former or value != former[key]}
+
+
+def load_tokenizer(folder: Path, segmentation: Segmentation | None = None) -> AnyTokenizer:
+    """Only a hub tokenizer takes another `segmentation`, as ours have learned their tokens from the words."""
     record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
     if record.get("kind") == "words":
         return WordTokenizer.from_record(record)
-    return HubTokenizer.from_record(record, folder) if record.get("kind") == "hub" else Tokenizer.load(folder)
+    if record.get("kind") != "hub":
+        return Tokenizer.load(folder)
+    tokenizer = HubTokenizer.from_record(record, folder)
+    return replace(tokenizer, segmentation=segmentation) if segmentation else tokenizer
 
 
-def load_corpus(tokenizer_folder: Path, dataset: Dataset, cache: Path) -> Corpus:
+def load_corpus(
+    tokenizer_folder: Path, dataset: Dataset, cache: Path, segmentation: Segmentation | None = None
+) -> Corpus:
     def build(folder: Path) -> None:
-        tokenizer = load_tokenizer(tokenizer_folder)
+        tokenizer = load_tokenizer(tokenizer_folder, segmentation)
         tokenizer.save(folder)
         for name in ("train", "dev"):
             EncodedSplit.encode(dataset.split(name), tokenizer).save(folder / name)
 
     files = (tokenizer_folder / name for name in (PIECES_FILE, TOKENIZER_RECORD))
-    key = fingerprint([ENCODING_VERSION, [file_fingerprint(file) for file in files if file.exists()], dataset.key])
+    content = [file_fingerprint(file) for file in files if file.exists()]
+    key = fingerprint([ENCODING_VERSION, content, dataset.key, segmentation])
     return _open(cached(cache / f"encoded-{key}", build), dataset)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.datasets.examples import UNPLACED, Split
+from trainables.datasets.examples import UNPLACED, Question, Split
 from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, Markers
 
-LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?")])
+LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?"), ("widened", "?")])
 ANSWER_LENGTH_QUANTILE = 0.995
 
 
@@ -29,8 +29,9 @@ class EncodedSplit:
         for question in split.questions:
             context = len(split.questions) + question.context
             placed = question.start != UNPLACED and texts[context]["opens"].any()
-            span = covering_tokens(texts[context], question.start, question.end) if placed else (UNPLACED,) * 2
-            labels.append((context, *span, question.trainable))
+            span = covering_tokens(texts[context], question.start, question.end) if placed else (UNPLACED, UNPLACED)
+            widened = placed and _takes_in_more(texts[context], span, question, split.contexts[question.context].text)
+            labels.append((context, *span, question.trainable, widened))
         return cls(texts, np.array(labels, dtype=LABEL), tokenizer.markers)
 
     @classmethod
@@ -52,6 +53,12 @@ class EncodedSplit:
         offset, numbers = self.texts.bounds[answered["context"]], self.texts.tokens["word_number"]
         lengths = numbers[offset + answered["last"]] - numbers[offset + answered["first"]] + 1
         return math.ceil(np.quantile(lengths, ANSWER_LENGTH_QUANTILE))
+
+
+def _takes_in_more(context: NDArray[np.void], span: tuple[int, int], question: Question, text: str) -> bool:
+    """Whether the tokens hold letters or digits that the answer lacks. Scoring ignores spaces and punctuation."""
+    added = text[context["start"][span[0]] : question.start] + text[question.end : context["end"][span[1]]]
+    return any(character.isalnum() for character in added)
 
 
 def covering_tokens(context: NDArray[np.void], start: int, end: int) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """Where sentences begin, and each question's context cut down to the sentences that share most with it."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -8,18 +10,30 @@ from numpy.typing import NDArray
 
 from trainables.batching.encoded import EncodedSplit
 from trainables.datasets.examples import UNPLACED
-from trainables.tokenization.tokens import EncodedTexts, count_within
-from trainables.tokenization.words import CAPITALISED, RARITY_WEIGHTS, identity
+from trainables.tokenization.tokens import STARTS_SENTENCE, EncodedTexts, count_within
+from trainables.tokenization.words import CAPITALISED, RARITY_WEIGHTS, UNKNOWN_RARITY, identity
 
 STOPS = [identity(mark) for mark in ".?!"]
 CLOSERS = [identity(mark) for mark in "\"')\u201d"]
 UNSPACED_STOPS = [identity(mark) for mark in "\u3002\uff1f\uff01"]
 LONGEST_ABBREVIATION = 2
 
+PAIRS_AT_ONCE = 250_000
+"""Of a question and a sentence. It bounds the memory."""
+NEIGHBOUR_SHARES = (0.4, 0.2)
+"""What a hub encoder's sentence gains of the scores one and two sentences away, so that it reads whole passages."""
+
 Indices = NDArray[np.int64]
 
 
 def sentence_starts(tokens: NDArray[np.void]) -> NDArray[np.bool_]:
+    """The tokens that begin a sentence, other than a text's first."""
+    if tokens["boundary"].any():
+        return tokens["boundary"] == STARTS_SENTENCE
+    return _basic_sentence_starts(tokens)
+
+
+def _basic_sentence_starts(tokens: NDArray[np.void]) -> NDArray[np.bool_]:
     """A capital after a stop and a space, unless the stop closes an initial or "St"."""
     flat = tokens.ravel()
     first = np.flatnonzero(flat["opens"] & (np.diff(flat["word_number"], prepend=-1) != 0))
@@ -42,66 +56,129 @@ def _of_word_before(values: NDArray[Any]) -> NDArray[Any]:
 def focused(data: EncodedSplit, length: int) -> EncodedSplit:
     """Each question gets a context of its own: its best sentence, and the next best while they fit `length` tokens.
 
-    The answer has no say in the choice. A question that loses its answer is not trained on.
+    The answer has no say in the choice, nor have the other questions. A question that loses its answer is not
+    trained on.
     """
-    tokens, bounds, labels = data.texts.tokens, data.texts.bounds, data.labels
-    is_first = np.append(sentence_starts(tokens), True)
-    is_first[bounds] = True
-    sentence_bounds = np.flatnonzero(is_first)
-    first_sentence = np.searchsorted(sentence_bounds, bounds)
+    sentences = _Sentences.of(data)
+    chosen = [_best_sentences(data, sentences, some, length) for some in _in_parts(sentences.counts(data))]
+    question, sentence = (np.concatenate(each) for each in zip(*chosen, strict=True))
+    return _with_contexts(data, sentences.bounds, question, sentence)
+
+
+@dataclass(frozen=True)
+class _Sentences:
+    """Sentence i is the tokens from `bounds[i]` on, and text j is the sentences from `first[j]` on."""
+
+    bounds: Indices
+    first: Indices
+    keys: Indices
+    """A context and a stem in one number, sorted, once for each sentence `holder` that has the stem."""
+    holder: Indices
+
+    @classmethod
+    def of(cls, data: EncodedSplit) -> "_Sentences":
+        is_first = np.append(sentence_starts(data.texts.tokens), True)
+        is_first[data.texts.bounds] = True
+        bounds = np.flatnonzero(is_first)
+        words, keys = _stem_keys(data.texts, len(data.labels), len(data.texts.bounds) - 1)
+        order = np.argsort(keys, kind="stable")
+        keys, holder = keys[order], (np.searchsorted(bounds, words, side="right") - 1)[order]
+        is_new = (np.diff(keys, prepend=-1) != 0) | (np.diff(holder, prepend=-1) != 0)
+        return cls(bounds, np.searchsorted(bounds, data.texts.bounds), keys[is_new], holder[is_new])
+
+    def counts(self, data: EncodedSplit) -> Indices:
+        """Of each question's context."""
+        return np.diff(self.first)[data.labels["context"]]
+
+
+def _stem_keys(texts: EncodedTexts, first: int, past: int) -> tuple[Indices, Indices]:
+    """For the words of these texts: the first token, and the text and the stem in one number."""
+    words = texts.bounds[first] + np.flatnonzero(texts.tokens["opens"][texts.bounds[first] : texts.bounds[past]])
+    text = np.searchsorted(texts.bounds, words, side="right") - 1
+    return words, text << 32 | texts.tokens["stem"][words]
+
+
+def _in_parts(counts: Indices) -> Iterator[slice]:
+    edges = np.flatnonzero(np.diff(np.cumsum(counts) // PAIRS_AT_ONCE)) + 1
+    return map(slice, [0, *edges], [*edges, len(counts)])
+
+
+def _best_sentences(data: EncodedSplit, sentences: _Sentences, some: slice, length: int) -> tuple[Indices, Indices]:
+    """A question and a sentence for each that it keeps, in rising order."""
+    context = data.labels["context"][some]
+    first_sentence = sentences.first[context]
+    counts = sentences.first[context + 1] - first_sentence
 
     # A candidate is a question with one sentence of its context.
-    counts = np.diff(first_sentence)[labels["context"]]
-    question, first_candidate = np.repeat(np.arange(len(labels)), counts), np.cumsum(counts) - counts
-    sentence = first_sentence[labels["context"]][question] + count_within(counts)
-    asker, holder, weight = _shared_stems(data, np.cumsum(is_first) - 1)
-    candidate = first_candidate[asker] + holder - first_sentence[labels["context"][asker]]
-    order = np.lexsort((-np.bincount(candidate, weight, len(question)), question))
+    question, first_candidate = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
+    place = count_within(counts)
+    sentence = first_sentence[question] + place
+    asker, holder, weight = _shared_stems(data, sentences, some, counts)
+    scores = np.bincount(first_candidate[asker] + holder - first_sentence[asker], weight, len(question))
+    if (data.texts.tokens["rarity"][:1] == UNKNOWN_RARITY).any():
+        scores = _with_neighbours(scores, question)
+    order = np.lexsort((-scores, question))
 
-    sizes = np.diff(sentence_bounds)[sentence]
-    total = np.cumsum(sizes[order])
-    filled = total - (total - sizes[order])[first_candidate[question]]
-    kept = np.sort(order[(filled <= length) | (count_within(counts) == 0)])
-    source = np.repeat(sentence_bounds[sentence[kept]], sizes[kept]) + count_within(sizes[kept])
-    return _with_contexts(data, np.repeat(question[kept], sizes[kept]), source)
+    sizes = (sentences.bounds[sentence + 1] - sentences.bounds[sentence])[order]
+    total = np.cumsum(sizes)
+    filled = total - (total - sizes)[first_candidate[question]]
+    kept = np.sort(order[(filled <= length) | (place == 0)])
+    return some.start + question[kept], sentence[kept]
 
 
-def _shared_stems(data: EncodedSplit, sentence_of: Indices) -> tuple[Indices, Indices, NDArray[np.float64]]:
-    """A question, a sentence and a weight for each stem that both hold. Stems in many sentences weigh less."""
-    tokens, questions = data.texts.tokens, len(data.labels)
-    words = np.flatnonzero(tokens["opens"])
-    text = np.searchsorted(data.texts.bounds, words, side="right") - 1
-    keys = text << 32 | tokens["stem"][words]
-    asked_keys, at = np.unique(keys[text < questions], return_index=True)
-    asker, weight = asked_keys >> 32, np.array(RARITY_WEIGHTS)[tokens["rarity"][words[at]]]
-
-    order = np.argsort(keys[text >= questions], kind="stable")
-    held_keys, holder = keys[text >= questions][order], sentence_of[words[text >= questions]][order]
-    is_new = (np.diff(held_keys, prepend=-1) != 0) | (np.diff(holder, prepend=-1) != 0)
-    held_keys, holder = held_keys[is_new], holder[is_new]
-
-    wanted = data.labels["context"][asker] << 32 | asked_keys & 0xFFFFFFFF
-    first = np.searchsorted(held_keys, wanted)
-    found = np.searchsorted(held_keys, wanted, side="right") - first
+def _shared_stems(
+    data: EncodedSplit, sentences: _Sentences, some: slice, counts: Indices
+) -> tuple[Indices, Indices, NDArray[np.float64]]:
+    """A question of `some`, a sentence and a weight for each stem that both hold. Common stems weigh less."""
+    words, keys = _stem_keys(data.texts, some.start, some.stop)
+    keys, at = np.unique(keys, return_index=True)
+    asker, rarity = (keys >> 32) - some.start, data.texts.tokens["rarity"][words[at]]
+    wanted = data.labels["context"][some][asker] << 32 | keys & 0xFFFFFFFF
+    first = np.searchsorted(sentences.keys, wanted)
+    found = np.searchsorted(sentences.keys, wanted, side="right") - first
+    if (rarity == UNKNOWN_RARITY).any():
+        # BM25's inverse document frequency, over the sentences of the context.
+        weight = np.log1p((counts[asker] - found + 0.5) / (found + 0.5))
+    else:
+        weight = np.array(RARITY_WEIGHTS)[rarity] / np.sqrt(np.maximum(found, 1))
     hits = np.repeat(first, found) + count_within(found)
-    return np.repeat(asker, found), holder[hits], np.repeat(weight / np.sqrt(np.maximum(found, 1)), found)
+    return np.repeat(asker, found), sentences.holder[hits], np.repeat(weight, found)
 
 
-def _with_contexts(data: EncodedSplit, owner: Indices, source: Indices) -> EncodedSplit:
-    """Question `owner[i]` reads token `source[i]`. Both are in rising order."""
-    labels, bounds, number = data.labels.copy(), data.texts.bounds, np.arange(len(data.labels))
-    own_bounds, keys = np.searchsorted(owner, np.arange(len(labels) + 1)), owner << 32 | source
-    first, past = (
-        np.searchsorted(keys, number << 32 | np.maximum(bounds[labels["context"]] + place, 0)) - own_bounds[:-1]
-        for place in (labels["first"], labels["last"] + 1)
-    )
+def _with_neighbours(scores: NDArray[Any], question: Indices) -> NDArray[np.float64]:
+    spread = scores.astype(float)
+    for distance, share in enumerate(NEIGHBOUR_SHARES, start=1):
+        shares = share * (question[distance:] == question[:-distance])
+        spread[distance:] += shares * scores[:-distance]
+        spread[:-distance] += shares * scores[distance:]
+    return spread
+
+
+def _with_contexts(data: EncodedSplit, bounds: Indices, question: Indices, sentence: Indices) -> EncodedSplit:
+    """Question `question[i]` reads the tokens from `bounds[sentence[i]]` to the next bound."""
+    labels, questions = data.labels.copy(), len(data.labels)
+    start, sizes = bounds[sentence], bounds[sentence + 1] - bounds[sentence]
+
+    def kept_before(place: Indices) -> Indices:
+        """How many of the tokens that a question reads lie before this place in its context."""
+        token = data.texts.bounds[data.labels["context"]] + place
+        return np.bincount(question, np.clip(token[question] - start, 0, sizes), questions).astype(np.int64)
+
+    first, past = kept_before(labels["first"]), kept_before(labels["last"] + 1)
     is_placed = labels["first"] != UNPLACED
     is_kept = is_placed & (past - first == labels["last"] + 1 - labels["first"])
     labels["trainable"] &= is_kept | ~is_placed
     labels["first"], labels["last"] = np.where(is_kept, first, UNPLACED), np.where(is_kept, past - 1, UNPLACED)
-    labels["context"] = len(labels) + number
-    asked = bounds[len(labels)]
-    tokens = data.texts.tokens.take(np.concatenate([np.arange(asked), source]))
-    return EncodedSplit(
-        EncodedTexts(tokens, np.append(bounds[: len(labels)], asked + own_bounds)), labels, data.markers
-    )
+
+    # A sentence that is read alone can be of any length, so the questions that read it share one copy.
+    alone = np.bincount(question, minlength=questions)[question] == 1
+    _, earliest, which = np.unique(sentence[alone], return_index=True, return_inverse=True)
+    owner = np.arange(questions)
+    owner[question[alone]] = question[alone][earliest][which]
+    labels["context"] = questions + owner
+    sizes = sizes * (owner[question] == question)
+
+    asked = data.texts.bounds[: questions + 1]
+    source = np.concatenate([np.arange(asked[-1]), np.repeat(start, sizes) + count_within(sizes)])
+    ends = asked[-1] + np.cumsum(np.bincount(question, sizes, questions).astype(np.int64))
+    return EncodedSplit(EncodedTexts(data.texts.tokens.take(source), np.append(asked, ends)), labels, data.markers)

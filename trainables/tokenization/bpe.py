@@ -14,7 +14,16 @@ from trainables.core.formats import TOKENIZER_FORMAT
 from trainables.core.storage import read_record, write_record
 from trainables.tokenization import words
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.tokens import PIECES_FILE, TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers, encode_by_word
+from trainables.tokenization.segmentation import find_words
+from trainables.tokenization.tokens import (
+    PIECES_FILE,
+    TOKEN,
+    TOKENIZER_RECORD,
+    UNMARKED,
+    EncodedTexts,
+    Markers,
+    encode_by_word,
+)
 
 # The brackets are outside the byte alphabet, so no text can spell a special token.
 SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
@@ -32,7 +41,6 @@ class Tokenizer:
 
     @classmethod
     def learn(cls, config: TokenizerConfig, contexts: Sequence[str], questions: Sequence[str]) -> "Tokenizer":
-        find_words = words.WORD_PATTERNS[config.split].findall
         learner = _byte_level(models.BPE(), config)
         trainer = trainers.BpeTrainer(
             vocab_size=config.vocab_size,
@@ -40,9 +48,10 @@ class Tokenizer:
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
             show_progress=False,
         )
-        learner.train_from_iterator((" ".join(find_words(t)) + " " for t in (*contexts, *questions)), trainer)
+        spaced = (" ".join(find_words(t, config.split, config.segmentation)) + " " for t in (*contexts, *questions))
+        learner.train_from_iterator(spaced, trainer)
         # A fresh wrapper, because the learner would match special tokens' names in users' text.
-        return cls(config, _byte_level(learner.model, config), words.learn_rarities(config.split, contexts))
+        return cls(config, _byte_level(learner.model, config), words.learn_rarities(config, contexts))
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
@@ -62,11 +71,12 @@ class Tokenizer:
         return self.bpe.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
-        return encode_by_word(texts, self.config.split, self._spell)
+        return encode_by_word(texts, self.config.split, self.config.segmentation, self._spell)
 
     def words_of(self, text: str) -> tuple[str, ...]:
         """Equal for two texts exactly when their tokens are."""
-        return tuple(words.WORD_PATTERNS[self.config.split].findall(text.lower() if self.config.lowercase else text))
+        config = self.config
+        return tuple(find_words(text.lower() if config.lowercase else text, config.split, config.segmentation))
 
     def rewrite(self, text: str, tokens: NDArray[np.void], new_ids: Sequence[int]) -> str:
         """The text with its tokens exchanged. Capitals stay where they were, or their loss would mark the result."""
@@ -88,7 +98,7 @@ class Tokenizer:
                 features = words.features(word, self.rarities)
                 for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
                     end = min(end, len(word))  # the closing space is not in the text
-                    rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word))))
+                    rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word)), UNMARKED))
                 bounds.append(len(rows))
         return EncodedTexts(np.array(rows, dtype=TOKEN), np.array(bounds))
 

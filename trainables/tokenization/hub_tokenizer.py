@@ -12,8 +12,17 @@ from numpy.typing import NDArray
 
 from trainables.core.formats import TOKENIZER_FORMAT
 from trainables.core.storage import write_record
-from trainables.tokenization.tokens import PIECES_FILE, TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers
-from trainables.tokenization.words import WORD_PATTERNS
+from trainables.tokenization.config import Segmentation
+from trainables.tokenization.tokens import (
+    PIECES_FILE,
+    TOKEN,
+    TOKENIZER_RECORD,
+    EncodedTexts,
+    Markers,
+    Words,
+    mark_sentences,
+)
+from trainables.tokenization.words import UNKNOWN_RARITY, identity, stem
 
 TEXTS_PER_CALL = 2000
 
@@ -22,6 +31,7 @@ TEXTS_PER_CALL = 2000
 class HubTokenizer:
     pieces: tokenizers.Tokenizer
     markers: Markers
+    segmentation: Segmentation = "unicode"
 
     def __post_init__(self) -> None:
         self.pieces.no_truncation()
@@ -38,11 +48,13 @@ class HubTokenizer:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], folder: Path) -> "HubTokenizer":
-        return cls(tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE)), Markers(**record["markers"]))
+        pieces = tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE))
+        return cls(pieces, Markers(**record["markers"]), record.get("segmentation", "basic"))
 
     def save(self, folder: Path) -> None:
         self.pieces.save(str(folder / PIECES_FILE))
-        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"kind": "hub", "markers": asdict(self.markers)})
+        record = {"kind": "hub", "markers": asdict(self.markers), "segmentation": self.segmentation}
+        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, record)
 
     @property
     def size(self) -> int:
@@ -62,11 +74,18 @@ class HubTokenizer:
         # Joined, all the texts' pieces are placed by one search. A last word keeps that search in bounds.
         sizes = np.array([len(text) + 1 for text in texts])
         origin = np.repeat(np.cumsum(sizes) - sizes, lengths)
-        words = np.array([found.span() for found in WORD_PATTERNS["words"].finditer("\n".join([*texts, "."]))])
+        found = Words.of([*texts, "."], "words", self.segmentation)
+        word_start = found.start + np.repeat(np.append(0, np.cumsum(sizes)), np.diff(found.bounds))
+        words = np.stack([word_start, word_start + np.array(list(map(len, found.distinct)))[found.kind]], axis=1)
         start, end = (offsets + origin[:, None]).T
         first_word = np.searchsorted(words[:, 1], start, side="right")
         last_word = np.searchsorted(words[:, 0], end, side="left") - 1
         tokens["word_number"] = first_word
+
+        # The encoder reads none of this, but focus does.
+        tokens["stem"] = np.array([identity(stem(word)) for word in found.distinct])[found.kind[first_word]]
+        tokens["rarity"] = UNKNOWN_RARITY
+        mark_sentences(EncodedTexts(tokens, np.append(0, np.cumsum(lengths))), texts, word_start[first_word] - origin)
 
         # Some pieces take in the space before them, and some are nothing but space.
         visible = np.flatnonzero((first_word <= last_word) & (start < end))

@@ -1,5 +1,6 @@
 """Text as arrays of tokens, in the one form that every tokenizer gives."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.tokenization.config import CLS, PAD, SEP
-from trainables.tokenization.words import WORD_PATTERNS
+from trainables.tokenization.config import CLS, PAD, SEP, Segmentation
+from trainables.tokenization.segmentation import sentence_offsets, word_spans
 
 TOKENIZER_RECORD = "words.json"
 PIECES_FILE = "tokenizer.json"
+
+UNMARKED, WITHIN_SENTENCE, STARTS_SENTENCE = range(3)
+"""A token's `boundary`. Under the basic rules none is marked, and sentences are told from the tokens themselves."""
 
 TOKEN = np.dtype(
     [
@@ -26,6 +30,7 @@ TOKEN = np.dtype(
         ("rarity", "u1"),
         ("opens", "?"),  # an answer may begin, or end, on this token
         ("closes", "?"),
+        ("boundary", "u1"),
     ]
 )
 
@@ -76,22 +81,50 @@ def count_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
-def encode_by_word(texts: Sequence[str], split: str, spell: Callable[[list[str]], EncodedTexts]) -> EncodedTexts:
+@dataclass(frozen=True)
+class Words:
+    """Many texts' words end to end: word i is `distinct[kind[i]]`, and begins at `start[i]` of its text."""
+
+    distinct: list[str]
+    kind: NDArray[np.int32]
+    start: NDArray[np.int32]
+    bounds: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, texts: Sequence[str], split: str, segmentation: Segmentation) -> "Words":
+        distinct: dict[str, int] = {}
+        kinds, starts, bounds = array("i"), array("i"), [0]
+        for text in texts:
+            for start, end in word_spans(text, split, segmentation):
+                kinds.append(distinct.setdefault(text[start:end], len(distinct)))
+                starts.append(start)
+            bounds.append(len(kinds))
+        return cls(list(distinct), np.array(kinds, np.int32), np.array(starts, np.int32), np.array(bounds))
+
+
+def encode_by_word(
+    texts: Sequence[str], split: str, segmentation: Segmentation, spell: Callable[[list[str]], EncodedTexts]
+) -> EncodedTexts:
     """Spells each distinct word once, then copies its tokens to where the word occurs."""
-    find_words = WORD_PATTERNS[split].finditer
-    distinct: dict[str, int] = {}
-    kinds, starts, word_bounds = [], [], [0]
-    for text in texts:
-        for found in find_words(text):
-            kinds.append(distinct.setdefault(found[0], len(distinct)))
-            starts.append(found.start())
-        word_bounds.append(len(kinds))
-    spelled = spell(list(distinct))
-    kind = np.array(kinds, dtype=np.int64)
-    pieces = spelled.lengths[kind]
-    tokens = spelled.tokens.take(np.repeat(spelled.bounds[kind], pieces) + count_within(pieces))
-    word_start = np.repeat(np.array(starts, dtype=np.int32), pieces)
+    words = Words.of(texts, split, segmentation)
+    spelled = spell(words.distinct)
+    pieces = spelled.lengths[words.kind]
+    tokens = spelled.tokens.take(np.repeat(spelled.bounds[words.kind], pieces) + count_within(pieces))
+    word_start = np.repeat(words.start, pieces)
     tokens["start"] += word_start
     tokens["end"] += word_start
-    tokens["word_number"] = np.repeat(np.arange(len(kind)), pieces)
-    return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(pieces)])[word_bounds])
+    tokens["word_number"] = np.repeat(np.arange(len(pieces)), pieces)
+    encoded = EncodedTexts(tokens, np.concatenate([[0], np.cumsum(pieces)])[words.bounds])
+    if segmentation != "basic":
+        mark_sentences(encoded, texts, word_start)
+    return encoded
+
+
+def mark_sentences(encoded: EncodedTexts, texts: Sequence[str], word_start: NDArray[np.int32]) -> None:
+    """Fills in `boundary`. `word_start` is where each token's word begins, so that no sentence begins inside one."""
+    boundary = encoded.tokens["boundary"]
+    boundary[:] = WITHIN_SENTENCE
+    for text, first, past in zip(texts, encoded.bounds[:-1].tolist(), encoded.bounds[1:].tolist(), strict=True):
+        if later := sentence_offsets(text)[1:]:
+            at = first + np.searchsorted(word_start[first:past], later)
+            boundary[at[(at > first) & (at < past)]] = STARTS_SENTENCE

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,8 +14,9 @@ from trainables.core.errors import InputError
 from trainables.core.formats import TOKENIZER_FORMAT
 from trainables.core.storage import write_record
 from trainables.tokenization import words
-from trainables.tokenization.config import SPECIAL_TOKENS, TokenizerConfig
-from trainables.tokenization.tokens import TOKEN, TOKENIZER_RECORD, EncodedTexts, Markers, encode_by_word
+from trainables.tokenization.config import SPECIAL_TOKENS, Segmentation, TokenizerConfig
+from trainables.tokenization.segmentation import find_words
+from trainables.tokenization.tokens import TOKEN, TOKENIZER_RECORD, UNMARKED, EncodedTexts, Markers, encode_by_word
 
 UNKNOWN = SPECIAL_TOKENS
 FIRST_WORD = UNKNOWN + 1
@@ -36,6 +37,7 @@ class WordTokenizer:
     vocabulary: list[str]
     alphabet: str
     rarities: dict[str, int]
+    segmentation: Segmentation = "unicode"
 
     @classmethod
     def learn(
@@ -46,8 +48,8 @@ class WordTokenizer:
         with_vectors: Mapping[str, int] | None = None,
     ) -> "WordTokenizer":
         """The commonest training words; or every one that has a vector, and the vector file's first words."""
-        find_words = words.WORD_PATTERNS[config.split].findall
-        counts = Counter(word for text in (*contexts, *questions) for word in find_words(text))
+        texts = (*contexts, *questions)
+        counts = Counter(word for text in texts for word in find_words(text, config.split, config.segmentation))
         lowercase = config.lowercase and with_vectors is None
         characters: Counter[str] = Counter()
         forms: Counter[str] = Counter()
@@ -65,22 +67,25 @@ class WordTokenizer:
                 raise InputError(f"only {covered:.1%} of the training text has a vector. Name vectors of its language.")
             vocabulary = list(dict.fromkeys([*filter(None, found), *islice(with_vectors, config.vocab_size)]))
         alphabet = "".join(character for character, _ in characters.most_common(CHARACTERS - FIRST_CHARACTER))
-        return cls(config.split, lowercase, vocabulary, alphabet, words.learn_rarities(config.split, contexts))
+        return cls(
+            config.split, lowercase, vocabulary, alphabet, words.learn_rarities(config, contexts), config.segmentation
+        )
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "WordTokenizer":
-        return cls(record["split"], record["lowercase"], record["vocabulary"], record["alphabet"], record["rarities"])
+        stored = (record[key] for key in ("split", "lowercase", "vocabulary", "alphabet", "rarities"))
+        split, lowercase, vocabulary, alphabet, rarities = stored
+        return cls(split, lowercase, vocabulary, alphabet, rarities, record.get("segmentation", "basic"))
 
     def save(self, folder: Path) -> None:
-        record = {key: getattr(self, key) for key in ("split", "lowercase", "vocabulary", "alphabet", "rarities")}
-        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"kind": "words", **record})
+        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"kind": "words", **asdict(self)})
 
     @property
     def size(self) -> int:
         return FIRST_WORD + len(self.vocabulary)
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
-        return encode_by_word(texts, self.split, self._spell)
+        return encode_by_word(texts, self.split, self.segmentation, self._spell)
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -94,7 +99,9 @@ class WordTokenizer:
             token = next((self._ids[form] for form in forms if form in self._ids), UNKNOWN)
             characters = [codes.get(character, UNKNOWN_CHARACTER) for character in word[:CHARACTERS_PER_WORD]]
             characters += [0] * (CHARACTERS_PER_WORD - len(characters))
-            rows.append((token, 0, len(word), 0, *words.features(word, self.rarities), True, True, characters))
+            rows.append(
+                (token, 0, len(word), 0, *words.features(word, self.rarities), True, True, UNMARKED, characters)
+            )
         return EncodedTexts(np.array(rows, dtype=WORD_TOKEN), np.arange(len(rows) + 1))
 
 

@@ -1,4 +1,4 @@
-"""Splitting text into words, and what the encoder is told about a word."""
+"""What the encoder is told about a word."""
 
 import unicodedata
 import zlib
@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 
 import regex
 
-# Scripts written without spaces get one word a character.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-WORD_PATTERNS = {
-    "words": regex.compile(rf"[\w--[{UNSPACED}]]+|[^\s\x1c-\x1f]", regex.V1),
-    "whitespace": regex.compile(r"[^\s\x1c-\x1f]+"),
-}
+from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.segmentation import BY_CHARACTER as UNSPACED  # noqa: F401
+from trainables.tokenization.segmentation import WORD_PATTERNS as WORD_PATTERNS
+from trainables.tokenization.segmentation import find_words
 
 NO_SHAPE, LOWER, CAPITALISED, DIGIT = range(4)
 SHAPES = 4
@@ -20,6 +18,8 @@ STEM_LETTERS = 5
 RARITY_BOUNDS = (0.1, 0.01, 0.001)
 """A word's rarity is how many of these its share of the training contexts falls below."""
 RARITIES = len(RARITY_BOUNDS) + 1
+UNKNOWN_RARITY = RARITIES
+"""That of every word to a hub tokenizer, which has counted none."""
 RARITY_WEIGHTS = (0.7, 3.5, 5.5, 7.0)
 """About the inverse document frequency of a word of each rarity."""
 ENDING = regex.compile(r"(?<=\p{L}{3})(?:ies|ied|ing|e[sd]|(?<!s)s|[ey])$")
@@ -35,9 +35,10 @@ def rarity(share_of_contexts: float) -> int:
     return sum(share_of_contexts < bound for bound in RARITY_BOUNDS)
 
 
-def learn_rarities(split: str, contexts: Sequence[str]) -> dict[str, int]:
+def learn_rarities(config: TokenizerConfig, contexts: Sequence[str]) -> dict[str, int]:
     """By lower-cased word. The rarest words are left out."""
-    occurrences = Counter(word for text in contexts for word in set(WORD_PATTERNS[split].findall(text.lower())))
+    distinct = (set(find_words(text.lower(), config.split, config.segmentation)) for text in contexts)
+    occurrences = Counter(word for words in distinct for word in words)
     rarities = {word: rarity(count / len(contexts)) for word, count in sorted(occurrences.items())}
     return {word: level for word, level in rarities.items() if level < RARITIES - 1}
 

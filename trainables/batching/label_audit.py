@@ -1,0 +1,120 @@
+"""What tokens, focus and windows do to the answers that a model is trained on."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from trainables.batching.config import WindowConfig
+from trainables.batching.encoded import EncodedSplit
+from trainables.batching.focus import focused
+from trainables.batching.windows import Windows
+from trainables.datasets.examples import UNPLACED, Split, fixed_subset
+from trainables.tokenization.bpe import Tokenizer
+from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokens import AnyTokenizer
+
+WIDENS_ABOVE, WIDENS_UNTIL = 0.5, 0.2
+"""Shares of the answers that a focus loses."""
+SAMPLE_QUESTIONS, SAMPLE_CHARACTERS = 5000, 1_500_000
+
+# Each count's wording, the share above which it is a warning, and its remedy.
+FINDINGS = {
+    "widened_labels": (
+        "widened to whole words",
+        0.1,
+        "Label whole words, or let our own models cut them with --set split=whitespace",
+    ),
+    "lost_to_focus": ("outside the focus, and not trained on", 0.25, "Raise focus_length, or set it to null"),
+    "lost_to_windows": (
+        "whole in no window, and so not learned",
+        0.05,
+        "Raise window_length or crop_length, or lower stride",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class LabelAudit:
+    train_answers: int
+    widened_labels: int
+    lost_to_focus: int
+    lost_to_windows: int
+
+    @classmethod
+    def of(cls, data: EncodedSplit, config: WindowConfig) -> Self:
+        answers = _answers_in(data)
+        in_focus = _answers_in(focused(data, config.focus_length)) if config.focus_length else answers
+        in_windows = 0
+        if in_focus:
+            windows = Windows.for_training(data, config, seed=0)
+            labels = windows.data.labels[windows.question]
+            holds = (labels["first"] >= windows.offset) & (labels["last"] < windows.offset + windows.size)
+            in_windows = len(np.unique(windows.question[holds]))
+        return cls(answers, int(data.labels["widened"].sum()), answers - in_focus, in_focus - in_windows)
+
+    @classmethod
+    def from_metrics(cls, metrics: Mapping[str, float]) -> Self | None:
+        """None for a trial that counted nothing."""
+        names = [field.name for field in fields(cls)]
+        return cls(*(round(metrics[name]) for name in names)) if all(name in metrics for name in names) else None
+
+    def as_metrics(self) -> dict[str, float]:
+        return {name: float(count) for name, count in asdict(self).items()}
+
+    def describe(self, of: str = "training answers") -> list[str]:
+        """A line with the counts, then a warning with its remedy for each large one."""
+        lines = [
+            f"Of {self.train_answers:,} {of}, tokens widen {self.widened_labels:,}, "
+            f"focus loses {self.lost_to_focus:,} and windows lose {self.lost_to_windows:,}."
+        ]
+        for name, (wording, limit, remedy) in FINDINGS.items():
+            if (share := getattr(self, name) / max(self.train_answers, 1)) > limit:
+                lines.append(f"warning: {share:.0%} of the training answers are {wording}. {remedy}.")
+        return lines
+
+
+def widened_focus(data: EncodedSplit, config: WindowConfig) -> WindowConfig:
+    """The config, with a focus that would lose most training answers doubled until it keeps four in five."""
+    length, answers = config.focus_length, _answers_in(data)
+    if length is None or not data.texts.tokens["boundary"][:1].any():  # a run under the basic rules trains as it did
+        return config
+    limit = WIDENS_ABOVE
+    while answers - _answers_in(focused(data, length)) > limit * answers:
+        length, limit = 2 * length, WIDENS_UNTIL
+    return config.model_copy(update={"focus_length": length})
+
+
+def _answers_in(data: EncodedSplit) -> int:
+    return int((data.labels["first"] != UNPLACED).sum())
+
+
+def preview_labels(
+    train: Split, tokenizer: AnyTokenizer | TokenizerConfig, config: WindowConfig
+) -> tuple[LabelAudit, list[str]]:
+    """The audit before any training, and its lines for the user. Of large data it takes a sample, to be quick."""
+    sample = _sample_of(train)
+    if isinstance(tokenizer, TokenizerConfig):
+        contexts, questions = [each.text for each in sample.contexts], [each.text for each in sample.questions]
+        tokenizer = Tokenizer.learn(tokenizer, contexts, questions)
+    data = EncodedSplit.encode(sample, tokenizer)
+    widened = widened_focus(data, config)
+    audit = LabelAudit.of(data, widened)
+    is_whole = len(sample.questions) == len(train.questions)
+    lines = audit.describe("training answers" if is_whole else "sampled training answers")
+    if widened != config:
+        lost = LabelAudit.of(data, config).lost_to_focus
+        lines.append(
+            f"note: focus_length {config.focus_length} would lose {lost:,} of them, "
+            f"so it widens to {widened.focus_length}."
+        )
+    return audit, lines
+
+
+def _sample_of(train: Split) -> Split:
+    """Whole contexts, so that few are tokenized."""
+    characters = sum(len(context.text) for context in train.contexts)
+    share = min(1, SAMPLE_QUESTIONS / len(train.questions), SAMPLE_CHARACTERS / characters)
+    chosen = set(fixed_subset(len(train.contexts), max(1, round(share * len(train.contexts)))))
+    return train.select(question for question in train.questions if question.context in chosen)
