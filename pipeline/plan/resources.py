@@ -1,6 +1,6 @@
-"""Fetches the word vectors and pretrained encoders that a search names, before any trial starts."""
+"""Fetches the word vectors and starting weights that a search names, before any trial starts."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,21 @@ from trainables.core.errors import InputError
 from trainables.core.hub import HubUnavailable
 from trainables.core.registry import find_stage
 from trainables.core.stage import Fetch
+from trainables.stages.base import fetch_model
 from trainables.tokenization.config import LEARNED
 
 OPTIONAL = f" or {LEARNED}"
 
 
 class Resources:
-    def __init__(self, cache: Path, fetched_before: Collection[str] | None) -> None:
-        """A run that goes on keeps what it began with, so `fetched_before` settles its optional vectors."""
-        self._cache, self._fetched_before = cache, fetched_before
+    def __init__(
+        self, cache: Path, fetched_before: Mapping[str, str] | None, resolve: Callable[[str], str] = str
+    ) -> None:
+        """`fetched_before` names the cached folders of a run that goes on, which keeps what it began with.
+
+        `resolve` turns `run:NAME` into that model's folder, and leaves any other name as it is.
+        """
+        self._cache, self._fetched_before, self._resolve = cache, fetched_before, resolve
         self._settled: dict[str, str] = {}
         self.folders: dict[str, Path] = {}
         """By the setting's value."""
@@ -28,7 +34,8 @@ class Resources:
         return search.model_copy(update={"phases": {name: self._fetch_for(p) for name, p in search.phases.items()}})
 
     def of_trial(self, stage: str, config: Mapping[str, Any]) -> dict[str, Path]:
-        return {key: self.folders[config[key]] for key in find_stage(stage).resources if config[key] in self.folders}
+        keys = find_stage(stage).resources
+        return {key: self.folders[config[key]] for key in keys if config.get(key) in self.folders}
 
     def _fetch_for(self, phase: Phase) -> Phase:
         stage, config, space = find_stage(phase.stage), dict(phase.config), dict(phase.space)
@@ -54,7 +61,7 @@ class Resources:
         if is_optional and self._fetched_before is not None and name not in self._fetched_before:
             return LEARNED
         try:
-            if folder := fetch(name, self._cache):
+            if folder := self._fetch_model(name) if fetch is fetch_model else fetch(name, self._cache):
                 self.folders[name] = folder
         except HubUnavailable as error:
             if not is_optional or self._fetched_before is not None:
@@ -62,3 +69,9 @@ class Resources:
             notify(f"{error}\nGoing on with learned word vectors.")
             return LEARNED
         return name
+
+    def _fetch_model(self, name: str) -> Path | None:
+        before = (self._fetched_before or {}).get(name)
+        if before and name.startswith("run:") and (self._cache / before).is_dir():
+            return self._cache / before  # that run may since have another winner, or be gone
+        return fetch_model(self._resolve(name), self._cache, before)

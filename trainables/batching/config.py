@@ -17,6 +17,7 @@ class WindowConfig(Settings):
     question_first: bool = True
     crop_length: int | None = Field(None, ge=16)
     focus_length: int | None = Field(None, ge=1)
+    passages: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
     def _windows_leave_no_gap(self) -> Self:

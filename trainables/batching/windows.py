@@ -1,6 +1,7 @@
 """Cutting question and context pairs into inputs of bounded length."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.focus import focused, sentence_starts
+from trainables.batching.passages import PassageIndex
 from trainables.datasets.examples import UNPLACED
 from trainables.tokenization.tokens import count_within
 
@@ -25,25 +27,47 @@ class Windows:
     question_size: Indices
     offset: Indices
     size: Indices
+    other_answers: Indices | None = None
+    """For each question, the first and last token of its further accepted answers."""
 
     @classmethod
     def sliding(cls, data: EncodedSplit, config: WindowConfig, questions: Indices) -> "Windows":
+        """Windows over each question's whole context, or only the best `passages` of them."""
         data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
-        stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
-        counts = 1 + -(-np.maximum(context_size - room, 0) // stride)
+        stride, whole = _strides(config, context_size, room)
+        counts = whole if config.passages is None else np.minimum(whole, config.passages)
         offset = count_within(counts) * np.repeat(stride, counts)
+        ends, contexts, too_long = np.cumsum(counts), data.labels["context"][questions], np.flatnonzero(counts < whole)
+        for context, rows in groupby(sorted(too_long, key=contexts.item), key=contexts.item):
+            index = PassageIndex(data, context)
+            for row in rows:
+                best = index.best(questions[row], np.arange(whole[row]) * stride[row], room[row], counts[row])
+                offset[ends[row] - counts[row] : ends[row]] = best
         size = np.minimum(np.repeat(room, counts), np.repeat(context_size, counts) - offset)
         return cls(data, config, np.repeat(questions, counts), np.repeat(question_size, counts), offset, size)
 
+    @staticmethod
+    def count(data: EncodedSplit, config: WindowConfig) -> int:
+        """How many windows cover every question's whole context."""
+        data = _as_read(data, config)
+        _, context_size, room = _sizes(data, config, np.arange(len(data.labels)), config.window_length)
+        return int(_strides(config, context_size, room)[1].sum())
+
     @classmethod
-    def for_training(cls, data: EncodedSplit, config: WindowConfig, seed: int) -> "Windows":
-        """Sliding windows, or with `crop_length` one window a question, placed at random around its answer."""
+    def for_training(
+        cls, data: EncodedSplit, config: WindowConfig, seed: int, empty_windows: float | None = None
+    ) -> "Windows":
+        """Sliding windows, or with `crop_length` one window a question, placed at random around its answer.
+
+        Every window with an answer is kept. The others come from the best `passages`, and `empty_windows` caps how
+        many there are to a question.
+        """
         questions = np.flatnonzero(_as_read(data, config).labels["trainable"])
         if not len(questions):
             raise ValueError(f"focus_length {config.focus_length} leaves no question its answer. Set it to null")
         if config.crop_length is None:
-            return cls.sliding(data, config, questions)
+            return cls._with_answers_and_others(data, config, questions, seed, empty_windows)
         data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.crop_length)
         size = np.minimum(room, context_size)
@@ -54,6 +78,26 @@ class Windows:
         return cls(data, config, questions, question_size, offset, size)
 
     @classmethod
+    def _with_answers_and_others(
+        cls, data: EncodedSplit, config: WindowConfig, questions: Indices, seed: int, empty_windows: float | None
+    ) -> "Windows":
+        every = cls.sliding(data, config.model_copy(update={"passages": None}), questions)
+        kept = every.holds_answer
+        others = np.flatnonzero(~kept)
+        if config.passages is not None:
+            read = cls.sliding(data, config, questions)
+            others = others[np.isin((every.question << 32 | every.offset)[others], read.question << 32 | read.offset)]
+        if empty_windows is not None:
+            others = np.random.default_rng(seed).permutation(others)
+            # An unanswerable question keeps one window whatever the cap, so that its label is used.
+            asked, first = np.unique(every.question[others], return_index=True)
+            needed = first[~np.isin(asked, every.question[kept])]
+            others = np.append(others[needed], np.delete(others, needed)[: round(empty_windows * len(questions))])
+        kept[others] = True
+        chosen = (each[kept] for each in (every.question, every.question_size, every.offset, every.size))
+        return cls(every.data, config, *chosen)
+
+    @classmethod
     def of_questions(cls, data: EncodedSplit, questions: Indices) -> "Windows":
         """CLS, the question and SEP, with none of the context."""
         config, nothing = WindowConfig(), np.zeros_like(questions)
@@ -62,6 +106,20 @@ class Windows:
     @property
     def lengths(self) -> Indices:
         return self.question_size + self.size + self.data.markers.count
+
+    @property
+    def holds_answer(self) -> NDArray[np.bool_]:
+        labels = self.data.labels[self.question]
+        return (labels["first"] >= self.offset) & (labels["last"] < self.offset + self.size)
+
+    def count_lost_answers(self, whole: EncodedSplit) -> int:
+        """Of these windows' questions, how many have an answer in `whole` that focus or `passages` left out."""
+        asked, firsts = np.unique(self.question), self.data.labels["first"][self.question]
+        read = self.question[(firsts >= self.offset) & (firsts < self.offset + self.size)]
+        return int(np.count_nonzero((whole.labels["first"][asked] != UNPLACED) & ~np.isin(asked, read)))
+
+    def with_other_answers(self, spans: Indices | None) -> "Windows":
+        return replace(self, other_answers=spans)
 
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
         """These windows, padded to [batch, length]: the tokens' fields, the two sides, and the labels."""
@@ -98,6 +156,10 @@ class Windows:
             np.put_along_axis(arrays["id"], at[:, None] + np.arange(len(ids)), ids, axis=1)
 
         holds_answer = (labels["first"] >= offset) & (labels["last"] < offset + size)
+        if self.other_answers is not None:
+            first, last = np.moveaxis(self.other_answers[question] - offset[:, None, None], -1, 0)
+            inside = holds_answer[:, None] & (first >= 0) & (last < size[:, None])
+            arrays["other_first"], arrays["other_last"] = ((x + context_at[:, None]) * inside for x in (first, last))
         return {
             **arrays,
             "present": present,
@@ -112,6 +174,12 @@ class Windows:
 
 def _as_read(data: EncodedSplit, config: WindowConfig) -> EncodedSplit:
     return focused(data, config.focus_length) if config.focus_length else data
+
+
+def _strides(config: WindowConfig, context_size: Indices, room: Indices) -> tuple[Indices, Indices]:
+    """The step from one window to the next, and how many windows cover each context."""
+    stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
+    return stride, 1 + -(-np.maximum(context_size - room, 0) // stride)
 
 
 def _sizes(

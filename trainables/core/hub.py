@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, is_disk_full, with_causes
+
+TOKEN_REMEDY = "give your token in HF_TOKEN or with `hf auth login`"
 
 
 class HubUnavailable(InputError):
@@ -13,14 +15,23 @@ class HubUnavailable(InputError):
 
 @contextmanager
 def reaching_hub(what: str, alternative: str) -> Iterator[None]:
-    import huggingface_hub  # noqa: F401 (it sets its logger's level when imported)
+    from huggingface_hub import constants, errors  # it sets its logger's level when imported
 
     # Its warnings would only repeat the error below.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         yield
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        raise HubUnavailable(
-            f"{what} could not be downloaded from the Hugging Face hub ({type(error).__name__}). "
-            f"Check the connection, or {alternative}."
-        ) from error
+        failure = f"{what} could not be downloaded from the Hugging Face hub"
+        if is_disk_full(error):
+            raise InputError(
+                f"{failure}: the disk of {constants.HF_HUB_CACHE} is full. Free some, or set HF_HOME to another."
+            ) from error
+        remedies = {
+            errors.GatedRepoError: f"It is gated: accept its terms on its page, and {TOKEN_REMEDY}",
+            errors.RevisionNotFoundError: "The hub does not have that revision of it",
+            errors.RepositoryNotFoundError: f"Check its name. If it is private, {TOKEN_REMEDY}",
+        }
+        known = (text for kind, text in remedies.items() for each in with_causes(error) if isinstance(each, kind))
+        remedy = next(known, f"Check the connection, or {alternative}")
+        raise HubUnavailable(f"{failure} ({type(error).__name__}). {remedy}.") from error

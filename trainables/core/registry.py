@@ -11,6 +11,7 @@ from trainables.core.settings import StageConfig
 from trainables.core.stage import Stage
 
 BUILT_IN = {
+    "adapt": "trainables.stages.hub:Adapt",
     "bidaf": "trainables.stages.bidaf:Bidaf",
     "bidaf_classifier": "trainables.stages.bidaf:BidafClassifier",
     "ensemble": "trainables.stages.ensemble:Ensemble",
@@ -19,6 +20,7 @@ BUILT_IN = {
     "hub_classifier": "trainables.stages.hub:HubClassifier",
     "pretrain": "trainables.stages.pretrain:Pretrain",
     "scratch": "trainables.stages.scratch:Scratch",
+    "untrained": "trainables.stages.untrained:Untrained",
 }
 
 

@@ -61,6 +61,20 @@ class TrialContext:
         return [model for name, model in self.inputs.items() if name.rpartition("_")[0] == role]
 
 
+@dataclass(frozen=True)
+class PhaseFacts:
+    """What is known of a phase just before its first trial."""
+
+    dataset: "Dataset"
+    cache: Path
+    inputs: Mapping[str, Path]
+    resources: Mapping[str, Path] = field(default_factory=dict)
+    seconds: float | None = None
+    """The phase's share of `--hours`."""
+    cpus: int = 1
+    """The cores that one trial gets."""
+
+
 class Stage(ABC, Generic[Config]):
     """A config, a version, and a run that yields reports. To prune is to stop asking.
 
@@ -85,6 +99,17 @@ class Stage(ABC, Generic[Config]):
 
     def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Raises ValueError if this config cannot follow its inputs' configs, of which some may be absent."""
+
+    def handed_on(self, config: Config, inputs: Mapping[str, Any]) -> Any:
+        """The config that a later phase's `check_inputs` gets for this one, given those of its own inputs."""
+        return config
+
+    def check_models(self, config: Config, inputs: Mapping[str, Path]) -> None:
+        """Raises ValueError if this config cannot follow its inputs' saved models, of which some may be absent."""
+
+    def fitted(self, config: Config, facts: PhaseFacts) -> Config:
+        """The config as the phase's trials run it. It may depend on timings, so it is asked for once and stored."""
+        return config.fitted_to(facts.dataset.counts()["train"]["questions"])
 
     def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
         """Raises ValueError if this config does not suit what was fetched for it."""

@@ -20,26 +20,35 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
+def tuned(config: Any, dropout: float | None = None) -> Any:
+    """Changes a config in place: to a quicker activation, and to this dropout unless it is None."""
+    for key, value in config.to_dict().items():
+        if value == "gelu_new":
+            setattr(config, key, "gelu_pytorch_tanh")  # the same function, as one kernel in place of eight
+        if dropout is not None and "dropout" in key and isinstance(value, int | float):
+            setattr(config, key, dropout)
+    return config
+
+
 class HubEncoder(nn.Module):
     def __init__(self, pretrained: PreTrainedModel) -> None:
         super().__init__()
         self.pretrained = pretrained
         self.summary_width: int = pretrained.config.hidden_size
         self.dropout = nn.Dropout(SUMMARY_DROPOUT)
+        # What was found when the checkpoint was fetched. A model that lacks it reads as it was trained to.
+        found = getattr(pretrained.config, "spantune", {})
+        self.takes_segments: bool = getattr(pretrained.config, "type_vocab_size", 0) > 1 and found.get("segments", True)
+        self.has_global_question: bool = found.get("global_question", False)
 
     @classmethod
     def load(cls, folder: Path, dropout: float | None = None) -> "HubEncoder":
-        config = AutoConfig.from_pretrained(folder)
-        for key, value in config.to_dict().items():
-            if value == "gelu_new":
-                setattr(config, key, "gelu_pytorch_tanh")  # the same function, as one kernel in place of eight
-            if dropout is not None and "dropout" in key and isinstance(value, int | float):
-                setattr(config, key, dropout)
+        config = tuned(AutoConfig.from_pretrained(folder), dropout)
         return cls(AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True))
 
     @classmethod
-    def shaped_as(cls, description: Mapping[str, Any]) -> "HubEncoder":
-        return cls(AutoModel.from_config(AutoConfig.for_model(**description)))
+    def shaped_as(cls, description: Mapping[str, Any], dropout: float | None = None) -> "HubEncoder":
+        return cls(AutoModel.from_config(tuned(AutoConfig.for_model(**description), dropout)))
 
     def describe(self) -> dict[str, Any]:
         return {key: value for key, value in self.pretrained.config.to_dict().items() if key != "_name_or_path"}
@@ -48,8 +57,13 @@ class HubEncoder(nn.Module):
         config, present = self.pretrained.config, batch["present"]
         takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
         mask = present[:, None, None, :] if takes_ready_mask else present.long()
-        segments = {"token_type_ids": batch["in_second"].long()} if getattr(config, "type_vocab_size", 0) > 1 else {}
-        return self.pretrained(input_ids=batch["id"].long(), attention_mask=mask, **segments)
+        inputs = {"input_ids": batch["id"].long(), "attention_mask": mask}
+        if self.takes_segments:
+            inputs["token_type_ids"] = batch["in_second"].long()
+        if self.has_global_question:  # Longformer's other tokens see only their neighbours
+            opens_window = torch.arange(present.shape[1], device=present.device) == 0
+            inputs["global_attention_mask"] = (batch["in_question"] | opens_window).long()
+        return self.pretrained(**inputs)
 
     def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
         output = self(batch)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoConfig, AutoModelForQuestionAnswering
 
-from trainables.models.hub_encoder import HubEncoder, HubSolver
+from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned
 from trainables.tokenization.hub_tokenizer import HubTokenizer
 
 
@@ -28,14 +28,20 @@ def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, 
         return False
     theirs.load_state_dict({name: ours[name].cpu() for name in theirs.state_dict()}, assign=True)
     theirs.save_pretrained(folder)
-    settings = _tokenizer_config(tokenizer, window_length, getattr(config, "type_vocab_size", 0) > 1)
+    settings = _tokenizer_config(tokenizer, window_length, solver.encoder.takes_segments)
     (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1), encoding="utf-8")
     return True
 
 
-def load_solver(folder: Path) -> HubSolver:
+def load_solver(folder: Path, dropout: float | None = None) -> HubSolver:
+    config = tuned(AutoConfig.from_pretrained(folder, trust_remote_code=False), dropout)
     theirs, loading = AutoModelForQuestionAnswering.from_pretrained(
-        folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        folder,
+        config=config,
+        dtype=torch.float32,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     if missing := sorted(loading["missing_keys"]):  # transformers would draw them at random
         raise ValueError(f"no weights for {missing[0]}")

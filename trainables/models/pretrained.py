@@ -1,74 +1,120 @@
-"""Brings a hub or local encoder into the cache, checked, so that no trial downloads anything."""
+"""Brings the weights that a user names into the cache, checked, so that no trial downloads anything.
 
+A cached folder is a saved model, or else a bare encoder in the layout of `transformers`.
+"""
+
+import re
 from pathlib import Path
 
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
 from trainables.core.formats import CACHE_FORMAT
 from trainables.core.hub import reaching_hub
-from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record, write_record
+from trainables.core.storage import MODEL_RECORD, cached, file_fingerprint, fingerprint, read_record
+from trainables.models.kinds import ModelRecord
 
-PRETRAINED_VERSION = 1
+HUB_PREFIX = "hf:"
+PRETRAINED_VERSION = 2
 NEEDED = ("*.json", "*.safetensors", "*.txt", "*.model")
-"""No pickled weights and no code."""
+"""No code."""
+TORCH_WEIGHTS = "pytorch_model*.bin"
+"""Taken only where there are no safetensors, and read as tensors alone."""
 RECORD = "pretrained.json"
 NO_LIMIT = 10**9
+HEADLESS_PREFIX = "encoder-"
+"""Names the folders of runs that began before heads were kept."""
+PINNED = re.compile(r"model-\w+-(?P<revision>[0-9a-f]{40})")
 
 
-def fetch_encoder(name: str, cache: Path) -> Path:
-    source = user_path(name)
-    if not source.is_dir():
-        if name.startswith((".", "/", "~")) or source.exists():
+def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
+    """Returns the cached folder of a hub model or a local one.
+
+    `before` is the name that this folder had when a run began. A hub model's holds its revision.
+    """
+    source, is_headless = user_path(name), bool(before and before.startswith(HEADLESS_PREFIX))
+    repository = None
+    if name.startswith(HUB_PREFIX) or not source.is_dir():
+        if before and (cache / before).is_dir():
+            return cache / before
+        if name.startswith((".", "/", "~")) or source.is_file():
             raise InputError(f"model '{name}': no such folder. Name one that `save_pretrained` wrote, or a hub model.")
-        from huggingface_hub import snapshot_download
+        repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
+        pinned = PINNED.fullmatch(before or "")
+        source = _download(repository, pinned["revision"] if pinned else revision or None)
 
-        with reaching_hub(f"The model '{name}'", "the name"):
-            source = Path(snapshot_download(name, allow_patterns=list(NEEDED), ignore_patterns=["*/*"]))
-    try:
-        content = {path.name: file_fingerprint(path) for pattern in NEEDED for path in source.glob(pattern)}
-    except OSError as error:
-        raise unreadable(Path(error.filename), error) from error
-    if "config.json" not in content or not any(file.endswith(".safetensors") for file in content):
+    def build(folder: Path) -> None:
+        from trainables.models import converting  # imports torch, which a cached model is spared
+
+        if is_headless:
+            converting.convert_without_head(name, source, folder)
+        elif is_saved_model(source):
+            converting.copy_saved_model(name, source, folder)
+        else:
+            converting.convert(name, source, folder, repository)
+
+    if is_headless:
+        key = HEADLESS_PREFIX + fingerprint([1, _content(source, NEEDED)])
+    elif repository:
+        key = f"model-{fingerprint([PRETRAINED_VERSION, repository])}-{source.name}"
+    else:
+        key = f"model-{fingerprint([PRETRAINED_VERSION, _content(source, (*NEEDED, TORCH_WEIGHTS))])}"
+    if not is_saved_model(source) and not ((source / "config.json").exists() and _has_weights(source)):
+        raise InputError(f"model '{name}' lacks config.json or weights. Name a folder that `save_pretrained` wrote.")
+    return cached(cache / key, build)
+
+
+def fetch_reader(name: str, cache: Path) -> Path:
+    """Returns a saved model that answers as `hf:OWNER/NAME` or a plain `transformers` folder does."""
+    folder = fetch_encoder(name, cache)
+    check_is_reader(name, folder)
+    return folder
+
+
+def check_is_reader(name: str, folder: Path) -> None:
+    kind = ModelRecord.read(folder).kind if is_saved_model(folder) else None
+    if kind is None or not kind.answers or kind.is_classifier:
         raise InputError(
-            f"model '{name}' lacks config.json or safetensors weights. "
-            "Pickled weights are never loaded: convert them with `save_pretrained`, and name that folder."
+            f"model '{name}' has no trained head that finds answers. Name a reader, such as "
+            f"hf:deepset/roberta-base-squad2, or train this one with `spantune search albert --set model={name}`."
         )
-    key = fingerprint([PRETRAINED_VERSION, content])
-    return cached(cache / f"encoder-{key}", lambda folder: _convert(name, source, folder))
+
+
+def is_saved_model(folder: Path) -> bool:
+    return (folder / MODEL_RECORD).exists()
+
+
+def family_of(folder: Path) -> str:
+    """Returns hub, encoder (our own), bidaf or ensemble."""
+    shape = ModelRecord.read(folder).shape if is_saved_model(folder) else {}
+    return next((family for family in ("encoder", "bidaf", "ensemble") if family in shape), "hub")
 
 
 def longest_input(folder: Path) -> int:
-    return read_record(folder / RECORD, CACHE_FORMAT)["longest_input"]
+    """The most tokens that a window can hold. Of a hub encoder that was not fetched, it is not known."""
+    if (folder / RECORD).exists():
+        return read_record(folder / RECORD, CACHE_FORMAT)["longest_input"]
+    encoder = ModelRecord.read(folder).shape.get("encoder", {})
+    return encoder["max_positions"] if encoder.get("positions") == "learned" else NO_LIMIT
 
 
-def _convert(name: str, source: Path, folder: Path) -> None:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
+def _download(repository: str, revision: str | None) -> Path:
+    """The snapshot's folder, whose name is its revision."""
+    from huggingface_hub import snapshot_download
 
-    from trainables.models import hub_encoder  # noqa: F401 (quiets transformers)
-    from trainables.tokenization.hub_tokenizer import HubTokenizer
+    def download(patterns: list[str], revision: str | None) -> Path:
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
+    with reaching_hub(f"The model '{repository}'", "the name"):
+        folder = download([*NEEDED, "README.md"], revision)
+        return folder if _has_weights(folder) else download([TORCH_WEIGHTS], revision)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(folder.glob("*.safetensors")) or any(folder.glob(TORCH_WEIGHTS))
+
+
+def _content(folder: Path, patterns: tuple[str, ...]) -> dict[str, str]:
     try:
-        pieces = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # a pooler that the checkpoint lacks is drawn at random
-            model, loading = AutoModel.from_pretrained(
-                source, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-            )
-        is_empty = len(pieces) <= len(pieces.all_special_ids)  # what transformers makes of missing files
-        tokenizer = None if is_empty else HubTokenizer.around(pieces.backend_tokenizer, pieces.pad_token_id or 0)
-    except Exception as error:  # transformers raises all kinds
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(f"model '{name}' cannot be loaded ({cause}). Check its files, or name another.") from error
-    if tokenizer is None:
-        raise InputError(f"model '{name}' has no tokenizer. Save one into its folder with `save_pretrained`.")
-    if model.config.is_encoder_decoder or not (tokenizer.markers.opening and tokenizer.markers.middle):
-        raise InputError(f"model '{name}' is not an encoder that reads a pair of texts, as BERT does. Name another.")
-    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise InputError(f"model '{name}' has no weights for {missing[0]}. Check that they belong to its config.json.")
-    model.save_pretrained(folder)
-    tokenizer.save(folder)
-    positions = getattr(model.config, "max_position_embeddings", NO_LIMIT)
-    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
-    skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # as RoBERTa counts
-    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": positions - skipped})
+        return {path.name: file_fingerprint(path) for pattern in patterns for path in folder.glob(pattern)}
+    except OSError as error:
+        raise unreadable(Path(error.filename), error) from error

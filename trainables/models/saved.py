@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -31,6 +32,8 @@ class AnswerRule(Settings):
     windows: WindowConfig
     max_answer_words: int
     threshold: float
+    cpu_bf16: bool = False
+    """Whether it was scored in bf16 where a CPU has the instructions."""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
@@ -63,10 +66,12 @@ class SavedModel:
         return save_solver(self.model, self.tokenizer, self.rule.windows.window_length, folder)
 
     @classmethod
-    def load(cls, folder: Path, dropout: float = 0.0) -> "SavedModel":
+    def load(cls, folder: Path, dropout: float | None = None) -> "SavedModel":
+        """`dropout` replaces the one that it was trained with."""
         record, tokenizer = ModelRecord.read(folder), load_tokenizer(folder)
-        if "encoder" in record.shape:
-            record = replace(record, shape={**record.shape, "encoder": {**record.shape["encoder"], "dropout": dropout}})
+        if dropout is not None:
+            own = {key: {**record.shape[key], "dropout": dropout} for key in record.shape.keys() & {"encoder", "bidaf"}}
+            record = replace(record, shape={**record.shape, **own, "hub_dropout": dropout})
         model = record.kind.find_loader()(record, folder, tokenizer.size)
         return cls(model, tokenizer, None if record.rule is None else AnswerRule.from_stored(record.rule))
 
@@ -106,14 +111,18 @@ def load_bidaf(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
 def load_hub(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
     from trainables.models.hub_encoder import HubEncoder, HubSolver  # transformers takes seconds to import
 
-    encoder = HubEncoder.shaped_as(record.shape["hub"])
+    encoder = HubEncoder.shaped_as(record.shape["hub"], record.shape.get("hub_dropout"))
+    with safe_open(folder / WEIGHTS, framework="pt") as file:
+        has_pooler = any(".pooler." in key for key in file.keys())  # noqa: SIM118 (not a dict)
+    if not has_pooler and hasattr(encoder.pretrained, "pooler"):  # it started from a reader, which has none
+        setattr(encoder.pretrained, "pooler", None)  # noqa: B010 (typed as a module)
     return _with_weights(Classifier(encoder) if record.kind.is_classifier else HubSolver(encoder), folder)
 
 
 def load_transformers_solver(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
     from trainables.models.plain_transformers import load_solver
 
-    return load_solver(folder)
+    return load_solver(folder, record.shape.get("hub_dropout"))
 
 
 def _encoder(record: ModelRecord, vocab_size: int) -> Encoder:

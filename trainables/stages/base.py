@@ -1,15 +1,35 @@
-"""What the built-in stages share: their base class, their inputs, and what they fetch."""
+"""What the built-in stages share: their base classes, their inputs, and what they fetch."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from trainables.core.stage import Config, Fetch, Input, Stage
+from trainables.core.errors import InputError
+from trainables.core.files import user_path
+from trainables.core.stage import Config, Fetch, Input, Stage, TrialContext
 from trainables.datasets.dataset import Dataset
-from trainables.models.pretrained import fetch_encoder
+from trainables.models.pretrained import family_of, fetch_encoder, longest_input
+from trainables.tasks.config import SpanTrainingConfig
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from trainables.models.starting import Start
 
 ENCODER = Input("encoder")
 ANSWERS = Input("answers")
 MEMBERS = Input("answers", many=True)
+SOLVER = "solver"
+"""As a classifier's `model`, it names the classifier's input."""
+FAMILIES = {
+    "hub": ("a hub encoder", "adapt or albert"),
+    "encoder": ("Spantune's own encoder", "transformer"),
+    "bidaf": ("a BiDAF", "bidaf"),
+    "ensemble": ("an ensemble", "ensemble"),
+}
+"""What each is called, and the search that takes it."""
+
+SpanConfig = TypeVar("SpanConfig", bound=SpanTrainingConfig)
 
 
 def _fetch_vectors(name: str, cache: Path) -> Path | None:
@@ -18,8 +38,18 @@ def _fetch_vectors(name: str, cache: Path) -> Path | None:
     return fetch_vectors(name, cache)
 
 
+def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | None:
+    """Fetches what the setting `model` names. `before` is the name of its cached folder when the run began."""
+    from trainables.inference.manifest import MANIFEST, check_model
+
+    if name == SOLVER and before is None:
+        return None
+    if (user_path(name) / MANIFEST).exists():
+        check_model(user_path(name))
+    return fetch_encoder(name, cache, before)
+
+
 VECTORS: Fetch = _fetch_vectors
-PRETRAINED: Fetch = fetch_encoder
 
 
 class AnsweringStage(Stage[Config]):
@@ -36,3 +66,55 @@ class AnsweringStage(Stage[Config]):
         from trainables.inference.answering import f1_by_question
 
         return f1_by_question(model, dataset, split, cache)
+
+
+class SpanStage(AnsweringStage[SpanConfig]):
+    """One that trains on windows, and can start from the weights that its setting `model` names."""
+
+    family: ClassVar[str]
+    resources: ClassVar[Mapping[str, Fetch]] = {"model": fetch_model}
+    starts_from: ClassVar[str | None] = None
+    """The input that it starts from where `model` is null."""
+
+    def check_resources(self, config: SpanConfig, resources: Mapping[str, Path]) -> None:
+        if config.model == SOLVER and SOLVER not in self.inputs and "model" not in resources:
+            raise ValueError("only a classifier can start from `solver`, so write classifier.model=solver")
+        if "model" in resources:
+            self.check_start(config, resources["model"], f"'{config.model}'")
+
+    def check_models(self, config: SpanConfig, inputs: Mapping[str, Path]) -> None:
+        if (role := self._input_to_start_from(config)) in inputs:
+            self.check_start(config, inputs[role], f"its {role}")
+
+    def check_start(self, config: SpanConfig, folder: Path, name: str) -> None:
+        check_family(folder, name, self.family)
+        if config.window_length > (limit := longest_input(folder)):
+            raise ValueError(f"window_length {config.window_length} is above the {limit} tokens of {name}")
+
+    def start_folder(
+        self, config: SpanConfig, inputs: Mapping[str, Path], resources: Mapping[str, Path]
+    ) -> Path | None:
+        """None for random weights."""
+        role = self._input_to_start_from(config)
+        return resources.get("model") or (inputs[role] if role else None)
+
+    def start(
+        self, config: SpanConfig, trial: TrialContext, with_head: Callable[[Any], "nn.Module"], dropout: float | None
+    ) -> "Start":
+        from trainables.models.starting import start_from
+
+        folder = self.start_folder(config, trial.inputs, trial.resources)
+        if folder is None:
+            raise InputError("this stage needs weights to start from. Set `model`.")
+        self.check_models(config, trial.inputs)
+        name = f"'{config.model}'" if "model" in trial.resources else f"the input {self._input_to_start_from(config)}"
+        return start_from(folder, name, with_head, dropout, config.keep_head, trial.seed)
+
+    def _input_to_start_from(self, config: SpanConfig) -> str:
+        return SOLVER if config.model == SOLVER else (config.model is None and self.starts_from) or ""
+
+
+def check_family(folder: Path, name: str, family: str) -> None:
+    if (found := family_of(folder)) != family:
+        what, search = FAMILIES[found]
+        raise ValueError(f"{name} is {what}, and this phase takes {FAMILIES[family][0]}. The search {search} takes it")

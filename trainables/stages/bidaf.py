@@ -8,7 +8,7 @@ from pydantic import Field
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
 from trainables.models.config import BidafConfig
-from trainables.stages.base import ANSWERS, VECTORS, AnsweringStage
+from trainables.stages.base import ANSWERS, VECTORS, SpanStage, fetch_model
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.training.config import PlainOptimizerName
@@ -29,10 +29,11 @@ class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, Bidaf
     gradient_clip: float = Field(5.0, gt=0)
 
 
-class Bidaf(AnsweringStage[BidafTrainingConfig]):
+class Bidaf(SpanStage[BidafTrainingConfig]):
     config_type = BidafTrainingConfig
     version = 2
-    resources = {"vectors": VECTORS}
+    family = "bidaf"
+    resources = {"vectors": VECTORS, "model": fetch_model}
 
     def with_head(self, encoder: "BidafEncoder") -> "nn.Module":
         from trainables.models.bidaf import BidafSolver
@@ -42,11 +43,17 @@ class Bidaf(AnsweringStage[BidafTrainingConfig]):
     def run(self, config: BidafTrainingConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
 
-        from trainables.batching.corpus import load_word_corpus
+        from trainables.batching.corpus import load_corpus, load_word_corpus
         from trainables.models.bidaf import BidafEncoder
         from trainables.models.word_vectors import WordVectors
         from trainables.tasks.span import train_on_windows
 
+        if start := self.start_folder(config, trial.inputs, trial.resources):
+            model, loaded = self.start(config, trial, self.with_head, config.dropout)
+            assert isinstance(model.encoder, BidafEncoder)
+            model.encoder.question_length = config.question_length
+            yield from train_on_windows(model, load_corpus(start, trial.dataset, trial.cache), config, trial, [loaded])
+            return
         folder = trial.resources.get("vectors")
         corpus, vectors = load_word_corpus(config.part(TokenizerConfig), folder, trial.dataset, trial.cache)
         torch.manual_seed(trial.seed)

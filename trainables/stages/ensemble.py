@@ -28,6 +28,7 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
     def run(self, config: EnsembleConfig, trial: TrialContext) -> Iterator[Report]:
         from trainables.core.storage import link_folder, publishing
         from trainables.inference.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
+        from trainables.inference.finishing import finish_model
         from trainables.scoring.combining import Member, combine
 
         models, dev = trial.listed("members"), dev_text(trial.dataset)
@@ -45,4 +46,5 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
                 link_folder(model, member_folder(draft, number))
             shape = {"ensemble": {"rule": config.rule, "weights": weights}}
             ModelRecord(ENSEMBLE, shape, {"threshold": metrics["threshold"]}).write(draft)
-        yield Report("complete", config.examples, metrics)
+            cost = finish_model(draft, answers.predictions, dev)
+        yield Report("complete", config.examples, metrics | cost)

@@ -1,15 +1,14 @@
-"""Finetuning ALBERT or any other pretrained encoder, as a solver and as a classifier."""
+"""Finetuning ALBERT or any other pretrained encoder: as a solver, as a classifier, or on from a trained reader."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from trainables.core.reports import Report
-from trainables.core.stage import TrialContext
-from trainables.models.pretrained import longest_input
-from trainables.stages.base import ANSWERS, PRETRAINED, AnsweringStage
+from trainables.core.settings import switch
+from trainables.core.stage import PhaseFacts, TrialContext
+from trainables.stages.base import ANSWERS, SpanStage
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.training.config import PlainOptimizerName
 
@@ -20,26 +19,26 @@ if TYPE_CHECKING:
 
 
 class HubConfig(SpanTrainingConfig):
-    model: str = Field("albert/albert-base-v2", min_length=1)
+    model: str | None = Field("albert/albert-base-v2", min_length=1)
     dropout: float | None = Field(None, ge=0, lt=1)
     optimizer: PlainOptimizerName = "adamw"
     learning_rate: float = Field(3e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     hold: float = Field(0.0, ge=0, lt=1)
     stride: int = Field(128, ge=1)
+    cpu_bf16: bool = switch(True, former=False)
+    freeze_embeddings: bool = False
+    frozen_layers: int = Field(0, ge=0)
+    layer_decay: float = Field(1.0, gt=0, le=1)
     focus_length: None = None
     word_dropout: Literal[0] = 0
     """These two need what only our own tokenizers know of a word."""
 
 
-class Hub(AnsweringStage[HubConfig]):
+class Hub(SpanStage[HubConfig]):
     config_type = HubConfig
     version = 1
-    resources = {"model": PRETRAINED}
-
-    def check_resources(self, config: HubConfig, resources: Mapping[str, Path]) -> None:
-        if config.window_length > (limit := longest_input(resources["model"])):
-            raise ValueError(f"window_length {config.window_length} is above the {limit} tokens of '{config.model}'")
+    family = "hub"
 
     def with_head(self, encoder: "HubEncoder") -> "nn.Module":
         from trainables.models.hub_encoder import HubSolver
@@ -47,16 +46,18 @@ class Hub(AnsweringStage[HubConfig]):
         return HubSolver(encoder)
 
     def run(self, config: HubConfig, trial: TrialContext) -> Iterator[Report]:
-        import torch
-
         from trainables.batching.corpus import load_corpus
-        from trainables.models.hub_encoder import HubEncoder
+        from trainables.models.layers import freeze_lower_layers, slow_lower_layers
+        from trainables.tasks.notes import shredding_note
         from trainables.tasks.span import train_on_windows
 
-        corpus = load_corpus(trial.resources["model"], trial.dataset, trial.cache)
-        encoder = HubEncoder.load(trial.resources["model"], config.dropout)
-        torch.manual_seed(trial.seed)
-        yield from train_on_windows(self.with_head(encoder), corpus, config, trial)
+        model, loaded = self.start(config, trial, self.with_head, config.dropout)
+        folder = self.start_folder(config, trial.inputs, trial.resources)
+        assert folder is not None
+        corpus = load_corpus(folder, trial.dataset, trial.cache)
+        frozen = freeze_lower_layers(model, config.freeze_embeddings, config.frozen_layers)
+        slow_lower_layers(model, config.layer_decay)
+        yield from train_on_windows(model, corpus, config, trial, [loaded, shredding_note(corpus), frozen])
 
 
 class HubClassifier(Hub):
@@ -66,3 +67,25 @@ class HubClassifier(Hub):
         from trainables.models.classifier import Classifier
 
         return Classifier(encoder)
+
+
+class AdaptConfig(HubConfig):
+    unsearchable = HubConfig.unsearchable | {"trial_time_share"}
+
+    model: str | None = Field(None, min_length=1)
+    trial_time_share: float = Field(0.5, gt=0, le=1)
+
+
+class Adapt(Hub):
+    """Trains a reader further, for as long as the data and the phase's time allow."""
+
+    config_type = AdaptConfig
+    inputs = {"reader": ANSWERS}
+    starts_from = "reader"
+
+    def fitted(self, config: HubConfig, facts: PhaseFacts) -> HubConfig:
+        from trainables.tasks.sizing import examples_that_fit
+
+        assert isinstance(config, AdaptConfig)
+        examples = examples_that_fit(config, config.trial_time_share, facts, facts.inputs["reader"])
+        return config.model_copy(update={"examples": examples})

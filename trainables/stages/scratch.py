@@ -1,4 +1,4 @@
-"""Span training from random weights: what pretraining has to beat."""
+"""Span training of our own encoder. From random weights, it is what pretraining has to beat."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -8,7 +8,7 @@ from pydantic import model_validator
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
 from trainables.models.config import EncoderConfig
-from trainables.stages.base import VECTORS, AnsweringStage
+from trainables.stages.base import VECTORS, SpanStage, fetch_model
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import TokenizerConfig, WordConfig
 
@@ -20,11 +20,12 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConf
         return self
 
 
-class Scratch(AnsweringStage[ScratchConfig]):
+class Scratch(SpanStage[ScratchConfig]):
     config_type = ScratchConfig
     version = 2
     makes = ("encoder", "answers")
-    resources = {"vectors": VECTORS}
+    family = "encoder"
+    resources = {"vectors": VECTORS, "model": fetch_model}
 
     def run(self, config: ScratchConfig, trial: TrialContext) -> Iterator[Report]:
         import torch
@@ -36,6 +37,10 @@ class Scratch(AnsweringStage[ScratchConfig]):
         from trainables.tasks.span import train_on_windows
 
         tokens, dataset, cache = config.part(TokenizerConfig), trial.dataset, trial.cache
+        if folder := self.start_folder(config, trial.inputs, trial.resources):
+            model, loaded = self.start(config, trial, SpanModel, config.dropout)
+            yield from train_on_windows(model, load_corpus(folder, dataset, cache), config, trial, [loaded])
+            return
         if config.vectors is None:
             corpus, vectors = load_corpus(learn_tokenizer(tokens, dataset, cache), dataset, cache), None
         else:

@@ -39,9 +39,8 @@ QUESTION_TUNING = OptimizerConfig(
 )
 
 
-def augmented(corpus: Corpus, config: AugmentationConfig, trial: TrialContext) -> Corpus:
+def augmented(corpus: Corpus, config: AugmentationConfig, parent: Path, trial: TrialContext) -> Corpus:
     """The corpus with made-up questions in its training split. Trials with one parent share the work."""
-    parent = trial.inputs["encoder"]
     tokenizer = Tokenizer.load(parent)
 
     def build(folder: Path) -> None:

@@ -1,11 +1,11 @@
 """Settings of the tasks and their losses."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainables.batching.config import WindowConfig
-from trainables.core.settings import Settings
+from trainables.core.settings import Settings, switch
 from trainables.training.config import TrainingConfig
 
 
@@ -35,4 +35,18 @@ class SpanObjectiveConfig(Settings):
 
 
 class SpanTrainingConfig(TrainingConfig, SpanObjectiveConfig, WindowConfig):
-    pass
+    unsearchable = TrainingConfig.unsearchable | {"cheap_rungs"}
+
+    model: str | None = Field(None, min_length=1)
+    keep_head: bool = switch(True, former=False)
+    cpu_bf16: bool = False
+    examples_share: float = Field(1.0, gt=0, le=1)
+    empty_windows: float | None = Field(None, ge=0)
+    every_answer: bool = False
+    cheap_rungs: bool = switch(True, former=False)
+
+    @model_validator(mode="after")
+    def _answers_keep_their_places(self) -> Self:
+        if self.every_answer and self.focus_length:
+            raise ValueError("every_answer does not work with focus_length. Set one of them to false or null")
+        return self

@@ -1,12 +1,13 @@
 """Puts windows, a solver or a classifier, and its loss on the loop, and scores the result."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor, nn
 
+from trainables.batching.answers import other_answers
 from trainables.batching.batches import WindowBatches
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus
@@ -16,6 +17,7 @@ from trainables.core.stage import TrialContext
 from trainables.core.storage import link_folder, publishing
 from trainables.datasets.examples import fixed_subset
 from trainables.inference.answering import SOLVER_FOLDER, Answers, dev_predictions
+from trainables.inference.finishing import finish_model
 from trainables.models.classifier import Classifier
 from trainables.models.encoder import Encoder
 from trainables.models.heads import SpanModel
@@ -24,6 +26,8 @@ from trainables.scoring.classifying import classify
 from trainables.scoring.decoding import predict
 from trainables.scoring.predictions import Predictions
 from trainables.tasks.config import SpanObjectiveConfig, SpanTrainingConfig
+from trainables.tasks.notes import passages_note, with_notes
+from trainables.tasks.sizing import rung_questions
 from trainables.tasks.span_losses import answerability_losses, class_weights, span_losses, with_words_dropped
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
@@ -49,8 +53,14 @@ class SpanTask:
     solver: Predictions | None = None
     """For a classifier: the spans on dev that it gates."""
 
-    def trainer(self, model: nn.Module, config: OptimizerConfig, loss: SpanObjectiveConfig = PLAIN_LOSS) -> Trainer:
-        windows = Windows.for_training(self.corpus.train, self.windows, self.seed)
+    def trainer(
+        self,
+        model: nn.Module,
+        config: OptimizerConfig,
+        loss: SpanObjectiveConfig = PLAIN_LOSS,
+        windows: Windows | None = None,
+    ) -> Trainer:
+        windows = windows or Windows.for_training(self.corpus.train, self.windows, self.seed)
         batches = WindowBatches(windows, config.batch_size, self.seed, self.device.pad_to_multiple)
         objective = answerability_losses if isinstance(model, Classifier) else span_losses
 
@@ -62,12 +72,14 @@ class SpanTask:
 
         return Trainer(model, losses, batches, config, self.device, weigh)
 
+    def dev_windows(self, questions: int | None = None) -> Windows:
+        total = len(self.corpus.dev.labels)
+        return Windows.sliding(self.corpus.dev, self.windows, np.array(fixed_subset(total, questions or total)))
+
     def evaluate(self, model: nn.Module, questions: int | None = None) -> Evaluation:
         """On a fixed subset of dev or on all of it, at the threshold that is best there."""
-        total = len(self.corpus.dev.labels)
-        chosen = np.array(fixed_subset(total, questions or total))
-        word_limit = self.corpus.train.answer_word_limit()
-        windows = Windows.sliding(self.corpus.dev, self.windows, chosen)
+        windows, word_limit = self.dev_windows(questions), self.corpus.train.answer_word_limit()
+        chosen = np.unique(windows.question)
 
         def answer(device: Device) -> Answers:
             if self.solver is None:
@@ -76,11 +88,27 @@ class SpanTask:
 
         answers = self.device.within_memory(answer)
         metrics = answers.metrics(self.corpus.dev_text)
-        rule = AnswerRule(windows=self.windows, max_answer_words=word_limit, threshold=metrics["threshold"])
+        rule = AnswerRule(
+            windows=self.windows,
+            max_answer_words=word_limit,
+            threshold=metrics["threshold"],
+            cpu_bf16=self.device.bf16 and not self.device.is_gpu,
+        )
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
-        lost = self.corpus.dev.labels["trainable"][chosen] & ~windows.data.labels["trainable"][chosen]
-        counts = {"cut_questions": float(cut.sum()), "answers_out_of_focus": float(lost.sum())}
+        lost = windows.count_lost_answers(self.corpus.dev)
+        counts = {"cut_questions": float(cut.sum()), "answers_out_of_focus": float(lost)}
         return Evaluation(answers.predictions, rule, metrics | counts)
+
+    def save(self, model: nn.Module, evaluation: Evaluation, trial: TrialContext) -> dict[str, float]:
+        """Saves the model with its evaluation on all of dev. Returns the metrics of that, and the model's cost."""
+        with publishing(trial.folder.dev_spans) as draft:
+            evaluation.predictions.save(draft, self.corpus.dev_text, trial.dataset.key)
+        with publishing(trial.folder.model) as draft:
+            SavedModel(model, self.corpus.tokenizer, evaluation.rule).save(draft)
+            if self.solver is not None:
+                link_folder(trial.inputs["solver"], draft / SOLVER_FOLDER)
+            cost = finish_model(draft, evaluation.predictions, self.corpus.dev_text)
+        return evaluation.metrics | cost
 
     def probe(self, encoder: Encoder, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
         """Scores an encoder by a short finetune of a copy, with the same head and data order each time."""
@@ -91,26 +119,25 @@ class SpanTask:
 
 
 def train_on_windows(
-    model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: TrialContext
+    model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: TrialContext, notes: Sequence[str] = ()
 ) -> Iterator[Report]:
     """A classifier gates the trial's input `solver`."""
     solver = trial.inputs["solver"] if isinstance(model, Classifier) else None
     gated = dev_predictions(solver, trial.dataset, trial.cache) if solver else None
-    task = SpanTask(corpus, config.part(WindowConfig), Device.choose(), trial.seed, gated)
+    task = SpanTask(corpus, config.part(WindowConfig), Device.choose(config.cpu_bf16), trial.seed, gated)
+    windows = Windows.for_training(corpus.train, task.windows, trial.seed, config.empty_windows)
+    if config.every_answer:
+        windows = windows.with_other_answers(other_answers(trial.dataset.split("train"), corpus.train))
+    at_rungs = rung_questions(config, trial.rungs, corpus.dev_text)
+    config = config.model_copy(update={"examples": max(1, round(config.examples * config.examples_share))})
 
     def evaluate() -> dict[str, float]:
-        return task.evaluate(model, config.rung_questions).metrics
+        return task.evaluate(model, at_rungs).metrics
 
     def finish() -> dict[str, float]:
-        evaluation = task.evaluate(model)
-        with publishing(trial.folder.dev_spans) as draft:
-            evaluation.predictions.save(draft, corpus.dev_text, trial.dataset.key)
-        with publishing(trial.folder.model) as draft:
-            SavedModel(model, corpus.tokenizer, evaluation.rule).save(draft)
-            if solver:
-                link_folder(solver, draft / SOLVER_FOLDER)
-        return evaluation.metrics
+        return task.save(model, task.evaluate(model), trial)
 
-    trainer = task.trainer(model, config, config.part(SpanObjectiveConfig))
-    loop = RungLoop(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / config.rung_questions)
-    yield from loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
+    trainer = task.trainer(model, config, config.part(SpanObjectiveConfig), windows)
+    loop = RungLoop(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / at_rungs)
+    reports = loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
+    yield from with_notes(reports, [*notes, passages_note(corpus, task.dev_windows()) if config.passages else ""])

@@ -13,10 +13,13 @@ from trainables.tokenization.words import RARITIES
 def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight: float) -> dict[str, Tensor]:
     """The mean of the start and end losses, or their sum for a model that `sums_losses`, over weighted windows."""
     start, end = model(batch)
-    per_window = (
-        functional.nll_loss(start, batch["answer_first"], reduction="none")
-        + functional.nll_loss(end, batch["answer_last"], reduction="none")
-    ) / (1 if getattr(model, "sums_losses", False) else 2)
+    per_window = functional.nll_loss(start, batch["answer_first"], reduction="none")
+    per_window = per_window + functional.nll_loss(end, batch["answer_last"], reduction="none")
+    if "other_first" in batch:  # any accepted answer scores, so their probabilities are summed
+        others = start.gather(1, batch["other_first"]) + end.gather(1, batch["other_last"])
+        others = others.masked_fill(batch["other_first"] == 0, -torch.inf)
+        per_window = -torch.cat([-per_window[:, None], others], dim=1).logsumexp(dim=1)
+    per_window = per_window / (1 if getattr(model, "sums_losses", False) else 2)
     return {"loss": class_weighted_mean(per_window, batch, no_answer_weight)}
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainables.core.formats import CHECKPOINT_FORMAT
 from trainables.core.reports import Report
@@ -22,6 +22,8 @@ class History:
     best_score: float | None = None
     best_examples: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    evaluation_seconds: float = 0.0
+    """Kept so that a trial with a deadline need not measure it again after a pause."""
 
 
 def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -29,9 +31,30 @@ def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
+def trained_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The model's state without its frozen weights, which a trial that goes on gets from where it first did."""
+    frozen = {name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad}
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
+
+
+def load_trained_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    frozen = model.state_dict().keys() - trained_weights(model).keys()
+    model.load_state_dict({name: tensor for name, tensor in model.state_dict().items() if name in frozen} | {**weights})
+
+
+def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """As `untied`, but it copies only what it must. A copy of all would double a large trial's memory."""
+    result, seen = {}, set()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage().data_ptr()
+        result[name] = tensor.to("cpu", copy=storage in seen).contiguous()
+        seen.add(storage)
+    return result
+
+
 def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
     sections = {
-        "model": trainer.model.state_dict(),
+        "model": trained_weights(trainer.model),
         "best": history.best_weights,
         "average": trainer.average.averages if trainer.average else {},
         "random": {trainer.device.target.type: trainer.device.random_state()},
@@ -46,22 +69,28 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         "micro_batches": trainer.micro_batches,
         "best_score": history.best_score,
         "best_examples": history.best_examples,
+        "evaluation_seconds": history.evaluation_seconds,
         "reports": [asdict(report) for report in history.reports],
     }
     with publishing(path) as draft:
-        save_file(untied(tensors), draft, metadata={"spantune": json.dumps(record)})
+        save_file(_unshared(tensors), draft, metadata={"spantune": json.dumps(record)})
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> History:
+    """Puts the trainer where the checkpoint was. Without one that can be read, the trial starts from its beginning."""
     sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    with safe_open(path, framework="pt") as file:
-        record = json.loads(file.metadata()["spantune"])
-        CHECKPOINT_FORMAT.check(record["format"], path)
-        for key in file.keys():  # noqa: SIM118 (not a dict)
-            section, name = key.split("/")
-            sections[section][name] = file.get_tensor(key).clone()
+    try:
+        with safe_open(path, framework="pt") as file:
+            record = json.loads(file.metadata()["spantune"])
+            CHECKPOINT_FORMAT.check(record["format"], path)
+            for key in file.keys():  # noqa: SIM118 (not a dict)
+                section, name = key.split("/")
+                tensor = file.get_tensor(key)
+                sections[section][name] = tensor if section == "model" else tensor.clone()  # those are kept
+    except (FileNotFoundError, SafetensorError):
+        return History()
     trainer.step, trainer.micro_batches = record["step"], record.get("micro_batches", 1)
-    trainer.model.load_state_dict(sections["model"])
+    load_trained_weights(trainer.model, sections["model"])
     if trainer.average:
         for name, average in trainer.average.averages.items():
             average.copy_(sections["average"][name])
@@ -77,4 +106,5 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         record["best_score"],
         record["best_examples"],
         sections["best"],
+        record.get("evaluation_seconds", 0.0),
     )

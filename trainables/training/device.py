@@ -14,6 +14,11 @@ from trainables.core.errors import is_out_of_memory
 Result = TypeVar("Result")
 
 
+def cpu_has_bf16() -> bool:
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))  # the last is Arm's
+
+
 @dataclass(frozen=True)
 class Device:
     target: torch.device
@@ -22,12 +27,13 @@ class Device:
     evaluation_batch: int
 
     @classmethod
-    def choose(cls) -> "Device":
+    def choose(cls, cpu_bf16: bool = False) -> "Device":
+        """With `cpu_bf16`, a CPU that has the instructions computes in bf16. Others would emulate it slowly."""
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128)
         # Small batches stay in a CPU's cache, and padding there is paid in full.
-        return cls(torch.device("cpu"), bf16=False, pad_to_multiple=8, evaluation_batch=16)
+        return cls(torch.device("cpu"), cpu_bf16 and cpu_has_bf16(), pad_to_multiple=8, evaluation_batch=16)
 
     @property
     def is_gpu(self) -> bool:

@@ -47,7 +47,9 @@ class Trainer:
         self._losses, self._batches, self._config, self._weigh = losses, batches, config, weigh
         self._is_updating = False
         # What changes from step to step lives in tensors, where a CUDA graph can see it.
-        self._rate, self._decay = (torch.zeros((), device=device.target) for _ in range(2))
+        shares = {group.get("rate_share", 1.0) for optimizer in self.optimizers for group in optimizer.param_groups}
+        self._rates = {share: torch.zeros((), device=device.target) for share in shares}
+        self._decay = torch.zeros((), device=device.target)
 
     @property
     def note(self) -> str:
@@ -82,9 +84,11 @@ class Trainer:
         rate = min(learning_rate(self._config, self.step), rate_limit * self._config.peak_rate)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = self._rate if self.device.is_gpu else rate
+                share = group.get("rate_share", 1.0)
+                group["lr"] = self._rates[share] if self.device.is_gpu else share * rate
         if self.device.is_gpu:
-            self._rate.fill_(rate)
+            for share, tensor in self._rates.items():
+                tensor.fill_(share * rate)
         if self.average:
             self._decay.fill_(average_decay(self._config.average_decay, self.step))
         losses = self._within_memory(self._batches(self.step))

@@ -30,14 +30,20 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig, device: Device) 
         else:
             undecayed.append(parameter)
     groups = [
-        {"params": decayed, "weight_decay": config.weight_decay},
-        {"params": undecayed, "weight_decay": 0.0},
+        {"params": [each for each in weights if _rate_share(each) == share], "weight_decay": decay, "rate_share": share}
+        for share in sorted({_rate_share(each) for each in (*decayed, *undecayed)})
+        for weights, decay in ((decayed, config.weight_decay), (undecayed, 0.0))
     ]
     if config.optimizer == "adadelta":
         return [torch.optim.Adadelta(groups, config.peak_rate, foreach=True, capturable=device.is_gpu)]
     betas, epsilon = USUAL_ADAM if config.optimizer == "adam" else TRANSFORMER_ADAM
     adamw = torch.optim.AdamW(groups, config.peak_rate, betas, epsilon, fused=True, capturable=device.is_gpu)
     return [adamw, Muon(for_muon, config.peak_rate, config.weight_decay, device.bf16)] if for_muon else [adamw]
+
+
+def _rate_share(weight: nn.Parameter) -> float:
+    """A model may give a weight only a share of the learning rate."""
+    return getattr(weight, "rate_share", 1.0)
 
 
 def learning_rate(config: OptimizerConfig, step: int) -> float:

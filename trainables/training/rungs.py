@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainables.core.reports import RankBy, Report, ranking_score
-from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint, untied
+from trainables.training.checkpoint import (
+    History,
+    load_checkpoint,
+    load_trained_weights,
+    save_checkpoint,
+    trained_weights,
+    untied,
+)
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
 from trainables.training.time_limit import TimeLimit
@@ -33,9 +40,9 @@ class RungLoop:
 
     def run(self, rungs: Sequence[int], checkpoint: Path, deadline: float | None = None) -> Iterator[Report]:
         """After a restart, the reports up to the checkpoint come again: the driver may have missed the last."""
-        history = load_checkpoint(checkpoint, self.trainer) if checkpoint.exists() else History()
+        history = load_checkpoint(checkpoint, self.trainer)
         yield from tuple(history.reports)
-        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.finish_cost))
+        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.finish_cost), history.evaluation_seconds)
         reached = history.reports[-1].examples if history.reports else 0
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}
@@ -53,6 +60,7 @@ class RungLoop:
             note = self.trainer.note
             history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics, note=note))
             if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+                history.evaluation_seconds = limit.evaluation_seconds
                 save_checkpoint(checkpoint, self.trainer, history)
                 saved_at = time.monotonic()
             yield history.reports[-1]
@@ -61,7 +69,7 @@ class RungLoop:
         with self.trainer.averaged():
             best = history.best_score if limit.allows_evaluation else None
             if best is not None and best > ranking_score(self.evaluate(), self.rank_by):
-                self.trainer.model.load_state_dict(history.best_weights)
+                load_trained_weights(self.trainer.model, history.best_weights)
                 metrics["kept_examples"] = history.best_examples
             metrics |= _with_smoothed(self.finish(), history)
         yield Report("complete", seen, metrics)
@@ -70,7 +78,7 @@ class RungLoop:
         score = ranking_score(metrics, self.rank_by)
         if self.config.keep_best and (history.best_score is None or score > history.best_score):
             history.best_score, history.best_examples = score, examples
-            history.best_weights = untied(self.trainer.model.state_dict())
+            history.best_weights = untied(trained_weights(self.trainer.model))
 
 
 def _with_smoothed(metrics: Metrics, history: History) -> Metrics:

@@ -11,30 +11,36 @@ SAFETY = 1.5
 
 
 class TimeLimit:
-    def __init__(self, deadline: float | None, evaluate: Callable[[], dict[str, float]], finish_cost: float) -> None:
-        """`finish_cost` is the end of the trial, counted in evaluations."""
+    def __init__(
+        self,
+        deadline: float | None,
+        evaluate: Callable[[], dict[str, float]],
+        finish_cost: float,
+        evaluation_seconds: float = 0.0,
+    ) -> None:
+        """`finish_cost` is the end of the trial, counted in evaluations, whose seconds may be known from before."""
         self._start, self._deadline = time.time(), math.inf if deadline is None else deadline
         self._evaluate, self._finish_cost = evaluate, finish_cost
-        self._evaluation_seconds, self._cost_known_at = 0.0, self._start
+        self.evaluation_seconds, self._cost_known_at = evaluation_seconds, self._start
 
     def evaluate(self) -> dict[str, float]:
         before = time.perf_counter()
         metrics = self._evaluate()
-        if not self._evaluation_seconds:
+        if not self.evaluation_seconds:
             self._cost_known_at = time.time()
-        self._evaluation_seconds = time.perf_counter() - before
+        self.evaluation_seconds = time.perf_counter() - before
         return metrics
 
     @property
     def allows_evaluation(self) -> bool:
-        return time.time() + self._evaluation_seconds < self._stop
+        return time.time() + self.evaluation_seconds < self._stop
 
     def rate_limit(self) -> float:
         """The highest share of the peak rate that the next step may take. At 0, training ends."""
         if math.isinf(self._deadline):
             return 1.0
         measure_at = self._start + MEASURE_AFTER * (self._deadline - self._start)
-        if not self._evaluation_seconds and measure_at < time.time() < self._deadline:
+        if not self.evaluation_seconds and measure_at < time.time() < self._deadline:
             self.evaluate()
         left = self._stop - time.time()
         cooling = min(COOLING_SHARE * (self._stop - self._start), self._stop - self._cost_known_at)
@@ -42,4 +48,4 @@ class TimeLimit:
 
     @property
     def _stop(self) -> float:
-        return self._deadline - SAFETY * self._finish_cost * self._evaluation_seconds
+        return self._deadline - SAFETY * self._finish_cost * self.evaluation_seconds

@@ -1,0 +1,159 @@
+"""Turns a `transformers` checkpoint or one of our own models into a checked folder of the cache."""
+
+import pickle
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainables.batching.config import WindowConfig
+from trainables.core.errors import InputError, is_disk_full
+from trainables.core.formats import CACHE_FORMAT
+from trainables.core.storage import MODEL_RECORD, write_record
+from trainables.models.pretrained import NO_LIMIT, RECORD, family_of
+from trainables.models.saved import WEIGHTS, AnswerRule, SavedModel
+from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD
+
+READER_WINDOW, READER_ANSWER_WORDS = 384, 30
+"""How readers on the hub were trained and scored."""
+SAVED_FILES = (MODEL_RECORD, WEIGHTS, PIECES_FILE, TOKENIZER_RECORD, "config.json", "tokenizer_config.json")
+
+
+def convert(name: str, source: Path, folder: Path, repository: str | None) -> None:
+    """Writes a saved model if the checkpoint has a trained span head, and else its bare encoder."""
+    from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned
+
+    pieces, tokenizer = _load_tokenizer(name, source)
+    reader = _load_reader(name, source)
+    encoder = _load_encoder(name, source) if reader is None else reader.base_model
+    _check_reads_pairs(name, encoder, tokenizer)
+    segments = pieces("a", "b", return_token_type_ids=True)["token_type_ids"]
+    encoder.config.spantune = {
+        "segments": any(segments),
+        "global_question": hasattr(encoder.config, "attention_window"),
+    }
+    if repository:
+        encoder.config.spantune["base_model"] = {"name": repository, "revision": source.name, **_licence(source)}
+    longest = _longest_input(encoder, tokenizer)
+    if reader is None:
+        encoder.save_pretrained(folder)
+        tokenizer.save(folder)
+    else:
+        tuned(encoder.config)
+        solver = HubSolver(HubEncoder(encoder))
+        solver.span = reader.qa_outputs
+        length = min(READER_WINDOW, longest)
+        windows = WindowConfig(window_length=length, stride=2 * length // 3, question_length=length // 6)
+        rule = AnswerRule(windows=windows, max_answer_words=READER_ANSWER_WORDS, threshold=0.0, cpu_bf16=True)
+        SavedModel(solver, tokenizer, rule).save(folder)
+    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
+
+
+def convert_without_head(name: str, source: Path, folder: Path) -> None:
+    """Writes the folder that a run had which began before heads were kept."""
+    tokenizer, encoder = _load_tokenizer(name, source)[1], _load_encoder(name, source)
+    _check_reads_pairs(name, encoder, tokenizer)
+    encoder.save_pretrained(folder)
+    tokenizer.save(folder)
+    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": _longest_input(encoder, tokenizer)})
+
+
+def copy_saved_model(name: str, source: Path, folder: Path) -> None:
+    """Copies the network alone, without a classifier's solver or an export's card."""
+    if family_of(source) == "ensemble":
+        raise InputError(f"model '{name}' is an ensemble. Name one of its members, such as {source / 'members' / '1'}.")
+    for file in (source / each for each in SAVED_FILES):
+        if file.exists():
+            shutil.copyfile(file, folder / file.name)
+    with _loading(name):
+        saved = SavedModel.load(folder)
+    if isinstance(saved.tokenizer, HubTokenizer):
+        longest = _longest_input(saved.model.get_submodule("encoder.pretrained"), saved.tokenizer)
+        write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # a pooler that the checkpoint lacks is drawn at random
+            yield
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"model '{name}' holds pickled objects that are not weights, and those are never loaded. Name another."
+        ) from error
+    except Exception as error:  # transformers raises all kinds
+        if is_disk_full(error):
+            raise
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(f"model '{name}' cannot be loaded ({cause}). Check its files, or name another.") from error
+
+
+def _load_tokenizer(name: str, source: Path) -> tuple[Any, HubTokenizer]:
+    from transformers import AutoTokenizer
+
+    from trainables.models import hub_encoder  # noqa: F401 (quiets transformers)
+
+    with _loading(name):
+        pieces = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        if len(pieces) > len(pieces.all_special_ids):  # or else it is what transformers makes of missing files
+            return pieces, HubTokenizer.around(pieces.backend_tokenizer, pieces.pad_token_id or 0)
+    raise InputError(f"model '{name}' has no tokenizer. Save one into its folder with `save_pretrained`.")
+
+
+def _load_weights(auto_class: Any, name: str, source: Path, **options: Any) -> tuple[Any, list[str]]:
+    """The model, and the weights that the checkpoint lacks."""
+    with _loading(name):
+        model, loading = auto_class.from_pretrained(
+            source, weights_only=True, trust_remote_code=False, output_loading_info=True, **options
+        )
+    return model, sorted(key for key in loading["missing_keys"] if "pooler" not in key)
+
+
+def _load_encoder(name: str, source: Path) -> Any:
+    from transformers import AutoModel
+
+    encoder, missing = _load_weights(AutoModel, name, source)
+    if missing:
+        raise InputError(f"model '{name}' has no weights for {missing[0]}. Check that they belong to its config.json.")
+    return encoder
+
+
+def _load_reader(name: str, source: Path) -> Any:
+    """None unless the checkpoint has our kind of head, which is one layer, and the weights for it."""
+    from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoConfig, AutoModelForQuestionAnswering
+
+    with _loading(name):
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING or config.num_labels != 2:
+        return None
+    reader, missing = _load_weights(AutoModelForQuestionAnswering, name, source, dtype=torch.float32)
+    return reader if not missing and isinstance(getattr(reader, "qa_outputs", None), nn.Linear) else None
+
+
+def _check_reads_pairs(name: str, encoder: Any, tokenizer: HubTokenizer) -> None:
+    if encoder.config.is_encoder_decoder or not (tokenizer.markers.opening and tokenizer.markers.middle):
+        raise InputError(f"model '{name}' is not an encoder that reads a pair of texts, as BERT does. Name another.")
+
+
+def _longest_input(encoder: Any, tokenizer: HubTokenizer) -> int:
+    positions = getattr(encoder.config, "max_position_embeddings", NO_LIMIT)
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # as RoBERTa counts
+    return positions - skipped
+
+
+def _licence(source: Path) -> dict[str, str]:
+    """As the header of the model's card states it, if it does."""
+    import yaml
+    from huggingface_hub import metadata_load
+
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        if isinstance(licence := (metadata_load(source / "README.md") or {}).get("license"), str):
+            return {"license": licence}
+    return {}
