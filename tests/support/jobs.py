@@ -1,6 +1,7 @@
 """Small jobs of every stage, with the inputs and resources that each needs."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -28,10 +29,16 @@ CONFIGS = {
     "bidaf_classifier": BIDAF | {"vectors": "TINY", "characters": True, "character_width": 8},
     "hub": HUB,
     "hub_classifier": HUB,
+    "adapt": SHORT | {"learning_rate": 0.003, "window_length": 256, "layer_decay": 0.9, "every_answer": True},
+    "untrained": {"model": "TINY"},
     "ensemble": {"rule": "weighted"},
 }
 CASES = list({**BUILT_IN, **CONFIGS})  # a new stage fails here until it has a config
-TRAINED = [case for case in CASES if case != "ensemble"]
+TRAINED = [case for case in CASES if case not in ("ensemble", "untrained")]
+
+
+def without_timings(reports):
+    return [replace(r, seconds=0, metrics={k: v for k, v in r.metrics.items() if k != "latency_ms"}) for r in reports]
 
 
 def complete(job):
@@ -102,16 +109,22 @@ def make_job(request, sample, dev_is_train, cache, tmp_path_factory):
     def solver(case):
         return parent(case, dataset=dev_is_train, examples=800, dropout=0, learning_rate=0.01)
 
+    def reader():
+        return parent("hub", dataset=dev_is_train, examples=1000, dropout=0)
+
     suppliers = {
+        "reader": lambda: {"reader": reader()},
         "encoder": lambda: {"encoder": parent("pretrain")},
         "solver": lambda: {"solver": solver("scratch")},
         "members": lambda: {"members_1": solver("scratch"), "members_2": solver("scratch on vectors")},
     }
 
-    def make(case, dataset=sample, rungs=(40,), inputs=None, **changes):
+    def make(case, dataset=sample, rungs=(40,), inputs=None, seed=0, **changes):
         name = case.split()[0]
         stage, config, resources = find_stage(name), CONFIGS[case] | changes, {}
         for key, fetch in stage.resources.items():
+            if name == "untrained" and config[key] == "TINY":
+                config[key] = str(reader())
             if config.get(key) == "TINY":
                 config[key] = str(request.getfixturevalue("tiny_vectors" if key == "vectors" else "tiny_encoder"))
             if config.get(key) and (folder := fetch(config[key], cache)):
@@ -119,6 +132,6 @@ def make_job(request, sample, dev_is_train, cache, tmp_path_factory):
         if inputs is None:
             inputs = {key: model for role in stage.inputs for key, model in suppliers[role]().items()}
         folder = TrialFolder(tmp_path_factory.mktemp("trial"))
-        return Job(name, config, TrialContext(dataset, cache, folder, inputs, rungs, 0, resources))
+        return Job(name, config, TrialContext(dataset, cache, folder, inputs, rungs, seed, resources))
 
     return make

@@ -18,6 +18,12 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
+    used_when: ClassVar[dict[str, Any]] = {}
+    """For a setting that can be without effect, what other settings must be for it to have one.
+
+    Each condition is a list of values or a predicate. One on a key that the config lacks is ignored.
+    """
+
     @classmethod
     def former_values(cls) -> dict[str, Any]:
         """What each switch means where it was not stored."""

@@ -85,6 +85,8 @@ class Stage(ABC, Generic[Config]):
     version: ClassVar[int]
     """Raised when the same config and inputs begin to give another result."""
     rank_by: ClassVar[RankBy] = "f1"
+    resumes: ClassVar[bool] = False
+    """Whether `run` goes on from its checkpoint, so that a trial can pause at a rung."""
     makes: ClassVar[tuple[str, ...]] = ()
     """What later phases can take from it: "encoder", "answers", or a word of a user's own."""
     inputs: ClassVar[Mapping[str, Input]] = {}

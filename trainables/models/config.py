@@ -8,9 +8,20 @@ from trainables.batching.config import WindowConfig
 from trainables.core.settings import Settings
 
 EnsembleRule = Literal["gated", "weighted"]
+FROM_RANDOM_WEIGHTS = {"model": [None]}
+"""Starting weights bring their own shape."""
 
 
 class EncoderConfig(Settings):
+    used_when = {
+        **dict.fromkeys(("layers", "width", "head_width", "feed_forward_ratio", "norm"), FROM_RANDOM_WEIGHTS),
+        **dict.fromkeys(("positions", "convolution_width", "embedding_scale", "alignment"), FROM_RANDOM_WEIGHTS),
+        **dict.fromkeys(("segment_embedding", "shape_embedding", "match_embedding"), FROM_RANDOM_WEIGHTS),
+        **dict.fromkeys(("overlap_features", "answerability_head"), FROM_RANDOM_WEIGHTS),
+        "rotary_base": {"positions": ["rotary"], **FROM_RANDOM_WEIGHTS},
+        "max_positions": {"positions": ["learned"], **FROM_RANDOM_WEIGHTS},
+    }
+
     layers: int = Field(3, ge=1)
     width: int = Field(64, ge=2)
     head_width: int = Field(64, ge=2, multiple_of=2)
@@ -53,6 +64,11 @@ class EncoderConfig(Settings):
 
 
 class BidafConfig(Settings):
+    used_when = {
+        **dict.fromkeys(("width", "characters", "match_embedding"), FROM_RANDOM_WEIGHTS),
+        "character_width": {"characters": [True], **FROM_RANDOM_WEIGHTS},
+    }
+
     width: int = Field(100, ge=1)
     dropout: float = Field(0.2, ge=0, lt=1)
     characters: bool = False

@@ -71,6 +71,7 @@ class AnsweringStage(Stage[Config]):
 class SpanStage(AnsweringStage[SpanConfig]):
     """One that trains on windows, and can start from the weights that its setting `model` names."""
 
+    resumes = True
     family: ClassVar[str]
     resources: ClassVar[Mapping[str, Fetch]] = {"model": fetch_model}
     starts_from: ClassVar[str | None] = None

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class HubConfig(SpanTrainingConfig):
+    used_when = {"freeze_embeddings": {"frozen_layers": [0]}}
+
     model: str | None = Field("albert/albert-base-v2", min_length=1)
     dropout: float | None = Field(None, ge=0, lt=1)
     optimizer: PlainOptimizerName = "adamw"

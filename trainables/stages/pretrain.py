@@ -60,6 +60,7 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
 class Pretrain(Stage[PretrainConfig]):
     config_type = PretrainConfig
     version = 2
+    resumes = True
     makes = ("encoder",)
     rank_by = "f1_area"
 

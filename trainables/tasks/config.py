@@ -6,10 +6,22 @@ from pydantic import Field, model_validator
 
 from trainables.batching.config import WindowConfig
 from trainables.core.settings import Settings, switch
+from trainables.tokenization.config import LEARNED
 from trainables.training.config import TrainingConfig
 
 
 class PretrainingObjectiveConfig(Settings):
+    used_when = {
+        "all_tokens_weight": {"objective": ["all_tokens"]},
+        "samples": {"objective": ["all_tokens", "replaced_tokens"]},
+        "temperature": {"objective": ["all_tokens", "replaced_tokens", "denoising"]},
+        **{key: {"objective": ["replaced_tokens"]} for key in ("generator_layers", "detection_weight")},
+        **{
+            key: {"objective": ["denoising"]}
+            for key in ("rounds", "round_temperature", "round_weight", "correction_rate")
+        },
+    }
+
     objective: Literal["mlm", "all_tokens", "replaced_tokens", "denoising"] = "all_tokens"
     mask_rate: float = Field(0.25, gt=0, le=1)
     samples: int = Field(3, ge=1)
@@ -24,6 +36,8 @@ class PretrainingObjectiveConfig(Settings):
 
 
 class AugmentationConfig(Settings):
+    used_when = {key: {"augment_samples": bool} for key in ("augment_temperature", "augment_questions")}
+
     augment_samples: int = Field(0, ge=0)
     augment_temperature: float = Field(1.0, gt=0)
     augment_questions: int | None = Field(None, ge=1)
@@ -36,6 +50,12 @@ class SpanObjectiveConfig(Settings):
 
 class SpanTrainingConfig(TrainingConfig, SpanObjectiveConfig, WindowConfig):
     unsearchable = TrainingConfig.unsearchable | {"cheap_rungs"}
+    # Starting weights bring their own tokenizer.
+    used_when = {
+        **{key: {"model": [None]} for key in ("vocab_size", "split", "lowercase", "vectors")},
+        "vector_width": {"model": [None], "vectors": lambda name: bool(name) and name.endswith(LEARNED)},
+        "empty_windows": {"crop_length": [None]},
+    }
 
     model: str | None = Field(None, min_length=1)
     keep_head: bool = switch(True, former=False)

@@ -13,6 +13,12 @@ OptimizerName = Literal["muon", PlainOptimizerName]
 
 
 class OptimizerConfig(Settings):
+    used_when = {
+        "learning_rate": {"optimizer": ["muon", "adamw", "adam"]},
+        "adadelta_rate": {"optimizer": ["adadelta"]},
+        "hold": {"schedule": ["linear"]},
+    }
+
     examples: int = Field(20_000, ge=1)
     batch_size: int = Field(32, ge=1)
     optimizer: OptimizerName = "muon"

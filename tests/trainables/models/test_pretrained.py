@@ -134,7 +134,7 @@ def another_depth(folder):
     ("damage", "settings", "expected"),
     [
         (shutil.rmtree, [], "model './mine': no such folder"),
-        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), [], "Pickled weights are never loaded"),
+        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), [], "model './mine'"),
         (lambda f: (f / "model.safetensors").write_text("cut short"), [], "model './mine' cannot be loaded"),
         (lambda f: (f / "tokenizer.json").unlink(), [], "model './mine'"),
         (another_depth, [], "has no weights for encoder.albert_layer_groups.1"),

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from search_spaces.inputs import origins
 from search_spaces.loading import built_in_searches, load_search
-from tests.support.jobs import CASES, CONFIGS, TRAINED, complete
+from tests.support.jobs import CASES, CONFIGS, TRAINED, complete, without_timings
 from trainables.core.errors import InputError
 from trainables.core.registry import find_stage
 from trainables.core.storage import folder_fingerprint
@@ -70,7 +70,7 @@ def test_a_resumed_trial_ends_as_an_unbroken_one(make_job, case):
     expected = complete(unbroken)
     next(report for report in broken.run() if report.examples > 50)
     resumed = complete(broken)
-    assert [replace(r, seconds=0) for r in resumed] == [replace(r, seconds=0) for r in expected]
+    assert without_timings(resumed) == without_timings(expected)
     assert folder_fingerprint(broken.trial.folder.model) == folder_fingerprint(unbroken.trial.folder.model)
 
 
@@ -98,7 +98,7 @@ def test_finetuning_starts_from_its_parents_weights(make_job):
 
 def test_a_model_in_a_newer_format_is_refused(make_job, tmp_path):
     copy = shutil.copytree(make_job("finetune").trial.inputs["encoder"], tmp_path / "copy")
-    (copy / "model.json").write_text('{"format": 2}')
+    (copy / "model.json").write_text('{"format": 99}')
     with pytest.raises(InputError, match="Upgrade Spantune"):
         SavedModel.load(copy)
 
@@ -111,10 +111,11 @@ def test_a_huge_learning_rate_is_reported_as_divergence(make_job, case):
 @pytest.mark.slow
 @each_trained_stage
 def test_every_stage_runs_in_bf16(make_job, monkeypatch, case):
-    plain, rounded = (make_job(case, examples=24, rungs=(), dropout=0) for _ in range(2))
+    fp32 = {} if case.startswith("pretrain") else {"cpu_bf16": False}
+    plain, rounded = (make_job(case, examples=24, rungs=(), dropout=0, **fp32) for _ in range(2))
     expected = complete(plain)[0].metrics["train_loss"]
     device = replace(Device.choose(), bf16=True, pad_to_multiple=32)
-    monkeypatch.setattr(Device, "choose", lambda: device)
+    monkeypatch.setattr(Device, "choose", lambda cpu_bf16=False: device)
     assert complete(rounded)[0].metrics["train_loss"] == pytest.approx(expected, rel=0.05)
 
 
@@ -143,7 +144,7 @@ def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
     few = {"examples": 2, "batch_size": 1, "probe_examples": 1, "probe_batch_size": 1, "augment_questions": 1}
     few |= {"block_length": 64}
     dataset, trained = prepare_dataset(find_source("sample"), 3, cache), {}
-    for search in built_in_searches():
+    for search in built_in_searches().keys() - {"adapt"}:  # no paper has a scale for it
         models = {}
         for name, phase in load_search(search, "paper").phases.items():
             config = {key: few.get(key, value) for key, value in phase.config.items()}
