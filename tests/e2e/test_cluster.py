@@ -111,7 +111,7 @@ with connected(sys.argv[1]):
 def test_the_check_names_the_node_and_the_remedy(cluster, command, tmp_path, home):
     older = tmp_path / "older"
     shutil.copytree(ROOT / "trainables", older / "trainables")
-    (older / "trainables/reports.py").write_text("")
+    (older / "trainables/core/reports.py").write_text("")
     cluster.add(4, env={"PYTHONPATH": str(older)}, cwd=older)
     try:
         tracker = f"http://user:secret@127.0.0.1:{unused_port()}"
