@@ -83,6 +83,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> tuple[Keys, str]:
     # A misspelt key also shows as a missing one, and is the better thing to report.
     problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     keys = tuple(map(str, problem["loc"]))
+    if len(keys) == 2 and keys[0] in ("trials", "first_rung"):  # pydantic adds which of the key's two types it tried
+        keys = keys[:1]
     if problem["type"] == "extra_forbidden":
         return keys, f"unknown key '{keys[-1]}'. {suggest(keys[-1], model.model_fields)}"
     if problem["type"] == "missing":

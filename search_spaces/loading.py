@@ -1,5 +1,6 @@
 """From a name or a file to a checked search."""
 
+import math
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,12 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
-from search_spaces.inputs import check_kind, needed, origins_of
+from search_spaces.inputs import check_kind, needed, origins, origins_of
 from search_spaces.overrides import apply_scale, apply_setting, keep_switches, stage_of
-from search_spaces.schema import Dimension, Phase, Range, Search, extremes
+from search_spaces.schema import Dimension, Phase, Range, Search, count_values, extremes
 from trainables.core.errors import InputError, printable_errors, suggest
 from trainables.core.files import user_path
-from trainables.core.registry import find_stage, look_for_stages_in
+from trainables.core.registry import BUILT_IN, find_stage, look_for_stages_in
+from trainables.core.reports import BUILT_IN_METRICS, METRIC_NAME
 from trainables.core.settings import StageConfig
 
 TRIAL_DRAWS = 200
@@ -97,8 +99,11 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         raise document.error((*keys, "config"), f"{error}.") from error
     _check_draws(document, (*keys, "space"), space, config, lambda drawn: stage.check_inputs(drawn, parents))
 
-    warmup = max([getattr(config, "warmup", 0), *extremes(space.get("warmup", []))])
-    if phase.first_rung is not None and phase.first_rung <= warmup:
+    trials = phase.trials if space else 1  # with nothing to vary, more would be copies
+    phase = phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
+    phase = phase.model_copy(update={"used_when": _load_conditions(document, (*keys, "used_when"), phase, config)})
+    _check_sampler_and_metric(document, keys, phase)
+    if isinstance(phase.first_rung, float) and phase.first_rung <= (warmup := phase.longest_warmup):
         raise document.error(
             (*keys, "first_rung"),
             f"first_rung {phase.first_rung} would judge trials during their warmup ({warmup}). Raise it above that.",
@@ -107,8 +112,44 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         values, named = getattr(config, key), [origin.best for origin in origins_of(phase, role)]
         if isinstance(values, tuple) and len(values) != sum(named):
             raise document.error((*keys, "config", key), f"{key} lists {len(values)} values for {sum(named)} {role}.")
-    trials = phase.trials if space else 1  # with nothing to vary, more would be copies
-    return phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
+    if phase.stage == "finetune" and phase.config.get("model") and "model" not in space:
+        return phase.model_copy(update={"inputs": {}})  # it starts from those weights, so nothing need be pretrained
+    return phase
+
+
+def _load_conditions(document: Document, keys: Keys, phase: Phase, config: StageConfig) -> dict[str, Any]:
+    """Each value is read as its setting is, so that a misspelt one is refused instead of never holding."""
+    fields = type(config).model_fields
+    for key, needs in phase.used_when.items():
+        for name in (key, *needs):
+            if name not in fields:
+                raise document.error((*keys, key), f"unknown key '{name}'. {suggest(name, fields)}")
+    return {
+        key: {other: [_checked(document, (*keys, key, other), x, config) for x in needs[other]] for other in needs}
+        for key, needs in phase.used_when.items()
+    }
+
+
+def _check_sampler_and_metric(document: Document, keys: Keys, phase: Phase) -> None:
+    for key, dimension in phase.space.items():
+        if phase.sampler == "grid" and math.isinf(count_values(dimension)):
+            raise document.error(
+                (*keys, "space", key), f"a grid needs a finite set of values for {key}. List them, or add a step."
+            )
+    metric, _ = phase.ranking("f1")
+    if not METRIC_NAME.fullmatch(metric):
+        raise document.error((*keys, "metric"), f"'{phase.metric}' names no metric. Write NAME, NAME:max or NAME:min.")
+    if phase.stage in BUILT_IN and metric not in BUILT_IN_METRICS:
+        raise document.error((*keys, "metric"), f"unknown metric '{metric}'. {suggest(metric, BUILT_IN_METRICS)}")
+
+
+def _checked(document: Document, keys: Keys, value: Any, config: StageConfig) -> Any:
+    """The value as the config holds it, under the last of these keys."""
+    key, kind = keys[-1], type(config)
+    try:
+        return kind(**{**config.model_dump(), key: value}).model_dump(mode="json")[key]
+    except ValidationError as error:
+        raise document.error(keys, explain(error, kind)[1]) from error
 
 
 def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[str, Phase]) -> dict[str, StageConfig]:
@@ -130,10 +171,17 @@ def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[st
                     hint = suggest(source, earlier) if earlier else "Add it above this one."
                     raise ValueError(f"no earlier phase is named '{source}'. {hint} For a run, write run:{source}")
                 check_kind(phase, role, earlier[source].stage)
-                parents[role] = find_stage(earlier[source].stage).config_type(**earlier[source].config)
+                parents[role] = _handed_on(source, earlier)
         except ValueError as error:
             raise document.error((*keys, role), f"{error}.") from error
     return parents
+
+
+def _handed_on(name: str, earlier: dict[str, Phase]) -> Any:
+    """What a phase's model passes on to the next, which may come from the phases before it."""
+    phase, stage = earlier[name], find_stage(earlier[name].stage)
+    inputs = {role: _handed_on(str(origin.phase), earlier) for role, origin in origins(phase) if not origin.run}
+    return stage.handed_on(stage.config_type(**phase.config), inputs)
 
 
 def _load_dimension(document: Document, keys: Keys, written: Any, config: StageConfig) -> Dimension:
@@ -144,10 +192,7 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: StageC
         raise document.error(keys, f"{key} must be the same for every trial. Give it one value, under `config`.")
 
     def checked(value: Any) -> Any:
-        try:
-            return kind(**{**config.model_dump(), key: value}).model_dump(mode="json")[key]
-        except ValidationError as error:
-            raise document.error(keys, explain(error, kind)[1]) from error
+        return _checked(document, keys, value, config)
 
     if isinstance(written, list) and any(isinstance(choice, list | dict) for choice in written):
         raise document.error(keys, "each choice is one plain value. Write a flat list.")
@@ -159,7 +204,9 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: StageC
     low, high = checked(bounds.low), checked(bounds.high)
     if type(low) not in (int, float):
         raise document.error(keys, f"{key} is not a number, so it takes a list of choices.")
-    return Range(low=low, high=high, log=bounds.log)
+    if isinstance(low, int) and bounds.step and bounds.step % 1:
+        raise document.error(keys, f"{key} is a whole number, and step {bounds.step} is not. Change the step.")
+    return Range(low=low, high=high, log=bounds.log, step=bounds.step)
 
 
 def _check_draws(
@@ -174,7 +221,7 @@ def _check_draws(
 
     def draw(dimension: Dimension) -> Any:
         if isinstance(dimension, Range) and isinstance(dimension.low, int):
-            return chance.randint(dimension.low, int(dimension.high))
+            return dimension.clamp(chance.randint(dimension.low, int(dimension.high)))
         return chance.choice(extremes(dimension))
 
     for _ in range(TRIAL_DRAWS):

@@ -14,6 +14,8 @@ from trainables.core.stage import Stage
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
+LATER_SETTINGS = {"used_when", "sampler", "metric", "pruner"}
+"""A user's stage may have had a setting of one of these names first, and then `--set` still means that."""
 
 
 def apply_scale(document: Document, scale: str) -> None:
@@ -61,6 +63,9 @@ def apply_setting(document: Document, setting: str) -> list[str]:
     if named and named not in phases:
         raise InputError(f"{place}: unknown phase '{named}'. {suggest(named, phases)}")
     stages = {phase: stage_of(document, phase) for phase in ([named] if named else phases)}
+    own = [phase for phase, stage in stages.items() if key in LATER_SETTINGS & stage.config_type.model_fields.keys()]
+    if own or key == "metric":  # an earlier phase is there to feed the last, and may not even report its metric
+        stages = {phase: stages[phase] for phase in own or list(stages)[-1:]}
     known = {
         phase: {*PHASE_SETTINGS, *stage.inputs, *stage.config_type.model_fields} for phase, stage in stages.items()
     }
@@ -68,7 +73,7 @@ def apply_setting(document: Document, setting: str) -> list[str]:
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, {'max_questions'}.union(*known.values()))}")
     reached = [phase for phase, keys in known.items() if key in keys]
     for phase in reached:
-        if key in PHASE_SETTINGS:
+        if key in PHASE_SETTINGS and not own:
             document.put(("phases", phase, key), value, place)
         elif key in stages[phase].inputs:
             document.put(("phases", phase, "inputs", key), value, place)

@@ -2,16 +2,18 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
+from pipeline.engine.scheduler import rungs_of
 from pipeline.execution.executor import Executor
 from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
 from pipeline.execution.rehearsal import Rehearsal
 from pipeline.execution.workers import Workers
-from pipeline.formatting import duration
+from pipeline.formatting import counted, duration
 from pipeline.plan.planning import Plan
 from search_spaces.schema import Phase
 from trainables.core.registry import BUILT_IN, find_stage
@@ -28,7 +30,8 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
             config = find_stage(phase.stage).config_type(**phase.config)
             config = config.fitted_to(run.record.data_counts["train"]["questions"])
             workers = Workers.sharing(nodes, phase)
-            _print_phase(name, phase, config, workers, workers.count_on(nodes))
+            rungs = rungs_of(phase, config, run.record.data_counts["dev"]["questions"])
+            _print_phase(name, phase, config, rungs, workers, workers.count_on(nodes))
             if phase.stage not in BUILT_IN or (inputs := rehearsal_inputs(plan, phase, models)) is None:
                 print("  Not timed: a dry run does not start a stage of your own.")
                 continue
@@ -42,14 +45,18 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
                 f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "
                 f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
             )
+            if phase.trials == "auto":
+                print(f"  About {counted(cost.trials, 'trial')} will fit its share of --hours.")
     if costs:
         _print_totals(plan, costs)
 
 
-def _print_phase(name: str, phase: Phase, config: StageConfig, workers: Workers, at_once: int) -> None:
-    rungs = ", ".join(f"{rung:,}" for rung in phase.rungs(config.examples))
+def _print_phase(
+    name: str, phase: Phase, config: StageConfig, at: Sequence[int], workers: Workers, at_once: int
+) -> None:
+    rungs = ", ".join(f"{rung:,}" for rung in at)
     per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
-    trials = f"{phase.trials} trial{'s' * (phase.trials > 1)}"
+    trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
     print(f"Phase '{name}' ({phase.stage}): {trials} of {config.examples:,} examples")
     print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
     print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {phase.reduction}' if rungs else 'none'}")

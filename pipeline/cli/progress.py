@@ -11,7 +11,6 @@ from rich.live import Live
 
 from pipeline.cli.tables import make_console, trial_tables
 from pipeline.cli.terminal import say
-from pipeline.engine.estimate import seconds_left
 from pipeline.engine.events import Event, PhaseOpened, RunStarted, TrialChanged
 from pipeline.engine.phase import PhaseRun
 from pipeline.formatting import describe_counts, duration, settings
@@ -73,10 +72,10 @@ class Progress:
     def _status(self, phase: PhaseRun) -> str:
         trials, info = list(phase.study.trials.values()), phase.study.info
         ended = sum(trial.state != "running" for trial in trials)
-        parts = [f"{info.name}: {ended} of {max(phase.phase.trials, len(trials))} trials ended"]
+        parts = [f"{info.name}: {ended} of {phase.expected_trials} trials ended"]
         if best := winner(trials):
             parts.append(f"best {info.rank_by} {best.metrics[info.rank_by]:.2f} (trial {best.number})")
-        left = seconds_left(trials, phase.phase.trials, phase.rungs, phase.phase.reduction, self._workers)
+        left = phase.seconds_left()
         if left is not None:
             names = list(self._search.phases)
             ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # a rerun has none

@@ -32,7 +32,13 @@ class Budget:
     def __init__(self, ends_at: float | None, shares: Sequence[float], seeds_to_confirm: int = 0) -> None:
         self._shares = list(shares)
         closing = min(MOST_CLOSING_SHARE, CLOSING_SHARE + SHARE_FOR_EACH_SEED * seeds_to_confirm)
+        self._ends_at = ends_at
         self._end = ends_at and ends_at - max(CLOSING_SECONDS, closing * (ends_at - time.time()))
+
+    def keep_back(self, seconds: float) -> None:
+        """Later allowances leave at least this long for work that follows the last phase."""
+        if self._end and self._ends_at:
+            self._end = min(self._end, self._ends_at - seconds - CLOSING_SECONDS)
 
     def next_allowance(self) -> Allowance | None:
         """What one phase leaves unused goes to those after it."""

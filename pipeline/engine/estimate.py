@@ -1,11 +1,43 @@
-"""How long a phase still has to run."""
+"""How long a trial takes from rung to rung, and how long a phase under the stopping rule still has to run."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median
 
 from pipeline.store.trials import TrialRecord
 
 FEWEST_REPORTS = 3
+MOST_TRIALS_TIMED = 20
+
+
+def stretch_seconds(trials: Sequence[TrialRecord], stops: Sequence[int], finish_cost: float) -> list[float] | None:
+    """The usual seconds to each stop from the one before. None until enough has been reported.
+
+    A stretch that no trial has done is worked out from the speed of training. The last one ends with `finish_cost`
+    evaluations.
+    """
+    steps = [
+        (after.report, after.report.examples - before.report.examples)
+        for trial in trials[:MOST_TRIALS_TIMED]
+        for before, after in pairwise(trial.entries)  # a trial's first report also holds its set-up
+        if after.report.examples > before.report.examples
+    ]
+    speeds = [report.seconds / examples for report, examples in steps if report.kind == "progress"]
+    per_example = median(speeds) if speeds else None
+    extra = [report.seconds - examples * (per_example or 0) for report, examples in steps if report.kind == "rung"]
+    evaluation = max(0.0, median(extra)) if extra and speeds else 0.0
+    costs: list[float] = []
+    for start, end in pairwise((0, *stops)):
+        times = (trial.seconds_at for trial in trials if trial.state in ("running", "pruned", "complete"))
+        if measured := [at[end] - at.get(start, 0) for at in times if end in at]:
+            costs.append(median(measured))
+        elif per_example is not None:
+            costs.append(per_example * (end - start) + evaluation * (finish_cost if end == stops[-1] else 1))
+        elif costs:
+            costs.append(sum(costs) * (end - start) / start)
+        else:
+            return None
+    return costs
 
 
 def survival_chance(reduction: int, budget: int) -> float:

@@ -61,10 +61,11 @@ class RayExecutor(Executor):
 
 
 def run_in_process(phase: "PhaseRun") -> None:
-    """One trial after another, with no pruning."""
+    """One trial after another. Trials pause and are promoted, but the stopping rule is not applied."""
+    phase.set_workers(1)
     while phase.waiting:
         number, job = phase.next_job()
         for report in job.run():
             phase.record(number, report)
-            if phase.study.trials[number].state != "running":
+            if not phase.has_worker(number):
                 break

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
@@ -54,7 +55,8 @@ class StudySearcher(_Unpickled, Searcher):
     def suggest(self, trial_id: str) -> Any:
         open_trials = len(self._asking) + len(self.numbers)
         # Counted anew each time, so that a node which joins is put to work.
-        if open_trials >= max(1, self._workers.count_on(self._watchdog.capacity.possible)):
+        self._phase.set_workers(self._workers.count_on(self._watchdog.capacity.possible))
+        if open_trials >= self._phase.workers:
             return None
         if self._phase.waiting <= len(self._asking):
             return None if open_trials else self.FINISHED  # a running trial may yet lose its worker
@@ -94,7 +96,7 @@ class StudyScheduler(_Unpickled, FIFOScheduler):
         super().__init__()
         self._phase, self._numbers, self._watchdog = phase, numbers, watchdog
         self._pruner = Pruner(phase.phase.reduction)
-        for number in self._pruner.replay(phase.study.trials.values()):
+        for number in () if phase.promotes else self._pruner.replay(phase.study.trials.values()):
             trial = phase.study.trials[number]
             if trial.state == "running" and trial.entries[-1].report.kind == "rung":  # killed before it was told
                 phase.finish(number)
@@ -109,15 +111,17 @@ class StudyScheduler(_Unpickled, FIFOScheduler):
         if report.kind == "failed" and self._watchdog:
             self._watchdog.look_at_nodes()  # the fault may be that of a node which has just joined
         is_new = self._phase.record(number, report)
-        is_running = self._phase.study.trials[number].state == "running"
-        if is_new and is_running and report.kind == "rung" and self._pruner.should_prune(number, report):
-            self._phase.finish(number)
-        return self.CONTINUE if self._phase.study.trials[number].state == "running" else self.STOP
+        if is_new and report.kind == "rung" and self._phase.has_worker(number) and not self._phase.promotes:
+            score = self._phase.study.trials[number].rung_scores[report.examples]
+            if self._pruner.should_prune(number, report.examples, score):
+                self._phase.finish(number)
+        # Tune's trial ends at a pause too. A promoted trial gets a new one, and finds its own checkpoint.
+        return self.CONTINUE if self._phase.has_worker(number) else self.STOP
 
 
 class _Starter(_Unpickled, tune.Callback):
-    def __init__(self, searcher: StudySearcher, watchdog: Watchdog, workers: Workers) -> None:
-        self._searcher, self._watchdog, self._workers = searcher, watchdog, workers
+    def __init__(self, phase: PhaseRun, searcher: StudySearcher, watchdog: Watchdog, workers: Workers) -> None:
+        self._phase, self._searcher, self._watchdog, self._workers = phase, searcher, watchdog, workers
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._watchdog.begin()
@@ -125,11 +129,16 @@ class _Starter(_Unpickled, tune.Callback):
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         self._watchdog.watch(self._workers, is_waiting=not self._searcher.numbers)
+        if hung := self._phase.end_hung_trials():
+            for trial in trials:
+                if self._searcher.numbers.get(trial.trial_id) in hung:
+                    ray.kill(actor_of(trial))
 
 
 def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None) -> None:
     watchdog = watchdog or Watchdog(Capacity.present(), is_private=True)
     workers = Workers.sharing(watchdog.expected, phase.phase)
+    phase.set_workers(workers.count_on(watchdog.capacity.possible))
     searcher = StudySearcher(phase, workers, watchdog)
     scheduler = StudyScheduler(phase, searcher.numbers, watchdog)
     if not phase.waiting:
@@ -153,7 +162,7 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
                 name=phase.study.info.study,
                 storage_path=str(scratch / "tune"),
                 verbose=0,
-                callbacks=[_Starter(searcher, watchdog, workers)],
+                callbacks=[_Starter(phase, searcher, watchdog, workers)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )

@@ -24,11 +24,11 @@ class Workers:
     @classmethod
     def sharing(cls, nodes: Sequence[Node], phase: Phase) -> Self:
         """Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
-        gpus = sum(node.gpus for node in nodes)
+        gpus, trials = sum(node.gpus for node in nodes), phase.most_trials
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
         # Few trials spread over the GPUs before any share one.
-        together = min(phase.trials_per_gpu, math.ceil(phase.trials / max(1, gpus))) if wanted == 1 else 1
-        least = cls(phase.trials if wanted else (phase.trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
+        together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
+        least = cls(trials if wanted else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
             return least
         roomier = (replace(least, cpus=cpus) for cpus in range(max(node.cpus for node in nodes), 0, -1))

@@ -1,7 +1,6 @@
 """A phase's trials in an Optuna study. All else, MLflow and ASHA's rungs included, is rebuilt from it."""
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -17,17 +16,18 @@ from pipeline.store.runs import Run, sqlite_uri
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
 from trainables.core.errors import InputError, is_disk_full
 from trainables.core.formats import STUDY_FORMAT
-from trainables.core.reports import PRUNE_BY, Report, ranking_score
+from trainables.core.reports import Report
 from trainables.core.storage import publishing
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 REPORT_PREFIX = "report:"
-POINT_KEY = "point"
+POINT_KEY, PAUSED_KEY = "point", "paused"
 MLFLOW_PREFIX = "mlflow_run_id:"
 BUSY_SECONDS = 60
 
-Choose = Callable[[optuna.Study, FrozenTrial], Mapping[str, Any]]
+Choose = Callable[[int], Mapping[str, Any]]
+"""Gives the point of the trial with this number."""
 
 
 def open_storage(run: Run) -> optuna.storages.RDBStorage:
@@ -63,6 +63,15 @@ def open_studies(run: Run) -> dict[str, "PhaseStudy"]:
         phase: PhaseStudy(optuna.load_study(study_name=name, storage=storage))
         for phase, name in run.record.studies.items()
     }
+
+
+def has_trials(storage: optuna.storages.BaseStorage, study: str) -> bool:
+    """Whether a study of this name has a trial that is complete or may yet be, and so will be gone on with."""
+    try:
+        study_id = storage.get_study_id_from_name(study)
+    except KeyError:
+        return False
+    return storage.get_n_trials(study_id, (TrialState.COMPLETE, TrialState.RUNNING)) > 0
 
 
 class PhaseStudy:
@@ -105,15 +114,16 @@ class PhaseStudy:
             trial_id = self._undrawn.pop(0) if self._undrawn else storage.create_new_trial(self._study._study_id)
         frozen = storage.get_trial(trial_id)
         if number is None:
-            self._study._thread_local.cached_all_trials = None  # as Study.ask does
-            point = {**choose(self._study, frozen), **frozen.params}
+            point = {**choose(frozen.number), **frozen.params}
             # Optuna stores one parameter at a time, so the whole point goes first, in one write.
             storage.set_trial_user_attr(trial_id, POINT_KEY, point)
         else:
             point = self.trials[number].params
+            if self.trials[number].is_paused:
+                storage.set_trial_user_attr(trial_id, PAUSED_KEY, False)
         for key, each in space.items():
-            # A default outside its range is still trained, but TPE cannot be told of it.
-            if key not in frozen.params and _holds(each, point[key]):
+            # A default outside its range is still trained, but Optuna cannot hold it.
+            if key in point and key not in frozen.params and _holds(each, point[key]):
                 storage.set_trial_param(trial_id, key, each.to_internal_repr(point[key]), each)
         return self._take_in(storage.get_trial(trial_id), None)
 
@@ -130,21 +140,25 @@ class PhaseStudy:
         self.trials[number] = replace(trial, entries=(*trial.entries, entry))
         return True
 
+    def pause(self, number: int) -> TrialRecord:
+        """Marks the trial for those who read the study. `ask` takes the mark off."""
+        self._study._storage.set_trial_user_attr(self._frozen_ids[number], PAUSED_KEY, True)
+        self.trials[number] = replace(self.trials[number], is_paused=True)
+        return self.trials[number]
+
     def finish(self, number: int) -> TrialRecord:
         """Ends a trial as its last report says. One that ends on a rung was pruned."""
         trial = self.trials[number]
         last = trial.entries[-1].report
-        rungs = {e.report.examples: e.report.metrics[PRUNE_BY] for e in trial.entries if e.report.kind == "rung"}
-        if last.kind in ("diverged", "out_of_memory"):
-            # TPE ignores FAIL and would propose the like again; PRUNED at NaN steers it away.
-            rungs[max(rungs, default=-1) + 1] = math.nan
+        # Optuna ignores FAIL, and ranks PRUNED trials by their last step. One with no step at all comes last.
+        rungs = {} if last.kind in ("diverged", "out_of_memory") else trial.rung_scores
         for examples, value in rungs.items():
             self._study._storage.set_trial_intermediate_value(self._frozen_ids[number], examples, value)
         if last.kind == "complete":
-            self._study.tell(number, ranking_score(last.metrics, self.info.rank_by))
+            self._study.tell(number, self.info.final_score(trial.metrics))
         else:
             self._study.tell(number, state=TrialState.FAIL if last.kind == "failed" else TrialState.PRUNED)
-        self.trials[number] = replace(trial, state=_final_state(last))
+        self.trials[number] = replace(trial, state=_final_state(last), is_paused=False)
         return self.trials[number]
 
     def link_to_mlflow(self, number: int, run_id: str) -> None:
@@ -159,16 +173,17 @@ class PhaseStudy:
     def _take_in(self, frozen: FrozenTrial, mlflow_run_id: str | None) -> TrialRecord:
         stored = [value for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]
         entries = tuple(Entry(each["time"], Report.from_stored(each)) for each in stored)
-        values = self.info.config | frozen.user_attrs.get(POINT_KEY, {}) | frozen.params
+        values = frozen.user_attrs.get(POINT_KEY, self.info.config) | frozen.params
         self._frozen_ids[frozen.number] = frozen._trial_id
         self.trials[frozen.number] = TrialRecord(
             phase=self.info,
             number=frozen.number,
             state=_final_state(entries[-1].report) if frozen.state.is_finished() else "running",
-            params={key: values[key] for key in self.info.searched},
+            params={key: values[key] for key in self.info.searched if key in values},
             started=frozen.datetime_start.timestamp() if frozen.datetime_start else time.time(),
             entries=entries,
             mlflow_run_id=mlflow_run_id,
+            is_paused=frozen.user_attrs.get(PAUSED_KEY, False) and not frozen.state.is_finished(),
         )
         return self.trials[frozen.number]
 
@@ -183,4 +198,4 @@ def _holds(distribution: BaseDistribution, value: object) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
     assert isinstance(distribution, FloatDistribution | IntDistribution)
-    return isinstance(value, int | float) and distribution.low <= value <= distribution.high
+    return isinstance(value, int | float) and distribution._contains(value)

@@ -1,11 +1,12 @@
 """What is known of a trial, and the order of a leaderboard."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from trainables.core.reports import PRUNE_BY, RankBy, Report, ranking_score
+from trainables.core.reports import PRUNE_BY, THRESHOLD_METRICS, Report, is_collapsed, ranking_score
 from trainables.core.storage import fingerprint
 
 State = Literal["complete", "running", "pruned", "diverged", "failed"]
@@ -24,10 +25,14 @@ class PhaseInfo:
     name: str
     study: str
     stage: str
-    rank_by: RankBy
+    rank_by: str
     config: dict[str, Any]
     searched: list[str]
     parents: dict[str, str]
+    minimizes: bool = False
+    rungs: list[int] | None = None
+    """None in a study of format 1."""
+    promotes: bool = False
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "PhaseInfo":
@@ -39,7 +44,30 @@ class PhaseInfo:
             config=stored["config"],
             searched=stored["searched"],
             parents=stored["parents"],
+            minimizes=stored.get("minimizes", False),
+            rungs=stored.get("rungs"),
+            promotes=stored.get("promotes", False),
         )
+
+    @property
+    def is_ranked_by_f1(self) -> bool:
+        """Whether F1 or its area ranks the trials, as it does unless the user names another metric."""
+        return self.rank_by in ("f1", "f1_area") and not self.minimizes
+
+    def prune_by(self, metrics: Mapping[str, float]) -> str:
+        """Which of a rung's metrics is compared there."""
+        return self.rank_by if self.rank_by in metrics and self.rank_by not in THRESHOLD_METRICS else PRUNE_BY
+
+    def rung_score(self, metrics: Mapping[str, float]) -> float:
+        """Higher is better."""
+        name = self.prune_by(metrics)
+        return -metrics[name] if self.minimizes and name == self.rank_by else metrics[name]
+
+    def final_score(self, metrics: Mapping[str, float]) -> float:
+        """Higher is better."""
+        if self.is_ranked_by_f1:
+            return ranking_score(metrics, "f1" if self.rank_by == "f1" else "f1_area")
+        return -metrics[self.rank_by] if self.minimizes else metrics[self.rank_by]
 
 
 @dataclass(frozen=True)
@@ -48,9 +76,12 @@ class TrialRecord:
     number: int
     state: State
     params: dict[str, Any]
+    """The searched settings that have an effect in this trial."""
     started: float
     entries: tuple[Entry, ...] = ()
     mlflow_run_id: str | None = None
+    is_paused: bool = field(default=False, kw_only=True)
+    """Whether a running trial waits at a rung, without a worker."""
 
     @property
     def key(self) -> str:
@@ -76,7 +107,8 @@ class TrialRecord:
     @property
     def is_cut_short(self) -> bool:
         """Whether it was brought to an early end by `--hours`."""
-        return self.state == "complete" and self.examples < self.phase.config["examples"]
+        length: int = max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
+        return self.state == "complete" and self.examples < length
 
     @cached_property
     def seconds(self) -> float:
@@ -88,22 +120,46 @@ class TrialRecord:
 
     @cached_property
     def score(self) -> float | None:
-        """What a complete trial is ranked by."""
-        return ranking_score(self.metrics, self.phase.rank_by) if self.state == "complete" else None
+        """What a complete trial is ranked by. Higher is better, so a metric that is minimised is negated."""
+        return self.phase.final_score(self.metrics) if self.state == "complete" else None
+
+    @cached_property
+    def rung_score(self) -> float | None:
+        """The latest value of what rungs compare. Higher is better."""
+        return self.phase.rung_score(self.metrics) if PRUNE_BY in self.metrics else None
+
+    @cached_property
+    def rung_scores(self) -> dict[int, float]:
+        """By the examples at which each rung lies."""
+        rungs = (entry.report for entry in self.entries if entry.report.kind == "rung")
+        return {report.examples: self.phase.rung_score(report.metrics) for report in rungs}
+
+    @cached_property
+    def seconds_at(self) -> dict[int, float]:
+        """The seconds that it had taken by each report, by the report's examples."""
+        reports = [entry.report for entry in self.entries]
+        return dict(zip((r.examples for r in reports), accumulate(r.seconds for r in reports), strict=True))
+
+
+def rank_key(trial: TrialRecord) -> tuple[float, ...]:
+    """What the leaderboard is sorted by, lowest first."""
+    # By another metric, such as AvNA or latency, a model that only abstains could beat one that learns.
+    is_useless = trial.state == "complete" and not trial.phase.is_ranked_by_f1 and is_collapsed(trial.metrics)
+    rungs_passed = len(trial.rung_scores) if trial.phase.promotes and trial.state != "complete" else 0
+    return (
+        STATE_ORDER.index(trial.state),
+        is_useless,
+        -(trial.score or 0),
+        trial.rung_score is None,
+        -rungs_passed,
+        -(trial.rung_score or 0),
+        trial.number,
+    )
 
 
 def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """Complete trials by their score, then the others by how they stood at their last rung."""
-
-    def order(trial: TrialRecord) -> tuple[float, ...]:
-        return (
-            STATE_ORDER.index(trial.state),
-            -(trial.score or 0),
-            -trial.metrics.get(PRUNE_BY, 0),
-            trial.number,
-        )
-
-    return sorted(trials, key=order)
+    return sorted(trials, key=rank_key)
 
 
 def winner(trials: Iterable[TrialRecord]) -> TrialRecord | None:

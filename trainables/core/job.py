@@ -1,7 +1,6 @@
 """One trial's work, as `train` and the Ray trainable both run it."""
 
 import math
-import re
 import socket
 import time
 import traceback
@@ -12,10 +11,9 @@ from typing import Any
 
 from trainables.core.errors import Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
 from trainables.core.registry import find_stage, look_for_stages_in
-from trainables.core.reports import PRUNE_BY, Report
+from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
 from trainables.core.stage import TrialContext
 
-METRIC_NAME = re.compile(r"\w{1,250}", re.ASCII)
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 
 
@@ -51,8 +49,8 @@ def _check(report: Report) -> None:
     if missing := REQUIRED_METRICS.get(report.kind, set()) - report.metrics.keys():
         raise ValueError(f"a '{report.kind}' report lacks the metrics {sorted(missing)}")
     for name, value in report.metrics.items():
-        if not METRIC_NAME.fullmatch(name):  # MLflow would refuse it, and the rest of its batch
-            raise ValueError(f"the metric name '{name}' may hold only letters, digits and underscores")
+        if not METRIC_NAME.fullmatch(name):
+            raise ValueError(f"the metric name {name!r} may hold only letters, digits, spaces and _ / . @ -")
         if not math.isfinite(value):  # one such value would spoil the rung's cutoff for every trial
             raise Diverged(f"{name} is {value} at {report.examples} examples")
 

@@ -1,5 +1,6 @@
 """What a running trial tells whoever drives it, and how trials are ranked by it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -8,6 +9,12 @@ RankBy = Literal["f1", "f1_area"]
 
 PRUNE_BY = "f1_area"
 ABSTAIN_MARGIN = 1.0
+METRIC_NAME = re.compile(r"\w[\w/.@ -]{0,249}")
+THRESHOLD_METRICS = frozenset({"f1", "em", "avna", "f1_unfitted", "has_answer_f1", "a", "na", "f1_a", "em_a"})
+"""These depend on when a model abstains. Early in training they reward giving up, so no rung goes by them."""
+BUILT_IN_METRICS = THRESHOLD_METRICS | {"f1_area", "forced_f1", "train_loss", "dev_loss", "dev_mlm_loss", "probe_loss"}
+BUILT_IN_METRICS |= {"megabytes", "latency_ms"}
+"""What a built-in stage's trials can be ranked by."""
 
 
 @dataclass(frozen=True)
@@ -44,5 +51,14 @@ def is_collapsed(metrics: Mapping[str, float]) -> bool:
 
 
 def ranking_score(metrics: Mapping[str, float], rank_by: RankBy) -> float:
-    """The area is a mean of F1 values, so a collapsed model's is below the F1 of any that is learning."""
-    return metrics["f1_area"] if rank_by == "f1_area" or is_collapsed(metrics) else metrics["f1"]
+    """F1, or for a collapsed model its area, which is a mean of F1 values and so below that of any that is learning.
+
+    Only at a threshold that was given, not fitted, can the area exceed F1. It then says nothing of this trial.
+    """
+    if rank_by == "f1_area":
+        return metrics["f1_area"]
+    if not is_collapsed(metrics):
+        return metrics["f1"]
+    if metrics["f1_area"] > metrics["f1"] + 1e-6:
+        return 0.0 if abs(metrics["f1"] - metrics["abstain_f1"]) < 1e-6 else metrics["f1"]
+    return metrics["f1_area"]

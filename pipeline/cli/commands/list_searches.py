@@ -2,6 +2,7 @@
 
 import argparse
 
+from pipeline.formatting import counted
 from search_spaces.schema import SCALES
 
 
@@ -21,6 +22,7 @@ def run(options: argparse.Namespace) -> None:
         search = load_search(name, options.scale)
         print(f"{name}: {search.description}")
         for phase_name, phase in search.phases.items():
-            print(f"  {phase_name}, {phase.trials} trial{'s' * (phase.trials > 1)} at the {options.scale} scale")
+            trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
+            print(f"  {phase_name}, {trials} at the {options.scale} scale")
             for key, dimension in phase.space.items():
                 print(f"    {key:<20}{dimension!s:<34} default {phase.config[key]}")

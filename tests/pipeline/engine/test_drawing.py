@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from optuna.storages import _CachedStorage
 
-from pipeline.engine import phase
+from pipeline.engine.sampler import Sampler
 from pipeline.errors import Interrupted
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
@@ -24,7 +24,7 @@ def shown_by_mlflow(home):
 
 @pytest.mark.parametrize(
     ("owner", "step", "calls_before"),
-    [(phase, "propose", 0), (_CachedStorage, "set_trial_param", 0), (_CachedStorage, "set_trial_param", 1)],
+    [(Sampler, "propose", 0), (_CachedStorage, "set_trial_param", 0), (_CachedStorage, "set_trial_param", 1)],
 )
 def test_a_signal_inside_ask_shows_no_setting_that_was_not_drawn(plan_of, home, monkeypatch, owner, step, calls_before):
     run, calls, real = carry_out(plan_of(1, one=SPACE), run_in_process), [], getattr(owner, step)

@@ -61,11 +61,13 @@ def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):
 def test_a_search_ends_within_its_hours_with_fewer_trials(plan_of, clock, capsys):
     run = carry_out(plan_of(20, "--hours", 0.3, **TWO_PHASES), run_in_process)
     assert 0.7 * 1080 < clock.elapsed <= 1080
-    assert [len(trials) for trials in read_phases(run).values()] == [3, 1]
-    assert "--hours ended 'one' after 3 of 20 trials" in capsys.readouterr().err
-    for trials, expected in [(20, 3), (21, 6)]:
+    first = read_phases(run)["one"]
+    assert 3 < len(first) < 20
+    assert sum(trial.state == "complete" and not trial.is_cut_short for trial in first) >= 2
+    assert f"--hours ended 'one' after {len(first)} of 20 trials" in capsys.readouterr().err
+    for trials, is_extended in [(20, False), (21, True)]:
         again = carry_out(plan_of(trials, "--hours", 0.3, **TWO_PHASES), run_in_process)
-        assert len(read_phases(again)["one"]) == expected
+        assert (len(read_phases(again)["one"]) > len(first)) == is_extended
 
 
 def test_pretraining_leaves_time_for_its_probe_and_no_more(plan_of, clock):

@@ -1,6 +1,5 @@
 """The study, ASHA and the mirror, driven without workers."""
 
-import math
 import shutil
 from dataclasses import replace
 
@@ -40,8 +39,8 @@ def optuna_trials(plan):
 
 def test_asha_prunes_the_worse_but_never_trial_0():
     pruner = Pruner(reduction=3)
-    assert [pruner.should_prune(n, rung(v, 10)) for n, v in [(1, 5), (0, 1), (2, 2), (3, 9)]] == [0, 0, 1, 0]
-    assert [pruner.should_prune(n, rung(v, 30)) for n, v in [(3, 9), (1, 6)]] == [0, 1]
+    assert [pruner.should_prune(n, 10, v) for n, v in [(1, 5), (0, 1), (2, 2), (3, 9)]] == [0, 0, 1, 0]
+    assert [pruner.should_prune(n, 30, v) for n, v in [(3, 9), (1, 6)]] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +57,7 @@ def test_optuna_is_told_what_happened(plan_of, fate, state, told):
     run_in_process(phase := open_phase(plan))
     (trial,) = optuna_trials(plan)
     assert (phase.study.trials[0].state, trial.state.name) == (state, told)
-    assert any(map(math.isnan, trial.intermediate_values.values())) == (told == "PRUNED")
+    assert bool(trial.intermediate_values) == (told == "COMPLETE")
 
 
 def test_a_restart_adopts_running_trials_and_keeps_the_rungs(plan_of):
@@ -100,7 +99,7 @@ def test_no_point_is_tried_twice_while_others_are_left(plan_of):
     space = {"quality": [0.1, 0.5, 0.9], "batch_size": {"low": 30, "high": 33}}
     run_in_process(phase := open_phase(plan_of(13, one={"space": space})))
     points = [tuple(trial.params.values()) for trial in phase.study.trials.values()]
-    assert (len(points), len(set(points[:12]))) == (13, 12)
+    assert (len(points), len(set(points))) == (12, 12)
 
 
 def test_trial_0_is_the_default_even_outside_its_range(plan_of):
