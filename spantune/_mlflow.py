@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from spantune import Answerer, Prediction
+from spantune import Answer, Answerer, Prediction
 
 
 @dataclass(frozen=True)
@@ -13,8 +13,31 @@ class _Served:
     answerer: Answerer
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        found = self.answerer.answer_many(zip(table["question"], table["context"], strict=True), progress=False)
+        """A signature's parameter cannot be None, so a `threshold` of -1, and 0 for a count, stand for that."""
+        params = params or {}
+        options: dict[str, Any] = {
+            "progress": False,
+            "threshold": None if params.get("threshold") == -1 else params.get("threshold"),
+            "passages": "all" if params.get("all_text") else params.get("passages") or None,
+        }
+        if params.get("top_k"):
+            return self._ranked(table, top_k=params["top_k"], **options)
+        found = self.answerer.answer_many(zip(table["question"], table["context"], strict=True), **options)
         return pd.DataFrame(map(asdict, found), index=table.index, columns=[field.name for field in fields(Prediction)])
+
+    def _ranked(self, table: pd.DataFrame, **options: Any) -> pd.DataFrame:
+        """A row for each answer. The rows that share a question are its documents."""
+        names = table["document"] if "document" in table else [None] * len(table)
+        labels = [str(row if pd.isna(name) else name) for row, name in enumerate(names)]
+        asked: dict[str, dict[Any, str]] = {}
+        for row, (question, context) in enumerate(zip(table["question"], table["context"], strict=True)):
+            asked.setdefault(question, {})[row] = context
+        rows = [
+            {"question": question, **asdict(each), "document": labels[int(each.document)]}
+            for question, answers in zip(asked, self.answerer.ask_many(asked.items(), **options), strict=True)
+            for each in answers
+        ]
+        return pd.DataFrame(rows, columns=["question", *(field.name for field in fields(Answer))])
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -5,8 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import yaml
+from trainables.batching.label_audit import LabelAudit
+
+from pipeline.formatting import markdown_code
 from trainables.core.reports import is_collapsed
 from trainables.scoring.abstaining import NEVER
+from trainables.scoring.calibration import RIGHT_FROM_F1
 
 Facts = Mapping[str, Any]
 
@@ -23,6 +28,9 @@ SCORES = {
     "forced_f1": "The same if it must answer",
     "accuracy": "Its classifier is right, at even odds",
 }
+HUB_METRICS = {"f1": "f1", "em": "exact_match"}
+HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)")
+RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime in fp32", "onnx-int8": "ONNX Runtime with int8 weights"}
 TELLING_SETTINGS = ("model", "vectors", "layers", "width")
 COUNTS = ("questions", "unanswerable", "repaired", "left_out")
 USAGE = """\
@@ -43,33 +51,86 @@ first, and at most {window_length} tokens. They give logits; the scores below al
 whole-word answers and its threshold."""
 
 
-def model_card(facts: Facts, is_plain_transformers: bool) -> str:
-    settings = facts["settings"]
-    usage = [USAGE]
-    if is_plain_transformers:
-        first = "question" if settings["question_first"] else "context"
-        usage.append(TRANSFORMERS_USAGE.format(first=first, window_length=settings["window_length"]))
-    blocks = [
-        "---\npipeline_tag: question-answering\ntags: [spantune]\n---",
-        f"# {_code(facts['run'])}",
-        f"An extractive question answering model: trial {_code(facts['trial'])}, stage {_code(facts['stage'])}, of a "
-        f"Spantune run at the {facts['scale']} scale with seed {facts['seed']}.",
-        *("## Use", *usage),
-        *("## Scores", *_scores(facts)),
-        *("## Data", *_data(facts["data"])),
-        *("## Lineage", "\n".join(_lineage(facts, "This model", 0))),
-        "## Settings",
-        "Those of this trial. `export.json` has this page as data, with all settings and scores of its lineage too.",
-        _table(
-            ("Setting", "Value", "Searched"),
-            ((_code(key), _code(value), "yes" * (key in facts["searched"])) for key, value in settings.items()),
-        ),
-    ]
+def model_card(facts: Facts) -> str:
+    """For a trial or, where the facts name a `download`, for that."""
+    blocks = [_header(facts), *_opening(facts), "## Use", *_usage(facts["export"])]
+    if facts["scores"]:
+        blocks += ["## Scores", *_scores(facts)]
+    blocks += ["## When it answers", *_when_it_answers(facts), "## Size and speed", *_cost(facts)]
+    blocks += ["## Limits", "\n".join(f"- {limit}" for limit in _limits(facts))]
+    if "data" in facts:
+        blocks += ["## Data", *_data(facts["data"])]
+    if "trial" in facts:
+        blocks += ["## Lineage", "\n".join(_lineage(facts, "This model", 0)), "## Settings", *_settings(facts)]
     return "\n\n".join(blocks) + "\n"
 
 
+def _header(facts: Facts) -> str:
+    """The hub's metadata. The hub refuses a base model or a data set that is not named as its own are."""
+    export = facts["export"]
+    header = {"pipeline_tag": "question-answering", "tags": ["spantune", *["onnx"] * (export["runtime"] != "torch")]}
+    if export["is_plain_transformers"]:
+        header["library_name"] = "transformers"
+    if bases := [base["name"] for base in export["base_models"] if base["revision"]]:
+        header["base_model"] = bases
+    licences = [base["license"] for base in export["base_models"]]
+    if licences and licences[0] and licences.count(licences[0]) == len(licences):
+        header["license"] = licences[0]
+    data = facts.get("data", {}).get("name", "")
+    if on_hub := HUB_NAME.match(data):
+        header["datasets"] = [on_hub[1]]
+    results = [
+        {
+            "task": {"type": "question-answering"},
+            "dataset": {"name": data, "type": on_hub[1] if on_hub else "custom", "split": split},
+            "metrics": [{"type": kind, "value": round(scores[key], 2)} for key, kind in HUB_METRICS.items()],
+        }
+        for split, scores in _splits(facts).items()
+    ]
+    index = {"metrics": list(HUB_METRICS.values()), "model-index": [{"name": _name(facts), "results": results}]}
+    return f"---\n{yaml.safe_dump(header | (index if results else {}), sort_keys=False)}---"
+
+
+def _name(facts: Facts) -> str:
+    return facts.get("run") or facts["download"]
+
+
+def _opening(facts: Facts) -> Iterator[str]:
+    yield f"# {_code(_name(facts))}"
+    if "download" in facts:
+        yield "An extractive question answering model, with the weights that were downloaded."
+    else:
+        yield (
+            f"An extractive question answering model: trial {_code(facts['trial'])}, stage {_code(facts['stage'])}, of "
+            f"a Spantune run at the {facts['scale']} scale with seed {facts['seed']}."
+        )
+    if facts.get("stage") == "untrained":
+        yield "Its weights are as they were downloaded. Only its threshold and its confidence were fitted, on dev."
+    if note := facts.get("note"):
+        yield note
+    for base in facts["export"]["base_models"]:
+        revision = f" at revision {_code(base['revision'])}" if base["revision"] else ""
+        licence = f"whose licence is {_code(base['license'])}" if base["license"] else "which states no licence"
+        yield f"It is built on {_code(base['name'])}{revision}, {licence}."
+
+
+def _usage(export: Facts) -> Iterator[str]:
+    yield USAGE
+    if export["is_plain_transformers"]:
+        windows = export["rule"]["windows"]
+        first = "question" if windows["question_first"] else "context"
+        yield TRANSFORMERS_USAGE.format(first=first, window_length=windows["window_length"])
+
+
+def _splits(facts: Facts) -> dict[str, Facts]:
+    """The scores of the model as it is exported. Its test scores no longer hold once it was changed."""
+    if "dev" in facts["export"]:
+        return {"dev": facts["export"]["dev"]}
+    return {name: scores for name, scores in facts["scores"].items() if scores}
+
+
 def _scores(facts: Facts) -> Iterator[str]:
-    splits = {name: scores for name, scores in facts["scores"].items() if scores}
+    splits, export = _splits(facts), facts["export"]
     dev = splits["dev"]
     rows = (
         (_code(name), *(f"{scores[name]:.2f}" if name in scores else "" for scores in splits.values()), meaning)
@@ -78,30 +139,88 @@ def _scores(facts: Facts) -> Iterator[str]:
     )
     sizes = (f"{name} ({scores['questions']:,.0f} questions)" for name, scores in splits.items())
     yield _table(("Percent", *sizes, "Meaning"), rows)
-    test = "Test had no say in the choice." if "test" in splits else "There is no test score."
-    yield f"This model was chosen on dev, so expect less than its dev scores on new questions. {test}"
-    yield _when_it_answers(dev["threshold"], facts["data"]["splits"]["dev"]["unanswerable"])
-    if is_collapsed(dev):
+    test = "There is no test score."
+    if scores := facts["scores"].get("test"):
+        test = "Test had no say." if "test" in splits else f"As it was trained, it had {scores['f1']:.2f} test F1."
+    fitted = "This model was chosen" if "trial" in facts else "Its threshold was fitted"
+    yield f"{fitted} on dev, so expect less than its dev scores on new questions. {test}"
+    if conversion := export.get("conversion"):
+        yield f"The conversion took its dev F1 from {conversion['f1_before']:.2f} to {conversion['f1_after']:.2f}."
+    if is_collapsed(facts["scores"]["dev"]):
         yield "**Its F1 is less than a point above never answering, so it has learned little.**"
-    if facts["scale"] == "smoke":
+    if facts.get("scale") == "smoke":
         yield "**The smoke scale only checks that a search works. Search at a larger `--scale` for a model to use.**"
 
 
-def _when_it_answers(threshold: float, unanswerable: int) -> str:
-    if abs(threshold) < NEVER:
-        return f"It answers where its log-odds of an answer are above {threshold:.3f}, and else gives an empty answer."
-    if threshold > 0:
-        return "It never answers, because that scored best on dev."
-    reason = "that scored best on dev" if unanswerable else "dev has no unanswerable question"
-    return f"It always answers, even where the context holds no answer, because {reason}."
+def _when_it_answers(facts: Facts) -> Iterator[str]:
+    export = facts["export"]
+    threshold = export["rule"]["threshold"]
+    if point := export.get("precision"):
+        low, high = point["interval"]
+        yield (
+            f"It answers at a confidence of {point['least_confidence']:.3f} or more, which was fitted for a precision "
+            f"of {point['target']:g}. On dev it answers {point['coverage']:.1%} of the questions, and "
+            f"{point['precision']:.1%} of those answers are right (95% interval {low:.1%} to {high:.1%})."
+        )
+    elif abs(threshold) < NEVER:
+        yield f"It answers where its log-odds of an answer are above {threshold:.3f}, and else gives an empty answer."
+    elif threshold > 0:
+        yield "It never answers, because that scored best on dev."
+    elif "data" in facts:
+        has_both = facts["data"]["splits"]["dev"]["unanswerable"]
+        reason = "that scored best on dev" if has_both else "dev has no unanswerable question"
+        yield f"It always answers, even where the context holds no answer, because {reason}."
+    else:
+        yield "It always answers, even where the context holds no answer."
+    if not export["is_calibrated"]:
+        yield "Its confidence ranks its answers, and is not calibrated."
+        return
+    error = export.get("calibration_error")
+    yield (
+        f"Its confidence is the chance of being right, as fitted on dev. An answer is right if its F1 is at least "
+        f"{RIGHT_FROM_F1}."
+    ) + ("" if error is None else f" On those same questions, its expected calibration error is {error:.3f}.")
+
+
+def _cost(facts: Facts) -> Iterator[str]:
+    export = facts["export"]
+    yield f"It takes {export['megabytes']:,.1f} MB, and runs on {RUNTIMES[export['runtime']]}."
+    if latency := export.get("cost", facts["scores"].get("dev", {})).get("latency_ms"):
+        where = "trained" if "trial" in facts and "cost" not in export else "exported"
+        yield f"One dev question of the usual length took {latency:,.1f} ms on the machine where it was {where}."
+
+
+def _limits(facts: Facts) -> Iterator[str]:
+    rule = facts["export"]["rule"]
+    yield "An answer is one span of the text. It cannot count, reason over documents, or say yes or no."
+    yield "Its scores and its confidence hold only for text and questions like those that it was measured on."
+    if windows := rule.get("windows"):
+        yield f"An answer has at most {rule['max_answer_words']} words."
+        yield "It reads {window_length} tokens at a time, and a question's first {question_length}.".format(**windows)
+        if windows.get("focus_length") or windows.get("passages"):
+            yield "It reads only the parts of a context that share most words with the question."
+    if "trial" in facts and (audit := LabelAudit.from_metrics(facts["scores"]["dev"])):
+        yield from (line.removeprefix("warning: ") for line in audit.describe())
+
+
+def _settings(facts: Facts) -> Iterator[str]:
+    yield "Those that were searched, or set to other than the stage's default. `export.json` has all of them."
+    searched = facts["searched"]
+    rows = (
+        (_code(key), _code(value), "yes" * (key in searched))
+        for key, value in facts["settings"].items()
+        if key in searched or key in facts["changed"]
+    )
+    yield _table(("Setting", "Value", "Searched"), rows)
 
 
 def _data(data: Facts) -> Iterator[str]:
     name = "The bundled **sample**, which is model-written and only for trying Spantune out"
-    yield f"{name if data['is_sample'] else _code(data['name'])} (fingerprint {_code(data['fingerprint'])})."
+    fingerprint = f" (fingerprint {_code(data['fingerprint'])})" if "fingerprint" in data else ""
+    yield f"{name if data['is_sample'] else _code(data['name'])}{fingerprint}."
     rows = ((split, *(f"{counts[key]:,}" for key in COUNTS)) for split, counts in data["splits"].items())
     yield _table(("Split", "Questions", "Unanswerable", "Offsets repaired", "Answer not in context"), rows)
-    if limit := data["max_questions"]:
+    if limit := data.get("max_questions"):
         yield f"Each split was cut to a fixed choice of at most {limit:,} questions."
 
 
@@ -112,7 +231,7 @@ def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
         return
     settings = facts["settings"]
     line += f", stage {_code(facts['stage'])} on {_code(facts['data']['name'])}"
-    line += "" if facts["stage"] == "ensemble" else f" for {facts['examples']:,} examples"
+    line += "" if facts["stage"] in ("ensemble", "untrained") else f" for {facts['examples']:,} examples"
     measure = "a short finetune's dev F1" if facts["stage"] == "pretrain" else "dev F1"
     line += f", {measure} {facts['scores']['dev']['f1']:.2f}"
     shown = [key for key in settings if key in facts["searched"] or (key in TELLING_SETTINGS and settings[key])]
@@ -128,6 +247,4 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _code(value: object) -> str:
     """A code span, in which a user's text stays text."""
-    text = value if isinstance(value, str) and value.isprintable() else json.dumps(value)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    return markdown_code(value if isinstance(value, str) else json.dumps(value))

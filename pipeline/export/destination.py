@@ -1,5 +1,6 @@
 """Puts an export where the user asked for it, and deletes no file but those of an earlier export."""
 
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -33,8 +34,12 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yields a draft to write to. Until that is whole, `folder` stays as it was."""
     draft = draft_beside(folder / MANIFEST if folder.is_dir() else folder)
+    _clear_abandoned(draft.parent)
+    draft.mkdir(parents=True)
+    held = os.open(draft, os.O_RDONLY)
     try:
-        draft.mkdir(parents=True)
+        with suppress(OSError):  # some network disks have no locks
+            fcntl.flock(held, fcntl.LOCK_EX)
         yield draft
         check_destination(folder, overwrite)  # it may have changed meanwhile
         if folder.is_dir():  # it may be a mount point or a shell's current folder, so it is not replaced itself
@@ -43,6 +48,20 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+        os.close(held)
+
+
+def _clear_abandoned(parent: Path) -> None:
+    """Removes the drafts of killed exports. A living export holds a lock on its draft before it writes there."""
+    for draft in parent.glob(DRAFTS):
+        with suppress(OSError):
+            held = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                if any(draft.iterdir()):
+                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(draft)
+            finally:
+                os.close(held)
 
 
 def _move_into(draft: Path, folder: Path) -> None:

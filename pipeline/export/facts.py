@@ -1,13 +1,17 @@
 """What is known of an exported model: its data, settings, scores and lineage, with no path of this machine."""
 
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
 from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.storage import MODEL_RECORD
+from trainables.datasets.examples import Split
+from trainables.inference.manifest import ONNX_FILE
+from trainables.models.kinds import TRANSFORMERS_SOLVER, ModelRecord
 
 
 def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
@@ -20,7 +24,7 @@ def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "scale": definition.scale,
         "seed": definition.seed,
         "data": {
-            "name": label if label.startswith("hf:") else PurePath(label).name or label,
+            "name": _without_path(label),
             "is_sample": run.record.is_sample,
             "fingerprint": definition.data,
             "max_questions": definition.max_questions,
@@ -29,9 +33,49 @@ def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "examples": trial.examples,
         "searched": trial.phase.searched,
         "settings": _settings(trial),
+        "changed": _changed(trial),
         "scores": {"dev": trial.metrics, "test": run.record.test_scores.get(trial.key)},
         "inputs": {role: _parent(run, trial, name) for role, name in trial.phase.parents.items()},
     }
+
+
+def describe_download(name: str, data: tuple[str, Split] | None) -> dict[str, Any]:
+    facts: dict[str, Any] = {"download": _without_path(name), "scores": {}}
+    if data is not None:
+        label, dev = data
+        facts["data"] = {"name": _without_path(label), "is_sample": label == "sample", "splits": {"dev": dev.counts()}}
+    return facts
+
+
+def describe_model(folder: Path) -> dict[str, Any]:
+    """What its own files say."""
+    from trainables.inference.finishing import megabytes
+    from trainables.scoring.calibration import CALIBRATION_RECORD
+
+    record, parts = (
+        ModelRecord.read(folder),
+        [ModelRecord.read(each.parent) for each in sorted(folder.rglob(MODEL_RECORD))],
+    )
+    bases = [part.shape.get("hub", {}).get("spantune", {}).get("base_model") for part in parts]
+    return {
+        "megabytes": megabytes(folder),
+        "rule": record.rule,
+        "is_calibrated": (folder / CALIBRATION_RECORD).exists(),
+        "is_plain_transformers": record.kind == TRANSFORMERS_SOLVER and not (folder / ONNX_FILE).exists(),
+        "base_models": list({base["name"]: base for base in bases if base}.values()),
+    }
+
+
+def _without_path(label: str) -> str:
+    return label if label.startswith("hf:") else PurePath(label).name or label
+
+
+def _changed(trial: TrialRecord) -> list[str]:
+    """The settings that are not at their stage's defaults."""
+    if trial.phase.stage not in BUILT_IN:
+        return list(trial.config)
+    fields = find_stage(trial.phase.stage).config_type.model_fields
+    return [key for key, value in trial.config.items() if key not in fields or value != fields[key].default]
 
 
 def _settings(trial: TrialRecord) -> dict[str, Any]:

@@ -1,37 +1,104 @@
-"""Writes a trial's model, its card and its manifest into a new folder."""
+"""Writes a trial's model or a download, with its card and its manifest, into a new folder."""
 
 import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pipeline.export.card import model_card
 from pipeline.export.destination import check_destination, filling
-from pipeline.export.facts import describe
+from pipeline.export.facts import describe, describe_download, describe_model
+from pipeline.export.options import AS_IT_IS, ExportOptions
 from pipeline.export.winner import find_winner
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
+from trainables.core.storage import CACHE_RECORD
+from trainables.datasets.examples import Split
+from trainables.inference.locating import find_model
 from trainables.inference.manifest import CARD, check_model, files_in, write_manifest
-from trainables.models.kinds import TRANSFORMERS_SOLVER, ModelRecord
+
+if TYPE_CHECKING:
+    from pipeline.export.preparing import Dev
 
 
-def write_export(run: Run, trial: TrialRecord, folder: Path) -> None:
-    model = run.existing_model(trial.phase.study, trial.number)
-    check_model(model)
-    for name, file in files_in(model).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # No link, and not the mode either: safetensors leaves its files readable by their owner alone.
-        shutil.copyfile(file, folder / name)
-    facts = describe(run, trial)
-    card = model_card(facts, ModelRecord.read(folder).kind == TRANSFORMERS_SOLVER)
-    (folder / CARD).write_text(card, encoding="utf-8")
-    write_manifest(folder, facts)
-
-
-def export_winner(run: Run, folder: Path, overwrite: bool) -> TrialRecord:
+def export_winner(run: Run, folder: Path, overwrite: bool, options: ExportOptions = AS_IT_IS) -> TrialRecord:
     if folder.is_relative_to(run.storage.resolve() / "trials"):
         raise InputError(f"{folder} lies among the trials' own files. Name a folder outside {run.storage}.")
     check_destination(folder, overwrite)
-    best = find_winner(run)
+    best = find_winner(run, options.max_latency)
     with filling(folder, overwrite) as draft:
-        write_export(run, best, draft)
+        write_export(run, best, draft, options)
     return best
+
+
+def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = AS_IT_IS) -> None:
+    from pipeline.export.preparing import prepare  # imports numpy, which an input error is spared
+    from pipeline.store.winner import UNTRAINED, winner_note
+
+    model = run.existing_model(trial.phase.study, trial.number)
+    check_model(model)
+    dev = _dev_of(run, trial)
+    if options.precision is not None and dev is None:
+        raise InputError(
+            f"run '{run.name}' has lost its dev questions or its answers to them, so no precision can be fitted."
+        )
+    if options.precision is not None and dev is not None and dev.was_trained_on:
+        raise InputError(
+            f"{trial.name} was trained on dev too, so dev cannot fit its precision. Search without --refit."
+        )
+    _copy(model, folder, options)
+    facts = describe(run, trial) | {"note": None if trial.phase.stage == UNTRAINED else winner_note(run, trial)}
+    _finish(folder, facts, prepare(folder, options, dev))
+
+
+def export_download(
+    name: str, folder: Path, overwrite: bool, options: ExportOptions, data: tuple[str, Split] | None
+) -> None:
+    """`data` is a name and its dev questions, on which the threshold and the confidence are fitted."""
+    from pipeline.export.preparing import Dev, fit, predictions_on, prepare
+    from trainables.inference.confidence import Confidence
+    from trainables.inference.finishing import measure_cost
+
+    check_destination(folder, overwrite)
+    model = find_model(name)
+    with filling(folder, overwrite) as draft:
+        _copy(model, draft, options)
+        facts, dev = describe_download(name, data), None
+        if data is not None:
+            dev = Dev(data[1], predictions_on(draft, data[1]))
+            fit(draft, dev.predictions, dev.split)
+            cost = {} if options.converts else measure_cost(draft, dev.split)
+            facts["scores"] = {"dev": Confidence.of(draft).metrics(dev.predictions, dev.split) | cost}
+        _finish(draft, facts, prepare(draft, options, dev))
+
+
+def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
+    """None where a cache or a trial's spans were deleted, which does not stop a plain export."""
+    from pipeline.export.preparing import Dev
+    from trainables.scoring.predictions import Predictions
+
+    spans, final = run.trial_folder(trial.phase.study, trial.number).dev_spans, run.record.final
+    if not (spans.exists() and run.dataset.folder.exists()):
+        return None
+    predictions = Predictions.load(spans, run.dataset.key)
+    is_refit = final.get("study") == trial.phase.study and final["kind"] == "refit"
+    return predictions and Dev(run.dataset.split("dev"), predictions, is_refit)
+
+
+def _copy(model: Path, folder: Path, options: ExportOptions) -> None:
+    from pipeline.export.preparing import check_convertible
+
+    if options.converts:
+        check_convertible(model)
+    for name, file in files_in(model).items():
+        if name != CACHE_RECORD:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # No link, and not the mode either: safetensors leaves its files readable by their owner alone.
+            shutil.copyfile(file, folder / name)
+
+
+def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any]) -> None:
+    from pipeline.export.card import model_card
+
+    facts = facts | {"export": describe_model(folder) | prepared}
+    (folder / CARD).write_text(model_card(facts), encoding="utf-8")
+    write_manifest(folder, facts)

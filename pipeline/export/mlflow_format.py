@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+from collections.abc import Mapping
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +11,7 @@ import yaml
 from mlflow import pyfunc
 from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from pipeline.export.folder import write_export
 from pipeline.store.runs import Run
@@ -18,9 +19,11 @@ from pipeline.store.trials import TrialRecord
 from trainables.core.storage import MODEL_RECORD
 from trainables.models.kinds import ModelRecord
 
-LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "regex", "rich", "safetensors", "tokenizers", "torch")
+TOKENIZING = ("icu4py", "numpy", "pydantic", "regex", "rich", "sentencex", "tokenizers")
+LIBRARIES = (*TOKENIZING, "mlflow", "pandas", "safetensors", "torch")
 INPUTS = {"question": "string", "context": "string"}
 OUTPUTS = {"answer": "string", "start": "long", "end": "long", "confidence": "double"}
+PARAMS = (("top_k", "long", 0), ("threshold", "double", -1.0), ("passages", "long", 0), ("all_text", "boolean", False))
 
 
 def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder: Path) -> None:
@@ -35,16 +38,24 @@ def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     _write_environment(folder)
-    inputs, outputs = (Schema([ColSpec(kind, name) for name, kind in side.items()]) for side in (INPUTS, OUTPUTS))
     model = Model(
         artifact_path=logged.artifact_location,
         run_id=logged.source_run_id,
         model_id=logged.model_id,
         model_uuid=logged.model_id,
-        signature=ModelSignature(inputs, outputs),
+        signature=_signature(),
     )
     pyfunc.add_to_model(model, "spantune._mlflow", "data", "code", "conda.yaml", "python_env.yaml")
     model.save(str(folder / "MLmodel"))
+
+
+def _signature() -> ModelSignature:
+    def columns(required: Mapping[str, str], *optional: str) -> Schema:
+        specs = [ColSpec(kind, name) for name, kind in required.items()]
+        return Schema([*specs, *(ColSpec("string", name, required=False) for name in optional)])
+
+    params = ParamSchema([ParamSpec(*each) for each in PARAMS])
+    return ModelSignature(columns(INPUTS, "document"), columns(OUTPUTS, "question", "document"), params)
 
 
 def _write_environment(folder: Path) -> None:

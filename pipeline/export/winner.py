@@ -1,8 +1,10 @@
 """Which trial of a run is exported, if any can be."""
 
+from dataclasses import replace
+
 from pipeline.notices import notify
 from pipeline.store.runs import Run
-from pipeline.store.trials import TrialRecord, winner
+from pipeline.store.trials import TrialRecord, Trials
 from trainables.core.errors import InputError
 from trainables.core.registry import BUILT_IN, find_stage
 from trainables.stages.base import AnsweringStage
@@ -13,8 +15,8 @@ def is_exportable(stage: str) -> bool:
     return stage in BUILT_IN and isinstance(find_stage(stage), AnsweringStage)
 
 
-def find_winner(run: Run) -> TrialRecord:
-    """The best complete trial of the last phase."""
+def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
+    """The run's winner or, if that is slower than `max_latency`, the best trial that is not."""
     name, phase = list(run.record.definition.phases.items())[-1]
     if phase.stage not in BUILT_IN:
         raise InputError(
@@ -28,14 +30,42 @@ def find_winner(run: Run) -> TrialRecord:
         )
 
     from pipeline.store.study import read_phases  # imports Optuna
+    from pipeline.store.winner import run_winner
 
-    trials = read_phases(run).get(name, [])
-    best = winner(trials)
+    phases = read_phases(run)
+    best = run_winner(run, phases)
     if best is None:
         raise InputError(
             f"run '{run.name}' has no winner yet: no trial of its last phase, '{name}', is complete. "
             "Wait for the search, or repeat its command to go on with it."
         )
-    if any(trial.state == "running" for trial in trials):
+    if max_latency is not None:
+        best = _best_within(run, phases, best, max_latency)
+    if any(trial.state == "running" for trial in phases[name]):
         notify(f"warning: '{name}' has unfinished trials. {best.name} is the best so far.")
     return best
+
+
+def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> TrialRecord:
+    """From every phase, so that a solver can stand in for its ensemble, and a download for a larger model."""
+    from pipeline.store.winner import best_trained
+
+    ranking = (best_trained(run, phases) or best).phase
+    others = [each for trials in phases.values() for each in trials if each.state == "complete"]
+    others.sort(key=lambda each: -(replace(each, phase=ranking).score or 0.0))
+    timed = [each for each in (best, *others) if is_exportable(each.phase.stage) and "latency_ms" in each.metrics]
+    kept = [each for each in timed if run.trial_folder(each.phase.study, each.number).model.is_dir()]
+    if not kept:
+        raise InputError(f"run '{run.name}' keeps no trial with a recorded latency. Export it without --max-latency.")
+    within = [each for each in timed if each.metrics["latency_ms"] <= limit]
+    chosen = next((each for each in within if each in kept), None)
+    if chosen is None:
+        fastest = min(kept, key=lambda each: each.metrics["latency_ms"])
+        raise InputError(
+            f"run '{run.name}' keeps no trial that answers within {limit:g} ms. The fastest, {fastest.name}, takes "
+            f"{fastest.metrics['latency_ms']:.1f} ms. Allow more, or try --int8."
+        )
+    if chosen is not within[0]:
+        notify(f"warning: {within[0].name} is within {limit:g} ms and scored higher, but its model was not kept.")
+    notify(f"{chosen.name} took {chosen.metrics['latency_ms']:.1f} ms a question.")
+    return chosen

@@ -1,20 +1,25 @@
-"""A model that is loaded once, and then asked. torch is imported only once a folder has passed its checks."""
+"""A model that is loaded once, then asked. Large libraries are imported only once a folder has passed its checks."""
 
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from trainables.core.errors import InputError
-from trainables.core.files import user_path
-from trainables.core.limits import check_context_length
-from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.manifest import REMEDY, check_model
+from trainables.core.errors import InputError, is_out_of_memory
+from trainables.inference.asking import (
+    Documents,
+    Passages,
+    check_options,
+    checked_documents,
+    checked_pair,
+    checked_question,
+)
+from trainables.inference.locating import find_model
+from trainables.inference.manifest import REMEDY
+from trainables.inference.progress import showing_progress
 
-QUESTIONS_AT_ONCE = 50_000
-"""Bounds memory. High, so that a dev split gets the very batches, and so the rounding, that its trial gave it."""
-LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+if TYPE_CHECKING:
+    from trainables.scoring.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -27,75 +32,112 @@ class Prediction:
     """From 0 to 1: how sure the model is of this answer, or that there is none."""
 
 
+@dataclass(frozen=True)
+class Answer:
+    answer: str
+    """Always the document's characters from `start` to `end`, and never empty."""
+    start: int
+    end: int
+    confidence: float
+    document: str | int
+    """Its name, or its place in the list."""
+
+
 class Answerer:
-    """The model in a folder that `spantune export` wrote. It uses a GPU if there is one."""
+    """An export, `hf:OWNER/NAME` or a `transformers` folder. It uses a GPU if there is one, unless it is in ONNX.
+
+    In each method, `threshold` is the least confidence at which to answer, in place of the model's own rule.
+    `passages` is how many of the best passages to read, or "all".
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        path = user_path(os.fspath(folder))
-        check_model(path)
+        path = find_model(folder)
 
-        import torch
-
-        from trainables.inference.answering import load_model, threshold_of
+        from trainables.inference.confidence import Confidence
+        from trainables.inference.documents import DocumentReader
 
         try:
-            with torch.random.fork_rng(devices=[]):  # building a model must not move the caller's random stream
-                self._model, self._threshold = load_model(path), float(threshold_of(path))
-        except (InputError, ImportError, MemoryError, torch.OutOfMemoryError):
+            self._reader, self._confidence = DocumentReader(path), Confidence.of(path)
+        except (InputError, ImportError):
             raise
         except Exception as error:  # safetensors, tokenizers and transformers raise all kinds
+            if is_out_of_memory(error):
+                raise
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             raise InputError(f"{path}: the model is damaged ({cause}). {REMEDY}") from error
 
-    def answer(self, question: str, context: str) -> Prediction:
-        return self.answer_many([(question, context)], progress=False)[0]
+    def answer(
+        self, question: str, context: str, *, threshold: float | None = None, passages: Passages = None
+    ) -> Prediction:
+        """The best answer in the context, or none."""
+        return self.answer_many([(question, context)], progress=False, threshold=threshold, passages=passages)[0]
 
-    def answer_many(self, pairs: Iterable[tuple[str, str]], *, progress: bool = True) -> list[Prediction]:
-        """One prediction for each (question, context), in their order. `progress` goes to standard error."""
-        from trainables.inference.progress import showing_progress
-
-        asked = [_checked(pair, index) for index, pair in enumerate(pairs)]
-        found: list[Prediction] = []
-        with showing_progress(len(asked)) if progress and asked else nullcontext(lambda _: None) as advance:
-            for first in range(0, len(asked), QUESTIONS_AT_ONCE):
-                found += self._answer_part(asked[first : first + QUESTIONS_AT_ONCE], len(asked), advance)
-        return found
-
-    def _answer_part(
-        self, pairs: Sequence[tuple[str, str]], total: int, advance: Callable[[float], None]
+    def answer_many(
+        self,
+        pairs: Iterable[tuple[str, str]],
+        *,
+        progress: bool = True,
+        threshold: float | None = None,
+        passages: Passages = None,
     ) -> list[Prediction]:
-        from trainables.inference.confidence import Confidence
+        """One prediction for each (question, context), in their order. `progress` goes to standard error."""
+        return answer_with_scores(self, pairs, progress, threshold, passages)[0]
 
-        found = self._model.answer(_as_split(pairs), lambda share: advance(share * len(pairs) / total)).predictions
-        is_answered = found.confidence > self._threshold
-        starts, ends = ((side[:, 0] * is_answered).tolist() for side in (found.starts, found.ends))
-        rows = zip(pairs, starts, ends, Confidence(self._threshold).decide(found)[1].tolist(), strict=True)
-        return [Prediction(context[start:end], start, end, confidence) for (_, context), start, end, confidence in rows]
+    def ask(
+        self,
+        question: str,
+        documents: Documents,
+        *,
+        top_k: int = 3,
+        threshold: float | None = None,
+        passages: Passages = None,
+    ) -> list[Answer]:
+        """Up to `top_k` distinct answers, the best first, from a text, a list of texts, or texts by name."""
+        asked = [(question, documents)]
+        return self.ask_many(asked, progress=False, top_k=top_k, threshold=threshold, passages=passages)[0]
+
+    def ask_many(
+        self,
+        pairs: Iterable[tuple[str, Documents]],
+        *,
+        progress: bool = True,
+        top_k: int = 3,
+        threshold: float | None = None,
+        passages: Passages = None,
+    ) -> list[list[Answer]]:
+        """The answers for each (question, documents), in their order."""
+        from trainables.scoring.predictions import SPANS_KEPT
+
+        check_options(threshold, passages, top_k)
+        asked = [checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
+        named = {key: checked_documents(each) for key, each in {id(each): each for _, each in asked}.items()}
+        names, texts = ({key: tuple(side(each)) for key, each in named.items()} for side in (dict.keys, dict.values))
+        results = []
+        with showing_progress(len(asked), progress) as advance:
+            pools = self._reader.pools([(text, texts[id(each)]) for text, each in asked], top_k, passages, advance)
+            for (_, documents), (found, spans) in zip(asked, pools, strict=True):
+                chances = self._confidence.in_spans(found)[0, SPANS_KEPT:].tolist()
+                accepted = self._confidence.accepts(found, threshold)[0, SPANS_KEPT:]
+                name, text = names[id(documents)], texts[id(documents)]
+                results.append(
+                    [
+                        Answer(text[at][start:end], start, end, chance, name[at])
+                        for (at, start, end, _), chance, is_accepted in zip(spans, chances, accepted, strict=True)
+                        if is_accepted
+                    ]
+                )
+        return results
 
 
-def _checked(pair: object, index: int) -> tuple[str, str]:
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise InputError(f"pair {index} is {pair!r:.60}. Give a list of (question, context) pairs.")
-    for name, text in zip(("question", "context"), pair, strict=True):
-        if not isinstance(text, str):
-            raise InputError(f"the {name} of pair {index} is {text!r:.60}. Give a string.")
-    check_context_length(pair[1], f"pair {index}")
-    question = " ".join(pair[0].split())  # as the questions were that it learned from
-    if not question:
-        raise InputError(f"the question of pair {index} is empty. Fill it in, or remove the pair.")
-    return question, pair[1]
-
-
-def _as_split(pairs: Sequence[tuple[str, str]]) -> Split:
-    """A context that many questions share is tokenized once."""
-    contexts: dict[str, int] = {}
-    questions = [
-        Question(str(index), _encodable(question), contexts.setdefault(context, len(contexts)))
-        for index, (question, context) in enumerate(pairs)
-    ]
-    return Split([Context("", _encodable(text)) for text in contexts], questions)
-
-
-def _encodable(text: str) -> str:
-    """Of the same length, so that offsets hold for the caller's text."""
-    return LONE_SURROGATE.sub("\ufffd", text)
+def answer_with_scores(
+    answerer: Answerer, pairs: Iterable[tuple[str, str]], progress: bool, threshold: float | None, passages: Passages
+) -> tuple[list[Prediction], "Predictions"]:
+    """What `answer_many` returns, and the raw scores behind it."""
+    check_options(threshold, passages)
+    asked = [checked_pair(pair, index) for index, pair in enumerate(pairs)]
+    with showing_progress(len(asked), progress) as advance:
+        found = answerer._reader.predictions(asked, passages, advance)
+    is_answered, confidences = answerer._confidence.decide(found, threshold)
+    starts, ends = ((side[:, 0] * is_answered).tolist() for side in (found.starts, found.ends))
+    rows = zip(asked, starts, ends, confidences.tolist(), strict=True)
+    return [Prediction(text[start:end], start, end, confidence) for (_, text), start, end, confidence in rows], found

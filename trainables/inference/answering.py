@@ -1,34 +1,46 @@
 """Answers from any saved model: a solver, a classifier with the solver that it gates, or an ensemble."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from torch import Tensor
 
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import cached, fingerprint, folder_fingerprint
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
+from trainables.inference.manifest import ONNX_FILE
+from trainables.inference.progress import Advance, scaled
 from trainables.models.config import EnsembleRule
 from trainables.models.kinds import ENSEMBLE, ModelRecord
-from trainables.models.saved import SavedModel
-from trainables.scoring.classifying import classification_report, classify
+from trainables.scoring.abstaining import classification_report
 from trainables.scoring.combining import Member, combine
-from trainables.scoring.decoding import predict
-from trainables.scoring.predictions import Predictions, Scores
-from trainables.training.device import Device
+from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
+from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, count_within
 
 SOLVER_FOLDER = "solver"
 PREDICTIONS_VERSION = 1
+ALL_TEXT = {"focus_length": None, "passages": None}
+TOKENS_AT_ONCE = 4_000_000
+"""Of contexts, counted once for each question. It bounds memory, and is high so that a dev split gets the very
+batches, and so the rounding, that its trial gave it."""
 
-Advance = Callable[[float], None]
-"""Is told each batch's share of the whole work."""
+
+class Reading(NamedTuple):
+    spans: int = SPANS_KEPT
+    """How many to keep for each question."""
+    all_text: bool = False
+    """Even for a model that was trained to read only its best sentences."""
+
+
+AS_TRAINED = Reading()
 
 
 @dataclass(frozen=True)
@@ -58,33 +70,70 @@ def is_classifier(model: Path) -> bool:
     return ModelRecord.read(model).kind.is_classifier
 
 
+class Scorer(Protocol):
+    """A network's weights, in torch or in ONNX Runtime. Both methods tell `advance` their share of the windows."""
+
+    def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> Predictions: ...
+
+    def log_odds(self, windows: Windows, advance: Advance) -> Scores: ...
+
+
 class Network:
     """A solver, or a classifier with the solver that it gates."""
 
     def __init__(self, folder: Path) -> None:
-        saved, self._device = SavedModel.load(folder), Device.choose()
-        if saved.rule is None:
+        rule = ModelRecord.read(folder).rule
+        if rule is None:
             raise TypeError(f"{folder} was only pretrained, and answers no questions")
-        self._model = saved.model.to(self._device.target).eval()
-        self._tokenizer, self._rule = saved.tokenizer, saved.rule
+        self._windows, self._max_answer_words = WindowConfig.from_stored(rule["windows"]), rule["max_answer_words"]
+        self._scorer, self._tokenizer = _load_scorer(folder)
         self._solver = load_model(folder / SOLVER_FOLDER) if is_classifier(folder) else None
 
-    def answer(self, split: Split, advance: Advance) -> Answers:
-        data = EncodedSplit.encode(split, self._tokenizer)
-        if not data.texts.lengths[data.labels["context"]].any():  # no token to make a window of
-            return Answers(Predictions.without_spans(len(split.questions)))
-        windows = Windows.sliding(data, self._rule.windows, np.arange(len(split.questions)))
-        own = _scaled(advance, 0.5) if self._solver else advance
-
-        def model(batch: Mapping[str, Tensor]) -> Any:
-            output = self._model(batch)
-            own(len(batch["id"]) / len(windows.question))
-            return output
-
+    def answer(self, split: Split, advance: Advance, reading: Reading = AS_TRAINED) -> Answers:
         if self._solver:
-            spans = self._solver.answer(split, own).predictions
-            return Answers.gated(spans, self._device.within_memory(partial(classify, model, windows)))
-        return Answers(self._device.within_memory(partial(predict, model, windows, self._rule.max_answer_words)))
+            advance = scaled(advance, 0.5)
+        config = self._windows.model_copy(update=ALL_TEXT) if reading.all_text else self._windows
+        spans, log_odds = [], []
+        for part in _parts(EncodedSplit.encode(split, self._tokenizer)):
+            count = len(part.labels)
+            if not part.texts.lengths[count:].any():  # no token to make a window of
+                spans.append(Predictions.without_spans(count, reading.spans))
+                log_odds.append(np.zeros(count))
+                continue
+            windows = Windows.sliding(part, config, np.arange(count))
+            own = scaled(advance, count / len(split.questions))
+            if self._solver:
+                log_odds.append(self._scorer.log_odds(windows, own))
+            else:
+                spans.append(self._scorer.spans(windows, self._max_answer_words, reading.spans, own))
+        if self._solver:
+            return Answers.gated(self._solver.answer(split, advance, reading).predictions, np.concatenate(log_odds))
+        return Answers(Predictions.joined(spans))
+
+
+def _load_scorer(folder: Path) -> tuple[Scorer, AnyTokenizer]:
+    if (folder / ONNX_FILE).exists():
+        from trainables.inference.onnx_scorer import OnnxScorer
+
+        return OnnxScorer(folder / ONNX_FILE), load_tokenizer(folder)
+    from trainables.inference.torch_scorer import TorchScorer
+
+    scorer = TorchScorer(folder)
+    return scorer, scorer.tokenizer
+
+
+def _parts(data: EncodedSplit) -> Iterator[EncodedSplit]:
+    """Runs of questions with their contexts. A context is tokenized once, however many parts need it."""
+    lengths = data.texts.lengths
+    part_of = np.cumsum(lengths[data.labels["context"]]) // TOKENS_AT_ONCE
+    for questions in np.split(np.arange(len(part_of)), 1 + np.flatnonzero(np.diff(part_of))):
+        labels = data.labels[questions]
+        contexts, own = np.unique(labels["context"], return_inverse=True)
+        labels["context"] = len(questions) + own
+        texts = np.concatenate([questions, contexts])
+        sizes = lengths[texts]
+        tokens = data.texts.tokens.take(np.repeat(data.texts.bounds[texts], sizes) + count_within(sizes))
+        yield replace(data, texts=EncodedTexts(tokens, np.append(0, np.cumsum(sizes))), labels=labels)
 
 
 class Ensemble:
@@ -93,9 +142,12 @@ class Ensemble:
         self._members = [(load_model(each), weight, is_classifier(each)) for each, weight in folders.items()]
         self._rule = rule
 
-    def answer(self, split: Split, advance: Advance) -> Answers:
-        each = _scaled(advance, 1 / len(self._members))
-        members = [Member(m.answer(split, each).predictions, weight, judges) for m, weight, judges in self._members]
+    def answer(self, split: Split, advance: Advance, reading: Reading = AS_TRAINED) -> Answers:
+        each = scaled(advance, 1 / len(self._members))
+        members = [
+            Member(model.answer(split, each, reading).predictions, weight, judges)
+            for model, weight, judges in self._members
+        ]
         return Answers(combine(members, self._rule))
 
 
@@ -104,10 +156,6 @@ def load_model(folder: Path) -> Network | Ensemble:
     if record.kind != ENSEMBLE:
         return Network(folder)
     return Ensemble(folder, record.shape["ensemble"]["rule"], record.shape["ensemble"]["weights"])
-
-
-def _scaled(advance: Advance, share: float) -> Advance:
-    return lambda done: advance(done * share)
 
 
 def answer(model: Path, split: Split) -> Answers:
@@ -140,8 +188,7 @@ def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:
 
     def build(folder: Path) -> None:
         split = dev_text(dataset)
-        with Device.choose().seeded(0):  # building the model must not move the trial's own random stream
-            predictions = answer(model, split).predictions
+        predictions = answer(model, split).predictions
         predictions.save(TrialFolder(folder).dev_spans, split, dataset.key)
 
     key = fingerprint([PREDICTIONS_VERSION, folder_fingerprint(model), dataset.key])

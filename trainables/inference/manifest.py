@@ -10,7 +10,9 @@ from trainables.core.storage import MODEL_RECORD, file_fingerprint, read_record,
 from trainables.models.kinds import ModelRecord
 
 MANIFEST = "export.json"
+ONNX_FILE = "model.onnx"
 CARD = "README.md"
+MODELS = "a folder that `spantune export` wrote, a `transformers` folder, or hf:OWNER/NAME"
 REMEDY = "Copy the whole folder again, or repeat `spantune export`."
 
 
@@ -30,6 +32,11 @@ def listed_files(folder: Path) -> dict[str, str]:
     return record["files"]
 
 
+def export_format(folder: Path) -> int | None:
+    """None for a model that is no export."""
+    return read_record(folder / MANIFEST, EXPORT_FORMAT)["format"] if (folder / MANIFEST).exists() else None
+
+
 def model_files(folder: Path) -> list[Path]:
     """Without those that the user has put beside an export's."""
     present = files_in(folder)
@@ -41,7 +48,7 @@ def check_model(folder: Path) -> None:
     """All that can be checked without torch. A trial's own folder has no manifest, and is taken too."""
     if not folder.is_dir() or not any((folder / name).exists() for name in (MANIFEST, MODEL_RECORD)):
         problem = f"is not a model's folder: it holds no {MODEL_RECORD}" if folder.exists() else "no such folder"
-        raise InputError(f"{folder}: {problem}. Name the folder that `spantune export RUN DIR` wrote.")
+        raise InputError(f"{folder}: {problem}. Name {MODELS}.")
     listed = listed_files(folder) if (folder / MANIFEST).exists() else {}
     if not ModelRecord.read(folder).kind.answers:
         raise InputError(f"{folder}: this model was only pretrained, and answers no questions. Finetune it first.")

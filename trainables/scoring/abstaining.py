@@ -63,3 +63,14 @@ class Choices:
             "questions": float(len(self.forced)),
             "threshold": threshold,
         }
+
+
+def classification_report(log_odds: NDArray[np.float64], answerable: NDArray[np.bool_]) -> dict[str, float]:
+    """Paper 2's report on a classifier's own decision, at even odds."""
+    says_answerable = log_odds > 0
+    right = says_answerable == answerable
+    report = {"accuracy": percent(right.tolist())}
+    for name, side in (("answerable", True), ("unanswerable", False)):
+        report[f"{name}_precision"] = percent(right[says_answerable == side].tolist())
+        report[f"{name}_recall"] = percent(right[answerable == side].tolist())
+    return report

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from trainables.core.formats import CALIBRATION_FORMAT
 from trainables.core.storage import read_record, reading, write_record
 from trainables.scoring.abstaining import Choices
-from trainables.scoring.predictions import Predictions, Scores
+from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
 
 CALIBRATION_RECORD = "calibration.json"
 RIGHT_FROM_F1 = 0.5
@@ -66,9 +66,9 @@ def logistic(log_odds: Scores) -> Scores:
 
 
 def log_shares(predictions: Predictions) -> Scores:
-    """Each span's share of the probability of its question's spans."""
+    """Each span's share of the probability of its question's ten best."""
     scores = np.where(np.isfinite(predictions.scores[:, :1]), predictions.scores, 0.0)
-    return scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    return scores - np.logaddexp.reduce(scores[:, :SPANS_KEPT], axis=1, keepdims=True)
 
 
 def _features(predictions: Predictions) -> Scores:

@@ -33,11 +33,12 @@ def combine(members: Sequence[Member], rule: EnsembleRule) -> Predictions:
     starts, ends, scores = (
         np.hstack([getattr(voter.predictions, name) for voter in voters]) for name in ("starts", "ends", "scores")
     )
-    shares = np.repeat(_shares(voters), scores.shape[1] // len(voters))
+    kept = scores.shape[1] // len(voters)
+    shares = np.repeat(_shares(voters), kept)
     usable = np.isfinite(scores)
     spans, which = distinct_spans(np.arange(len(questions)), starts, ends, usable)
     chances = np.bincount(which, (shares * np.exp(np.maximum(scores, LOWEST_SCORE)))[usable], len(spans))
-    voted = keep_best_spans(questions, spans, np.log(chances), np.zeros(len(questions)))
+    voted = keep_best_spans(questions, spans, np.log(chances), np.zeros(len(questions)), kept)
     return voted.with_confidence(_shares(judges) @ np.stack([judge.predictions.confidence for judge in judges]))
 
 

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from trainables.batching.windows import Indices, Windows
-from trainables.core.errors import Diverged
-from trainables.scoring.predictions import SPANS_KEPT, Predictions, distinct_spans, keep_best_spans
+from trainables.scoring.predictions import SPANS_KEPT, Predictions, merge_windows
 from trainables.training.device import Device
-
-IMPOSSIBLE_BELOW = -1e8
 
 SpanScorer = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
 
@@ -25,52 +23,40 @@ def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Itera
 
 
 @torch.no_grad()
-def predict(model: SpanScorer, windows: Windows, max_answer_words: int, device: Device) -> Predictions:
+def predict(
+    model: SpanScorer, windows: Windows, max_answer_words: int, device: Device, kept: int = SPANS_KEPT
+) -> Predictions:
     question, batches = evaluation_batches(windows, device)
     # Allocated up front: small results kept between a batch's large temporaries fragment the heap by gigabytes.
-    offsets = torch.empty(2, len(question), SPANS_KEPT, dtype=torch.int32, device=device.target)
-    span_scores = torch.empty(len(question), SPANS_KEPT, device=device.target)
+    offsets = torch.empty(2, len(question), kept, dtype=torch.int32, device=device.target)
+    span_scores = torch.empty(len(question), kept, device=device.target)
     no_answer_scores = torch.empty(len(question), device=device.target)
     for rows, batch in batches:
         with device.autocast():
             start, end = model(batch)
-        offsets[0, rows], offsets[1, rows], span_scores[rows] = best_spans(start, end, batch, max_answer_words)
+        offsets[0, rows], offsets[1, rows], span_scores[rows] = best_spans(start, end, batch, max_answer_words, kept)
         no_answer_scores[rows] = start[:, 0] + end[:, 0]
     starts, ends, scores, no_answer = (each.cpu().numpy() for each in (*offsets, span_scores, no_answer_scores))
-    if not np.isfinite(no_answer).all():
-        raise Diverged("the model's scores are not finite")
     return merge_windows(question, starts, ends, scores, no_answer)
 
 
 def best_spans(
-    start: Tensor, end: Tensor, batch: Mapping[str, Tensor], max_answer_words: int
+    start: Tensor, end: Tensor, batch: Mapping[str, Tensor], max_answer_words: int, kept: int = SPANS_KEPT
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each window's best spans as start character, end character and score, [batch, SPANS_KEPT]."""
+    """Each window's best spans as start character, end character and score, [batch, kept]."""
     length = start.shape[1]
     start, end = (side.masked_fill(~batch["in_context"], -torch.inf) for side in (start, end))
     position, word = torch.arange(length, device=start.device), batch["word_number"]
     barred = (position[:, None] > position) | (word[:, None, :] >= word[:, :, None] + max_answer_words)
     ends_by_start = end[:, None, :].masked_fill(barred, -torch.inf)  # [batch, start, end]
     # The best k spans begin at the k starts whose own best span is best, so only those rows are ranked.
-    rows = (start + ends_by_start.amax(dim=2)).topk(min(SPANS_KEPT, length)).indices
+    rows = (start + ends_by_start.amax(dim=2)).topk(min(kept, length)).indices
     candidates = start.gather(1, rows)[..., None] + ends_by_start.take_along_dim(rows[..., None], dim=1)
-    scores, flat = candidates.flatten(1).topk(SPANS_KEPT)
+    scores, flat = candidates.flatten(1).topk(min(kept, length**2))
+    if (lacking := kept - length**2) > 0:
+        scores, flat = functional.pad(scores, (0, lacking), value=-torch.inf), functional.pad(flat, (0, lacking))
     return (
         batch["start"].gather(1, rows.gather(1, flat // length)),
         batch["end"].gather(1, flat % length),
         scores,
     )
-
-
-def merge_windows(
-    question: Indices, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray, no_answer: np.ndarray
-) -> Predictions:
-    questions, row = np.unique(question, return_inverse=True)
-    lowest = np.full(len(questions), np.inf)
-    np.minimum.at(lowest, row, no_answer)
-
-    possible = scores > IMPOSSIBLE_BELOW
-    spans, which = distinct_spans(row, starts, ends, possible)
-    highest = np.full(len(spans), -np.inf)
-    np.maximum.at(highest, which, scores[possible])  # windows overlap, so a span can come twice
-    return keep_best_spans(questions, spans, highest, lowest)

@@ -1,17 +1,21 @@
 """Each question's best spans by character offset: what every model gives, whatever its tokenizer."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.windows import Indices
+from trainables.core.errors import Diverged
 from trainables.core.formats import PREDICTIONS_FORMAT
 from trainables.datasets.examples import Split
 from trainables.scoring.abstaining import NEVER, Choices
 
 SPANS_KEPT = 10
+IMPOSSIBLE_BELOW = -1e8
 Scores = NDArray[np.float64]
 
 
@@ -37,8 +41,26 @@ class Predictions:
             return cls(rows, stored["starts"], stored["ends"], stored["scores"], stored["no_answer"])
 
     @classmethod
-    def without_spans(cls, count: int) -> "Predictions":
-        return keep_best_spans(np.arange(count), np.zeros((0, 3), int), np.zeros(0), np.zeros(count))
+    def without_spans(cls, count: int, kept: int = SPANS_KEPT) -> "Predictions":
+        return keep_best_spans(np.arange(count), np.zeros((0, 3), int), np.zeros(0), np.zeros(count), kept)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        """The parts' questions are numbered anew, one part after another."""
+        columns = [np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[1:]]
+        return cls(np.arange(len(columns[0])), *columns)
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "Predictions":
+        spans = np.array([(at, *span) for at, row in enumerate(rows) for span in row["spans"]]).reshape(-1, 4)
+        no_answer = np.array([row["no_answer"] for row in rows])
+        return keep_best_spans(np.arange(len(rows)), spans[:, :3].astype(int), spans[:, 3], no_answer)
+
+    def to_rows(self) -> Iterator[dict[str, Any]]:
+        """For JSON: each question's `spans` as start, end and score, and its score for `no_answer`."""
+        for *columns, no_answer in zip(self.starts, self.ends, self.scores, self.no_answer.tolist(), strict=True):
+            spans = zip(*(column.tolist() for column in columns), strict=True)
+            yield {"spans": [span for span in spans if span[2] > -np.inf], "no_answer": no_answer}
 
     def save(self, path: Path, split: Split, data_key: str) -> None:
         ids = np.array([split.questions[index].id for index in self.questions])
@@ -70,13 +92,42 @@ class Predictions:
         return Choices.judge(self.texts(split), self.confidence, [question.answers for question in asked], contexts)
 
 
-def keep_best_spans(questions: Indices, spans: Indices, scores: Scores, no_answer: Scores) -> Predictions:
+def merge_windows(
+    question: Indices, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray, no_answer: np.ndarray
+) -> Predictions:
+    """From each window's best spans and its score for no answer."""
+    if not np.isfinite(no_answer).all():
+        raise Diverged("the model's scores are not finite")
+    questions, row = np.unique(question, return_inverse=True)
+    lowest = np.full(len(questions), np.inf)
+    np.minimum.at(lowest, row, no_answer)
+
+    possible = scores > IMPOSSIBLE_BELOW
+    spans, which = distinct_spans(row, starts, ends, possible)
+    highest = np.full(len(spans), -np.inf)
+    np.maximum.at(highest, which, scores[possible])  # windows overlap, so a span can come twice
+    return keep_best_spans(questions, spans, highest, lowest, scores.shape[1])
+
+
+def highest_by_question(question: Indices, log_odds: np.ndarray) -> Scores:
+    """For each question, in ascending order, the highest log-odds of any window: one that sees an answer is enough."""
+    if not np.isfinite(log_odds).all():
+        raise Diverged("the model's scores are not finite")
+    questions, row = np.unique(question, return_inverse=True)
+    highest = np.full(len(questions), -np.inf)
+    np.maximum.at(highest, row, log_odds)
+    return highest
+
+
+def keep_best_spans(
+    questions: Indices, spans: Indices, scores: Scores, no_answer: Scores, count: int = SPANS_KEPT
+) -> Predictions:
     """From distinct (row, start, end) triples in any order."""
     order = np.lexsort((-scores, spans[:, 0]))
     owner = spans[order, 0]
     rank = np.arange(len(order)) - np.searchsorted(owner, owner)
-    kept, slot = order[rank < SPANS_KEPT], (owner[rank < SPANS_KEPT], rank[rank < SPANS_KEPT])
-    shape = (len(questions), SPANS_KEPT)
+    kept, slot = order[rank < count], (owner[rank < count], rank[rank < count])
+    shape = (len(questions), count)
     best = Predictions(questions, np.zeros(shape, int), np.zeros(shape, int), np.full(shape, -np.inf), no_answer)
     best.starts[slot], best.ends[slot], best.scores[slot] = spans[kept, 1], spans[kept, 2], scores[kept]
     return best

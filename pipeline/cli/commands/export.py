@@ -1,25 +1,85 @@
-"""Write a run's winner as a folder that stands alone, with a model card."""
+"""Write a run's winner, or a download, as a folder that stands alone, with a model card."""
 
 import argparse
 
-from pipeline.cli.options import add_home
+from pipeline.cli.data_options import add_data_options, reading_from
+from pipeline.cli.options import add_home, whole_number
 from pipeline.cli.terminal import say
+from pipeline.export.options import ExportOptions
+from trainables.core.errors import InputError, printable
 from trainables.core.files import user_path
+from trainables.datasets.examples import Split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the run's name")
+    parser.add_argument("run", metavar="RUN", help="a run's name, hf:OWNER/NAME, or a `transformers` folder")
     parser.add_argument("folder", metavar="DIR", type=user_path, help="a new or empty folder")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export in DIR")
+    parser.add_argument("--onnx", action="store_true", help="for ONNX Runtime, which needs no torch")
+    parser.add_argument("--int8", action="store_true", help="for ONNX Runtime, quantised: smaller and faster on a CPU")
+    parser.add_argument(
+        "--precision", metavar="SHARE", type=float, help="answer only where this share of dev answers is right, as 0.9"
+    )
+    parser.add_argument(
+        "--max-latency", metavar="MS", type=float, help="take the best trial that answered a question within this time"
+    )
+    parser.add_argument("--data", help="for a download: the data whose dev split fits its threshold and confidence")
+    parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="with --data: use only so many")
+    add_data_options(parser)
     add_home(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    from trainables.inference.locating import is_download
+
+    asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency)
+    if options.data is None and (options.max_questions or options.columns or options.encoding or options.shares):
+        raise InputError(
+            "--max-questions, --column, --encoding and --shares are for --data. Give it, or leave them out."
+        )
+    is_run = "/" not in options.run and (options.home / "runs" / options.run[:100] / "run.json").exists()
+    if not is_run and is_download(options.run):
+        _export_download(options, asked)
+    else:
+        _export_run(options, asked)
+    print(options.folder)
+
+
+def _export_run(options: argparse.Namespace, asked: ExportOptions) -> None:
     from pipeline.export.folder import export_winner
     from pipeline.store.runs import Home
 
-    chosen, folder = Home(options.home).find_run(options.run), options.folder
-    best = export_winner(chosen, folder, options.overwrite)
+    if "/" in options.run:
+        raise InputError(
+            f"'{printable(options.run)}' is no run's name, and no `transformers` folder. "
+            "For a model on the hub, write hf:OWNER/NAME."
+        )
+    chosen = Home(options.home).find_run(options.run)
+    if options.data is not None:
+        raise InputError("--data is for a download. A run's export is fitted on the run's own dev split.")
+    best = export_winner(chosen, options.folder, options.overwrite, asked)
     on_sample = " on the SAMPLE" if chosen.record.is_sample else ""
-    say(f"Exported {best.name} of '{chosen.name}', with {best.metrics['f1']:.2f} dev F1{on_sample}.")
-    print(folder)
+    had = "whose trial had" if asked.converts or asked.precision else "with"
+    say(f"Exported {best.name} of '{chosen.name}', {had} {best.metrics['f1']:.2f} dev F1{on_sample}.")
+
+
+def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:
+    from pipeline.export.folder import export_download
+
+    if asked.max_latency is not None:
+        raise InputError("--max-latency chooses among a run's trials. Leave it out for a download.")
+    if asked.precision is not None and options.data is None:
+        raise InputError("--precision is fitted on labelled questions. Name them with --data.")
+    data = None if options.data is None else (options.data, _read_dev(options))
+    export_download(options.run, options.folder, options.overwrite, asked, data)
+    say(f"Exported {printable(options.run)}.")
+
+
+def _read_dev(options: argparse.Namespace) -> Split:
+    """All of a single file, since nothing is trained."""
+    from trainables.datasets.sources import find_source
+
+    dev = find_source(options.data, reading_from(options)).read_one("dev" if options.shares else None)
+    if dev is None or not any(question.answers for question in dev.questions):
+        raise InputError(f"{printable(options.data)}: no dev question has an answer, so nothing can be fitted on it.")
+    return dev.cut(options.max_questions)

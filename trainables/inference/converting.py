@@ -1,0 +1,124 @@
+"""A saved model's networks as ONNX graphs, in fp32 or with int8 weights."""
+
+import contextlib
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainables.batching.encoded import EncodedSplit
+from trainables.batching.windows import Windows
+from trainables.core.errors import InputError, is_disk_full, is_out_of_memory
+from trainables.datasets.examples import Context, Question, Split
+from trainables.inference.answering import ALL_TEXT
+from trainables.inference.manifest import ONNX_FILE
+from trainables.inference.onnx_scorer import Array, OnnxScorer, graph_inputs, import_runtime
+from trainables.inference.quantizing import quantize
+from trainables.models.saved import WEIGHTS, SavedModel
+
+TORCH_ONLY = (WEIGHTS, "config.json", "tokenizer_config.json")
+SENTENCE = "The first program was written by Ada Lovelace in 1843. "
+TOLERANCE = 0.02
+"""In log-probability. Rounding stays far below it, and a wrongly traced graph far above."""
+
+
+def convert(folder: Path, int8: bool) -> None:
+    """Replaces the weights of the one network in this folder."""
+    import_runtime()
+    with torch.random.fork_rng(devices=[]):
+        saved = SavedModel.load(folder)
+    config = getattr(getattr(saved.model.encoder, "pretrained", None), "config", None)
+    name = getattr(config, "model_type", "Spantune's own")
+    try:
+        with _quietly(), tempfile.TemporaryDirectory(dir=folder) as scratch:
+            graph = (Path(scratch) if int8 else folder) / ONNX_FILE
+            _trace(saved, graph)
+            _check_agreement(saved, graph)
+            if int8:
+                quantize(graph, folder / ONNX_FILE)
+    except Exception as error:  # the exporter raises all kinds
+        if is_disk_full(error) or is_out_of_memory(error):
+            raise
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"the '{name}' encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
+        ) from error
+    for file in TORCH_ONLY:
+        (folder / file).unlink(missing_ok=True)
+
+
+class _WithNamedInputs(nn.Module):
+    def __init__(self, model: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, fields: list[Tensor]) -> Any:
+        return self.model(dict(zip(self.names, fields, strict=True)))
+
+
+def _trace(saved: SavedModel, file: Path) -> None:
+    batch = _window(saved, sentences=3)
+    length = torch.export.Dim.DYNAMIC
+    program = torch.onnx.export(
+        _WithNamedInputs(saved.model, list(batch)).float().eval(),
+        ([torch.from_numpy(each) for each in batch.values()],),
+        input_names=list(batch),
+        dynamic_shapes=([{1: length} if each.ndim > 1 else {} for each in batch.values()],),
+        custom_translation_table={torch.ops.aten.searchsorted.Tensor: _search_sorted},
+        verbose=False,
+    )
+    assert program is not None
+    for holder in (program.model, program.model.graph, *program.model.graph.all_nodes()):
+        holder.metadata_props.clear()  # it holds stack traces, with this machine's paths
+    program.save(file)
+
+
+def _search_sorted(ordered: Any, values: Any, **_: Any) -> Any:
+    """ONNX has no binary search, so this counts the smaller entries."""
+    from onnx import TensorProto
+    from onnxscript import opset18 as op
+
+    is_smaller = op.Less(op.Unsqueeze(ordered, [1]), op.Unsqueeze(values, [2]))
+    counts = op.ReduceSum(op.Cast(is_smaller, to=TensorProto.FLOAT), [2], keepdims=0)
+    return op.Cast(counts, to=TensorProto.INT64)
+
+
+@torch.no_grad()
+def _check_agreement(saved: SavedModel, file: Path) -> None:
+    """At other lengths than the traced one, since tracing can freeze a length or a branch."""
+    scorer = OnnxScorer(file)
+    for sentences in (1, 100):
+        batch = _window(saved, sentences)
+        expected = saved.model({name: torch.from_numpy(each) for name, each in batch.items()})
+        for theirs, ours in zip(
+            expected if isinstance(expected, tuple) else [expected], scorer.run(batch), strict=True
+        ):
+            if not np.allclose(ours, theirs.numpy(), atol=TOLERANCE):
+                raise ValueError("its graph gives other scores than torch")
+
+
+def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:
+    assert saved.rule is not None
+    split = Split([Context("", SENTENCE * sentences)], [Question("", "Who wrote the first program?", 0)])
+    config, first = saved.rule.windows.model_copy(update=ALL_TEXT), np.arange(1)
+    batch = Windows.sliding(EncodedSplit.encode(split, saved.tokenizer), config, first).gather(first)
+    return graph_inputs({name: each for name, each in batch.items() if not name.startswith("answer_")})
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantizer remark on their own workings, which a user can do nothing about."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

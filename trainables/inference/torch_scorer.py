@@ -1,0 +1,40 @@
+"""A saved network, run by torch."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trainables.batching.windows import Windows
+from trainables.inference.progress import Advance
+from trainables.models.saved import SavedModel
+from trainables.scoring.classifying import classify
+from trainables.scoring.decoding import predict
+from trainables.scoring.predictions import Predictions, Scores
+from trainables.training.device import Device
+
+
+class TorchScorer:
+    def __init__(self, folder: Path) -> None:
+        with torch.random.fork_rng(devices=[]):  # building a model must not move the caller's random stream
+            saved = SavedModel.load(folder)
+        self._device = Device.choose(saved.rule is not None and saved.rule.cpu_bf16)
+        self.model, self.tokenizer = saved.model.to(self._device.target).eval(), saved.tokenizer
+
+    def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> Predictions:
+        model = self._reporting(windows, advance)
+        return self._device.within_memory(partial(predict, model, windows, max_answer_words, kept=kept))
+
+    def log_odds(self, windows: Windows, advance: Advance) -> Scores:
+        return self._device.within_memory(partial(classify, self._reporting(windows, advance), windows))
+
+    def _reporting(self, windows: Windows, advance: Advance) -> Callable[[Mapping[str, Tensor]], Any]:
+        def model(batch: Mapping[str, Tensor]) -> Any:
+            output = self.model(batch)
+            advance(len(batch["id"]) / len(windows.question))
+            return output
+
+        return model
