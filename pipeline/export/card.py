@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
-from trainables.batching.label_audit import LabelAudit
 
 from pipeline.formatting import markdown_code
+from trainables.batching.label_audit import LabelAudit
 from trainables.core.reports import is_collapsed
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import RIGHT_FROM_F1

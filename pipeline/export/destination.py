@@ -35,6 +35,7 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yields a draft to write to. Until that is whole, `folder` stays as it was."""
     draft = draft_beside(folder / MANIFEST if folder.is_dir() else folder)
     _clear_abandoned(draft.parent)
+    new_parents = [each for each in draft.parents if not each.exists()]
     draft.mkdir(parents=True)
     held = os.open(draft, os.O_RDONLY)
     try:
@@ -49,6 +50,9 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
         os.close(held)
+        for parent in new_parents:
+            with suppress(OSError):  # unless it is empty
+                parent.rmdir()
 
 
 def _clear_abandoned(parent: Path) -> None:

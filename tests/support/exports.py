@@ -31,6 +31,22 @@ def made(tmp_path_factory, empty_mlflow_db, dev_is_train_folder, tiny_encoder):
     return SimpleNamespace(folder=folder, rows=rows, home=home.rename(folder / "moved"), data=dev_is_train_folder)
 
 
+@pytest.fixture(scope="session")
+def download(made, tmp_path_factory):
+    """A reader as `save_pretrained` leaves it."""
+    folder = tmp_path_factory.mktemp("downloads") / "reader"
+    ours = shutil.ignore_patterns("export.json", "model.json", "words.json", "calibration.json", "README.md")
+    return shutil.copytree(made.folder / "hub", folder, ignore=ours)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def download_cache(tmp_path_factory):
+    """Keeps the tests' models out of the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPANTUNE_CACHE", str(tmp_path_factory.mktemp("download-cache")))
+        yield
+
+
 @pytest.fixture
 def model(made, tmp_path):
     return shutil.copytree(made.folder / "finetune", tmp_path / "model")

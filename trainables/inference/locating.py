@@ -33,4 +33,4 @@ def find_model(name: str | os.PathLike[str]) -> Path:
 
 def download_cache() -> Path:
     """Not in a home, as answering needs none."""
-    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "spantune"
+    return user_path(os.environ.get("SPANTUNE_CACHE") or "~/.cache/spantune")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline.export.destination import filling
 from spantune import Answerer, InputError
 from tests.support.exporting import contents, pairs_of, phase, train
 from tests.support.exports import KINDS, refused
@@ -15,6 +16,7 @@ from tests.support.helpers import ROOT, finish, start, write_json
 from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
+from trainables.inference.answering import answer
 from trainables.models import plain_transformers
 from trainables.models.saved import SavedModel
 from trainables.scoring.metrics import judge, summarise
@@ -57,6 +59,9 @@ def test_the_card_tells_data_settings_scores_and_lineage(made, tiny_encoder):
     assert f"| `f1` | {made.rows['ensemble']['metrics']['f1']:.2f} |" in card
     assert f"`{made.data.name}`" in card
     assert "| `rule` | `weighted` |" in card
+    assert "| `threshold` |" not in card  # left at its default
+    assert f"took {made.rows['ensemble']['metrics']['latency_ms']:,.1f} ms" in card
+    assert "tokens widen" in (made.folder / "scratch" / "README.md").read_text()
     assert f"model `{tiny_encoder.name}`" in card
     assert "\n      - `encoder`: `only-0` of run `pretrain`, stage `pretrain`" in card
     facts = json.loads((made.folder / "ensemble" / "export.json").read_text())
@@ -108,7 +113,7 @@ def test_other_encoders_load_there_unless_their_head_is_another(
     if is_plain:
         assert_same_logits(folder, split)
     saved = Predictions.load(job.trial.folder.dev_spans, sample.key)
-    loaded = Answerer(folder)._model.answer(split, lambda _: None).predictions
+    loaded = answer(folder, split).predictions
     np.testing.assert_array_equal(loaded.scores, saved.scores)
 
 
@@ -117,6 +122,7 @@ def test_a_hub_solver_in_the_earlier_layout_gives_the_same_answers(made, pairs, 
     saved.model.encoder.pretrained.pooler = torch.nn.Linear(32, 32)
     monkeypatch.setattr(plain_transformers, "save_solver", lambda *_: False)
     saved.save(tmp_path)
+    shutil.copy(made.folder / "hub" / "calibration.json", tmp_path)
     assert Answerer(tmp_path).answer_many(pairs) == Answerer(made.folder / "hub").answer_many(pairs)
 
 
@@ -171,6 +177,17 @@ def test_a_full_disk_leaves_the_earlier_export(cli, made, model, tmp_path, monke
     monkeypatch.setattr("pipeline.export.folder.write_manifest", fail)
     assert [cli("export", "hub", name, "--overwrite", "--home", made.home)[0] for name in ("model", "new")] == [1, 1]
     assert contents(tmp_path) == before
+
+
+def test_a_killed_exports_draft_is_cleared_and_a_living_ones_is_not(cli, made, tmp_path):
+    killed = tmp_path / ".spantune-killed.partial"
+    with filling(tmp_path / "other", overwrite=False) as living:
+        for draft in killed, living:
+            draft.mkdir(exist_ok=True)
+            (draft / "model.json").write_text("half")
+        assert cli("export", "scratch", "model", "--home", made.home)[0] == 0
+        assert not killed.exists()
+        assert living.exists()
 
 
 def test_what_answers_no_questions_is_explained(cli, made, home, tmp_path):

@@ -17,9 +17,9 @@ from tests.support.exports import refused
 from tests.support.helpers import ROOT, example, qa, squad, write_json
 from trainables.batching.encoded import EncodedSplit
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference import answerer as _answerer
+from trainables.inference import documents as _documents
 from trainables.inference import progress as _progress
-from trainables.inference.confidence import confidence_in
+from trainables.inference.confidence import Confidence
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.predictions import Predictions
 
@@ -52,7 +52,7 @@ def test_batches_shrink_until_they_fit_in_memory(made, pairs, kind):
 
     answerer = Answerer(made.folder / kind)
     expected = [each.answer for each in answerer.answer_many(pairs)]
-    answerer._model._model.register_forward_pre_hook(overflow)
+    answerer._reader.model._scorer.model.register_forward_pre_hook(overflow)
     assert [each.answer for each in answerer.answer_many(pairs)] == expected
 
 
@@ -95,7 +95,7 @@ def test_a_loaded_model_needs_no_files_and_takes_any_text(made, pairs, tmp_path,
 def test_a_large_input_goes_in_parts_and_the_progress_adds_up(made, pairs, monkeypatch, capsys):
     answerer = Answerer(made.folder / "ensemble")
     whole = answerer.answer_many(pairs, progress=False)
-    monkeypatch.setattr(_answerer, "QUESTIONS_AT_ONCE", 5)
+    monkeypatch.setattr(_documents, "QUESTIONS_AT_ONCE", 5)
     monkeypatch.setattr(_progress, "SECONDS_BETWEEN_LINES", 0)
     assert [each.answer for each in answerer.answer_many(pairs)] == [each.answer for each in whole]
     out, err = capsys.readouterr()
@@ -108,11 +108,11 @@ def test_a_large_input_goes_in_parts_and_the_progress_adds_up(made, pairs, monke
     assert (out, "━" in err, "100%" in err) == ("", True, True)
 
 
-def test_confidence_is_the_chance_of_an_answer_times_the_spans_share():
+def test_an_uncalibrated_confidence_is_the_chance_of_an_answer_times_the_spans_share():
     scores = np.log([[0.6, 0.2], [0.1, 0.1]])
     found = Predictions(np.arange(2), np.zeros((2, 2)), np.ones((2, 2)), scores, np.log([0.2, 0.4]))
-    np.testing.assert_allclose(confidence_in(found, 0.0), [0.75 * 0.75, 0.8])
-    np.testing.assert_allclose(confidence_in(found, -NEVER), [0.75, 0.5])
+    np.testing.assert_allclose(Confidence(0.0).decide(found)[1], [0.75 * 0.75, 0.8])
+    np.testing.assert_allclose(Confidence(-NEVER).decide(found)[1], [0.75, 0.5])
 
 
 @pytest.mark.parametrize(
@@ -151,8 +151,8 @@ print(sorted(sys.modules.keys() & {{"ray", "mlflow", "optuna"}}))
     assert ran.stdout.endswith("\n[]\n")
 
 
-def in_format_2(path):
-    write_json(path, json.loads(path.read_text()) | {"format": 2})
+def in_a_newer_format(path):
+    write_json(path, json.loads(path.read_text()) | {"format": 99})
 
 
 def flip_a_bit(path):
@@ -174,8 +174,8 @@ def without_manifest_or_weights(folder):
         (lambda f: (f / "tokenizer.json").unlink(), "tokenizer.json: is missing"),
         (lambda f: flip_a_bit(f / "model.safetensors"), "model.safetensors: is damaged"),
         (lambda f: (f / "model.json").write_text("[]"), "model.json: missing or damaged"),
-        (lambda f: in_format_2(f / "export.json"), "Upgrade Spantune"),
-        (lambda f: in_format_2(f / "model.json"), "Upgrade Spantune"),
+        (lambda f: in_a_newer_format(f / "export.json"), "Upgrade Spantune"),
+        (lambda f: in_a_newer_format(f / "model.json"), "Upgrade Spantune"),
         (without_manifest_or_weights, "the model is damaged"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 from trainables.datasets.examples import Context, Question, Split
 from trainables.inference.answering import Answers
-from trainables.scoring.classifying import classification_report
+from trainables.scoring.abstaining import classification_report
 from trainables.scoring.combining import Member, combine
 from trainables.scoring.predictions import keep_best_spans
 

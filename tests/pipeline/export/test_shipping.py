@@ -1,0 +1,198 @@
+"""Downloads, ONNX and int8, and exports for a precision or a latency."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, replace
+
+import pytest
+import yaml
+
+from benchmarks import answering as benchmark
+from pipeline.export import preparing
+from pipeline.export.winner import _best_within
+from pipeline.store.runs import Home
+from pipeline.store.study import read_phases
+from spantune import Answerer, InputError
+from tests.support.exporting import command, contents
+from tests.support.exports import refused
+from tests.support.helpers import ROOT
+from trainables.scoring import precision
+from trainables.scoring.metrics import judge
+
+WITHOUT_TORCH = """
+import json, os, sys
+sys.modules.update(dict.fromkeys("torch transformers safetensors onnx pyarrow scipy pandas yaml chardet".split()))
+
+class Watch:
+    def find_spec(self, name, *_):
+        assert name != "onnxruntime" or os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.meta_path.insert(0, Watch())
+from spantune import Answerer
+print(json.dumps([each.answer for each in Answerer(sys.argv[1]).answer_many(json.load(sys.stdin), threshold=0)]))
+"""
+
+
+def facts_of(folder):
+    return json.loads((folder / "export.json").read_text())
+
+
+def header_of(folder):
+    return yaml.safe_load((folder / "README.md").read_text().split("---\n")[1])
+
+
+@pytest.fixture(scope="module")
+def int8(made, download, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("int8") / "model"
+    command("export", download, folder, "--int8", "--data", made.data)
+    return folder
+
+
+def test_a_download_answers_and_is_exported_as_it_is(cli, made, download, pairs, tmp_path):
+    before = contents(download)
+    expected = [each.answer for each in Answerer(made.folder / "hub").answer_many(pairs, threshold=0)]
+    assert list(json.loads(cli("predict", download, made.data, "--threshold", 0)[1]).values()) == expected
+    assert cli("export", download, "model")[0] == 0
+    assert Answerer(tmp_path / "model").answer_many(pairs) == Answerer(download).answer_many(pairs)
+    assert "is not calibrated" in (tmp_path / "model" / "README.md").read_text()
+    assert contents(download) == before
+
+
+def test_a_hub_model_is_named_with_its_licence_and_scores_in_the_header(cli, made, download, tmp_path, monkeypatch):
+    snapshot = shutil.copytree(download, tmp_path / ("a" * 40))
+    (snapshot / "README.md").write_text("---\nlicense: cc-by-4.0\n---\n")
+    config = json.loads((snapshot / "config.json").read_text())
+    (snapshot / "config.json").write_text(json.dumps({key: config[key] for key in config.keys() - {"spantune"}}))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(snapshot))
+    assert cli("export", "hf:someone/reader", "model", "--data", made.data)[0] == 0
+    cli("predict", "model", made.data, "-o", "answers.json")
+    f1 = json.loads(cli("evaluate", made.data, "answers.json", "--json")[1])["f1"]
+    header = header_of(tmp_path / "model")
+    assert (header["base_model"], header["license"]) == (["someone/reader"], "cc-by-4.0")
+    assert header["model-index"][0]["results"][0]["metrics"][0] == {"type": "f1", "value": round(f1, 2)}
+
+
+@pytest.mark.slow
+def test_onnx_gives_the_answers_of_torch_for_a_classifier_and_our_own_encoder(cli, made, pairs, tmp_path):
+    assert cli("export", "hub_classifier", "model", "--onnx", "--home", made.home)[0] == 0
+    assert not list(tmp_path.rglob("*.safetensors"))
+    converted, original = Answerer(tmp_path / "model"), Answerer(made.folder / "hub_classifier")
+    asked = [*pairs, ("Who?", "A"), ("Who?", ""), (pairs[0][0], pairs[0][1] * 9)]
+    expected = [pytest.approx(asdict(each), abs=0.03) for each in original.answer_many(asked, threshold=0)]
+    assert [asdict(each) for each in converted.answer_many(asked, threshold=0)] == expected
+    several = [[each.answer for each in model.ask(*pairs[0], threshold=0)] for model in (converted, original)]
+    assert several[0] == several[1]
+    assert str(ROOT).encode() not in (tmp_path / "model" / "model.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_int8_states_its_own_score_and_answers_without_torch_or_telemetry(cli, made, int8, pairs):
+    cli("predict", int8, made.data, "-o", "answers.json")
+    scores = json.loads(cli("evaluate", made.data, "answers.json", "--json")[1])
+    assert facts_of(int8)["export"]["conversion"]["f1_after"] == scores["f1"]
+    assert b"DynamicQuantizeLinear" in (int8 / "model.onnx").read_bytes()
+    script = [sys.executable, "-c", WITHOUT_TORCH, int8]
+    found = json.loads(subprocess.check_output(script, input=json.dumps(pairs), text=True, cwd=ROOT))
+    expected = [each.answer for each in Answerer(made.folder / "hub").answer_many(pairs, threshold=0)]
+    assert sum(ours == theirs for ours, theirs in zip(found, expected, strict=True)) >= 0.7 * len(pairs)
+
+
+def test_a_conversion_that_loses_more_than_a_point_is_refitted_with_a_warning(cli, made, tmp_path, monkeypatch):
+    worse = made.folder / "bidaf"
+    monkeypatch.setattr(preparing, "_convert", lambda folder, _: shutil.copytree(worse, folder, dirs_exist_ok=True))
+    monkeypatch.setattr(preparing, "fit", lambda *given, fit=preparing.fit: refits.append(fit(*given)))
+    refits, lost = [], made.rows["finetune"]["metrics"]["f1"] - made.rows["bidaf"]["metrics"]["f1"]
+    err = cli("export", "finetune", "model", "--int8", "--home", made.home)[2]
+    assert f"warning: int8 lost {lost:.2f} points" in err
+    assert len(refits) == 1
+
+
+def test_an_export_keeps_the_precision_that_it_states(cli, made, pairs, dev_is_train, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "FEWEST_ANSWERS", 2)
+    monkeypatch.setattr(precision, "FEWEST_MISTAKES", 0)
+    status, _, err = cli("export", "finetune", "model", "--precision", 0.9, "--home", made.home)
+    assert status == 0, err
+    found = zip(Answerer(tmp_path / "model").answer_many(pairs), dev_is_train.split("dev").questions, strict=True)
+    right = [judge(each.answer, question.answers).f1 >= 0.5 for each, question in found if each.answer]
+    assert sum(right) / len(right) == facts_of(tmp_path / "model")["export"]["precision"]["precision"] >= 0.9
+    assert f"covers {len(right) / len(pairs):.1%}" in err
+
+
+def test_the_best_trial_within_a_latency_is_taken(made, tmp_path):
+    run = Home(shutil.copytree(made.home, tmp_path / "home")).find_run("scratch")
+    [[real]] = read_phases(run).values()
+
+    def trial(number, f1, latency, is_kept=True):
+        if is_kept:
+            run.trial_folder(real.phase.study, number).model.mkdir(parents=True, exist_ok=True)
+        last = real.entries[-1]
+        report = replace(last.report, metrics=last.report.metrics | {"f1": f1, "latency_ms": latency})
+        return replace(real, number=number, entries=(last._replace(report=report),))
+
+    trials = [trial(0, 99, 50), trial(1, 97, 5), trial(2, 98, 20), trial(3, 98.5, 10, is_kept=False)]
+    assert [_best_within(run, {"only": trials}, trials[0], limit).number for limit in (50, 49, 19)] == [0, 2, 1]
+    with pytest.raises(InputError, match=r"only-1, takes 5\.0 ms"):
+        _best_within(run, {"only": trials}, trials[0], 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["bidaf", "--onnx"], "this model is a bidaf_solver"),
+        (["ensemble", "--int8"], "members/3 is a bidaf_classifier"),
+        (["hub", "--precision", 0.9], "dev is too small"),
+        (["hub", "--precision", 90], "such as 0.9"),
+        (["hub", "--max-latency", 1e-9], "The fastest, only-0"),
+        (["hub", "--data", "sample"], "--data is for a download"),
+        (["hf:someone/reader", "--precision", 0.9], "Name them with --data"),
+        (["someone/reader"], "write hf:OWNER/NAME"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_and_leaves_nothing(cli, made, tmp_path, arguments, expected):
+    assert expected in refused(cli("export", arguments[0], "new/model", *arguments[1:], "--home", made.home))
+    assert not contents(tmp_path)
+
+
+def test_an_encoder_that_cannot_be_traced_is_refused_by_name(cli, made, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.onnx.export", lambda *_, **__: 1 / 0)
+    status, _, err = cli("export", "hub", "model", "--onnx", "--home", made.home)
+    assert status == 2
+    assert "the 'albert' encoder cannot be converted" in err
+    assert not contents(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, monkeypatch):
+    """On a tiny reader and a few questions. The conversion is the one that was made above."""
+    monkeypatch.setattr(precision.PrecisionCurve, "point_for", lambda *_: precision.OperatingPoint(0.1, 0.9, 0.5, 60))
+    monkeypatch.setattr(preparing, "_convert", lambda folder, _: shutil.copy(int8 / "model.onnx", folder))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(download))
+    shutil.copytree(made.home, tmp_path / "spantune-runs")
+    (tmp_path / "manuals").mkdir()
+    (tmp_path / "manuals" / "kettle.txt").write_text(pairs[0][1])
+    guide = (ROOT / "docs" / "shipping.md").read_text()
+    commands = re.findall(r"^spantune (.*)", guide.replace("\\\n", ""), re.MULTILINE)
+    assert len(commands) >= 5
+    for line in commands:
+        names = {"my-run": "hub", "squad": made.data, "50": 60_000}
+        status, _, err = cli(*(names.get(word, word) for word in shlex.split(line)))
+        assert status == 0, (line, err)
+    for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
+        exec(block, {})
+
+
+@pytest.mark.slow
+def test_the_benchmarks_contenders_give_the_same_kind_of_answers(made, download, int8, monkeypatch, capsys):
+    monkeypatch.setattr(benchmark, "start_up", lambda _: 0.0)
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    given = ["--model", download, "--int8", int8, "--data", made.data, "--json", "--only", "speed", "passages"]
+    benchmark.main(list(map(str, given)))
+    *contenders, found = json.loads(capsys.readouterr().out)
+    plain, _, ours, _ = ([value for name, value in row.items() if name.startswith("F1")] for row in contenders)
+    assert ours == pytest.approx(plain, abs=10)
+    assert found["in the best 32"] == 1
