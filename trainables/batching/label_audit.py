@@ -1,6 +1,6 @@
 """What tokens, focus and windows do to the answers that a model is trained on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
@@ -11,8 +11,6 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.batching.focus import focused
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import UNPLACED, Split, fixed_subset
-from trainables.tokenization.bpe import Tokenizer
-from trainables.tokenization.config import TokenizerConfig
 from trainables.tokenization.tokens import AnyTokenizer
 
 WIDENS_ABOVE, WIDENS_UNTIL = 0.5, 0.2
@@ -91,13 +89,14 @@ def _answers_in(data: EncodedSplit) -> int:
 
 
 def preview_labels(
-    train: Split, tokenizer: AnyTokenizer | TokenizerConfig, config: WindowConfig
+    train: Split, learn: Callable[[list[str], list[str]], AnyTokenizer], config: WindowConfig
 ) -> tuple[LabelAudit, list[str]]:
-    """The audit before any training, and its lines for the user. Of large data it takes a sample, to be quick."""
+    """The audit before any training, and its lines for the user. Of large data it takes a sample, to be quick.
+
+    `learn` gives the tokenizer from the contexts and the questions.
+    """
     sample = _sample_of(train)
-    if isinstance(tokenizer, TokenizerConfig):
-        contexts, questions = [each.text for each in sample.contexts], [each.text for each in sample.questions]
-        tokenizer = Tokenizer.learn(tokenizer, contexts, questions)
+    tokenizer = learn([each.text for each in sample.contexts], [each.text for each in sample.questions])
     data = EncodedSplit.encode(sample, tokenizer)
     widened = widened_focus(data, config)
     audit = LabelAudit.of(data, widened)

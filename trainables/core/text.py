@@ -9,21 +9,21 @@ from trainables.core.files import read_bytes
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 CODE_PAGES = {f"cp{page}": page for page in (*range(1250, 1259), 874, 932, 949)} | {"gb18030": 936, "big5hkscs": 950}
-GUESSED = "not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8"
+GUESSED = "not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8, or name its --encoding"
 
 
 def decode(content: bytes, place: object, encoding: str | None = None) -> tuple[str, int | None]:
     """The text with every line end as a newline, and its code page if that had to be guessed."""
     name = encoding or _detect(content)
     if name is None:
-        raise InputError(f"{place}: not text in an encoding that could be detected. Save the file as UTF-8.")
+        raise InputError(f"{place}: not text in a known encoding. Save it as UTF-8, or name its --encoding.")
     try:
         text = content.decode(name)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(name, "replace").count("\n") + 1
         raise InputError(
             f"{place}, line {line}: not {name.removesuffix('-sig').upper()} text. "
-            "Correct it there, or save the file as UTF-8."
+            "Correct it there, save the file as UTF-8, or name its --encoding."
         ) from error
     code_page = None if encoding else CODE_PAGES.get(codecs.lookup(name).name)
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"), code_page

@@ -1,7 +1,7 @@
 """A data set as the workers see it: read once, checked, and kept in the cache."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from trainables.core.errors import InputError, printable
@@ -10,7 +10,9 @@ from trainables.core.storage import cached, fingerprint, read_record, write_reco
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.sources import Source
 
-READER_VERSION = 2
+READER_VERSION = 3
+LAST_BASIC_VERSION = 2
+"""Up to this one, data was divided by titles alone and scored by the basic words."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,12 @@ class Dataset:
     def split(self, name: str) -> Split:
         import pyarrow.parquet as pq
 
-        self.counts()  # refuses a newer format
+        segmentation = read_record(self.folder / "dataset.json", CACHE_FORMAT).get("segmentation", "basic")
         contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
         questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
         questions["answers"] = map(tuple, questions["answers"])
-        return Split(list(map(Context, *contexts.values())), list(map(Question, *questions.values())))
+        rows = list(map(Context, *contexts.values())), list(map(Question, *questions.values()))
+        return Split(*rows, segmentation=segmentation)
 
     def holds(self, splits: Mapping[str, Split]) -> bool:
         """Whether these are its questions, whatever files they came from."""
@@ -49,8 +52,12 @@ def dataset_keys(source: Source, max_questions: int | None) -> list[str]:
     return [f"data-{fingerprint([version, content, max_questions])}" for version in range(READER_VERSION, 0, -1)]
 
 
-def read_splits(source: Source, max_questions: int | None) -> dict[str, Split]:
-    splits = {name: split.cut(max_questions) for name, split in source.read().items()}
+def read_splits(source: Source, max_questions: int | None, key: str | None = None) -> dict[str, Split]:
+    """With the `key` of a run that an older release began, by that release's rules."""
+    given = source.read_as_given()
+    if key and key in dataset_keys(source, max_questions)[-LAST_BASIC_VERSION:]:
+        given = {name: replace(split, segmentation="basic") for name, split in given.items()}
+    splits = {name: split.cut(max_questions) for name, split in source.divide(given).items()}
     if not any(question.answers and question.trainable for question in splits["train"].questions):
         raise InputError(
             f"{printable(source.label)}: no training question has an answer that stands in its context. "
@@ -79,6 +86,7 @@ def write_splits(splits: dict[str, Split], folder: Path) -> None:
         ):
             columns = {field.name: [getattr(row, field.name) for row in rows] for field in fields(kind)}
             pq.write_table(pa.table(columns), folder / f"{name}-{table}.parquet")
+    counts = {name: split.counts() for name, split in splits.items()}
     write_record(
-        folder / "dataset.json", CACHE_FORMAT, {"splits": {name: split.counts() for name, split in splits.items()}}
+        folder / "dataset.json", CACHE_FORMAT, {"splits": counts, "segmentation": splits["train"].segmentation}
     )

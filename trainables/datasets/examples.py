@@ -1,8 +1,11 @@
 """Questions and their contexts, whatever file they came from."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+
+from trainables.core.text import GUESSED
+from trainables.tokenization.config import Segmentation
 
 UNPLACED = -1
 
@@ -37,14 +40,20 @@ class Split:
     repaired: frozenset[str] = frozenset()
     """Ids of the questions whose answer was not as stated, but was found elsewhere or with other spacing."""
     notes: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """What else the user should hear of its files: see `notes.NOTES`."""
+    """What else the user should hear of its files: see `NOTES`."""
+    documents: Mapping[Context, Collection[str]] = field(default_factory=dict, compare=False)
+    """The documents that the files name for a context. They are known until the splits are stored."""
+    marker: str | None = field(default=None, compare=False)
+    """What the files write for no answer, such as CANNOTANSWER."""
+    segmentation: Segmentation = field(default="unicode", compare=False)
+    """The words that answers are scored by. The data of an older run keeps `basic`, so that its trials compare."""
 
     def select(self, questions: Iterable[Question]) -> "Split":
         """These questions, with only the contexts that they use."""
         renumbered: dict[int, int] = {}
         kept = [replace(q, context=renumbered.setdefault(q.context, len(renumbered))) for q in questions]
         repaired = self.repaired.intersection(q.id for q in kept)
-        return Split([self.contexts[index] for index in renumbered], kept, repaired, self.notes)
+        return replace(self, contexts=[self.contexts[index] for index in renumbered], questions=kept, repaired=repaired)
 
     def cut(self, size: int | None) -> "Split":
         """A fixed random choice of at most `size` questions."""
@@ -70,12 +79,25 @@ def fixed_subset(total: int, size: int) -> list[int]:
 NOTES = {
     "shared_with_train": "warning: train has {:,} of these contexts too, so scores here may be too high",
     "shared_with_dev": "warning: dev has {:,} of these contexts too, so scores here may be too high",
-    "one_article": "note: all contexts have one title, so the splits were made by context",
-    "code_page": "warning: not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8",
+    "one_article": "note: titles and documents join all contexts into one, so the splits were made by context",
+    "by_document": "note: titles join all contexts into one, so the splits were made by document",
+    "by_title": "note: documents join all contexts into one, so the splits were made by title or context",
+    "code_page": f"warning: {GUESSED}",
     "placeholder_answers": "warning: answers such as N/A, taken as text: {:,}. For no answer, leave them empty",
     "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
     "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",
+    "marked_unanswerable": "note: questions with no answer, as theirs is the marker that ends the contexts: {:,}",
+    "offsets_in_utf16": "note: offsets converted, as the file counts in UTF-16 units: {:,}",
+    "offsets_in_bytes": "note: offsets converted, as the file counts in bytes: {:,}",
+    "offsets_without_cr": "note: offsets converted, as the file does not count carriage returns: {:,}",
+    "offsets_with_cr": "note: offsets converted, as the file counts a line break as two characters: {:,}",
+    "unannotated_tasks": "note: tasks skipped, as nobody has annotated them: {:,}",
+    "disputed_answers": "note: answers kept that another annotator did not find: {:,}",
+    "retrieved_passages": "note: passages that each became a question, unanswerable if they lack the answer: {:,}",
+    "questions_without_passage": "note: questions skipped, as they have no passage: {:,}",
+    "joined_sheets": "note: sheets read as one table: {:,}",
+    "skipped_sheets": "note: sheets skipped, as they have no context and question columns: {:,}",
 }
 
 

@@ -14,7 +14,13 @@ from trainables.datasets.hub import LOCAL_COPY, commit_of, download_dataset
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.split_files import files_by_split, is_data_file
-from trainables.datasets.splitting import articles_of, divide_by_article, noting_shared_contexts, of_articles
+from trainables.datasets.splitting import (
+    HELD_OUT_SHARE,
+    articles_of,
+    divide_by_article,
+    noting_shared_contexts,
+    of_articles,
+)
 
 SAMPLE = "sample"
 SQUAD_REPOSITORY = "rajpurkar/squad_v2"
@@ -73,7 +79,7 @@ class Source:
 
     def read_as_given(self) -> dict[str, Split]:
         """A single file stays whole, as "all"."""
-        splits = {name: read_split(*paths) for name, paths in self.shards.items()}
+        splits = {name: read_split(*paths, reading=self.reading) for name, paths in self.shards.items()}
         if "held_out" in splits:
             splits |= _halves_of_squad(splits.pop("held_out"))
         return splits
@@ -84,10 +90,13 @@ class Source:
 
     @printable_errors()
     def divide(self, given: dict[str, Split]) -> dict[str, Split]:
+        shares = self.reading.shares
         if "all" in given:
-            given = divide_by_article(given["all"], ("dev", "test"), self.label)
+            dev, test = shares[1:] if shares else (HELD_OUT_SHARE, HELD_OUT_SHARE)
+            given = divide_by_article(given["all"], {"dev": dev, "test": test}, self.label)
         elif "dev" not in given:
-            given = divide_by_article(given["train"], ("dev",), self.shards["train"][0]) | {"test": given["test"]}
+            dev = shares[1] / (shares[0] + shares[1]) if shares else HELD_OUT_SHARE
+            given = divide_by_article(given["train"], {"dev": dev}, self.shards["train"][0]) | {"test": given["test"]}
         return noting_shared_contexts(given)
 
     def read_one(self, name: str | None, with_answers: bool = True) -> Split | None:
@@ -96,7 +105,7 @@ class Source:
         name = name or ("all" if "all" in shards else "dev")
 
         def read(key: str) -> Split:
-            return read_split(*shards[key], with_answers=with_answers)
+            return read_split(*shards[key], with_answers=with_answers, reading=self.reading)
 
         if name in shards and (name != "train" or shards.keys() & {"dev", "held_out"}):
             return read(name)
@@ -108,7 +117,10 @@ class Source:
 @printable_errors()
 def find_source(name: str, reading: ReadOptions = DEFAULT_READING, revision: str | None = None) -> Source:
     """The files that `--data` names. A hub data set is taken at `revision`, or else at its latest."""
-    return replace(_find_files(name, revision), reading=reading)
+    source = replace(_find_files(name, revision), reading=reading)
+    if reading.shares and source.shards.keys() & {"dev", "held_out"}:
+        raise InputError(f"{name}: comes with its own dev split. Drop --shares, or name one file to have it divided.")
+    return source
 
 
 def _find_files(name: str, revision: str | None) -> Source:
@@ -124,7 +136,7 @@ def _find_files(name: str, revision: str | None) -> Source:
         return Source.of_shards(name, _files_in(path))
     if not name or not path.exists():
         raise InputError(
-            f"'{name}': no such file or folder. Name a JSON, JSON Lines, parquet, CSV or TSV file, "
+            f"'{name}': no such file or folder. Name a JSON, JSON Lines, parquet, Excel, CSV or TSV file, "
             f"a folder of train and dev files, hf:OWNER/NAME or {SAMPLE}."
         )
     return Source(name, {"all": path})

@@ -19,7 +19,7 @@ _NAMED_LAST = re.compile(rf"[^.].*[-_. ]({_ANY_SPLIT})(?:{_SHARD.pattern})?\.\w+
 
 
 def is_data_file(name: str) -> bool:
-    return plain_name(name).endswith(SUFFIXES)
+    return plain_name(name).endswith(SUFFIXES) and not name.startswith("~$")  # Excel's lock on an open workbook
 
 
 def files_by_split(names: Iterable[str], place: object) -> dict[str, list[str]]:

@@ -4,21 +4,28 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from math import fsum
 from typing import NamedTuple
 
 import regex
 
-from trainables.tokenization.words import UNSPACED
+from trainables.datasets.examples import Split
+from trainables.datasets.readers.alignment import in_form_of
+from trainables.tokenization.config import Segmentation
+from trainables.tokenization.segmentation import BY_CHARACTER, BY_DICTIONARY, BY_SYLLABLE, find_words
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _ANY_PUNCTUATION = regex.compile(r"\p{P}")
-_CHARACTER_OR_WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-_UNSPACED_CHARACTER = regex.compile(rf"[{UNSPACED}]")
-_SPACED_WORD = regex.compile(rf"[\p{{L}}--[{UNSPACED}]]+", regex.V1)
+_CHARACTER_OR_WORD = regex.compile(rf"[{BY_CHARACTER}]|[^\s{BY_CHARACTER}]+")
+_UNSPACED_CHARACTER = regex.compile(rf"[{BY_CHARACTER}]")
+_SPACED_WORD = regex.compile(rf"[\p{{L}}--[{BY_CHARACTER}]]+", regex.V1)
+_KOREAN_SYLLABLE = regex.compile(rf"[{BY_SYLLABLE}]")
+_DICTIONARY_LETTERS = regex.compile(rf"[{BY_DICTIONARY}]{{1,3}}")  # about a word
+_OTHER_WORD = regex.compile(rf"[\p{{L}}--[{BY_CHARACTER}{BY_SYLLABLE}{BY_DICTIONARY}]]+|[{BY_CHARACTER}]", regex.V1)
+_KOREAN_BRACKETS = re.compile("['\"<>()\u300a\u300b\u3008\u3009\u2018\u2019]")
 
 
 class Outcome(NamedTuple):
@@ -40,6 +47,16 @@ def normalise_unspaced(text: str) -> list[str]:
     return _CHARACTER_OR_WORD.findall(_ANY_PUNCTUATION.sub("", plain))
 
 
+def normalise_korean(text: str) -> list[str]:
+    """As KorQuAD does: brackets and quotes part words, and other punctuation goes."""
+    return _KOREAN_BRACKETS.sub(" ", unicodedata.normalize("NFC", text)).lower().translate(_PUNCTUATION).split()
+
+
+def normalise_by_dictionary(text: str) -> list[str]:
+    """The words of Thai, Lao, Khmer or Burmese, as ICU finds them."""
+    return find_words(_ANY_PUNCTUATION.sub("", text.lower().translate(_PUNCTUATION).replace("\u200b", " ")))
+
+
 @lru_cache(maxsize=64)  # a context's questions come together
 def is_unspaced(text: str) -> bool:
     """Whether it is Chinese or Japanese, and does not merely quote some."""
@@ -47,14 +64,42 @@ def is_unspaced(text: str) -> bool:
     return characters > 0 and characters > len(_SPACED_WORD.findall(text))
 
 
-def judge(prediction: str, answers: Sequence[str], context: str = "") -> Outcome:
+@lru_cache(maxsize=64)
+def _normaliser(text: str, segmentation: Segmentation) -> Callable[[str], list[str]]:
+    """That of the language which most of the text is in."""
+    if segmentation != "basic" and not text.isascii():
+        korean, by_dictionary = len(_KOREAN_SYLLABLE.findall(text)), len(_DICTIONARY_LETTERS.findall(text))
+        if (korean or by_dictionary) and max(korean, by_dictionary) > len(_OTHER_WORD.findall(text)):
+            return normalise_korean if korean > by_dictionary else normalise_by_dictionary
+    return normalise_unspaced if is_unspaced(text) else normalise
+
+
+def judge(
+    prediction: str, answers: Sequence[str], context: str = "", segmentation: Segmentation = "unicode"
+) -> Outcome:
     """The context's language decides the unit, because SQuAD has Chinese answers too. Without it, the answers' does."""
-    by_character = is_unspaced(context) if context else all(map(is_unspaced, answers or [""]))
-    words_of = normalise_unspaced if by_character else normalise
+    agreed = {_normaliser(text, segmentation) for text in ([context] if context else answers)}
+    words_of = agreed.pop() if len(agreed) == 1 else normalise
     predicted = words_of(prediction)
     golds = [words for words in map(words_of, answers) if words] or [[]]
-    f1 = max(_overlap_f1(predicted, gold) for gold in golds)
+    if words_of is normalise_korean:
+        f1 = max(_overlap_f1(list("".join(predicted)), list("".join(gold))) for gold in golds)
+    else:
+        f1 = max(_overlap_f1(predicted, gold) for gold in golds)
     return Outcome(bool(answers), bool(prediction.strip()), float(predicted in golds), f1)
+
+
+def judge_predictions(split: Split, predictions: Mapping[str, str]) -> list[Outcome]:
+    """How each question went, from a user's answers by id."""
+    outcomes = []
+    for question in split.questions:
+        context, answer = split.contexts[question.context].text, predictions.get(question.id)
+        if answer is None:
+            outcomes.append(judge_missing(question.answers))
+        else:
+            answer = "" if answer.strip() == split.marker else in_form_of(context, answer)
+            outcomes.append(judge(answer, question.answers, context, split.segmentation))
+    return outcomes
 
 
 def judge_missing(answers: Sequence[str]) -> Outcome:

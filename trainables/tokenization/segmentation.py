@@ -55,6 +55,11 @@ def find_words(text: str, split: str = "words", segmentation: Segmentation = "un
     return [text[start:end] for start, end in word_spans(text)]
 
 
+def joins_a_word(pair: str) -> bool:
+    """Whether two characters are surely of one word. In a script that needs more than spaces, they may not be."""
+    return bool(WORD_PATTERNS["words"].fullmatch(pair)) and not _NEEDS_MORE.search(pair)
+
+
 def _is_simple(text: str, split: str, segmentation: Segmentation) -> bool:
     return split == "whitespace" or segmentation == "basic" or text.isascii() or not _NEEDS_MORE.search(text)
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 import regex
 
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.segmentation import BY_CHARACTER as UNSPACED  # noqa: F401
 from trainables.tokenization.segmentation import WORD_PATTERNS as WORD_PATTERNS
 from trainables.tokenization.segmentation import find_words
 

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+from dataclasses import asdict
 
+from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from pipeline.formatting import describe_counts
@@ -15,13 +17,15 @@ IDS_LISTED = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    add_data_options(parser)
     parser.add_argument("--json", action="store_true", help="print the counts as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
+    from pipeline.plan.label_notes import DEFAULT_SEARCH, audit_with_defaults
     from trainables.datasets.sources import find_source, unread_files
 
-    source = find_source(options.data)
+    source = find_source(options.data, reading_from(options))
     if unread := unread_files(source):
         say(f"note: not read, as each split takes one file, chosen by its name: {', '.join(map(repr, unread))}")
     given = source.read_as_given()
@@ -34,17 +38,27 @@ def run(options: argparse.Namespace) -> None:
     totals = {key: sum(each[key] for each in counts.values()) for key in TOTALS}
     left_out = [q.id for split in given.values() for q in split.questions if not q.trainable]
     repaired = [q.id for split in given.values() for q in split.questions if q.id in split.repaired]
+    audit, audit_lines = audit_with_defaults(splits["train"]) if "train" in splits else (None, [])
     if options.json:
+        for line in audit_lines[1:]:
+            say(line)
         for name, each in counts.items():
             for note in describe_notes(each):
                 say(f"{note} ({name})")
         shared = sum(each.get("shared_with_train", 0) + each.get("shared_with_dev", 0) for each in counts.values())
         by_split = {name: {key: each[key] for key in TOTALS} for name, each in counts.items()}
         ids = {"repaired_ids": repaired, "left_out_ids": left_out}
-        print(json.dumps({**totals, "shared_contexts": shared, "splits": by_split, **ids}, indent=1))
+        print(
+            json.dumps(
+                {**totals, "shared_contexts": shared, "splits": by_split, "labels": audit and asdict(audit), **ids},
+                indent=1,
+            )
+        )
         return
     for name, each in ({"all": totals} | counts).items():
         print(f"{name}: {describe_counts(each)}")
+    if audit_lines:
+        print("\n    ".join([f"As `train {DEFAULT_SEARCH}` reads it:", *audit_lines]))
     for what, listed in (("Repaired", repaired), ("Left out of training, and still scored", left_out)):
         if listed:
             more = f" and {len(listed) - IDS_LISTED:,} more, which --json lists" if len(listed) > IDS_LISTED else ""

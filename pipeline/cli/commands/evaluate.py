@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from trainables.core.errors import InputError, printable, quoted
@@ -14,27 +15,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
     parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
+    add_data_options(parser)
     parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
-    from trainables.datasets.readers.alignment import in_form_of
     from trainables.datasets.readers.reading import read_predictions
     from trainables.datasets.sources import find_source
-    from trainables.scoring.metrics import judge, judge_missing, summarise
+    from trainables.scoring.metrics import judge_predictions, summarise
 
-    predictions = read_predictions(options.predictions)
-    source = find_source(options.data)
+    reading = reading_from(options)
+    predictions = read_predictions(options.predictions, reading.encoding)
+    source = find_source(options.data, reading)
     split = source.read_one(options.split)
     if split is None:
         raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
-    questions, contexts = split.questions, [context.text for context in split.contexts]
-    outcomes = [
-        judge(in_form_of(contexts[q.context], predictions[q.id]), q.answers, contexts[q.context])
-        if q.id in predictions
-        else judge_missing(q.answers)
-        for q in questions
-    ]
+    questions, outcomes = split.questions, judge_predictions(split, predictions)
     missing = [q.id for q in questions if q.id not in predictions]
     extra = len(predictions) - (len(questions) - len(missing))
     for note in describe_notes(split.counts()):

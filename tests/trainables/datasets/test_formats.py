@@ -143,9 +143,16 @@ def test_a_table_as_people_save_it_equals_the_clean_one(read, content, notes):
         ("gbk", "北京是中国的首都。它也是一座历史悠久的城市。"),
     ],
 )
-def test_a_windows_encoding_is_found_far_into_a_file(read, encoding, text):
-    content = table([Row("a", "plain words " * 5000, "Q"), Row("b", text, "Q")]).encode(encoding)
-    assert read(content).contexts[1].text == text
+def test_a_windows_encoding_is_found_and_named(read, encoding, text):
+    split = read(table([Row("a", "plain words", "Q"), Row("b", text, "Q")]).encode(encoding))
+    assert split.contexts[1].text == text
+    assert split.notes == {"code_page": 936 if encoding == "gbk" else int(encoding[2:])}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_far_into_a_file(read, encoding):
+    content = table([Row("a", "plain words " * 50_000, "Q"), Row("b", CAFE, "Q")]).encode(encoding)
+    assert read(content).contexts[1].text == CAFE
 
 
 @pytest.mark.parametrize(

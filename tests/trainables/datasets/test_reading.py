@@ -55,7 +55,6 @@ def test_spacing_in_questions_cannot_leak_the_label(tmp_path):
     [
         (b"", "the file is empty"),
         (b'{"data": [\n}', "line 2, column 1"),
-        ('{"data":\n"é é é'.encode() + b'\xe9"}', "line 2: not UTF-8 text"),
         (b"PK\x03\x04", "Excel workbook"),
         (b'{"data": [], "data": []}', "the key 'data' is given twice"),
         (b'{"context": "x", "qas": []}\n\n{"context": "x"}', "line 3: 'question' is missing"),
@@ -92,7 +91,7 @@ def test_one_file_is_split_by_article():
 
 
 def test_a_large_article_is_kept_for_training(tmp_path):
-    articles = [(f"T{size}", "x", [qa(f"{size}-{n}") for n in range(size)]) for size in (3, 40, 2)]
+    articles = [(f"T{size}", f"x{size}", [qa(f"{size}-{n}") for n in range(size)]) for size in (3, 40, 2)]
     splits = find_source(str(write_json(tmp_path / "d.json", squad(*articles)))).read()
     assert len(splits["train"].questions) == 40
 

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import chain
 
-from trainables.tokenization.words import WORD_PATTERNS
+from trainables.tokenization.segmentation import joins_a_word
 
 NEARBY_CHARACTERS = 100
 NEARBY_SHARE = 0.05
@@ -65,5 +65,4 @@ def _occurrences(answer: str, context: str) -> Iterator[list[Span]]:
 
 
 def _cuts_a_word(span: Span, context: str) -> bool:
-    pairs = (context[edge - 1 : edge + 1] for edge in span if 0 < edge < len(context))
-    return any(WORD_PATTERNS["words"].fullmatch(pair) for pair in pairs)
+    return any(joins_a_word(context[edge - 1 : edge + 1]) for edge in span if 0 < edge < len(context))

@@ -15,6 +15,7 @@ from trainables.datasets.readers.fields import (
     as_flag,
     as_offset,
     as_text,
+    column_option,
     fields_of,
     is_blank,
     required,
@@ -37,16 +38,28 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
     if "answers" not in record and not impossible and detected is None:
         raise BadRecord(
             "'answers' is missing. Add it, or an 'answer' column, and leave it empty where a question has no answer. "
-            "Only `predict` takes questions alone"
+            f"If it has another name, give that with {column_option('answers')}. Only `predict` takes questions alone"
         )
     given = _pairs(_unpacked(record.get("answers"), context), record.get("answer_start"))
+    given = [(_with_line_breaks(text, context), start) for text, start in given]
     placed = _detected(detected, context) if detected else []
     accepted = [in_form_of(context, text) for text, _ in given or placed]
     if impossible and accepted:
         raise BadRecord("'is_impossible' is true, but it has answers. Remove one or the other")
-    if impossible is False and not accepted:
+    if impossible is False and not accepted and not _is_not_given(record.get("answers")):
         raise BadRecord("'is_impossible' is false, but it has no answer. Add one, or write true")
     return accepted, placed + given
+
+
+def _with_line_breaks(answer: str, context: str) -> str:
+    """Label Studio writes a line break within a span as a backslash and an n."""
+    return answer.replace("\\n", "\n") if "\\n" in answer and answer not in context else answer
+
+
+def _is_not_given(answers: Any) -> bool:
+    """Haystack's tool marks a question without an answer so, and leaves `is_impossible` false."""
+    listed = answers if isinstance(answers, list) else []
+    return any(isinstance(each, dict) and each.get("answer_category") == "NOT_GIVEN" for each in listed)
 
 
 def _pairs(given: Any, starts: Any) -> list[Answer]:

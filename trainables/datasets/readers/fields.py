@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -11,14 +12,17 @@ Record = dict[str, Any]
 
 # Each field's names, the preferred first. Letter case, spaces and punctuation make no difference.
 NAMES = {
-    "id": ("id", "qid", "question_id"),
+    "id": ("id", "qid", "question_id", "query_id"),
     "title": ("title",),
-    "context": ("context", "passage", "paragraph"),
-    "question": ("question", "question_text", "query"),
-    "answers": ("answers", "answer", "answer_text", "answers.text"),
-    "answer_start": ("answer_start", "answers.answer_start", "answer_starts"),
+    "document": ("document", "doc", "document_name", "doc_id"),
+    "context": ("context", "passage", "paragraph", "context_text"),
+    "question": ("question", "question_text", "query", "query_text"),
+    "answers": ("answers", "answer", "answer_text", "answers.text", "short_answers"),
+    "answer_start": ("answer_start", "answers.answer_start", "answer_starts", "start", "start_char", "char_start"),
     "is_impossible": ("is_impossible",),
     **{name: (name,) for name in ("text", "data", "paragraphs", "qas", "document_id", "detected_answers")},
+    **{name: (name,) for name in ("annotations", "annotation_id", "annotator")},  # Label Studio
+    **{name: (name,) for name in ("ctxs", "positive_ctxs", "negative_ctxs", "hard_negative_ctxs")},  # DPR
 }
 # Spreadsheets write truth values in their own language.
 TRUE = {"true", "t", "yes", "y", "1", "1.0", "wahr", "vrai", "verdadero", "vero", "waar"}
@@ -34,25 +38,57 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-_FIELDS = {_letters(name): (field, rank) for field, names in NAMES.items() for rank, name in enumerate(names)}
+Columns = tuple[tuple[str, str], ...]
 
 
 @lru_cache(maxsize=1024)
-def keys_of_fields(keys: tuple[str, ...]) -> dict[str, str]:
-    """The key that holds each field."""
+def _keys_of_fields(keys: tuple[str, ...], columns: Columns) -> dict[str, str]:
+    names = NAMES | {field: () for field, _ in columns}
+    fields = {_letters(name): (field, rank) for field in names for rank, name in enumerate(names[field])}
+    fields |= {_letters(name) or name: (field, 0) for field, name in columns if name}
     found: dict[tuple[str, int], str] = {}
     for key in keys:
-        if known := _FIELDS.get(_letters(key)):
+        if known := fields.get(_letters(key) or key):
             if known in found:
                 raise BadRecord(f"{quoted(found[known])} and {quoted(key)} name the same thing. Keep one")
             found[known] = key
     return {field: key for (field, _), key in sorted(found.items(), reverse=True)}
 
 
-def fields_of(value: Any) -> Record:
-    if not isinstance(value, dict):
-        raise BadRecord(f"expected an object, and found {quoted(value)}. Lay the data out as SQuAD does")
-    return {field: value[key] for field, key in keys_of_fields(tuple(value)).items()}
+class FieldNames:
+    """The usual names of fields, with those that the user gave by `--column` in their place."""
+
+    def __init__(self, columns: Columns = ()) -> None:
+        self._columns = tuple(("answers" if field == "answer" else field, name) for field, name in columns)
+        self.unseen = {field: name for field, name in self._columns if name}
+        """The user's names that no record has had so far."""
+
+    def keys(self, keys: Iterable[str]) -> dict[str, str]:
+        """The key that holds each field."""
+        return _keys_of_fields(tuple(keys), self._columns)
+
+    def fields_of(self, value: Any) -> Record:
+        if not isinstance(value, dict):
+            raise BadRecord(f"expected an object, and found {quoted(value)}. Lay the data out as SQuAD does")
+        record = {field: value[key] for field, key in self.keys(value).items()}
+        if self.unseen:
+            self.unseen = {field: name for field, name in self.unseen.items() if field not in record}
+        return record
+
+    def name_of(self, field: str) -> str:
+        return dict(self._columns).get(field) or field
+
+
+fields_of = FieldNames().fields_of
+
+
+def has_text_as_context(fields: Container[str]) -> bool:
+    """Label Studio calls the context `text`. Beside an offset and no other answer, that is Haystack's answer."""
+    return "context" not in fields and "text" in fields and ("answers" in fields or "answer_start" not in fields)
+
+
+def column_option(field: str) -> str:
+    return f"--column {'answer' if field == 'answers' else field}=NAME"
 
 
 def is_blank(value: Any) -> bool:
@@ -63,7 +99,8 @@ def is_blank(value: Any) -> bool:
 
 def required(record: Record, field: str) -> Any:
     if field not in record:
-        raise BadRecord(f"'{field}' is missing. Add it, or correct its name")
+        fix = f"give its name with {column_option(field)}" if field in ("context", "question") else "correct its name"
+        raise BadRecord(f"'{field}' is missing. Add it, or {fix}")
     return record[field]
 
 
@@ -103,10 +140,15 @@ def as_offset(value: Any) -> int | None:
     written = str(value).strip().lower()
     if written in ABSENT:
         return None
+    if pair := re.fullmatch(r"\((\d{1,15}), ?\d+\)", written):  # SubjQA's start and end
+        return int(pair[1])
     # Not "1.000", which is a thousand in much of the world.
     is_number = re.fullmatch(r"-?\d{1,15}(\.00?|(\.\d+)?e\+?\d\d?)?", written)
     if not (is_number and float(written).is_integer()):
-        raise BadRecord(f"'answer_start' is {quoted(value)}. Give a whole number without separators, or nothing")
+        raise BadRecord(
+            f"'answer_start' is {quoted(value)}. Give a whole number without separators, or nothing. "
+            "If these are no offsets, pass --column answer_start= with no name"
+        )
     return as_offset(int(float(written)))
 
 

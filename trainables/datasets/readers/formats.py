@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from trainables.core.errors import InputError
-from trainables.core.files import ZIP_MAGIC, read_bytes
+from trainables.core.files import read_bytes
 from trainables.core.limits import check_size
 from trainables.core.text import decode
-from trainables.datasets.readers.fields import BadRecord, error_at, keys_of_fields
+from trainables.datasets.readers.fields import BadRecord, FieldNames, error_at
 from trainables.datasets.readers.json_values import json_values
 from trainables.datasets.readers.tables import table_rows
+from trainables.datasets.readers.workbooks import WORKBOOK_MAGICS, workbook_rows
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
-SUFFIXES = (".parquet", *JSON_SUFFIXES, *TABLE_SUFFIXES)
+SUFFIXES = (".parquet", *JSON_SUFFIXES, *TABLE_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET_MAGIC = b"PAR1"
 PARQUET_BATCH_ROWS = 256
 UNREAD_FORMATS = {
-    ZIP_MAGIC: "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    **dict.fromkeys(WORKBOOK_MAGICS, "a zip archive or an Excel workbook. Name a JSON file"),
     b"\xff\xff\xff\xff": "an Arrow file, as `save_to_disk` writes. Write the data set with `to_parquet` or `to_json`",
     b"BZh91AY&SY": "packed with bzip2. Unpack it, or pack it with gzip",
     b"\xfd7zXZ\0": "packed with xz. Unpack it, or pack it with gzip",
@@ -33,12 +33,15 @@ def plain_name(name: str) -> str:
     return name.lower().removesuffix(".gz")
 
 
-def entries(path: Path, notes: Counter[str]) -> Iterator[tuple[str, Any]]:
+def entries(path: Path, names: FieldNames, encoding: str | None, notes: Counter[str]) -> Iterator[tuple[str, Any]]:
     content = read_bytes(path)
     if content.startswith(PARQUET_MAGIC):
-        yield from _parquet_rows(content, path)
+        yield from _parquet_rows(content, path, names)
         return
-    text, code_page = text_of(content, path)
+    if content.startswith(WORKBOOK_MAGICS):
+        yield from workbook_rows(content, path, names, notes)
+        return
+    text, code_page = text_of(content, path, encoding)
     del content
     if code_page:
         notes["code_page"] = code_page
@@ -48,14 +51,14 @@ def entries(path: Path, notes: Counter[str]) -> Iterator[tuple[str, Any]]:
     if is_json or opening.startswith(('{"', "[{")) or name.endswith(JSON_SUFFIXES):
         yield from json_values(text, path)
     else:
-        yield from table_rows(text, path, notes)
+        yield from table_rows(text, path, names, notes)
 
 
-def text_of(content: bytes, path: Path) -> tuple[str, int | None]:
+def text_of(content: bytes, path: Path, encoding: str | None) -> tuple[str, int | None]:
     for magic, what in UNREAD_FORMATS.items():
         if content.startswith(magic):
             raise InputError(f"{path}: this is {what}.")
-    text, code_page = decode(content, path)
+    text, code_page = decode(content, path, encoding)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty. Download or export it again.")
     if text[:100].lstrip().lower().startswith(("<!doctype html", "<html")):
@@ -63,13 +66,13 @@ def text_of(content: bytes, path: Path) -> tuple[str, int | None]:
     return text, code_page
 
 
-def _parquet_rows(content: bytes, path: Path) -> Iterator[tuple[str, Any]]:
+def _parquet_rows(content: bytes, path: Path, names: FieldNames) -> Iterator[tuple[str, Any]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
-        columns = list(keys_of_fields(tuple(file.schema_arrow.names)).values()) or None
+        columns = list(names.keys(file.schema_arrow.names).values()) or None
         check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)), path)
         # That size counts a repeated text once, so the rows are measured too, before any is kept.
         size = 0

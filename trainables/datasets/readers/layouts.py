@@ -7,30 +7,39 @@ from typing import Any, NamedTuple
 from trainables.core.errors import quoted
 from trainables.core.limits import check_context_length
 from trainables.datasets.examples import Context
+from trainables.datasets.readers import label_studio
+from trainables.datasets.readers.alignment import locate
 from trainables.datasets.readers.fields import (
     BadRecord,
+    FieldNames,
     Record,
     as_text,
     error_at,
     fields_of,
+    has_text_as_context,
     is_blank,
     list_in,
     text_in,
 )
 
+# Whether the passages in each of DPR's lists hold the answer. In `ctxs`, each says so itself.
+DPR_PASSAGES = {"positive_ctxs": True, "ctxs": None, "hard_negative_ctxs": False, "negative_ctxs": False}
+
 
 class Found(NamedTuple):
     place: str
     context: Context
-    record: Any
+    record: Record
     document: str = ""
-    """An annotation tool's id for the context."""
+    """The name or id of the document that the context is from."""
+    is_annotation: bool = False
+    """Whether it is one annotator's work, so that others may follow under the same id."""
 
 
 class Layouts:
-    def __init__(self, notes: Counter[str]) -> None:
-        self._notes = notes
-        self._articles = 0
+    def __init__(self, names: FieldNames, notes: Counter[str], with_answers: bool) -> None:
+        self._names, self._notes, self._with_answers = names, notes, with_answers
+        self._articles = self._retrievals = 0
 
     def questions_in(self, entry: Any, place: str) -> Iterator[Found]:
         try:
@@ -44,15 +53,20 @@ class Layouts:
             return
         if entry is None or (isinstance(entry, dict) and all(map(is_blank, entry.values()))):
             return  # an empty row
-        record = fields_of(entry)
+        record = self._names.fields_of(entry)
         if "paragraphs" in record:
             yield from self._article(record, place)
         elif "qas" in record:  # simpletransformers and MRQA
             yield from self._paragraph(record, place, _title(record))
         elif isinstance(record.get("question"), dict | list) and isinstance(record.get("context"), dict | list):
-            yield from self._each(_rows_of_columns(record), f"{place}, ")
+            yield from self._each(_rows_of_columns(entry, self._names.keys(entry)), f"{place}, ")
+        elif "question" in record and "context" not in record and record.keys() & DPR_PASSAGES.keys():
+            yield from self._retrieved(record, place)
         elif "question" in record or "context" in record:
-            yield Found(place, _context(record, place, _title(record)), record, _document(record))
+            yield from self._row(entry, record, place)
+        elif isinstance(record.get("data"), dict):
+            for row in label_studio.rows_of_task(record):
+                yield from self._row(row, self._names.fields_of(row), place)
         elif "data" in record:
             yield from self._each(list_in(record, "data"), f"{place}, data")
         elif isinstance(entry.get("rows"), list):  # the hub's data set viewer
@@ -62,31 +76,67 @@ class Layouts:
         elif list(entry) != ["header"]:  # MRQA's first line
             raise BadRecord(
                 f"no 'data' list, 'paragraphs', 'qas' or 'question' among the keys {quoted(list(entry))}. "
-                "Give SQuAD's layout, or rows with a context, a question and answers"
+                "Give SQuAD's layout, or rows with a context, a question and answers. "
+                "For other names, pass --column context=NAME and the like"
             )
 
     def _each(self, entries: list[Any], place: str) -> Iterator[Found]:
         for number, entry in enumerate(entries):
             yield from self.questions_in(entry, f"{place}[{number}]")
 
+    def _row(self, entry: Record, record: Record, place: str) -> Iterator[Found]:
+        if has_text_as_context(record):
+            record["context"] = record.pop("text")
+        context = _context(record, place, _title(record))
+        if is_annotation := "annotation_id" in record and "annotator" in record:
+            record["answers"] = label_studio.answers_in(entry, record.get("answers"), context.text)
+            if self._with_answers and is_blank(record["annotation_id"]) and not record["answers"]:
+                self._notes["unannotated_tasks"] += 1
+                return
+        yield Found(place, context, record, _document(record), is_annotation)
+
+    def _retrieved(self, record: Record, place: str) -> Iterator[Found]:
+        """DPR's layout: a question is asked of each of its passages."""
+        name = as_text(record.get("id"), "id").strip() or f"row-{self._retrievals}"
+        self._retrievals += 1
+        passages = [
+            (each, holds) for key, holds in DPR_PASSAGES.items() if record.get(key) for each in list_in(record, key)
+        ]
+        self._notes["retrieved_passages" if passages else "questions_without_passage"] += len(passages) or 1
+        for number, (passage, holds) in enumerate(passages):
+            fields = fields_of(passage)
+            context = _context({"context": text_in(fields, "text")}, place, _title(fields))
+            holds = passage.get("has_answer") if holds is None else holds
+            asked = {"id": f"{name}/{number}", "question": record["question"]}
+            if "answers" in record:
+                answers = list_in(record, "answers")
+                if holds is None:
+                    holds = any(locate(as_text(each, "answers"), context.text, None) for each in answers if each)
+                asked["answers"] = answers if holds else []
+            yield Found(place, context, asked, f"question {name}")  # so that its passages stay in one split
+
     def _article(self, record: Record, place: str) -> Iterator[Found]:
         title = _title(record) or f"#{self._articles}"
         self._articles += 1
-        for number, paragraph in enumerate(list_in(record, "paragraphs")):
+        is_single = isinstance(record["paragraphs"], dict)
+        for number, paragraph in enumerate([record["paragraphs"]] if is_single else list_in(record, "paragraphs")):
             within = f"{place}.paragraphs[{number}]"
             try:
-                yield from self._paragraph(fields_of(paragraph), within, title)
+                yield from self._paragraph(self._names.fields_of(paragraph), within, title, _document(record))
             except BadRecord as error:
                 raise error_at(within, error) from None
 
-    def _paragraph(self, record: Record, place: str, title: str) -> Iterator[Found]:
+    def _paragraph(self, record: Record, place: str, title: str, document: str = "") -> Iterator[Found]:
         if not (questions := list_in(record, "qas")):
             self._notes["unasked_contexts"] += 1
             return
-        context, document = _context(record, place, title), _document(record)
+        context, document = _context(record, place, title), _document(record) or document
         within = f"{place}.qas" if place.endswith("]") else f"{place}, qas"
         for number, question in enumerate(questions):
-            yield Found(f"{within}[{number}]", context, question, document)
+            try:
+                yield Found(f"{within}[{number}]", context, self._names.fields_of(question), document)
+            except BadRecord as error:
+                raise error_at(f"{within}[{number}]", error) from None
 
 
 def _title(record: Record) -> str:
@@ -94,7 +144,12 @@ def _title(record: Record) -> str:
 
 
 def _document(record: Record) -> str:
-    return as_text(record.get("document_id"), "document_id").strip()
+    names = (record.get(field) for field in ("document_id", "document"))
+    return next((as_text(name, "document").strip() for name in names if _is_a_name(name)), "")
+
+
+def _is_a_name(value: Any) -> bool:
+    return not is_blank(value) and not isinstance(value, dict | list | bytes)
 
 
 def _context(record: Record, place: str, title: str) -> Context:
@@ -104,14 +159,15 @@ def _context(record: Record, place: str, title: str) -> Context:
     return Context(title or text, text)
 
 
-def _rows_of_columns(record: Record) -> list[Record]:
+def _rows_of_columns(entry: Record, keys: dict[str, str]) -> list[Record]:
     """`datasets` and pandas write a table as one list, or one object by row number, for each column."""
     columns = {
-        field: column if isinstance(column, dict) else dict(enumerate(column))
-        for field, column in record.items()
-        if isinstance(column, dict | list)
+        key: column if isinstance(column, dict) else dict(enumerate(column))
+        for key in keys.values()
+        if isinstance(column := entry[key], dict | list)
     }
-    for field, column in columns.items():
-        if column.keys() != columns["question"].keys():
-            raise BadRecord(f"the columns 'question' and '{field}' have different rows. Give each one value a question")
-    return [{field: column[row] for field, column in columns.items()} for row in columns["question"]]
+    rows = columns[keys["question"]].keys()
+    for key, column in columns.items():
+        if column.keys() != rows:
+            raise BadRecord(f"the columns 'question' and '{key}' have different rows. Give each one value a question")
+    return [{key: column[row] for key, column in columns.items()} for row in rows]

@@ -3,17 +3,22 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 
 from trainables.core.errors import InputError, quoted
 from trainables.core.limits import MAX_FILE_BYTES
-from trainables.datasets.readers.fields import BadRecord, Record, error_at, keys_of_fields
+from trainables.datasets.readers.fields import (
+    BadRecord,
+    FieldNames,
+    Record,
+    column_option,
+    error_at,
+    has_text_as_context,
+)
 
 SEPARATORS = ",;\t|"
-NEEDED = ("context", "question")
 HEADER_WITHIN_LINES = 50
 LONGEST_HEADER = 100_000
 
@@ -21,10 +26,18 @@ Row = tuple[str, list[str]]
 """Its place and its cells."""
 
 
-def table_rows(text: str, file: object, notes: Counter[str]) -> list[tuple[str, Record]]:
+class NoHeader(InputError):
+    known = 0
+    """How many fields the likeliest row names."""
+
+
+def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) -> list[tuple[str, Record]]:
     """Each row below the header that is not empty, with its place."""
     csv.field_size_limit(MAX_FILE_BYTES)  # the default is below a long context
-    above, separator, header = _find_header(text, file)
+    lines = [line[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)]
+    readings = ([next(csv.reader([line], delimiter=each)) for each in SEPARATORS] for line in lines)
+    header_at, which, header = find_header(readings, file, names)
+    above, separator = lines[:header_at], SEPARATORS[which]
     is_spaced = all(cell.startswith(" ") for cell in header[1:] if cell)
     # Much TSV has no quoting at all, and a cell may then open with a quotation mark.
     may_be_unquoted = separator == "\t" and '"' not in next(islice(_lines(text), len(above), None))
@@ -41,7 +54,7 @@ def table_rows(text: str, file: object, notes: Counter[str]) -> list[tuple[str, 
     notes["skipped_rows"] += len(rows) - len(body) + sum(bool(line.strip(f'{SEPARATORS}" \n')) for line in above)
     _check_widths(body, header, separator)
     records = [(place, dict(zip(header, cells, strict=False))) for place, cells in body]
-    if id_column := keys_of_fields(tuple(header)).get("id"):
+    if id_column := names.keys(header).get("id"):
         _restore_whole_ids([record for _, record in records], id_column)
     return records
 
@@ -51,38 +64,39 @@ def _lines(text: str) -> Iterator[str]:
     return (found[0].lstrip("\ufeff") for found in re.finditer(r".*\n|.+", text))
 
 
-def _find_header(text: str, file: object) -> tuple[list[str], str, list[str]]:
-    """The lines above the header, the separator, and the header's cells."""
-    lines = [line[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)]
-    nearest: tuple[int, int, list[str]] = (0, 1, next(csv.reader(lines[:1]), []))
-    for number, line in enumerate(lines):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator))
-            with suppress(BadRecord):
-                known = keys_of_fields(tuple(cells))
-                if not all(field in known for field in NEEDED):
-                    nearest = max(nearest, (len(known), number + 1, cells), key=lambda each: each[0])
-                    continue
-            _check_distinct(cells, f"{file}, row {number + 1}")
-            return lines[:number], separator, cells
-    raise _no_header(file, *nearest[1:])
+def find_header(rows: Iterable[list[list[str]]], file: object, names: FieldNames) -> tuple[int, int, list[str]]:
+    """The first row that names a context and a question: its index, which reading of it does so, and its cells."""
+    nearest: tuple[int, int, list[str]] = (-1, 0, [])
+    for number, readings in enumerate(rows):
+        for which, cells in enumerate(readings):
+            try:
+                known = names.keys(cells)
+            except BadRecord as error:
+                raise error_at(f"{file}, row {number + 1}", error) from None
+            if _missing_field(known) is None:
+                return number, which, cells
+            if len(known) > nearest[0] or ((len(known), number) == nearest[:2] and len(cells) > len(nearest[2])):
+                nearest = (len(known), number, cells)
+    raise _no_header(f"{file}, row {nearest[1] + 1}", nearest[2], names)
 
 
-def _check_distinct(header: list[str], place: str) -> None:
-    try:
-        keys_of_fields(tuple(header))
-    except BadRecord as error:
-        raise error_at(place, error) from None
+def _missing_field(known: dict[str, str]) -> str | None:
+    if "context" not in known and not has_text_as_context(known):
+        return "context"
+    return None if "question" in known else "question"
 
 
-def _no_header(file: object, row: int, cells: list[str]) -> InputError:
-    missing = next(field for field in NEEDED if field not in keys_of_fields(tuple(cells)))
-    similar = get_close_matches(missing, [cell.strip().lower() for cell in cells], n=1)
-    fix = f"Is {quoted(similar[0])} meant to be it?" if similar else "Name the columns context, question and answer."
-    return InputError(
-        f"{file}, row {row}: no '{missing}' column among {', '.join(map(quoted, cells[:12])) or 'its cells'}. "
-        f"{fix} Data is JSON, JSON Lines, parquet, or CSV or TSV with a header."
+def _no_header(place: str, cells: list[str], names: FieldNames) -> NoHeader:
+    missing = _missing_field(names.keys(cells)) or "context"
+    similar = get_close_matches(names.name_of(missing).lower(), [cell.strip().lower() for cell in cells], n=1)
+    guess = f"Is {quoted(similar[0])} meant to be it? " if similar else ""
+    error = NoHeader(
+        f"{place}: no {quoted(names.name_of(missing))} column among {', '.join(map(quoted, cells[:20])) or 'its cells'}"
+        f". {guess}Rename it, or give its name with {column_option(missing)}. "
+        "Data is JSON, JSON Lines, parquet, or a workbook, CSV or TSV with a header."
     )
+    error.known = len(names.keys(cells))
+    return error
 
 
 def _rows(text: str, file: object, skipped: int, separator: str, is_spaced: bool, quoting: int) -> Iterator[Row]:

@@ -1,0 +1,51 @@
+"""Label Studio's exports. JSON-MIN and CSV have a row for each annotation, and its full JSON is read as such rows."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from trainables.datasets.readers.fields import BadRecord, Record, is_blank
+
+
+def rows_of_task(task: Record) -> list[Record]:
+    """A row for each annotation that was not skipped, or else one with no `annotation_id`."""
+    row = {**task["data"], "annotator": None, "annotation_id": None}
+    if "id" in task:
+        row = {key: value for key, value in row.items() if key.lower() != "id"} | {"id": task["id"]}
+    rows = []
+    try:
+        for number, annotation in enumerate(task.get("annotations") or []):
+            if not annotation.get("was_cancelled"):
+                spans: dict[str, list[Any]] = {}
+                for result in annotation["result"]:
+                    value = result.get("value", {})  # a relation between spans has none
+                    if "start" in value or "text" in value:
+                        spans.setdefault(str(result.get("from_name", "answer")), []).append(value)
+                # The annotator's word counts, and not an answer that was imported with the task.
+                own = {key: value for key, value in row.items() if key.lower() not in ("answer", "answers")}
+                rows.append(own | spans | {"annotation_id": number})
+    except (AttributeError, KeyError, TypeError):
+        raise BadRecord("'annotations' must list each annotation with its 'result', as Label Studio does") from None
+    return rows or [row]
+
+
+def answers_in(row: Record, named: Any, context: str) -> Any:
+    """The row's answers. A project may give its spans any name, and a row with no span lacks the field."""
+    spans = _spans(named) if not is_blank(named) else next(filter(None, map(_spans, row.values())), None)
+    if not spans:
+        return [] if is_blank(named) else named
+    # An export may leave out the text of its spans.
+    return [
+        {"text": span.get("text") or context[span["start"] : span["end"]], "start": span["start"]} for span in spans
+    ]
+
+
+def _spans(value: Any) -> list[Record] | None:
+    if isinstance(value, str) and value.lstrip().startswith("[{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return value if isinstance(value, list) and all(map(_is_span, value)) else None
+
+
+def _is_span(value: Any) -> bool:
+    return isinstance(value, dict) and type(value.get("start")) is int and type(value.get("end")) is int
