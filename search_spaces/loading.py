@@ -101,7 +101,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
 
     trials = phase.trials if space else 1  # with nothing to vary, more would be copies
     phase = phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
-    phase = phase.model_copy(update={"used_when": _load_conditions(document, (*keys, "used_when"), phase, config)})
+    phase = phase.model_copy(update={"conditions": _load_conditions(document, (*keys, "conditions"), phase, config)})
     _check_sampler_and_metric(document, keys, phase)
     if isinstance(phase.first_rung, float) and phase.first_rung <= (warmup := phase.longest_warmup):
         raise document.error(
@@ -120,13 +120,13 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
 def _load_conditions(document: Document, keys: Keys, phase: Phase, config: StageConfig) -> dict[str, Any]:
     """Each value is read as its setting is, so that a misspelt one is refused instead of never holding."""
     fields = type(config).model_fields
-    for key, needs in phase.used_when.items():
+    for key, needs in phase.conditions.items():
         for name in (key, *needs):
             if name not in fields:
                 raise document.error((*keys, key), f"unknown key '{name}'. {suggest(name, fields)}")
     return {
         key: {other: [_checked(document, (*keys, key, other), x, config) for x in needs[other]] for other in needs}
-        for key, needs in phase.used_when.items()
+        for key, needs in phase.conditions.items()
     }
 
 

@@ -14,7 +14,7 @@ from trainables.core.stage import Stage
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
-LATER_SETTINGS = {"used_when", "sampler", "metric", "pruner"}
+LATER_SETTINGS = {"conditions", "sampler", "metric", "pruner"}
 """A user's stage may have had a setting of one of these names first, and then `--set` still means that."""
 
 

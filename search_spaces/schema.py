@@ -100,7 +100,7 @@ class Phase(Settings):
     trials: Annotated[int, Field(ge=1)] | Literal["auto"] = 8
     config: dict[str, Any] = {}
     space: dict[str, Any] = {}
-    used_when: dict[str, dict[str, list[Choice]]] = switch({}, former={})
+    conditions: dict[str, dict[str, list[Choice]]] = switch({}, former={})
     """For a searched setting, the values of others at which it has an effect."""
     sampler: SamplerName = switch("tpe", former="tpe")
     metric: str | None = switch(None, former=None)
@@ -116,11 +116,11 @@ class Phase(Settings):
     gpus_per_trial: int | None = Field(None, ge=0)
     keep_models: int = Field(3, ge=1)
 
-    @field_validator("used_when", mode="before")
+    @field_validator("conditions", mode="before")
     @classmethod
     def _one_value_is_a_list(cls, written: Any) -> Any:
         if not isinstance(written, dict) or not all(isinstance(needs, dict) for needs in written.values()):
-            raise ValueError("write used_when as `SETTING: {OTHER: [VALUE, ...]}` lines")
+            raise ValueError("write conditions as `SETTING: {OTHER: [VALUE, ...]}` lines")
         return {
             key: {other: values if isinstance(values, list) else [values] for other, values in needs.items()}
             for key, needs in written.items()

@@ -18,7 +18,7 @@ from pipeline.engine.failures import (
     first_few_failed_alike,
 )
 from pipeline.engine.per_input import gathered, spread
-from pipeline.engine.promotion import Decision, Limits, Promoter, TrialProgress, best_first
+from pipeline.engine.promotion import PLANNED_SHARE, Decision, Limits, Promoter, TrialProgress, best_first
 from pipeline.engine.sampler import Point, Sampler
 from pipeline.engine.scheduler import progress_of, promotes, rungs_of
 from pipeline.errors import SearchFailed
@@ -38,8 +38,6 @@ from trainables.core.settings import StageConfig
 from trainables.core.stage import PhaseFacts, TrialContext
 from trainables.core.storage import fingerprint, folder_fingerprint
 
-PLANNED_SHARE = 0.95
-"""Promotion plans for this share of the time left, as trials differ in speed."""
 SECONDS_BETWEEN_DECISIONS = 2
 
 Listener = Callable[["PhaseRun", TrialRecord], None]
@@ -69,7 +67,7 @@ class PhaseRun:
         study = f"{name}-{key[:8]}" if parents else name
         config = self._fitted_config(earlier.get(name, ()), is_new=not has_trials(storage, study))
         defaults = spread(config.model_dump(mode="json"), stage, parents, by_position=True)
-        space, conditions = spread(self.phase.space, stage, parents), conditions_of(type(config), self.phase.used_when)
+        space, conditions = spread(self.phase.space, stage, parents), conditions_of(type(config), self.phase.conditions)
         self._sampler = Sampler(self.phase.sampler, space, plan.run.record.definition.seed, defaults, conditions)
         rank_by, minimizes = self.phase.ranking(stage.rank_by)
         dev_questions = plan.dataset.counts()["dev"]["questions"]
@@ -259,8 +257,8 @@ class PhaseRun:
             seconds = allowance.deadline - allowance.start if allowance else None
             resources = plan.resources.of_trial(self.phase.stage, self.phase.config)
             facts = PhaseFacts(plan.dataset, plan.run.storage / "cache", self._inputs, resources, seconds)
-            config = self._stage.fitted(config, facts)
-            return config
+            fitted: StageConfig = self._stage.fitted(config, facts)
+            return fitted
         config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
         return config.model_copy(update={"examples": searched[0].phase.config["examples"]}) if searched else config
 

@@ -20,6 +20,8 @@ SPARE = 1
 """Paused trials that are kept beyond a rung's quota, to take the place of one that diverges."""
 LEAST_REACH = 0.75
 """A trial is promoted only if the time left takes it at least this share of the way to its end."""
+PLANNED_SHARE = 0.95
+"""Callers plan for this share of the time left, as trials differ in speed."""
 EAGERNESS = 2
 
 
