@@ -63,7 +63,7 @@ def dev_is_train(dev_is_train_folder, cache):
 
 @pytest.fixture(scope="session")
 def sample_words(sample):
-    from trainables.tokenization.words import WORD_PATTERNS
+    from trainables.tokenization.segmentation import WORD_PATTERNS
 
     splits = [sample.split(name) for name in sample.counts()]
     texts = [each.text for split in splits for each in (*split.contexts, *split.questions)]

@@ -16,7 +16,7 @@ def other_answers(split: Split, data: EncodedSplit) -> NDArray[np.int64] | None:
     """
     spans = np.full((len(data.labels), MOST_OTHER_ANSWERS, 2), UNPLACED)
     for number, question in enumerate(split.questions):
-        context, first, last, _ = data.labels[number].item()
+        context, first, last = (int(data.labels[field][number]) for field in ("context", "first", "last"))
         if len(question.answers) > 1 and first != UNPLACED:
             places = _places(question, split.contexts[question.context].text)
             found = sorted({covering_tokens(data.texts[context], *place) for place in places} - {(first, last)})

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
 from trainables.models.encoder import initialise
-from trainables.models.heads import span_log_probabilities
+from trainables.models.heads import BARRED, span_log_probabilities
 
 FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
 """These take a ready mask. Others make their own, which waits for the device."""
@@ -36,9 +36,11 @@ class HubEncoder(nn.Module):
         self.pretrained = pretrained
         self.summary_width: int = pretrained.config.hidden_size
         self.dropout = nn.Dropout(SUMMARY_DROPOUT)
+        config = pretrained.config
+        self._takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
         # What was found when the checkpoint was fetched. A model that lacks it reads as it was trained to.
-        found = getattr(pretrained.config, "spantune", {})
-        self.takes_segments: bool = getattr(pretrained.config, "type_vocab_size", 0) > 1 and found.get("segments", True)
+        found = getattr(config, "spantune", {})
+        self.takes_segments: bool = getattr(config, "type_vocab_size", 0) > 1 and found.get("segments", True)
         self.has_global_question: bool = found.get("global_question", False)
 
     @classmethod
@@ -54,16 +56,24 @@ class HubEncoder(nn.Module):
         return {key: value for key, value in self.pretrained.config.to_dict().items() if key != "_name_or_path"}
 
     def forward(self, batch: Mapping[str, Tensor]) -> Any:
-        config, present = self.pretrained.config, batch["present"]
-        takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
-        mask = present[:, None, None, :] if takes_ready_mask else present.long()
-        inputs = {"input_ids": batch["id"].long(), "attention_mask": mask}
+        present = batch["present"]
+        inputs = {"input_ids": batch["id"].long(), "attention_mask": self._choose_attention(present)}
         if self.takes_segments:
             inputs["token_type_ids"] = batch["in_second"].long()
         if self.has_global_question:  # Longformer's other tokens see only their neighbours
             opens_window = torch.arange(present.shape[1], device=present.device) == 0
             inputs["global_attention_mask"] = (batch["in_question"] | opens_window).long()
         return self.pretrained(**inputs)
+
+    def _choose_attention(self, present: Tensor) -> Tensor:
+        """Sets the quickest kind of attention for this batch, and returns the mask that it takes."""
+        if not self._takes_ready_mask:
+            return present.long()
+        # In bf16 on a CPU, plain matrix products are about three times as fast as the fused kernel.
+        is_plain = present.is_cpu and torch.is_autocast_enabled("cpu")
+        self.pretrained.config._attn_implementation = "eager" if is_plain else "sdpa"
+        mask = present[:, None, None, :]
+        return torch.where(mask, 0.0, BARRED).bfloat16() if is_plain else mask
 
     def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
         output = self(batch)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from trainables.batching.config import WindowConfig
 from trainables.core.reports import Report
 from trainables.core.settings import switch
 from trainables.core.stage import PhaseFacts, TrialContext
 from trainables.stages.base import ANSWERS, SpanStage
 from trainables.tasks.config import SpanTrainingConfig
+from trainables.tokenization.config import SegmentationConfig
 from trainables.training.config import PlainOptimizerName
 
 if TYPE_CHECKING:
@@ -17,8 +19,11 @@ if TYPE_CHECKING:
 
     from trainables.models.hub_encoder import HubEncoder
 
+FEWEST_STEPS = 4
+"""However short the time, a trial is planned with room for a rung."""
 
-class HubConfig(SpanTrainingConfig):
+
+class HubConfig(SpanTrainingConfig, SegmentationConfig):
     used_when = {"freeze_embeddings": {"frozen_layers": [0]}}
 
     model: str | None = Field("albert/albert-base-v2", min_length=1)
@@ -32,9 +37,8 @@ class HubConfig(SpanTrainingConfig):
     freeze_embeddings: bool = False
     frozen_layers: int = Field(0, ge=0)
     layer_decay: float = Field(1.0, gt=0, le=1)
-    focus_length: None = None
     word_dropout: Literal[0] = 0
-    """These two need what only our own tokenizers know of a word."""
+    """It needs the rarity of a word, which only our own tokenizers know."""
 
 
 class Hub(SpanStage[HubConfig]):
@@ -56,7 +60,7 @@ class Hub(SpanStage[HubConfig]):
         model, loaded = self.start(config, trial, self.with_head, config.dropout)
         folder = self.start_folder(config, trial.inputs, trial.resources)
         assert folder is not None
-        corpus = load_corpus(folder, trial.dataset, trial.cache)
+        corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
         frozen = freeze_lower_layers(model, config.freeze_embeddings, config.frozen_layers)
         slow_lower_layers(model, config.layer_decay)
         yield from train_on_windows(model, corpus, config, trial, [loaded, shredding_note(corpus), frozen])
@@ -86,8 +90,17 @@ class Adapt(Hub):
     starts_from = "reader"
 
     def fitted(self, config: HubConfig, facts: PhaseFacts) -> HubConfig:
-        from trainables.tasks.sizing import examples_that_fit
+        """Caps `examples` at `max_epochs` over the training windows, and at a trial's share of the time."""
+        from trainables.batching.corpus import load_corpus
+        from trainables.batching.windows import Windows
+        from trainables.tasks.sizing import tokens_trained_a_second
 
         assert isinstance(config, AdaptConfig)
-        examples = examples_that_fit(config, config.trial_time_share, facts, facts.inputs["reader"])
-        return config.model_copy(update={"examples": examples})
+        reader = facts.inputs["reader"]
+        corpus = load_corpus(reader, facts.dataset, facts.cache, config.segmentation)
+        lengths = Windows.for_training(corpus.train, config.part(WindowConfig), 0, config.empty_windows).lengths
+        examples = min(config.examples, round(config.max_epochs * len(lengths)))
+        if facts.seconds and (speed := tokens_trained_a_second(reader, config.frozen_layers, facts.cpus)):
+            steps = config.trial_time_share * facts.seconds * speed / (lengths.mean() * config.batch_size)
+            examples = min(examples, config.batch_size * max(FEWEST_STEPS, round(steps)))
+        return config.model_copy(update={"examples": max(1, examples)})

@@ -68,6 +68,7 @@ class Pretrain(Stage[PretrainConfig]):
         import torch
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus
+        from trainables.batching.label_audit import widened_focus
         from trainables.core.storage import publishing
         from trainables.models.saved import SavedModel
         from trainables.tasks.pretraining import PretrainingTask
@@ -78,7 +79,7 @@ class Pretrain(Stage[PretrainConfig]):
         tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
         corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
         task = PretrainingTask(corpus, config.part(PretrainingObjectiveConfig), config.block_length, device, trial.seed)
-        spans = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
+        spans = SpanTask(corpus, widened_focus(corpus.train, config.part(WindowConfig)), device, trial.seed)
         torch.manual_seed(trial.seed)
         model = task.build_model(config.part(EncoderConfig))
 

@@ -12,15 +12,15 @@ from trainables.core.settings import StageConfig
 from trainables.core.stage import TrialContext
 from trainables.models.pretrained import check_is_reader, longest_input
 from trainables.stages.base import AnsweringStage, check_family, fetch_model
+from trainables.tokenization.config import SegmentationConfig
 
 
-class UntrainedConfig(StageConfig, WindowConfig):
+class UntrainedConfig(StageConfig, WindowConfig, SegmentationConfig):
     examples: int = Field(1, ge=1)
     model: str = Field("deepset/roberta-base-squad2", min_length=1)
     cpu_bf16: bool = True
     stride: int = Field(256, ge=1)
     crop_length: None = None
-    focus_length: None = None
     question_first: Literal[True] = True
 
 
@@ -46,7 +46,8 @@ class Untrained(AnsweringStage[UntrainedConfig]):
         from trainables.training.device import Device
 
         folder, device = trial.resources["model"], Device.choose(config.cpu_bf16)
-        corpus, model = load_corpus(folder, trial.dataset, trial.cache), SavedModel.load(folder).model
+        corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
+        model = SavedModel.load(folder).model
         task = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
         windows = task.dev_windows()
         with recording_speed(trial.folder, windows, device.is_gpu):

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from trainables.batching.config import WindowConfig
-from trainables.batching.corpus import load_corpus
 from trainables.batching.windows import Windows
 from trainables.core.formats import CACHE_FORMAT
-from trainables.core.stage import PhaseFacts, TrialFolder
+from trainables.core.stage import TrialFolder
 from trainables.core.storage import read_record, write_record
 from trainables.datasets.examples import Split
+from trainables.models.kinds import ModelRecord
 from trainables.tasks.config import SpanTrainingConfig
 
 SPEED_RECORD = "speed.json"
@@ -35,20 +34,15 @@ def recording_speed(folder: TrialFolder, windows: Windows, is_gpu: bool) -> Iter
     write_record(folder.path / SPEED_RECORD, CACHE_FORMAT, {"tokens_per_second": speed, "threads": threads})
 
 
-def examples_that_fit(config: SpanTrainingConfig, time_share: float, facts: PhaseFacts, reader: Path) -> int:
-    """Caps `examples` at `max_epochs` over the training windows, and at what a trial can do in its share of time."""
-    corpus = load_corpus(reader, facts.dataset, facts.cache)
-    windows = Windows.for_training(corpus.train, config.part(WindowConfig), 0, config.empty_windows)
-    examples = min(config.examples, round(config.max_epochs * len(windows.question)))
-    record = reader.parent / SPEED_RECORD
-    if facts.seconds is None or not record.exists():
-        return max(1, examples)
-    measured = read_record(record, CACHE_FORMAT)
-    speed = measured["tokens_per_second"]
-    if measured["threads"]:
-        speed *= (facts.cpus / measured["threads"]) ** PARALLEL_EXPONENT
-    in_time = time_share * facts.seconds * speed / (TRAINING_COST * windows.lengths.mean())
-    return max(1, min(examples, config.batch_size * math.ceil(in_time / config.batch_size)))
+def tokens_trained_a_second(reader: Path, frozen_layers: int, cpus: int) -> float | None:
+    """Estimated from how quickly this model was scored. None if its trial did not record that."""
+    if not (record := reader.parent / SPEED_RECORD).exists():
+        return None
+    measured, shape = read_record(record, CACHE_FORMAT), ModelRecord.read(reader).shape["hub"]
+    threads = (cpus / measured["threads"]) ** PARALLEL_EXPONENT if measured["threads"] else 1.0
+    layers = 0 if "num_hidden_groups" in shape else shape.get("num_hidden_layers") or shape.get("n_layers", 0)
+    frozen_share = min(frozen_layers, layers - 1) / layers if layers else 0.0  # ALBERT's layers cannot be frozen
+    return measured["tokens_per_second"] * threads / (TRAINING_COST - (TRAINING_COST - 1) * frozen_share)
 
 
 def rung_questions(config: SpanTrainingConfig, rungs: Sequence[int], dev: Split) -> int:

@@ -11,6 +11,7 @@ from trainables.batching.answers import other_answers
 from trainables.batching.batches import WindowBatches
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus
+from trainables.batching.label_audit import LabelAudit, widened_focus
 from trainables.batching.windows import Windows
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
@@ -124,7 +125,13 @@ def train_on_windows(
     """A classifier gates the trial's input `solver`."""
     solver = trial.inputs["solver"] if isinstance(model, Classifier) else None
     gated = dev_predictions(solver, trial.dataset, trial.cache) if solver else None
-    task = SpanTask(corpus, config.part(WindowConfig), Device.choose(config.cpu_bf16), trial.seed, gated)
+    task = SpanTask(
+        corpus,
+        widened_focus(corpus.train, config.part(WindowConfig)),
+        Device.choose(config.cpu_bf16),
+        trial.seed,
+        gated,
+    )
     windows = Windows.for_training(corpus.train, task.windows, trial.seed, config.empty_windows)
     if config.every_answer:
         windows = windows.with_other_answers(other_answers(trial.dataset.split("train"), corpus.train))
@@ -135,7 +142,7 @@ def train_on_windows(
         return task.evaluate(model, at_rungs).metrics
 
     def finish() -> dict[str, float]:
-        return task.save(model, task.evaluate(model), trial)
+        return task.save(model, task.evaluate(model), trial) | LabelAudit.of(corpus.train, task.windows).as_metrics()
 
     trainer = task.trainer(model, config, config.part(SpanObjectiveConfig), windows)
     loop = RungLoop(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / at_rungs)
