@@ -31,7 +31,8 @@ def divide_by_article(whole: Split, shares: Mapping[str, float], place: object) 
     for number, name in enumerate(held_out):
         # One article stays for train, and one for each split that is still to come.
         most = len(articles) - (len(held_out) - number)
-        part_of |= dict.fromkeys(_take_articles(articles, sizes, shares[name] * len(whole.questions), most), name)
+        room = round(shares[name] * len(whole.questions), 6)
+        part_of |= dict.fromkeys(_take_articles(articles, sizes, room, most), name)
 
     def part(name: str) -> Split:
         return whole.select(q for q in whole.questions if part_of.get(article_of[q.context], "train") == name)

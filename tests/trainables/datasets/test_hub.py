@@ -157,3 +157,25 @@ def test_what_the_user_asked_for_never_falls_back(hub, tmp_path, search, key, na
     _, err = finish(start(*command, cwd=tmp_path, env=hub[1]), status=2)
     assert (name in err, err.count("\n")) == (True, 1)
     assert not (tmp_path / "spantune-runs").exists()
+
+
+def test_a_data_set_names_its_commit_and_is_asked_for_by_it(monkeypatch, tmp_path):
+    import huggingface_hub
+    from huggingface_hub.hf_api import RepoFile
+
+    from trainables.datasets.sources import SQUAD, find_source
+
+    latest = "a" * 40
+
+    def download(_repository, file, repo_type, revision):
+        return str(tmp_path / "snapshots" / (revision or latest) / file)
+
+    files = [RepoFile(path=f"data/{name}.csv", size=1, oid="") for name in ("train", "dev")]
+    monkeypatch.setattr(huggingface_hub, "list_repo_tree", lambda *_, **__: files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    first = {name: find_source(name) for name in ("hf:me/qa", SQUAD)}
+    latest = "b" * 40
+    for name, source in first.items():
+        assert (source.revision, find_source(name).revision) == ("a" * 40, latest)
+        assert find_source(name, revision=source.revision) == source
+    assert find_source(f"hf:me/qa@{'a' * 40}/data").files == first["hf:me/qa"].files

@@ -1,0 +1,255 @@
+"""Annotation tools' exports, other names for fields, and what a whole file does in its own way."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pytest
+
+from tests.support.data_writers import Row, table
+from tests.support.helpers import qa, squad, write_json
+from trainables.core.errors import InputError
+from trainables.datasets.options import ReadOptions
+from trainables.datasets.readers.reading import read_split
+
+CASES = Path(__file__).with_name("cases")
+HEADER = ["context", "question", "answer"]
+
+
+def spans(split):
+    return [split.contexts[q.context].text[q.start : q.end] if q.answers else None for q in split.questions]
+
+
+def scores(cli, data, predictions, *options):
+    status, out, err = cli("evaluate", data, predictions, "--json", *options)
+    assert status == 0, err
+    return json.loads(out), err
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("label-studio.json", ["forty", "rye", None, "Tuesdays"]),
+        ("label-studio-min.json", ["forty", "rye", None, "Tuesdays"]),
+        ("label-studio-min-context.json", ["forty", "rye", None, "Tuesdays"]),
+        ("label-studio.csv", ["forty", "rye", None, "Tuesdays"]),
+        ("workbook.xlsx", ["forty", "rye", None, "Tuesdays"]),
+        ("quac.json", ["forty", "rye", None, "Tuesdays"]),
+        ("answer-not-found.csv", ["smoky and strong", None, None]),
+        ("cmrc-names.json", ["九点", "黑麦"]),
+        ("paragraphs-object.json", ["forty", "rye"]),
+        ("not-given.json", [None, "forty"]),
+    ],
+)
+def test_an_export_gives_its_answers(name, expected):
+    assert spans(read_split(CASES / name)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "question", "start", "notes"),
+    [
+        ("label-studio-start.csv", "1", 82, []),
+        ("start-column.csv", "row-0", 52, []),
+        ("emoji.json", "b", 13, ["offsets_in_utf16"]),
+        ("crlf.json", "a", 876, ["offsets_without_cr"]),
+    ],
+)
+def test_an_answer_that_occurs_twice_is_found_where_the_file_means_it(name, question, start, notes):
+    split = read_split(CASES / name)
+    assert {q.id: q.start for q in split.questions}[question] == start
+    assert list(split.notes) == notes
+
+
+@pytest.mark.parametrize(
+    ("before", "count", "note"),
+    [
+        ("é" * 9, lambda text: len(text.encode()), "offsets_in_bytes"),
+        ("a\n" * 9, lambda text: len(text.replace("\n", "\r\n")), "offsets_with_cr"),
+    ],
+)
+def test_offsets_in_bytes_or_with_windows_line_ends_are_converted(tmp_path, before, count, note):
+    before += " "
+    (tmp_path / "d.csv").write_text(table([Row("a", f"{before}Kim saw Kim", "Who saw?", "Kim", count(before))]))
+    split = read_split(tmp_path / "d.csv")
+    assert (split.questions[0].start, split.notes) == (len(before), {note: 1})
+
+
+def test_one_slip_does_not_change_how_a_files_offsets_are_counted(tmp_path):
+    context = "😀 one two three"
+    asked = [qa(1, "one", 2), qa(2, "two", 6), qa(3, "three", 11)]
+    split = read_split(write_json(tmp_path / "d.json", squad(("T", context, asked))))
+    assert (spans(split), split.notes, split.repaired) == (["one", "two", "three"], {}, {"3"})
+
+
+def test_a_marker_is_cut_from_the_contexts_and_may_be_predicted(cli, tmp_path):
+    assert not any("CANNOT" in context.text for context in read_split(CASES / "quac.json").contexts)
+    found, err = scores(cli, CASES / "quac.json", CASES / "quac.predictions.json")
+    assert found["f1"] == 100
+    assert "the marker that ends the contexts: 1" in err
+    marked = json.loads((CASES / "quac.predictions.json").read_text()) | {"C2_q#2": "CANNOTANSWER"}
+    assert scores(cli, CASES / "quac.json", write_json(tmp_path / "p.json", marked))[0]["f1"] == 100
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("[NO_ANSWER]", None), ("NOTHING", None), ("Paris", "Paris")])
+def test_any_marker_counts_but_a_shared_last_word_does_not(tmp_path, ending, expected):
+    (tmp_path / "d.csv").write_text(f"context,question,answer\nred {ending},Q,red\nblue {ending},Q,{ending}\n")
+    assert spans(read_split(tmp_path / "d.csv")) == ["red", expected]
+
+
+def test_the_marker_wins_where_half_of_the_annotators_gave_it(tmp_path):
+    marker = "CANNOTANSWER"
+    rows = [{"context": f"a b {marker}", "question": "Q", "answers": [marker, *more]} for more in (["a"], ["a", "b"])]
+    assert [q.answers for q in read_split(write_json(tmp_path / "d.json", rows)).questions] == [(), ("a", "b")]
+
+
+def test_label_studio_joins_annotators_and_skips_what_nobody_annotated(tmp_path):
+    def annotation(*values, **more):
+        return {"result": [{"from_name": "label", "value": value} for value in values], **more}
+
+    data = {"text": "red\nfox den", "question": "Q"}
+    first, second = {"start": 0, "end": 7, "text": "red\\nfox"}, {"start": 8, "end": 11}
+    tasks = [
+        {"id": 1, "data": data, "annotations": [annotation(first), annotation(second), annotation()]},
+        {"id": 2, "data": data, "annotations": [annotation(was_cancelled=True)]},
+        {"id": 3, "data": data, "annotations": []},
+    ]
+    split = read_split(write_json(tmp_path / "d.json", tasks))
+    assert [q.answers for q in split.questions] == [("red\nfox", "den")]
+    assert split.notes == {"unannotated_tasks": 2, "disputed_answers": 1}
+    assert [q.id for q in read_split(tmp_path / "d.json", with_answers=False).questions] == ["1", "2", "3"]
+
+
+def test_dpr_asks_a_question_of_each_of_its_passages(tmp_path):
+    fox, owl = {"title": "Fox", "text": "a red fox"}, {"title": "Owl", "text": "a grey owl"}
+    asked = {"question": "Q", "answers": ["crimson", "red"]}
+    entries = [
+        asked | {"ctxs": [owl | {"has_answer": False}, fox | {"has_answer": True}, owl, fox]},
+        asked | {"positive_ctxs": [fox], "negative_ctxs": [], "hard_negative_ctxs": [owl]},
+        asked | {"positive_ctxs": []},
+    ]
+    split = read_split(write_json(tmp_path / "d.json", entries))
+    assert spans(split) == [None, "red", None, "red", "red", None]
+    assert split.notes == {"retrieved_passages": 6, "questions_without_passage": 1}
+
+
+def workbook(path, merged="", **sheets):
+    main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+    relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    package = '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">{}</Relationships>'
+
+    def cell(value):
+        is_text = isinstance(value, str)
+        return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>' if is_text else f"<c><v>{value}</v></c>"
+
+    with zipfile.ZipFile(path, "w") as archive:
+        listed = "".join(f'<sheet name="{name}" sheetId="1" r:id="{name}"/>' for name in sheets)
+        archive.writestr(
+            "xl/workbook.xml", f'<workbook {main} xmlns:r="{relations}"><sheets>{listed}</sheets></workbook>'
+        )
+        link = f'<Relationship Id="{{}}" Type="{relations}/{{}}" Target="{{}}"/>'
+        archive.writestr("_rels/.rels", package.format(link.format("r", "officeDocument", "xl/workbook.xml")))
+        links = "".join(link.format(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
+        archive.writestr("xl/_rels/workbook.xml.rels", package.format(links))
+        for name, rows in sheets.items():
+            body = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
+            merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>' * bool(merged)
+            archive.writestr(
+                f"xl/worksheets/{name}.xml", f"<worksheet {main}><sheetData>{body}</sheetData>{merges}</worksheet>"
+            )
+    return path
+
+
+def test_a_workbook_as_people_keep_it(tmp_path):
+    rows = [["My questions"], HEADER, ["Built in 1820 of brick", "When?", 1820], ["", "Of what?", "brick"]]
+    split = read_split(
+        workbook(tmp_path / "d.xlsx", "A3:A4", Notes=[["Read me"]], Data=rows, More=[HEADER, ["x", "Q"]])
+    )
+    assert spans(split) == ["1820", "brick", None]
+    assert split.notes == {"skipped_rows": 1, "skipped_sheets": 1, "joined_sheets": 2}
+
+
+def test_a_workbooks_fault_is_named_with_its_sheet_and_row(tmp_path):
+    with pytest.raises(InputError, match="sheet 'Data', row 3: 'context' is empty"):
+        read_split(workbook(tmp_path / "d.xlsx", Data=[HEADER, ["x", "Q", "x"], ["", "Q", "x"]]))
+    with pytest.raises(InputError, match=r"sheet 'Data', row 1: no 'context' column .* --column context=NAME"):
+        read_split(workbook(tmp_path / "d.xlsx", Notes=[["Read me"]], Data=[["review", *HEADER[1:]]]))
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("train.json", "{}")
+    (tmp_path / "d.zip").write_bytes(buffer.getvalue())
+    with pytest.raises(InputError, match="Unpack it"):
+        read_split(tmp_path / "d.zip")
+
+
+REVIEWS = [{"review": "tea or tea", "context": "shop", "question": "Q", "spans": "tea", "at": "(7, 10)"}]
+COLUMNS = ["context=review", "answer=spans", "answer_start=at"]
+
+
+@pytest.mark.parametrize("name", ["rows.json", "columns.json", "d.csv", "d.parquet", "d.xlsx"])
+def test_columns_may_have_any_names(tmp_path, name):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    path, rows = tmp_path / name, [list(REVIEWS[0]), list(REVIEWS[0].values())]
+    {
+        "rows.json": lambda: write_json(path, REVIEWS),
+        "columns.json": lambda: write_json(path, pa.Table.from_pylist(REVIEWS).to_pydict()),
+        "d.csv": lambda: path.write_text(table(rows[1:], rows[0])),
+        "d.parquet": lambda: pq.write_table(pa.Table.from_pylist(REVIEWS), path),
+        "d.xlsx": lambda: workbook(path, Data=rows),
+    }[name]()
+    split = read_split(path, reading=ReadOptions.parse(COLUMNS))
+    assert (split.contexts[0].text, split.questions[0].start, split.repaired) == ("tea or tea", 7, set())
+    with pytest.raises(InputError, match="--column answer=NAME"):
+        read_split(path)
+    with pytest.raises(InputError, match="no field 'titel', which --column names"):
+        read_split(path, reading=ReadOptions.parse([*COLUMNS, "title=titel"]))
+
+
+def test_a_column_that_only_looks_like_a_field_can_be_switched_off(tmp_path):
+    (tmp_path / "d.csv").write_text("context,question,answer,start\nx,Q,x,Monday\n")
+    with pytest.raises(InputError, match="--column answer_start="):
+        read_split(tmp_path / "d.csv")
+    assert spans(read_split(tmp_path / "d.csv", reading=ReadOptions.parse(["answer_start="]))) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [
+        ("--column=context", "write FIELD=NAME"),
+        ("--column=contxt=a", "Did you mean 'context'"),
+        ("--encoding=base64", "unknown"),
+        ("--shares=80,30,10", "add up to 100"),
+        ("--shares=90,0,10", "Only test may be 0"),
+        ("--shares=nan,1", "add up to 100"),
+    ],
+)
+def test_a_wrong_option_is_refused(cli, option, expected):
+    status, _, err = cli("data", "sample", option)
+    assert status == 2
+    assert expected in err
+
+
+def test_the_options_survive_storing_and_a_command_line():
+    from pipeline.cli import build_parser
+    from pipeline.cli.data_options import reading_from
+
+    reading = ReadOptions.parse({"context": "a=b"}, "Latin-1", "70/15/15")
+    assert reading == ReadOptions((("context", "a=b"),), "iso8859-1", (0.7, 0.15, 0.15))
+    assert ReadOptions.from_stored(json.loads(json.dumps(reading.to_stored()))) == reading
+    assert reading_from(build_parser().parse_args(["data", "d", *reading.arguments()])) == reading
+
+
+def test_predictions_in_a_code_page_are_read_and_it_is_named(cli):
+    found, err = scores(cli, CASES / "turkish.csv", CASES / "turkish.cp1254.predictions.json")
+    assert found["f1"] == 100
+    assert "turkish.cp1254.predictions.json: not Unicode, so read as Windows code page 1254" in err
+
+
+def test_a_named_encoding_is_used_and_held_to(tmp_path):
+    (tmp_path / "d.csv").write_bytes("context,question,answer\ncafé,Q,café\n".encode("mac_roman"))
+    split = read_split(tmp_path / "d.csv", reading=ReadOptions.parse(encoding="macroman"))
+    assert (spans(split), split.notes) == (["café"], {})
+    with pytest.raises(InputError, match="line 2: not UTF-8 text"):
+        read_split(tmp_path / "d.csv", reading=ReadOptions.parse(encoding="utf8"))
