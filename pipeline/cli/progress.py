@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from rich.console import Group
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
-from pipeline.cli.tables import make_console, trial_tables
-from pipeline.cli.terminal import say
-from pipeline.engine.events import Event, PhaseOpened, RunStarted, TrialChanged
+from pipeline.cli.tables import live_table, make_console
+from pipeline.cli.terminal import say, timed
+from pipeline.engine.events import Event, PhaseOpened, RunStarted, TrialChanged, WinnerChosen
 from pipeline.engine.phase import PhaseRun
-from pipeline.formatting import describe_counts, duration, settings
+from pipeline.formatting import counted, describe_counts, duration, settings, visible
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord, ranked, winner
-from pipeline.views.leaderboard import trial_notes
+from pipeline.views.leaderboard import SCORES, metric_text, trial_notes
 
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
-LINES_AROUND_TABLE = 9
+LINES_AROUND_TABLE = 10
 SECONDS_BETWEEN_DRAWINGS = 0.5
 """For mere progress, as each drawing ranks all trials."""
 
@@ -30,100 +30,137 @@ class Progress:
 
     def __init__(self, plan: Plan) -> None:
         self._search, self._is_sample, self._ends_at = plan.search, plan.run.record.is_sample, plan.ends_at or math.inf
-        self._started = self._phase_started = self._last_line = time.monotonic()
-        self._workers = 1
-        self._running: set[str] = set()
+        self._phase_started = self._last_line = time.monotonic()
+        self._phase: PhaseRun | None = None
+        self._paused: set[str] = set()
         self._notes_shown = {""}
 
     def listen(self, event: Event) -> None:
         match event:
             case RunStarted(run):
-                say(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}")
+                say(visible(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}"))
                 for split, counts in run.record.data_counts.items():
                     say(f"  {split}: {describe_counts(counts)}")
             case PhaseOpened(phase) if phase.waiting:
-                self._begin(phase)
+                self._phase, self._phase_started = phase, time.monotonic()
+                self._paused = {trial.key for trial in phase.study.trials.values() if trial.is_paused}
+                self._show(phase, None, is_news=True)
             case TrialChanged(phase, trial):
                 self._update(phase, trial)
+            case WinnerChosen():
+                self._conclude()
 
-    def _begin(self, phase: PhaseRun) -> None:
-        self._phase_started, self._workers = time.monotonic(), 1
-        self._show(phase, None)
+    def leave_best(self) -> None:
+        """Says which trial leads, when a search ends early."""
+        trials = ranked(self._phase.study.trials.values()) if self._phase else []
+        if best := next((trial for trial in trials if "f1" in trial.metrics and not trial.error), None):
+            stage = "" if best.state == "complete" else f", unfinished at {best.examples:,} examples"
+            chosen = settings(best.params) or "defaults"
+            say(visible(f"Best so far: {best.name} ({chosen}){stage}. On dev: {_scores(best)}"))
 
     def _update(self, phase: PhaseRun, trial: TrialRecord) -> None:
-        (self._running.add if trial.state == "running" else self._running.discard)(trial.key)
-        self._workers = max(self._workers, len(self._running))
         if trial.entries and (note := trial.entries[-1].report.note) not in self._notes_shown:
             self._notes_shown.add(note)
             self._line(note)
-        self._show(phase, trial)
+        was_paused = trial.key in self._paused
+        (self._paused.add if trial.is_paused else self._paused.discard)(trial.key)
+        self._show(phase, _describe(trial, was_paused), is_news=trial.state != "running")
 
-    def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
-        event = None if trial is None else _describe(trial)
+    def _show(self, phase: PhaseRun, event: str | None, is_news: bool) -> None:
         if event:
-            self._line(event)
-        if trial is None or trial.state != "running" or time.monotonic() - self._last_line > QUIET_SECONDS:
+            self._line(visible(event))
+        if is_news or time.monotonic() - self._last_line > QUIET_SECONDS:
             self._line(self._status(phase))
+
+    def _conclude(self) -> None:
+        """The winner is known, and the verdict is still to come."""
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
-        say(f"[{duration(self._last_line - self._started)}] {text}")
+        say(timed(text))
 
     def _status(self, phase: PhaseRun) -> str:
         trials, info = list(phase.study.trials.values()), phase.study.info
-        ended = sum(trial.state != "running" for trial in trials)
-        parts = [f"{info.name}: {ended} of {phase.expected_trials} trials ended"]
+        ended, expected = sum(trial.state != "running" for trial in trials), max(phase.expected_trials, len(trials))
+        parts = [f"{info.name}: {ended} of {counted(expected, 'trial')} ended"]
+        if paused := sum(trial.is_paused for trial in trials):
+            parts.append(f"{paused} paused")
         if best := winner(trials):
-            parts.append(f"best {info.rank_by} {best.metrics[info.rank_by]:.2f} (trial {best.number})")
-        left = phase.seconds_left()
-        if left is not None:
+            score = metric_text(info.rank_by, best.metrics[info.rank_by])
+            parts.append(f"best {info.rank_by} {score} on dev (trial {best.number})")
+        if (left := phase.seconds_left()) is not None:
             names = list(self._search.phases)
             ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # a rerun has none
             later = sum(self._search.phases[name].time_share for name in ahead)
             left += (time.monotonic() - self._phase_started + left) * later / phase.phase.time_share
             left = min(left, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
-        return ", ".join(parts) + (" (on the SAMPLE)" if self._is_sample else "")
+        return visible(", ".join(parts)) + (" (on the SAMPLE)" if self._is_sample else "")
 
 
 class LiveProgress(Progress):
-    def __init__(self, plan: Plan, live: Live) -> None:
-        super().__init__(plan)
-        self._live, self._drawn_at = live, -math.inf
+    """A table of the best trials, above a status line whose clock runs also while no trial reports."""
 
-    def _show(self, phase: PhaseRun, trial: TrialRecord | None) -> None:
-        if trial and not _describe(trial) and time.monotonic() - self._drawn_at < SECONDS_BETWEEN_DRAWINGS:
+    def __init__(self, plan: Plan, console: Console) -> None:
+        super().__init__(plan)
+        self._console, self._drawn_at = console, -math.inf
+        self._table: list[RenderableType] = []
+        self._doing = "Starting the first trial"
+
+    def __rich__(self) -> RenderableType:
+        return Group(*self._table, timed(self._doing))
+
+    def leave_best(self) -> None:
+        if self._phase:
+            self._show(self._phase, None, is_news=True)
+            self._console.print(Group(*self._table))
+        super().leave_best()
+
+    def _show(self, phase: PhaseRun, event: str | None, is_news: bool) -> None:
+        if not (event or is_news) and time.monotonic() - self._drawn_at < SECONDS_BETWEEN_DRAWINGS:
             return
         self._drawn_at = time.monotonic()
-        console, trials = self._live.console, ranked(phase.study.trials.values())
-        room = max(1, console.height - LINES_AROUND_TABLE)
-        kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running")[:room]}
-        tables = trial_tables([t for t in trials if t.number in kept], console)[:1] if trials else []
-        self._live.update(Group(*tables, *islice(trial_notes(trials), 2), self._status(phase)))
+        trials, room = ranked(phase.study.trials.values()), max(1, self._console.height - LINES_AROUND_TABLE)
+        # Those at work come first for the room that there is, and the rest by their rank.
+        kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running" or t.is_paused)[:room]}
+        tables = [live_table([t for t in trials if t.number in kept], self._console.width)] if trials else []
+        self._table, self._doing = [*tables, *islice(trial_notes(trials), 2)], self._status(phase)
+
+    def _conclude(self) -> None:
+        self._doing = "Judging the winner"
 
 
 @contextmanager
 def show_progress(plan: Plan) -> Iterator[Progress]:
     console = make_console(stderr=True)
-    if not console.is_interactive:
-        yield Progress(plan)
-        return
-    with Live(console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as live:
-        yield LiveProgress(plan, live)
+    progress = LiveProgress(plan, console) if console.is_interactive else Progress(plan)
+    try:
+        if isinstance(progress, LiveProgress):
+            with Live(progress, console=console, transient=True, refresh_per_second=2, redirect_stdout=False):
+                yield progress
+        else:
+            yield progress
+    except BaseException:
+        progress.leave_best()
+        raise
 
 
-def _describe(trial: TrialRecord) -> str | None:
+def _describe(trial: TrialRecord, was_paused: bool) -> str | None:
     """A line for a trial's start, rungs and end. None for mere progress."""
     if not trial.entries:
-        return f"{trial.name} started: {settings(trial.params)}"
+        return f"{trial.name} started: {settings(trial.params) or 'defaults'}"
     if trial.error:
         return f"{trial.name} {trial.state}: {trial.error.splitlines()[0]}"
     report = trial.entries[-1].report
     if trial.state == "pruned":
         return f"{trial.name} pruned"
+    if trial.is_paused != was_paused and not report.is_last:
+        return f"{trial.name} {'paused' if trial.is_paused else 'goes on'}"
     if report.kind == "progress":
         return None
-    scores = ", ".join(
-        f"{key} {report.metrics[key]:.2f}" for key in ("f1", "forced_f1", "f1_area") if key in report.metrics
-    )
-    return f"{trial.name} {'complete' if report.is_last else f'at {report.examples:,} examples'}: {scores}"
+    return f"{trial.name} {'complete' if report.is_last else f'at {report.examples:,} examples'}: {_scores(trial)}"
+
+
+def _scores(trial: TrialRecord) -> str:
+    names = dict.fromkeys([*SCORES, trial.phase.rank_by])
+    return ", ".join(f"{name} {metric_text(name, trial.metrics[name])}" for name in names if name in trial.metrics)

@@ -1,20 +1,32 @@
 """The leaderboard as terminal tables."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.measure import Measurement
 from rich.table import Table
 
 from pipeline.formatting import visible
 from pipeline.store.runs import Run
-from pipeline.store.trials import TrialRecord
-from pipeline.views.leaderboard import SCORES, param_cells, score_cells, trial_notes
+from pipeline.store.trials import TrialRecord, Trials
+from pipeline.views.glossary import define
+from pipeline.views.leaderboard import (
+    SCORES,
+    Column,
+    describe_ranking,
+    result_columns,
+    setting_columns,
+    state_of,
+    trial_groups,
+    trial_notes,
+)
 
-STYLES = {"running": "cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
+STYLES = {"running": "cyan", "paused": "dim cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
 UNLIMITED_WIDTH = 10_000
+GAP = 2
+"""Between two columns."""
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -24,39 +36,59 @@ def make_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def trial_tables(trials: Sequence[TrialRecord], console: Console) -> list[Table]:
-    """One table if it fits the terminal, or else the scores and the parameters apart."""
-    searched = [visible(key).replace("_", "\n") for key in trials[0].phase.searched]
-    scores = ["state", *(name.replace("_", "\n") for name in SCORES), "dev\nsize", "done", "time"]
-    whole = _table(trials, scores + searched, (score_cells(t) + param_cells(t) for t in trials))
-    unlimited = console.options.update_width(UNLIMITED_WIDTH)
-    if not searched or Measurement.get(console, unlimited, whole).maximum <= console.width:
-        return [whole]
-    return [
-        _table(trials, scores, map(score_cells, trials)),
-        _table(trials, searched, map(param_cells, trials)),
-    ]
+def trial_tables(trials: Sequence[TrialRecord], width: int) -> list[Table]:
+    """One table if it fits the width. Or else the results, then the settings, in as many as keep every word whole."""
+    results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
+    if _width(results + searched) <= room:
+        return [_table(trials, results + searched)]
+    parts: list[list[Column]] = []
+    for columns in (results, searched):
+        parts.append([])
+        for column in columns:
+            if _width([*parts[-1], column]) > room:
+                parts.append([])
+            parts[-1].append(column)
+    return [_table(trials, part) for part in parts if part]
 
 
-def print_leaderboard(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> None:
-    console = make_console()
+def live_table(trials: Sequence[TrialRecord], width: int) -> Table:
+    """One table that fits the width: the main scores, then as many settings as there is room for, then the rest."""
+    results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
+    main = {"state", "done", trials[0].phase.rank_by, *SCORES[:3], trials[0].phase.prune_by(trials[0].metrics)}
+    kept: list[Column] = []
+    for column in [*(c for c in results if c.name in main), *searched, *(c for c in results if c.name not in main)]:
+        if _width([*kept, column]) <= room:
+            kept.append(column)
+    return _table(trials, [column for column in results + searched if column in kept])
+
+
+def print_leaderboard(run: Run, phases: Trials) -> None:
+    console, groups = make_console(), trial_groups(run, phases)
     console.print(visible(f"Run '{run.name}', {run.record.definition.scale} scale, on {run.data_description}"))
-    for name, trials in phases.items():
-        if not trials:
-            continue
+    for trials in groups:
         info = trials[0].phase
         parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
-        console.print("\n" + visible(f"{name}{parents}: ranked by {info.rank_by}"), style="bold")
-        for table in trial_tables(trials, console):
+        console.print("\n" + visible(f"{info.name}{parents}: ranked by {describe_ranking(info)}"), style="bold")
+        for table in trial_tables(trials, console.width):
             console.print(table)
         for note in trial_notes(trials):
             console.print(note)
+    if meanings := define({name for trials in groups for trial in trials for name in trial.metrics}):
+        console.print("\n" + meanings, style="dim")
 
 
-def _table(trials: Sequence[TrialRecord], headers: list[str], rows: Iterable[list[str]]) -> Table:
+def _header(column: Column) -> str:
+    return visible(column.name).replace("_", "\n").replace("dev size", "dev\nsize")
+
+
+def _width(columns: Iterable[Column]) -> int:
+    return sum(GAP + max(map(cell_len, [*_header(column).split("\n"), *column.cells])) for column in columns)
+
+
+def _table(trials: Sequence[TrialRecord], columns: Sequence[Column]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in ["trial", *headers]:
+    for header in ["trial", *map(_header, columns)]:
         table.add_column(header, justify="left" if header == "state" else "right", overflow="fold")
-    for trial, cells in zip(trials, rows, strict=True):
-        table.add_row(str(trial.number), *cells, style=STYLES.get(trial.state))
+    for trial, *cells in zip(trials, *(column.cells for column in columns), strict=True):
+        table.add_row(str(trial.number), *cells, style=STYLES.get(state_of(trial)))
     return table

@@ -10,7 +10,9 @@ from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
 from trainables.core.registry import BUILT_IN
 from trainables.datasets.examples import Split
+from trainables.inference.confidence import Confidence
 from trainables.scoring.abstaining import Choices
+from trainables.scoring.calibration import Calibration
 from trainables.scoring.metrics import Outcome
 from trainables.scoring.predictions import Predictions
 
@@ -27,6 +29,7 @@ class DevAnswers:
     predictions: Predictions
     choices: Choices
     threshold: float
+    confidence: Confidence
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
@@ -34,8 +37,8 @@ class DevAnswers:
 
 
 def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
-    spans = run.trial_folder(best.phase.study, best.number).dev_spans
-    dataset = run.dataset
+    folder, dataset = run.trial_folder(best.phase.study, best.number), run.dataset
+    spans = folder.dev_spans
     if best.phase.stage == "pretrain":
         raise NoAnswers("The last phase only pretrains, so its model answers no questions.")
     try:
@@ -44,12 +47,13 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
         if not spans.exists():
             raise NoAnswers(f"The winner's {spans.name} is gone from the run's storage, or that is not mounted here.")
         if not dataset.folder.exists():
-            raise NoAnswers("The data is no longer in the cache. Repeat the run's command to read it again.")
+            raise NoAnswers("The data is no longer in the run's storage. Repeat the run's command to read it again.")
         split, predictions = dataset.split("dev"), Predictions.load(spans, dataset.key)
+        calibration = Calibration.read(folder.model)
     except DAMAGE as error:
         raise NoAnswers(f"The winner's {spans.name} or the cached data cannot be read ({error}).") from error
     if predictions is None or len(predictions.questions) != len(split.questions):
         raise NoAnswers(f"The winner's {spans.name} is not about this run's dev questions.")
     choices = predictions.choices(split)
     threshold = best.metrics["threshold"] if "threshold" in best.metrics else choices.fit_threshold()
-    return DevAnswers(split, predictions, choices, threshold)
+    return DevAnswers(split, predictions, choices, threshold, Confidence(threshold, calibration))

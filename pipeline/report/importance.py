@@ -16,7 +16,6 @@ from pipeline.report.panels import Panel
 from pipeline.report.parameters import is_number, varied_parameters
 from pipeline.report.results import PhaseResults
 from pipeline.store.trials import TrialRecord
-from trainables.core.reports import PRUNE_BY
 
 FEWEST_TRIALS = 4
 ENOUGH_TRIALS, ENOUGH_TRIALS_A_PARAMETER = 20, 5
@@ -47,25 +46,32 @@ class Effects:
 def importance(phase: PhaseResults) -> Panel:
     title = "Parameter importance"
     # A failed trial is a bug or a lost worker, which says nothing of its settings.
-    trials = [trial for trial in phase.trials if trial.state not in ("running", "failed")]
+    trials = [trial for trial in phase.trials if trial.is_paused or trial.state not in ("running", "failed")]
     if len(trials) < FEWEST_TRIALS:
         reason = f"It takes {FEWEST_TRIALS} trials with a result, and this phase has {len(trials)}."
         return Panel(title, None, ONE_TRIAL if len(phase.trials) == 1 else reason)
-    names, places = varied_parameters(trials), _places(trials)
-    if not names or not places.any():
-        return Panel(title, None, "All trials scored the same." if names else "No parameter varies in this phase.")
-    shuffled = np.random.default_rng(0).permuted(np.tile(places, (SHUFFLES, 1)), axis=1)
-    effects = []
-    for name in names:
-        groups = _groups([trial.params[name] for trial in trials])
-        by_luck = np.quantile(_explained(shuffled, groups), 1 - FALSE_ALARMS / len(names), method="higher")
-        effects.append(Effect(name, float(_explained(places, groups)), float(by_luck)))
+    if not _places(trials).any():
+        return Panel(title, None, "All trials scored the same.")
+    users = {name: [trial for trial in trials if name in trial.params] for name in varied_parameters(trials)}
+    users = {name: each for name, each in users.items() if len(each) >= FEWEST_TRIALS and _places(each).any()}
+    if not users:
+        return Panel(title, None, "No parameter varies in this phase.")
+    effects = [_effect(name, each, FALSE_ALARMS / len(users)) for name, each in users.items()]
     effects.sort(key=lambda effect: -effect.share)
     note = (
         f"How much of the leaderboard's order each parameter explains by itself, over {len(trials):,} trials. "
         "A search narrows all parameters at once, so one can borrow importance from another."
     )
+    if partial := [f"{name} ({len(each):,})" for name, each in users.items() if len(each) < len(trials)]:
+        note += f" Judged only on the trials in which they have an effect: {', '.join(partial)}."
     return Panel(title, Effects(effects, _caution(effects, len(trials))), note)
+
+
+def _effect(name: str, trials: Sequence[TrialRecord], false_alarms: float) -> Effect:
+    places, groups = _places(trials), _groups([trial.params[name] for trial in trials])
+    shuffled = np.random.default_rng(0).permuted(np.tile(places, (SHUFFLES, 1)), axis=1)
+    by_luck = np.quantile(_explained(shuffled, groups), 1 - false_alarms, method="higher")
+    return Effect(name, float(_explained(places, groups)), float(by_luck))
 
 
 def _caution(effects: Sequence[Effect], trials: int) -> str:
@@ -81,7 +87,7 @@ def _places(trials: Sequence[TrialRecord]) -> NDArray[np.float64]:
     def merit(trial: TrialRecord) -> tuple[float, ...]:
         if trial.score is not None:
             return 2, 0, trial.score
-        return (1, trial.examples, trial.metrics.get(PRUNE_BY, 0)) if trial.state == "pruned" else (0, 0, 0)
+        return (0, 0, 0) if trial.state == "diverged" else (1, trial.examples, trial.rung_score or 0)
 
     _, which, equals = np.unique([merit(t) for t in trials], axis=0, return_inverse=True, return_counts=True)
     ranks = (equals.cumsum() - equals / 2)[which.ravel()]

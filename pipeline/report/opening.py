@@ -9,7 +9,9 @@ from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
+from pipeline.store.winner import winner_note
 from pipeline.views.edges import edge_warnings
+from pipeline.views.leaderboard import metric_text, state_of
 from pipeline.views.verdict import NO_TEST_SCORE, Wording, gain_over_default, winner_notes, word_verdict
 from trainables.core.registry import BUILT_IN
 from trainables.core.reports import is_collapsed
@@ -30,13 +32,16 @@ class Gauge(NamedTuple):
     low: float
     gain: float
     high: float
+    label: str
+    caption: str
+    is_real: bool
 
 
 @dataclass(frozen=True)
 class Opening:
     wording: Wording
     is_real: bool
-    gauge: Gauge | None
+    gauges: Sequence[Gauge]
     tiles: Sequence[Tile]
     notes: Sequence[str]
     settings: Sequence[Panel]
@@ -44,10 +49,12 @@ class Opening:
 
 def opening(results: RunResults) -> Opening:
     verdict = results.run.record.verdict if results.is_finished else {}
+    comparisons = {"the untrained reader": verdict.get("untrained", {}), "the defaults (trial 0)": verdict}
+    wording = _wording(results)
     return Opening(
-        wording=_wording(results),
+        wording=wording,
         is_real=verdict.get("is_real", False),
-        gauge=_gauge(verdict) if "gain" in verdict else None,
+        gauges=[_gauge(each, rival) for rival, each in comparisons.items() if "gain" in each],
         tiles=list(_tiles(results)),
         notes=list(_notes(results, results.best)) if results.best else [],
         settings=[
@@ -71,10 +78,12 @@ def _wording(results: RunResults) -> Wording:
     return Wording("no winner", f"No trial of '{stuck.name}' finished. {retry}", causes[:1])
 
 
-def _gauge(verdict: Mapping[str, Any]) -> Gauge:
-    values = [0.0, verdict["low"], verdict["gain"], verdict["high"]]
+def _gauge(comparison: Mapping[str, Any], rival: str) -> Gauge:
+    values = [0.0, comparison["low"], comparison["gain"], comparison["high"]]
     width = max(values) - min(values)
-    return Gauge(*(10 + 80 * (value - min(values)) / width if width else 50 for value in values))
+    zero, low, gain, high = (10 + 80 * (value - min(values)) / width if width else 50 for value in values)
+    caption = f"F1 gained on {comparison['split']} over {rival}."
+    return Gauge(zero, low, gain, high, f"{comparison['gain']:+.2f}", caption, comparison["is_real"])
 
 
 def _tiles(results: RunResults) -> Iterator[Tile]:
@@ -86,21 +95,26 @@ def _tiles(results: RunResults) -> Iterator[Tile]:
                     f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics
                 )
                 yield Tile(f"{split} F1", f"{metrics['f1']:.2f}", ", ".join(others))
-        if dev["abstain_f1"]:
+        if dev.get("abstain_f1"):
             gain = f"{dev['f1'] - dev['abstain_f1']:+.2f}"
-            yield Tile("Over always abstaining", gain, f"which has {dev['abstain_f1']:.2f} F1 on dev")
-    states = Counter(trial.state for trial in results.trials)
-    yield Tile("Trials", f"{states.total():,}", ", ".join(f"{states[s]:,} {s}" for s in STATE_ORDER if states[s]))
+            yield Tile("Over always abstaining", gain, f"on dev, where that has {dev['abstain_f1']:.2f} F1")
+        if "latency_ms" in dev:
+            size = f", {metric_text('megabytes', dev['megabytes'])} MB on disk" if "megabytes" in dev else ""
+            yield Tile("Latency", f"{metric_text('latency_ms', dev['latency_ms'])} ms", f"for one question{size}")
+    states = Counter(map(state_of, sorted(results.trials, key=lambda trial: STATE_ORDER.index(trial.state))))
+    yield Tile("Trials", f"{states.total():,}", ", ".join(f"{count:,} {state}" for state, count in states.items()))
     seconds = sum(trial.seconds for trial in results.trials)
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
 
 
 def _notes(results: RunResults, best: TrialRecord) -> Iterator[str]:
+    if note := winner_note(results.run, best):
+        yield note
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
     if best.key not in results.run.record.test_scores:
         yield NO_TEST_SCORE
-    if best.metrics["abstain_f1"] and is_collapsed(best.metrics):
+    if best.metrics.get("abstain_f1") and is_collapsed(best.metrics):
         yield "It is not a point above always abstaining, so its F1 says little. f1_area tells such trials apart."
     yield from winner_notes(best)
     members = [trial for trial in results.trials if trial.name in best.phase.parents.values()]

@@ -10,8 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pipeline.formatting import describe_counts, visible, without_passwords
-from pipeline.report import lengths, thresholds
+from pipeline.report import confidence, lengths, thresholds
 from pipeline.report.answers import NoAnswers, load_answers
+from pipeline.report.costs import f1_against_latency
 from pipeline.report.curves import learning_curves, loss_curves, score_against_compute
 from pipeline.report.importance import importance
 from pipeline.report.leaderboard import leaderboard
@@ -23,6 +24,8 @@ from pipeline.report.results import RunResults
 from pipeline.report.scores import classifier_reports, score_table
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
+from pipeline.store.winner import UNTRAINED
+from pipeline.views.glossary import define
 
 PHASE_PANELS = (score_against_compute, learning_curves, loss_curves, importance, parallel_coordinates)
 
@@ -48,7 +51,7 @@ def render(results: RunResults) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    last_first = results.phases[::-1]
+    searched = [phase for phase in reversed(results.phases) if phase.trials and phase.stage != UNTRAINED]
     script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
         script=Markup(script),
@@ -56,8 +59,9 @@ def render(results: RunResults) -> str:
         run=results.run,
         results=results,
         opening=opening(results),
-        leaderboards=[leaderboard(phase) for phase in last_first],
-        histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in last_first if phase.trials},
+        leaderboards=[leaderboard(phase) for phase in reversed(results.with_final)],
+        glossary=define({name for trial in results.trials for name in trial.metrics}),
+        histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in searched},
         analysis=_analysis(results),
         facts=list(_facts(results)),
     )
@@ -74,21 +78,23 @@ def _analysis(results: RunResults) -> Analysis:
     if results.best is None:
         reason = f"There is no winner: no trial of '{results.phases[-1].name}' is complete."
         return Analysis([Panel("Scores and analyses", None, reason)], why_no_answers=reason)
-    table, reports = score_table(results, results.best), classifier_reports(results, results.best)
+    recorded = [score_table(results, results.best), *classifier_reports(results, results.best)]
+    costs = f1_against_latency(results, results.best)
     try:
-        answers = load_answers(results.run, results.best)
+        answers = load_answers(results.run, results.scored_on_dev(results.best))
     except NoAnswers as reason:
-        missing = [Panel(title, None, str(reason)) for title in (thresholds.TITLE, lengths.TITLE)]
-        return Analysis([table, *reports, *missing], why_no_answers=str(reason))
-    panels = [table, *reports, *thresholds.threshold_panels(answers), *lengths.length_panels(answers)]
-    return Analysis(panels, kinds_of_answer(answers))
+        titles = (thresholds.TITLE, confidence.PRECISION_TITLE, confidence.CALIBRATION_TITLE, lengths.TITLE)
+        missing = [Panel(title, None, str(reason)) for title in titles]
+        return Analysis([*recorded, costs, *missing], why_no_answers=str(reason))
+    drawn = [*thresholds.threshold_panels(answers), *confidence.confidence_panels(answers)]
+    return Analysis([*recorded, *drawn, *lengths.length_panels(answers), costs], kinds_of_answer(answers))
 
 
 def _facts(results: RunResults) -> Iterator[tuple[str, str]]:
     record = results.run.record
     yield "Data", results.run.data_description
     yield from ((split.capitalize(), describe_counts(counts)) for split, counts in record.data_counts.items())
-    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.definition.stage})" for phase in results.phases)
+    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.stage})" for phase in results.phases)
     yield "Scale and seed", f"{record.definition.scale}, {record.definition.seed}"
     if record.warm_start:
         yield "Warm start", f"from run '{record.warm_start['run']}'"

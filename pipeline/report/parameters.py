@@ -14,7 +14,8 @@ from search_spaces.schema import Dimension, Range
 
 MOST_TICKS = 9
 ROOM_FOR_A_WORD = 0.14
-"""Of a range's axis, for a default such as None that is no number."""
+"""Of a range's axis, for each value that is no number, such as a default of None."""
+UNUSED = "no effect"
 
 
 class Axis(NamedTuple):
@@ -46,7 +47,9 @@ def is_number(value: object) -> bool:
 
 
 def varied_parameters(trials: Sequence[TrialRecord]) -> list[str]:
-    return [name for name in trials[0].params if len({repr(trial.params[name]) for trial in trials}) > 1]
+    """Those with more than one value among the trials in which they have an effect."""
+    names = trials[0].phase.searched
+    return [name for name in names if len({repr(trial.params[name]) for trial in trials if name in trial.params}) > 1]
 
 
 def parallel_coordinates(phase: PhaseResults) -> Panel:
@@ -58,7 +61,9 @@ def parallel_coordinates(phase: PhaseResults) -> Panel:
     place, space = {trial.number: place for place, trial in enumerate(phase.trials, start=1)}, phase.space
     axes = [
         # An ensemble's `weights_2` is searched as `weights`.
-        _axis(name, [trial.params[name] for trial in trials], space.get(name, space.get(name.rpartition("_")[0], [])))
+        _axis(
+            name, [t.params.get(name, UNUSED) for t in trials], space.get(name, space.get(name.rpartition("_")[0], []))
+        )
         for name in names
     ]
     last = len(phase.trials)
@@ -69,7 +74,7 @@ def parallel_coordinates(phase: PhaseResults) -> Panel:
         for trial, *heights in zip(trials, *(axis.heights for axis in axes), strict=True)
     ]
     note = f"Each line is a trial, and ends at its place on the leaderboard. Point at one for its settings.{thinned}"
-    if constant := {name: value for name, value in trials[0].params.items() if name not in names}:
+    if constant := {name: value for trial in trials for name, value in trial.params.items() if name not in names}:
         note += f" The same in every trial: {settings(constant)}."
     return Panel(title, Coordinates(axes, lines, phase.legend(trials)), note, is_wide=True)
 
@@ -93,12 +98,12 @@ def _axis(name: str, values: Sequence[Any], dimension: Dimension) -> Axis:
     is_whole = all(type(each) is int for each in (dimension.low, *numbers))
     low, high = (low, high) if is_whole else (float(low), float(high))
     scale = Range(low=low, high=high, log=dimension.log and low > 0)
-    words = [value for value in values if not is_number(value)]
-    floor = ROOM_FOR_A_WORD if words else 0.0
+    words = list(dict.fromkeys(value for value in values if not is_number(value)))
+    floor = ROOM_FOR_A_WORD * len(words)
 
     def height_of(value: Any) -> float:
-        return floor + (1 - floor) * scale.place_of(value) if is_number(value) else 0.0
+        return floor + (1 - floor) * scale.place_of(value) if is_number(value) else ROOM_FOR_A_WORD * words.index(value)
 
     marked = dict.fromkeys([low, scale.clamp(float(f"{scale.at(0.5):.2g}")), high])
-    ticks = [(height_of(value), setting(value)) for value in (*marked, *words[:1])]
+    ticks = [(height_of(value), setting(value)) for value in (*marked, *words)]
     return Axis(f"{name} (log)" if scale.log else name, ticks, list(map(height_of, values)))

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from pipeline.report.charts import Key
 from pipeline.report.panels import evenly_chosen
-from pipeline.store.definition import PhaseDefinition
 from pipeline.store.runs import Run
 from pipeline.store.trials import STATE_ORDER, TrialRecord, winner, winners_key
+from pipeline.store.winner import final_trial, run_winner
 from search_spaces.schema import Dimension
 
 MOST_TRIALS_DRAWN = 120
@@ -18,7 +18,8 @@ ROLES = ("winner", "default", *STATE_ORDER)
 @dataclass(frozen=True)
 class PhaseResults:
     name: str
-    definition: PhaseDefinition
+    stage: str
+    space: Mapping[str, Dimension]
     trials: Sequence[TrialRecord]
     """Best first. Empty until the phase begins."""
 
@@ -30,16 +31,13 @@ class PhaseResults:
     def default(self) -> TrialRecord | None:
         return next((trial for trial in self.trials if trial.number == 0), None)
 
-    @property
-    def space(self) -> dict[str, Dimension]:
-        return self.definition.space
-
     def role(self, trial: TrialRecord) -> str:
         """What gives a trial its colour."""
         return "winner" if trial is self.best else "default" if trial.number == 0 else trial.state
 
     def legend(self, trials: Sequence[TrialRecord], shape: str = "line") -> list[Key]:
         labels = {"winner": f"best: trial {self.best.number}" if self.best else "", "default": "defaults: trial 0"}
+        labels["running"] = "running or paused" if any(trial.is_paused for trial in trials) else "running"
         present = set(map(self.role, trials))
         return [Key(labels.get(role, role), role, shape) for role in ROLES if role in present]
 
@@ -56,19 +54,32 @@ class PhaseResults:
 class RunResults:
     run: Run
     phases: Sequence[PhaseResults]
+    best: TrialRecord | None
+    """The run's winner. It may be of an earlier phase than the last, or `final`."""
+    final: TrialRecord | None
+    """The refit or the ensemble that was kept after the last phase."""
 
     @classmethod
     def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
         defined = run.record.definition.phases
-        return cls(run, [PhaseResults(name, each, trials.get(name, [])) for name, each in defined.items()])
+        phases = [PhaseResults(name, each.stage, each.space, trials.get(name, [])) for name, each in defined.items()]
+        return cls(run, phases, run_winner(run, trials), final_trial(run, trials))
 
     @property
-    def best(self) -> TrialRecord | None:
-        return self.phases[-1].best
+    def with_final(self) -> list[PhaseResults]:
+        final = self.final
+        return [*self.phases, *([PhaseResults(final.phase.name, final.phase.stage, {}, [final])] if final else [])]
 
     @property
     def trials(self) -> list[TrialRecord]:
-        return [trial for phase in self.phases for trial in phase.trials]
+        return [trial for phase in self.with_final for trial in phase.trials]
+
+    def scored_on_dev(self, trial: TrialRecord) -> TrialRecord:
+        """The trial whose dev answers stand for this one's. A refit has trained on dev, so its own say nothing."""
+        final = self.run.record.final
+        if trial.phase.study != final.get("study") or final["kind"] != "refit":
+            return trial
+        return next(each for each in self.trials if each.name == final["trials"][0])
 
     @property
     def is_finished(self) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.report.panels import Panel, Row, Table
 from pipeline.report.results import RunResults
 from pipeline.store.trials import TrialRecord
+from pipeline.store.winner import best_untrained
 
 MEANINGS = {
     "F1": "Overlap with an accepted answer",
@@ -31,6 +32,9 @@ def score_table(results: RunResults, best: TrialRecord) -> Panel:
         columns["Test"] = test
     if default and default is not best and default.state == "complete":
         columns["Trial 0, dev"] = default.metrics
+    untrained = best_untrained({phase.name: phase.trials for phase in results.phases})
+    if untrained and untrained is not best:
+        columns["Untrained, dev"] = untrained.metrics
     rows = [
         Row([label, *(_cell(metrics, label.lower()) for metrics in columns.values()), meaning])
         for label, meaning in MEANINGS.items()

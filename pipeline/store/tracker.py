@@ -1,9 +1,10 @@
 """Where MLflow is. Imports nothing slow, so that a bad address is refused at once."""
 
-import re
+import os
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 from typing import Self
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
 from pipeline.formatting import SECRET_KEY, without_passwords
 from pipeline.store.runs import Run, sqlite_uri
@@ -11,7 +12,11 @@ from trainables.core.errors import InputError
 from trainables.core.files import user_path
 
 HOME = "home"
-SERVER_OR_DATABASE = re.compile(r"(https?|postgresql(\+\w+)?)://")
+SERVERS = ("http", "https")
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+DATABRICKS = ("databricks", "databricks-uc")
+PLUGINS = {"azureml": "azureml-mlflow", "arn": "sagemaker-mlflow"}
+"""The package that teaches MLflow each cloud's addresses. Only the machine of the driver needs it."""
 
 
 @dataclass(frozen=True)
@@ -20,21 +25,17 @@ class Tracker:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if text == HOME:
+        if text == HOME or text in DATABRICKS:
             return cls(text)
         if text.startswith("sqlite:///"):
             return cls(sqlite_uri(user_path(unquote(text.removeprefix("sqlite:///")))))
-        try:
-            parts = urlsplit(text)
-            # Any other @ may end a password that was taken for the host or the path.
-            has_stray_at = text.count("@") > ("@" in parts.netloc)
-            is_sound = SERVER_OR_DATABASE.match(text) and parts.port != 0 and not has_stray_at
-        except ValueError:
-            is_sound = False
-        if not is_sound:
+        if _allows_folders() and (text.startswith("file:") or ":" not in text):
+            return cls(text if text.startswith("file:") else user_path(text).as_uri())
+        if not cls(text)._is_sound():
             raise InputError(
                 f"--tracking-uri (or MLFLOW_TRACKING_URI) {without_passwords(text)}: write http://HOST:PORT, "
-                f"postgresql://USER@HOST/DATABASE, sqlite:///FILE or {HOME}. Percent-encode a password's @ / ? and #."
+                f"postgresql://USER@HOST/DATABASE, sqlite:///FILE, another address that MLflow's client takes, "
+                f"or {HOME}. Percent-encode a password's @ / ? and #."
             )
         return cls(text.rstrip("/"))
 
@@ -45,8 +46,18 @@ class Tracker:
         return cls(run.home.tracking_uri if uri == HOME else uri)
 
     @property
+    def scheme(self) -> str:
+        """Without a database's driver, as in `mysql+pymysql`."""
+        return self.uri.partition(":")[0].partition("+")[0]
+
+    @property
     def is_server(self) -> bool:
-        return self.uri.startswith("http")
+        return self.scheme in SERVERS
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is a bare store, with no UI and no place for artifacts of its own."""
+        return self.scheme in (*DATABASES, "file")
 
     @property
     def has_secret(self) -> bool:
@@ -55,11 +66,13 @@ class Tracker:
     @property
     def stored(self) -> str:
         """Without its password, which MLflow and PostgreSQL also take from the environment."""
+        if self.scheme in ("sqlite", "file") or "://" not in self.uri:
+            return self.uri
         parts = urlsplit(self.uri)
         query = [(key, value) for key, value in parse_qsl(parts.query) if not SECRET_KEY.fullmatch(key)]
         user = "" if self.is_server or not parts.username else f"{parts.username}@"
-        place = f"{parts.scheme}://{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
-        return f"{place}?{urlencode(query)}" if query else place
+        place = f"{user}{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return f"{parts.scheme}://{urlunsplit(('', '', place, urlencode(query), ''))}"
 
     def hidden_in(self, text: str) -> str:
         password = urlsplit(self.uri).password
@@ -69,3 +82,19 @@ class Tracker:
 
     def __str__(self) -> str:
         return self.stored
+
+    def _is_sound(self) -> bool:
+        try:
+            parts = urlsplit(self.uri)
+            if self.scheme in (*SERVERS, *DATABASES):
+                # Any other @ may end a password that was taken for the host or the path.
+                has_stray_at = self.uri.count("@") > ("@" in parts.netloc)
+                return "://" in self.uri and self.scheme != "sqlite" and parts.port != 0 and not has_stray_at
+        except ValueError:
+            return False
+        return parts.scheme in (*DATABRICKS, *PLUGINS, *entry_points(group="mlflow.tracking_store").names)
+
+
+def _allows_folders() -> bool:
+    """MLflow refuses its old store of plain folders without this setting."""
+    return os.environ.get("MLFLOW_ALLOW_FILE_STORE", "").lower() in ("true", "1")

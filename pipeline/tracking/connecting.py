@@ -1,15 +1,17 @@
 """Opens MLflow, and says what to do when that fails."""
 
+import re
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import create_engine, make_url
 from sqlalchemy.pool import NullPool
 
 from pipeline.store.runs import sqlite_uri
-from pipeline.store.tracker import Tracker
+from pipeline.store.tracker import PLUGINS, Tracker
 from trainables.core.errors import is_disk_full
 from trainables.core.storage import publishing
 
@@ -24,17 +26,19 @@ REMEDIES = {
     "PERMISSION_DENIED": CREDENTIALS,
     "password": "Put the password in the address, or in PGPASSWORD.",
     "No module named 'psycopg": 'Install the driver: pip install ".[postgres]" in Spantune\'s folder.',
+    "No module named 'MySQLdb'": "Install a driver, as with pip install pymysql, and write mysql+pymysql://.",
+    "No module named": "Install that driver with pip.",
     "sqlite3.DatabaseError": "Move the file away, and a new one is made.",
 }
+UNSUPPORTED = ("ENDPOINT_NOT_FOUND", "FEATURE_DISABLED", "NOT_IMPLEMENTED", "PERMISSION_DENIED")
 
 
 def connect(tracker: Tracker) -> MlflowClient:
-    if tracker.uri.startswith("sqlite"):
+    if tracker.scheme == "sqlite":
         _make_tables(Path(str(make_url(tracker.uri).database)))
-    elif not tracker.is_server:  # MLflow would retry for minutes, and never say why
-        create_engine(
-            tracker.uri, poolclass=NullPool, connect_args={"connect_timeout": CONNECT_SECONDS}
-        ).connect().close()
+    elif tracker.scheme in ("postgresql", "mysql", "mssql"):  # MLflow would retry for minutes, and never say why
+        timeout = {"timeout" if tracker.scheme == "mssql" else "connect_timeout": CONNECT_SECONDS}
+        create_engine(tracker.uri, poolclass=NullPool, connect_args=timeout).connect().close()
     return MlflowClient(tracker.uri, registry_uri=tracker.uri)
 
 
@@ -44,8 +48,17 @@ def explain(tracker: Tracker, error: Exception) -> str:
         return f"{tracker}: the disk is full. Free some."
     if "Connection refused" in text or "timed out" in text:
         return f"{tracker}: nothing answers there. Start it, or check the address."
+    if tracker.scheme in PLUGINS and "unsupported URI" in text:
+        return f"{tracker}: MLflow needs a plugin for this address. Install it: pip install {PLUGINS[tracker.scheme]}."
     remedy = next((remedy for sign, remedy in REMEDIES.items() if sign in text), "")
     return f"{tracker}: {text[:LONGEST_CAUSE].rstrip('.')}. {remedy}".rstrip()
+
+
+def is_unsupported(error: Exception) -> bool:
+    """Whether the tracker lacks a feature or denies it to this user, so that waiting would not help."""
+    if not isinstance(error, MlflowException):
+        return isinstance(error, NotImplementedError)
+    return error.error_code in UNSUPPORTED or bool(re.search(r"error code (404|405|501)\b|unsupported URI", str(error)))
 
 
 def _make_tables(file: Path) -> None:

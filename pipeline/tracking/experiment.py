@@ -1,24 +1,32 @@
 """A run's experiment in MLflow: one flat MLflow run a trial. Every write can be repeated without harm."""
 
+import os
+import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Experiment as MlflowExperiment
+from mlflow.entities import Metric, Param, RunData, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
 
 from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.tracker import Tracker
+from pipeline.store.tracker import DATABASES, DATABRICKS, Tracker
 from pipeline.store.trials import TrialRecord, winners_key
+from pipeline.store.winner import run_winner
 from pipeline.tracking.connecting import connect
+from pipeline.tracking.moving import move_artifacts
+from pipeline.tracking.names import RUN_TAG, TRIAL_TAG, as_key, as_text, was_replaced_by
+from pipeline.tracking.points import end_of, millis, points_of, points_on_test
 from pipeline.tracking.results import RESULTS_TAG, log_results
-from pipeline.tracking.view import CURRENT_TAG, NOTE_TAG, ORDER_TAG, VIEW, VIEW_TAG, describe, order_key, saved_view
+from pipeline.tracking.view import CURRENT_TAG, NOTE_TAG, ORDER_TAG, VIEW_TAG, describe, order_key, saved_view
+from pipeline.views.leaderboard import state_of
+from search_spaces.conditions import conditions_of, is_used
+from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.reports import is_collapsed
+from trainables.core.settings import StageConfig
 
-RUN_TAG = "spantune.run"
-TRIAL_TAG = "spantune.trial"
-LONGEST_VALUE = 5000
 STATUS = {
     "complete": "FINISHED",
     "pruned": "KILLED",
@@ -26,57 +34,50 @@ STATUS = {
     "failed": "FAILED",
     "running": "RUNNING",
 }
-INTERRUPTED_STATUS = "SCHEDULED"
+WAITING = "SCHEDULED"
+"""The status of a trial that is paused at a rung, or was interrupted."""
 
 
 class Experiment:
     def __init__(self, run: Run, tracker: Tracker) -> None:
-        self._run, self._client = run, connect(tracker)
+        self._run, self._tracker, self._client = run, tracker, connect(tracker)
         # A server knows where its artifacts go.
-        self._artifact_location = None if tracker.is_server else (run.home.path / "artifacts" / run.record.id).as_uri()
-        self.id = self._find_or_create()
+        self._artifact_location = (run.home.path / "artifacts" / run.record.id).as_uri() if tracker.is_local else None
+        found = self._find() or self._client.get_experiment(self._create_experiment())
+        self.id: str = found.experiment_id
+        self.name: str = found.name
         self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
-        # MLflow fixes this location for good, so it is stale in a home that was moved.
-        self._keeps_artifacts = self._artifact_location in (
-            None,
-            self._client.get_experiment(self.id).artifact_location,
-        )
+        self.artifact_error: Exception | None = None
+        self._keeps_artifacts = self._reach_artifacts(found.artifact_location)
         self._current: dict[str, str | None] = {}
         self._run_ids: dict[str, str] = {}
-        self._params_found: dict[str, dict[str, str]] = {}
+        self._statuses: dict[str, str] = {}
+        self._found: dict[str, RunData] = {}
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
         self._search_run: MlflowRun | None = None
-        self.artifact_error: Exception | None = None
         for existing in list(self._existing_runs()):
             self._take_in(existing)
 
-    @property
-    def leaderboard_page(self) -> str:
-        return f"/#/experiments/{self.id}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
-
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
-        self._drop_if_misstated(trial)
+        if found := self._found.pop(trial.key, None):
+            self._compare(trial, found)
         if trial.key not in self._run_ids:
             self._create(trial)
-        elif trial.key not in self._settled and trial.key not in self._entries_sent:
-            self._client.update_run(self._run_ids[trial.key], status=STATUS["running"])  # it was interrupted
         run_id = self._run_ids[trial.key]
-        end = _millis(trial.entries[-1].time if trial.entries else trial.started)
-        if trial.key not in self._settled:
-            self._write_progress(run_id, trial, end)
-        if scores := self._run.record.test_scores.get(trial.key):
-            self._client.log_batch(run_id, [Metric(f"test_{k}", v, end, trial.examples) for k, v in scores.items()])
+        if trial.key not in self._settled or trial.state == "running":
+            self._write_progress(run_id, trial)
+        if points := points_on_test(self._run, trial):
+            self._client.log_batch(run_id, points)
         return run_id
 
     def write_results(self) -> None:
         """Once the search has its verdict."""
-        phases = read_phases(self._run)
-        if not self._keeps_artifacts or self._run.record.verdict.get("winners") != winners_key(phases):
-            return
-        best = list(phases.values())[-1][0]
-        log_results(self._client, self.id, self._run, phases, self._run_ids[best.key], self._search_run)
+        run, phases = self._run, read_phases(self._run)
+        best = run_winner(run, phases)
+        if best and self._keeps_artifacts and run.record.verdict.get("winners") == winners_key(phases):
+            log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
 
     def mark_current(self) -> None:
         """Keeps the trials of a phase that was started afresh off the leaderboard."""
@@ -88,8 +89,9 @@ class Experiment:
 
     def mark_interrupted(self) -> None:
         """Trials that will go on at the next start must not look as if they ran now."""
-        for key in self._run_ids.keys() - self._settled:
-            self._client.update_run(self._run_ids[key], status=INTERRUPTED_STATUS)
+        for key in [key for key, status in self._statuses.items() if status == STATUS["running"]]:
+            self._client.update_run(self._run_ids[key], status=WAITING)
+            self._statuses[key] = WAITING
 
     def _take_in(self, existing: MlflowRun) -> None:
         key, is_search_run = existing.data.tags.get(TRIAL_TAG), RESULTS_TAG in existing.data.tags
@@ -99,19 +101,24 @@ class Experiment:
             self._search_run = existing
         elif key:
             self._run_ids[key], self._current[key] = existing.info.run_id, existing.data.tags.get(CURRENT_TAG)
-            self._params_found[key] = existing.data.params
-            if existing.info.status not in (STATUS["running"], INTERRUPTED_STATUS):
-                self._settled.add(key)
+            self._found[key], self._statuses[key] = existing.data, existing.info.status
 
-    def _drop_if_misstated(self, trial: TrialRecord) -> None:
-        """MLflow never lets a parameter change, so a run with settings that its trial did not have is made anew."""
-        found = self._params_found.pop(trial.key, {})
-        if any(key in found and found[key] != _param_text(value) for key, value in trial.params.items()):
-            self._client.delete_run(self._run_ids.pop(trial.key))
-            self._settled.discard(trial.key)
+    def _compare(self, trial: TrialRecord, found: RunData) -> None:
+        """Decides what becomes of the MLflow run that an earlier start left for the trial."""
+        settings = {as_key(key): as_text(value) for key, value in trial.params.items()}
+        if any(found.params.get(key, value) != value for key, value in settings.items()):
+            self._client.delete_run(self._run_ids.pop(trial.key))  # MLflow never lets a parameter change
+        elif self._statuses[trial.key] == STATUS[trial.state] and self._tags(trial).items() <= found.tags.items():
+            self._settled.add(trial.key)
 
     def _current_tag(self, key: str) -> str:
-        return str(key.partition("/")[0] in self._run.record.studies.values()).lower()
+        record = self._run.record
+        final = record.final.get("study") if record.final.get("winners") == record.verdict.get("winners") else None
+        return str(key.partition("/")[0] in (*record.studies.values(), final)).lower()
+
+    def _tags(self, trial: TrialRecord) -> dict[str, str]:
+        """Those that change as the trial goes on."""
+        return {"state": state_of(trial), ORDER_TAG: order_key(self._run, trial)}
 
     def _create(self, trial: TrialRecord) -> None:
         tags = {
@@ -124,35 +131,35 @@ class Experiment:
             "scale": self._run.record.definition.scale,
             **{f"input.{role}": parent for role, parent in trial.phase.parents.items()},
         }
-        self._run_ids[trial.key] = self._client.create_run(
-            self.id, _millis(trial.started), tags, trial.name
-        ).info.run_id
+        tags = {key: as_text(value) for key, value in tags.items()}
+        created = self._client.create_run(self.id, millis(trial.started), tags, as_text(trial.name))
+        self._run_ids[trial.key], self._statuses[trial.key] = created.info.run_id, STATUS["running"]
         self._current[trial.key] = tags[CURRENT_TAG]
 
-    def _write_progress(self, run_id: str, trial: TrialRecord, end: int) -> None:
-        # The study's own timestamps, because MLflow stores an identical point only once.
-        points = [
-            Metric(name, value, _millis(entry.time), entry.report.examples)
-            for entry in trial.entries[self._entries_sent.get(trial.key, 0) :]
-            for name, value in entry.report.metrics.items()
-        ]
-        tags = [RunTag("state", trial.state), RunTag(ORDER_TAG, order_key(self._run, trial))]
+    def _write_progress(self, run_id: str, trial: TrialRecord) -> None:
+        points, tags = points_of(trial.entries[self._entries_sent.get(trial.key, 0) :]), self._tags(trial)
         if trial.score is not None:
-            points.append(Metric("score", trial.score, end, trial.examples))
-            tags.append(RunTag("collapsed", str(is_collapsed(trial.metrics)).lower()))
+            points.append(Metric("score", trial.score, end_of(trial), trial.examples))
+            tags["collapsed"] = str(is_collapsed(trial.metrics)).lower()
         if trial.error:
-            tags.append(RunTag("error", without_passwords(trial.error)[:LONGEST_VALUE]))
+            tags["error"] = as_text(trial.error)
         params = []
         if trial.key not in self._entries_sent:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
-            params = [Param(key, _param_text(value)) for key, value in config.items()]
+            params = [Param(as_key(key), as_text(config[key])) for key in _settings_with_effect(self._run, trial)]
             if self._keeps_artifacts:
                 self._try_artifact(run_id, config)
-        self._client.log_batch(run_id, points, params, tags)
+        self._client.log_batch(run_id, points, params, [RunTag(key, value) for key, value in tags.items()])
         self._entries_sent[trial.key] = len(trial.entries)
+        status = WAITING if trial.is_paused else STATUS[trial.state]
         if trial.state != "running":
-            self._client.set_terminated(run_id, STATUS[trial.state], end)
+            self._client.set_terminated(run_id, status, end_of(trial))
             self._settled.add(trial.key)
+        else:
+            self._settled.discard(trial.key)
+            if status != self._statuses[trial.key]:
+                self._client.update_run(run_id, status=status)
+        self._statuses[trial.key] = status
 
     def _try_artifact(self, run_id: str, config: dict[str, Any]) -> None:
         """The artifact store can fail on its own. If all of MLflow is down, the next call says so."""
@@ -161,20 +168,41 @@ class Experiment:
         except Exception as error:
             self.artifact_error = error
 
-    def _find_or_create(self) -> str:
-        run, client = self._run, self._client
-        for found in client.search_experiments(ViewType.ALL, filter_string=f"tags.`{RUN_TAG}` = '{run.record.id}'"):
-            if found.lifecycle_stage == "deleted":
-                client.restore_experiment(found.experiment_id)
-            return found.experiment_id
-        # An earlier run of this name keeps its experiment, even a deleted one.
-        name = f"{run.name}-{run.record.id}" if client.get_experiment_by_name(run.name) else run.name
+    def _find(self) -> MlflowExperiment | None:
+        ours = f"tags.`{RUN_TAG}` = '{self._run.record.id}'"
+        found = next(iter(self._client.search_experiments(ViewType.ALL, filter_string=ours)), None)
+        if found and found.lifecycle_stage == "deleted":
+            self._client.restore_experiment(found.experiment_id)
+        return found
+
+    def _create_experiment(self) -> str:
+        run, client, name = self._run, self._client, self._run.name
+        if self._tracker.scheme in DATABRICKS:  # its experiments are paths in the workspace
+            name = posixpath.join(posixpath.dirname(os.environ.get("MLFLOW_EXPERIMENT_NAME", "")) or "/Shared", name)
+        if holder := client.get_experiment_by_name(name):
+            owner = holder.tags.get(RUN_TAG)
+            # A deleted experiment blocks its name, and cannot be given another.
+            if holder.lifecycle_stage == "active" and was_replaced_by(run, owner, self._tracker.uri):
+                client.rename_experiment(holder.experiment_id, f"{name}-{owner}")
+            else:
+                name = f"{name}-{run.record.id}"
         tags = {
             RUN_TAG: run.record.id,
             NOTE_TAG: describe(run),
             "mlflow.experimentKind": "custom_model_development",
         }
         return client.create_experiment(name, self._artifact_location, tags)
+
+    def _reach_artifacts(self, location: str) -> bool:
+        """Follows a home that was moved. False if the artifacts lie with a server that we are not going through."""
+        if self._artifact_location in (None, location):
+            return True
+        is_ours = location.endswith(f"/artifacts/{self._run.record.id}") and self._tracker.scheme in DATABASES
+        if is_ours:
+            move_artifacts(self._tracker.uri, self._run.record.id, str(self._artifact_location))
+        else:
+            self.artifact_error = LookupError(f"the experiment keeps its files at {location}, which is out of reach")
+        return is_ours
 
     def _existing_runs(self) -> Iterator[MlflowRun]:
         page = self._client.search_runs([self.id])
@@ -184,9 +212,12 @@ class Experiment:
             yield from page
 
 
-def _millis(seconds: float) -> int:
-    return int(seconds * 1000)
-
-
-def _param_text(value: object) -> str:
-    return without_passwords(str(value))[:LONGEST_VALUE]
+def _settings_with_effect(run: Run, trial: TrialRecord) -> list[str]:
+    info, config = trial.phase, trial.config
+    defined = run.record.definition.phases.get(info.name)
+    # A user's own stage is code, which the mirror does not run.
+    config_type = find_stage(info.stage).config_type if info.stage in BUILT_IN else StageConfig
+    conditions = conditions_of(config_type, defined.options.get("used_when", {}) if defined else {})
+    return [
+        key for key in config if key in trial.params or (key not in info.searched and is_used(key, config, conditions))
+    ]

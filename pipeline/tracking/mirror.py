@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
+import optuna
+
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify
 from pipeline.store.runs import Run, RunInUse
-from pipeline.store.study import PhaseStudy, open_studies
+from pipeline.store.study import PhaseStudy, open_storage, open_studies
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
 from pipeline.tracking.connecting import explain
 from pipeline.tracking.experiment import Experiment
+from trainables.core.errors import InputError
 
 SECONDS_BETWEEN_WRITES, MOST_SECONDS_BETWEEN_TRIES = 2.0, 30.0
 PATIENCE, LEAST_PATIENCE = 60.0, 15.0
@@ -105,28 +108,41 @@ class Mirror:
             self._closing.wait(pause)
 
 
-def catch_up(run: Run, tracker: Tracker | None = None) -> str:
-    """Writes whatever MLflow lacks of a run, and returns the path of its leaderboard in the UI."""
+def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:
+    """Writes whatever MLflow lacks of a run."""
     tracker = Tracker.of(run, tracker)
     try:
         with run.home.lock_run(run.name):
             mirror = Mirror(run, tracker)
             for study in open_studies(run).values():
                 mirror.submit_all(study)
+            if final := run.record.final.get("study"):
+                mirror.submit_all(PhaseStudy(optuna.load_study(study_name=final, storage=open_storage(run))))
             with _explaining(tracker):
                 experiment = mirror.write_pending(is_last_round=True)
             _try_results(experiment, tracker)
     except RunInUse:  # its driver keeps MLflow up to date
         with _explaining(tracker):
             experiment = Experiment(run, tracker)
-    return experiment.leaderboard_page
+    return experiment
+
+
+def catch_up_others(run: Run, tracker: Tracker) -> None:
+    """Does the same for the home's other runs that use this tracker. One that is damaged stops none of the rest."""
+    for name in sorted({path.parent.name for path in run.home.path.glob("runs/*/run.json")} - {run.name}):
+        try:
+            other = run.home.open_run(name)
+            if other and Tracker.of(other).stored == tracker.stored:
+                catch_up(other, tracker)
+        except (InputError, SearchFailed) as error:
+            notify(f"warning: MLflow may lack run '{name}'. {error}")
 
 
 def _try_results(experiment: Experiment, tracker: Tracker) -> None:
     try:
         experiment.write_results()
     except Exception as error:  # the leaderboard is worth opening without them
-        notify(f"warning: MLflow lacks the winner's model or the report. {explain(tracker, error)}")
+        notify(f"warning: MLflow lacks the model or the report of '{experiment.name}'. {explain(tracker, error)}")
 
 
 @contextmanager

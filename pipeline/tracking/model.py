@@ -1,50 +1,67 @@
 """The winner in MLflow's model registry. Every step can be repeated without harm, so a kill leaves no double."""
 
+import json
 import tempfile
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
+from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModel, LoggedModelOutput, LoggedModelStatus, Metric
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
 from pipeline.export.winner import is_exportable
+from pipeline.notices import notify
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from pipeline.tracking.names import RUN_TAG, TRIAL_TAG, as_key, as_text, was_replaced_by
+from pipeline.tracking.points import points_of, points_on_test
+from pipeline.views.leaderboard import COSTS, SCORES
+from trainables.core.storage import fingerprint
 
 ALIAS = "winner"
-RUN_TAG = "spantune.run"
-TRIAL_TAG = "spantune.trial"
+MODEL_METRICS = (*SCORES, *COSTS, "test_f1", "test_em", "test_avna")
+LONGEST_DATA_NAME = 200
 
 
 def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) -> None:
     """Logs the trial's export under its MLflow run, as a version of the run's registered model, and gives it ALIAS."""
     if not is_exportable(trial.phase.stage):
         return
-    name, exists = _registered_name(client, run)
     tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
-    versions = client.search_model_versions(f"name = '{name}'") if exists else []
-    version = next((each for each in versions if tags.items() <= each.tags.items()), None)
+    model = _logged_model(client, run, trial, run_id, tags)
+    _log_scores(client, run, trial, model)
+    name = _registered_name(client, run)
+    versions = client.search_model_versions(f"run_id = '{run_id}'")
+    version = next((each for each in versions if each.name == name and tags.items() <= each.tags.items()), None)
     if version is None:
-        model = _logged_model(client, run, trial, run_id, tags)
-        if not exists:
-            client.create_registered_model(name, {RUN_TAG: run.record.id}, f"The winners of Spantune's run {run.name}")
-        description = f"{trial.name}: F1 {trial.metrics['f1']:.2f} on dev"
+        description = as_text(f"{trial.name}: F1 {trial.metrics['f1']:.2f} on dev, of {_data_name(run)}")
         # By its location, because MLflow would look up a `models:/` source through the global tracking URI.
         version = client.create_model_version(
             name, model.artifact_location, run_id, tags, description=description, model_id=model.model_id
         )
+    # The UI calls a model registered by this tag alone, and only a server sets it unasked.
+    registered = json.dumps([{"name": name, "version": str(version.version)}])
+    client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: registered})
     client.set_registered_model_alias(name, ALIAS, version.version)
 
 
-def _registered_name(client: MlflowClient, run: Run) -> tuple[str, bool]:
-    """The run's name, with its id if someone else's model has that name; and whether it is registered yet."""
-    found = {name: _find_registered(client, name) for name in (run.name, f"{run.name}-{run.record.id}")}
-    for name, model in found.items():
-        if model is not None and model.tags.get(RUN_TAG) == run.record.id:
-            return name, True
-    plain, with_id = found
-    return plain if found[plain] is None else with_id, False
+def _registered_name(client: MlflowClient, run: Run) -> str:
+    """Registers the run's name, with its id if someone else's model has that name, and returns it."""
+    with_id = f"{run.name}-{run.record.id}"
+    if _find_registered(client, with_id):
+        return with_id
+    holder = _find_registered(client, run.name)
+    owner = holder.tags.get(RUN_TAG) if holder else None
+    if was_replaced_by(run, owner, client.tracking_uri):
+        client.set_registered_model_tag(run.name, RUN_TAG, run.record.id)  # its old versions stay
+    elif owner != run.record.id:
+        name = with_id if holder else run.name
+        client.create_registered_model(name, {RUN_TAG: run.record.id}, f"The winners of Spantune's run {run.name}")
+        if holder:
+            notify(f"warning: MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
+        return name
+    return run.name
 
 
 def _find_registered(client: MlflowClient, name: str) -> RegisteredModel | None:
@@ -57,17 +74,17 @@ def _find_registered(client: MlflowClient, name: str) -> RegisteredModel | None:
 
 
 def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, tags: dict[str, str]) -> LoggedModel:
-    from pipeline.export.mlflow_format import write_mlflow_model  # slow to import, and seldom needed
-
-    run.existing_model(trial.phase.study, trial.number)  # or an empty model would be left in MLflow
     source = client.get_run(run_id)
     experiment = source.info.experiment_id
     earlier = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
     model = next((each for each in earlier if tags.items() <= each.tags.items()), None)
     if model is None:
-        params = {key: str(value) for key, value in trial.params.items()}
+        run.existing_model(trial.phase.study, trial.number)  # or an empty model would be left in MLflow
+        params = {as_key(key): as_text(value) for key, value in trial.params.items()}
         model = client.create_logged_model(experiment, ALIAS, run_id, tags, params, "question-answering")
     if model.status != LoggedModelStatus.READY:
+        from pipeline.export.mlflow_format import write_mlflow_model  # slow to import, and seldom needed
+
         with tempfile.TemporaryDirectory(prefix="spantune-model-") as folder:
             write_mlflow_model(run, trial, model, Path(folder))
             client.log_model_artifacts(model.model_id, folder)
@@ -75,3 +92,31 @@ def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: st
     if model.model_id not in [output.model_id for output in (source.outputs.model_outputs if source.outputs else [])]:
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, trial.examples)])
     return model
+
+
+def _log_scores(client: MlflowClient, run: Run, trial: TrialRecord, model: LoggedModel) -> None:
+    """Gives the model the last points of its trial, each with the split that it was measured on."""
+    latest = {point.key: point for point in (*points_of(trial.entries), *points_on_test(run, trial))}
+    logged = {metric.key for metric in model.metrics or ()}
+    datasets, metrics = {}, []
+    for point in (latest[key] for key in MODEL_METRICS if key in latest and key not in logged):
+        split = "test" if point.key.startswith("test_") else "dev"
+        data = datasets[split] = _dataset(run, split)
+        metrics.append(
+            Metric(point.key, point.value, point.timestamp, point.step, model.model_id, data.name, data.digest)
+        )
+    if metrics:
+        inputs = [DatasetInput(data, [InputTag(MLFLOW_DATASET_CONTEXT, split)]) for split, data in datasets.items()]
+        client.log_inputs(model.source_run_id, inputs)
+        client.log_batch(model.source_run_id, metrics)
+
+
+def _dataset(run: Run, split: str) -> Dataset:
+    digest, source = fingerprint([run.record.definition.data, split])[:8], {"data": as_text(run.record.data_label)}
+    profile = json.dumps({"num_rows": run.record.data_counts[split]["questions"]})
+    return Dataset(f"{_data_name(run)} ({split})", digest, "spantune", json.dumps(source), profile=profile)
+
+
+def _data_name(run: Run) -> str:
+    label = run.record.data_label
+    return as_text(label if label.startswith("hf:") else PurePath(label).name or label)[:LONGEST_DATA_NAME]

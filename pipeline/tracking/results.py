@@ -1,46 +1,105 @@
 """The end of a search in MLflow: the winner's model, and a run of the search's own with the verdict and the report."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric
 from mlflow.entities import Run as MlflowRun
 
-from pipeline.formatting import without_passwords
+from pipeline.formatting import markdown_code, without_passwords
+from pipeline.notices import notify
 from pipeline.store.runs import Run
-from pipeline.store.trials import TrialRecord
-from pipeline.tracking.view import NOTE_TAG, describe
+from pipeline.store.trials import TrialRecord, Trials
+from pipeline.tracking.connecting import is_unsupported
+from pipeline.tracking.names import as_text
+from pipeline.tracking.view import NOTE_TAG, describe, leaderboard_page
+from pipeline.views.glossary import define
 from trainables.core.storage import fingerprint
 
 RESULTS_TAG = "spantune.results"
 """Which state of the search the run describes. It is set last, so a kill before that has all written again."""
+REFUSED_TAG = "spantune.refused"
+"""What the tracker would not take. The user has been told, and it is tried again in silence."""
 REPORT = "report.html"
-VERDICT_METRICS = ("winner_f1", "default_f1", "gain", "low", "high")
 
 
 def log_results(
     client: MlflowClient,
     experiment_id: str,
     run: Run,
-    phases: Mapping[str, Sequence[TrialRecord]],
+    phases: Trials,
+    best: TrialRecord,
     winners_run_id: str,
     existing: MlflowRun | None,
 ) -> None:
-    verdict, trials = run.record.verdict, [trial for each in phases.values() for trial in each]
-    state = fingerprint([verdict, [(trial.key, trial.state) for trial in trials]])
-    if existing and existing.data.tags[RESULTS_TAG] == state:
+    trials = [trial for each in phases.values() for trial in each]
+    state = fingerprint([run.record.verdict, best.key, [(trial.key, trial.state) for trial in trials]])
+    tags = existing.data.tags if existing else {}
+    is_current, refused_before = tags.get(RESULTS_TAG) == state, tags.get(REFUSED_TAG, "")
+    if is_current and not refused_before:
         return
     from pipeline.report.page import render_report  # both are slow to import
     from pipeline.tracking.model import log_winner
 
-    best, start = list(phases.values())[-1][0], int(1000 * min(trial.started for trial in trials))
-    end = int(1000 * max(entry.time for trial in trials for entry in trial.entries))
-    run_id = (existing or client.create_run(experiment_id, start, {RESULTS_TAG: ""}, "search")).info.run_id
-    client.set_terminated(run_id, "FINISHED", end)
-    client.log_batch(run_id, [Metric(f"verdict_{k}", verdict[k], end, 0) for k in VERDICT_METRICS if k in verdict])
-    client.set_tag(run_id, "winner", best.name)
-    client.log_text(run_id, without_passwords(render_report(run)), REPORT)
-    page = f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/{REPORT}"
-    client.set_experiment_tag(experiment_id, NOTE_TAG, f"{describe(run)}. [Read its report]({page}).")
-    log_winner(client, run, best, winners_run_id)
+    run_id = _log_verdict(client, experiment_id, run, [best, *trials], existing)
+    client.set_tag(run_id, "winner", as_text(best.name))
+    writes = {
+        "the report": lambda: client.log_text(run_id, without_passwords(render_report(run)), REPORT),
+        "the winner's model": lambda: log_winner(client, run, best, winners_run_id),
+    }
+    refused = []
+    for what, write in writes.items():
+        try:
+            if not is_current or what in refused_before:
+                write()
+        except Exception as error:
+            if not is_unsupported(error):
+                raise
+            refused.append(what)
+            if what not in refused_before:
+                notify(_refusal(what, error))
+    client.set_experiment_tag(experiment_id, NOTE_TAG, _description(run, best, experiment_id, run_id, refused))
+    if refused or refused_before:
+        client.set_tag(run_id, REFUSED_TAG, ", ".join(refused))
     client.set_tag(run_id, RESULTS_TAG, state)
+
+
+def _log_verdict(
+    client: MlflowClient, experiment_id: str, run: Run, trials: list[TrialRecord], existing: MlflowRun | None
+) -> str:
+    """Returns the id of the search's own run, which then holds the figures of this verdict and of no other."""
+    figures = dict(_figures(run.record.verdict, "verdict"))
+    if existing and existing.data.metrics.keys() - figures.keys():
+        client.delete_run(existing.info.run_id)  # MLflow cannot drop a metric
+        existing = None
+    start = int(1000 * min(trial.started for trial in trials))
+    run_id: str = (existing or client.create_run(experiment_id, start, {RESULTS_TAG: ""}, "search")).info.run_id
+    client.set_terminated(run_id, "FINISHED", int(1000 * max(e.time for trial in trials for e in trial.entries)))
+    # Of two values with one step and one timestamp, MLflow shows the larger and not the later.
+    now, shown = int(1000 * time.time()), existing.data.metrics if existing else {}
+    client.log_batch(run_id, [Metric(key, value, now, 0) for key, value in figures.items() if shown.get(key) != value])
+    return run_id
+
+
+def _figures(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, float]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _figures(value, f"{prefix}_{key}")
+        elif isinstance(value, float):
+            yield f"{prefix}_{key}", value
+
+
+def _description(run: Run, best: TrialRecord, experiment_id: str, run_id: str, refused: list[str]) -> str:
+    report = f" [Read its report](#/experiments/{experiment_id}/runs/{run_id}/artifacts/{REPORT})."
+    return (
+        f"{describe(run)} The winner is {markdown_code(best.name)}.{'' if 'the report' in refused else report} "
+        f"[Open its leaderboard]({leaderboard_page(experiment_id)}).\n\n{define(best.metrics)}"
+    )
+
+
+def _refusal(what: str, error: Exception) -> str:
+    cause = " ".join(str(error).split())[:150] or type(error).__name__
+    action, command = ("keep", "report") if what == "the report" else ("register", "export")
+    return f"warning: this MLflow does not {action} {what} ({cause}). It has every score; `spantune {command}` works."

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify
@@ -27,12 +28,13 @@ def check_port(port: int) -> None:
         ) from error
 
 
-def serve(tracking_uri: str, port: int, when_ready: Callable[[str], None]) -> None:
+def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[str], None]) -> None:
     """Returns only by an interruption, or by the server's failure."""
     # One worker and no job runner: the defaults start over a dozen processes that a leaderboard does not need.
-    command = [sys.executable, "-m", "mlflow", "server"]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "pipeline.tracking.app:create_app"]
+    command += ["--app-dir", str(Path(__file__).parents[2]), "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = artifacts.as_uri()
     environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri  # a command line would show its password to all
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)

@@ -3,15 +3,30 @@
 import csv
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from pipeline.formatting import csv_cell, duration, setting, visible, without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord
+from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
+from pipeline.store.winner import final_trial, run_winner
 from trainables.core.reports import is_collapsed
 
 NESTED = ("params", "metrics")
+SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
+COSTS = ("megabytes", "latency_ms")
+MOST_TRIALS_NAMED = 10
+
+
+class Column(NamedTuple):
+    name: str
+    cells: list[str]
+
+
+def trial_groups(run: Run, phases: Trials) -> list[Sequence[TrialRecord]]:
+    """The trials of each phase that has any, and last the refit or the ensemble that the run kept."""
+    final = final_trial(run, phases)
+    return [*filter(None, phases.values()), *([[final]] if final else [])]
 
 
 def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:
@@ -29,8 +44,8 @@ def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:
     }
 
 
-def leaderboard_rows(run: Run, phases: Mapping[str, Sequence[TrialRecord]]) -> list[dict[str, Any]]:
-    return [trial_row(run, trial) for trials in phases.values() for trial in trials]
+def leaderboard_rows(run: Run, phases: Trials) -> list[dict[str, Any]]:
+    return [trial_row(run, trial) for trials in trial_groups(run, phases) for trial in trials]
 
 
 def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,14 +64,11 @@ def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
     writer.writerows({key: csv_cell(value) for key, value in row.items()} for row in flat)
 
 
-SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
-MOST_TRIALS_NAMED = 10
-
-
 def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
     floor = next((trial.metrics["abstain_f1"] for trial in trials if "abstain_f1" in trial.metrics), 0.0)
-    if (marked := any(map(_collapsed, trials))) or floor:
-        legend = " * marks trials within a point of that, which go by f1_area." if marked else ""
+    if (marked := any(map(has_collapsed, trials))) or floor:
+        fate = "go by f1_area" if trials[0].phase.is_ranked_by_f1 else "rank last"
+        legend = f" * marks trials within a point of that, which {fate}." if marked else ""
         yield f"Always abstaining scores {floor:.2f} F1.{legend}"
     alike: dict[str, list[int]] = defaultdict(list)
     for trial in trials:
@@ -68,29 +80,57 @@ def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
         yield f"Trial{'s' * (len(numbers) > 1)} {named}{more} {visible(without_passwords(ending))}"
 
 
-def _collapsed(trial: TrialRecord) -> bool:
-    return trial.state == "complete" and trial.phase.rank_by == "f1" and is_collapsed(trial.metrics)
+def has_collapsed(trial: TrialRecord) -> bool:
+    """Whether it is ranked low for scoring no more than always abstaining does."""
+    return trial.state == "complete" and trial.phase.rank_by != "f1_area" and is_collapsed(trial.metrics)
 
 
-def score_cells(trial: TrialRecord) -> list[str]:
-    metrics = trial.metrics
+def state_of(trial: TrialRecord) -> str:
+    """As screens show it. In JSON a paused trial is `running`."""
+    return "paused" if trial.is_paused else trial.state
+
+
+def describe_ranking(info: PhaseInfo) -> str:
+    return f"the lowest {info.rank_by}" if info.minimizes else info.rank_by
+
+
+def metric_text(name: str, value: float) -> str:
+    if name in COSTS:
+        return f"{value:.0f}" if value >= 100 else f"{value:.1f}"
+    return f"{value:.2f}" if name in SCORES or abs(value) >= 10 else f"{value:.4g}"
+
+
+def result_columns(trials: Sequence[TrialRecord]) -> list[Column]:
+    """How one phase's trials went: their state, their scores with the one that ranks them, and what they cost."""
+
+    def metric(name: str) -> Column:
+        return Column(name, [metric_text(name, t.metrics[name]) if name in t.metrics else "" for t in trials])
+
+    rank_by, examples = trials[0].phase.rank_by, trials[0].phase.config.get("examples")
     return [
-        trial.state + ("*" if _collapsed(trial) else ""),
-        *(f"{metrics[name]:.2f}" if name in metrics else "" for name in SCORES),
-        f"{metrics['questions']:.0f}" if "questions" in metrics else "",
-        f"{trial.examples / trial.phase.config['examples']:.0%}",
-        duration(trial.seconds),
+        Column("state", [state_of(trial) + "*" * has_collapsed(trial) for trial in trials]),
+        *map(metric, dict.fromkeys([*SCORES[:3], rank_by, *SCORES[3:]]) if rank_by not in SCORES else SCORES),
+        Column("dev size", [f"{t.metrics['questions']:.0f}" if "questions" in t.metrics else "" for t in trials]),
+        Column("done", [f"{trial.examples / examples:.0%}" if examples else "" for trial in trials]),
+        Column("time", [duration(trial.seconds) for trial in trials]),
+        *(column for column in map(metric, COSTS) if any(column.cells) and column.name != rank_by),
     ]
 
 
-def param_cells(trial: TrialRecord) -> list[str]:
-    return [visible(setting(value)) for value in trial.params.values()]
+def setting_columns(trials: Sequence[TrialRecord]) -> list[Column]:
+    """A cell is empty where the setting has no effect in its trial, and no column is left with only such cells."""
+    return [
+        Column(key, [visible(setting(trial.params[key])) if key in trial.params else "" for trial in trials])
+        for key in trials[0].phase.searched
+        if any(key in trial.params for trial in trials)
+    ]
 
 
 def result_record(run: Run) -> dict[str, Any]:
     """The winner's leaderboard row, with its model, its test scores and every phase's rows."""
     phases = read_phases(run)
-    best = list(phases.values())[-1][0]
+    best = run_winner(run, phases)
+    assert best is not None
     return {
         "run": run.name,
         **trial_row(run, best),

@@ -1,6 +1,7 @@
 """Runs made up in memory, whose right report is known, and a reader for pages."""
 
 from collections import Counter
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -66,6 +67,12 @@ def trials_of(points, phase="one", stage="mine:Stage", error="KeyError: 'a bug'"
         entries = tuple(Entry(100 * number + step, report) for step, report in enumerate(reports))
         trials.append(TrialRecord(info, number, state, params, 0.0, entries))
     return ranked(trials)
+
+
+def with_metrics(trial, **metrics):
+    """The trial with more metrics in its last report."""
+    *earlier, (time, last) = trial.entries
+    return replace(trial, entries=(*earlier, Entry(time, replace(last, metrics=last.metrics | metrics))))
 
 
 def run_of(folder, trials, space, verdict=(), data="data-0", **changes):

@@ -1,10 +1,11 @@
-"""Catch MLflow up with a run, and open its UI on the leaderboard."""
+"""Catch MLflow up with the home's runs, and open its UI on one's leaderboard."""
 
 import argparse
 import sys
 import webbrowser
 
 from pipeline.cli.options import add_run_choice, add_tracking_uri, whole_number
+from pipeline.cli.terminal import say, show_clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,19 +22,26 @@ def run(options: argparse.Namespace) -> None:
 
     chosen = Home(options.home).find_run(options.run)
     tracker = Tracker.of(chosen, Tracker.parse(options.tracking_uri) if options.tracking_uri else None)
-    if not tracker.is_server:
+    if tracker.is_local:
         check_port(options.port)
 
-    from pipeline.tracking.mirror import catch_up
+    with show_clock("Catching MLflow up"):
+        from pipeline.tracking.mirror import catch_up, catch_up_others
+        from pipeline.tracking.view import leaderboard_page
 
-    page = catch_up(chosen, tracker)
+        experiment = catch_up(chosen, tracker)
+        catch_up_others(chosen, tracker)
 
     def show(server: str) -> None:
-        print(server + page, flush=True)
+        address = f"{server}/{leaderboard_page(experiment.id)}"
+        print(address, flush=True)
         if not options.no_browser and sys.stdout.isatty():
-            webbrowser.open(server + page)
+            webbrowser.open(address)
 
-    if tracker.is_server:
+    if tracker.is_local:
+        serve(tracker.uri, chosen.home.path / "artifacts", options.port, show)
+    elif tracker.is_server:
         show(str(tracker))
+        say('Click "Override saved view" there once, and this browser keeps the columns.')
     else:
-        serve(tracker.uri, options.port, show)
+        say(f"{tracker} has a UI of its own. Open the experiment '{experiment.name}' there.")

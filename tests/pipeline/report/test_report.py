@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 from pipeline.cli.summary import print_results
 from pipeline.execution.executor import run_in_process
@@ -93,13 +94,15 @@ def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch
     assert cli(*suggested_commands(run, capsys)["export"])[:2] == (0, f"{home.parent / 'toy-model'}\n")
 
     shutil.rmtree(run.storage / "cache")
+    assert Page(render_report(run)).marks == page.marks  # from the run's own copy
+    shutil.rmtree(run.data_copy)
     assert "Repeat the run's command" in Page(render_report(run)).text
 
 
 def test_a_single_trial_that_only_pretrains_says_what_it_cannot_show(plan_of):
     config = TINY_MODEL | BRIEF | {"block_length": 48, "probe_examples": 16}
     plan = plan_of(1, one={"stage": "pretrain", "config": config, "space": {}, "first_rung": None})
-    text = Page(render_report(carry_out(plan, run_in_process, defaults_only=True))).text
+    text = Page(render_report(carry_out(replace(plan, defaults_only=True), run_in_process))).text
     assert "Verdict Nothing to compare" in text
     assert "Its scores are those of the probe" in text
     assert "Wrong answers The last phase only pretrains" in text

@@ -87,7 +87,7 @@ def test_data_with_no_unanswerable_questions_and_no_spaces(tmp_path):
 @pytest.mark.parametrize(
     ("harm", "reason"),
     [
-        (lambda spans, cache: shutil.rmtree(cache), "The data is no longer in the cache."),
+        (lambda spans, cache: shutil.rmtree(cache), "The data is no longer in the run's storage."),
         (lambda spans, cache: spans.unlink(), "dev-spans.npz is gone"),
         (lambda spans, cache: spans.write_bytes(spans.read_bytes()[:200]), "cannot be read"),
         (lambda spans, cache: next(cache.glob("*/dev-questions.parquet")).write_text("?"), "cannot be read"),
@@ -99,3 +99,9 @@ def test_lost_files_cost_only_the_sections_that_need_them(answered, harm, reason
     page = page_of(run, trials)
     assert page.text.count(reason) == 2
     assert (page.row("A")[0], page.row("Accuracy")[2], page.marks) == ("75.00", "66.67", [])
+
+
+def test_precision_and_calibration_are_drawn_from_the_same_answers(answered):
+    text = page_of(*answered).text
+    assert "At its threshold it answers 67% of the dev questions, and 50% of those rightly." in text
+    assert "This model has no calibration." in text

@@ -1,17 +1,20 @@
 """The report's verdict, leaderboard and charts of the search."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import pytest
 
+from pipeline.report.costs import pareto_front
 from pipeline.report.curves import learning_curves, score_against_compute
 from pipeline.report.importance import importance
 from pipeline.report.page import render
 from pipeline.report.parameters import parallel_coordinates
 from pipeline.report.results import RunResults
-from tests.support.report_runs import UNIT, Page, page_of, results_of, run_of, trials_of
+from pipeline.store.trials import ranked
+from tests.support.report_runs import UNIT, Page, page_of, results_of, run_of, trials_of, with_metrics
 
 FATES = [(0.2, "complete"), (0.1, "pruned"), (0.9, "complete"), (0.5, "diverged"), (0.4, "failed"), (0.3, "pruned")]
 POINTS = [({"rate": rate}, 10 * rate, state) for rate, state in FATES]
@@ -136,6 +139,39 @@ def test_parallel_coordinates_place_every_kind_of_parameter(phase_of):
     assert heights["place"] == pytest.approx([1, 2 / 3, 1 / 3, 0])
     assert "The same in every trial: fixed=7." in panel.note
     assert {effect.name for effect in importance(phase).content.effects} == set(names)
+
+
+def test_a_setting_is_judged_and_drawn_only_where_it_has_an_effect(phase_of):
+    points = random_points(80, lambda params, chance: (params["kind"] == "a") + 0.05 * chance.random())
+    first = ({"x": 0.5, "y": 0.5, "kind": "a"}, 1, "complete")
+    points = [({k: v for k, v in p.items() if k != "y" or p["kind"] == "a"}, *rest) for p, *rest in [first, *points]]
+    phase = phase_of(points, {"x": UNIT, "y": UNIT})
+    panel = importance(phase)
+    assert [effect.name for effect in panel.content.effects if effect.is_clear] == ["kind"]
+    assert f"have an effect: y ({sum('y' in params for params, *_ in points)})" in panel.note
+    [axis] = [axis for axis in parallel_coordinates(phase).content.axes if axis.name == "y"]
+    assert (0, "no effect") in axis.ticks
+    assert list(axis.heights).count(0) == sum("y" not in params for params, *_ in points)
+
+
+def test_a_metric_that_is_minimised_ranks_the_page(tmp_path):
+    trials = trials_of([({"rate": rate}, 10 * rate, "complete") for rate in (0.5, 0.1, 0.9)])
+    info = replace(trials[0].phase, rank_by="val/loss", minimizes=True)
+    trials = ranked(replace(with_metrics(t, **{"val/loss": t.params["rate"]}), phase=info) for t in trials)
+    page = page_of(run_of(tmp_path, trials, {"rate": UNIT}), trials)
+    assert "The winner: one-1" in page.text
+    assert "The best by the lowest val/loss came after 1:00 of 1:30." in page.text
+
+
+def test_f1_against_latency_marks_the_trials_that_no_faster_one_matches(tmp_path):
+    costs = [(5, 40.0), (1, 2.0), (9, 300.0), (5, 10.0), (0, 3.0)]
+    trials = trials_of([({"rate": number}, quality, "complete") for number, (quality, _) in enumerate(costs)])
+    trials = [with_metrics(trial, latency_ms=costs[trial.number][1], megabytes=12.0) for trial in trials]
+    assert [trial.number for trial in pareto_front(trials)] == [1, 3, 2]
+    page = page_of(run_of(tmp_path, trials, {}), trials)
+    assert "The fastest is one-1: 2.0 ms for 61.00 F1." in page.text
+    assert "Latency 300 ms for one question, 12.0 MB on disk" in page.text
+    assert page.row("3")[-3:] == ["12.0", "10.0", "3"]
 
 
 def test_a_thousand_trials_make_a_modest_page(tmp_path):

@@ -62,6 +62,12 @@ def assert_logged_once(client, run_id):
     assert (version.name, version.run_id, version.source) == (NAME, run_id, logged.artifact_location)
     assert client.get_model_version_by_alias(NAME, "winner").version == version.version
     assert ([output.model_id for output in source.outputs.model_outputs], logged.status) == ([logged.model_id], "READY")
+    assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": NAME, "version": str(version.version)}]
+    datasets = {each.dataset.digest: each.dataset.name for each in source.inputs.dataset_inputs}
+    for name in ("f1", "em", "avna"):
+        [metric] = [metric for metric in logged.metrics if metric.key == name]
+        assert datasets[metric.dataset_digest] == metric.dataset_name
+        assert metric.dataset_name.endswith(" (dev)")
 
 
 def test_the_winner_is_logged_once_with_a_signature_and_no_pickle(won, client, run_id, tmp_path, capfd):
@@ -94,7 +100,7 @@ def test_a_kill_after_any_step_leaves_one_version(won, client, run_id, monkeypat
     assert_logged_once(client, run_id)
 
 
-def test_a_new_winner_takes_the_alias_and_anothers_model_keeps_its_name(won, client, run_id):
+def test_a_new_winner_takes_the_alias_and_anothers_model_keeps_its_name(won, client, run_id, capsys):
     first = won.trials["two"]
     second = replace(first, number=1)
     won.run.trial_folder(first.phase.study, 1).path.symlink_to(won.run.trial_folder(first.phase.study, 0).path)
@@ -104,6 +110,7 @@ def test_a_new_winner_takes_the_alias_and_anothers_model_keeps_its_name(won, cli
         log_winner(client, won.run, trial, run_id)
         assert client.get_model_version_by_alias(name, "winner").version == version
     assert [version.name for version in client.search_model_versions()] == [name, name]
+    assert capsys.readouterr().err.count(f"This winner is models:/{name}@winner") == 1
 
 
 def test_a_stage_that_answers_no_questions_logs_nothing(won, client, run_id):

@@ -158,6 +158,23 @@ def test_a_write_whose_answer_is_lost_is_not_made_twice(proxy, server, plan_of, 
 
 
 @pytest.mark.slow
+def test_a_server_without_a_registry_is_said_to_lack_it_once_and_gets_the_model_when_it_has_one(proxy, cli, tmp_path):
+    def hide_the_registry(request):
+        request.path = request.path.replace("registered-models", "no-such-call")
+        return True
+
+    proxy.before = hide_the_registry
+    file = write_search(tmp_path / "bare.yaml", one=phase("scratch", examples=16) | {"space": {}})
+    trained = cli("train", file, "--data", "sample", "--scale", "smoke", "--tracking-uri", proxy.address)[2]
+    shown = cli("ui", "--no-browser")[2]
+    assert [err.count("does not register the winner's model") for err in (trained, shown)] == [1, 0]
+    assert "behind" not in trained + shown
+    proxy.before = lambda _: True
+    cli("ui", "--no-browser")
+    assert MlflowClient(proxy.address, proxy.address).get_model_version_by_alias("bare", "winner")
+
+
+@pytest.mark.slow
 def test_a_host_name_that_the_server_refuses_gets_its_remedy(proxy, cli, tmp_path):
     proxy.before = lambda request: request.headers.replace_header("Host", "head.cluster.example:5000") or True
     file = write_search(tmp_path / "toy.yaml", one={})
@@ -182,7 +199,8 @@ def test_a_tracker_that_is_down_is_named_without_its_password(cli, tmp_path, for
 @pytest.mark.parametrize(
     "address",
     [
-        "mysql://ada:s3cr3t@h/db",
+        "htp://ada:s3cr3t@h/db",
+        "mysql://ada:p@s3cr3t@h/db",
         "http://ada:s3cr3t/x@h:80",
         "http://ada:p@s3cr3t@h",
         "http://ada:12/s3cr3t@h",
