@@ -50,10 +50,15 @@ def electra_style(corpus: Corpus, config: PretrainConfig, device: Device, compil
     return take_step
 
 
-def pretrained_solver(folder: Path) -> nn.Module:
-    from transformers import AutoModelForQuestionAnswering
+def pretrained_solver(folder: Path, dropout: float | None = None, attention: str | None = None) -> nn.Module:
+    from transformers import AutoConfig, AutoModelForQuestionAnswering
 
-    return AutoModelForQuestionAnswering.from_pretrained(folder, dtype=torch.float32)
+    config = AutoConfig.from_pretrained(folder)
+    if dropout is not None:
+        config.update({key: dropout for key in config.to_dict() if "dropout" in key})
+    return AutoModelForQuestionAnswering.from_pretrained(
+        folder, config=config, dtype=torch.float32, attn_implementation=attention
+    )
 
 
 def untrained_solver(vocab_size: int, config: EncoderConfig) -> nn.Module:
@@ -69,13 +74,15 @@ def finetuning(
     forward, update = _prepared(model, device, compiled)
     batches = _shuffled(windows, batch_size, windows.config.window_length if padded else 8, device)
 
+    segments = getattr(model.config, "type_vocab_size", 0) > 1
+
     def take_step() -> None:
         batch = next(batches)
         with device.autocast():
             output = forward(
                 input_ids=batch["id"].long(),
                 attention_mask=batch["present"].long(),
-                token_type_ids=batch["in_second"].long(),
+                **{"token_type_ids": batch["in_second"].long()} if segments else {},
                 start_positions=batch["answer_first"],
                 end_positions=batch["answer_last"],
             )

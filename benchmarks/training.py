@@ -113,6 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
     parser.add_argument("--model", default="albert/albert-base-v2", help="ALBERT-base, or a local copy")
+    parser.add_argument("--reader", default=Setting.reader, help="the RoBERTa-base reader, or a local copy")
     parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
     parser.add_argument("--at-once", type=whole_number(1), default=1, help="cases that warm up side by side")
@@ -126,7 +127,7 @@ def main() -> None:
         cache = options.cache or Path(scratch)
         dataset = prepare_dataset(find_source(options.data), QUICK_QUESTIONS if options.quick else None, cache)
         steps = 2 if options.quick and not ON_GPU else STEPS_PER_ROUND
-        method = Method(Setting(dataset, cache, options.model), steps, options.profile)
+        method = Method(Setting(dataset, cache, options.model, options.reader), steps, options.profile)
         for first in range(0, len(names), options.at_once):
             rows += run_cases(names[first : first + options.at_once], method, options.share)
     print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))

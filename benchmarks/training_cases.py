@@ -24,7 +24,7 @@ from trainables.tasks.config import PretrainingObjectiveConfig
 from trainables.tasks.pretraining import PretrainingTask
 from trainables.tasks.span import SpanTask
 from trainables.tokenization.config import TokenizerConfig
-from trainables.training.device import Device
+from trainables.training.device import Device, cpu_has_bf16
 from trainables.training.loop import Trainer
 
 OURS = "ours"
@@ -37,6 +37,7 @@ class Setting:
     dataset: Dataset
     cache: Path
     model: str
+    reader: str = "deepset/roberta-base-squad2"
 
 
 class Contender(NamedTuple):
@@ -69,21 +70,28 @@ def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender
     return build
 
 
-def albert(who: str, setting: Setting) -> Contender:
-    from trainables.models.hub_encoder import HubEncoder, HubSolver
+def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable[[str, Setting], Contender]:
+    """Both sides have the search's dropout and batch size, and train every weight."""
 
-    batch_size = 32 if torch.cuda.is_available() else 4
-    config, folder = (
-        _config("albert", "gpu", "solver", batch_size=batch_size),
-        fetch_encoder(setting.model, setting.cache),
-    )
-    encoder, corpus = HubEncoder.load(folder), load_corpus(folder, setting.dataset, setting.cache)
-    shape = EncoderConfig(
-        layers=encoder.pretrained.config.num_hidden_layers, width=encoder.pretrained.config.hidden_size, head_width=2
-    )
-    return _on_spans(
-        who, corpus, config, HubSolver(encoder) if who == OURS else baselines.pretrained_solver(folder), shape
-    )
+    def build(who: str, setting: Setting) -> Contender:
+        from trainables.models.hub_encoder import HubSolver
+        from trainables.models.starting import start_from
+
+        config = _config(search, scale, phase, **changes)
+        folder = fetch_encoder(setting.reader if search == "adapt" else setting.model, setting.cache)
+        if who == OURS:
+            model: Any = start_from(folder, "", HubSolver, config.dropout, keep_head=True, seed=0).model
+        else:
+            model = baselines.pretrained_solver(folder, config.dropout, "eager" if "eager" in who else None)
+        sizes = (model.encoder.pretrained if who == OURS else model).config
+        shape = EncoderConfig(layers=sizes.num_hidden_layers, width=sizes.hidden_size, head_width=2)
+        corpus, device = (
+            load_corpus(folder, setting.dataset, setting.cache),
+            Device.choose(who == OURS or "bf16" in who),
+        )
+        return _on_spans(who, corpus, config, model, shape, device)
+
+    return build
 
 
 def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
@@ -92,7 +100,7 @@ def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
         corpus = _bpe_corpus(config, setting)
         size = corpus.tokenizer.size
         model = SpanModel(Encoder(config, size)) if who == OURS else baselines.untrained_solver(size, config)
-        return _on_spans(who, corpus, config, model, config)
+        return _on_spans(who, corpus, config, model, config, Device.choose())
 
     return build
 
@@ -116,10 +124,20 @@ GPU_CASES = {
     "ELECTRA-style 12 x 768": Case(electra_style(12, 768), {"transformers": 2.2, "torch.compile": None}),
     "BiDAF": Case(bidaf, {"packed fp32": 2.0}, EVERY_LENGTH),
     "ELECTRA-style 6 x 256": Case(electra_style(6, 256), {"transformers": 8.0, "torch.compile": None}),
-    "ALBERT-base": Case(albert, {"padded": 3.0, "padded, torch.compile": None, "dynamic padding": None}, EVERY_LENGTH),
+    "ALBERT-base": Case(
+        hub_encoder("albert", "gpu", "solver", batch_size=32),
+        {"padded": 3.0, "padded, torch.compile": None, "dynamic padding": None},
+        EVERY_LENGTH,
+    ),
 }
+HUB_TARGETS = {"padded fp32": 3.5 if cpu_has_bf16() else 2.0, "dynamic padding, bf16": None}
 CPU_CASES = {
-    "ALBERT-base": Case(albert, {"padded": 2.0, "dynamic padding": None}),
+    "ALBERT-base": Case(hub_encoder("albert", "gpu", "solver", batch_size=4), HUB_TARGETS, warm_up_steps=1),
+    "RoBERTa-base": Case(
+        hub_encoder("adapt", "cpu", "adapt"),
+        HUB_TARGETS | {"dynamic padding, bf16, eager": None},
+        warm_up_steps=1,
+    ),
     "cpu-scale encoder": Case(small_encoder(), {"padded": 2.0, "dynamic padding": None}),
     "The same on whole contexts": Case(small_encoder(focus_length=None), {"padded": 2.0, "dynamic padding": None}),
 }
@@ -135,8 +153,10 @@ def _bpe_corpus(config: Any, setting: Setting) -> Corpus:
     return load_corpus(tokenizer, setting.dataset, setting.cache)
 
 
-def _on_spans(who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: EncoderConfig) -> Contender:
-    device, windows = Device.choose(), Windows.for_training(corpus.train, config.part(WindowConfig), 0)
+def _on_spans(
+    who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: EncoderConfig, device: Device
+) -> Contender:
+    windows = Windows.for_training(corpus.train, config.part(WindowConfig), 0)
     flops = _encoder_flops(shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
     if who == OURS:
         return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), config.batch_size, flops)

@@ -95,6 +95,26 @@ def tiny_encoder(sample_words, tmp_path_factory):
     return folder
 
 
+def save_reader(folder, tokenizer, kind="bert", **changes):
+    """A tiny checkpoint with a span head, whose random weights no seed of a trial would draw again."""
+    import torch
+    from transformers import AutoConfig, AutoModelForQuestionAnswering
+
+    shape = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 3, "intermediate_size": 32}
+    config = AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.3, **shape | changes)
+    torch.manual_seed(7)
+    AutoModelForQuestionAnswering.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_reader(tiny_encoder, tmp_path_factory):
+    from transformers import AutoTokenizer
+
+    return save_reader(tmp_path_factory.mktemp("reader"), AutoTokenizer.from_pretrained(tiny_encoder))
+
+
 @pytest.fixture(scope="session")
 def make_job(request, sample, dev_is_train, cache, tmp_path_factory):
     parents = {}

@@ -21,6 +21,7 @@ class OptimizerConfig(Settings):
 
     examples: int = Field(20_000, ge=1)
     batch_size: int = Field(32, ge=1)
+    tokens_at_once: int | None = Field(None, ge=1)
     optimizer: OptimizerName = "muon"
     learning_rate: float = Field(4e-3, gt=0)
     adadelta_rate: float = Field(0.5, gt=0)

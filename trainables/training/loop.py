@@ -78,6 +78,12 @@ class Trainer:
         """Within this, the model has the weights that count: their average, if one is kept."""
         return self.average.in_place_of_weights() if self.average else nullcontext()
 
+    def end(self) -> None:
+        """Frees what only training needs, which is most of a trial's memory. No step can follow."""
+        self.fast_path.graphs = None
+        for optimizer in self.optimizers:
+            optimizer.state.clear()
+
     def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
         if not self.model.training:  # an evaluation came between
             self.model.train()
@@ -114,7 +120,10 @@ class Trainer:
             return self._losses(batch)
 
     def _update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        losses = self._backward(batch, 1.0) if self.micro_batches == 1 else self._backward_in_parts(batch)
+        parts = self.micro_batches
+        if limit := self._config.tokens_at_once:
+            parts = max(parts, math.ceil(batch["id"].numel() / limit))
+        losses = self._backward(batch, 1.0) if parts == 1 else self._backward_in_parts(batch, parts)
         self._is_updating = True
         nn.utils.clip_grad_norm_(self.model.parameters(), self._config.gradient_clip, foreach=True)
         for optimizer in self.optimizers:
@@ -130,8 +139,8 @@ class Trainer:
         losses["loss"].backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _backward_in_parts(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        pieces = zip(*(tensor.chunk(self.micro_batches) for tensor in batch.values()), strict=True)
+    def _backward_in_parts(self, batch: Mapping[str, Tensor], count: int) -> dict[str, Tensor]:
+        pieces = zip(*(tensor.chunk(count) for tensor in batch.values()), strict=True)
         parts = [dict(zip(batch, tensors, strict=True)) for tensors in pieces]
         losses = [self._backward(part, self._weigh(part) / self._weigh(batch)) for part in parts]
         return {name: torch.stack([each[name] for each in losses]).sum() for name in losses[0]}

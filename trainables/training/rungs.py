@@ -65,6 +65,7 @@ class RungLoop:
                 saved_at = time.monotonic()
             yield history.reports[-1]
 
+        self.trainer.end()
         metrics["kept_examples"] = seen
         with self.trainer.averaged():
             best = history.best_score if limit.allows_evaluation else None

@@ -11,7 +11,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from tests.support.jobs import complete
+from tests.support.jobs import complete, save_reader
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
@@ -24,25 +24,11 @@ from trainables.models.pretrained import fetch_encoder, fetch_reader
 from trainables.models.saved import SavedModel
 
 STANDING_STILL = {"examples": 8, "rungs": (), "learning_rate": 1e-12, "adadelta_rate": 1e-12, "seed": 1}
-SHAPE = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 3, "intermediate_size": 32}
-
-
-def save_reader(folder, tokenizer, kind="bert", **more):
-    torch.manual_seed(7)
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(tokenizer), initializer_range=0.3, **SHAPE | more)
-    transformers.AutoModelForQuestionAnswering.from_config(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="module")
 def wordpiece(tiny_encoder):
     return transformers.AutoTokenizer.from_pretrained(tiny_encoder)
-
-
-@pytest.fixture(scope="module")
-def checkpoint(wordpiece, tmp_path_factory):
-    return save_reader(tmp_path_factory.mktemp("reader"), wordpiece)
 
 
 @torch.no_grad()
@@ -58,10 +44,10 @@ def assert_logits_equal(model, source, split):
     torch.testing.assert_close(ours, torch.stack([theirs.start_logits, theirs.end_logits], -1), atol=1e-4, rtol=1e-4)
 
 
-def test_a_checkpoints_head_is_kept_whatever_the_seed(make_job, checkpoint, sample):
-    job = make_job("hub", model=str(checkpoint), **STANDING_STILL)
+def test_a_checkpoints_head_is_kept_whatever_the_seed(make_job, tiny_reader, sample):
+    job = make_job("hub", model=str(tiny_reader), **STANDING_STILL)
     assert "its trained span head. No weights are new." in complete(job)[0].note
-    assert_logits_equal(job.trial.folder.model, checkpoint, sample.split("dev"))
+    assert_logits_equal(job.trial.folder.model, tiny_reader, sample.split("dev"))
 
 
 def test_a_head_that_is_new_is_said_to_be(make_job):
@@ -91,10 +77,10 @@ def test_a_classifier_starts_from_its_solver(make_job, sample, family):
     assert score_saved_model(job.trial.folder.model, sample, "dev")["f1_area"] == reports[-1].metrics["f1_area"]
 
 
-def test_a_model_of_another_family_is_refused_with_the_search_that_takes_it(checkpoint, cache):
+def test_a_model_of_another_family_is_refused_with_the_search_that_takes_it(tiny_reader, cache):
     stage = find_stage("scratch")
     with pytest.raises(ValueError, match=r"is a hub encoder.*adapt or albert"):
-        stage.check_resources(stage.config_type(model="mine"), {"model": fetch_encoder(str(checkpoint), cache)})
+        stage.check_resources(stage.config_type(model="mine"), {"model": fetch_encoder(str(tiny_reader), cache)})
 
 
 def test_an_encoder_without_a_head_is_no_reader(tiny_encoder, cache):
@@ -137,30 +123,32 @@ def test_a_tokenizer_with_only_a_sentencepiece_model_loads(cache, sample, tmp_pa
     assert_logits_equal(fetch_reader(str(source), cache), source, sample.split("dev"))
 
 
-def as_torch_file(checkpoint, folder, **more):
-    shutil.copytree(checkpoint, folder)
-    torch.save(load_file(checkpoint / "model.safetensors") | more, folder / "pytorch_model.bin")
+def as_torch_file(tiny_reader, folder, **more):
+    shutil.copytree(tiny_reader, folder)
+    torch.save(load_file(tiny_reader / "model.safetensors") | more, folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
     return str(folder)
 
 
-def test_torchs_own_weight_file_loads(checkpoint, cache, sample, tmp_path):
-    assert_logits_equal(fetch_reader(as_torch_file(checkpoint, tmp_path / "a"), cache), checkpoint, sample.split("dev"))
+def test_torchs_own_weight_file_loads(tiny_reader, cache, sample, tmp_path):
+    assert_logits_equal(
+        fetch_reader(as_torch_file(tiny_reader, tmp_path / "a"), cache), tiny_reader, sample.split("dev")
+    )
 
 
-def test_a_pickled_object_among_the_weights_is_not_run(checkpoint, cache, tmp_path):
+def test_a_pickled_object_among_the_weights_is_not_run(tiny_reader, cache, tmp_path):
     class Touches:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
     with pytest.raises(InputError, match="never loaded"):
-        fetch_reader(as_torch_file(checkpoint, tmp_path / "a", extra=Touches()), cache)
+        fetch_reader(as_torch_file(tiny_reader, tmp_path / "a", extra=Touches()), cache)
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_run_keeps_its_revision_when_the_hub_has_a_newer_one(checkpoint, wordpiece, tmp_path, monkeypatch):
+def test_a_run_keeps_its_revision_when_the_hub_has_a_newer_one(tiny_reader, wordpiece, tmp_path, monkeypatch):
     old, new, hub = "a" * 40, "b" * 40, tmp_path / "hub"
-    shutil.copytree(checkpoint, hub / old)
+    shutil.copytree(tiny_reader, hub / old)
     (hub / old / "README.md").write_text("---\nlicense: mit\n---\n")
     save_reader(hub / new, wordpiece, num_hidden_layers=1)
     latest = [old]
@@ -178,9 +166,9 @@ def test_a_run_keeps_its_revision_when_the_hub_has_a_newer_one(checkpoint, wordp
     assert fetch_encoder(f"someone/reader@{old}", tmp_path / "cache") == first
 
 
-def test_a_run_from_before_heads_were_kept_finds_its_folder_again(checkpoint, tmp_path):
-    before = f"encoder-{fingerprint([1, {file.name: file_fingerprint(file) for file in checkpoint.iterdir()}])}"
-    folder = fetch_encoder(str(checkpoint), tmp_path, before)
+def test_a_run_from_before_heads_were_kept_finds_its_folder_again(tiny_reader, tmp_path):
+    before = f"encoder-{fingerprint([1, {file.name: file_fingerprint(file) for file in tiny_reader.iterdir()}])}"
+    folder = fetch_encoder(str(tiny_reader), tmp_path, before)
     assert folder.name == before
     assert not any("qa_outputs" in name for name in load_file(folder / "model.safetensors"))
 
