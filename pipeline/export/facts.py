@@ -74,8 +74,11 @@ def _changed(trial: TrialRecord) -> list[str]:
     """The settings that are not at their stage's defaults."""
     if trial.phase.stage not in BUILT_IN:
         return list(trial.config)
-    fields = find_stage(trial.phase.stage).config_type.model_fields
-    return [key for key, value in trial.config.items() if key not in fields or value != fields[key].default]
+    defaults = {key: each.default for key, each in find_stage(trial.phase.stage).config_type.model_fields.items()}
+    # A setting with a value for each input is stored as KEY_1, KEY_2 and so on.
+    return [
+        key for key, value in trial.config.items() if value != defaults.get(key, defaults.get(key.rpartition("_")[0]))
+    ]
 
 
 def _settings(trial: TrialRecord) -> dict[str, Any]:

@@ -19,11 +19,11 @@ class Format(NamedTuple):
 
 
 RUN_FORMAT = Format("run", 2)
-STUDY_FORMAT = Format("study", 1)
+STUDY_FORMAT = Format("study", 2)
 CACHE_FORMAT = Format("cache", 1)
 CHECKPOINT_FORMAT = Format("checkpoint", 1)
 MODEL_FORMAT = Format("model", 2)
-TOKENIZER_FORMAT = Format("tokenizer", 1)
+TOKENIZER_FORMAT = Format("tokenizer", 2)
 PREDICTIONS_FORMAT = Format("predictions", 1)
 CALIBRATION_FORMAT = Format("calibration", 1)
 EXPORT_FORMAT = Format("export", 2)

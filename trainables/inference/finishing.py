@@ -28,9 +28,10 @@ def measure_cost(model: Path, dev: Split) -> dict[str, float]:
     timed = sorted(range(len(lengths)), key=lambda at: abs(lengths[at] - usual))[:TIMED_QUESTIONS]
     loaded, seconds = load_model(model), list[float]()
     for at in (timed[0], *timed):  # the first call only warms up
-        asked, began = dev.select([dev.questions[at]]), time.perf_counter()
+        asked, began, used = dev.select([dev.questions[at]]), time.perf_counter(), time.process_time()
         loaded.answer(asked, lambda _: None)
-        seconds.append(time.perf_counter() - began)
+        # CPU time is the smaller where this process had to wait for a core, which is not the model's cost.
+        seconds.append(min(time.perf_counter() - began, time.process_time() - used))
         if sum(seconds[1:]) > TIMED_SECONDS:
             break
     return {"megabytes": megabytes(model), "latency_ms": 1000 * statistics.median(seconds[1:])}

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.scoring.metrics import Outcome, judge, percent, summarise
+from trainables.tokenization.config import Segmentation
 
 NEVER = 1e30
 """A threshold that no confidence reaches. Finite, because JSON has no infinity."""
@@ -27,9 +28,10 @@ class Choices:
         confidence: NDArray[np.float64],
         answers: Sequence[Sequence[str]],
         contexts: Sequence[str] = (),
+        segmentation: Segmentation = "unicode",
     ) -> "Choices":
         questions = zip(spans, answers, contexts or [""] * len(spans), strict=True)
-        both = [(judge(span, gold, context), judge("", gold, context)) for span, gold, context in questions]
+        both = [[judge(each, gold, context, segmentation) for each in (span, "")] for span, gold, context in questions]
         return cls([yes for yes, _ in both], [no for _, no in both], confidence)
 
     def f1_curve(self) -> NDArray[np.float64]:

@@ -89,7 +89,8 @@ class Predictions:
     def choices(self, split: Split) -> Choices:
         asked = [split.questions[index] for index in self.questions]
         contexts = [split.contexts[question.context].text for question in asked]
-        return Choices.judge(self.texts(split), self.confidence, [question.answers for question in asked], contexts)
+        answers = [question.answers for question in asked]
+        return Choices.judge(self.texts(split), self.confidence, answers, contexts, split.segmentation)
 
 
 def merge_windows(

@@ -64,7 +64,9 @@ def test_questions_need_no_answers_and_ids_stay_text(cli, model, tmp_path):
 
 
 def test_a_guessed_encoding_is_told_and_an_ascii_output_stays_json(cli, model, tmp_path, monkeypatch):
-    (tmp_path / "asked.csv").write_text("id,context,question\nMálaga,The café is in Málaga.,Where?\n", "cp1252")
+    (tmp_path / "asked.csv").write_text(
+        "id,context,question\nMálaga,El café está en Málaga y el niño vivió allí.,¿Dónde está el niño?\n", "cp1252"
+    )
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(out := io.BytesIO(), "ascii"))
     assert "code page 1252" in cli("predict", model, "asked.csv")[2]
     assert list(json.loads(out.getvalue())) == ["Málaga"]

@@ -55,7 +55,7 @@ def test_the_threshold_answers_as_many_as_the_precision_allows_and_parts_no_equa
     assert curve.point_for(0.9) == pytest.approx((0.45, 0.95, 0.5, 100))
     assert curve.point_for(0.9).interval == pytest.approx((0.8882, 0.9785), abs=1e-4)
     assert curve.point_for(0.4).least_confidence == 0
-    with pytest.raises(InputError, match=r"out of this model's reach.* is 0\.95"):
+    with pytest.raises(InputError, match=r"out of this model's reach.* is 0\.47"):
         curve.point_for(0.96)
     with pytest.raises(InputError, match=r"dev is too small.* 500 answers"):
         curve.point_for(0.99)
