@@ -38,7 +38,7 @@ def threshold_panels(answers: DevAnswers) -> Iterator[Panel]:
         return lines(axes, "F1", "EM") + ([abstaining_line(axes, abstaining)] if abstaining else [])
 
     if abs(answers.threshold) < NEVER:
-        rule = f"It answers where its confidence is above {answers.threshold:.2f}, for {own:.2f} F1."
+        rule = f"It answers where its log-odds are above {answers.threshold:.2f}, for {own:.2f} F1."
     else:
         rule = f"It {'never' if answers.threshold > 0 else 'always'} answers, for {own:.2f} F1."
     yield Panel(

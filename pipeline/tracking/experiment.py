@@ -217,7 +217,7 @@ def _settings_with_effect(run: Run, trial: TrialRecord) -> list[str]:
     defined = run.record.definition.phases.get(info.name)
     # A user's own stage is code, which the mirror does not run.
     config_type = find_stage(info.stage).config_type if info.stage in BUILT_IN else StageConfig
-    conditions = conditions_of(config_type, defined.options.get("used_when", {}) if defined else {})
+    conditions = conditions_of(config_type, defined.options.get("conditions", {}) if defined else {})
     return [
         key for key in config if key in trial.params or (key not in info.searched and is_used(key, config, conditions))
     ]

@@ -116,7 +116,7 @@ def test_ui_fills_a_deleted_database_with_every_run_that_used_it(plan_of, home, 
 
 def test_a_setting_without_effect_is_no_parameter(plan_of, home):
     space = {"batch_size": [8, 16], "quality": {"low": 0, "high": 1}}
-    conditional = {"space": space, "config": {"batch_size": 16}, "used_when": {"quality": {"batch_size": 8}}}
+    conditional = {"space": space, "config": {"batch_size": 16}, "conditions": {"quality": {"batch_size": 8}}}
     carry_out(plan_of(2, one=conditional), run_in_process)
     found = {each.data.params["batch_size"]: "quality" in each.data.params for each in mlflow_runs(home)[1]}
     assert found == {"8": True, "16": False}
