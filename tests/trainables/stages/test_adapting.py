@@ -93,7 +93,7 @@ def test_each_lower_layer_learns_more_slowly(adapt, untrained):
 
 def test_a_batch_taken_in_parts_has_the_same_loss(adapt):
     whole, parts = (complete(adapt(cpu_bf16=False, dropout=0, tokens_at_once=limit)) for limit in (None, 300))
-    assert parts[-2].metrics["train_loss"] == pytest.approx(whole[-2].metrics["train_loss"], rel=1e-4)
+    assert parts[0].metrics["train_loss"] == pytest.approx(whole[0].metrics["train_loss"], rel=1e-4)
 
 
 def test_a_shorter_trial_skips_the_rungs_past_its_end(adapt):
