@@ -204,12 +204,12 @@ def _limits(facts: Facts) -> Iterator[str]:
 
 
 def _settings(facts: Facts) -> Iterator[str]:
-    yield "Those that were searched, or set to other than the stage's default. `export.json` has all of them."
+    yield "Those that had an effect, and were searched or changed from their defaults. `export.json` has all."
     searched = facts["searched"]
     rows = (
         (_code(key), _code(value), "yes" * (key in searched))
         for key, value in facts["settings"].items()
-        if key in searched or key in facts["changed"]
+        if key in facts["telling"]
     )
     yield _table(("Setting", "Value", "Searched"), rows)
 

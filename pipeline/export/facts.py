@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from search_spaces.conditions import conditions_of, is_used
 from trainables.core.errors import InputError
 from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.storage import MODEL_RECORD
@@ -33,7 +34,7 @@ def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "examples": trial.examples,
         "searched": trial.phase.searched,
         "settings": _settings(trial),
-        "changed": _changed(trial),
+        "telling": _telling(trial),
         "scores": {"dev": trial.metrics, "test": run.record.test_scores.get(trial.key)},
         "inputs": {role: _parent(run, trial, name) for role, name in trial.phase.parents.items()},
     }
@@ -70,15 +71,17 @@ def _without_path(label: str) -> str:
     return label if label.startswith("hf:") else PurePath(label).name or label
 
 
-def _changed(trial: TrialRecord) -> list[str]:
-    """The settings that are not at their stage's defaults."""
+def _telling(trial: TrialRecord) -> list[str]:
+    """The settings that had an effect, and were searched or are not at their stage's defaults."""
+    config = trial.config
     if trial.phase.stage not in BUILT_IN:
-        return list(trial.config)
-    defaults = {key: each.default for key, each in find_stage(trial.phase.stage).config_type.model_fields.items()}
+        return list(config)
+    config_type = find_stage(trial.phase.stage).config_type
+    defaults = {key: each.default for key, each in config_type.model_fields.items()}
     # A setting with a value for each input is stored as KEY_1, KEY_2 and so on.
-    return [
-        key for key, value in trial.config.items() if value != defaults.get(key, defaults.get(key.rpartition("_")[0]))
-    ]
+    changed = [key for key in config if config[key] != defaults.get(key, defaults.get(key.rpartition("_")[0]))]
+    conditions = conditions_of(config_type, {})
+    return [key for key in config if (key in trial.params or key in changed) and is_used(key, config, conditions)]
 
 
 def _settings(trial: TrialRecord) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
@@ -35,7 +36,7 @@ def convert(folder: Path, int8: bool) -> None:
     with torch.random.fork_rng(devices=[]):
         saved = SavedModel.load(folder)
     config = getattr(getattr(saved.model.encoder, "pretrained", None), "config", None)
-    name = getattr(config, "model_type", "Spantune's own")
+    name = "Spantune's own" if config is None else f"the '{config.model_type}'"
     try:
         with _quietly(), tempfile.TemporaryDirectory(dir=folder) as scratch:
             graph = (Path(scratch) if int8 else folder) / ONNX_FILE
@@ -48,7 +49,7 @@ def convert(folder: Path, int8: bool) -> None:
             raise
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(
-            f"the '{name}' encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
+            f"{name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
         ) from error
     for file in TORCH_ONLY:
         (folder / file).unlink(missing_ok=True)
@@ -60,7 +61,23 @@ class _WithNamedInputs(nn.Module):
         self.model, self.names = model, names
 
     def forward(self, fields: list[Tensor]) -> Any:
-        return self.model(dict(zip(self.names, fields, strict=True)))
+        with _Exportable():
+            return self.model(dict(zip(self.names, fields, strict=True)))
+
+
+class _Exportable(TorchFunctionMode):
+    """Rewrites the operations of our own encoder that do not convert as they are."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.searchsorted:  # ONNX has no binary search
+            ordered, values = args
+            return (ordered[..., None, :] < values[..., None]).float().sum(dim=-1).long()
+        if function is Tensor.take_along_dim:  # it would freeze the length
+            (source, places), along = args, kwargs["dim"]
+            return source.gather(along, places.expand([-1 if at == along else n for at, n in enumerate(source.shape)]))
+        if function is nn.functional.logsigmoid:  # as the log of a sigmoid, it would lose small chances
+            return args[0].clamp(max=0) - (1 + (-args[0].abs()).exp()).log()
+        return function(*args, **kwargs or {})
 
 
 def _trace(saved: SavedModel, file: Path) -> None:
@@ -71,23 +88,12 @@ def _trace(saved: SavedModel, file: Path) -> None:
         ([torch.from_numpy(each) for each in batch.values()],),
         input_names=list(batch),
         dynamic_shapes=([{1: length} if each.ndim > 1 else {} for each in batch.values()],),
-        custom_translation_table={torch.ops.aten.searchsorted.Tensor: _search_sorted},
         verbose=False,
     )
     assert program is not None
     for holder in (program.model, program.model.graph, *program.model.graph.all_nodes()):
         holder.metadata_props.clear()  # it holds stack traces, with this machine's paths
     program.save(file)
-
-
-def _search_sorted(ordered: Any, values: Any, **_: Any) -> Any:
-    """ONNX has no binary search, so this counts the smaller entries."""
-    from onnx import TensorProto
-    from onnxscript import opset18 as op
-
-    is_smaller = op.Less(op.Unsqueeze(ordered, [1]), op.Unsqueeze(values, [2]))
-    counts = op.ReduceSum(op.Cast(is_smaller, to=TensorProto.FLOAT), [2], keepdims=0)
-    return op.Cast(counts, to=TensorProto.INT64)
 
 
 @torch.no_grad()

@@ -39,7 +39,6 @@ class OnnxScorer:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
         options.log_severity_level = ERRORS_ONLY
-        options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 overflows on a CPU without VNNI
         self._session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
 

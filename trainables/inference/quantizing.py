@@ -34,7 +34,8 @@ def quantize(source: Path, target: Path) -> None:
     nodes = list(_without_guards(nodes))
     del graph.node[:]
     graph.node.extend(nodes)
-    quantize_dynamic(model, target, ["MatMul", "Gather"], per_channel=True, nodes_to_exclude=heads)
+    # With the full range of weights, the products would overflow on a CPU without VNNI instructions.
+    quantize_dynamic(model, target, ["MatMul", "Gather"], per_channel=True, reduce_range=True, nodes_to_exclude=heads)
 
 
 def _scaled_by_token(product: NodeProto) -> list[NodeProto]:
