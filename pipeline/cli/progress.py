@@ -31,7 +31,7 @@ class Progress:
     def __init__(self, plan: Plan) -> None:
         self._search, self._is_sample, self._ends_at = plan.search, plan.run.record.is_sample, plan.ends_at or math.inf
         self._phase_started = self._last_line = time.monotonic()
-        self._phase: PhaseRun | None = None
+        self._searched: list[PhaseRun] = []
         self._paused: set[str] = set()
         self._notes_shown = {""}
 
@@ -41,22 +41,31 @@ class Progress:
                 say(visible(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}"))
                 for split, counts in run.record.data_counts.items():
                     say(f"  {split}: {describe_counts(counts)}")
-            case PhaseOpened(phase) if phase.waiting:
-                self._phase, self._phase_started = phase, time.monotonic()
-                self._paused = {trial.key for trial in phase.study.trials.values() if trial.is_paused}
-                self._show(phase, None, is_news=True)
+            case PhaseOpened(phase):
+                self._open(phase)
             case TrialChanged(phase, trial):
                 self._update(phase, trial)
             case WinnerChosen():
                 self._conclude()
 
     def leave_best(self) -> None:
-        """Says which trial leads, when a search ends early."""
-        trials = ranked(self._phase.study.trials.values()) if self._phase else []
-        if best := next((trial for trial in trials if "f1" in trial.metrics and not trial.error), None):
-            stage = "" if best.state == "complete" else f", unfinished at {best.examples:,} examples"
-            chosen = settings(best.params) or "defaults"
-            say(visible(f"Best so far: {best.name} ({chosen}){stage}. On dev: {_scores(best)}"))
+        """Says which trial leads in the last phase that has a score, when a search ends early."""
+        for phase in reversed(self._searched):
+            trials = ranked(phase.study.trials.values())
+            if best := next((trial for trial in trials if "f1" in trial.metrics and not trial.error), None):
+                self._leave_table(phase)
+                stage = "" if best.state == "complete" else f", unfinished at {best.examples:,} examples"
+                chosen = settings(best.params) or "defaults"
+                say(visible(f"Best so far: {best.name} ({chosen}){stage}. On dev: {_scores(best)}"))
+                return
+
+    def _open(self, phase: PhaseRun) -> None:
+        if phase.study.info.name in self._search.phases and not phase.is_rerun:
+            self._searched.append(phase)
+        if phase.waiting:
+            self._phase_started = time.monotonic()
+            self._paused = {trial.key for trial in phase.study.trials.values() if trial.is_paused}
+            self._show(phase, None, is_news=True)
 
     def _update(self, phase: PhaseRun, trial: TrialRecord) -> None:
         if trial.entries and (note := trial.entries[-1].report.note) not in self._notes_shown:
@@ -74,6 +83,9 @@ class Progress:
 
     def _conclude(self) -> None:
         """The winner is known, and the verdict is still to come."""
+
+    def _leave_table(self, phase: PhaseRun) -> None:
+        """Prints for good what the display would erase. Plain lines stay by themselves."""
 
     def _line(self, text: str) -> None:
         self._last_line = time.monotonic()
@@ -110,11 +122,9 @@ class LiveProgress(Progress):
     def __rich__(self) -> RenderableType:
         return Group(*self._table, timed(self._doing))
 
-    def leave_best(self) -> None:
-        if self._phase:
-            self._show(self._phase, None, is_news=True)
-            self._console.print(Group(*self._table))
-        super().leave_best()
+    def _leave_table(self, phase: PhaseRun) -> None:
+        self._show(phase, None, is_news=True)
+        self._console.print(Group(*self._table))
 
     def _show(self, phase: PhaseRun, event: str | None, is_news: bool) -> None:
         if not (event or is_news) and time.monotonic() - self._drawn_at < SECONDS_BETWEEN_DRAWINGS:

@@ -141,8 +141,10 @@ def catch_up_others(run: Run, tracker: Tracker) -> None:
 def _try_results(experiment: Experiment, tracker: Tracker) -> None:
     try:
         experiment.write_results()
+        if experiment.artifact_error:
+            raise experiment.artifact_error
     except Exception as error:  # the leaderboard is worth opening without them
-        notify(f"warning: MLflow lacks the model or the report of '{experiment.name}'. {explain(tracker, error)}")
+        notify(f"warning: MLflow lacks some files of '{experiment.name}'. {explain(tracker, error)}")
 
 
 @contextmanager

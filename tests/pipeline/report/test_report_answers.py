@@ -42,7 +42,7 @@ def test_the_papers_analyses_match_figures_worked_out_beforehand(answered):
     assert page.row("Unanswerable") == ["50.00", "50.00", "50.00", "2"]
     assert page.row("Mean")[2] == "62.50"
     assert page.row("Weighted mean")[2] == page.row("Accuracy")[2] == "66.67"
-    assert "It answers where its confidence is above 0.00, for 41.67 F1." in page.text
+    assert "It answers where its log-odds are above 0.00, for 41.67 F1." in page.text
 
 
 def test_each_kind_of_wrong_answer_is_marked_in_its_context(answered):
