@@ -77,8 +77,8 @@ def test_the_winner_is_logged_once_with_a_signature_and_no_pickle(won, client, r
     assert_logged_once(client, run_id)
     [folder] = [path.parent for path in tmp_path.rglob("MLmodel")]
     signature = mlflow.models.Model.load(folder).signature
-    assert signature.inputs.input_names() == ["question", "context"]
-    assert signature.outputs.input_names() == ["answer", "start", "end", "confidence"]
+    assert signature.inputs.required_input_names() == ["question", "context"]
+    assert signature.outputs.required_input_names() == ["answer", "start", "end", "confidence"]
     suffixes = {path.suffix for path in folder.rglob("*")}
     assert suffixes == {"", ".json", ".md", ".py", ".safetensors", ".txt", ".yaml"}
     requirements = (folder / "requirements.txt").read_text()
@@ -127,6 +127,10 @@ def test_mlflow_models_serve_answers_over_http_with_what_train_registered(won, f
     with serving(arguments, free_port, "/ping", tmp_path, MLFLOW_TRACKING_URI=won.run.home.tracking_uri):
         status, body = ask(free_port, "/invocations", {"dataframe_records": won.asked})
         assert (status, json.loads(body)) == (200, {"predictions": won.expected})
+        named = [row | {"document": str(at)} for at, row in enumerate(won.asked[:1] * 2)]
+        asked = {"dataframe_records": named, "params": {"top_k": 2, "threshold": 0}}
+        status, body = ask(free_port, "/invocations", asked)
+        assert (status, len(json.loads(body)["predictions"])) == (200, 2)
         status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "Who?"}]})
         assert (status, b"context" in body) == (400, True)
         status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "", "context": "A fox."}]})
