@@ -20,7 +20,7 @@ from trainables.tokenization.vectors import Vectors
 from trainables.tokenization.word_tokenizer import FIRST_WORD, WordTokenizer
 
 TOKENIZER_VERSION = 1
-ENCODING_VERSION = 3
+ENCODING_VERSION = 4
 WORD_VECTORS = "word-vectors.npy"
 
 

@@ -28,7 +28,10 @@ _PASSAGE = regex.compile(rf"(?s).{{1,{LONGEST_SENTENCE // 2}}}(?:\s|\Z)|.{{{LONG
 # Khmer's stop, which sentencex lacks, ends a line too.
 _LINE = regex.compile(r"[^\n\r\v\f\x85\u2028\u2029\u17d4]+\u17d4*")
 _PROSE = regex.compile(r"\p{Ll}[.?!] \p{Lu}")
-_WRAP = regex.compile(r"\r?\n(?=\p{Ll})(?<=[^\n]{40}[\p{L}\d,;] ?\r?\n)")
+_RUNS_ON = regex.compile(r"\n(?=\p{Ll})(?<=[^\n]{40}[\p{L}\d,;] ?\r?\n)")
+# A long line that has no stop, before one that is neither empty nor an item of a list.
+_WRAP = regex.compile(r"\r?\n(?=[\p{L}(\"\u201c]|\d++(?![.)] ))(?<=[^\n]{40}[^\s.?!:|] ?\r?\n)")
+_TABLE_ROW = regex.compile(r"(?m)^([ \t]*+)\|([^\r\n]*)\|(?=[ \t]*+\r?$)")
 
 Span = tuple[int, int]
 
@@ -64,10 +67,17 @@ def _is_simple(text: str, split: str, segmentation: Segmentation) -> bool:
     return split == "whitespace" or segmentation == "basic" or text.isascii() or not _NEEDS_MORE.search(text)
 
 
+def rows_as_prose(text: str) -> str:
+    """The text at its own length, with commas between the cells of a table's rows and no bars around them."""
+    if "|" not in text:
+        return text
+    return _TABLE_ROW.sub(lambda row: f"{row[1]} {row[2].replace('|', ',')} " if row[2].strip() else row[0], text)
+
+
 def sentence_offsets(text: str) -> list[int]:
     """Where each sentence begins, from 0 on. A line, such as a list's item or a table's row, begins one too."""
     starts = []
-    for start, end in _sentences(_unwrapped(text)):
+    for start, end in _sentences(_unwrapped(rows_as_prose(text))):
         if end - start > LONGEST_SENTENCE:
             starts += [found.start() for found in _PASSAGE.finditer(text, start, end)]
         else:
@@ -86,7 +96,7 @@ def _sentences(text: str) -> Iterator[Span]:
 
 
 def _unwrapped(text: str) -> str:
-    """Prose that was wrapped to a page's width, with spaces for the line breaks that are plainly within a sentence."""
-    if "\n" not in text or not _PROSE.search(text):
+    """If this is prose that was wrapped to a page's width, spaces for the line breaks within its sentences."""
+    if "\n" not in text or not (_PROSE.search(text) and _RUNS_ON.search(text)):
         return text
     return _WRAP.sub(lambda found: " " * len(found[0]), text)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.tokenization.config import CLS, PAD, SEP, Segmentation
-from trainables.tokenization.segmentation import sentence_offsets, word_spans
+from trainables.tokenization.segmentation import rows_as_prose, sentence_offsets, word_spans
 
 TOKENIZER_RECORD = "words.json"
 PIECES_FILE = "tokenizer.json"
@@ -106,6 +106,8 @@ def encode_by_word(
     texts: Sequence[str], split: str, segmentation: Segmentation, spell: Callable[[list[str]], EncodedTexts]
 ) -> EncodedTexts:
     """Spells each distinct word once, then copies its tokens to where the word occurs."""
+    if segmentation != "basic":  # a model that learned from prose has never seen a bar
+        texts = list(map(rows_as_prose, texts))
     words = Words.of(texts, split, segmentation)
     spelled = spell(words.distinct)
     pieces = spelled.lengths[words.kind]

@@ -71,7 +71,11 @@ def test_an_answer_is_a_span_also_after_saving_and_older_tokenizers_keep_their_w
     "sentences",
     [
         ["- red fox\n", "- grey owl\r\n\r\n", "* a cat"],
-        ["| fox | red |\n", "| owl | grey |"],
+        ["fox\tred\n", "owl\tgrey"],
+        [
+            "It rained. ",
+            "The road that we took over the hills to the old\nmill was wet all the long way down the dale to\nYork",
+        ],
         ["He won.[1] ", "She lost.[2][3] ", "Dr. Kim left at 3.5 hours."],
         ["it rained. ", "we left the u.s. army. ", "why? ", "no idea"],
         ["😀😀 It rained. ", "The road that we took over the hills to the old\nmill was wet.\n", "Then go"],
@@ -82,13 +86,29 @@ def test_an_answer_is_a_span_also_after_saving_and_older_tokenizers_keep_their_w
         ["ကျွန်တော်သွားတယ်။ ", "သူနေတယ်။"],
         ["ฉันไปตลาด\n", "เขาอยู่บ้าน"],
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_sentences_end_in_any_layout_and_script(learn, sentences):
     text = "".join(sentences)
     tokens = learn(TokenizerConfig(), [text], []).encode(["Other. Text", text])[1]
     edges = [0, *tokens["start"][sentence_starts(tokens)], len(text)]
     assert [text[start:end].strip() for start, end in pairwise(edges)] == [each.strip() for each in sentences]
+
+
+@LEARNERS
+def test_a_tables_row_is_one_sentence_and_its_cells_are_spans(learn):
+    text = "| fox | It is red. |\r\n| owl | grey |"
+    tokenizer = learn(TokenizerConfig(), [text], [])
+    tokens = tokenizer.encode([text])[0]
+    assert [text[at:].strip("\r\n| ") for at in tokens["start"][sentence_starts(tokens)]] == ["owl | grey"]
+    assert label_of(tokenizer, text, "grey") == ("grey", False)
+
+
+@pytest.mark.parametrize(("segmentation", "is_prose"), [("unicode", True), ("basic", False)])
+def test_our_own_models_read_a_tables_row_as_prose(segmentation, is_prose):
+    tokenizer = Tokenizer.learn(TokenizerConfig(segmentation=segmentation), ["fox, red"], [])
+    encoded = tokenizer.encode(["| fox | red |", "fox, red"])
+    assert (encoded[0]["id"].tolist() == encoded[1]["id"].tolist()) == is_prose
 
 
 @pytest.mark.parametrize("text", ["and so on " * 500, "ฉันไปตลาด" * 500])
