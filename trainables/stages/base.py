@@ -40,11 +40,15 @@ def _fetch_vectors(name: str, cache: Path) -> Path | None:
 
 def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | None:
     """Fetches what the setting `model` names. `before` is the name of its cached folder when the run began."""
-    from trainables.inference.manifest import MANIFEST, check_model
+    from trainables.inference.manifest import MANIFEST, ONNX_FILE, check_model
 
     if name == SOLVER and before is None:
         return None
     if (user_path(name) / MANIFEST).exists():
+        if (user_path(name) / ONNX_FILE).exists():
+            raise InputError(
+                f"model '{name}' is in ONNX, which cannot be trained. Name the export without --onnx, or run:NAME."
+            )
         check_model(user_path(name))
     return fetch_encoder(name, cache, before)
 

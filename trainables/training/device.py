@@ -1,5 +1,6 @@
 """Where a trial computes, and what suits that hardware."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +18,12 @@ Result = TypeVar("Result")
 def cpu_has_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))  # the last is Arm's
+
+
+def release_freed_memory() -> None:
+    """Hands freed pages back to the system. Batches of many shapes leave them scattered in glibc's heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from trainables.core.errors import Diverged, is_out_of_memory
 from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
-from trainables.training.device import Device
+from trainables.training.device import Device, release_freed_memory
 from trainables.training.fast_path import FastPath
 from trainables.training.optimizers import build_optimizers, learning_rate
 
@@ -69,6 +69,7 @@ class Trainer:
         while self.step < last and (limit := rate_limit()):
             for name, loss in self.take_step(limit).items():
                 totals[name] = loss + totals.get(name, 0.0)
+        release_freed_memory()
         means = {name: total.item() / (self.step - first) for name, total in totals.items()}
         if not all(map(math.isfinite, means.values())):
             raise Diverged(f"the loss is {means['loss']} by step {self.step}")
@@ -83,6 +84,7 @@ class Trainer:
         self.fast_path.graphs = None
         for optimizer in self.optimizers:
             optimizer.state.clear()
+        release_freed_memory()
 
     def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
         if not self.model.training:  # an evaluation came between

@@ -22,6 +22,7 @@ from trainables.inference.answering import score_saved_model
 from trainables.models.kinds import ModelRecord
 from trainables.models.pretrained import fetch_encoder, fetch_reader
 from trainables.models.saved import SavedModel
+from trainables.stages.base import fetch_model
 
 STANDING_STILL = {"examples": 8, "rungs": (), "learning_rate": 1e-12, "adadelta_rate": 1e-12, "seed": 1}
 
@@ -81,6 +82,13 @@ def test_a_model_of_another_family_is_refused_with_the_search_that_takes_it(tiny
     stage = find_stage("scratch")
     with pytest.raises(ValueError, match=r"is a hub encoder.*adapt or albert"):
         stage.check_resources(stage.config_type(model="mine"), {"model": fetch_encoder(str(tiny_reader), cache)})
+
+
+def test_an_export_in_onnx_is_refused(tmp_path):
+    for name in ("export.json", "model.onnx"):
+        (tmp_path / name).touch()
+    with pytest.raises(InputError, match="is in ONNX, which cannot be trained"):
+        fetch_model(str(tmp_path), tmp_path / "cache")
 
 
 def test_an_encoder_without_a_head_is_no_reader(tiny_encoder, cache):
