@@ -16,12 +16,12 @@ phases:
     stage: adapt
     inputs: {reader: untrained}
     trials: 8  # at most, and four at once, as each takes 2.5 GB
-    first_rung: 0.25
+    first_rung: 0.2
     reduction: 4
     config:
       examples: 262000  # at most: max_epochs and trial_time_share set the length
       max_epochs: 3
-      trial_time_share: 0.5
+      trial_time_share: 0.55
       examples_share: 1
       batch_size: 8
       tokens_at_once: 1200
