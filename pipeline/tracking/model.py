@@ -30,7 +30,7 @@ def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) 
         return
     tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
     model = _logged_model(client, run, trial, run_id, tags)
-    _log_scores(client, run, trial, model)
+    _log_scores(client, run, trial, run_id, model)
     name = _registered_name(client, run)
     versions = client.search_model_versions(f"run_id = '{run_id}'")
     version = next((each for each in versions if each.name == name and tags.items() <= each.tags.items()), None)
@@ -94,7 +94,7 @@ def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: st
     return model
 
 
-def _log_scores(client: MlflowClient, run: Run, trial: TrialRecord, model: LoggedModel) -> None:
+def _log_scores(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, model: LoggedModel) -> None:
     """Gives the model the last points of its trial, each with the split that it was measured on."""
     latest = {point.key: point for point in (*points_of(trial.entries), *points_on_test(run, trial))}
     logged = {metric.key for metric in model.metrics or ()}
@@ -107,8 +107,8 @@ def _log_scores(client: MlflowClient, run: Run, trial: TrialRecord, model: Logge
         )
     if metrics:
         inputs = [DatasetInput(data, [InputTag(MLFLOW_DATASET_CONTEXT, split)]) for split, data in datasets.items()]
-        client.log_inputs(model.source_run_id, inputs)
-        client.log_batch(model.source_run_id, metrics)
+        client.log_inputs(run_id, inputs)
+        client.log_batch(run_id, metrics)
 
 
 def _dataset(run: Run, split: str) -> Dataset:
