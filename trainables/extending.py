@@ -23,4 +23,4 @@ def answer_metrics(
     texts, confidence = [text for text, _ in answers], np.array([each for _, each in answers], dtype=float)
     golds = [question.answers for question in split.questions]
     contexts = [split.contexts[question.context].text for question in split.questions]
-    return Choices.judge(texts, confidence, golds, contexts).metrics(threshold)
+    return Choices.judge(texts, confidence, golds, contexts, split.segmentation).metrics(threshold)

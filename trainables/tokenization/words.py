@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 import regex
 
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.segmentation import WORD_PATTERNS as WORD_PATTERNS
 from trainables.tokenization.segmentation import find_words
 
 NO_SHAPE, LOWER, CAPITALISED, DIGIT = range(4)
