@@ -114,7 +114,8 @@ def _best_sentences(data: EncodedSplit, sentences: _Sentences, some: slice, leng
     place = count_within(counts)
     sentence = first_sentence[question] + place
     asker, holder, weight = _shared_stems(data, sentences, some, counts)
-    scores = np.bincount(first_candidate[asker] + holder - first_sentence[asker], weight, len(question))
+    candidate = first_candidate[asker] + holder - first_sentence[asker]
+    scores: NDArray[Any] = np.bincount(candidate, weight, len(question))
     if (data.texts.tokens["rarity"][:1] == UNKNOWN_RARITY).any():
         scores = _with_neighbours(scores, question)
     order = np.lexsort((-scores, question))

@@ -90,7 +90,7 @@ def _plain(text: str) -> str:
 
 def _take_articles(articles: list[str], sizes: Counter[str], room: float, most: int) -> list[str]:
     """Removes and returns the articles that fit into `room` questions, or else the smallest."""
-    taken = []
+    taken: list[str] = []
     for article in articles:
         if sizes[article] <= room and len(taken) < most:
             taken.append(article)
