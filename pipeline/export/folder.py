@@ -14,7 +14,7 @@ from trainables.core.errors import InputError
 from trainables.core.storage import CACHE_RECORD
 from trainables.datasets.examples import Split
 from trainables.inference.locating import find_model
-from trainables.inference.manifest import CARD, check_model, files_in, write_manifest
+from trainables.inference.manifest import CARD, MANIFEST, check_model, files_in, write_manifest
 
 if TYPE_CHECKING:
     from pipeline.export.preparing import Dev
@@ -60,6 +60,8 @@ def export_download(
 
     check_destination(folder, overwrite)
     model = find_model(name)
+    if (model / MANIFEST).exists():
+        raise InputError(f"{name} is an export already. Name it to `predict` or `Answerer` as it is.")
     with filling(folder, overwrite) as draft:
         _copy(model, draft, options)
         facts, dev = describe_download(name, data), None
@@ -81,7 +83,7 @@ def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
         return None
     predictions = Predictions.load(spans, run.dataset.key)
     is_refit = final.get("study") == trial.phase.study and final["kind"] == "refit"
-    return predictions and Dev(run.dataset.split("dev"), predictions, is_refit)
+    return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit)
 
 
 def _copy(model: Path, folder: Path, options: ExportOptions) -> None:

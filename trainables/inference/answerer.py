@@ -111,7 +111,8 @@ class Answerer:
         check_options(threshold, passages, top_k)
         asked = [checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
         named = {key: checked_documents(each) for key, each in {id(each): each for _, each in asked}.items()}
-        names, texts = ({key: tuple(side(each)) for key, each in named.items()} for side in (dict.keys, dict.values))
+        names = {key: tuple(each) for key, each in named.items()}
+        texts = {key: tuple(each.values()) for key, each in named.items()}
         results = []
         with showing_progress(len(asked), progress) as advance:
             pools = self._reader.pools([(text, texts[id(each)]) for text, each in asked], top_k, passages, advance)

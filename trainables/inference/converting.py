@@ -91,8 +91,9 @@ def _trace(saved: SavedModel, file: Path) -> None:
         verbose=False,
     )
     assert program is not None
-    for holder in (program.model, program.model.graph, *program.model.graph.all_nodes()):
-        holder.metadata_props.clear()  # it holds stack traces, with this machine's paths
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # it holds stack traces, with this machine's paths
+    program.model.graph.metadata_props.clear()
     program.save(file)
 
 

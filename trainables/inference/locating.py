@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 
 from trainables.core.files import user_path
+from trainables.core.hub import reaching_hub
 from trainables.core.storage import MODEL_RECORD
 from trainables.inference.manifest import MANIFEST, check_model
+from trainables.models.pretrained import HUB_PREFIX, fetch_reader
 
-HUB_PREFIX = "hf:"
+EXPORTED_FILES = ["*.json", "*.safetensors", "*.onnx", "*.onnx.data"]
 
 
 def is_download(name: str) -> bool:
@@ -23,12 +25,26 @@ def is_download(name: str) -> bool:
 def find_model(name: str | os.PathLike[str]) -> Path:
     """An export is checked, and a download is fetched and kept in the user's cache."""
     name = os.fspath(name)
-    if is_download(name):
-        from trainables.models.pretrained import fetch_reader
-
+    export = _published_export(name) if name.startswith(HUB_PREFIX) else None
+    if export is None and is_download(name):
         return fetch_reader(name, download_cache())
-    check_model(user_path(name))
-    return user_path(name)
+    folder = export or user_path(name)
+    check_model(folder)
+    return folder
+
+
+def _published_export(name: str) -> Path | None:
+    """An export on the hub is taken whole, so that it keeps its calibration, its parts and its ONNX graph."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
+    with reaching_hub(f"The model '{repository}'", "the name"):
+        with disable_progress_bars():
+            folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=MANIFEST))
+        if not (folder / MANIFEST).exists():
+            return None
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=EXPORTED_FILES))
 
 
 def download_cache() -> Path:

@@ -23,7 +23,8 @@ def quantize(source: Path, target: Path) -> None:
     graph = model.graph
     del graph.value_info[:]  # the quantizer turns some weights over, and would trip on their stated shapes
     shapes = {each.name: each.dims for each in graph.initializer if len(each.dims) == 2}
-    graph.initializer.extend([from_array(np.array([-1]), "last_axis"), from_array(np.float32([1e-6]), "least_scale")])
+    graph.initializer.append(from_array(np.array([-1]), "last_axis"))
+    graph.initializer.append(from_array(np.array([1e-6], np.float32), "least_scale"))
     nodes: list[NodeProto] = []
     heads = []
     for node in graph.node:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainables.batching.windows import Windows
 from trainables.inference.progress import Advance
@@ -23,6 +23,10 @@ class TorchScorer:
             saved = SavedModel.load(folder)
         self._device = Device.choose(saved.rule is not None and saved.rule.cpu_bf16)
         self.model, self.tokenizer = saved.model.to(self._device.target).eval(), saved.tokenizer
+        if self._device.bf16 and not self._device.is_gpu:
+            for layer in self.model.get_submodule("encoder").modules():
+                if isinstance(layer, nn.Linear):
+                    layer.bfloat16()  # autocast would round its weights in the same way, again for every batch
 
     def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> Predictions:
         model = self._reporting(windows, advance)

@@ -11,15 +11,26 @@ from trainables.batching.windows import Indices, Windows
 from trainables.scoring.predictions import SPANS_KEPT, Predictions, merge_windows
 from trainables.training.device import Device
 
+MOST_PADDING = 12
+
 SpanScorer = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
 
 
 def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Iterator[tuple[slice, dict[str, Tensor]]]]:
     """The windows' questions, shortest window first, and the batches in that order, each with its rows."""
-    order, size = np.argsort(windows.lengths, kind="stable"), device.evaluation_batch
-    slices = (slice(first, first + size) for first in range(0, len(order), size))
+    order = np.argsort(windows.lengths, kind="stable")
+    slices = _batch_rows(windows.lengths[order], device)
     batches = ((rows, device.put(windows.gather(order[rows], device.pad_to_multiple))) for rows in slices)
     return windows.question[order], batches
+
+
+def _batch_rows(lengths: Indices, device: Device) -> Iterator[slice]:
+    """A CPU computes in bf16 only for large models, whose padding costs more than another batch does."""
+    first, spares_padding = 0, device.bf16 and not device.is_gpu
+    while first < len(lengths):
+        batch = lengths[first : first + device.evaluation_batch]
+        size = int((batch <= batch[0] + MOST_PADDING).sum()) if spares_padding else len(batch)
+        yield slice(first, first := first + size)
 
 
 @torch.no_grad()

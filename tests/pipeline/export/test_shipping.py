@@ -78,6 +78,11 @@ def test_a_hub_model_is_named_with_its_licence_and_scores_in_the_header(cli, mad
     assert header["model-index"][0]["results"][0]["metrics"][0] == {"type": "f1", "value": round(f1, 2)}
 
 
+def test_an_export_that_was_put_on_the_hub_answers_as_it_did(made, pairs, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(made.folder / "ensemble"))
+    assert Answerer("hf:someone/mine").answer_many(pairs) == Answerer(made.folder / "ensemble").answer_many(pairs)
+
+
 @pytest.mark.slow
 def test_onnx_gives_the_answers_of_torch_for_a_classifier_and_our_own_encoder(cli, made, pairs, tmp_path):
     assert cli("export", "hub_classifier", "model", "--onnx", "--home", made.home)[0] == 0
