@@ -73,7 +73,7 @@ def _header(facts: Facts) -> str:
         header["library_name"] = "transformers"
     if bases := [base["name"] for base in export["base_models"] if base["revision"]]:
         header["base_model"] = bases
-    licences = [base["license"] for base in export["base_models"]]
+    licences = [base.get("license") for base in export["base_models"]]
     if licences and licences[0] and licences.count(licences[0]) == len(licences):
         header["license"] = licences[0]
     data = facts.get("data", {}).get("name", "")
@@ -110,7 +110,7 @@ def _opening(facts: Facts) -> Iterator[str]:
         yield note
     for base in facts["export"]["base_models"]:
         revision = f" at revision {_code(base['revision'])}" if base["revision"] else ""
-        licence = f"whose licence is {_code(base['license'])}" if base["license"] else "which states no licence"
+        licence = f"whose licence is {_code(base['license'])}" if base.get("license") else "which states no licence"
         yield f"It is built on {_code(base['name'])}{revision}, {licence}."
 
 
