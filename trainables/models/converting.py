@@ -1,4 +1,7 @@
-"""Turns a `transformers` checkpoint or one of our own models into a checked folder of the cache."""
+"""Turns a `transformers` checkpoint or one of our own models into a checked folder of the cache.
+
+Each public function returns the most tokens that the model reads at once, or None if it has no such limit of its own.
+"""
 
 import pickle
 import shutil
@@ -12,9 +15,7 @@ from torch import nn
 
 from trainables.batching.config import WindowConfig
 from trainables.core.errors import InputError, is_disk_full
-from trainables.core.formats import CACHE_FORMAT
-from trainables.core.storage import MODEL_RECORD, write_record
-from trainables.models.pretrained import NO_LIMIT, RECORD, family_of
+from trainables.core.storage import MODEL_RECORD
 from trainables.models.saved import WEIGHTS, AnswerRule, SavedModel
 from trainables.tokenization.hub_tokenizer import HubTokenizer
 from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD
@@ -24,7 +25,7 @@ READER_WINDOW, READER_ANSWER_WORDS = 384, 30
 SAVED_FILES = (MODEL_RECORD, WEIGHTS, PIECES_FILE, TOKENIZER_RECORD, "config.json", "tokenizer_config.json")
 
 
-def convert(name: str, source: Path, folder: Path, repository: str | None) -> None:
+def convert(name: str, source: Path, folder: Path, repository: str | None) -> int | None:
     """Writes a saved model if the checkpoint has a trained span head, and else its bare encoder."""
     from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned
 
@@ -47,34 +48,32 @@ def convert(name: str, source: Path, folder: Path, repository: str | None) -> No
         tuned(encoder.config)
         solver = HubSolver(HubEncoder(encoder))
         solver.span = reader.qa_outputs
-        length = min(READER_WINDOW, longest)
+        length = min(READER_WINDOW, longest or READER_WINDOW)
         windows = WindowConfig(window_length=length, stride=2 * length // 3, question_length=length // 6)
         rule = AnswerRule(windows=windows, max_answer_words=READER_ANSWER_WORDS, threshold=0.0, cpu_bf16=True)
         SavedModel(solver, tokenizer, rule).save(folder)
-    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
+    return longest
 
 
-def convert_without_head(name: str, source: Path, folder: Path) -> None:
+def convert_without_head(name: str, source: Path, folder: Path) -> int | None:
     """Writes the folder that a run had which began before heads were kept."""
     tokenizer, encoder = _load_tokenizer(name, source)[1], _load_encoder(name, source)
     _check_reads_pairs(name, encoder, tokenizer)
     encoder.save_pretrained(folder)
     tokenizer.save(folder)
-    write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": _longest_input(encoder, tokenizer)})
+    return _longest_input(encoder, tokenizer)
 
 
-def copy_saved_model(name: str, source: Path, folder: Path) -> None:
+def copy_saved_model(name: str, source: Path, folder: Path) -> int | None:
     """Copies the network alone, without a classifier's solver or an export's card."""
-    if family_of(source) == "ensemble":
-        raise InputError(f"model '{name}' is an ensemble. Name one of its members, such as {source / 'members' / '1'}.")
     for file in (source / each for each in SAVED_FILES):
         if file.exists():
             shutil.copyfile(file, folder / file.name)
     with _loading(name):
         saved = SavedModel.load(folder)
     if isinstance(saved.tokenizer, HubTokenizer):
-        longest = _longest_input(saved.model.get_submodule("encoder.pretrained"), saved.tokenizer)
-        write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
+        return _longest_input(saved.model.get_submodule("encoder.pretrained"), saved.tokenizer)
+    return None
 
 
 @contextmanager
@@ -141,11 +140,11 @@ def _check_reads_pairs(name: str, encoder: Any, tokenizer: HubTokenizer) -> None
         raise InputError(f"model '{name}' is not an encoder that reads a pair of texts, as BERT does. Name another.")
 
 
-def _longest_input(encoder: Any, tokenizer: HubTokenizer) -> int:
-    positions = getattr(encoder.config, "max_position_embeddings", NO_LIMIT)
+def _longest_input(encoder: Any, tokenizer: HubTokenizer) -> int | None:
+    positions = getattr(encoder.config, "max_position_embeddings", 0)
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # as RoBERTa counts
-    return positions - skipped
+    return positions - skipped if positions > 0 else None
 
 
 def _licence(source: Path) -> dict[str, str]:

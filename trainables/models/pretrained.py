@@ -10,7 +10,7 @@ from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
 from trainables.core.formats import CACHE_FORMAT
 from trainables.core.hub import reaching_hub
-from trainables.core.storage import MODEL_RECORD, cached, file_fingerprint, fingerprint, read_record
+from trainables.core.storage import MODEL_RECORD, cached, file_fingerprint, fingerprint, read_record, write_record
 from trainables.models.kinds import ModelRecord
 
 HUB_PREFIX = "hf:"
@@ -46,11 +46,13 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
         from trainables.models import converting  # imports torch, which a cached model is spared
 
         if is_headless:
-            converting.convert_without_head(name, source, folder)
+            longest = converting.convert_without_head(name, source, folder)
         elif is_saved_model(source):
-            converting.copy_saved_model(name, source, folder)
+            longest = converting.copy_saved_model(name, source, folder)
         else:
-            converting.convert(name, source, folder, repository)
+            longest = converting.convert(name, source, folder, repository)
+        if longest:
+            write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
 
     if is_headless:
         key = HEADLESS_PREFIX + fingerprint([1, _content(source, NEEDED)])
@@ -60,6 +62,8 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
         key = f"model-{fingerprint([PRETRAINED_VERSION, _content(source, (*NEEDED, TORCH_WEIGHTS))])}"
     if not is_saved_model(source) and not ((source / "config.json").exists() and _has_weights(source)):
         raise InputError(f"model '{name}' lacks config.json or weights. Name a folder that `save_pretrained` wrote.")
+    if family_of(source) == "ensemble":
+        raise InputError(f"model '{name}' is an ensemble. Name one of its members, such as {source / 'members' / '1'}.")
     return cached(cache / key, build)
 
 
@@ -93,7 +97,7 @@ def longest_input(folder: Path) -> int:
     """The most tokens that a window can hold. Of a hub encoder that was not fetched, it is not known."""
     if (folder / RECORD).exists():
         return read_record(folder / RECORD, CACHE_FORMAT)["longest_input"]
-    encoder = ModelRecord.read(folder).shape.get("encoder", {})
+    encoder = ModelRecord.read(folder).shape.get("encoder", {}) if is_saved_model(folder) else {}
     return encoder["max_positions"] if encoder.get("positions") == "learned" else NO_LIMIT
 
 

@@ -32,7 +32,7 @@ def shredding_note(corpus: Corpus, reader: str = "this model") -> str:
     tokens, pieces = corpus.train.texts.tokens, getattr(corpus.tokenizer, "pieces")  # noqa: B009 (a hub tokenizer's)
     unknown_ids = [number for token in UNKNOWN_TOKENS if (number := pieces.token_to_id(token)) is not None]
     unknown = np.isin(tokens["id"], unknown_ids).mean()
-    pieces_a_word = len(tokens) / max(1, np.count_nonzero(tokens["opens"]))
+    pieces_a_word = len(tokens) / max(1, int(tokens["opens"].sum()))
     if unknown > MOST_UNKNOWN_SHARE:
         finding = f"does not know {unknown:.0%} of this text's tokens"
     elif pieces_a_word > MOST_PIECES_A_WORD and corpus.tokenizer.size < MULTILINGUAL_VOCABULARY:
