@@ -1,142 +1,248 @@
-"""Three ways to search, run on recorded curves by one worker. Each yields its trials as they end."""
+"""Three ways to search, run on recorded learning curves by one worker. Costs are counted in average full runs."""
 
+import gzip
 import json
+import math
 import random
-import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import optuna
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
 
-from pipeline.engine.phase import PhaseRun
+from pipeline.engine.promotion import PLANNED_SHARE, Limits, Promoter, TrialProgress, best_first, with_pace
+from pipeline.engine.sampler import Point, Sampler
+from pipeline.engine.scheduler import TRAINING_PER_RUNG, Pruner
 from pipeline.execution.embedded_ray import configure
-from pipeline.execution.workers import Workers
-from pipeline.plan.planning import make_plan
-from pipeline.plan.request import SearchRequest
-from trainables.extending import Report, Stage, StageConfig, Trial
+from search_spaces.schema import Phase, Range
 
-SCORE = "f1_area"
-EXAMPLES = 100
-STOCK_REPORTS = 20
-Curve = dict[str, Any]
+EXAMPLES = 10_000
+"""The length that a run is given for placing the rungs, which then move to the nearest recorded step."""
 
 
-class Ended(NamedTuple):
-    curve: Curve
-    is_complete: bool
-    seconds: float
+class Run(NamedTuple):
+    point: Point
+    scores: Sequence[float]
+    training_cost: float = 1.0
+    rung_cost: float = 0.0
+    finish_cost: float = 0.0
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Each axis is searched as a range of whole numbers, `axis_0` and so on, so that a sampler sees its order."""
+    """One task's runs. Every setting is positive, and is searched on a log scale."""
 
-    axes: dict[str, list[Any]]
-    shares: list[float]
-    runs: list[Curve]
+    family: str
+    shares: Sequence[float]
+    """The share of a run at which each score was taken."""
+    runs: Sequence[Run]
+    first_rung: float | None = None
+    """In place of the rung that the product would choose."""
 
     @classmethod
     def read(cls, path: Path) -> "Curves":
-        stored = json.loads(path.read_text())
-        return cls(stored["axes"], stored["shares"], stored["runs"])
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
+            stored = json.load(file)
+        runs = [Run(run["point"], run["scores"]) for run in stored["runs"]]
+        steps = len(runs[0].scores)
+        return cls(stored["family"], [step / steps for step in range(1, steps + 1)], runs)
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        return {f"axis_{number}": len(values) for number, values in enumerate(self.axes.values())}
+    @classmethod
+    def read_grid(cls, path: Path) -> "Curves":
+        """A grid of `benchmarks.recording`, with the CPU time that its training and its evaluations took."""
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        full_run = statistics.fmean(run["training_seconds"] + run["finish_seconds"] for run in stored["runs"])
+        runs = [
+            Run(
+                {key: 2.0 ** values.index(run["point"][key]) for key, values in stored["axes"].items()},
+                run["f1_area"],
+                *(run[f"{part}_seconds"] / full_run for part in ("training", "rung", "finish")),
+            )
+            for run in stored["runs"]
+        ]
+        return cls(f"{stored['search']} grid", stored["shares"], runs)
 
-    def at(self, places: Mapping[str, int]) -> Curve:
-        point = {key: values[places[axis]] for axis, (key, values) in zip(self.sizes, self.axes.items(), strict=True)}
-        return next(run for run in self.runs if run["point"] == point)
+    @cached_property
+    def space(self) -> dict[str, Range]:
+        values = {key: [float(run.point[key]) for run in self.runs] for key in self.runs[0].point}
+        return {key: Range(low=min(each), high=max(each), log=True) for key, each in values.items()}
 
-    def value(self, curve: Curve, name: str, share: float) -> float:
-        if share not in self.shares:
-            raise ValueError(f"no rung was recorded at {share:.0%} of a run, only at {self.shares}")
-        return curve[name][self.shares.index(share)]
+    @cached_property
+    def ranks(self) -> NDArray[np.float64]:
+        """By final score, from 0 for the best. Runs that tie share the mean of their ranks."""
+        return np.asarray(rankdata([-run.scores[-1] for run in self.runs]) - 1, dtype=float)
 
+    @cached_property
+    def _places(self) -> NDArray[np.float64]:
+        return np.array([self._place(run.point) for run in self.runs])
 
-def ended(curve: Curve, share: float, rungs: int) -> Ended:
-    finish = curve["finish_seconds"] if share == 1 else 0
-    return Ended(curve, share == 1, share * curve["training_seconds"] + rungs * curve["rung_seconds"] + finish)
+    def nearest_untried(self, point: Point, tried: Sequence[int]) -> int:
+        distances = ((self._places - self._place(point)) ** 2).sum(axis=1)
+        distances[list(tried)] = math.inf
+        return int(distances.argmin())
 
+    def steps(self, shares: Sequence[float]) -> list[int]:
+        """The recorded steps that lie nearest to these rungs, and then the last."""
+        last = len(self.shares) - 1
+        return sorted({min(range(last + 1), key=lambda step: abs(self.shares[step] - x)) for x in shares} | {last})
 
-class RecordedConfig(StageConfig):
-    axis_0: int = 0
-    axis_1: int = 0
-    axis_2: int = 0
+    def costs(self, run: int, steps: Sequence[int]) -> list[float]:
+        """What the run costs up to each of these steps from the one before, with its evaluation there."""
+        each, shares = self.runs[run], [0.0, *(self.shares[step] for step in steps)]
+        return [
+            each.training_cost * (end - start) + (each.finish_cost if end == 1 else each.rung_cost)
+            for start, end in pairwise(shares)
+        ]
 
-
-class Recorded(Stage[RecordedConfig]):
-    """Gives the search its space. The reports come from the curves."""
-
-    config_type = RecordedConfig
-    version = 1
-    rank_by = "f1_area"
-
-    def run(self, config: RecordedConfig, trial: Trial) -> Iterator[Report]:
-        raise TypeError("recorded curves are replayed, not run")
-
-
-def ours(curves: Curves, seed: int, settings: list[str]) -> Iterator[Ended]:
-    """The product's study, searcher and scheduler. Trial 0 is a random point, as no default is known."""
-    configure()
-    from pipeline.execution.capacity import Capacity
-    from pipeline.execution.tuner import StudyScheduler, StudySearcher
-    from pipeline.execution.watchdog import Watchdog
-
-    chance = random.Random(seed)
-    written = {
-        "stage": "benchmarks.replay:Recorded",
-        "config": {"examples": EXAMPLES} | {axis: chance.randrange(size) for axis, size in curves.sizes.items()},
-        "space": {axis: {"low": 0, "high": size - 1} for axis, size in curves.sizes.items()},
-    }
-    with tempfile.TemporaryDirectory() as home:
-        text = json.dumps({"phases": {"replay": written | {"trials": len(curves.runs)}}})
-        request = SearchRequest(
-            "replay", text, "sample", home=Path(home), scale="cpu", seed=seed, settings=tuple(settings)
-        )
-        plan = make_plan(request)
-        phase = PhaseRun(plan, "replay", {}, optuna.storages.InMemoryStorage(), lambda *_: None)
-        searcher = StudySearcher(phase, Workers(1, 1, 0), Watchdog(Capacity({})))
-        scheduler = StudyScheduler(phase, searcher.numbers)
-        trial: Any = SimpleNamespace(trial_id="only")
-        while searcher.suggest("only") != searcher.FINISHED and (job := searcher.job_for("only")):
-            curve = curves.at(job.config)
-            for passed, examples in enumerate((*phase.rungs, EXAMPLES), start=1):
-                metrics = {name: curves.value(curve, name, examples / EXAMPLES) for name in ("f1", SCORE)}
-                report = Report("complete" if examples == EXAMPLES else "rung", examples, metrics)
-                if scheduler.on_trial_result(None, trial, {"report": report}) == scheduler.STOP:
-                    searcher.on_trial_complete("only")
-                    yield ended(curve, examples / EXAMPLES, min(passed, len(phase.rungs)))
-                    break
+    def _place(self, point: Point) -> list[float]:
+        return [bounds.place_of(point[key]) for key, bounds in self.space.items()]
 
 
-def stock(curves: Curves, seed: int, metric: str, trials: int) -> Iterator[Ended]:
-    """OptunaSearch and ASHAScheduler at their defaults. Of 20 reports, only those at ASHA's rungs cost time."""
+class Finished(NamedTuple):
+    run: int
+    spent: float
+    """What the search had cost when this run finished."""
+
+
+class _Trials:
+    """The trials of one replayed search, with the product's sampler to propose them."""
+
+    def __init__(self, curves: Curves, seed: int, default: int | None, steps: Sequence[int]) -> None:
+        self._curves, self._default, self._steps = curves, default, steps
+        self._sampler = Sampler("tpe", curves.space, seed)
+        self.runs: list[int] = []
+        self.costs: list[list[float]] = []
+        self.progress: list[TrialProgress] = []
+        self.spent = 0.0
+
+    def start(self, expected_trials: int) -> int:
+        number, run = len(self.runs), self._default
+        if number or run is None:
+            points = [self._curves.runs[each].point for each in self.runs]
+            ranked = [points[each] for each in best_first(self.progress)]
+            run = self._curves.nearest_untried(
+                self._sampler.propose(number, ranked, [], [], expected_trials), self.runs
+            )
+        self.runs.append(run)
+        self.costs.append(self._curves.costs(run, self._steps))
+        self.progress.append(TrialProgress(number, "running"))
+        return number
+
+    def advance(self, number: int) -> TrialProgress:
+        """Trains a trial to its next rung, where it pauses, or to its end."""
+        trial = self.progress[number]
+        step = self._steps[len(trial.scores)]
+        score = self._curves.runs[self.runs[number]].scores[step]
+        self.spent += self.costs[number][len(trial.scores)]
+        if step == self._steps[-1]:
+            self.progress[number] = trial._replace(status="ended", final=score)
+        else:
+            self.progress[number] = trial._replace(status="paused", scores=(*trial.scores, score))
+        return self.progress[number]
+
+    def paced(self, usual: Sequence[float]) -> list[TrialProgress]:
+        return [with_pace(t, sum(self.costs[t.number][: len(t.scores)]), usual) for t in self.progress]
+
+    def prune(self, number: int) -> None:
+        self.progress[number] = self.progress[number]._replace(status="ended")
+
+
+def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
+    """Promotion with `--trials auto` and automatic rungs. Only a default is finished whatever it scores."""
+    phase = Phase(stage="replay", first_rung=curves.first_rung or "auto")
+    earliest = TRAINING_PER_RUNG * statistics.fmean(run.rung_cost / run.training_cost for run in curves.runs)
+    steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES, earliest)])
+    baseline = None if default is None else 0
+    promoter = Promoter([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
+    trials = _Trials(curves, seed, default, steps)
+    while trials.spent < budget:
+        costs = [statistics.median(each) for each in zip(*trials.costs, strict=True)]
+        limits = Limits(len(curves.runs) - len(trials.runs), 1, costs, PLANNED_SHARE * (budget - trials.spent))
+        decision = promoter.decide(trials.paced(costs), limits)
+        for number in decision.prune:
+            trials.prune(number)
+        if not decision.promote and not decision.new_trials:
+            return
+        number = decision.promote[0] if decision.promote else trials.start(len(trials.runs) + decision.new_trials)
+        trial = trials.advance(number)
+        while number == baseline and trial.final is None:
+            trial = trials.advance(number)
+        if trial.final is not None:
+            yield Finished(trials.runs[number], trials.spent)
+
+
+def stopping(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
+    """The product's stopping rule, which judges a trial when it arrives at a rung."""
+    phase = Phase(stage="replay", first_rung=curves.first_rung or "auto", pruner="stop")
+    trials = _Trials(curves, seed, default, curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES)]))
+    pruner = Pruner(phase.reduction, None if default is None else 0)
+    while trials.spent < budget and len(trials.runs) < len(curves.runs):
+        trial = trials.advance(number := trials.start(round(2 * budget)))  # a trial costs about half of a run
+        while trial.final is None and not pruner.should_prune(number, len(trial.scores), trial.scores[-1]):
+            trial = trials.advance(number)
+        trials.prune(number)
+        if trial.final is not None:
+            yield Finished(trials.runs[number], trials.spent)
+
+
+def stock(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
+    """Ray's OptunaSearch and ASHAScheduler at their defaults. Only the reports at ASHA's rungs cost an evaluation."""
     configure()
     from ray import tune
     from ray.tune.schedulers import ASHAScheduler
     from ray.tune.search.optuna import OptunaSearch
 
-    searcher: Any = OptunaSearch(metric=metric, mode="max", seed=seed)
-    searcher.set_search_properties(metric, "max", {axis: tune.randint(0, n) for axis, n in curves.sizes.items()})
-    asha: Any = ASHAScheduler(metric=metric, mode="max")
-    rungs = sorted(rung for rung, _ in asha._brackets[0]._rungs if rung < STOCK_REPORTS)
-    for name in map(str, range(trials)):
-        curve, trial = curves.at(searcher.suggest(name)), SimpleNamespace(trial_id=name)
+    space = {key: tune.loguniform(each.low, each.high) for key, each in curves.space.items() if each.low < each.high}
+    first = [] if default is None else [{key: curves.runs[default].point[key] for key in space}]
+    searcher: Any = OptunaSearch(metric="score", mode="max", seed=seed, points_to_evaluate=first)
+    searcher.set_search_properties("score", "max", space)
+    asha: Any = ASHAScheduler(metric="score", mode="max")
+    reports = round(1 / curves.shares[0])
+    steps = curves.steps([rung / reports for rung, _ in asha._brackets[0]._rungs if rung < reports])
+    tried: list[int] = []
+    spent = 0.0
+    while spent < budget and len(tried) < len(curves.runs):
+        trial = SimpleNamespace(trial_id=str(len(tried)))
+        tried.append(run := curves.nearest_untried(curves.runs[0].point | searcher.suggest(trial.trial_id), tried))
         asha.on_trial_add(None, trial)
-        for passed, iteration in enumerate((*rungs, STOCK_REPORTS), start=1):
-            share = iteration / STOCK_REPORTS
-            result = {"training_iteration": iteration, metric: curves.value(curve, metric, share)}
-            if share == 1 or asha.on_trial_result(None, trial, result) == asha.STOP:
-                searcher.on_trial_complete(name, result)
-                yield ended(curve, share, min(passed, len(rungs)))
+        for step, cost in zip(steps, curves.costs(run, steps), strict=True):
+            spent += cost
+            result = {
+                "training_iteration": round(curves.shares[step] * reports),
+                "score": curves.runs[run].scores[step],
+            }
+            if step == steps[-1]:
+                yield Finished(run, spent)
+            if step == steps[-1] or asha.on_trial_result(None, trial, result) == asha.STOP:
+                searcher.on_trial_complete(trial.trial_id, result)
                 break
-            searcher.on_trial_result(name, result)
+            searcher.on_trial_result(trial.trial_id, result)
 
 
-def at_random(curves: Curves, seed: int) -> Iterator[Ended]:
-    """No point twice, and no evaluation but the last."""
-    return (ended(curve, 1, 0) for curve in random.Random(seed).sample(curves.runs, len(curves.runs)))
+POLICIES = {"ours": ours, "stopping": stopping, "stock": stock}
+
+
+def relative_ranks(curves: Curves, policy: str, seed: int, has_default: bool, budgets: Sequence[float]) -> list[float]:
+    """For each budget, (rank + 1) / (runs + 1) of the best run finished within it. 1 if none was."""
+    good = np.argsort(curves.ranks, kind="stable")[: max(1, len(curves.runs) // 4)]
+    default = int(random.Random(seed).choice(list(good))) if has_default else None
+    # The stock wiring knows no budget, so its shorter searches are the beginnings of its longest.
+    longest = list(stock(curves, seed, default, max(budgets))) if policy == "stock" else []
+    results = []
+    for budget in budgets:
+        finished = longest or POLICIES[policy](curves, seed, default, budget)
+        ranks = [curves.ranks[each.run] for each in finished if each.spent <= budget + 1e-9]
+        results.append(float(min(ranks, default=len(curves.runs)) + 1) / (len(curves.runs) + 1))
+    return results
+
+
+def from_share(curves: Curves, share: float) -> Curves:
+    """The same task with its first rung forced to this share."""
+    return replace(curves, family=f"{curves.family}, first rung at {share:.0%}", first_rung=share)

@@ -1,101 +1,100 @@
-"""How much compute does a search need to finish one of a grid's best runs, beside random search and the stock wiring?
+"""How much better than random search is a search that may spend 3, 5 or 10 full trainings?
 
-It replays the curves of `benchmarks.recording`. Compute is counted in average full runs of the grid.
+It replays recorded learning curves through the product's sampler and scheduler, and through Ray's stock wiring. With r
+the mean of (rank + 1) / (runs + 1) of the run that a search returns, random search needs 1 / r - 1 runs to do as well.
+The speedup is that number over the budget.
 """
 
 import argparse
+import json
 import math
+import os
 import statistics
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
-from scipy.stats import spearmanr
-
-from benchmarks import replay
-from benchmarks.recording import CURVES, GRIDS
-from benchmarks.replay import SCORE, Curves, Ended
-from benchmarks.table import Row, print_rows, row
+from benchmarks.replay import POLICIES, Curves, from_share, relative_ranks
 from pipeline.cli.options import whole_number
-from search_spaces.loading import load_search
 
-BEST_SHARE = 0.05
-STOCK_TRIALS_PER_POINT = 3
-"""It tries points twice, so it gets more trials than the grid has points."""
-
-
-def compute_to_reach(trials: Iterable[Ended], score: float) -> float:
-    """Infinite if the search never gets there."""
-    spent = 0.0
-    for trial in trials:
-        spent += trial.seconds
-        if trial.is_complete and trial.curve[SCORE][-1] >= score:
-            return spent
-    return math.inf
+GRIDS = Path(__file__).with_name("curves")
+BUDGETS = (3, 5, 10)
+TOO_EARLY = 0.05
+"""At this share of a run, the BiDAF grid's scores rank its runs backwards."""
 
 
-def rank_agreement(first: list[float], second: list[float]) -> float | None:
-    """Spearman's. None where all of one side tie."""
-    return float(spearmanr(first, second).statistic) if len(set(first)) > 1 < len(set(second)) else None
+def read_families(folder: Path | None) -> dict[str, list[Curves]]:
+    """The tasks of a folder by their family, and then our own grids, at automatic rungs and at too early a one."""
+    files = sorted(path for path in folder.iterdir() if path.name.endswith((".json", ".json.gz"))) if folder else []
+    grids = [Curves.read_grid(path) for path in sorted(GRIDS.glob("*.json"))]
+    families = defaultdict(list)
+    for curves in (*map(Curves.read, files), *grids, *(from_share(grid, TOO_EARLY) for grid in grids)):
+        families[curves.family].append(curves)
+    return families
 
 
-def measure(name: str, curves: Curves, seeds: int, settings: list[str]) -> list[Row]:
-    best_first = sorted(curves.runs, key=lambda curve: -curve[SCORE][-1])
-    score = best_first[math.ceil(BEST_SHARE * len(best_first)) - 1][SCORE][-1]
-    full_run = statistics.fmean(replay.ended(curve, 1, 0).seconds for curve in curves.runs)
-    searches = [list(replay.ours(curves, seed, settings)) for seed in range(seeds)]
-    trials = STOCK_TRIALS_PER_POINT * len(curves.runs)
-    baselines = {
-        "random search": (5, (replay.at_random(curves, seed) for seed in range(seeds))),
-        "stock on f1_area": (2, (replay.stock(curves, seed, SCORE, trials) for seed in range(seeds))),
-        "stock on f1": (2, (replay.stock(curves, seed, "f1", trials) for seed in range(seeds))),
-    }
-
-    def summary(each_seed: Iterable[Iterable[Ended]]) -> tuple[float, float]:
-        needed = [compute_to_reach(search, score) / full_run for search in each_seed]
-        return statistics.median(needed), statistics.fmean(map(math.isfinite, needed))
-
-    ours, reached = summary(searches)
-    fates = [trial.is_complete for search in searches for trial in search if trial.curve is best_first[0]]
-    shared = {"ours_reached": reached, "best_pruned": 1 - statistics.fmean(fates), "score": score, "seeds": seeds}
+def measure(
+    tasks: Sequence[Curves], policy: str, has_default: bool, budgets: Sequence[int], searches: int
+) -> list[dict[str, Any]]:
+    """One row for each budget. The searches are shared evenly among the family's tasks."""
+    seeds = range(len(tasks) * math.ceil(searches / len(tasks)))
+    ranks = [relative_ranks(tasks[seed % len(tasks)], policy, seed, has_default, budgets) for seed in seeds]
     rows = []
-    for baseline, (target, each_seed) in baselines.items():
-        theirs, they_reached = summary(each_seed)
-        more = shared | {"base_reached": they_reached, "hardware": "recorded curves"}
-        rows.append(row(f"The {name} grid, against {baseline}", ours, theirs, "full runs", target, **more))
+    for budget, each in zip(budgets, zip(*ranks, strict=True), strict=True):
+        mean = statistics.fmean(each)
+        error = statistics.pstdev(each) / math.sqrt(len(each)) / mean**2 / budget
+        figures = {"speedup": (1 / mean - 1) / budget, "standard_error": error, "searches": len(each)}
+        rows.append(
+            {"family": tasks[0].family, "policy": policy, "budget": budget, "has_default": has_default} | figures
+        )
     return rows
 
 
-def predictors(curves: Curves, share: float) -> dict[str, Any]:
-    """How each figure at this share of a run ranks the runs, against their final scores."""
-    signs = {"f1_area": 1, "f1": 1, "train_loss": -1}
-    return {
-        f"{name} for the final {final}": rank_agreement(
-            [sign * curves.value(curve, name, share) for curve in curves.runs],
-            [curve[final][-1] for curve in curves.runs],
-        )
-        for final in ("f1_area", "f1")
-        for name, sign in signs.items()
-    }
+def print_table(rows: Sequence[dict[str, Any]]) -> None:
+    lines = defaultdict(list)
+    for row in rows:
+        start = f"{row['family']:<40}{'a default' if row['has_default'] else 'no default':<12}{row['policy']:<10}"
+        lines[start].append(f"{row['speedup']:>10.1f} ± {row['standard_error']:.1f}")
+    print(
+        f"{'Speedup over random search, at a budget of':<62}",
+        *(f"{x:>16}" for x in sorted({r["budget"] for r in rows})),
+    )
+    for start, cells in lines.items():
+        print(start, *cells)
 
 
 def main() -> None:
-    shipped = load_search("transformer", "cpu").phases["scratch"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--grid", action="append", choices=GRIDS, help="default: both")
-    parser.add_argument("--seeds", type=whole_number(1), default=100)
-    parser.add_argument("--first-rung", type=float, default=shipped.first_rung)
-    parser.add_argument("--reduction", type=whole_number(2), default=shipped.reduction)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
+    parser.add_argument("--curves", type=Path, help="a folder of JSON files of curves, beside our own two grids")
+    parser.add_argument("--family", action="append", help="default: all")
+    parser.add_argument("--policy", action="append", choices=POLICIES, help="default: all")
+    parser.add_argument("--budget", action="append", type=whole_number(1), help="default: 3, 5 and 10")
+    parser.add_argument("--searches", type=whole_number(1), default=120, help="for each row (default: 120)")
+    parser.add_argument("--workers", type=whole_number(1), default=os.cpu_count())
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    settings, rows, agreements = [f"first_rung={options.first_rung}", f"reduction={options.reduction}"], [], {}
-    for name in options.grid or GRIDS:
-        curves = Curves.read(CURVES / f"{name}.json")
-        agreements[name] = predictors(curves, options.first_rung)
-        rows += [each | {"first_rung": agreements[name]} for each in measure(name, curves, options.seeds, settings)]
-    print_rows(rows, options.json, extra=("ours_reached", "base_reached", "best_pruned"))
-    for name, agreement in () if options.json else agreements.items():
-        print(f"\nSpearman's rho at the first rung, on the {name} grid")
-        print("\n".join(f"  {key}: {'all tie' if rho is None else f'{rho:.2f}'}" for key, rho in agreement.items()))
+    if options.curves and not any(options.curves.glob("*.json*")):
+        parser.error(f"{options.curves} is not a folder that holds .json or .json.gz files")
+    families = read_families(options.curves)
+    if unknown := set(options.family or ()) - families.keys():
+        parser.error(f"no family is named {', '.join(unknown)}. Choose from: {'; '.join(families)}")
+    cases = product(options.family or families, (False, True), options.policy or POLICIES)
+    budgets = sorted(set(options.budget or BUDGETS))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        measured = [
+            pool.submit(measure, families[family], policy, has_default, budgets, options.searches)
+            for family, has_default, policy in cases
+        ]
+        rows = [row for each in measured for row in each.result()]
+    if options.json:
+        print(json.dumps(rows, indent=1))
+    else:
+        print_table(rows)
 
 
 if __name__ == "__main__":

@@ -321,7 +321,7 @@ class PhaseRun:
             is_too_late = self._allowance and not costs and not self._allowance.admits_another(trials)
             limits = Limits(0 if is_too_late else self._unstarted(), self.workers, costs, seconds)
             promoter = Promoter([rung / self.examples for rung in self.rungs], self.phase.reduction)
-            self._decision, self._decided_at = promoter.decide(self._progress(), limits), time.time()
+            self._decision, self._decided_at = promoter.decide(self._progress(costs), limits), time.time()
         return self._decision
 
     def _pause_or_promote(self, number: int) -> None:
@@ -341,8 +341,8 @@ class PhaseRun:
         for number in self._decide().prune:
             self.finish(number)
 
-    def _progress(self) -> list[TrialProgress]:
-        return progress_of(self.study.trials.values(), (*self.rungs, self.examples), self._paused())
+    def _progress(self, costs: Sequence[float] | None = None) -> list[TrialProgress]:
+        return progress_of(self.study.trials.values(), (*self.rungs, self.examples), self._paused(), costs)
 
     def _tidy(self) -> None:
         tidy(self._plan.run, self.study.info.study, self.study.trials.values(), self._models_kept)

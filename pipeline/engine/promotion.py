@@ -5,7 +5,7 @@ A rung cuts a trial into stretches. Stretch 0 leads to the first rung, and the l
 
 import heapq
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -15,26 +15,34 @@ EARLY_SHARE = 0.1
 """A rung before this share of a trial has to show that it ranks trials as the next rung does."""
 LEAD_IN_PAIRS = 3
 """It has shown that once this many more pairs of trials keep their order than swap it."""
-MOST_WITNESSES = 30
+ENOUGH_WITNESSES, MOST_WITNESSES = 8, 30
 SPARE = 1
 """Paused trials that are kept beyond a rung's quota, to take the place of one that diverges."""
 LEAST_REACH = 0.75
 """A trial is promoted only if the time left takes it at least this share of the way to its end."""
 PLANNED_SHARE = 0.95
 """Callers plan for this share of the time left, as trials differ in speed."""
-EAGERNESS = 2
+FREE_SHARE = 0.15
+"""Promotions beyond the usual share count as free if they lengthen the rest of the phase by no more than this."""
+SLOWEST_PACE = 1.5
+LEADERS = 3
+"""The best trials are often the larger models, so later stretches are planned at the slowest pace of this many."""
+
+Status = Literal["running", "paused", "ended", "diverged", "failed"]
 
 
 class TrialProgress(NamedTuple):
     """What the scheduler and the sampler know of a trial."""
 
     number: int
-    status: Literal["running", "paused", "ended", "diverged", "failed"]
+    status: Status
     scores: tuple[float, ...] = ()
     """At each rung that it has reached. Higher is better."""
     final: float | None = None
     done: float = 0.0
     """The share of its present stretch that a running trial has behind it."""
+    pace: float = 1.0
+    """The time that it has taken, over the usual time to get as far."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,12 @@ class Decision:
     """How long all that is planned will take."""
 
 
+def with_pace(trial: TrialProgress, seconds: float, costs: Sequence[float]) -> TrialProgress:
+    """`seconds` is what the trial took up to its last rung. Its start may be slow by chance, so the pace is capped."""
+    usual = sum(costs[: len(trial.scores)])
+    return trial._replace(pace=min(SLOWEST_PACE, seconds / usual)) if usual else trial
+
+
 def quota_after(arrivals: int, reduction: int, workers: int) -> int:
     """How many of the trials at a rung go on. Up to half do, where workers would otherwise stand idle."""
     return max(1, round(arrivals / reduction), min(workers, math.ceil(arrivals / 2)))
@@ -74,7 +88,11 @@ class Promoter:
     def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
         """Plans the largest search that fits the limits, and returns its next steps."""
         ladder = _Ladder(self, trials, limits)
-        rungs = ladder.plan(size := ladder.largest_size())
+        size = ladder.largest_size()
+        kept = {trial.number for rung in ladder.plan(size) for trial in rung.worth_keeping}
+        if size == ladder.most:
+            ladder.fill_only_idle_workers(size)
+        rungs = ladder.plan(size)
         new = ladder.new_trials(size)
         promote = [number for rung in reversed(rungs) for number in rung.paused_among(rung.safe_places)]
         if not promote and not new:  # a worker would idle, so it takes the likeliest without waiting for the rest
@@ -84,9 +102,7 @@ class Promoter:
         if not (promote or new or has_hope) and paused:  # there must be a winner, whatever the time
             promote = [max(paused, key=lambda trial: (len(trial.scores), trial.scores[-1])).number]
         is_over = not (promote or new or any(trial.status == "running" for trial in trials))
-        kept = set() if is_over else {t.number for rung in rungs for t in rung.ranking[: rung.quota + SPARE]
-                                      if len(t.scores) == rung.index + 1}  # fmt: skip
-        prune = [trial.number for trial in paused if trial.number not in kept and trial.number not in promote]
+        prune = [t.number for t in paused if is_over or (t.number not in kept and t.number not in promote)]
         return Decision(promote, new, prune, ladder.seconds(size) if limits.costs else None)
 
 
@@ -112,7 +128,11 @@ class _Rung(NamedTuple):
     @property
     def safe_places(self) -> int:
         """Fewer, because a promotion is wasted if later trials push the trial out of the quota."""
-        return math.floor(self.quota * self.arrived**EAGERNESS + 1e-9) if self.is_trusted else self.quota
+        return math.floor(self.quota * self.arrived**2 + 1e-9) if self.is_trusted else self.quota
+
+    @property
+    def worth_keeping(self) -> list[TrialProgress]:
+        return [trial for trial in self.ranking[: self.quota + SPARE] if len(trial.scores) == self.index + 1]
 
     def paused_among(self, places: int) -> list[int]:
         best = self.ranking[:places] if self.is_in_reach else []
@@ -132,17 +152,29 @@ class _Ladder:
         rivals = [trial for trial in trials if trial.number != promoter.baseline]
         sound = [trial for trial in rivals if trial.status not in ("diverged", "failed")]
         indices = range(len(promoter.shares))
-        self._started = len(rivals)
+        self._started, self._filled = len(rivals), limits.workers
+        self.most = self._started + limits.new_trials
         self._running = [trial for trial in trials if trial.status == "running"]
         self._rankings = [sorted((t for t in sound if len(t.scores) > k), key=lambda t: -t.scores[k]) for k in indices]
         self._arriving = [sum(t.status == "running" and len(t.scores) == k for t in rivals) for k in indices]
-        self._trusted = [k == indices[-1] or promoter.shares[k] >= EARLY_SHARE or _ranks(trials, k) for k in indices]
+        self._trusted = _trusted_rungs(trials, promoter.shares)
+        self._paused_pace = max([1.0, *(trial.pace for ranking in self._rankings for trial in ranking[:LEADERS])])
 
     def largest_size(self) -> int:
-        most = self._started + self._limits.new_trials
-        if not self._limits.costs or self.seconds(most) <= self._limits.seconds:
-            return most
-        return max(1, bisect_left(range(1, most), True, key=lambda size: self.seconds(size) > self._limits.seconds))
+        if not self._limits.costs or self.seconds(self.most) <= self._limits.seconds:
+            return self.most
+        return max(1, bisect_right(range(1, self.most), self._limits.seconds, key=self.seconds))
+
+    def fill_only_idle_workers(self, size: int) -> None:
+        """Lowers the quotas that are there to fill the workers, where they would make the phase end later."""
+
+        def seconds_with(filled: int) -> float:
+            self._filled = filled
+            return self.seconds(size)
+
+        if self._limits.costs and self._limits.workers > 1:
+            counts = range(1, self._limits.workers + 1)
+            self._filled = max(1, bisect_right(counts, (1 + FREE_SHARE) * seconds_with(1), key=seconds_with))
 
     def new_trials(self, size: int) -> int:
         """None starts that could not be taken to its end."""
@@ -152,7 +184,7 @@ class _Ladder:
         rungs, quota, starting = [], size, self.new_trials(size)
         for index, ranking in enumerate(self._rankings):
             if self._trusted[index]:
-                quota = quota_after(quota, self._promoter.reduction, self._limits.workers)
+                quota = quota_after(quota, self._promoter.reduction, self._filled)
             is_in_reach = LEAST_REACH * self._way_from(index + 1) <= self._limits.seconds
             coming = starting + self._arriving[index]
             rungs.append(_Rung(index, ranking, quota, coming, self._trusted[index], is_in_reach))
@@ -166,20 +198,22 @@ class _Ladder:
         busy, ends = [0.0] * max(0, self._limits.workers - len(self._running)), [0.0] * len(costs)
         for trial in self._running:
             stretch = len(trial.scores)
-            busy.append(costs[stretch] * (1 - trial.done))
+            busy.append(trial.pace * costs[stretch] * (1 - trial.done))
             if trial.number == self._promoter.baseline:
-                busy[-1] += self._way_from(stretch + 1)
+                busy[-1] += trial.pace * self._way_from(stretch + 1)
             else:
                 ends[stretch] = max(ends[stretch], busy[-1])
         heapq.heapify(busy)
         ready = 0.0
         counts = [self.new_trials(size), *(rung.promotions_left for rung in self.plan(size))]
-        for count, cost, end in zip(counts, costs, ends, strict=True):
+        planned = [costs[0], *(self._paused_pace * cost for cost in costs[1:])]
+        for count, cost, end in zip(counts, planned, ends, strict=True):
             ready = max(end, _deal(busy, count, cost, ready))
         # The baseline is cut short by the deadline itself, and fewer other trials would not help it.
         return max(ready, min(max(busy), self._limits.seconds))
 
     def _way_from(self, stretch: int) -> float:
+        """The usual time from the start of this stretch to the end. While it is unknown, any time will do."""
         return sum(self._limits.costs[stretch:]) if self._limits.costs else -math.inf
 
 
@@ -193,12 +227,30 @@ def _deal(busy: list[float], count: int, cost: float, ready: float) -> float:
     return end
 
 
-def _ranks(trials: Sequence[TrialProgress], rung: int) -> bool:
-    """Whether trials have been seen to keep their order from this rung to the next. Until then, all pass it."""
-    pairs = [trial.scores[rung : rung + 2] for trial in trials if len(trial.scores) > rung + 1][:MOST_WITNESSES]
-    changes = [(early - other_early) * (late - other_late)
-               for (early, late), (other_early, other_late) in combinations(pairs, 2)]  # fmt: skip
-    return sum(change > 0 for change in changes) - sum(change < 0 for change in changes) >= LEAD_IN_PAIRS
+def _trusted_rungs(trials: Sequence[TrialProgress], shares: Sequence[float]) -> list[bool]:
+    """Whether each rung may hold trials back. An early one may not until trials keep their order from it on.
+
+    A rung that proves misleading puts the next in doubt too. The last is always trusted, as only the end could test it.
+    """
+    trusted, is_in_doubt = [], False
+    for rung, share in enumerate(shares[:-1]):
+        witnesses = [trial.scores[rung:] for trial in trials if len(trial.scores) > rung + 1][:MOST_WITNESSES]
+        # Scores that fall toward the next rung do not measure learning yet, whatever their order.
+        is_falling = 2 * sum(scores[1] < scores[0] for scores in witnesses) > len(witnesses)
+        has_ranked = not is_falling and _lead(witnesses) >= LEAD_IN_PAIRS
+        trusted.append(has_ranked or not (is_in_doubt or share < EARLY_SHARE))
+        is_in_doubt = not trusted[-1] and (is_falling or len(witnesses) >= ENOUGH_WITNESSES)
+    return [*trusted, True]
+
+
+def _lead(curves: Sequence[tuple[float, ...]]) -> int:
+    """How many more pairs keep their first order than swap it, by the last rung that both have reached."""
+    lead = 0
+    for one, other in combinations(curves, 2):
+        last = min(len(one), len(other)) - 1
+        change = (one[0] - other[0]) * (one[last] - other[last])
+        lead += (change > 0) - (change < 0)
+    return lead
 
 
 def best_first(trials: Sequence[TrialProgress]) -> list[int]:

@@ -17,11 +17,13 @@ from search_spaces.conditions import Conditions, is_used
 from search_spaces.schema import Dimension, Range, SamplerName, count_values, extremes, values_of
 from trainables.core.storage import fingerprint
 
-FEWEST_RANDOM_TRIALS, MOST_RANDOM_TRIALS = 3, 10
+FEWEST_RANDOM_TRIALS, MOST_RANDOM_TRIALS = 3, 20
 TRIES_FOR_A_NEW_POINT = 200
 MOST_POINTS_LISTED = 20_000
 
 Point = dict[str, Any]
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def distribution(dimension: Dimension) -> BaseDistribution:
@@ -65,7 +67,7 @@ class Sampler:
         seed = int(fingerprint([self._seed, number])[:8], 16)  # or a reopened study would repeat its first points
         chance, taken = random.Random(seed), set(map(self._key, tried))
         first = {key: _draw(dimension, chance) for key, dimension in self.space.items()}
-        random_trials = min(MOST_RANDOM_TRIALS, max(FEWEST_RANDOM_TRIALS, trials // 4))
+        random_trials = min(MOST_RANDOM_TRIALS, max(FEWEST_RANDOM_TRIALS, trials // 2))
         if self._name in ("tpe", "gp") and len(best_first) >= random_trials:
             first |= self._modelled(seed, best_first, pending, chance)
         # All trials share a seed, so a point that was tried would only repeat itself. One near it takes its place.

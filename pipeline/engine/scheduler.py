@@ -1,18 +1,19 @@
 """Where a phase's rungs lie, how its trials stand at them, and the stopping rule for those that cannot pause."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import takewhile
-from typing import Literal
 
 import numpy as np
 
-from pipeline.engine.promotion import TrialProgress
+from pipeline.engine.promotion import Status, TrialProgress, with_pace
 from pipeline.store.trials import TrialRecord, ranked
 from search_spaces.schema import Phase
 from trainables.core.registry import find_stage
 from trainables.core.settings import StageConfig
 
+TRAINING_PER_RUNG = 2
+"""The training that leads to an automatic rung costs at least this many times its evaluation."""
 SCORED_PER_TRAINED = 3
 """Training on an example costs about as much as scoring this many questions."""
 
@@ -23,30 +24,36 @@ def promotes(phase: Phase) -> bool:
 
 
 def rungs_of(phase: Phase, config: StageConfig, dev_questions: int) -> tuple[int, ...]:
-    """With `first_rung: auto`, a rung must cost less than half of the training that leads to it."""
+    """The examples at which the phase's trials are compared."""
     if not promotes(phase):
         return phase.rungs(config.examples)
     scored = min(dev_questions, getattr(config, "rung_questions", 0))
-    return phase.rungs(config.examples, 2 * config.evaluation_cost(scored) / SCORED_PER_TRAINED / config.examples)
+    rung_cost = config.evaluation_cost(scored) / SCORED_PER_TRAINED / config.examples
+    return phase.rungs(config.examples, TRAINING_PER_RUNG * rung_cost)
 
 
-def progress_of(trials: Iterable[TrialRecord], stops: Sequence[int], paused: Container[int]) -> list[TrialProgress]:
+def progress_of(
+    trials: Collection[TrialRecord], stops: Sequence[int], paused: Container[int], costs: Sequence[float] | None
+) -> list[TrialProgress]:
     """`stops` are the examples at each rung and at the end. A final score is a trial's place on the leaderboard."""
-    trials = list(trials)
     places = {t.number: -float(place) for place, t in enumerate(ranked(t for t in trials if t.state == "complete"))}
 
     def progress(trial: TrialRecord) -> TrialProgress:
         scores = tuple(trial.rung_scores[rung] for rung in takewhile(trial.rung_scores.__contains__, stops[:-1]))
-        if trial.state == "running":
-            start, end = (0, *stops)[len(scores)], stops[len(scores)]
-            done = min(1.0, (trial.examples - start) / (end - start))
-            return TrialProgress(trial.number, "paused" if trial.number in paused else "running", scores, None, done)
-        if trial.entries[-1].report.kind in ("diverged", "out_of_memory"):
-            return TrialProgress(trial.number, "diverged", scores)
-        status: Literal["failed", "ended"] = "failed" if trial.state == "failed" else "ended"
-        return TrialProgress(trial.number, status, scores, places.get(trial.number))
+        start, end = (0, *stops)[len(scores)], stops[len(scores)]
+        done = min(1.0, (trial.examples - start) / (end - start))
+        found = TrialProgress(trial.number, _status(trial, paused), scores, places.get(trial.number), done)
+        return with_pace(found, trial.seconds_at[start], costs) if costs and scores else found
 
     return [progress(trial) for trial in trials]
+
+
+def _status(trial: TrialRecord, paused: Container[int]) -> Status:
+    if trial.state == "running":
+        return "paused" if trial.number in paused else "running"
+    if trial.entries[-1].report.kind in ("diverged", "out_of_memory"):
+        return "diverged"
+    return "failed" if trial.state == "failed" else "ended"
 
 
 class Pruner:

@@ -76,7 +76,7 @@ def _passing(phase: Phase, trials: int, rungs: int, workers: int) -> list[float]
     counts = [float(trials - 1)]
     for _ in range(rungs):
         if promotes(phase):
-            counts.append(min(counts[-1], quota_after(int(counts[-1]), phase.reduction, workers)))
+            counts.append(min(counts[-1], quota_after(int(counts[-1]), phase.reduction, workers - 1)))
         else:
             counts.append(counts[-1] * survival_chance(phase.reduction, trials))
     return counts
