@@ -1,14 +1,17 @@
 description: ELECTRA-style (All-Tokens) pretraining on the training text, then span finetuning
 
 # These are the `cpu` scale's settings. `config` is trial 0; `space` is what the other trials vary.
+# At this size a minute of finetuning gains more than a minute of pretraining, so pretraining is kept short.
 phases:
   pretrain:
     stage: pretrain
     on_demand: true
-    trials: 6
-    first_rung: 0.33
+    trials: 11
+    first_rung: 0.25
+    reduction: 5
+    time_share: 1
     config:
-      examples: 3200
+      examples: 800
       batch_size: 16
       block_length: 128
       layers: 3
@@ -22,14 +25,15 @@ phases:
       temperature: 2
       all_tokens_weight: 1
       detection_weight: 10
-      probe_examples: 4000
-      probe_batch_size: 8
-      probe_learning_rate: 5e-3
+      probe_examples: 1200
+      probe_batch_size: 16
+      probe_learning_rate: 6e-3
+      rung_questions: 1000
       focus_length: 64
     space:
       objective: [all_tokens, replaced_tokens]
-      vocab_size: [2000, 3000, 5000]
-      learning_rate: {low: 2e-3, high: 2e-2, log: true}
+      vocab_size: [3000, 5000, 8000]
+      learning_rate: {low: 2e-3, high: 1.2e-2, log: true}
       mask_rate: {low: 0.15, high: 0.9}
       samples: {low: 1, high: 2}
       temperature: {low: 0.5, high: 3}
@@ -39,18 +43,19 @@ phases:
     stage: finetune
     inputs: {encoder: pretrain}
     trials: 5
-    first_rung: 0.3
+    first_rung: 0.08
+    reduction: 10
+    time_share: 5
     config:
-      examples: 48000
+      examples: 160000
       batch_size: 32
       learning_rate: 4e-3
       no_answer_weight: 1
       augment_questions: 12000
       focus_length: 64
     space:
-      learning_rate: {low: 1.5e-3, high: 1.2e-2, log: true}
-      no_answer_weight: {low: 0.3, high: 2, log: true}
-      augment_samples: [0, 1]
+      learning_rate: {low: 1.5e-3, high: 8e-3, log: true}
+      no_answer_weight: {low: 0.5, high: 2, log: true}
 
 scales:
   smoke:
@@ -58,19 +63,25 @@ scales:
     phases:
       pretrain:
         trials: 3
+        first_rung: 0.33
         config: {examples: 96, block_length: 48, layers: 1, width: 32, head_width: 16, vocab_size: 400, probe_examples: 64}
         space:
           vocab_size: [300, 400, 600]
       finetune:
         trials: 3
+        first_rung: 0.3
+        time_share: 1
         config: {examples: 256, batch_size: 16}
+        space:
+          augment_samples: [0, 1]
 
   # Sized by reasoning, not yet timed on a GPU.
   gpu:
     phases:
       pretrain:
-        trials: 9
+        trials: 16
         first_rung: 0.2
+        reduction: 3
         config:
           examples: 120000
           batch_size: 64
@@ -84,13 +95,16 @@ scales:
           probe_examples: 24000
           probe_batch_size: 64
           probe_learning_rate: 1.5e-3
+          rung_questions: 2000
           focus_length: 128
         space:
           vocab_size: [2000, 5000, 10000, 20000]
           learning_rate: {low: 5e-4, high: 6e-3, log: true}
       finetune:
-        trials: 9
-        first_rung: 0.2
+        trials: 20
+        first_rung: auto
+        reduction: 3
+        time_share: 1
         config:
           examples: 260000
           batch_size: 64
@@ -100,6 +114,8 @@ scales:
           focus_length: 128
         space:
           learning_rate: {low: 2e-4, high: 4e-3, log: true}
+          no_answer_weight: {low: 0.3, high: 2, log: true}
+          augment_samples: [0, 1]
 
   # Paper 1's final model: ELECTRA-style with the 5k vocabulary, finetuned on augmented questions.
   paper:
@@ -107,6 +123,7 @@ scales:
       pretrain:
         trials: 8
         first_rung: 0.3
+        reduction: 3
         config:
           examples: 640000  # 40,000 steps
           batch_size: 16
@@ -145,6 +162,7 @@ scales:
           probe_batch_size: 16
           probe_learning_rate: 1.1e-4
           probe_optimizer: adamw
+          rung_questions: 2000
           window_length: 512
           stride: 256
           question_first: false
@@ -158,6 +176,8 @@ scales:
       finetune:
         trials: 8
         first_rung: 0.1
+        reduction: 3
+        time_share: 1
         config:
           examples: 1430000  # 11 epochs
           batch_size: 16
