@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
 from search_spaces.inputs import check_kind, needed, origins, origins_of
-from search_spaces.overrides import apply_scale, apply_setting, keep_switches, stage_of
+from search_spaces.overrides import apply_scale, apply_setting, free_rungs, keep_switches, stage_of
 from search_spaces.schema import Dimension, Phase, Range, Search, count_values, extremes
 from trainables.core.errors import InputError, printable_errors, suggest
 from trainables.core.files import user_path
@@ -67,6 +67,7 @@ def load_search(
     reached = {setting: apply_setting(document, setting) for setting in settings}
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
+        free_rungs(document, phase, (begun_with or {}).get(phase))
         if begun_with and phase in begun_with:
             keep_switches(document, phase, begun_with[phase])
         phases[phase] = _load_phase(document, phase, phases)

@@ -86,6 +86,20 @@ def apply_setting(document: Document, setting: str) -> list[str]:
     return reached
 
 
+def free_rungs(document: Document, phase: str, stored: Mapping[str, Any] | None) -> None:
+    """`--trials auto` also chooses the rungs, unless `--set` places them. A run that began so goes on so."""
+    written = document.mapping(("phases", phase))
+
+    def is_set(key: str) -> bool:
+        return document.places.get(("phases", phase, key), "").startswith("--set")
+
+    is_auto = stored["first_rung"] == "auto" if stored else written.get("trials") == "auto" and is_set("trials")
+    if is_auto and not is_set("first_rung") and written.get("first_rung", "auto") not in (None, "auto"):
+        written["first_rung"] = "auto"
+        if not is_set("reduction"):
+            written["reduction"] = stored["reduction"] if stored else Phase.model_fields["reduction"].default
+
+
 def keep_switches(document: Document, phase: str, stored: Mapping[str, Any]) -> None:
     """A switch that the search does not set stays as the run began, whatever its default is now."""
     config_type = stage_of(document, phase).config_type

@@ -32,8 +32,8 @@ from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
 
 SEARCHES = (
+    ["transformer", "--set=examples=1600", "--set=dropout=0.1", "--set=first_rung=0.2", "--trials=12"],
     ["electra", "--set=pretrain.examples=960", "--set=finetune.examples=1600", "--trials=6"],
-    ["transformer", "--set=examples=1600", "--set=dropout=0.1", "--trials=12"],
 )
 COMMON = ["--scale=smoke", "--data=sample", "--set=max_epochs=100", "--set=cpus_per_trial=1", "--set=gpus_per_trial=0"]
 VICTIMS = {"driver SIGKILL": 4, "driver SIGTERM": 1, "driver SIGINT": 1, "worker": 3, "tracker": 3}
@@ -117,7 +117,8 @@ class Search:
             mlflow_faults(run, Tracker(self._server.address)),
             trials=len(final),
             trials_running_at_a_kill=len(interrupted),
-            lost_trials=lost_trials(self._seen, final, sum(phase.trials for phase in plan.search.phases.values())),
+            trials_paused_at_a_kill=len({trial.key for trial in self._seen if trial.is_paused}),
+            lost_trials=lost_trials(self._seen, final, sum(phase.most_trials for phase in plan.search.phases.values())),
             changed_results=changed_results(plan, interrupted),
         )
 

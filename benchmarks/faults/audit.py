@@ -1,5 +1,6 @@
 """Holds a search that has ended to what was known of it before each kill."""
 
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +20,9 @@ from pipeline.tracking.connecting import connect
 from pipeline.tracking.experiment import RUN_TAG, STATUS, TRIAL_TAG
 from trainables.core.reports import Report
 from trainables.core.stage import TrialFolder
+
+TIMED = re.compile("time|latency")
+"""Metrics that no two runs share."""
 
 
 def trials_of(run: Run | None) -> list[TrialRecord]:
@@ -75,4 +79,4 @@ def changed_results(plan: Plan, interrupted: set[str]) -> int:
 
 
 def _outcome(report: Report) -> tuple[object, ...]:
-    return report.kind, report.examples, {name: x for name, x in report.metrics.items() if "time" not in name}
+    return report.kind, report.examples, {name: x for name, x in report.metrics.items() if not TIMED.search(name)}

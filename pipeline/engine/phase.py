@@ -1,6 +1,7 @@
 """One phase under way: hands out jobs and takes in reports, whoever executes them."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ from pipeline.plan.planning import Plan
 from pipeline.store.retention import keep_as_input, tidy
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, winner
+from pipeline.store.winner import UNTRAINED
 from search_spaces.conditions import conditions_of
 from search_spaces.schema import MOST_AUTO_TRIALS
 from trainables.core.job import Job
@@ -95,7 +97,7 @@ class PhaseRun:
         self._decided_at = 0.0
 
         # Downloads are only scored, and a later phase chooses among them, so none may be left out.
-        self._tries_all = self.phase.stage == "untrained" and not plan.defaults_only
+        self._tries_all = self.phase.stage == UNTRAINED and bool(self.phase.space) and not plan.defaults_only
         self._most_trials = MOST_AUTO_TRIALS if self._tries_all else self.phase.most_trials
         self._queued = self._first_points()
         self._fit_trials_to_space()
@@ -256,7 +258,11 @@ class PhaseRun:
         if is_new and not searched:
             seconds = allowance.deadline - allowance.start if allowance else None
             resources = plan.resources.of_trial(self.phase.stage, self.phase.config)
-            facts = PhaseFacts(plan.dataset, plan.run.storage / "cache", self._inputs, resources, seconds)
+            # Where trials will run is not known yet, so this machine's cores stand in for a worker's.
+            cpus = self.phase.cpus_per_trial or max(
+                1, len(os.sched_getaffinity(0)) // ((self.phase.most_trials + 1) // 2)
+            )
+            facts = PhaseFacts(plan.dataset, plan.run.storage / "cache", self._inputs, resources, seconds, cpus)
             fitted: StageConfig = self._stage.fitted(config, facts)
             return fitted
         config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
@@ -342,7 +348,8 @@ class PhaseRun:
             self.finish(number)
 
     def _progress(self, costs: Sequence[float] | None = None) -> list[TrialProgress]:
-        return progress_of(self.study.trials.values(), (*self.rungs, self.examples), self._paused(), costs)
+        silent = {number: self._silences.seconds(number) for number in self._handed_out}
+        return progress_of(self.study.trials.values(), (*self.rungs, self.examples), self._paused(), costs, silent)
 
     def _tidy(self) -> None:
         tidy(self._plan.run, self.study.info.study, self.study.trials.values(), self._models_kept)

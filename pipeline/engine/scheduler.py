@@ -1,7 +1,7 @@
 """Where a phase's rungs lie, how its trials stand at them, and the stopping rule for those that cannot pause."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -33,15 +33,23 @@ def rungs_of(phase: Phase, config: StageConfig, dev_questions: int) -> tuple[int
 
 
 def progress_of(
-    trials: Collection[TrialRecord], stops: Sequence[int], paused: Container[int], costs: Sequence[float] | None
+    trials: Collection[TrialRecord],
+    stops: Sequence[int],
+    paused: Container[int],
+    costs: Sequence[float] | None,
+    silent: Mapping[int, float],
 ) -> list[TrialProgress]:
-    """`stops` are the examples at each rung and at the end. A final score is a trial's place on the leaderboard."""
+    """What the scheduler needs of each trial. A final score is a trial's place on the leaderboard.
+
+    `stops` are the examples at each rung and at the end. `silent` has the seconds since each trial's last report.
+    """
     places = {t.number: -float(place) for place, t in enumerate(ranked(t for t in trials if t.state == "complete"))}
 
     def progress(trial: TrialRecord) -> TrialProgress:
         scores = tuple(trial.rung_scores[rung] for rung in takewhile(trial.rung_scores.__contains__, stops[:-1]))
         start, end = (0, *stops)[len(scores)], stops[len(scores)]
-        done = min(1.0, (trial.examples - start) / (end - start))
+        unreported = silent.get(trial.number, 0) / costs[len(scores)] if costs and costs[len(scores)] else 0
+        done = min(1.0, (trial.examples - start) / (end - start) + unreported)
         found = TrialProgress(trial.number, _status(trial, paused), scores, places.get(trial.number), done)
         return with_pace(found, trial.seconds_at[start], costs) if costs and scores else found
 

@@ -9,6 +9,7 @@ import yaml
 
 from tests.support.helpers import wait_until
 from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
 from trainables.core.stage import Input, Stage
 from trainables.training.config import TrainingConfig
 
@@ -67,6 +68,46 @@ class Toy(Stage):
             os._exit(1)
         (trial.folder.model / "quality").write_text(str(config.quality))
         yield Report("complete", config.examples, metrics)
+
+
+class Climber(Stage):
+    """Resumes from a checkpoint. Its score goes by its quality, and before `misleads_until` ranks backwards."""
+
+    version = 1
+    resumes = True
+
+    class config_type(StageConfig):
+        examples: int = 1000
+        quality: float = 0.5
+        misleads_until: int = 0
+        diverges_above: float = 2
+        optimizer: str = "adam"
+        momentum: float = 0.9
+        hangs: bool = False
+
+    def run(self, config, trial):
+        trial.folder.path.mkdir(parents=True, exist_ok=True)
+        reached = int(trial.folder.checkpoint.read_text()) if trial.folder.checkpoint.exists() else 0
+        while config.hangs:
+            time.sleep(1)
+        for examples in (*trial.rungs, config.examples):
+            if examples > reached:
+                self.train(examples - reached)
+                trial.folder.checkpoint.write_text(str(reached := examples))
+            area = examples / 100 + (1 - config.quality if examples < config.misleads_until else config.quality)
+            if config.quality > config.diverges_above and examples > trial.rungs[0]:
+                area = float("nan")
+            metrics = {"f1_area": area, "f1": 60 + config.quality, "abstain_f1": 50, "val/loss": 1 + config.quality}
+            if examples < config.examples:
+                yield Report("rung", examples, metrics)
+        trial.folder.model.mkdir(exist_ok=True)
+        yield Report("complete", config.examples, metrics)
+
+    def train(self, examples):
+        """Tests put a clock here."""
+
+
+CLIMBER = {"stage": "tests.support.toy_stage:Climber"}
 
 
 class ToyChild(Toy):

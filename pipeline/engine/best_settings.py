@@ -1,0 +1,88 @@
+"""The winning settings of each of a run's phases, as a search file with nothing left to search."""
+
+from typing import Any
+
+import yaml
+
+from pipeline.engine.per_input import gathered
+from pipeline.plan.warm_start import warm_points
+from pipeline.store.runs import Run
+from pipeline.store.study import read_phases
+from pipeline.store.trials import TrialRecord, winner
+from search_spaces.inputs import Origin
+from search_spaces.loading import load_search
+from search_spaces.schema import Phase, Search
+from trainables.core.errors import InputError
+from trainables.core.registry import find_stage
+
+HEADER = """\
+# `spantune train FILE` trains these settings once, at this size whatever its --scale. Add `--seed {seed}` and the run's
+# --data to repeat the winner, or `--set examples=N` to train for longer. A stage of your own must lie beside the file.
+"""
+KEPT_OPTIONS = ("first_rung", "reduction", "pruner")
+"""These place the rungs, where a trial may keep its best weights."""
+
+
+def best_search_file(run: Run, scale: str | None = None) -> str:
+    """With `scale`, the built-in search's sizes at that scale take the place of the run's."""
+    definition, searched = run.record.definition, read_phases(run)
+    resized = _resized(run, scale) if scale and scale != definition.scale else None
+    phases = {}
+    for name, defined in definition.phases.items():
+        if (best := winner(searched.get(name, ()))) is None:
+            raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
+        config, options = gathered(best.config, find_stage(defined.stage)), defined.options
+        if resized and name in resized.phases:
+            config, options = resized.phases[name].config, resized.phases[name].model_dump()
+        inputs = {role: _origins(run, written) for role, written in defined.options.get("inputs", {}).items()}
+        phases[name] = {
+            "stage": defined.stage,
+            **({"inputs": inputs} if inputs else {}),
+            **{key: options[key] for key in KEPT_OPTIONS if options[key] != Phase.model_fields[key].default},
+            "config": _worth_writing(config, best),
+        }
+    max_questions = resized.max_questions if resized else definition.max_questions
+    written = {
+        "description": f"The best settings of run '{run.name}'" + (f", at the {scale} scale" if resized else ""),
+        **({"max_questions": max_questions} if max_questions else {}),
+        "phases": phases,
+    }
+    return HEADER.format(seed=definition.seed) + yaml.safe_dump(written, sort_keys=False, allow_unicode=True)
+
+
+def _resized(run: Run, scale: str) -> Search:
+    """The run's built-in search at another scale, with the user's own settings and the winners' in each `config`."""
+    if not run.record.built_in:
+        raise InputError(
+            f"run '{run.name}' holds no built-in search, so its other scales are not known. "
+            "Drop --scale, and give `train` the sizes with --set."
+        )
+    ((search, text),) = run.record.built_in.items()
+    own, other = (load_search(search, each, text=text) for each in (run.record.definition.scale, scale))
+    points, phases = warm_points(run, other, scale), {}
+    for name, defined in run.record.definition.phases.items():
+        if name in own.phases and name in other.phases:
+            chosen = {key: value for key, value in defined.config.items() if value != own.phases[name].config[key]}
+            found = {key: value for key, value in points.get(name, [{}])[0].items() if key in defined.space}
+            phases[name] = other.phases[name].model_copy(update={"config": other.phases[name].config | chosen | found})
+    return other.model_copy(update={"phases": phases})
+
+
+def _worth_writing(config: dict[str, Any], best: TrialRecord) -> dict[str, Any]:
+    """The settings that the search chose, and then the others that differ from the stage's defaults."""
+    defaults = find_stage(best.phase.stage).config_type.model_construct().model_dump(mode="json")
+    unused = set(best.phase.searched) - best.params.keys()
+    changed = {
+        k: value for k, value in config.items() if k not in unused and (k not in defaults or value != defaults[k])
+    }
+    return {key: config[key] for key in best.params if key in config} | changed
+
+
+def _origins(run: Run, written: str | list[str]) -> str | list[str]:
+    """`train` makes one model a phase, so an input that takes a phase's best few takes them from the run."""
+
+    def moved(text: str) -> str:
+        origin = Origin.parse(text)
+        return f"run:{run.name}/{text}" if origin.best > 1 and not origin.run else text
+
+    return moved(written) if isinstance(written, str) else [moved(text) for text in written]

@@ -1,0 +1,61 @@
+"""The replay of learning curves counts as its definition says, and promotion earns its place on them."""
+
+import json
+import random
+import sys
+
+import pytest
+
+from benchmarks import replay, search
+from benchmarks.recording import CURVES, GRIDS
+from benchmarks.replay import Curves
+
+
+@pytest.fixture
+def folder(tmp_path):
+    chance = random.Random(0)
+    finals = [chance.random() for _ in range(60)]
+    runs = [{"point": {"rate": 2.0**n}, "scores": [x * s for s in range(1, 51)]} for n, x in enumerate(finals)]
+    (tmp_path / "task.json").write_text(json.dumps({"family": "made", "runs": runs}))
+    return tmp_path
+
+
+def test_the_command_gives_a_row_for_each_case(folder, monkeypatch, capsys):
+    options = ["--curves", str(folder), "--family=made", "--budget=3", "--searches=3", "--workers=1", "--json"]
+    monkeypatch.setattr(sys, "argv", ["search", *options])
+    search.main()
+    speedups = {(row["policy"], row["has_default"]): row["speedup"] for row in json.loads(capsys.readouterr().out)}
+    assert speedups.keys() == {(policy, default) for policy in replay.POLICIES for default in (False, True)}
+    assert speedups["ours", False] > speedups["stopping", False]
+
+
+def test_random_search_has_a_speedup_of_one(folder, monkeypatch):
+    def at_random(curves, seed, default, budget):
+        runs = random.Random(seed).sample(range(len(curves.runs)), 10)
+        return [replay.Finished(run, spent) for spent, run in enumerate(runs, start=1)]
+
+    monkeypatch.setitem(replay.POLICIES, "random", at_random)
+    rows = search.measure([Curves.read(folder / "task.json")], "random", False, [3, 5], 3000)
+    assert [row["speedup"] for row in rows] == pytest.approx([1, 1], abs=0.07)
+
+
+def test_a_default_is_always_finished_and_the_budget_is_kept(folder):
+    curves = Curves.read(folder / "task.json")
+    worst = int(curves.ranks.argmax())
+    finished = list(replay.ours(curves, 0, worst, 4))
+    assert finished[0].run == worst
+    assert len(finished) > 1
+    assert 3 < finished[-1].spent <= 4
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_the_recorded_grids_are_the_declared_ones(grid):
+    assert json.loads((CURVES / f"{grid}.json").read_text())["axes"] == GRIDS[grid].axes
+
+
+def test_the_guard_rescues_the_bidaf_grid_from_a_rung_that_ranks_backwards(monkeypatch):
+    tasks = [replay.from_share(Curves.read_grid(CURVES / "second.json"), search.TOO_EARLY)]
+    (guarded,) = search.measure(tasks, "ours", False, [5], 12)
+    monkeypatch.setattr("pipeline.engine.promotion.EARLY_SHARE", 0)
+    (unguarded,) = search.measure(tasks, "ours", False, [5], 12)
+    assert guarded["speedup"] > 3 * unguarded["speedup"]
