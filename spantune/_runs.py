@@ -43,17 +43,23 @@ class Run:
 
     @property
     def trials(self) -> list[TrialResult]:
-        """Phase by phase, the best first."""
+        """Phase by phase, the best first. A refit or an ensemble that was kept comes last."""
         from pipeline.store.study import read_phases
+        from pipeline.store.winner import final_trial
 
         run = self._stored()
-        return [_result(run, trial) for trials in read_phases(run).values() for trial in trials]
+        phases = read_phases(run)
+        trials = [*(trial for trials in phases.values() for trial in trials), final_trial(run, phases)]
+        return [_result(run, trial) for trial in trials if trial]
 
     @property
     def winner(self) -> TrialResult | None:
-        """The best complete trial of the last phase. None until there is one."""
-        last = list(self._stored().record.definition.phases)[-1]
-        return next((trial for trial in self.trials if trial.phase == last and trial.state == "complete"), None)
+        """The trial whose model `export` writes. None until the last phase has a complete one."""
+        from pipeline.store.winner import run_winner
+
+        run = self._stored()
+        best = run_winner(run)
+        return _result(run, best) if best else None
 
     @property
     def verdict(self) -> dict[str, Any] | None:
@@ -67,6 +73,7 @@ class Run:
         is_running = any(trial.state == "running" for trials in phases.values() for trial in trials)
         if is_running or figures.pop("winners", None) != winners_key(phases):
             return None
+        figures.pop("winner_key", None)
         text = "\n".join(verdict_lines(run, list(phases.values()))) or "Only the defaults were trained."
         return {"is_real": False, **figures, "text": text}
 
@@ -90,12 +97,26 @@ class Run:
         write_text(file, render_report(self._stored()))
         return file
 
-    def export(self, folder: PathLike | None = None, *, overwrite: bool = False) -> Path:
-        """Writes the winner for `Answerer`, by default to NAME-model, and returns the folder."""
+    def export(
+        self,
+        folder: PathLike | None = None,
+        *,
+        overwrite: bool = False,
+        onnx: bool = False,
+        int8: bool = False,
+        precision: float | None = None,
+        max_latency: float | None = None,
+    ) -> Path:
+        """Writes the winner for `Answerer`, by default to NAME-model, and returns the folder.
+
+        The other arguments are the options of `spantune export`.
+        """
         from pipeline.export.folder import export_winner
+        from pipeline.export.options import ExportOptions
 
         target = user_path(os.fspath(folder or f"{self.name}-model"))
-        export_winner(self._stored(), target, overwrite)
+        options = ExportOptions(onnx=onnx, int8=int8, precision=precision, max_latency=max_latency)
+        export_winner(self._stored(), target, overwrite, options)
         return target
 
     def _stored(self) -> "runs.Run":

@@ -10,11 +10,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from spantune._runs import PathLike, Run
 from trainables.core.errors import InputError
@@ -36,7 +36,7 @@ def search(
     scale: str | None = None,
     home: PathLike | None = None,
     name: str | None = None,
-    trials: int | None = None,
+    trials: int | Literal["auto"] | None = None,
     hours: float | None = None,
     set: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -45,12 +45,20 @@ def search(
     storage: PathLike | None = None,
     tracking_uri: str | None = None,
     address: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    shares: str | Sequence[float] | None = None,
+    metric: str | None = None,
+    sampler: str | None = None,
+    refit: bool = False,
+    ensemble: bool | None = None,
 ) -> Run:
     """Runs, resumes or extends a search, as `spantune search` does with the options of these names.
 
     `search` is a built-in name, a file, or a file's content as a dict. Progress goes to standard error.
     """
     from pipeline.plan.request import SearchRequest
+    from trainables.datasets.options import ReadOptions
 
     with tempfile.TemporaryDirectory(prefix="spantune-") as folder:
         given: dict[str, Any] = {
@@ -68,6 +76,11 @@ def search(
             "storage": storage and user_path(os.fspath(storage)),
             "tracking_uri": tracking_uri,
             "address": address,
+            "reading": ReadOptions.parse(columns, encoding, shares),
+            "metric": metric,
+            "sampler": sampler,
+            "refit": refit,
+            "ensemble": ensemble,
         }
         request = SearchRequest(**{key: value for key, value in given.items() if value is not None})
         return Run(_drive(request, Path(folder)), request.home)

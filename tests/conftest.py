@@ -103,3 +103,35 @@ def without_ray(monkeypatch):
     from pipeline.execution.executor import RayExecutor, run_in_process
 
     monkeypatch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))
+
+
+@pytest.fixture(scope="session")
+def tiny_download(tiny_encoder, tmp_path_factory):
+    """A plain `transformers` reader, whose head knows nothing."""
+    import torch
+    from transformers import AutoModelForQuestionAnswering
+
+    folder = tmp_path_factory.mktemp("download") / "reader"
+    shutil.copytree(tiny_encoder, folder)
+    torch.manual_seed(1)
+    AutoModelForQuestionAnswering.from_pretrained(tiny_encoder).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def all_alike_folder(dev_is_train_folder, tmp_path_factory):
+    """Train, dev and test hold the same questions, so that a tiny model can gain on each."""
+    folder = tmp_path_factory.mktemp("alike")
+    for name in ("train", "dev", "test"):
+        shutil.copy(dev_is_train_folder / "train.json", folder / f"{name}.json")
+    return folder
+
+
+@pytest.fixture
+def models_read(monkeypatch):
+    """The model folders that answered held-out questions, in order."""
+    from trainables.inference import held_out
+
+    seen, answer = [], held_out.answer
+    monkeypatch.setattr(held_out, "answer", lambda model, split: seen.append(model) or answer(model, split))
+    return seen

@@ -10,6 +10,7 @@ from pathlib import Path
 from pipeline.cli.program import run_guarded
 from pipeline.cli.searching import run_request
 from pipeline.plan.request import SearchRequest
+from trainables.datasets.options import ReadOptions
 
 
 def _end_with_the_caller() -> None:
@@ -23,7 +24,8 @@ def main() -> None:
     fields = json.loads(sys.stdin.readline())
     outcome: dict[str, str] = {}
     paths = {key: Path(fields[key]) for key in ("home", "storage") if fields[key]}
-    request = SearchRequest(**fields | paths | {"settings": tuple(fields["settings"])})
+    typed = {"settings": tuple(fields["settings"]), "reading": ReadOptions.from_stored(fields["reading"])}
+    request = SearchRequest(**fields | paths | typed)
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
     status, message = run_guarded(lambda: outcome.update(run=run_request(request).name))
     Path(sys.argv[1]).write_text(json.dumps({"status": status, "message": message, **outcome}))

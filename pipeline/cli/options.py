@@ -7,13 +7,16 @@ from dataclasses import fields
 from functools import partial
 from typing import TypeVar
 
+from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.plan.request import DEFAULT_HOME, LARGEST_NUMBER, SearchRequest, parse_hours, parse_whole_number
 from search_spaces.schema import SCALES
 from trainables.core.files import user_path
 
 Value = TypeVar("Value")
 
-DATA_HELP = "a JSON, JSON Lines, parquet, CSV or TSV file, a folder of train and dev files, hf:OWNER/NAME, or sample"
+DATA_HELP = (
+    "a JSON, JSON Lines, parquet, CSV, TSV or Excel file, a folder of train and dev files, hf:OWNER/NAME, or sample"
+)
 
 
 def as_argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:
@@ -36,7 +39,7 @@ def request_from(options: argparse.Namespace) -> SearchRequest:
     """Each option has the name of its field."""
     given = {each.name: getattr(options, each.name) for each in fields(SearchRequest) if each.name in options}
     given["settings"] = tuple(options.settings)
-    return SearchRequest(**given)
+    return SearchRequest(**given, reading=reading_from(options))
 
 
 def add_home(parser: argparse.ArgumentParser) -> None:
@@ -81,13 +84,20 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("SPANTUNE_DATA") or None,
         help=f"{DATA_HELP} (default: $SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample)",
     )
+    add_data_options(parser)
     add_home(parser)
     add_storage(parser)
     add_tracking_uri(parser)
     parser.add_argument("--name", help="the run's name (default: the search's)")
     parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
     parser.add_argument(
-        "--hours", type=as_argument(parse_hours), help="end with a winner within this time (default: no limit)"
+        "--hours",
+        type=as_argument(parse_hours),
+        help="end with a winner within this time (default: the search's own limit, if it has one)",
+    )
+    parser.add_argument("--refit", action="store_true", help="train the winning settings again on train and dev")
+    parser.add_argument(
+        "--metric", metavar="NAME[:min]", help="what ranks the last phase's trials, as in em or val/loss:min"
     )
     parser.add_argument("--dry-run", action="store_true", help="show the phases, with estimated time and disk")
     parser.add_argument("--seed", type=whole_number(0), help="default: 0")

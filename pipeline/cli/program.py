@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from pipeline.cli.commands import (
     cluster,
+    compare,
     data,
     evaluate,
     export,
@@ -22,6 +23,7 @@ from pipeline.cli.commands import (
     train,
     ui,
 )
+from pipeline.cli.examples import examples_of
 from pipeline.cli.terminal import say, show_notices
 from pipeline.errors import Interrupted, SearchFailed
 from trainables.core.errors import InputError, is_disk_full, with_causes
@@ -33,6 +35,7 @@ COMMANDS = {
     "leaderboard": leaderboard,
     "ui": ui,
     "report": report,
+    "compare": compare,
     "export": export,
     "predict": predict,
     "evaluate": evaluate,
@@ -47,11 +50,42 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
+class _Formatter(argparse.HelpFormatter):
+    """Wraps a description, and leaves the lines of examples as they are."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if "\n" in text else super()._fill_text(text, width, indent)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version  # slow to import
+
+        try:
+            print(f"spantune {version('spantune')}")
+        except PackageNotFoundError:
+            print("spantune, not installed")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="spantune", description="Hyperparameter search for extractive question answering.")
+    parser = _Parser(
+        prog="spantune",
+        description="Hyperparameter search for extractive question answering.",
+        epilog=examples_of("spantune"),
+        formatter_class=_Formatter,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=examples_of(name),
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+        )
         module.add_arguments(command)
         command.set_defaults(handler=module.run)
     return parser

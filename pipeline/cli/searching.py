@@ -1,5 +1,6 @@
 """Plans a request, and carries it out under the terminal's progress display."""
 
+from pipeline.cli.terminal import say, show_clock
 from pipeline.execution.executor import Executor, RayExecutor
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest
@@ -8,10 +9,11 @@ from pipeline.store.runs import Run
 
 def run_request(request: SearchRequest) -> Run:
     with executor_for(request) as executor:
-        plan = executor.prepare(make_plan(request, executor.has_gpus))
+        with show_clock("Getting ready"):
+            plan = executor.prepare(make_plan(request, executor.has_gpus))
 
-        from pipeline.cli.progress import show_progress
-        from pipeline.execution.launch import carry_out
+            from pipeline.cli.progress import show_progress
+            from pipeline.execution.launch import carry_out
 
         with show_progress(plan) as progress:
             return carry_out(plan, executor.run_phase, executor.compute, progress.listen, logs_results=True)
@@ -19,10 +21,14 @@ def run_request(request: SearchRequest) -> Run:
 
 def forecast_request(request: SearchRequest) -> None:
     with executor_for(request) as executor:
-        plan = executor.prepare(make_plan(request, executor.has_gpus))
+        with show_clock("Getting ready"):
+            plan = executor.prepare(make_plan(request, executor.has_gpus))
 
         from pipeline.cli.forecast import print_forecast
+        from pipeline.plan.advice import advice
 
+        for remark in advice(plan):
+            say(remark)
         print_forecast(plan, executor)
 
 

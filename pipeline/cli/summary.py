@@ -7,37 +7,42 @@ from pathlib import Path
 
 from pipeline.cli.tables import print_leaderboard
 from pipeline.export.winner import is_exportable
-from pipeline.formatting import settings, visible
+from pipeline.formatting import counted, settings, visible
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
-from pipeline.views.verdict import LABELS, NO_TEST_SCORE, gain_over_default, verdict_lines, winner_notes
+from pipeline.store.winner import UNTRAINED, run_winner, winner_note
+from pipeline.views.verdict import LABELS, NO_TEST_SCORE, describe_model, gain_over_default, verdict_lines, winner_notes
 
 
 def print_results(run: Run) -> None:
     phases = read_phases(run)
     print_leaderboard(run, phases)
     print()
-    print("\n".join(map(visible, _summary(run, list(phases.values())))))
+    best = run_winner(run, phases)
+    assert best is not None
+    print("\n".join(map(visible, _summary(run, best, list(phases.values())))))
 
 
-def _summary(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
-    best = phases[-1][0]
-    metrics = best.metrics
+def _summary(run: Run, best: TrialRecord, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
+    metrics, counts = best.metrics, run.record.data_counts
     title = "Winner on the SAMPLE" if run.record.is_sample else "Winner"
-    yield f"{title}: {best.name} ({settings(best.params) or 'defaults'})"
-    yield f"  Dev: {_scores(metrics)}"
+    note = winner_note(run, best)
+    yield f"{title}: {best.name}" + ("" if note else f" ({settings(best.params) or 'defaults'})")
+    yield f"  {note or describe_model(best, phases)}"
+    yield f"  Dev: {_scores(metrics)}, on {counted(counts['dev']['questions'], 'question')}"
     if "accuracy" in metrics:
         yield f"  Its classifier: {_classification(metrics)}"
     if test := run.record.test_scores.get(best.key):
-        yield f"  Test, at dev's threshold: {_scores(test)}"
+        yield f"  Test, at dev's threshold: {_scores(test)}, on {counted(counts['test']['questions'], 'question')}"
     else:
         yield f"  {NO_TEST_SCORE}"
     for trials in reversed(phases):
-        if len(trials) > 1:
-            yield f"  Over {trials[0].phase.name}'s trial 0: {gain_over_default(trials)}"
+        if len(trials) > 1 and trials[0].phase.stage != UNTRAINED:
+            subject = "Over" if trials[0].key == best.key else f"{trials[0].name} over"
+            yield f"  {subject} {trials[0].phase.name}'s trial 0: {gain_over_default(trials)} on dev"
     if floor := metrics["abstain_f1"]:
-        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1"
+        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1 on dev"
     yield from (f"  {note}" for note in winner_notes(best))
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
     yield from verdict_lines(run, phases)

@@ -15,7 +15,7 @@ COMMAND_FILE = "command.json"
 """The command travels in a file, so that no shell reads it."""
 MOST_BYTES = 400 * 2**20
 """Under Ray's limit for a job's folder."""
-PASSED_ON = ("name", "scale", "hours", "seed", "trials", "warm_start")
+PASSED_ON = ("name", "scale", "hours", "seed", "trials", "metric", "sampler", "warm_start")
 
 
 class HeadPlaces(NamedTuple):
@@ -45,16 +45,19 @@ def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> lis
     """Returns the command. What can be checked here is, before anything is sent."""
     from search_spaces.loading import find_search, load_search, stage_folder
 
-    search, named = load_search(request.search, request.scale or "cpu", request.settings), request.search
+    search, named = load_search(request.search, request.scale or "cpu", request.all_settings()), request.search
     if own := stage_folder(named):
         stages = stage_files(own, [phase.stage for phase in search.phases.values()])
         copy_files([find_search(named), *stages], own, folder / "search")
         named = f"search/{find_search(named).name}"
     given = {name: getattr(request, name) for name in PASSED_ON} | {"confirm": request.confirm or None}
     given["data"] = request.data and _pack_data(request.data, folder)
+    flags = {"--refit": request.refit, "--ensemble": request.ensemble, "--no-ensemble": request.ensemble is False}
     return [
         *("search", named, *places.arguments()),
         *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None),
+        *(flag for flag, is_given in flags.items() if is_given),
+        *request.reading.arguments(),
         *(f"--set={setting}" for setting in request.settings),
     ]
 

@@ -1,64 +1,169 @@
 """Takes a run through its phases."""
 
-from collections.abc import Callable
-from functools import partial
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from pipeline.engine import refit
 from pipeline.engine.budget import Budget
+from pipeline.engine.ensembling import ENSEMBLE, EnsembleRun, judge_ensemble, possible_members, study_of
 from pipeline.engine.events import Listen, PhaseOpened, RunFinished, RunStarted, TrialChanged, WinnerChosen
 from pipeline.engine.failures import FIRST_FEW, first_few_failed_alike
 from pipeline.engine.phase import PhaseRun
-from pipeline.engine.reruns import Rerun
-from pipeline.engine.verdict import Compute, give_verdict
+from pipeline.engine.reruns import SIDES, Rerun
+from pipeline.engine.scorer import Compute, Scorer, answers_questions
+from pipeline.engine.verdict import give_verdict
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify
+from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
-from pipeline.store.study import open_storage, read_phases
-from pipeline.store.trials import TrialRecord, ranked, winner
+from pipeline.store.study import PhaseStudy, open_storage, read_phases
+from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
+from pipeline.store.winner import UNTRAINED, final_study, final_trial, run_winner
 from pipeline.views.edges import edge_warnings
-from trainables.core.registry import find_stage
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""
 
+MOST_TIME_FOR_SCORING = 0.5
+"""The share of the time left that scoring on test may take from training."""
+
 
 def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
     """The run must be stored, and locked by the caller."""
-    run, phases = plan.run, plan.search.phases
-    listen(RunStarted(run))
-    storage = open_storage(run)
-    to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
-    budget = Budget(plan.ends_at, [phases[name].time_share for name in (*phases, *to_rerun)], plan.confirm)
-    searched: dict[str, list[TrialRecord]] = {}
-    rerun: dict[str, list[TrialRecord]] = {}
+    listen(RunStarted(plan.run))
+    for remark in advice(plan):
+        notify(remark)
+    _Driver(plan, execute, compute, listen).drive()
+    listen(RunFinished(plan.run))
 
-    def on_change(phase: PhaseRun, trial: TrialRecord) -> None:
-        listen(TrialChanged(phase, trial))
 
-    def work_through(phase: PhaseRun) -> list[TrialRecord]:
-        listen(PhaseOpened(phase))
-        if phase.waiting:
-            execute(phase)
-        return list(phase.study.trials.values())
+class _Driver:
+    def __init__(self, plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
+        self._plan, self._run, self._execute, self._listen = plan, plan.run, execute, listen
+        self._storage, self._scorer = open_storage(plan.run), Scorer(plan, compute)
+        self._to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
+        phases = plan.search.phases
+        shares = [phase.time_share for phase in phases.values()]
+        shares += [refit.TIME_SHARE * shares[-1]] if plan.refit else []
+        shares += [phases[name].time_share for name in self._to_rerun]
+        self._budget = Budget(plan.ends_at, shares, plan.confirm)
+        self._searched: dict[str, list[TrialRecord]] = {}
+        self._studies: dict[str, PhaseStudy] = {}
 
-    for name in phases:
-        phase = PhaseRun(plan, name, searched, storage, on_change, budget.next_allowance())
-        _make_current(run, name, phase.study.info.study)
-        searched[name] = work_through(phase)
+    def drive(self) -> None:
+        for name in self._plan.search.phases:
+            trained = self._search(name)
+        if self._plan.refit:
+            self._refit(trained)
+        ensemble = self._try_ensemble(trained)
+        best = run_winner(self._run, self._searched)
+        assert best is not None
+        self._score_on_test(best)
+        study = self._studies.get(best.phase.study) or final_study(self._run, self._searched)
+        assert study is not None
+        self._listen(WinnerChosen(study, best))
+        give_verdict(self._plan, best, self._searched, self._confirm(best), self._scorer, ensemble)
+
+    def _search(self, name: str) -> TrialRecord:
+        """Runs a phase, and returns its best trial."""
+        self._keep_time_for_scoring()
+        phase = PhaseRun(self._plan, name, self._searched, self._storage, self._tell, self._budget.next_allowance())
+        _make_current(self._run, name, phase.study.info.study)
+        trials = self._searched[name] = self._work_through(phase)
         best = _winner_of(phase)
         if phase.is_out_of_time:
-            _record_out_of_time(run, phase)
-        for warning in edge_warnings(best, phase.phase.space) if len(searched[name]) > 1 else ():
+            _record_out_of_time(self._run, phase)
+        for warning in edge_warnings(best, phase.phase.space) if len(trials) > 1 else ():
             notify(warning)
-    _score_on_test(plan, best, compute)
-    listen(WinnerChosen(phase, best))
-    if any(ranked(trials)[0].number for trials in searched.values()):  # or both sides would be the defaults
-        for name in to_rerun:
-            again = Rerun(plan, name, searched, dict(rerun), storage, on_change, budget.next_allowance())
-            rerun[name] = work_through(again)
-    give_verdict(plan, searched, rerun, compute)
-    listen(RunFinished(run))
+        if phase.phase.stage == UNTRAINED and self._plan.ends_at:
+            self._scorer.time_untrained(trials)
+        return best
+
+    def _keep_time_for_scoring(self) -> None:
+        """The winner and trial 0 answer test at the end, or else the winner and each of their reruns."""
+        if self._plan.ends_at:
+            models = 1 if self._plan.defaults_only else 1 + max(1, SIDES * self._plan.confirm)
+            most = MOST_TIME_FOR_SCORING * (self._plan.ends_at - time.time())
+            self._budget.keep_back(min(most, self._scorer.seconds_for(models)))
+
+    def _refit(self, trained: TrialRecord) -> None:
+        allowance, best = self._budget.next_allowance(), run_winner(self._run, self._searched)
+        if best and best.phase.stage == UNTRAINED:
+            notify("Training did not beat the download on dev, so there is nothing to --refit.")
+            return
+        phase = refit.Refit(self._plan, trained, self._searched, self._storage, self._tell, allowance)
+        self._work_through(phase)
+        _check_ended(phase)
+        if cause := phase.why_not_kept():
+            notify(f"warning: {cause}, so {trained.name} stays the winner.")
+        else:
+            self._keep(refit.REFIT, phase, [trained])
+
+    def _try_ensemble(self, trained: TrialRecord) -> dict[str, Any]:
+        """Returns how it fared. It costs several models to answer with, so it is kept only for a real gain."""
+        record = self._run.record
+        if record.final.get("kind") == refit.REFIT and final_trial(self._run, self._searched):
+            return {}
+        before, record.final = record.final, {}
+        is_wanted = record.tries_ensemble and trained.phase.rank_by == "f1" and trained.phase.stage != ENSEMBLE
+        members = possible_members(self._run, self._searched[trained.phase.name])
+        if not (is_wanted and answers_questions(trained) and len(members) > 1):
+            return {}
+        size, figures = judge_ensemble(self._plan, members, self._scorer.split("dev"))
+        members = members[:size]
+        if figures["is_real"] and (before.get("study") == study_of(members) or self._has_time_to_score(members)):
+            phase = EnsembleRun(self._plan, members, self._searched, self._storage, self._tell)
+            self._work_through(phase)
+            together = winner(phase.study.trials.values())
+            if together and together.metrics["f1"] > trained.metrics["f1"]:
+                self._keep(ENSEMBLE, phase, members)
+        return {"trials": [member.name for member in members], "split": "dev", **figures, "is_kept": bool(record.final)}
+
+    def _has_time_to_score(self, members: Sequence[TrialRecord]) -> bool:
+        needed = self._scorer.seconds_for(len({0, *(member.number for member in members)}))
+        if self._plan.ends_at and time.time() + needed > self._plan.ends_at:
+            notify("An ensemble of the best trials gains on dev, but --hours is used up. The same command adds it.")
+            return False
+        return True
+
+    def _keep(self, kind: str, phase: PhaseRun, behind: Sequence[TrialRecord]) -> None:
+        self._run.record.final = {
+            "kind": kind,
+            "study": phase.study.info.study,
+            "trials": [trial.name for trial in behind],
+            "winners": winners_key(self._searched),
+        }
+        self._run.save()
+
+    def _score_on_test(self, best: TrialRecord) -> None:
+        """Only once it is chosen does the winner get a test score, with the threshold that it has from dev."""
+        record = self._run.record
+        if record.has_test and best.key not in record.test_scores and (scores := self._scorer.test_metrics(best)):
+            record.test_scores[best.key] = scores
+            self._run.save()
+
+    def _confirm(self, best: TrialRecord) -> dict[str, list[TrialRecord]]:
+        """Reruns nothing where a download won, or where both sides would be the defaults."""
+        rerun: dict[str, list[TrialRecord]] = {}
+        if best.phase.stage != UNTRAINED and any(ranked(self._searched[name])[0].number for name in self._to_rerun):
+            for name in self._to_rerun:
+                allowance = self._budget.next_allowance()
+                again = Rerun(self._plan, name, self._searched, dict(rerun), self._storage, self._tell, allowance)
+                rerun[name] = self._work_through(again)
+        return rerun
+
+    def _work_through(self, phase: PhaseRun) -> list[TrialRecord]:
+        self._studies[phase.study.info.study] = phase.study
+        self._listen(PhaseOpened(phase))
+        if phase.waiting:
+            self._execute(phase)
+        return list(phase.study.trials.values())
+
+    def _tell(self, phase: PhaseRun, trial: TrialRecord) -> None:
+        self._listen(TrialChanged(phase, trial))
 
 
 def _make_current(run: Run, phase: str, study: str) -> None:
@@ -76,18 +181,22 @@ def _make_current(run: Run, phase: str, study: str) -> None:
 
 def _record_out_of_time(run: Run, phase: PhaseRun) -> None:
     """Marks the phase as ended. If the same command went on with it, a new winner would discard the later phases."""
-    info, asked = phase.study.info, phase.phase.trials
+    info, asked = phase.study.info, phase.asked_trials
     run.record.out_of_time[info.study] = max(asked, run.record.out_of_time.get(info.study, 0))
     run.save()
-    notify(
-        f"--hours ended '{info.name}' after {len(phase.study.trials)} of {asked} trials. A higher --trials extends it."
-    )
+    if phase.phase.trials != "auto":
+        started = len(phase.study.trials)
+        notify(f"--hours ended '{info.name}' after {started} of {asked} trials. A higher --trials extends it.")
+
+
+def _check_ended(phase: PhaseRun) -> None:
+    if phase.waiting or any(trial.state == "running" for trial in phase.study.trials.values()):
+        raise SearchFailed(f"phase '{phase.study.info.name}' stopped early. The same command goes on with it.")
 
 
 def _winner_of(phase: PhaseRun) -> TrialRecord:
+    _check_ended(phase)
     trials, name = list(phase.study.trials.values()), phase.study.info.name
-    if phase.waiting or any(trial.state == "running" for trial in trials):
-        raise SearchFailed(f"phase '{name}' stopped early. The same command goes on with it.")
     if best := winner(trials):
         return best
     first = next((trial for trial in trials if trial.error), trials[0])
@@ -96,13 +205,3 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
         f"{stop}no trial of phase '{name}' finished. Once the cause is mended, the same command tries again.\n"
         f"{first.name} {first.state}: {first.error}".rstrip()
     )
-
-
-def _score_on_test(plan: Plan, best: TrialRecord, compute: Compute) -> None:
-    """Only once it is chosen does the winner see the test split, with the threshold that it has from dev."""
-    run = plan.run
-    if "test" in run.record.data_counts and best.key not in run.record.test_scores:
-        model = run.existing_model(best.phase.study, best.number)
-        if scores := compute(partial(find_stage(best.phase.stage).score, model, plan.dataset, "test")):
-            run.record.test_scores[best.key] = scores
-            run.save()

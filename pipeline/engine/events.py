@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.engine.phase import PhaseRun
 from pipeline.store.runs import Run
+from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import TrialRecord
 
 
@@ -30,7 +31,7 @@ class TrialChanged:
 class WinnerChosen:
     """Its test scores, if there are any, are in the run's record by now."""
 
-    phase: PhaseRun
+    study: PhaseStudy
     trial: TrialRecord
 
 

@@ -4,7 +4,7 @@ import time
 
 from pipeline.engine.driver import Execute, drive
 from pipeline.engine.events import Event, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen
-from pipeline.engine.verdict import Compute
+from pipeline.engine.scorer import Compute
 from pipeline.formatting import duration
 from pipeline.notices import notify
 from pipeline.plan.planning import Plan, store_run
@@ -42,7 +42,9 @@ def _follow(mirror: Mirror, event: Event, logs_results: bool) -> None:
     match event:
         case PhaseOpened(phase) if not phase.is_rerun:
             mirror.submit_all(phase.study)
-        case TrialChanged(phase, trial) | WinnerChosen(phase, trial) if not phase.is_rerun:
+        case TrialChanged(phase, trial) if not phase.is_rerun:
             mirror.submit(phase.study, trial)
+        case WinnerChosen(study, trial):
+            mirror.submit(study, trial)
         case RunFinished() if logs_results:
             mirror.submit_results()

@@ -50,6 +50,7 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
                 other = home.find_run(origin.run)
                 trials = _finished_trials(other, origin, phase, role)
                 found[origin] = best_of(other, trials, origin.best, f"{other.name}/")
+                _check_models(other, found[origin], phase, role)
                 if other.record.definition.data != data_key:
                     notify(_on_other_data(other, search))
     return found
@@ -99,6 +100,15 @@ def _on_other_data(other: Run, search: Search) -> str:
         f"Run '{other.name}' was made on other data ({other.data_description}), so its model reads this dev split "
         f"first, which can take long.{cut_alike} If it trained on these questions, the scores here are too high."
     )
+
+
+def _check_models(other: Run, parents: Sequence[Parent], phase: Phase, role: str) -> None:
+    stage = find_stage(phase.stage)
+    try:
+        for config, parent in itertools.product(phase.outermost_configs(), parents):
+            stage.check_models(stage.config_type(**config), {role: parent.model})
+    except ValueError as error:
+        raise InputError(f"run '{other.name}' as an input: {error}.") from error
 
 
 def _finished_trials(other: Run, origin: Origin, phase: Phase, role: str) -> list[TrialRecord]:

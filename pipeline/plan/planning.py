@@ -6,9 +6,11 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.formatting import duration
 from pipeline.notices import notify
 from pipeline.plan.parents import Parent, find_in_other_runs, phases_to_rerun
 from pipeline.plan.request import SearchRequest, default_storage
@@ -21,6 +23,7 @@ from pipeline.plan.resuming import (
     restore_dataset,
     stored_data_key,
 )
+from pipeline.plan.starting_weights import resolve
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.definition import RunDefinition
 from pipeline.store.runs import Home, Run, RunRecord
@@ -28,7 +31,7 @@ from pipeline.store.tracker import HOME, Tracker
 from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search, stage_folder
 from search_spaces.schema import Search
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, printable
 from trainables.core.hub import HubUnavailable
 from trainables.core.registry import find_stage
 from trainables.datasets.dataset import Dataset, dataset_keys, prepare_dataset
@@ -52,21 +55,27 @@ class Plan:
     tracker: Tracker | None = None
     """If one was asked for."""
     defaults_only: bool = False
+    refit: bool = False
+    ensemble: bool | None = None
+    """Whether to try one. None leaves that as the run has it."""
 
 
 def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: count_gpus() > 0) -> Plan:
-    ends_at = request.hours and time.time() + 3600 * request.hours
+    started = time.time()
     home, tracker = Home(request.home), Tracker.parse(request.tracking_uri) if request.tracking_uri else None
-    name = request.name or (request.search if request.text else find_search(request.search).stem)
+    name = home.run_name(request.name or (request.search if request.text else find_search(request.search).stem))
     existing = home.open_run(name)
     search, scale = _load(request, existing, has_gpus)
     _check_writable(home.path, "--home")
-    source = _find_data(request)
+    source = _find_data(request, existing)
     if source.is_sample and not request.data and not request.name:
         name = f"{name}-sample"
         existing = home.open_run(name)
         search, scale = _load(request, existing, has_gpus)
 
+    hours = _hours_for(request, search)
+    if request.refit:
+        _check_refittable(search)
     storage = _storage_for(request, existing)
     cache = (storage or home.default_storage) / "cache"
     if existing:
@@ -75,7 +84,9 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     else:
         key = dataset_keys(source, search.max_questions)[0]
     in_other_runs = find_in_other_runs(search, home, name, key)
-    resources = Resources(cache, existing.record.definition.resources if existing else None)
+    resources = Resources(
+        cache, existing.record.definition.resources if existing else None, partial(resolve, home, name)
+    )
     search = resources.fetch(search)
 
     _mention_unused_rate(search, request.settings)
@@ -90,11 +101,19 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         run, dataset = existing, restore_dataset(existing, source)
     else:
         dataset = prepare_dataset(source, search.max_questions, cache, key)
-        record = RunRecord(
-            uuid.uuid4().hex[:8], definition, source.label, dataset.counts(), str(storage) if storage else None
-        )
         text = built_in_text(request, None)
-        run = Run(home, name, replace(record, warm_start=warmed, built_in={request.search: text} if text else {}))
+        record = RunRecord(
+            id=uuid.uuid4().hex[:8],
+            definition=definition,
+            data_label=printable(source.label),
+            data_counts=dataset.counts(),
+            storage=str(storage) if storage else None,
+            warm_start=warmed,
+            built_in={request.search: text} if text else {},
+            data_revision=source.revision,
+            tries_ensemble=True,
+        )
+        run = Run(home, name, record)
     own_stages = None if request.text else stage_folder(request.search)
     return Plan(
         search,
@@ -103,10 +122,12 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         resources,
         in_other_runs,
         own_stages,
-        ends_at,
-        request.confirm,
-        tracker,
-        request.defaults_only,
+        ends_at=hours and started + 3600 * hours,
+        confirm=request.confirm,
+        tracker=tracker,
+        defaults_only=request.defaults_only,
+        refit=request.refit,
+        ensemble=request.ensemble,
     )
 
 
@@ -120,6 +141,8 @@ def store_run(plan: Plan) -> Plan:
         raise InputError(f"run '{run.name}' holds a search. Pass another --name to train the defaults alone.")
     if plan.tracker:
         run.record.tracking_uri = None if plan.tracker.uri == HOME else plan.tracker.stored
+    if plan.ensemble is not None:
+        run.record.tries_ensemble = plan.ensemble
     run.save()
     keep_dataset(run)
     return replace(plan, run=run)
@@ -128,14 +151,30 @@ def store_run(plan: Plan) -> Plan:
 def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]) -> tuple[Search, str]:
     stored = existing.record.definition if existing else None
     scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
-    trials = 1 if request.defaults_only else request.trials
-    settings = [*request.settings, *([f"trials={trials}"] if trials else [])]
-    text = request.text or built_in_text(request, existing)
+    text, settings = request.text or built_in_text(request, existing), request.all_settings()
     return load_search(request.search, scale, settings, text, stored.to_stored()["phases"] if stored else None), scale
 
 
-def _find_data(request: SearchRequest) -> Source:
-    source = _squad_or_sample() if request.data is None else find_source(request.data)
+def _hours_for(request: SearchRequest, search: Search) -> float | None:
+    hours = request.hours or search.hours
+    if not hours and any(phase.trials == "auto" for phase in search.phases.values()):
+        raise InputError("--trials auto fills the time, so it needs --hours.")
+    if hours and not request.hours:
+        notify(f"This search plans for {duration(3600 * hours)}, as with --hours {hours:g}.")
+    return hours
+
+
+def _find_data(request: SearchRequest, existing: Run | None) -> Source:
+    """A run that goes on reads a hub data set as it was when the run began."""
+    name = SQUAD if request.data is None else request.data
+    revision = existing.record.data_revision if existing and existing.record.data_label == name else None
+    try:
+        source = find_source(name, request.reading, revision)
+    except HubUnavailable as error:
+        if request.data is not None:
+            raise
+        notify(f"{error}\nRunning on the small bundled SAMPLE instead. Its scores say nothing about SQuAD.")
+        source = find_source(SAMPLE, request.reading)
     return replace(source, label=request.data_label) if request.data_label else source
 
 
@@ -168,6 +207,12 @@ def _check_confirmable(search: Search) -> None:
         raise InputError("--confirm would train nothing again here, so new seeds would change nothing. Drop it.")
 
 
+def _check_refittable(search: Search) -> None:
+    stage = find_stage(list(search.phases.values())[-1].stage)
+    if not (isinstance(stage, AnsweringStage) and issubclass(stage.config_type, TrainingConfig)):
+        raise InputError("--refit needs a last stage that is built in, and trains a model to answer. Drop it.")
+
+
 def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:
     if existing and earlier and earlier != existing.record.warm_start.get("run"):
         raise InputError(f"run '{existing.name}' began without --warm-start {earlier}. Pass another --name.")
@@ -181,14 +226,6 @@ def _mention_unused_rate(search: Search, settings: Sequence[str]) -> None:
         is_set = any(setting.startswith(("learning_rate=", f"{name}.learning_rate=")) for setting in settings)
         if is_set and phase.config.get("optimizer") == "adadelta":
             notify(f"Phase '{name}' uses Adadelta, which takes adadelta_rate and ignores learning_rate.")
-
-
-def _squad_or_sample() -> Source:
-    try:
-        return find_source(SQUAD)
-    except HubUnavailable as error:
-        notify(f"{error}\nRunning on the small bundled SAMPLE instead. Its scores notify nothing about SQuAD.")
-        return find_source(SAMPLE)
 
 
 def _check_writable(folder: Path, option: str) -> None:

@@ -1,5 +1,6 @@
 """What a user asks of a search, from the command line or from Python."""
 
+import json
 import math
 import os
 from collections.abc import Callable
@@ -7,10 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from search_spaces.schema import SCALES
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
+from trainables.datasets.options import DEFAULT_READING, ReadOptions
 
 DEFAULT_HOME = "spantune-runs"
 LARGEST_NUMBER = 2**31 - 1
@@ -41,25 +44,31 @@ class SearchRequest:
     data: str | None = field(default_factory=partial(from_environment, "SPANTUNE_DATA"))
     data_label: str | None = None
     """What to call data whose file is a passing one."""
+    reading: ReadOptions = DEFAULT_READING
+    """`--column`, `--encoding` and `--shares`."""
     home: Path = field(default_factory=default_home)
     storage: Path | None = None
     tracking_uri: str | None = field(default_factory=partial(from_environment, "MLFLOW_TRACKING_URI"))
     address: str | None = field(default_factory=partial(from_environment, "RAY_ADDRESS"))
     name: str | None = None
     scale: str | None = None
-    trials: int | None = None
+    trials: int | Literal["auto"] | None = None
+    metric: str | None = None
+    sampler: str | None = None
     hours: float | None = None
     seed: int | None = None
     settings: tuple[str, ...] = ()
     """Each as `--set` takes it."""
     warm_start: str | None = None
     confirm: int = 0
+    refit: bool = False
+    ensemble: bool | None = None
     defaults_only: bool = False
     """As `spantune train`: one trial a phase, in this process."""
 
     def __post_init__(self) -> None:
         checks: dict[str, tuple[object, Callable[[str], object]]] = {
-            "trials": (self.trials, partial(parse_whole_number, lowest=1)),
+            "trials": (self.trials, parse_trials),
             "seed": (self.seed, partial(parse_whole_number, lowest=0)),
             "confirm": (self.confirm or None, partial(parse_whole_number, lowest=1, highest=MOST_SEEDS_TO_CONFIRM)),
             "hours": (self.hours, parse_hours),
@@ -72,11 +81,26 @@ class SearchRequest:
             except ValueError as error:
                 raise InputError(f"argument --{option}: {error}. See `spantune search --help`.") from error
 
+    def all_settings(self) -> list[str]:
+        """`settings`, and the options that are short for a `--set`."""
+        short = {"trials": 1 if self.defaults_only else self.trials, "metric": self.metric, "sampler": self.sampler}
+        given = {key: json.dumps(value, ensure_ascii=False) for key, value in short.items() if value is not None}
+        return [*self.settings, *(f"{key}={value}" for key, value in given.items())]
+
 
 def parse_whole_number(text: str, lowest: int, highest: int = LARGEST_NUMBER) -> int:
     if not (text.isdecimal() and lowest <= int(text) <= highest):
         raise ValueError(f"'{text}' is not a whole number from {lowest} to {highest}")
     return int(text)
+
+
+def parse_trials(text: str) -> int | Literal["auto"]:
+    if text == "auto":
+        return "auto"
+    try:
+        return parse_whole_number(text, lowest=1)
+    except ValueError as error:
+        raise ValueError(f"{error}, nor auto") from error
 
 
 def parse_hours(text: str) -> float:

@@ -8,7 +8,7 @@ from pipeline.store.definition import RunDefinition
 from pipeline.store.runs import Run
 from search_spaces.loading import built_in_searches, format_1_text
 from search_spaces.schema import Search
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, printable
 from trainables.core.registry import find_stage
 from trainables.core.storage import cached, link_folder, publishing
 from trainables.datasets.dataset import Dataset, dataset_keys, read_splits, write_splits
@@ -44,7 +44,7 @@ def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
     key = run.record.definition.data
     if key in dataset_keys(source, max_questions):
         return key
-    if not (run.dataset.folder.exists() and run.dataset.holds(read_splits(source, max_questions))):
+    if not (run.dataset.folder.exists() and run.dataset.holds(read_splits(source, max_questions, key))):
         _refuse(run, _other_data(run, source.label))
     return key
 
@@ -62,7 +62,7 @@ def restore_dataset(run: Run, source: Source) -> Dataset:
         return Dataset(folder)
     if run.data_copy.exists():
         return Dataset(cached(folder, lambda draft: link_folder(run.data_copy, draft)))
-    splits = read_splits(source, run.record.definition.max_questions)
+    splits = read_splits(source, run.record.definition.max_questions, folder.name)
     if _telling({name: split.counts() for name, split in splits.items()}) != _telling(run.record.data_counts):
         raise InputError(
             f"run '{run.name}' has lost its questions, {folder}, and this Spantune reads {source.label} differently. "
@@ -111,7 +111,10 @@ def _telling(counts: Mapping[str, Mapping[str, int]]) -> dict[str, list[int]]:
 
 
 def _other_data(run: Run, label: str) -> str:
-    return f"other data ({run.record.data_label} as it was then, and now {label})"
+    return (
+        f"other data ({run.record.data_label} as it was then, and now {printable(label)}; "
+        "--column, --encoding and --shares count too)"
+    )
 
 
 def _refuse(run: Run, difference: str) -> NoReturn:

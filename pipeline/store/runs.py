@@ -1,21 +1,26 @@
 """A home and the runs in it."""
 
 import os
-import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import regex
+
 from pipeline.store.definition import RunDefinition
-from trainables.core.errors import InputError, suggest
+from trainables.core.errors import InputError, printable, suggest
 from trainables.core.formats import RUN_FORMAT
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import read_record, reading, write_record
 from trainables.datasets.dataset import Dataset
 
-RUN_NAME = re.compile(r"\w[\w.+ -]{0,99}")
+# Many scripts write a letter with marks and joiners.
+RUN_NAME = regex.compile(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}\u200c\u200d_.+ -]{0,99}")
+MOST_NAME_BYTES = 200
+"""A file's name may have 255, and those of a run's trials, report and export add to its own."""
 
 
 def sqlite_uri(path: Path) -> str:
@@ -45,6 +50,8 @@ class RunRecord:
     """The last one that was asked for, without its password."""
     built_in: dict[str, str] | None = None
     """The name and text of the built-in search that it began with, if any. None for a run begun in format 1."""
+    data_revision: str | None = None
+    """The commit of a hub data set."""
     tries_ensemble: bool = False
     """Whether an ensemble of the best trials is a last candidate."""
     final: dict[str, Any] = field(default_factory=dict)
@@ -57,7 +64,7 @@ class RunRecord:
             return cls(
                 id=stored["id"],
                 definition=RunDefinition.from_stored(stored["definition"]),
-                data_label=stored["data_label"],
+                data_label=printable(stored["data_label"]),
                 data_counts=stored["data_counts"],
                 storage=stored["storage"],
                 studies=stored["studies"],
@@ -67,6 +74,7 @@ class RunRecord:
                 warm_start=stored["warm_start"],
                 tracking_uri=stored["tracking_uri"],
                 built_in=None if stored["format"] == 1 else stored["built_in"],
+                data_revision=stored.get("data_revision"),
                 tries_ensemble=stored.get("tries_ensemble", False),
                 final=stored.get("final", {}),
             )
@@ -102,26 +110,45 @@ class Home:
         return self.path / "storage"
 
     def run_folder(self, name: str) -> Path:
+        return self.path / "runs" / self.run_name(name)
+
+    def run_name(self, typed: str) -> str:
+        """The name as it is stored: an accent is the same, be it one character with its letter or two."""
+        if RUN_NAME.fullmatch(typed) and os.path.lexists(self.path / "runs" / typed / "run.json"):
+            return typed
+        name = unicodedata.normalize("NFC", typed)
         if not RUN_NAME.fullmatch(name):
             raise InputError(
-                f"'{name}' cannot name a run. Give --name up to 100 letters, digits, spaces and . _ + -, "
+                f"'{printable(name)}' cannot name a run. Give --name up to 100 letters, digits, spaces and . _ + -, "
                 "beginning with a letter or digit."
             )
-        return self.path / "runs" / name
+        if len(name.encode()) > MOST_NAME_BYTES:
+            raise InputError(
+                f"'{name}' is too long to name a run: it takes {len(name.encode())} bytes, and a name may take "
+                f"{MOST_NAME_BYTES}. Give a shorter --name."
+            )
+        return name
 
     def open_run(self, name: str) -> "Run | None":
+        name = self.run_name(name)
         path = self.run_folder(name) / "run.json"
         return Run(self, name, RunRecord.read(path)) if path.exists() else None
 
+    def run_names(self) -> list[str]:
+        """The run that was worked on last comes last."""
+        records = sorted(self.path.glob("runs/*/run.json"), key=lambda path: path.stat().st_mtime_ns)
+        return [path.parent.name for path in records]
+
     def find_run(self, name: str | None) -> "Run":
         """With no name, the run that was worked on last."""
-        records = sorted(self.path.glob("runs/*/run.json"), key=lambda path: path.stat().st_mtime_ns)
-        names = [path.parent.name for path in records]
+        names = self.run_names()
         if not names:
             raise InputError(f"{self.path}: holds no runs. Start one with `spantune search`, or name another --home.")
+        if name and name not in names:
+            name = unicodedata.normalize("NFC", name)
         run = self.open_run(name or names[-1]) if name is None or name in names else None
         if run is None:
-            raise InputError(f"{self.path}: no run is named '{name}'. {suggest(str(name), names)}")
+            raise InputError(f"{self.path}: no run is named '{printable(str(name))}'. {suggest(str(name), names)}")
         return run
 
     @contextmanager

@@ -23,7 +23,9 @@ def run_winner(run: Run, phases: Trials | None = None) -> TrialRecord | None:
     if trained is None:
         return None
     best, untrained = final_trial(run, phases) or trained, best_untrained(phases)
-    return untrained if untrained and not beats_on_dev(best, untrained, trained) else best
+    if untrained and trained.phase.stage != UNTRAINED and not beats_on_dev(best, untrained, trained):
+        return untrained
+    return best
 
 
 def best_trained(run: Run, phases: Trials) -> TrialRecord | None:
@@ -35,12 +37,17 @@ def best_untrained(phases: Trials) -> TrialRecord | None:
     return winner(trial for trials in phases.values() for trial in trials if trial.phase.stage == UNTRAINED)
 
 
-def final_trial(run: Run, phases: Trials) -> TrialRecord | None:
-    """The refit or the ensemble that was kept after the last phase, while the trials behind it are still the best."""
+def final_study(run: Run, phases: Trials) -> PhaseStudy | None:
+    """That of the refit or the ensemble which was kept, while the trials behind it are still the best."""
     final = run.record.final
     if final.get("winners") != winners_key(phases):
         return None
-    return winner(PhaseStudy(optuna.load_study(study_name=final["study"], storage=open_storage(run))).trials.values())
+    return PhaseStudy(optuna.load_study(study_name=final["study"], storage=open_storage(run)))
+
+
+def final_trial(run: Run, phases: Trials) -> TrialRecord | None:
+    study = final_study(run, phases)
+    return winner(study.trials.values()) if study else None
 
 
 def beats_on_dev(trial: TrialRecord, rival: TrialRecord, ranked_like: TrialRecord) -> bool:

@@ -3,8 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pipeline.formatting import counted
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from trainables.core.registry import BUILT_IN
+
+Phases = Sequence[Sequence[TrialRecord]]
+"""Each phase's trials, best first."""
+
+WIDE_INTERVAL = 4.0
+"""In F1 points. Settings seldom differ by half of this, so a wider interval that holds zero decides little."""
+MORE_QUESTIONS = "More questions, or other --shares, would narrow it."
 
 
 class Wording(NamedTuple):
@@ -12,36 +21,81 @@ class Wording(NamedTuple):
     """In lower case and with no full stop, as it follows "Verdict:"."""
     evidence: str = ""
     caveats: Sequence[str] = ()
+    is_real: bool = False
+    """Whether the finding is a real gain."""
 
 
-def verdict_lines(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
+def verdict_lines(run: Run, phases: Phases) -> Iterator[str]:
     if wording := word_verdict(run, phases):
         yield f"Verdict: {wording.finding}. {wording.evidence}".rstrip()
         yield from (f"  {caveat}" for caveat in wording.caveats)
 
 
-def word_verdict(run: Run, phases: Sequence[Sequence[TrialRecord]]) -> Wording | None:
-    """From each phase's trials, best first. None where only the defaults were trained."""
-    if all(len(trials) == 1 for trials in phases):
+def word_verdict(run: Run, phases: Phases) -> Wording | None:
+    """The untrained reader comes first, where the run has one. None where there is nothing to compare."""
+    verdict = run.record.verdict
+    wording = _against_default(run, phases)
+    if "untrained" in verdict:
+        first = _against_untrained(verdict["untrained"])
+        second = [_as_second(wording, verdict), *wording.caveats] if wording else []
+        wording = first._replace(caveats=[*second, *first.caveats])
+    if wording is None:
         return None
+    caveats = [*wording.caveats, *_on_size(run), *_on_ensemble(verdict.get("ensemble"))]
+    return wording._replace(caveats=list(dict.fromkeys(caveats)))
+
+
+def interval_text(figures: Mapping[str, Any]) -> str:
+    return (
+        f"{figures['gain']:+.2f} (95% interval {figures['low']:+.2f} to {figures['high']:+.2f}, over {figures['over']})"
+    )
+
+
+def _against_untrained(figures: Mapping[str, Any]) -> Wording:
+    evidence = (
+        f"On {figures['split']} {'the best trained model' if figures['has_won'] else 'the winner'}, "
+        f"{figures['trained']}, has {figures['trained_f1']:.2f} F1, against {figures['untrained_f1']:.2f} for "
+        f"{figures['model']} untrained: {interval_text(figures)}."
+    )
+    if figures["has_won"]:
+        return Wording("training did not help, so the download wins", evidence)
+    finding = f"{'a' if figures['is_real'] else 'no'} real gain over the best untrained reader"
+    return Wording(finding, evidence, [LEANS_HIGH] if figures["split"] == "dev" else [], figures["is_real"])
+
+
+def _as_second(wording: Wording, verdict: Mapping[str, Any]) -> str:
+    if verdict["untrained"]["has_won"] and "gain" in verdict:
+        return wording.evidence
+    return f"{wording.finding[0].upper()}{wording.finding[1:]}. {wording.evidence}".rstrip()
+
+
+LEANS_HIGH = "The winner was chosen on these same questions, so its gain leans high."
+
+
+def _against_default(run: Run, phases: Phases) -> Wording | None:
     best, verdict = phases[-1][0], run.record.verdict
-    moved = " and ".join(trials[0].name for trials in phases[:-1] if trials[0].number)
+    earlier = [trials for trials in phases[:-1] if trials[0].phase.stage != "untrained"]
+    if all(len(trials) == 1 for trials in (*earlier, phases[-1])) and "gain" not in verdict:
+        return None
+    moved = " and ".join(trials[0].name for trials in earlier if trials[0].number)
     if "gain" not in verdict:
         if best.number:
-            return Wording("not judged", _why_not_judged(phases[-1]))
+            return Wording("not judged against the default settings", _why_not_judged(phases[-1]))
         if not moved:
-            return Wording("no real gain", "The defaults won.")
+            return Wording("no real gain over the default settings", "They won, as trial 0.")
         still_open = f"Whether {moved} gained is open: --confirm N compares the whole searches."
         return Wording(f"no real gain in '{best.phase.name}', whose defaults won", caveats=[still_open])
     seeds = verdict["seeds"]
-    rerun = f", rerun with {seeds} new seed{'s' * (seeds > 1)}," if seeds else ""
+    if seeds:
+        subject = f"the settings of {best.name}, rerun with {counted(seeds, 'new seed')}, have"
+    else:
+        subject = f"the winner, {verdict.get('winner', best.name)}, has"
     evidence = (
-        f"On {verdict['split']} the winner{rerun} has {verdict['winner_f1']:.2f} F1, against "
-        f"{verdict['default_f1']:.2f} for trial 0: {verdict['gain']:+.2f} "
-        f"(95% interval {verdict['low']:+.2f} to {verdict['high']:+.2f}, over {verdict['over']})."
+        f"On {verdict['split']} {subject} {verdict['winner_f1']:.2f} F1, against "
+        f"{verdict['default_f1']:.2f} for trial 0: {interval_text(verdict)}."
     )
-    caveats = list(_caveats(verdict, best.phase.name, moved))
-    return Wording("a real gain" if verdict["is_real"] else "no real gain", evidence, caveats)
+    finding = f"{'a' if verdict['is_real'] else 'no'} real gain over the default settings"
+    return Wording(finding, evidence, list(_caveats(run, best, moved)), verdict["is_real"])
 
 
 def _why_not_judged(trials: Sequence[TrialRecord]) -> str:
@@ -51,21 +105,87 @@ def _why_not_judged(trials: Sequence[TrialRecord]) -> str:
     return "This stage does not score single questions, so its gain over trial 0 has no interval."
 
 
-def _caveats(verdict: Mapping[str, Any], last_phase: str, moved: str) -> Iterator[str]:
+def _caveats(run: Run, best: TrialRecord, moved: str) -> Iterator[str]:
+    verdict = run.record.verdict
     seeds = verdict["seeds"]
     if "doubt" in verdict:
         yield verdict["doubt"]
+    if verdict.get("untrained", {}).get("has_won"):
+        return
+    if best.phase.rank_by != "f1":
+        yield f"The trials were ranked by {best.phase.rank_by}, and the verdict goes by F1."
     if verdict["split"] == "dev" and not seeds:
-        yield "The winner was chosen on these same questions, so its gain leans high."
+        yield LEANS_HIGH
     if moved and not seeds:
-        yield f"Both began from {moved}, so this judges '{last_phase}' alone."
+        yield f"Both began from {moved}, so this judges '{best.phase.name}' alone."
+    if run.record.final.get("kind") == "refit" and not seeds:
+        yield "The refit also had more questions to learn from than trial 0."
     if seeds < 2:
         yield "The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."
+    if verdict["is_real"] and "untrained" not in verdict:
+        yield "This compares settings. `spantune compare` tells whether the model beats one that you can download."
+
+
+def _on_size(run: Run) -> Iterator[str]:
+    """Says which split was too small to decide what it was asked."""
+    verdict, counts = run.record.verdict, run.record.data_counts
+    on_test = [each for each in (verdict.get("untrained", {}), verdict) if each.get("split") == "test"]
+    undecided = [_width(each) for each in on_test if _decides_little(each) and not each.get("seeds")]
+    if _decides_little(two := verdict.get("runner_up", {})):
+        yield (
+            f"Dev, with {counted(counts['dev']['questions'], 'question')}, is too small to tell {two['best']} from "
+            f"{two['trial']}: the interval of their difference is {_width(two):.1f} F1 points wide."
+            + ("" if undecided else f" {MORE_QUESTIONS}")
+        )
+    if undecided:
+        yield (
+            f"Test, with {counted(counts['test']['questions'], 'question')}, is too small to show a modest gain: "
+            f"the interval is {max(undecided):.1f} F1 points wide. {MORE_QUESTIONS}"
+        )
+
+
+def _width(figures: Mapping[str, Any]) -> float:
+    return figures["high"] - figures["low"]
+
+
+def _decides_little(figures: Mapping[str, Any]) -> bool:
+    return "gain" in figures and figures["low"] <= 0 <= figures["high"] and _width(figures) > WIDE_INTERVAL
+
+
+def _on_ensemble(figures: Mapping[str, Any] | None) -> Iterator[str]:
+    if figures:
+        yield (
+            f"An ensemble of {', '.join(figures['trials'])} was {'kept' if figures['is_kept'] else 'not kept'}. "
+            f"Cross-validated on dev, its F1 against the best single trial's is {interval_text(figures)}."
+        )
 
 
 MOSTLY_ABSTAINS_BELOW = 50.0
 NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
 LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
+
+
+MODELS = {
+    "scratch": "a Transformer trained from random weights",
+    "pretrain": "a pretrained Transformer, which answers no questions yet",
+    "bidaf": "a BiDAF model",
+    "bidaf_classifier": "a BiDAF classifier that says when its solver answers",
+    "hub_classifier": "a classifier that says when its solver answers",
+    "ensemble": "an ensemble",
+}
+
+
+def describe_model(best: TrialRecord, phases: Phases) -> str:
+    """What kind of model a trial made, and from what."""
+    by_name = {trial.name: trial for trials in phases for trial in trials}
+    stage, parents = best.phase.stage, list(best.phase.parents.values())
+    readers = [by_name[name].config.get("model") for name in parents if name in by_name]
+    start = best.config.get("model") or (stage == "adapt" and next(iter(readers), None))
+    if start and stage in BUILT_IN:
+        return f"It is {start}, finetuned{f' into {MODELS[stage]}' if stage.endswith('_classifier') else ''}."
+    if stage in ("finetune", "adapt"):
+        return f"It is the model of {parents[0]}, finetuned."
+    return f"It is {MODELS.get(stage, f'a model of the stage {stage}')}."
 
 
 def winner_notes(best: TrialRecord) -> Iterator[str]:
@@ -78,7 +198,7 @@ def winner_notes(best: TrialRecord) -> Iterator[str]:
     if metrics.get("kept_examples", best.examples) < best.examples:
         yield f"Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
     if metrics.get("cut_questions"):
-        yield f"{metrics['cut_questions']:.0f} dev questions were cut to question_length tokens."
+        yield f"question_length cut {counted(round(metrics['cut_questions']), 'dev question')} short."
     if lost := metrics.get("answers_out_of_focus"):
         yield f"{lost:.0f} dev answers lie outside the sentences that it reads. A higher focus_length reads more."
 

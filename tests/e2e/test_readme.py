@@ -33,12 +33,13 @@ def test_the_first_screen_leads_to_a_leaderboard(tmp_path, home, free_port):
     assert {run["info"]["run_id"] for run in found["runs"]} > {row["mlflow_run_id"] for row in leaderboard(home)}
 
 
-def test_a_table_of_questions_becomes_a_report_and_a_model(tmp_path, home, sample):
+def test_a_table_of_questions_becomes_a_report_and_a_model(tmp_path, home, sample, tiny_download):
     train = sample.split("train")
     with (tmp_path / "questions.csv").open("w", newline="") as file:
         rows = [(train.contexts[each.context].text, each.text, *(each.answers or [""])[:1]) for each in train.questions]
         csv.writer(file).writerows([("context", "question", "answer"), *rows])
-    *_, predict = commands = commands_of(1)
+    search, *_, predict = commands = commands_of(1)
+    search.append(f"--set=model={tiny_download}")
     answer = json.loads([finish(start(*command, cwd=tmp_path))[0] for command in commands][-1])
     assert answer["answer"] == predict[-1][answer["start"] : answer["end"]]
     assert leaderboard(home)[0]["data"] == "questions.csv"

@@ -57,7 +57,7 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, dev_is_
     run, text = summary(plan_of(2, *options, one=HOPELESS))
     best, default = (trial.metrics["f1"] for trial in read_phases(run)["one"])
     assert run.record.verdict["gain"] == pytest.approx(best - default)
-    assert "Verdict: a real gain. On dev" in text
+    assert "Verdict: a real gain over the default settings. On dev the winner, one-1, has" in text
 
     jobs.clear()
     for more in (("--confirm", 1), ("--confirm", 2), ()):
@@ -68,14 +68,14 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, dev_is_
         (0.01, 2),
         (1e-9, 2),
     ]
-    assert "On dev the winner, rerun with 2 new seeds" in text
+    assert "On dev the settings of one-1, rerun with 2 new seeds" in text
     assert len(read_phases(run)["one"]) == 2
 
 
 @pytest.mark.slow
 def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
     run, text = summary(plan_of(2, one=HOPELESS))
-    assert "Verdict: no real gain. On test" in text
+    assert "Verdict: no real gain over the default settings. On test" in text
     assert run.record.verdict["winner_f1"] == pytest.approx(next(iter(run.record.test_scores.values()))["f1"])
 
 
@@ -103,7 +103,7 @@ def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, dev_is_train
 
 def test_when_the_defaults_win_there_is_no_gain_and_no_rerun(plan_of, summary, jobs):
     one = HOPELESS | {"config": TINY_MODEL | {"examples": 8}, "space": {"fast_path": ["plain"]}}  # a tie
-    assert "Verdict: no real gain. The defaults won." in summary(plan_of(2, "--confirm", 2, one=one))[1]
+    assert "over the default settings. They won, as trial 0." in summary(plan_of(2, "--confirm", 2, one=one))[1]
     assert len(jobs) == 2
 
 

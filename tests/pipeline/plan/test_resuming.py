@@ -83,3 +83,14 @@ def test_a_new_switch_keeps_its_former_value_in_a_stored_run(cli, built_in, monk
     search(cli, 1, "--name=new")
     search(cli, 2, "--name=new")
     assert seen == [False, True, True]
+
+
+def test_a_file_that_is_read_another_way_goes_on_while_its_questions_are_the_same(cli, built_in, tmp_path):
+    rows = ROWS.replace("Ada", "Zoë")
+    (tmp_path / "data.csv").write_text(rows.replace("context", "review"), encoding="cp1252")
+    search(cli, 1, "--column=context=review", "--encoding=cp1252", "--shares=60,20,20")
+    (tmp_path / "data.csv").write_text(rows, encoding="utf-16")
+    assert len(search(cli, 2, "--shares=0.6,0.2,0.2")) == 2
+    status, _, err = cli("search", "toy", "--data=data.csv")
+    assert status == 2
+    assert "--shares count too" in err

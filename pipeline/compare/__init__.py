@@ -1,0 +1,1 @@
+"""Runs, exports, downloads and prediction files side by side."""

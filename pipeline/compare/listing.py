@@ -1,0 +1,41 @@
+"""A home's runs and their winners."""
+
+from typing import Any
+
+from pipeline.store.runs import Home, Run
+from pipeline.store.study import read_phases
+from pipeline.store.trials import winners_key
+from pipeline.store.winner import run_winner
+from pipeline.views.verdict import word_verdict
+from trainables.core.errors import InputError
+
+KEYS = ("run", "data", "state", "trials", "winner", "dev", "test", "verdict", "error")
+
+
+def list_runs(home: Home) -> list[dict[str, Any]]:
+    """The run that was worked on last comes first. One that cannot be read does not hide the others."""
+    rows = []
+    for name in reversed(home.run_names()):
+        try:
+            known = _describe(home.find_run(name))
+        except InputError as error:
+            known = {"state": "unreadable", "error": str(error)}
+        rows.append(dict.fromkeys(KEYS) | {"run": name} | known)
+    return rows
+
+
+def _describe(run: Run) -> dict[str, Any]:
+    phases = read_phases(run)
+    best, trials = run_winner(run, phases), [trial for each in phases.values() for trial in each]
+    is_running = any(trial.state == "running" for trial in trials)
+    is_finished = not is_running and run.record.verdict.get("winners") == winners_key(phases)
+    wording = word_verdict(run, list(phases.values())) if is_finished else None
+    return {
+        "data": run.record.data_label,
+        "state": "finished" if is_finished else "unfinished",
+        "trials": len(trials),
+        "winner": best and best.name,
+        "dev": best and best.metrics,
+        "test": best and run.record.test_scores.get(best.key),
+        "verdict": wording and wording.finding,
+    }

@@ -1,0 +1,109 @@
+"""An ensemble of the last phase's best trials, as a last candidate. Judging it takes only their saved spans on dev."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import optuna
+from numpy.typing import NDArray
+
+from pipeline.engine.phase import Listener, PhaseRun
+from pipeline.plan.planning import Plan
+from pipeline.store.runs import Run
+from pipeline.store.trials import PhaseInfo, TrialRecord, Trials, ranked
+from search_spaces.schema import Phase
+from trainables.core.registry import find_stage
+from trainables.core.reports import is_collapsed
+from trainables.core.storage import fingerprint
+from trainables.datasets.examples import Split
+from trainables.scoring.abstaining import Choices
+from trainables.scoring.bootstrap import grouping, paired_gain
+from trainables.scoring.combining import Member, combine
+from trainables.scoring.predictions import Predictions
+
+ENSEMBLE = "ensemble"
+MOST_MEMBERS = 3
+FOLDS = 5
+
+
+class EnsembleRun(PhaseRun):
+    """One trial of the `ensemble` stage, with equal weights."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        members: Sequence[TrialRecord],
+        searched: Trials,
+        storage: optuna.storages.BaseStorage,
+        listener: Listener,
+    ) -> None:
+        self._study_name = study_of(members)
+        phase = Phase(
+            stage=ENSEMBLE,
+            inputs={"members": [f"{members[0].phase.name}:best{len(members)}"]},
+            trials=1,
+            config=find_stage(ENSEMBLE).config_type().model_dump(mode="json"),
+            first_rung=None,
+        )
+        search = plan.search.model_copy(update={"phases": plan.search.phases | {ENSEMBLE: phase}})
+        super().__init__(replace(plan, search=search), ENSEMBLE, searched, storage, listener)
+
+    def _described(self, info: PhaseInfo) -> PhaseInfo:
+        return replace(info, study=self._study_name)
+
+
+def study_of(members: Sequence[TrialRecord]) -> str:
+    return f"{ENSEMBLE}-of-{fingerprint([member.key for member in members])[:8]}"
+
+
+def possible_members(run: Run, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """The best few, down to the first that is unfinished, has learned nothing or has lost its files."""
+    members = []
+    for trial in ranked(trials)[:MOST_MEMBERS]:
+        has_files = run.trial_folder(trial.phase.study, trial.number).dev_spans.exists()
+        if trial.state != "complete" or is_collapsed(trial.metrics) or not has_files:
+            break
+        members.append(trial)
+    return members
+
+
+def judge_ensemble(plan: Plan, members: Sequence[TrialRecord], dev: Split) -> tuple[int, dict[str, Any]]:
+    """How many of the members make the best ensemble, and its gain over the best of them alone."""
+    found = []
+    for trial in members:
+        spans = Predictions.load(plan.run.trial_folder(trial.phase.study, trial.number).dev_spans, plan.dataset.key)
+        assert spans is not None
+        found.append(spans)
+    return held_out_gain(found, dev)
+
+
+def held_out_gain(members: Sequence[Predictions], dev: Split) -> tuple[int, dict[str, Any]]:
+    """Cross-validates over dev's articles, so that no question helps to choose its own model or threshold."""
+    sizes = range(2, len(members) + 1)
+    alone = [each.choices(dev) for each in members]
+    together = [combine([Member(each, 1.0, False) for each in members[:n]], "weighted").choices(dev) for n in sizes]
+    folds = np.unique(grouping(dev)[1], return_inverse=True)[1] % FOLDS
+    gains = _cross_validated(together, folds) - _cross_validated(alone, folds)
+    return sizes[int(np.argmax([each.metrics()["f1"] for each in together]))], paired_gain(gains, dev)
+
+
+def _cross_validated(candidates: Sequence[Choices], folds: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Each question's F1 under the candidate and the threshold that are best on the other folds."""
+    scores = np.zeros(len(folds))
+    for fold in np.unique(folds):
+        is_held_out = folds == fold
+        fitted = [_f1_by_question(each, _part(each, ~is_held_out).fit_threshold()) for each in candidates]
+        scores[is_held_out] = max(fitted, key=lambda f1: f1[~is_held_out].sum())[is_held_out]
+    return scores
+
+
+def _part(choices: Choices, is_in: NDArray[np.bool_]) -> Choices:
+    rows = np.flatnonzero(is_in)
+    return Choices(
+        [choices.forced[row] for row in rows], [choices.abstained[row] for row in rows], choices.confidence[rows]
+    )
+
+
+def _f1_by_question(choices: Choices, threshold: float) -> NDArray[np.float64]:
+    return np.array([100 * outcome.f1 for outcome in choices.at(threshold)])

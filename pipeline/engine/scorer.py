@@ -1,0 +1,105 @@
+"""Scores finished trials question by question, and knows what that costs in time."""
+
+import gc
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.plan.planning import Plan
+from pipeline.store.trials import TrialRecord, winner
+from trainables.core.registry import find_stage
+from trainables.datasets.dataset import Dataset
+from trainables.stages.base import AnsweringStage
+
+Compute = Callable[[Callable[[], Any]], Any]
+"""Runs a piece of work where the GPUs are."""
+
+CORE_SECONDS_A_QUESTION = 0.15
+"""What an encoder of RoBERTa-base's size takes on a CPU. It stands in until a model of the run has been timed."""
+PRETRAINED_STAGES = frozenset({"hub", "hub_classifier", "adapt"})
+SAFETY = 1.2
+
+
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    f1_by_question: NDArray[np.float64]
+
+
+class Scorer:
+    """Every model keeps the threshold that it has from dev."""
+
+    def __init__(self, plan: Plan, compute: Compute) -> None:
+        self._plan, self._compute, self._cache = plan, compute, plan.run.storage / "cache"
+        self._scores: dict[tuple[str, str], Scores] = {}
+        self.split = cache(plan.dataset.split)
+        self.held_out = "test" if plan.run.record.has_test else "dev"
+        """The split that the verdict goes by."""
+        self._seconds_a_model = self._guess_seconds()
+
+    def scores(self, trial: TrialRecord, split: str) -> Scores:
+        if (trial.key, split) not in self._scores:
+            work = partial(_score, self._model(trial), self._plan.dataset, split, self._cache)
+            # A trial has saved its spans on dev, so those need no GPU.
+            self._scores[trial.key, split] = work() if split == "dev" else self._compute(work)
+        return self._scores[trial.key, split]
+
+    def test_metrics(self, trial: TrialRecord) -> dict[str, float] | None:
+        """None for a model that answers no questions."""
+        if answers_questions(trial):
+            return self.scores(trial, "test").metrics
+        return self._compute(
+            partial(find_stage(trial.phase.stage).score, self._model(trial), self._plan.dataset, "test")
+        )
+
+    def time_untrained(self, trials: Sequence[TrialRecord]) -> None:
+        """Lets the best untrained reader answer test now, as the verdict will need, to learn what that takes."""
+        best = winner(trials)
+        if best and self.held_out == "test":
+            seconds = self._compute(partial(_time, self._model(best), self._plan.dataset, self._cache))
+            # Training may go on from a slower reader than this one.
+            slowest = max(trial.seconds for trial in trials if trial.state == "complete")
+            self._seconds_a_model = seconds * slowest / best.seconds
+
+    def seconds_for(self, models: int) -> float:
+        """How long this many more models will take on test."""
+        return SAFETY * models * self._seconds_a_model
+
+    def has_model(self, trial: TrialRecord) -> bool:
+        return self._plan.run.trial_folder(trial.phase.study, trial.number).model.is_dir()
+
+    def _guess_seconds(self) -> float:
+        record, last = self._plan.run.record, list(self._plan.search.phases.values())[-1]
+        is_slow = record.definition.scale == "cpu" and last.stage in PRETRAINED_STAGES
+        if not (is_slow and record.has_test):
+            return 0.0
+        return CORE_SECONDS_A_QUESTION * record.data_counts["test"]["questions"] / len(os.sched_getaffinity(0))
+
+    def _model(self, trial: TrialRecord) -> Path:
+        return self._plan.run.existing_model(trial.phase.study, trial.number)
+
+
+def answers_questions(trial: TrialRecord) -> bool:
+    return isinstance(find_stage(trial.phase.stage), AnsweringStage)
+
+
+def _score(model: Path, dataset: Dataset, name: str, cache: Path) -> Scores:
+    from trainables.inference.answering import Answers, dev_predictions, threshold_of  # these import torch
+    from trainables.inference.held_out import stored_answers
+
+    split, threshold = dataset.split(name), threshold_of(model)
+    answers = Answers(dev_predictions(model, dataset, cache)) if name == "dev" else stored_answers(model, split, cache)
+    outcomes = answers.predictions.choices(split).at(threshold)
+    return Scores(answers.metrics(split, threshold), np.array([100 * outcome.f1 for outcome in outcomes]))
+
+
+def _time(model: Path, dataset: Dataset, cache: Path) -> float:
+    from trainables.inference.held_out import seconds_to_answer
+
+    seconds = seconds_to_answer(model, dataset.split("test"), cache)
+    gc.collect()  # the workers need the memory that the model took
+    return seconds
