@@ -12,7 +12,7 @@ from pipeline.store.trials import STATE_ORDER, TrialRecord
 from pipeline.store.winner import winner_note
 from pipeline.views.edges import edge_warnings
 from pipeline.views.leaderboard import metric_text, state_of
-from pipeline.views.verdict import NO_TEST_SCORE, Wording, gain_over_default, winner_notes, word_verdict
+from pipeline.views.verdict import NO_TEST_SCORE, Wording, describe_model, gain_over_default, winner_notes, word_verdict
 from trainables.core.registry import BUILT_IN
 from trainables.core.reports import is_collapsed
 
@@ -53,7 +53,7 @@ def opening(results: RunResults) -> Opening:
     wording = _wording(results)
     return Opening(
         wording=wording,
-        is_real=verdict.get("is_real", False),
+        is_real=wording.is_real,
         gauges=[_gauge(each, rival) for rival, each in comparisons.items() if "gain" in each],
         tiles=list(_tiles(results)),
         notes=list(_notes(results, results.best)) if results.best else [],
@@ -108,8 +108,8 @@ def _tiles(results: RunResults) -> Iterator[Tile]:
 
 
 def _notes(results: RunResults, best: TrialRecord) -> Iterator[str]:
-    if note := winner_note(results.run, best):
-        yield note
+    phases = [phase.trials for phase in results.phases]
+    yield winner_note(results.run, best) or describe_model(best, phases)
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
     if best.key not in results.run.record.test_scores:

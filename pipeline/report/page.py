@@ -81,7 +81,7 @@ def _analysis(results: RunResults) -> Analysis:
     recorded = [score_table(results, results.best), *classifier_reports(results, results.best)]
     costs = f1_against_latency(results, results.best)
     try:
-        answers = load_answers(results.run, results.scored_on_dev(results.best))
+        answers = load_answers(results.run, results.best)
     except NoAnswers as reason:
         titles = (thresholds.TITLE, confidence.PRECISION_TITLE, confidence.CALIBRATION_TITLE, lengths.TITLE)
         missing = [Panel(title, None, str(reason)) for title in titles]

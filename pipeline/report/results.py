@@ -74,13 +74,6 @@ class RunResults:
     def trials(self) -> list[TrialRecord]:
         return [trial for phase in self.with_final for trial in phase.trials]
 
-    def scored_on_dev(self, trial: TrialRecord) -> TrialRecord:
-        """The trial whose dev answers stand for this one's. A refit has trained on dev, so its own say nothing."""
-        final = self.run.record.final
-        if trial.phase.study != final.get("study") or final["kind"] != "refit":
-            return trial
-        return next(each for each in self.trials if each.name == final["trials"][0])
-
     @property
     def is_finished(self) -> bool:
         """Not by the driver's lock, which is still held when a search makes its own report.

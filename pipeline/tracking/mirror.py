@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
-import optuna
-
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify
 from pipeline.store.runs import Run, RunInUse
-from pipeline.store.study import PhaseStudy, open_storage, open_studies
+from pipeline.store.study import PhaseStudy, open_studies, read_phases
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
+from pipeline.store.winner import final_study
 from pipeline.tracking.connecting import explain
 from pipeline.tracking.experiment import Experiment
 from trainables.core.errors import InputError
@@ -116,8 +115,8 @@ def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:
             mirror = Mirror(run, tracker)
             for study in open_studies(run).values():
                 mirror.submit_all(study)
-            if final := run.record.final.get("study"):
-                mirror.submit_all(PhaseStudy(optuna.load_study(study_name=final, storage=open_storage(run))))
+            if run.record.final and (final := final_study(run, read_phases(run))):
+                mirror.submit_all(final)
             with _explaining(tracker):
                 experiment = mirror.write_pending(is_last_round=True)
             _try_results(experiment, tracker)

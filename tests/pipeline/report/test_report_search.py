@@ -39,7 +39,8 @@ def random_points(count, quality, seed=0):
 def test_the_verdict_comes_first_and_the_leaderboard_is_in_order(tmp_path):
     trials = trials_of(POINTS)
     page = page_of(run_of(tmp_path, trials, {"rate": UNIT}, GAIN | {"is_real": True}), trials)
-    assert "A real gain On test the winner has 69.00 F1, against 62.00 for trial 0: +7.00" in page.text
+    assert "A real gain over the default settings On test the winner, one-2, has 69.00 F1, against 62.00" in page.text
+    assert "+7.00 F1 gained on test over the defaults (trial 0)." in page.text
     assert page.text.index("A real gain") < page.text.index("Ranked by f1") < page.text.index("Learning curves")
     assert [row[0] for row in page.rows if len(row) > 8] == ["2", "0", "5", "1", "3", "4"]
     assert page.row("rate") == ["0.9", "0.2"]
@@ -56,7 +57,7 @@ def test_a_failed_trial_0_explains_the_missing_verdict_and_like_errors_share_a_l
     points = [({"rate": n / 13}, n, "complete" if n == 12 else "failed") for n in range(13)]
     trials = trials_of(points, error="OSError: postgres://me:secret@host is down")
     page = page_of(run_of(tmp_path, trials, {"rate": UNIT}), trials)
-    assert "Not judged Trial 0 failed, so there is nothing to compare" in page.text
+    assert "Not judged against the default settings Trial 0 failed, so there is nothing to compare" in page.text
     assert "Trials 0, 1, 2, 3, 4, 5, 6, 7, 8, 9 and 2 more failed: OSError: postgres://me:***@host" in page.text
     assert "secret" not in page.html
 

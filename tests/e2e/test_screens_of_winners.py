@@ -1,0 +1,58 @@
+"""The terminal, MLflow and the report agree on a winner that is not the last phase's best trial."""
+
+import json
+import shutil
+
+import pytest
+
+from pipeline.execution.executor import run_in_process
+from pipeline.execution.launch import carry_out
+from pipeline.report.page import render_report
+from pipeline.store.winner import run_winner
+from pipeline.tracking.mirror import catch_up
+from pipeline.tracking.view import NOTE_TAG
+from pipeline.views.leaderboard import metric_text
+from tests.support.helpers import TINY_MODEL, assert_mlflow_matches, mlflow_runs
+from tests.support.report_runs import Page
+
+pytestmark = pytest.mark.slow
+
+
+def assert_every_screen_shows(name, run, cli):
+    rows = json.loads(cli("leaderboard", "--json")[1])
+    [row] = [row for row in rows if f"{row['phase']}-{row['trial']}" == name]
+    assert_mlflow_matches(run.home.path, rows)
+    client = mlflow_runs(run.home.path)[0]
+    assert client.get_model_version_by_alias("toy", "winner").run_id == row["mlflow_run_id"]
+    assert client.get_run(row["mlflow_run_id"]).data.tags["current"] == "true"
+    assert f"The winner is `{name}`" in client.get_experiment_by_name("toy").tags[NOTE_TAG]
+    assert metric_text("latency_ms", row["metrics"]["latency_ms"]) in cli("leaderboard")[1].split()
+    page = Page(render_report(run))
+    assert f"The winner: {name}" in page.text
+    assert f"winner: {name}" in page.text.partition("F1 against latency")[2]
+    assert page.row("F1")[:2] == [
+        f"{x['f1']:.2f}" for x in (row["metrics"], run.record.test_scores[run_winner(run).key])
+    ]
+    assert "It was fitted on these same questions." in page.text
+    return page
+
+
+def test_a_download_that_training_did_not_beat(plan_of, tiny_download, cli):
+    reading = {"model": str(tiny_download), "window_length": 256, "stride": 128, "cpu_bf16": False}
+    training = reading | {"examples": 8, "batch_size": 8, "learning_rate": 1e-30}
+    plan = plan_of(
+        1,
+        untrained={"stage": "untrained", "config": reading, "space": {}},
+        tuned={"stage": "hub", "first_rung": None, "config": training, "space": {}},
+    )
+    page = assert_every_screen_shows("untrained-0", carry_out(plan, run_in_process, logs_results=True), cli)
+    assert "Training did not help, so the download wins" in page.text
+    assert "F1 gained on dev over the untrained reader." in page.text
+
+
+def test_a_refit_also_after_the_database_is_lost(plan_of, home, cli, empty_mlflow_db):
+    one = {"stage": "scratch", "first_rung": None, "config": TINY_MODEL | {"examples": 16}, "space": {}}
+    run = carry_out(plan_of(1, "--refit", one=one), run_in_process)
+    shutil.copy(empty_mlflow_db, home)
+    catch_up(run)
+    assert "It has the settings of one-0, trained again" in assert_every_screen_shows("refit-0", run, cli).text
