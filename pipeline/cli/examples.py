@@ -18,6 +18,7 @@ EXAMPLES = {
     "leaderboard": ["leaderboard", "leaderboard mine --csv > trials.csv"],
     "ui": ["ui", "ui mine --port 5001 --no-browser"],
     "report": ["report mine"],
+    "best": ["best mine > tuned.yaml"],
     "compare": [
         "compare",
         "compare mine hf:deepset/roberta-base-squad2",

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NoReturn
 
 from pipeline.cli.commands import (
+    best,
     cluster,
     compare,
     data,
@@ -35,6 +36,7 @@ COMMANDS = {
     "leaderboard": leaderboard,
     "ui": ui,
     "report": report,
+    "best": best,
     "compare": compare,
     "export": export,
     "predict": predict,
