@@ -271,7 +271,8 @@ class PhaseRun:
     def _first_points(self) -> list[Point]:
         """The defaults, then the points of a warm start."""
         info, points = self.study.info, []
-        for changes in ({}, *self._plan.run.record.warm_start.get("points", {}).get(info.name, [])):
+        warm: list[Point] = self._plan.run.record.warm_start.get("points", {}).get(info.name, [])
+        for changes in [Point(), *warm]:
             point = self._sampler.used({key: info.config[key] for key in self._sampler.space} | changes)
             if point not in points:
                 points.append(point)

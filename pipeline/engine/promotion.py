@@ -107,7 +107,7 @@ class Promoter:
 
 
 class _Rung(NamedTuple):
-    index: int
+    number: int
     ranking: list[TrialProgress]
     quota: int
     """How many trials pass it in all."""
@@ -132,11 +132,11 @@ class _Rung(NamedTuple):
 
     @property
     def worth_keeping(self) -> list[TrialProgress]:
-        return [trial for trial in self.ranking[: self.quota + SPARE] if len(trial.scores) == self.index + 1]
+        return [trial for trial in self.ranking[: self.quota + SPARE] if len(trial.scores) == self.number + 1]
 
     def paused_among(self, places: int) -> list[int]:
         best = self.ranking[:places] if self.is_in_reach else []
-        return [trial.number for trial in best if trial.status == "paused" and len(trial.scores) == self.index + 1]
+        return [trial.number for trial in best if trial.status == "paused" and len(trial.scores) == self.number + 1]
 
     @property
     def promotions_left(self) -> int:
