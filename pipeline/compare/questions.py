@@ -44,7 +44,7 @@ def choose_questions(systems: Sequence[System], source: Source | None, split_nam
 def warnings_on(system: System, questions: Questions, source: Source | None) -> Iterator[str]:
     """Says where a model's score is too high, because it has met these questions."""
     if system.run:
-        if seen := questions_trained_on(system.run, questions.split):
+        if seen := questions_trained_on(system.run, questions.split, system.trial):
             yield f"{system.name} trained on the contexts of {counted(seen, 'question')} here, so it scores too high."
         elif _is_part_of(questions.split, system.run, "dev"):
             yield f"{system.name} was chosen on these questions, so its score leans high."

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pipeline.notices import notify
 from pipeline.store.runs import Home, Run
-from pipeline.store.trials import winner
+from pipeline.store.trials import TrialRecord, winner
 from trainables.core.errors import InputError, quoted, suggest
 from trainables.core.files import user_path
 from trainables.core.registry import BUILT_IN
@@ -28,6 +28,7 @@ class System:
     kind: Literal["run", "export", "download", "predictions"]
     model: Path | None = None
     run: Run | None = None
+    trial: TrialRecord | None = None
     predictions: Mapping[str, str] | None = None
 
     def answer(self, split: Split) -> Mapping[str, str]:
@@ -81,7 +82,7 @@ def _of_run(name: str, run: Run, phase: str) -> System:
         raise InputError(f"{name} ends in your own stage, whose model only your code can load. Name its predictions.")
     model = run.existing_model(best.phase.study, best.number)
     check_model(model)
-    return System(name, "run", model, run)
+    return System(name, "run", model, run, best)
 
 
 def _stored_texts(model: Path, split: Split, cache: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """`--refit`: the winning settings once more, on train and dev together."""
 
+import itertools
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pipeline.engine.budget import Allowance
 from pipeline.engine.per_input import gathered
 from pipeline.engine.phase import Listener, PhaseRun
 from pipeline.plan.planning import Plan
+from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials, winners_key
 from trainables.core.registry import find_stage
 from trainables.core.reports import Report
@@ -39,11 +41,14 @@ class Refit(PhaseRun):
         allowance: Allowance | None,
     ) -> None:
         self._source, self._run, self._study_name = source, plan.run, f"{REFIT}-of-{winners_key(searched)}"
+        self._storage = storage
         counts = {name: each["questions"] for name, each in plan.run.record.data_counts.items()}
         # As many passes over the data as the winning weights had.
         examples = round(_examples_kept(source) * (counts["train"] + counts["dev"]) / counts["train"])
         config = gathered(source.config, find_stage(source.phase.stage))
         config |= {"examples": max(1, examples), "keep_best": False, "evaluate_every": None}
+        if "examples_share" in config:  # the examples that were kept are that share already
+            config["examples_share"] = 1.0
         changes = {"trials": 1, "config": config, "space": {}, "first_rung": None}
         phases = plan.search.phases | {REFIT: plan.search.phases[source.phase.name].model_copy(update=changes)}
         dataset = _with_dev_in_train(plan.dataset, plan.run.storage / "cache")
@@ -51,7 +56,10 @@ class Refit(PhaseRun):
         super().__init__(plan, REFIT, searched, storage, listener, allowance)
 
     def _described(self, info: PhaseInfo) -> PhaseInfo:
-        return replace(info, study=self._study_name)
+        """A refit that `--hours` ended too early is made again in a new study, as there may be more time now."""
+        names = (self._study_name + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
+        studies = (PhaseStudy.open(self._storage, replace(info, study=name)) for name in names)
+        return next(study.info for study in studies if not any(map(self._is_too_short, study.trials.values())))
 
     def _fitted_config(self, *_: object, **__: object) -> StageConfig:
         """Its length follows from the source's, and is not fitted to the data or the time again."""
@@ -68,9 +76,12 @@ class Refit(PhaseRun):
         trial = self.study.trials[0]
         if trial.state != "complete":
             return f"the refit {trial.state} ({trial.error.partition(chr(10))[0]})"
-        if trial.is_cut_short and trial.examples < _examples_kept(self._source):
+        if self._is_too_short(trial):
             return f"--hours cut the refit short at {trial.examples:,} examples"
         return None
+
+    def _is_too_short(self, trial: TrialRecord) -> bool:
+        return trial.is_cut_short and trial.examples < _examples_kept(self._source)
 
     def _take_over_from_source(self, number: int) -> None:
         source = self._run.trial_folder(self._source.phase.study, self._source.number)

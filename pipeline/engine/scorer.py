@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.formatting import duration
+from pipeline.notices import notify
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord, winner
 from trainables.core.registry import find_stage
@@ -64,6 +67,8 @@ class Scorer:
             # Training may go on from a slower reader than this one.
             slowest = max(trial.seconds for trial in trials if trial.state == "complete")
             self._seconds_a_model = seconds * slowest / best.seconds
+        if best:
+            self._warn_of_little_time(best)
 
     def seconds_for(self, models: int) -> float:
         """How long this many more models will take on test."""
@@ -71,6 +76,17 @@ class Scorer:
 
     def has_model(self, trial: TrialRecord) -> bool:
         return self._plan.run.trial_folder(trial.phase.study, trial.number).model.is_dir()
+
+    def _warn_of_little_time(self, reader: TrialRecord) -> None:
+        """A trial scores dev as the reader did, and then it and trial 0 answer test. None of that can be cut short."""
+        plan, needed = self._plan, reader.seconds + self.seconds_for(1 if self._plan.defaults_only else 2)
+        has_to_train = not plan.search.phases.keys() <= plan.run.record.studies.keys()
+        if has_to_train and plan.ends_at and needed > (left := max(0.0, plan.ends_at - time.time())):
+            notify(
+                f"warning: scoring dev and test will take about {duration(needed)} more, and --hours leaves "
+                f"{duration(left)}, so training will be very short. Start again under another --name, with more "
+                "--hours or a lower --set passages or max_questions."
+            )
 
     def _guess_seconds(self) -> float:
         record, last = self._plan.run.record, list(self._plan.search.phases.values())[-1]

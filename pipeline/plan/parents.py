@@ -49,6 +49,8 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
             if origin.run:
                 other = home.find_run(origin.run)
                 trials = _finished_trials(other, origin, phase, role)
+                if not origin.phase and origin.best == 1 and find_stage(phase.stage).inputs[role].kind == "answers":
+                    trials = _download_that_won(other) or trials
                 found[origin] = best_of(other, trials, origin.best, f"{other.name}/")
                 _check_models(other, found[origin], phase, role)
                 if other.record.definition.data != data_key:
@@ -90,6 +92,13 @@ def phases_to_rerun(search: Search) -> list[str]:
         if name in names:
             names += [str(origin.phase) for _, origin in origins(phase) if not origin.run and origin.best == 1]
     return [name for name in search.phases if name in names]
+
+
+def _download_that_won(other: Run) -> list[TrialRecord]:
+    from pipeline.store.winner import UNTRAINED, run_winner  # imports Optuna
+
+    best = run_winner(other)
+    return [best] if best and best.phase.stage == UNTRAINED else []
 
 
 def _on_other_data(other: Run, search: Search) -> str:
