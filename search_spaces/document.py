@@ -13,7 +13,7 @@ from search_spaces.schema import Search
 from trainables.core.errors import InputError, quoted, suggest
 from trainables.core.files import read_bytes
 from trainables.core.limits import MAX_SEARCH_BYTES
-from trainables.core.text import decode
+from trainables.core.text import decode, warn_of_code_page
 
 Keys = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -28,8 +28,10 @@ class Document:
 
     @classmethod
     def read(cls, path: Path, name: str) -> "Document":
+        text, code_page = decode(read_bytes(path, MAX_SEARCH_BYTES), name, other_fix="")  # --encoding is for data
+        warn_of_code_page(code_page, name, other_fix="")
         # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
-        return cls.parse(decode(read_bytes(path, MAX_SEARCH_BYTES), name)[0].replace("\u00a0", " "), name)
+        return cls.parse(text.replace("\u00a0", " "), name)
 
     @classmethod
     def parse(cls, text: str, name: str) -> "Document":

@@ -9,36 +9,52 @@ from trainables.core.files import read_bytes
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 CODE_PAGES = {f"cp{page}": page for page in (*range(1250, 1259), 874, 932, 949)} | {"gb18030": 936, "big5hkscs": 950}
-GUESSED = "not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8, or name its --encoding"
+CERTAIN = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
+"""These are told by a byte-order mark, or by sequences that other text does not hold by chance."""
+OR_OPTION = ", or name its --encoding"
+_GUESSED = "not Unicode, so read as Windows code page {}. If that is wrong, save it as UTF-8"
+GUESSED = _GUESSED + OR_OPTION
 
 
-def decode(content: bytes, place: object, encoding: str | None = None) -> tuple[str, int | None]:
+def decode(
+    content: bytes, place: object, encoding: str | None = None, other_fix: str = OR_OPTION
+) -> tuple[str, int | None]:
     """The text with every line end as a newline, and its code page if that had to be guessed."""
-    name = encoding or _detect(content)
+    name = _detect(content)
+    # One --encoding serves all of a command's files, and some of them may be UTF-8, as our own predictions are.
+    if encoding and name not in CERTAIN:
+        name = encoding
     if name is None:
-        raise InputError(f"{place}: not text in a known encoding. Save it as UTF-8, or name its --encoding.")
+        raise InputError(f"{place}: not text in a known encoding. Save it as UTF-8{other_fix}.")
     try:
         text = content.decode(name)
     except UnicodeDecodeError as error:
         line = error.object[: error.start].decode(name, "replace").count("\n") + 1
         raise InputError(
             f"{place}, line {line}: not {name.removesuffix('-sig').upper()} text. "
-            "Correct it there, save the file as UTF-8, or name its --encoding."
+            f"Correct it there, or save the file as UTF-8{other_fix}."
         ) from error
     code_page = None if encoding else CODE_PAGES.get(codecs.lookup(name).name)
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"), code_page
 
 
-def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
     """A file's text. The user is warned of a code page that had to be guessed."""
-    text, code_page = decode(read_bytes(path, limit), printable(str(path)), encoding)
+    text, code_page = decode(read_bytes(path), printable(str(path)), encoding)
     warn_of_code_page(code_page, path)
     return text
 
 
-def warn_of_code_page(code_page: int | None, place: object) -> None:
+def unicode_form(opening: bytes) -> str:
+    """The encoding of a file that is too large to examine whole. No code page is guessed from so little of it."""
+    name = _detect(opening)
+    return name if name and name.startswith("utf") else "utf-8"
+
+
+def warn_of_code_page(code_page: int | None, place: object, other_fix: str = OR_OPTION) -> None:
     if code_page:
-        logging.getLogger("spantune").warning("warning: %s: %s.", printable(str(place)), GUESSED.format(code_page))
+        warning = _GUESSED.format(code_page) + other_fix
+        logging.getLogger("spantune").warning("warning: %s: %s.", printable(str(place)), warning)
 
 
 def check_encoding(name: str) -> str:

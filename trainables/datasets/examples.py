@@ -88,15 +88,33 @@ NOTES = {
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
     "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",
     "marked_unanswerable": "note: questions with no answer, as theirs is the marker that ends the contexts: {:,}",
+    "answers_at_the_end": (
+        "warning: answers that are the words with which every context ends, taken as text: {:,}. "
+        "If those mean no answer, leave the answers empty"
+    ),
+    "first_of_several": (
+        "note: answers that have no offset and occur more than once, placed at the first: {:,}. "
+        "If the file has offsets, name them with --column answer_start=NAME"
+    ),
+    "offsets_in_words": "note: offsets converted, as the file counts in words: {:,}",
     "offsets_in_utf16": "note: offsets converted, as the file counts in UTF-16 units: {:,}",
     "offsets_in_bytes": "note: offsets converted, as the file counts in bytes: {:,}",
     "offsets_without_cr": "note: offsets converted, as the file does not count carriage returns: {:,}",
     "offsets_with_cr": "note: offsets converted, as the file counts a line break as two characters: {:,}",
     "unannotated_tasks": "note: tasks skipped, as nobody has annotated them: {:,}",
+    "unmarked_answers": (
+        "warning: tasks that were imported with an answer, and have none as no annotator marked it: {:,}. "
+        "To keep those answers, name the file that was imported"
+    ),
     "disputed_answers": "note: answers kept that another annotator did not find: {:,}",
     "retrieved_passages": "note: passages that each became a question, unanswerable if they lack the answer: {:,}",
     "questions_without_passage": "note: questions skipped, as they have no passage: {:,}",
     "joined_sheets": "note: sheets read as one table: {:,}",
+    "hidden_sheets": "note: sheets skipped, as they are hidden: {:,}",
+    "error_cells": (
+        "warning: cells with an error such as #NAME?, read as empty: {:,}. "
+        "An empty answer means none, so correct them, and format answers as text"
+    ),
     "skipped_sheets": "note: sheets skipped, as they have no context and question columns: {:,}",
 }
 

@@ -1,6 +1,5 @@
 """Word vectors such as GloVe: from a text, gzip or zip file or from the hub, converted once."""
 
-import codecs
 import gzip
 import io
 import zipfile
@@ -20,6 +19,7 @@ from trainables.core.formats import CACHE_FORMAT
 from trainables.core.hub import reaching_hub
 from trainables.core.limits import MAX_VECTOR_LINE_CHARACTERS
 from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record, write_record
+from trainables.core.text import unicode_form
 from trainables.tokenization.config import LEARNED
 
 VECTORS_VERSION = 1
@@ -29,6 +29,7 @@ GLOVE_ARCHIVES = {
     "glove.42B.300d": "glove.42B.300d.zip",
     "glove.840B.300d": "glove.840B.300d.zip",
 }
+OPENING_BYTES = 4096
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 
@@ -95,23 +96,22 @@ def _open_text(path: Path, member: str | None) -> Iterator[IO[str]]:
     try:
         with ExitStack() as stack:
             file: IO[bytes] | gzip.GzipFile = stack.enter_context(path.open("rb"))
-            magic = _peek(file)
+            magic = _peek(file, len(ZIP_MAGIC))
             if magic == ZIP_MAGIC:
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 file = stack.enter_context(archive.open(_choose_member(archive, path, member)))
             elif magic.startswith(GZIP_MAGIC):
                 file = stack.enter_context(gzip.GzipFile(fileobj=file))
-            is_utf16 = _peek(file).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             # Bad bytes are let through to `_parse`, which knows the line.
-            yield io.TextIOWrapper(file, "utf-16" if is_utf16 else "utf-8-sig", errors="surrogateescape")
+            yield io.TextIOWrapper(file, unicode_form(_peek(file, OPENING_BYTES)), errors="surrogateescape")
     except (gzip.BadGzipFile, zipfile.BadZipFile, EOFError, zlib.error, UnicodeError, RuntimeError) as error:
         raise InputError(f"{path}: cannot be unpacked or decoded ({error}). Download or save it again.") from error
 
 
-def _peek(file: IO[bytes] | gzip.GzipFile) -> bytes:
-    magic = file.read(len(ZIP_MAGIC))
+def _peek(file: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
+    opening = file.read(size)
     file.seek(0)
-    return magic
+    return opening
 
 
 def _choose_member(archive: zipfile.ZipFile, path: Path, member: str | None) -> str:
@@ -140,6 +140,11 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
             width = max(1, len(fields) - 1)
         try:
             yield _word_and_vector(line, width)
+        except UnicodeError as error:
+            raise InputError(
+                f"{label}, line {number}: not UTF-8 text. Save the file as UTF-8, or remove that line. "
+                "A binary file of word2vec or fastText must be written as text first."
+            ) from error
         except ValueError as error:
             raise InputError(f"{label}, line {number}: {error}. Correct or remove that line.") from error
         announced = None if announced is None else announced - 1
@@ -149,14 +154,12 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
 
 def _word_and_vector(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
     word, *numbers = line.rsplit(" ", width)  # from the right, because some of GloVe's words hold spaces
+    line.encode()  # raises on the bad bytes that were let through
     expected = f"expected a word and {width} numbers, as on the first line"
     if len(numbers) < width:
         raise ValueError(f"{expected}, and found {len(numbers)}")
     try:
-        word.encode()
         vector = np.array(list(map(float, numbers)))
-    except UnicodeError:
-        raise ValueError("not UTF-8 text") from None
     except ValueError as error:
         raise ValueError(f"{expected} ({str(error)[:80]})") from None
     if not (np.abs(vector) <= LARGEST_VALUE).all():

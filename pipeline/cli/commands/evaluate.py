@@ -36,7 +36,8 @@ def run(options: argparse.Namespace) -> None:
     for note in describe_notes(split.counts()):
         say(note)
     if missing:
-        say(f"warning: {len(missing)} questions have no prediction and score zero, such as {quoted(missing[0])}.")
+        lacking = "questions have no prediction and score" if missing[1:] else "question has no prediction and scores"
+        say(f"warning: {len(missing):,} {lacking} zero{', such as' if missing[1:] else ':'} {quoted(missing[0])}.")
     metrics, counts = (
         summarise(outcomes),
         {"questions": len(questions), "missing": len(missing), "extra": extra},

@@ -20,7 +20,7 @@ def test_offsets_are_repaired_and_answers_that_are_nowhere_are_counted(tmp_path)
     questions = [qa("off", "red", 26), qa("spaced", " fox  is", 20), qa("absent", "blue", 3), qa("bare", "is")]
     split = read_split(write_json(tmp_path / "d.json", squad(("T", CONTEXT, questions))))
     assert [(q.start, q.end) for q in split.questions] == [(28, 31), (21, 27), (-1, -1), (9, 11)]
-    assert split.counts() == {"questions": 4, "unanswerable": 0, "repaired": 2, "left_out": 1}
+    assert split.counts() == {"questions": 4, "unanswerable": 0, "repaired": 2, "left_out": 1, "first_of_several": 1}
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_contexts_are_equal_whatever_their_spacing_and_case(tmp_path):
     assert most_splits_with_one(source_of(tmp_path, rows).read(), lambda text: text.split()[1]) == 1
 
 
-@pytest.mark.parametrize("column", ["document", "Document ID", "title"])
+@pytest.mark.parametrize("column", ["document", "Document ID", "document_title", "Filename", "URL", "title"])
 @pytest.mark.parametrize("other", [None, "same", "each its own"])
 def test_the_contexts_of_a_document_stay_together(tmp_path, column, other):
     rows = [(f"d{d} part{p}", f"d{d}", "T" if other == "same" else f"{d}.{p}") for d in range(20) for p in range(3)]

@@ -67,9 +67,10 @@ def test_an_answer_that_occurs_twice_is_found_where_the_file_means_it(name, ques
     [
         ("é" * 9, lambda text: len(text.encode()), "offsets_in_bytes"),
         ("a\n" * 9, lambda text: len(text.replace("\n", "\r\n")), "offsets_with_cr"),
+        ("Kim and  Lee", lambda text: len(text.split()), "offsets_in_words"),
     ],
 )
-def test_offsets_in_bytes_or_with_windows_line_ends_are_converted(tmp_path, before, count, note):
+def test_offsets_in_bytes_words_or_with_windows_line_ends_are_converted(tmp_path, before, count, note):
     before += " "
     (tmp_path / "d.csv").write_text(table([Row("a", f"{before}Kim saw Kim", "Who saw?", "Kim", count(before))]))
     split = read_split(tmp_path / "d.csv")
@@ -98,6 +99,35 @@ def test_any_marker_counts_but_a_shared_last_word_does_not(tmp_path, ending, exp
     assert spans(read_split(tmp_path / "d.csv")) == ["red", expected]
 
 
+@pytest.mark.parametrize(
+    ("gap", "ending", "notes"),
+    [
+        (" ", "No answer.", {"marked_unanswerable": 1}),
+        (".", "[no answer]", {"marked_unanswerable": 1}),
+        ("。", "无法回答", {"answers_at_the_end": 1}),
+        (" yes ", "no", {"answers_at_the_end": 1}),
+        (" Her", "nan", {"placeholder_answers": 1}),
+    ],
+)
+def test_an_answer_that_ends_every_context_is_a_marker_or_is_warned_of(tmp_path, gap, ending, notes):
+    rows = [(f"red{gap}{ending}", "Q", "red"), (f"blue{gap}{ending}", "Q", ending)]
+    (tmp_path / "d.csv").write_text(table(rows, HEADER))
+    split = read_split(tmp_path / "d.csv")
+    assert (split.notes, not split.questions[1].answers) == (notes, "marked_unanswerable" in notes)
+
+
+@pytest.mark.parametrize("answer", ["CANNOTANSWER", "N/A"])
+def test_a_placeholder_agrees_with_is_impossible(tmp_path, answer):
+    (tmp_path / "d.csv").write_text(f"context,question,answer,is_impossible\nx CANNOTANSWER,Q,{answer},TRUE\n")
+    assert spans(read_split(tmp_path / "d.csv")) == [None]
+
+
+def test_offsets_under_an_unknown_name_are_asked_for_where_they_matter(cli, tmp_path):
+    (tmp_path / "d.csv").write_text("context,question,answer,begin\ntea or tea,Q,tea,7\nart party,Q,art,0\n")
+    assert "placed at the first: 1. If the file has offsets" in cli("data", tmp_path / "d.csv")[1]
+    assert read_split(tmp_path / "d.csv", reading=ReadOptions.parse(["answer_start=begin"])).notes == {}
+
+
 def test_the_marker_wins_where_half_of_the_annotators_gave_it(tmp_path):
     marker = "CANNOTANSWER"
     rows = [{"context": f"a b {marker}", "question": "Q", "answers": [marker, *more]} for more in (["a"], ["a", "b"])]
@@ -121,6 +151,26 @@ def test_label_studio_joins_annotators_and_skips_what_nobody_annotated(tmp_path)
     assert [q.id for q in read_split(tmp_path / "d.json", with_answers=False).questions] == ["1", "2", "3"]
 
 
+def test_label_studio_takes_a_typed_question_and_warns_of_an_imported_answer_that_is_not_marked(tmp_path):
+    typed = {"from_name": "question", "value": {"text": ["Which?"]}}
+    marked = {"from_name": "answer", "value": {"start": 0, "end": 3}}
+    data = {"text": "red fox", "answer": "fox"}
+    tasks = [{"data": data, "annotations": [{"result": result}]} for result in ([typed, marked], [typed])]
+    split = read_split(write_json(tmp_path / "d.json", tasks))
+    assert (split.questions[0].text, spans(split), split.notes) == ("Which?", ["red", None], {"unmarked_answers": 1})
+
+
+def test_label_studios_spans_may_be_written_as_pandas_does(tmp_path):
+    row = ("red fox", "Q", str([{"start": 4, "end": 7, "text": "fox"}]), 1, 1)
+    (tmp_path / "d.csv").write_text(table([row], ("text", "question", "label", "annotator", "annotation_id")))
+    assert spans(read_split(tmp_path / "d.csv")) == ["fox"]
+
+
+def test_a_retrieved_passage_holds_an_answer_only_as_whole_words(tmp_path):
+    entry = {"question": "Q", "answers": ["art", " "], "ctxs": [{"text": "a party"}, {"text": "modern Art"}]}
+    assert spans(read_split(write_json(tmp_path / "d.json", [entry]))) == [None, "Art"]
+
+
 def test_dpr_asks_a_question_of_each_of_its_passages(tmp_path):
     fox, owl = {"title": "Fox", "text": "a red fox"}, {"title": "Owl", "text": "a grey owl"}
     asked = {"question": "Q", "answers": ["crimson", "red"]}
@@ -140,11 +190,14 @@ def workbook(path, merged="", **sheets):
     package = '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">{}</Relationships>'
 
     def cell(value):
+        if value == "#NAME?":
+            return f'<c t="e"><v>{value}</v></c>'
         is_text = isinstance(value, str)
         return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>' if is_text else f"<c><v>{value}</v></c>"
 
     with zipfile.ZipFile(path, "w") as archive:
-        listed = "".join(f'<sheet name="{name}" sheetId="1" r:id="{name}"/>' for name in sheets)
+        states = {name: "hidden" if name == "Hidden" else "visible" for name in sheets}
+        listed = "".join(f'<sheet name="{name}" sheetId="1" state="{states[name]}" r:id="{name}"/>' for name in sheets)
         archive.writestr(
             "xl/workbook.xml", f'<workbook {main} xmlns:r="{relations}"><sheets>{listed}</sheets></workbook>'
         )
@@ -168,6 +221,11 @@ def test_a_workbook_as_people_keep_it(tmp_path):
     )
     assert spans(split) == ["1820", "brick", None]
     assert split.notes == {"skipped_rows": 1, "skipped_sheets": 1, "joined_sheets": 2}
+
+
+def test_a_workbooks_error_cells_and_hidden_sheets_are_told(tmp_path):
+    path = workbook(tmp_path / "d.xlsx", Data=[HEADER, ["-x", "Q", "#NAME?"]], Hidden=[HEADER, ["y", "Q", "y"]])
+    assert read_split(path).notes == {"error_cells": 1, "hidden_sheets": 1}
 
 
 def test_a_workbooks_fault_is_named_with_its_sheet_and_row(tmp_path):
@@ -245,6 +303,19 @@ def test_predictions_in_a_code_page_are_read_and_it_is_named(cli):
     found, err = scores(cli, CASES / "turkish.csv", CASES / "turkish.cp1254.predictions.json")
     assert found["f1"] == 100
     assert "turkish.cp1254.predictions.json: not Unicode, so read as Windows code page 1254" in err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_named_code_page_leaves_the_unicode_file_beside_it_alone(cli, tmp_path, encoding):
+    (tmp_path / "d.csv").write_text((CASES / "turkish.csv").read_text("utf-8"), encoding)
+    found, err = scores(cli, tmp_path / "d.csv", CASES / "turkish.cp1254.predictions.json", "--encoding=cp1254")
+    assert (found["f1"], "code page" in err) == (100, False)
+
+
+def test_a_search_files_guessed_code_page_is_named(cli, tmp_path):
+    (tmp_path / "s.yaml").write_text("description: ¿Dónde? São João, l\u2019été à Zürich\n", "cp1252")
+    warning = "s.yaml: not Unicode, so read as Windows code page 1252. If that is wrong, save it as UTF-8.\n"
+    assert cli("train", "s.yaml", "--scale", "cpu")[2].count(warning) == 1
 
 
 def test_a_named_encoding_is_used_and_held_to(tmp_path):

@@ -12,7 +12,11 @@ NEARBY_SHARE = 0.05
 """Offsets that were counted in bytes, or with other line ends, drift along the context."""
 PART_OF_WORD_DISTANCE = 20
 """So much nearer must the inside of a word be, to be preferred to a whole one."""
-PLACEHOLDERS = {"n/a", "#n/a", "na", "<na>", "nan", "none", "null", "no answer", "unanswerable", "cannotanswer"}
+PLACEHOLDERS = {
+    *("n/a", "#n/a", "na", "<na>", "nan", "none", "null"),
+    *("no answer", "no_answer", "noanswer", "not found", "not given", "not answerable", "unanswerable"),
+    *("cannotanswer", "answernotfound"),
+}
 
 Span = tuple[int, int]
 
@@ -44,7 +48,13 @@ def locate(answer: str, context: str, stated_start: int | None) -> Span | None:
 
 def is_placeholder(answer: str) -> bool:
     """What people and tools write where there is no answer. pandas' "nan" is not the inside of "financial"."""
-    return answer.strip().lower() in PLACEHOLDERS
+    return answer.strip().lower().removesuffix(".") in PLACEHOLDERS
+
+
+def whole_occurrences(answer: str, context: str) -> int:
+    """How often it stands in the context as whole words, in the closest spelling that does."""
+    counts = (sum(not _cuts_a_word(span, context) for span in spans) for spans in _occurrences(answer.strip(), context))
+    return next(filter(None, counts), 0)
 
 
 def in_form_of(context: str, answer: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from trainables.core.errors import quoted
-from trainables.datasets.readers.alignment import in_form_of
+from trainables.datasets.readers.alignment import in_form_of, is_placeholder
 from trainables.datasets.readers.fields import (
     BadRecord,
     Record,
@@ -44,7 +44,9 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
     given = [(_with_line_breaks(text, context), start) for text, start in given]
     placed = _detected(detected, context) if detected else []
     accepted = [in_form_of(context, text) for text, _ in given or placed]
-    if impossible and accepted:
+    if impossible and all(map(is_placeholder, accepted)):
+        return [], []
+    if impossible:
         raise BadRecord("'is_impossible' is true, but it has answers. Remove one or the other")
     if impossible is False and not accepted and not _is_not_given(record.get("answers")):
         raise BadRecord("'is_impossible' is false, but it has no answer. Add one, or write true")
@@ -91,6 +93,13 @@ def _unpacked(cell: Any, context: str) -> Any:
         return []
     if not _PACKED.match(cell) or cell in context:
         return cell
+    if (value := parse_cell(cell)) is None:
+        raise BadRecord(f"'answers' is {quoted(cell)}, a broken list or object. Write JSON, or the bare text")
+    return value
+
+
+def parse_cell(cell: str) -> Any:
+    """None if it is neither JSON nor what Python prints."""
     with suppress(ValueError, RecursionError):
         return json.loads(cell)
     literal = _NUMPY_FORMS.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), cell.strip())
@@ -99,7 +108,7 @@ def _unpacked(cell: Any, context: str) -> Any:
             # Through JSON, so that only what a JSON file could hold comes out.
             return json.loads(json.dumps(ast.literal_eval(literal)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        raise BadRecord(f"'answers' is {quoted(cell)}, a broken list or object. Write JSON, or the bare text") from None
+        return None
 
 
 def _detected(detected: Any, context: str) -> list[Answer]:

@@ -3,15 +3,18 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from itertools import accumulate
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from os.path import commonprefix
 from typing import NamedTuple
 
 from trainables.datasets.readers.alignment import is_placeholder
+from trainables.tokenization.segmentation import joins_a_word
 
 KNOWN_MARKERS = ("CANNOTANSWER", "ANSWERNOTFOUND")
 """Those of QuAC and SubjQA."""
-_MARKER_SHAPE = re.compile(r"[A-Z_-]{6,}|[\[<]\S+[\]>]|unknown")
+LONGEST_MARKER = 50
+_MARKER_SHAPE = re.compile(r"[A-Z_-]{6,}|[\[<].+[\]>]|unknown")
 
 
 class Stated(NamedTuple):
@@ -24,7 +27,8 @@ class Counting(NamedTuple):
     """A way to count offsets other than by character."""
 
     note: str
-    width: Callable[[str], int]
+    widths: Callable[[str], Iterable[int]]
+    """What each character of a context adds to the count."""
 
     def position(self, context: str, offset: int) -> int:
         """The character that this count calls `offset`."""
@@ -38,20 +42,29 @@ def _utf16_units(character: str) -> int:
     return 1 + (character > "\uffff")
 
 
+def _each(width: Callable[[str], int]) -> Callable[[str], Iterable[int]]:
+    return partial(map, width)
+
+
+def _word_starts(context: str) -> Iterable[int]:
+    return (before.isspace() and not character.isspace() for before, character in pairwise(f" {context}"))
+
+
 COUNTINGS = (
-    Counting("offsets_in_utf16", _utf16_units),
-    Counting("offsets_in_bytes", lambda character: len(character.encode())),
-    Counting("offsets_without_cr", lambda character: int(character != "\r")),
-    Counting("offsets_without_cr", lambda character: _utf16_units(character) * (character != "\r")),
+    Counting("offsets_in_utf16", _each(_utf16_units)),
+    Counting("offsets_in_bytes", _each(lambda character: len(character.encode()))),
+    Counting("offsets_without_cr", _each(lambda character: int(character != "\r"))),
+    Counting("offsets_without_cr", _each(lambda character: _utf16_units(character) * (character != "\r"))),
     # A table's line breaks are read as one character, and may have been counted as two.
-    Counting("offsets_with_cr", lambda character: 1 + (character == "\n")),
-    Counting("offsets_with_cr", lambda character: _utf16_units(character) + (character == "\n")),
+    Counting("offsets_with_cr", _each(lambda character: 1 + (character == "\n"))),
+    Counting("offsets_with_cr", _each(lambda character: _utf16_units(character) + (character == "\n"))),
+    Counting("offsets_in_words", _word_starts),
 )
 
 
 @lru_cache(maxsize=4)  # a context's questions come together
 def _ends(counting: Counting, context: str) -> list[int]:
-    return list(accumulate(map(counting.width, context)))
+    return list(accumulate(counting.widths(context)))
 
 
 def _stands_at(stated: Stated, position: int) -> bool:
@@ -78,17 +91,27 @@ def find_counting(answers: Iterable[Stated]) -> Counting | None:
     return best
 
 
-def find_marker(contexts: Sequence[str], answers: Iterable[str]) -> str | None:
-    """The word that was added to the end of contexts, to be the answer where there is none."""
+def shared_endings(contexts: Sequence[str], answers: Iterable[str]) -> list[str]:
+    """The answers that every context ends with, the longest first."""
+    if len(contexts) < 2:
+        return []
+    tails = {context.rstrip()[-LONGEST_MARKER:] for context in contexts}
+    shared = commonprefix([tail[::-1] for tail in tails])[::-1]  # noqa: RUF071 (these are no paths)
+    endings = {answer for answer in map(str.strip, answers) if shared.endswith(answer)}
+    whole = (
+        ending
+        for ending in endings
+        if not any(joins_a_word(before[-1] + ending[0]) for tail in tails if (before := tail.removesuffix(ending)))
+    )
+    return sorted(whole, key=len, reverse=True)
+
+
+def find_marker(contexts: Sequence[str], endings: Iterable[str]) -> str | None:
+    """What was added to the end of contexts, to be the answer where there is none."""
     for marker in KNOWN_MARKERS:
         if any(context.rstrip().endswith(marker) for context in contexts):
             return marker
-    last_words = {context.rsplit(maxsplit=1)[-1] for context in contexts}
-    if len(contexts) < 2 or len(last_words) > 1:
-        return None
-    (word,) = last_words
-    is_marker = (is_placeholder(word) or _MARKER_SHAPE.fullmatch(word)) and word in map(str.strip, answers)
-    return word if is_marker else None
+    return next((each for each in endings if is_placeholder(each) or _MARKER_SHAPE.fullmatch(each)), None)
 
 
 def without_marker(context: str, marker: str) -> str:

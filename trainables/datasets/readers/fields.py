@@ -14,7 +14,10 @@ Record = dict[str, Any]
 NAMES = {
     "id": ("id", "qid", "question_id", "query_id"),
     "title": ("title",),
-    "document": ("document", "doc", "document_name", "doc_id"),
+    "document": (
+        *("document", "doc", "document_name", "doc_id", "doc_name", "document_title", "doc_title"),
+        *("article_id", "article_title", "file_name", "document_url", "url"),
+    ),
     "context": ("context", "passage", "paragraph", "context_text"),
     "question": ("question", "question_text", "query", "query_text"),
     "answers": ("answers", "answer", "answer_text", "answers.text", "short_answers"),

@@ -1,9 +1,8 @@
 """Label Studio's exports. JSON-MIN and CSV have a row for each annotation, and its full JSON is read as such rows."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
+from trainables.datasets.readers.answers import parse_cell
 from trainables.datasets.readers.fields import BadRecord, Record, is_blank
 
 
@@ -23,10 +22,20 @@ def rows_of_task(task: Record) -> list[Record]:
                         spans.setdefault(str(result.get("from_name", "answer")), []).append(value)
                 # The annotator's word counts, and not an answer that was imported with the task.
                 own = {key: value for key, value in row.items() if key.lower() not in ("answer", "answers")}
-                rows.append(own | spans | {"annotation_id": number})
+                rows.append(
+                    own | {name: _typed_or_marked(values) for name, values in spans.items()} | {"annotation_id": number}
+                )
     except (AttributeError, KeyError, TypeError):
         raise BadRecord("'annotations' must list each annotation with its 'result', as Label Studio does") from None
     return rows or [row]
+
+
+def _typed_or_marked(values: list[Record]) -> Any:
+    """What was typed into one box, such as the question, is plain text."""
+    match values:
+        case [{"text": [str(typed)], **rest}] if "start" not in rest:
+            return typed
+    return values
 
 
 def answers_in(row: Record, named: Any, context: str) -> Any:
@@ -42,8 +51,7 @@ def answers_in(row: Record, named: Any, context: str) -> Any:
 
 def _spans(value: Any) -> list[Record] | None:
     if isinstance(value, str) and value.lstrip().startswith("[{"):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
+        value = parse_cell(value)
     return value if isinstance(value, list) and all(map(_is_span, value)) else None
 
 

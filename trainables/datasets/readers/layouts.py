@@ -8,7 +8,7 @@ from trainables.core.errors import quoted
 from trainables.core.limits import check_context_length
 from trainables.datasets.examples import Context
 from trainables.datasets.readers import label_studio
-from trainables.datasets.readers.alignment import locate
+from trainables.datasets.readers.alignment import whole_occurrences
 from trainables.datasets.readers.fields import (
     BadRecord,
     FieldNames,
@@ -65,8 +65,7 @@ class Layouts:
         elif "question" in record or "context" in record:
             yield from self._row(entry, record, place)
         elif isinstance(record.get("data"), dict):
-            for row in label_studio.rows_of_task(record):
-                yield from self._row(row, self._names.fields_of(row), place)
+            yield from self._task(record, place)
         elif "data" in record:
             yield from self._each(list_in(record, "data"), f"{place}, data")
         elif isinstance(entry.get("rows"), list):  # the hub's data set viewer
@@ -95,6 +94,16 @@ class Layouts:
                 return
         yield Found(place, context, record, _document(record), is_annotation)
 
+    def _task(self, task: Record, place: str) -> Iterator[Found]:
+        """One of Label Studio's, with all of its annotations."""
+        rows = label_studio.rows_of_task(task)
+        found = [each for row in rows for each in self._row(row, self._names.fields_of(row), place)]
+        imported = self._names.fields_of(task["data"]).get("answers")
+        imported = imported.get("text") if isinstance(imported, dict) else imported
+        if self._with_answers and imported and found and not any(each.record["answers"] for each in found):
+            self._notes["unmarked_answers"] += 1
+        yield from found
+
     def _retrieved(self, record: Record, place: str) -> Iterator[Found]:
         """DPR's layout: a question is asked of each of its passages."""
         name = as_text(record.get("id"), "id").strip() or f"row-{self._retrievals}"
@@ -111,7 +120,9 @@ class Layouts:
             if "answers" in record:
                 answers = list_in(record, "answers")
                 if holds is None:
-                    holds = any(locate(as_text(each, "answers"), context.text, None) for each in answers if each)
+                    holds = any(
+                        whole_occurrences(as_text(x, "answers"), context.text) for x in answers if not is_blank(x)
+                    )
                 asked["answers"] = answers if holds else []
             yield Found(place, context, asked, f"question {name}")  # so that its passages stay in one split
 

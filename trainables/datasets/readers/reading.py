@@ -11,9 +11,16 @@ from trainables.core.files import read_bytes
 from trainables.core.text import warn_of_code_page
 from trainables.datasets.examples import UNPLACED, Context, Question, Split
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
-from trainables.datasets.readers.alignment import is_placeholder, locate
+from trainables.datasets.readers.alignment import is_placeholder, locate, whole_occurrences
 from trainables.datasets.readers.answers import Answer, answers_of
-from trainables.datasets.readers.conventions import Counting, Stated, find_counting, find_marker, without_marker
+from trainables.datasets.readers.conventions import (
+    Counting,
+    Stated,
+    find_counting,
+    find_marker,
+    shared_endings,
+    without_marker,
+)
 from trainables.datasets.readers.fields import BadRecord, FieldNames, as_text, error_at, text_in
 from trainables.datasets.readers.formats import entries, text_of
 from trainables.datasets.readers.json_values import json_values
@@ -50,8 +57,11 @@ def read_split(*paths: Path, with_answers: bool = True, reading: ReadOptions = D
             raise InputError(f"{paths[0]}: has no field {quoted(name)}, which --column names. Correct or drop that.")
 
     texts = list(dict.fromkeys(each.context.text for each in asked))
-    if marker := find_marker(texts, (answer for each in asked for answer in each.accepted)):
+    endings = shared_endings(texts, (answer for each in asked for answer in each.accepted))
+    if marker := find_marker(texts, endings):
         asked = list(_without_marker(asked, marker, notes))
+    elif endings:  # it may be a marker in another language, or the "yes no" that is added to be an answer
+        notes["answers_at_the_end"] = sum(any(each.strip() in endings for each in one.accepted) for one in asked)
     stated = (Stated(each.context.text, *pair) for each in asked for pair in _with_offsets(each.sought))
     return replace(_placed(asked, find_counting(stated), notes), marker=marker)
 
@@ -138,9 +148,11 @@ def _span_of(asked: _Asked, counting: Counting | None, notes: Counter[str]) -> t
             if counting and offset != stated:
                 notes[counting.note] += 1
                 return span, False
-            return span, context[slice(*span)] == answer.strip() if offset is None else context.startswith(
-                answer, offset
-            )
+            if offset is not None:
+                return span, context.startswith(answer, offset)
+            found = context[slice(*span)]
+            notes["first_of_several"] += context.count(found) > 1 and whole_occurrences(found, context) > 1
+            return span, found == answer.strip()
     return (UNPLACED, UNPLACED), True
 
 

@@ -2,7 +2,9 @@
 
 import datetime
 import io
+import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +16,13 @@ from trainables.datasets.readers.fields import FieldNames, Record, as_text
 from trainables.datasets.readers.tables import HEADER_WITHIN_LINES, NoHeader, find_header
 
 WORKBOOK_MAGICS = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
+_ERROR_CELL = re.compile(rb'<c [^<>]*?\bt="e"')
 
 
 def workbook_rows(content: bytes, file: object, names: FieldNames, notes: Counter[str]) -> Iterator[tuple[str, Record]]:
     """The rows of every visible sheet that has a header, each with its place."""
     refusals, read = [], 0
-    for name, rows in _sheets(content, file).items():
+    for name, rows in _sheets(content, file, notes).items():
         place = f"{file}, sheet {quoted(name)}"
         try:
             above, _, header = find_header(([cells] for cells in rows[:HEADER_WITHIN_LINES]), place, names)
@@ -39,20 +42,24 @@ def workbook_rows(content: bytes, file: object, names: FieldNames, notes: Counte
     notes["joined_sheets"] += read if read > 1 else 0
 
 
-def _sheets(content: bytes, file: object) -> dict[str, list[list[str]]]:
+def _sheets(content: bytes, file: object, notes: Counter[str]) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         if content.startswith(ZIP_MAGIC):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 check_size(sum(member.file_size for member in archive.infolist()), file)
+                # calamine gives an error such as #NAME? as an empty cell, which would pass for no answer.
+                parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+                notes["error_cells"] += sum(len(_ERROR_CELL.findall(archive.read(name))) for name in parts)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {
             each.name: _cells(book.get_sheet_by_name(each.name))
             for each in book.sheets_metadata
             if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
         }
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
+        notes["hidden_sheets"] += sum(each.visible != SheetVisibleEnum.Visible for each in book.sheets_metadata)
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
         raise InputError(
             f"{file}: a zip archive, or an Excel workbook that is damaged or has a password ({error}). "
             "Unpack it, or save the sheet again."
