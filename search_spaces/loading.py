@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from search_spaces.conditions import conditions_of, is_used
 from search_spaces.document import Document, Keys, explain
 from search_spaces.inputs import check_kind, needed, origins, origins_of
 from search_spaces.overrides import apply_scale, apply_setting, free_rungs, keep_switches, stage_of
@@ -20,6 +21,7 @@ from trainables.core.reports import BUILT_IN_METRICS, METRIC_NAME
 from trainables.core.settings import StageConfig
 
 TRIAL_DRAWS = 200
+PRETRAINING_METRICS, COST_METRICS = {"dev_loss", "dev_mlm_loss", "probe_loss"}, {"megabytes", "latency_ms"}
 
 
 def built_in_searches() -> dict[str, Path]:
@@ -93,16 +95,18 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         if written is not None
     }
 
-    parents = _check_inputs(document, (*keys, "inputs"), phase, earlier)
+    # It starts from those weights, so nothing need be pretrained.
+    has_own_start = phase.stage == "finetune" and bool(phase.config.get("model")) and "model" not in space
+    parents = {} if has_own_start and not phase.inputs else _check_inputs(document, (*keys, "inputs"), phase, earlier)
     try:
         stage.check_inputs(config, parents)
     except ValueError as error:
         raise document.error((*keys, "config"), f"{error}.") from error
-    _check_draws(document, (*keys, "space"), space, config, lambda drawn: stage.check_inputs(drawn, parents))
 
     trials = phase.trials if space else 1  # with nothing to vary, more would be copies
     phase = phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
     phase = phase.model_copy(update={"conditions": _load_conditions(document, (*keys, "conditions"), phase, config)})
+    _check_draws(document, (*keys, "space"), phase, config, lambda drawn: stage.check_inputs(drawn, parents))
     _check_sampler_and_metric(document, keys, phase)
     if isinstance(phase.first_rung, float) and phase.first_rung <= (warmup := phase.longest_warmup):
         raise document.error(
@@ -113,9 +117,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         values, named = getattr(config, key), [origin.best for origin in origins_of(phase, role)]
         if isinstance(values, tuple) and len(values) != sum(named):
             raise document.error((*keys, "config", key), f"{key} lists {len(values)} values for {sum(named)} {role}.")
-    if phase.stage == "finetune" and phase.config.get("model") and "model" not in space:
-        return phase.model_copy(update={"inputs": {}})  # it starts from those weights, so nothing need be pretrained
-    return phase
+    return phase.model_copy(update={"inputs": {}}) if has_own_start else phase
 
 
 def _load_conditions(document: Document, keys: Keys, phase: Phase, config: StageConfig) -> dict[str, Any]:
@@ -140,8 +142,20 @@ def _check_sampler_and_metric(document: Document, keys: Keys, phase: Phase) -> N
     metric, _ = phase.ranking("f1")
     if not METRIC_NAME.fullmatch(metric):
         raise document.error((*keys, "metric"), f"'{phase.metric}' names no metric. Write NAME, NAME:max or NAME:min.")
-    if phase.stage in BUILT_IN and metric not in BUILT_IN_METRICS:
-        raise document.error((*keys, "metric"), f"unknown metric '{metric}'. {suggest(metric, BUILT_IN_METRICS)}")
+    if phase.stage in BUILT_IN and metric not in (reported := _metrics_of(phase.stage)):
+        if metric in BUILT_IN_METRICS:
+            remedy = "Name another, or rank a phase that has it with --set PHASE.metric=NAME."
+            raise document.error((*keys, "metric"), f"stage '{phase.stage}' reports no {metric}. {remedy}")
+        raise document.error((*keys, "metric"), f"unknown metric '{metric}'. {suggest(metric, reported)}")
+
+
+def _metrics_of(stage: str) -> frozenset[str]:
+    """What can rank a built-in stage's trials. By any other metric, each would fail only after all its training."""
+    if stage == "pretrain":
+        return BUILT_IN_METRICS - COST_METRICS
+    untrained = {"train_loss"} if stage in ("untrained", "ensemble") else set()
+    own = {"accuracy"} if stage.endswith("_classifier") else set()
+    return (BUILT_IN_METRICS - PRETRAINING_METRICS - untrained) | own
 
 
 def _checked(document: Document, keys: Keys, value: Any, config: StageConfig) -> Any:
@@ -213,12 +227,13 @@ def _load_dimension(document: Document, keys: Keys, written: Any, config: StageC
 def _check_draws(
     document: Document,
     keys: Keys,
-    space: dict[str, Dimension],
+    phase: Phase,
     config: StageConfig,
     check: Callable[[StageConfig], None],
 ) -> None:
     """Valid ends do not make a valid range, nor valid values a valid combination."""
     chance, defaults = random.Random(0), config.model_dump()
+    conditions = conditions_of(type(config), phase.conditions)
 
     def draw(dimension: Dimension) -> Any:
         if isinstance(dimension, Range) and isinstance(dimension.low, int):
@@ -226,8 +241,10 @@ def _check_draws(
         return chance.choice(extremes(dimension))
 
     for _ in range(TRIAL_DRAWS):
+        drawn = {key: draw(dimension) for key, dimension in phase.space.items()}
+        used = {key: value for key, value in drawn.items() if is_used(key, defaults | drawn, conditions)}
         try:
-            check(type(config)(**defaults | {key: draw(dimension) for key, dimension in space.items()}))
+            check(type(config)(**defaults | used))
         except ValueError as error:
             cause = explain(error, type(config))[1] if isinstance(error, ValidationError) else f"{error}."
             raise document.error(keys, f"some trials would be invalid: {cause} List the values that work.") from error

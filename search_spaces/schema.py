@@ -14,6 +14,8 @@ USUAL_RUNG_SHARE = 0.25
 """The first rung of `first_rung: auto` under the stopping rule."""
 LAST_AUTO_SHARE, EARLIEST_AUTO_SHARE = 0.37, 0.03
 MOST_AUTO_TRIALS = 10_000
+LOWER_IS_BETTER = frozenset({"train_loss", "dev_loss", "dev_mlm_loss", "probe_loss", "megabytes", "latency_ms"})
+"""These are minimised unless `metric` ends in :max."""
 
 Choice = bool | int | float | str | None
 SamplerName = Literal["tpe", "random", "grid", "gp"]
@@ -136,8 +138,9 @@ class Phase(Settings):
 
     def ranking(self, usual: str) -> tuple[str, bool]:
         """The metric that ranks the trials, and whether lower is better."""
-        name, _, direction = (self.metric or usual).rpartition(":")
-        return (name, direction == "min") if direction in ("min", "max") else (self.metric or usual, False)
+        written = self.metric or usual
+        name, _, direction = written.rpartition(":")
+        return (name, direction == "min") if direction in ("min", "max") else (written, written in LOWER_IS_BETTER)
 
     def outermost_configs(self) -> list[dict[str, Any]]:
         """Trial 0's, and that with each choice or end of a range in turn."""

@@ -97,7 +97,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--refit", action="store_true", help="train the winning settings again on train and dev")
     parser.add_argument(
-        "--metric", metavar="NAME[:min]", help="what ranks the last phase's trials, as in em or val/loss:min"
+        "--metric", metavar="NAME[:min|:max]", help="what ranks the last phase's trials, as in em or val/loss:min"
     )
     parser.add_argument("--dry-run", action="store_true", help="show the phases, with estimated time and disk")
     parser.add_argument("--seed", type=whole_number(0), help="default: 0")

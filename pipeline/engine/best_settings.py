@@ -5,19 +5,22 @@ from typing import Any
 import yaml
 
 from pipeline.engine.per_input import gathered
+from pipeline.plan.resources import OPTIONAL
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord, winner
+from pipeline.store.trials import TrialRecord, Trials, winner
+from search_spaces.conditions import conditions_of, is_used
 from search_spaces.inputs import Origin
 from search_spaces.loading import load_search
 from search_spaces.schema import Phase, Search
 from trainables.core.errors import InputError
 from trainables.core.registry import find_stage
+from trainables.tokenization.config import LEARNED
 
 HEADER = """\
 # `spantune train FILE` trains these settings once, at this size whatever its --scale. Add `--seed {seed}` and the run's
-# --data to repeat the winner, or `--set examples=N` to train for longer. A stage of your own must lie beside the file.
+# --data to repeat the winner, or `--set PHASE.examples=N` to train longer. Your own stage must lie beside the file.
 """
 KEPT_OPTIONS = ("first_rung", "reduction", "pruner")
 """These place the rungs, where a trial may keep its best weights."""
@@ -26,7 +29,7 @@ KEPT_OPTIONS = ("first_rung", "reduction", "pruner")
 def best_search_file(run: Run, scale: str | None = None) -> str:
     """With `scale`, the built-in search's sizes at that scale take the place of the run's."""
     definition, searched = run.record.definition, read_phases(run)
-    resized = _resized(run, scale) if scale and scale != definition.scale else None
+    resized = _resized(run, searched, scale) if scale and scale != definition.scale else None
     phases = {}
     for name, defined in definition.phases.items():
         if (best := winner(searched.get(name, ()))) is None:
@@ -50,7 +53,7 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
     return HEADER.format(seed=definition.seed) + yaml.safe_dump(written, sort_keys=False, allow_unicode=True)
 
 
-def _resized(run: Run, scale: str) -> Search:
+def _resized(run: Run, searched: Trials, scale: str) -> Search:
     """The run's built-in search at another scale, with the user's own settings and the winners' in each `config`."""
     if not run.record.built_in:
         raise InputError(
@@ -62,20 +65,31 @@ def _resized(run: Run, scale: str) -> Search:
     points, phases = warm_points(run, other, scale), {}
     for name, defined in run.record.definition.phases.items():
         if name in own.phases and name in other.phases:
-            chosen = {key: value for key, value in defined.config.items() if value != own.phases[name].config[key]}
+            built_in, best = own.phases[name], winner(searched.get(name, ()))
+            chosen = {key: x for key, x in defined.config.items() if x not in _settled(built_in.config[key])}
             found = {key: value for key, value in points.get(name, [{}])[0].items() if key in defined.space}
+            # A dimension of the user's own has no counterpart at the other scale, so its value stays as it is.
+            params = best.params if best else {}
+            found |= {key: x for key, x in params.items() if defined.space.get(key) != built_in.space.get(key)}
             phases[name] = other.phases[name].model_copy(update={"config": other.phases[name].config | chosen | found})
     return other.model_copy(update={"phases": phases})
 
 
+def _settled(written: Any) -> list[Any]:
+    """What a run may have stored for a value that its user did not touch."""
+    is_optional = isinstance(written, str) and written.endswith(OPTIONAL)
+    return [written.removesuffix(OPTIONAL), LEARNED] if is_optional else [written]
+
+
 def _worth_writing(config: dict[str, Any], best: TrialRecord) -> dict[str, Any]:
     """The settings that the search chose, and then the others that differ from the stage's defaults."""
-    defaults = find_stage(best.phase.stage).config_type.model_construct().model_dump(mode="json")
-    unused = set(best.phase.searched) - best.params.keys()
-    changed = {
-        k: value for k, value in config.items() if k not in unused and (k not in defaults or value != defaults[k])
-    }
-    return {key: config[key] for key in best.params if key in config} | changed
+    config_type = find_stage(best.phase.stage).config_type
+    defaults = config_type.model_construct().model_dump(mode="json")
+    # A search file's conditions do not count: the trial still ran with its `config` value, which may matter.
+    conditions = conditions_of(config_type, {})
+    used = {key: value for key, value in config.items() if key not in defaults or is_used(key, config, conditions)}
+    changed = {key: value for key, value in used.items() if key not in defaults or value != defaults[key]}
+    return {key: used[key] for key in best.params if key in used} | changed
 
 
 def _origins(run: Run, written: str | list[str]) -> str | list[str]:

@@ -108,7 +108,8 @@ class _Driver:
         if record.final.get("kind") == refit.REFIT and final_trial(self._run, self._searched):
             return {}
         before, record.final = record.final, {}
-        is_wanted = record.tries_ensemble and trained.phase.rank_by == "f1" and trained.phase.stage != ENSEMBLE
+        goes_by_f1 = trained.phase.rank_by == "f1" and not trained.phase.minimizes
+        is_wanted = record.tries_ensemble and goes_by_f1 and trained.phase.stage != ENSEMBLE
         members = possible_members(self._run, self._searched[trained.phase.name])
         if not (is_wanted and answers_questions(trained) and len(members) > 1):
             return {}
@@ -181,12 +182,14 @@ def _make_current(run: Run, phase: str, study: str) -> None:
 
 def _record_out_of_time(run: Run, phase: PhaseRun) -> None:
     """Marks the phase as ended. If the same command went on with it, a new winner would discard the later phases."""
-    info, asked = phase.study.info, phase.asked_trials
-    run.record.out_of_time[info.study] = max(asked, run.record.out_of_time.get(info.study, 0))
+    info, asked, started = phase.study.info, phase.asked_trials, len(phase.study.trials)
+    before = run.record.out_of_time.get(info.study, 0)
+    run.record.out_of_time[info.study] = max(asked, before)
     run.save()
-    if phase.phase.trials != "auto":
-        started = len(phase.study.trials)
+    if started < asked and before <= asked:
         notify(f"--hours ended '{info.name}' after {started} of {asked} trials. A higher --trials extends it.")
+    elif before:
+        notify(f"--hours ended '{info.name}' earlier, and it stays ended. A --trials above {before} extends it.")
 
 
 def _check_ended(phase: PhaseRun) -> None:

@@ -23,7 +23,7 @@ from pipeline.engine.promotion import PLANNED_SHARE, Decision, Limits, Promoter,
 from pipeline.engine.sampler import Point, Sampler
 from pipeline.engine.scheduler import progress_of, promotes, rungs_of
 from pipeline.errors import SearchFailed
-from pipeline.formatting import duration
+from pipeline.formatting import counted, duration
 from pipeline.notices import notify
 from pipeline.plan.parents import models_needed, parents_of
 from pipeline.plan.planning import Plan
@@ -286,9 +286,8 @@ class PhaseRun:
             return
         self._most_trials = int(points)
         if not self._tries_all and len(self.study.trials) < points:
-            notify(
-                f"The space of '{self.study.info.name}' holds only {points} different trials, so it ends after those."
-            )
+            size = counted(self._most_trials, "different trial")
+            notify(f"The space of '{self.study.info.name}' holds only {size}, so the phase ends there.")
 
     def _choose(self, number: int) -> Point:
         if number < len(self._queued):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.formatting import setting
 from pipeline.store.trials import TrialRecord
-from search_spaces.schema import Dimension, Range
+from search_spaces.schema import Dimension, Range, count_values
 from trainables.core.registry import find_stage
 
 EDGE_SHARE = 0.05
@@ -31,8 +31,7 @@ def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator
 
 def _as_range(dimension: Dimension) -> Range | None:
     if isinstance(dimension, Range):
-        too_few = isinstance(dimension.low, int) and dimension.high - dimension.low + 1 < FEWEST_VALUES
-        return None if too_few or dimension.low == dimension.high else dimension
+        return dimension if count_values(dimension) >= FEWEST_VALUES else None
     numbers: list[Any] = [choice for choice in dimension if type(choice) in (int, float)]
     return Range(low=min(numbers), high=max(numbers)) if len(numbers) >= FEWEST_VALUES else None
 

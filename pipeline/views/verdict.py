@@ -209,5 +209,8 @@ def gain_over_default(trials: Sequence[TrialRecord]) -> str:
         return "no gain, the defaults won"
     if default.state != "complete":
         return f"not known, trial 0 {default.state}"
-    shared = (name for name in ("f1", "forced_f1", "f1_area") if name in best.metrics and name in default.metrics)
-    return ", ".join(f"{best.metrics[name] - default.metrics[name]:+.2f} {LABELS[name]}" for name in shared)
+    names = dict.fromkeys(["f1", "forced_f1", "f1_area"])
+    if not best.phase.is_ranked_by_f1:  # the metric that chose the winner comes first
+        names = {best.phase.rank_by: None} | names
+    gains = {n: best.metrics[n] - default.metrics[n] for n in names if n in best.metrics and n in default.metrics}
+    return ", ".join(f"{x:+.2f} {LABELS[n]}" if n in LABELS else f"{x:+.3g} {n}" for n, x in gains.items())
