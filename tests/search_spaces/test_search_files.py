@@ -101,7 +101,7 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["electra", "--data", "s.yaml"], "{", "line 1, column 2: not valid JSON"),
         (["electra", "--home", "s.yaml/home"], "", "is not a folder"),
         (["ensemble", "--set", "weights=[1, 2]"], None, "weights lists 2 values for 3 members"),
-        (["ensemble", "--set", "model=other"], None, "only phases that this search skips"),
+        (["ensemble", "--set", "frozen_layers=1"], None, "only phases that this search skips"),
         (["bidaf", "--set", "optimizer=muon"], None, "should be 'adamw', 'adam' or 'adadelta'"),
         (["bidaf", "--set", "dropout=[[0, 1]]"], None, "one plain value"),
         (["s.yaml"], MINIMAL.replace("scratch", "tests.support.toy_stage:Untyped"), "a subclass of StageConfig"),
