@@ -55,13 +55,16 @@ def ours(model: str) -> Contender:
 
 def speed(model: str, int8: str, split: Split) -> Iterator[Row]:
     from benchmarks.plain_reader import PlainReader
+    from trainables.training.device import cpu_has_bf16
 
     name, pairs = model.removeprefix(HUB_PREFIX), pairs_of(split)
+    # Without its instructions, bf16 is emulated, and would be the weakest baseline and not the strongest.
+    label, dtype = ("bf16", "bfloat16") if cpu_has_bf16() else ("fp32", "float32")
     contenders: dict[str, tuple[Contender, str]] = {
         BASELINE: (PlainReader(name, "float32", 1), f"PlainReader({name!r}, 'float32', 1)"),
-        "transformers bf16, batched by length": (
-            PlainReader(name, "bfloat16", 4),
-            f"PlainReader({name!r}, 'bfloat16', 4)",
+        f"transformers {label}, batched by length": (
+            PlainReader(name, dtype, 4),
+            f"PlainReader({name!r}, {dtype!r}, 4)",
         ),
         "Spantune, torch": (ours(model), f"Answerer({model!r}).answer_many"),
         "Spantune, int8": (ours(int8), f"Answerer({int8!r}).answer_many"),
@@ -170,12 +173,25 @@ def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Ro
     yield {"case": f"{questions:,} questions on {len(context):,} characters", "peak GB": int(kibibytes) * 1024 / 1e9}
 
 
+def thinned(model: str, folder: Path) -> str:
+    """The model's tokenizer with one narrow, untrained layer, which reads the same windows far sooner."""
+    from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+
+    name = model.removeprefix(HUB_PREFIX)
+    shape = {"num_hidden_layers": 1, "num_attention_heads": 1, "hidden_size": 16, "intermediate_size": 16}
+    AutoModelForQuestionAnswering.from_config(AutoConfig.from_pretrained(name, **shape)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return str(folder)
+
+
 def read_details(options: argparse.Namespace, dev: Split, scratch: Path) -> list[Row]:
     file = options.details or scratch / "details.jsonl"
     if not options.details:
         arguments = ["predict", options.model, options.data, "--split=dev", "--raw-scores", f"--details={file}"]
         subprocess.run([sys.executable, "-m", "pipeline", *arguments], check=True, stdout=subprocess.DEVNULL)
     by_id = {row["id"]: row for row in map(json.loads, file.read_text(encoding="utf-8").splitlines())}
+    if not all("spans" in by_id.get(question.id, {}) for question in dev.questions):
+        sys.exit(f"{file} lacks the raw scores of some dev questions. Write it with `predict --details --raw-scores`.")
     return [by_id[question.id] for question in dev.questions]
 
 
@@ -195,7 +211,9 @@ def measure(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     if "passages" in parts:
         yield from passages(dev)
     if "memory" in parts:
-        yield from memory(options.model, dev, options.asked, scratch)
+        model = thinned(options.model, scratch / "thin") if options.thin else options.model
+        for questions in options.asked:
+            yield from memory(model, dev, questions, scratch)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -207,7 +225,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--int8", help="the model's int8 export, to spare making one")
     parser.add_argument("--timed", type=int, default=96, help="questions for the speed")
     parser.add_argument("--scored", type=int, default=2000, help="questions for what int8 loses")
-    parser.add_argument("--asked", type=int, default=10_000, help="questions for the memory")
+    parser.add_argument("--asked", type=int, nargs="+", default=[10_000], help="questions for the memory, a row each")
+    parser.add_argument("--thin", action="store_true", help="for the memory, shrink the network to spare hours")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args(arguments)
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}  # before torch is imported
