@@ -31,6 +31,8 @@ def quantize(source: Path, target: Path) -> None:
         inputs, outputs = shapes.get(node.input[1], (0, 0)) if node.op_type == "MatMul" else (0, 0)
         if 0 < outputs < NARROWEST:
             heads.append(node.name)
+        if node.op_type == "Gemm":  # a classifier's pooler or head, which reads one vector for the whole window
+            heads.append(f"{node.name}_MatMul")  # the quantizer's name for it
         nodes += _scaled_by_token(node) if inputs > outputs >= NARROWEST else [node]
     nodes = list(_without_guards(nodes))
     del graph.node[:]

@@ -1,0 +1,47 @@
+"""int8 graphs of one layer, whose right results are known."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from trainables.inference.onnx_scorer import OnnxScorer
+from trainables.inference.quantizing import quantize
+
+
+def quantized(folder, operator, weights, **attributes):
+    """The int8 graph's result as a function, and its weights that are int8."""
+    text, result = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in ("text", "result"))
+    node = helper.make_node(operator, ["text", "weights"], ["result"], "layer", **attributes)
+    stored = [numpy_helper.from_array(weights.astype(np.float32), "weights")]
+    graph = helper.make_graph([node], "one layer", [text], [result], stored)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), folder / "in.onnx")
+    quantize(folder / "in.onnx", folder / "out.onnx")
+    scorer, kept = OnnxScorer(folder / "out.onnx"), onnx.load(folder / "out.onnx").graph.initializer
+    small = [numpy_helper.to_array(each) for each in kept if each.data_type == TensorProto.INT8]
+    return lambda values: scorer.run({"text": values.astype(np.float32)})[0], small
+
+
+def test_the_largest_weights_and_activations_overflow_on_no_cpu(tmp_path):
+    """Without VNNI, two products are added in 16 bits. A CPU with it cannot show that, so the weights are read too."""
+    weights = np.ones((64, 64)) * np.resize([1, -1], 64)
+    run, small = quantized(tmp_path, "MatMul", weights)
+    assert 0 < 2 * 255 * max(np.abs(each.astype(int)).max() for each in small) < 2**15
+    assert run(np.ones((4, 64))) == pytest.approx(np.ones((4, 64)) @ weights, rel=0.01)
+
+
+def test_one_token_with_huge_activations_does_not_round_the_others_away(tmp_path):
+    chance = np.random.default_rng(0)
+    weights, text = chance.random((64, 16)), chance.random((4, 64)) * [[1000], [1], [1], [1]]
+    run, small = quantized(tmp_path, "MatMul", weights)
+    assert small
+    assert run(text) == pytest.approx(text @ weights, rel=0.02)
+
+
+@pytest.mark.parametrize(("operator", "attributes"), [("MatMul", {}), ("Gemm", {"transB": 1})])
+def test_the_head_of_a_solver_or_a_classifier_stays_in_fp32(tmp_path, operator, attributes):
+    chance = np.random.default_rng(0)
+    weights, text = chance.normal(size=(64, 2)), chance.normal(size=(1, 64))
+    run, small = quantized(tmp_path, operator, weights.T if attributes else weights, **attributes)
+    assert not small
+    assert run(text) == pytest.approx(text @ weights, abs=1e-4)
