@@ -69,7 +69,8 @@ class PhaseRun:
         study = f"{name}-{key[:8]}" if parents else name
         config = self._fitted_config(earlier.get(name, ()), is_new=not has_trials(storage, study))
         defaults = spread(config.model_dump(mode="json"), stage, parents, by_position=True)
-        space, conditions = spread(self.phase.space, stage, parents), conditions_of(type(config), self.phase.conditions)
+        space = spread(self.phase.space, stage, parents)
+        conditions = spread(conditions_of(type(config), self.phase.conditions), stage, parents)
         self._sampler = Sampler(self.phase.sampler, space, plan.run.record.definition.seed, defaults, conditions)
         rank_by, minimizes = self.phase.ranking(stage.rank_by)
         dev_questions = plan.dataset.counts()["dev"]["questions"]

@@ -5,10 +5,12 @@ import re
 import struct
 
 from pipeline.formatting import markdown_code, without_passwords
+from pipeline.store.definition import PhaseDefinition
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, rank_key
 from pipeline.tracking.names import as_key
 from pipeline.views.leaderboard import COSTS, SCORES
+from search_spaces.inputs import Origin
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -35,7 +37,7 @@ def saved_view(run: Run) -> str:
     phases = list(reversed(run.record.definition.phases.values()))
     chosen = [re.sub(":(min|max)$", "", metric) for phase in phases if (metric := phase.options.get("metric"))]
     metrics = dict.fromkeys([*SCORES[:3], *chosen, *SCORES[3:], "questions", *COSTS])
-    searched = dict.fromkeys(key for phase in phases for key in phase.space)
+    searched = dict.fromkeys(key for phase in phases for key in _parameters(phase))
     columns = [
         *(f"metrics.`{as_key(name)}`" for name in metrics),
         "tags.`state`",
@@ -54,6 +56,15 @@ def saved_view(run: Run) -> str:
             "orderByAsc": True,
         }
     )
+
+
+def _parameters(phase: PhaseDefinition) -> list[str]:
+    """The searched settings as they are logged. An ensemble's `weights` are one parameter for each member."""
+    if phase.stage != "ensemble" or "weights" not in phase.space:
+        return list(phase.space)
+    written = phase.options["inputs"]["members"]
+    members = sum(Origin.parse(text).best for text in ([written] if isinstance(written, str) else written))
+    return [*(key for key in phase.space if key != "weights"), *(f"weights_{n}" for n in range(1, members + 1))]
 
 
 def order_key(run: Run, trial: TrialRecord) -> str:

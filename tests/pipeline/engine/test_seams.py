@@ -41,6 +41,22 @@ def run_without_training(home, search, *settings):
     return plan.run, phase.study.trials[1]
 
 
+def test_a_condition_on_an_ensembles_weights_holds_for_each_member(home):
+    settings = ("members=[transformer, bidaf]", "ensemble.conditions={weights: {rule: weighted}}", "trials=8")
+    plan = make_plan(SearchRequest("ensemble", data="sample", home=home, scale="smoke", settings=settings))
+    plan.run.save()
+    storage, searched = open_storage(plan.run), {}
+    for name in plan.search.phases:
+        phase = PhaseRun(plan, name, searched, storage, lambda *_: None)
+        while phase.waiting:
+            number, job = phase.next_job()
+            job.trial.folder.model.mkdir(parents=True)
+            phase.record(number, Report("complete", phase.examples, {"f1": 60, "f1_area": 1, "abstain_f1": 0}))
+        searched[name] = list(phase.study.trials.values())
+    drawn = {(trial.params["rule"], *sorted(trial.params)) for trial in searched["ensemble"]}
+    assert drawn == {("gated", "rule"), ("weighted", "rule", "weights_1", "weights_2")}
+
+
 def test_a_condition_may_rule_out_the_combinations_that_are_invalid():
     space = ["width=[48, 64]", "head_width=16", "head_width=[16, 32]"]
     with pytest.raises(InputError, match="some trials would be invalid"):
@@ -50,7 +66,7 @@ def test_a_condition_may_rule_out_the_combinations_that_are_invalid():
 
 @pytest.mark.parametrize(("search", "metric"), [("electra", "dev_loss"), ("ensemble", "train_loss:min")])
 def test_a_metric_that_the_stage_never_reports_is_refused_before_training(search, metric):
-    with pytest.raises(InputError, match="reports no .*PHASE.metric"):
+    with pytest.raises(InputError, match=r"reports no .*PHASE\.metric"):
         load_search(search, "cpu", [f"metric={metric}"])
 
 

@@ -13,6 +13,8 @@ from mlflow import MlflowClient
 
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
+from pipeline.plan.planning import make_plan
+from pipeline.plan.request import SearchRequest
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from pipeline.store.tracker import Tracker
@@ -21,7 +23,7 @@ from pipeline.tracking import server
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
 from pipeline.tracking.names import as_key
-from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, order_key
+from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, order_key, saved_view
 from tests.support.exporting import phase, train
 from tests.support.helpers import mlflow_runs, unused_port
 from tests.support.report_runs import run_of, trials_of
@@ -120,6 +122,13 @@ def test_a_setting_without_effect_is_no_parameter(plan_of, home):
     carry_out(plan_of(2, one=conditional), run_in_process)
     found = {each.data.params["batch_size"]: "quality" in each.data.params for each in mlflow_runs(home)[1]}
     assert found == {"8": True, "16": False}
+
+
+def test_the_leaderboard_has_a_column_for_each_members_weight(home):
+    settings = ("members=[transformer:best2, bidaf]",)
+    run = make_plan(SearchRequest("ensemble", data="sample", home=home, scale="smoke", settings=settings)).run
+    columns = [each for each in json.loads(saved_view(run))["selectedColumns"] if each.startswith("params.")]
+    assert columns == [f"params.`{key}`" for key in ("rule", "weights_1", "weights_2", "weights_3")]
 
 
 def test_a_paused_trial_waits_and_any_metric_name_arrives(home):
