@@ -84,6 +84,10 @@ NOTES = {
     "by_title": "note: documents join all contexts into one, so the splits were made by title or context",
     "code_page": f"warning: {GUESSED}",
     "placeholder_answers": "warning: answers such as N/A, taken as text: {:,}. For no answer, leave them empty",
+    "empty_lists": (
+        "warning: answers written as [], read as none although their context holds those brackets: {:,}. "
+        'To mean the brackets, give their offset, or write ["[]"]'
+    ),
     "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
     "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",

@@ -6,7 +6,7 @@ import lzma
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.data_writers import WRITERS, Row, table
@@ -31,6 +31,7 @@ def rows(draw):
         gap, first = draw(st.sampled_from([" ", "\n", "\t", "\u2028"])), draw(st.integers(0, len(words)))
         answer = gap.join(words[first : first + 2])
         start = len(gap.join([*words[:first], ""])) if answer else None
+        words += ["."] * bool(number)  # An answer such as "null" that ends every context would be a marker.
         made.append(Row(f"q{number}", gap.join(words), f"{draw(word)}?", answer, start))
     return made
 
@@ -61,6 +62,7 @@ def rows_of(split):
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     is_packed=st.booleans(),
 )
+@example(rows=[Row("q0", "0 []", "0?", "[]", 2)], encoding="utf-8", line_end="\n", is_packed=False)
 def test_what_is_written_is_read_back(read, name, rows, encoding, line_end, is_packed):
     content = WRITERS[name](rows)
     if isinstance(content, str):
@@ -186,6 +188,22 @@ def test_an_ambiguous_table_is_refused_with_its_row_and_the_cause(read, content,
     with pytest.raises(InputError, match=r"d\.csv, row") as raised:
         read(content)
     assert expected in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("context", "answer", "start", "expected", "notes"),
+    [
+        ("x = []", "[]", 4, ("[]",), {}),
+        ("x = []", '["[]"]', "", ("[]",), {}),
+        ("x = []", "[]", "[]", (), {}),
+        ("x = 1", "[]", 0, (), {}),
+        ("x = []", "[]", "", (), {"empty_lists": 1}),
+        ("x = []", "[]", 0, (), {"empty_lists": 1}),
+    ],
+)
+def test_empty_brackets_are_text_only_where_the_file_says_so(read, context, answer, start, expected, notes):
+    split = read(table([("a", context, "Q", answer, start)]))
+    assert (split.questions[0].answers, split.notes) == (expected, notes)
 
 
 def test_a_haystack_question_asked_of_every_document_gets_an_id_for_each(read, tmp_path):

@@ -24,6 +24,7 @@ from trainables.datasets.readers.fields import (
 Answer = tuple[str, int | None]
 """The text and its stated offset."""
 
+EMPTY_LIST = "[]"
 _PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*['"{])""")
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Strings are matched first, so that nothing inside one is changed.
@@ -40,7 +41,8 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
             "'answers' is missing. Add it, or an 'answer' column, and leave it empty where a question has no answer. "
             f"If it has another name, give that with {column_option('answers')}. Only `predict` takes questions alone"
         )
-    given = _pairs(_unpacked(record.get("answers"), context), record.get("answer_start"))
+    starts = record.get("answer_start")
+    given = _pairs(_unpacked(record.get("answers"), starts, context), starts)
     given = [(_with_line_breaks(text, context), start) for text, start in given]
     placed = _detected(detected, context) if detected else []
     accepted = [in_form_of(context, text) for text, _ in given or placed]
@@ -51,6 +53,13 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
     if impossible is False and not accepted and not _is_not_given(record.get("answers")):
         raise BadRecord("'is_impossible' is false, but it has no answer. Add one, or write true")
     return accepted, placed + given
+
+
+def may_mean_brackets(record: Record, context: str) -> bool:
+    """Whether an answer that was read as an empty list could be the context's own text, as in one about code."""
+    cell = record.get("answers")
+    is_settled = as_flag(record.get("is_impossible")) or str(record.get("answer_start")).strip() == EMPTY_LIST
+    return isinstance(cell, str) and cell.strip() == EMPTY_LIST and EMPTY_LIST in context and not is_settled
 
 
 def _with_line_breaks(answer: str, context: str) -> str:
@@ -85,11 +94,15 @@ def _pairs(given: Any, starts: Any) -> list[Answer]:
     return pairs
 
 
-def _unpacked(cell: Any, context: str) -> Any:
+def _unpacked(cell: Any, starts: Any, context: str) -> Any:
     """A table's cell may hold a list or an object: as JSON, or as Python and numpy print them."""
     if not isinstance(cell, str):
         return cell
-    if cell.strip() == "[]":
+    if cell.strip() == EMPTY_LIST:
+        # It is text where its offset points at it.
+        with suppress(BadRecord):
+            if (start := as_offset(starts)) is not None and context.startswith(EMPTY_LIST, start):
+                return cell
         return []
     if not _PACKED.match(cell) or cell in context:
         return cell

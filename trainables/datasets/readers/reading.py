@@ -12,7 +12,7 @@ from trainables.core.text import warn_of_code_page
 from trainables.datasets.examples import UNPLACED, Context, Question, Split
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.alignment import is_placeholder, locate, whole_occurrences
-from trainables.datasets.readers.answers import Answer, answers_of
+from trainables.datasets.readers.answers import Answer, answers_of, may_mean_brackets
 from trainables.datasets.readers.conventions import (
     Counting,
     Stated,
@@ -72,6 +72,8 @@ def _gathered(entries: Iterable[Found], with_answers: bool, notes: Counter[str])
     annotated: dict[tuple[str, str, Context], _Asked] = {}
     for found in entries:
         each = _asked(found, with_answers)
+        if with_answers and not each.accepted and may_mean_brackets(found.record, each.context.text):
+            notes["empty_lists"] += 1
         key = (each.id, each.text, each.context)
         first = annotated.setdefault(key, each) if found.is_annotation and each.id else each
         if first is each:
