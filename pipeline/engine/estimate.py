@@ -17,12 +17,12 @@ def stretch_seconds(trials: Sequence[TrialRecord], stops: Sequence[int], finish_
     evaluations.
     """
     steps = [
-        (after.report, after.report.examples - before.report.examples)
+        (after.report, _trained(trial, after.report.examples) - _trained(trial, before.report.examples))
         for trial in trials[:MOST_TRIALS_TIMED]
         for before, after in pairwise(trial.entries)  # a trial's first report also holds its set-up
         if after.report.examples > before.report.examples
     ]
-    speeds = [report.seconds / examples for report, examples in steps if report.kind == "progress"]
+    speeds = [report.seconds / examples for report, examples in steps if report.kind == "progress" and examples]
     per_example = median(speeds) if speeds else None
     extra = [report.seconds - examples * (per_example or 0) for report, examples in steps if report.kind == "rung"]
     evaluation = max(0.0, median(extra)) if extra and speeds else 0.0
@@ -38,6 +38,12 @@ def stretch_seconds(trials: Sequence[TrialRecord], stops: Sequence[int], finish_
         else:
             return None
     return costs
+
+
+def _trained(trial: TrialRecord, examples: int) -> int:
+    """Rounded up to whole batches, as a short trial reports more often than it takes a step."""
+    batch = trial.config.get("batch_size")
+    return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
 
 
 def survival_chance(reduction: int, budget: int) -> float:
