@@ -105,10 +105,15 @@ class TrialRecord:
         return max((entry.report.examples for entry in self.entries), default=0)
 
     @property
+    def length(self) -> int:
+        """The examples that it was meant to see."""
+        length: int = max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
+        return length
+
+    @property
     def is_cut_short(self) -> bool:
         """Whether it was brought to an early end by `--hours`."""
-        length: int = max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
-        return self.state == "complete" and self.examples < length
+        return self.state == "complete" and self.examples < self.length
 
     @cached_property
     def seconds(self) -> float:

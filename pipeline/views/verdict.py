@@ -194,13 +194,14 @@ def winner_notes(best: TrialRecord) -> Iterator[str]:
     if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
         yield f"It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
     if best.is_cut_short:
-        yield f"--hours cut it short, at {best.examples:,} of {best.config['examples']:,} examples."
+        yield f"--hours cut it short, at {best.examples:,} of {best.length:,} examples."
     if metrics.get("kept_examples", best.examples) < best.examples:
         yield f"Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
     if metrics.get("cut_questions"):
         yield f"question_length cut {counted(round(metrics['cut_questions']), 'dev question')} short."
     if lost := metrics.get("answers_out_of_focus"):
-        yield f"{lost:.0f} dev answers lie outside the sentences that it reads. A higher focus_length reads more."
+        limits = " or ".join(key for key in ("focus_length", "passages") if best.config.get(key)) or "focus_length"
+        yield f"The text that it reads misses {counted(round(lost), 'dev answer')}. Raise {limits} to read more."
 
 
 def gain_over_default(trials: Sequence[TrialRecord]) -> str:

@@ -5,6 +5,8 @@ from pipeline.cli.summary import print_results
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
+from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
+from pipeline.views.verdict import winner_notes
 from tests.support.helpers import TINY_MODEL
 from trainables.core.errors import InputError
 from trainables.core.job import Job
@@ -129,3 +131,13 @@ def test_confirming_is_refused_where_it_would_show_nothing(plan_of):
 def test_a_winner_at_the_edge_of_its_range_is_pointed_out(plan_of, summary, space, warning):
     text = summary(plan_of(3, one={"space": space}))[1]
     assert warning in text if warning else "warning" not in text
+
+
+@pytest.mark.parametrize("limit", ["passages", "focus_length"])
+def test_the_winners_notes_name_its_own_length_and_the_setting_that_lost_answers(limit):
+    phase = PhaseInfo("one", "one", "adapt", "f1", {"examples": 100, limit: 8}, [], {})
+    ended = Entry(0, Report("complete", 40, {"answers_out_of_focus": 2.0}))
+    assert list(winner_notes(TrialRecord(phase, 1, "complete", {"examples_share": 0.6}, 0, (ended,)))) == [
+        "--hours cut it short, at 40 of 60 examples.",
+        f"The text that it reads misses 2 dev answers. Raise {limit} to read more.",
+    ]
