@@ -22,6 +22,8 @@ class Questions(NamedTuple):
     data: str
     split_name: str
     split: Split
+    data_key: str | None = None
+    """Set where the questions are a run's own."""
 
 
 def choose_questions(systems: Sequence[System], source: Source | None, split_name: str | None) -> Questions:
@@ -48,9 +50,10 @@ def warnings_on(system: System, questions: Questions, source: Source | None) -> 
             yield f"{system.name} trained on the contexts of {counted(seen, 'question')} here, so it scores too high."
         elif _is_part_of(questions.split, system.run, "dev"):
             yield f"{system.name} was chosen on these questions, so its score leans high."
-    elif source and _was_made_on(system, source) and questions.split_name != "test":
-        yield f"{system.name} was trained or chosen on these questions, so its score is too high."
-    elif source and not _was_made_on(system, source) and _data_of(system).get("name") == source.label.split("/")[-1]:
+    elif _was_made_on(system, source) if source else _data_of(system).get("fingerprint") == questions.data_key:
+        if questions.split_name != "test":
+            yield f"{system.name} was trained or chosen on these questions, so its score is too high."
+    elif _data_of(system).get("name") == questions.data.split("/")[-1]:
         yield f"{system.name} was made on data of this name. If it met these questions, its score is too high."
 
 
@@ -85,7 +88,7 @@ def _of_run(run: Run, name: str | None) -> Questions:
         raise InputError(f"run '{run.name}' has no {name} split. Choose another with --split.")
     if not run.dataset.folder.exists():
         raise InputError(f"run '{run.name}' has lost its questions. Name them with --data.")
-    return Questions(run.record.data_label, name, run.dataset.split(name))
+    return Questions(run.record.data_label, name, run.dataset.split(name), run.record.definition.data)
 
 
 def _coverage(systems: Sequence[System], split: Split) -> float:

@@ -78,7 +78,7 @@ def test_bad_input_is_named(cli, files, arguments, message):
 
 @pytest.mark.slow
 def test_models_meet_on_what_they_did_not_train_on(cli, home, sample, tiny_download, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("SPANTUNE_CACHE", str(tmp_path / "cache"))
     train = sample.split("train")
     with (tmp_path / "all.csv").open("w", newline="") as file:
         rows = [(train.contexts[each.context].text, each.text, *(each.answers or [""])[:1]) for each in train.questions]
@@ -96,7 +96,9 @@ def test_models_meet_on_what_they_did_not_train_on(cli, home, sample, tiny_downl
     run, export = compared(cli, "mine", "shipped", "--data=all.csv", "--split=all")["systems"]
     assert "trained on the contexts of" in run["warnings"][0]
     assert "trained or chosen on these questions" in export["warnings"][0]
-    assert "chosen on these questions" in compared(cli, "mine", "--split=dev")["systems"][0]["warnings"][0]
+    run, export, download = compared(cli, "mine", "shipped", tiny_download, "--split=dev")["systems"]
+    assert all("chosen on these questions" in row["warnings"][0] for row in (run, export))
+    assert not any("chosen on" in warning for warning in download["warnings"])
 
 
 def test_with_no_arguments_the_runs_are_listed(cli, home, tmp_path, without_ray):
