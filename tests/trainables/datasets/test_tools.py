@@ -160,6 +160,14 @@ def test_label_studio_takes_a_typed_question_and_warns_of_an_imported_answer_tha
     assert (split.questions[0].text, spans(split), split.notes) == ("Which?", ["red", None], {"unmarked_answers": 1})
 
 
+@pytest.mark.parametrize(("imported", "expected"), [("red", "red"), ([], None)])
+def test_label_studios_short_export_takes_the_marked_span_before_an_imported_answer(tmp_path, imported, expected):
+    row = {"text": "red fox", "question": "Q", "answers": imported, "label": [{"start": 4, "end": 7}]}
+    path = write_json(tmp_path / "d.json", [row | {"annotator": 1, "annotation_id": 1}])
+    assert spans(read_split(path)) == ["fox"]
+    assert spans(read_split(path, reading=ReadOptions.parse(["answer=answers"]))) == [expected]
+
+
 def test_label_studios_spans_may_be_written_as_pandas_does(tmp_path):
     row = ("red fox", "Q", str([{"start": 4, "end": 7, "text": "fox"}]), 1, 1)
     (tmp_path / "d.csv").write_text(table([row], ("text", "question", "label", "annotator", "annotation_id")))

@@ -78,6 +78,9 @@ class FieldNames:
             self.unseen = {field: name for field, name in self.unseen.items() if field not in record}
         return record
 
+    def is_chosen(self, field: str) -> bool:
+        return field in dict(self._columns)
+
     def name_of(self, field: str) -> str:
         return dict(self._columns).get(field) or field
 

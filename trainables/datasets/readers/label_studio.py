@@ -38,9 +38,11 @@ def _typed_or_marked(values: list[Record]) -> Any:
     return values
 
 
-def answers_in(row: Record, named: Any, context: str) -> Any:
+def answers_in(row: Record, named: Any, context: str, is_chosen: bool) -> Any:
     """The row's answers. A project may give its spans any name, and a row with no span lacks the field."""
-    spans = _spans(named) if not is_blank(named) else next(filter(None, map(_spans, row.values())), None)
+    # Marked spans count before an answer that was imported with the task, unless --column chose that.
+    fields = [named] if is_chosen and not is_blank(named) else [named, *row.values()]
+    spans = next(filter(None, map(_spans, fields)), None)
     if not spans:
         return [] if is_blank(named) else named
     # An export may leave out the text of its spans.

@@ -88,7 +88,8 @@ class Layouts:
             record["context"] = record.pop("text")
         context = _context(record, place, _title(record))
         if is_annotation := "annotation_id" in record and "annotator" in record:
-            record["answers"] = label_studio.answers_in(entry, record.get("answers"), context.text)
+            is_chosen = self._names.is_chosen("answers")
+            record["answers"] = label_studio.answers_in(entry, record.get("answers"), context.text, is_chosen)
             if self._with_answers and is_blank(record["annotation_id"]) and not record["answers"]:
                 self._notes["unannotated_tasks"] += 1
                 return
