@@ -1,7 +1,5 @@
 """Which trial of a run is exported, if any can be."""
 
-from dataclasses import replace
-
 from pipeline.notices import notify
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
@@ -51,9 +49,15 @@ def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> T
     from pipeline.store.winner import best_trained
 
     ranking = (best_trained(run, phases) or best).phase
+
+    def rank(trial: TrialRecord) -> tuple[bool, bool, float]:
+        """Another phase's trial may lack the metric that ranks the last. It then comes after those that have it."""
+        has_metric = ranking.rank_by in trial.metrics
+        return trial is best, has_metric, ranking.final_score(trial.metrics) if has_metric else trial.metrics["f1"]
+
     others = [each for trials in phases.values() for each in trials if each.state == "complete"]
-    others.sort(key=lambda each: -(replace(each, phase=ranking).score or 0.0))
     timed = [each for each in (best, *others) if is_exportable(each.phase.stage) and "latency_ms" in each.metrics]
+    timed.sort(key=rank, reverse=True)
     kept = [each for each in timed if run.trial_folder(each.phase.study, each.number).model.is_dir()]
     if not kept:
         raise InputError(f"run '{run.name}' keeps no trial with a recorded latency. Export it without --max-latency.")

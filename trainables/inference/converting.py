@@ -44,6 +44,7 @@ def convert(folder: Path, int8: bool) -> None:
             _check_agreement(saved, graph)
             if int8:
                 quantize(graph, folder / ONNX_FILE)
+                _check_runs(saved, folder / ONNX_FILE)
     except Exception as error:  # the exporter raises all kinds
         if is_disk_full(error) or is_out_of_memory(error):
             raise
@@ -109,6 +110,12 @@ def _check_agreement(saved: SavedModel, file: Path) -> None:
         ):
             if not np.allclose(ours, theirs.numpy(), atol=TOLERANCE):
                 raise ValueError("its graph gives other scores than torch")
+
+
+def _check_runs(saved: SavedModel, file: Path) -> None:
+    """An export without dev questions would not find out otherwise. Its scores may well differ from torch's."""
+    if any(np.isnan(each).any() for each in OnnxScorer(file).run(_window(saved, sentences=1))):
+        raise ValueError("its int8 graph gives scores that are not numbers")
 
 
 def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:

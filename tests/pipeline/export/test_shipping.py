@@ -97,6 +97,16 @@ def test_onnx_gives_the_answers_of_torch_for_a_classifier_and_our_own_encoder(cl
 
 
 @pytest.mark.slow
+def test_int8_of_a_classifier_and_our_own_encoder_mostly_answers_as_torch_does(cli, made, pairs, tmp_path):
+    status, _, err = cli("export", "hub_classifier", "model", "--int8", "--home", made.home)
+    assert status == 0, err
+    assert [b"MatMulInteger" in graph.read_bytes() for graph in tmp_path.glob("model/**/model.onnx")] == [True] * 2
+    models = Answerer(tmp_path / "model"), Answerer(made.folder / "hub_classifier")
+    found = zip(*(model.answer_many(pairs, threshold=0) for model in models), strict=True)
+    assert sum(ours.answer == theirs.answer for ours, theirs in found) >= 0.7 * len(pairs)
+
+
+@pytest.mark.slow
 def test_int8_states_its_own_score_and_answers_without_torch_or_telemetry(cli, made, download, int8, pairs):
     cli("predict", int8, made.data, "-o", "answers.json")
     scores = json.loads(cli("evaluate", made.data, "answers.json", "--json")[1])
@@ -133,17 +143,24 @@ def test_the_best_trial_within_a_latency_is_taken(made, tmp_path):
     run = Home(shutil.copytree(made.home, tmp_path / "home")).find_run("scratch")
     [[real]] = read_phases(run).values()
 
-    def trial(number, f1, latency, is_kept=True):
+    def trial(number, f1, latency, is_kept=True, **more):
         if is_kept:
             run.trial_folder(real.phase.study, number).model.mkdir(parents=True, exist_ok=True)
         last = real.entries[-1]
-        report = replace(last.report, metrics=last.report.metrics | {"f1": f1, "latency_ms": latency})
+        report = replace(last.report, metrics=last.report.metrics | {"f1": f1, "latency_ms": latency} | more)
         return replace(real, number=number, entries=(last._replace(report=report),))
 
     trials = [trial(0, 99, 50), trial(1, 97, 5), trial(2, 98, 20), trial(3, 98.5, 10, is_kept=False)]
     assert [_best_within(run, {"only": trials}, trials[0], limit).number for limit in (50, 49, 19)] == [0, 2, 1]
     with pytest.raises(InputError, match=r"only-1, takes 5\.0 ms"):
         _best_within(run, {"only": trials}, trials[0], 4)
+
+    by_accuracy = replace(real.phase, rank_by="accuracy")  # which the solvers of an earlier phase do not report
+    slow, quick = (
+        replace(trial(4 + at, 60, latency, accuracy=80 - at), phase=by_accuracy) for at, latency in enumerate((90, 70))
+    )
+    phases = {"solver": trials, "only": [slow, quick]}
+    assert [_best_within(run, phases, slow, limit).number for limit in (90, 70, 49)] == [4, 5, 2]
 
 
 @pytest.mark.parametrize(
@@ -169,6 +186,15 @@ def test_an_encoder_that_cannot_be_traced_is_refused_by_name(cli, made, tmp_path
     status, _, err = cli("export", "hub", "model", "--onnx", "--home", made.home)
     assert status == 2
     assert "the 'albert' encoder cannot be converted" in err
+    assert not contents(tmp_path)
+
+
+@pytest.mark.slow
+def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_reader, tmp_path, monkeypatch):
+    monkeypatch.setattr("trainables.inference.converting.quantize", lambda _, target: target.write_bytes(b"broken"))
+    status, _, err = cli("export", tiny_reader, "model", "--int8")
+    assert status == 2
+    assert "the 'bert' encoder cannot be converted" in err
     assert not contents(tmp_path)
 
 
