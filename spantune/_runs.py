@@ -106,6 +106,7 @@ class Run:
         int8: bool = False,
         precision: float | None = None,
         max_latency: float | None = None,
+        mlflow: bool = False,
     ) -> Path:
         """Writes the winner for `Answerer`, by default to NAME-model, and returns the folder.
 
@@ -115,7 +116,7 @@ class Run:
         from pipeline.export.options import ExportOptions
 
         target = user_path(os.fspath(folder or f"{self.name}-model"))
-        options = ExportOptions(onnx=onnx, int8=int8, precision=precision, max_latency=max_latency)
+        options = ExportOptions(onnx=onnx, int8=int8, precision=precision, max_latency=max_latency, mlflow=mlflow)
         export_winner(self._stored(), target, overwrite, options)
         return target
 

@@ -1,5 +1,6 @@
 """Writes a trial's model or a download, with its card and its manifest, into a new folder."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,7 +48,7 @@ def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOpti
         )
     _copy(model, folder, options)
     facts = describe(run, trial) | {"note": None if trial.phase.stage == UNTRAINED else winner_note(run, trial)}
-    _finish(folder, facts, prepare(folder, options, dev))
+    _finish(folder, facts, prepare(folder, options, dev), options)
 
 
 def export_download(
@@ -70,7 +71,7 @@ def export_download(
             fit(draft, dev.predictions, dev.split)
             cost = {} if options.converts else measure_cost(draft, dev.split)
             facts["scores"] = {"dev": Confidence.of(draft).metrics(dev.predictions, dev.split) | cost}
-        _finish(draft, facts, prepare(draft, options, dev))
+        _finish(draft, facts, prepare(draft, options, dev), options)
 
 
 def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
@@ -98,9 +99,14 @@ def _copy(model: Path, folder: Path, options: ExportOptions) -> None:
             shutil.copyfile(file, folder / name)
 
 
-def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any]) -> None:
+def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any], options: ExportOptions) -> None:
     from pipeline.export.card import model_card
 
     facts = facts | {"export": describe_model(folder) | prepared}
     (folder / CARD).write_text(model_card(facts), encoding="utf-8")
+    if options.mlflow:
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read as MLflow is imported
+        from pipeline.export.mlflow_format import write_mlflow_model
+
+        write_mlflow_model(folder)
     write_manifest(folder, facts)

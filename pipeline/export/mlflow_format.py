@@ -13,22 +13,21 @@ from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from pipeline.export.folder import write_export
-from pipeline.store.runs import Run
-from pipeline.store.trials import TrialRecord
 from trainables.core.storage import MODEL_RECORD
+from trainables.inference.manifest import ONNX_FILE
 from trainables.models.kinds import ModelRecord
 
 TOKENIZING = ("icu4py", "numpy", "pydantic", "regex", "rich", "sentencex", "tokenizers")
-LIBRARIES = (*TOKENIZING, "mlflow", "pandas", "safetensors", "torch")
 INPUTS = {"question": "string", "context": "string"}
 OUTPUTS = {"answer": "string", "start": "long", "end": "long", "confidence": "double"}
 PARAMS = (("top_k", "long", 0), ("threshold", "double", -1.0), ("passages", "long", 0), ("all_text", "boolean", False))
 
 
-def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder: Path) -> None:
-    """From its parts, as `save_model` would copy the weights twice and take in the current folder's uv project."""
-    write_export(run, trial, folder / "data")
+def write_mlflow_model(folder: Path, data: str | None = None, logged: LoggedModel | None = None) -> None:
+    """Makes a model of the export that lies in `folder`, or in its subfolder `data`.
+
+    It is made from its parts, as `save_model` would copy the weights twice and take in the current folder's uv project.
+    """
     for package in ("spantune", "trainables"):  # Spantune is not on PyPI
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
@@ -38,14 +37,11 @@ def write_mlflow_model(run: Run, trial: TrialRecord, logged: LoggedModel, folder
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     _write_environment(folder)
-    model = Model(
-        artifact_path=logged.artifact_location,
-        run_id=logged.source_run_id,
-        model_id=logged.model_id,
-        model_uuid=logged.model_id,
-        signature=_signature(),
-    )
-    pyfunc.add_to_model(model, "spantune._mlflow", "data", "code", "conda.yaml", "python_env.yaml")
+    model = Model(signature=_signature())
+    if logged is not None:
+        model.artifact_path, model.run_id = logged.artifact_location, logged.source_run_id
+        model.model_id = model.model_uuid = logged.model_id
+    pyfunc.add_to_model(model, "spantune._mlflow", data, "code", "conda.yaml", "python_env.yaml")
     model.save(str(folder / "MLmodel"))
 
 
@@ -59,10 +55,12 @@ def _signature() -> ModelSignature:
 
 
 def _write_environment(folder: Path) -> None:
-    has_hub_encoder = any(
-        ModelRecord.read(path.parent).kind.needs_transformers for path in (folder / "data").rglob(MODEL_RECORD)
-    )
-    names = [*LIBRARIES, *["transformers"] * has_hub_encoder]
+    names = [*TOKENIZING, "mlflow", "pandas"]
+    if any(folder.rglob(ONNX_FILE)):
+        names.append("onnxruntime")
+    else:
+        kinds = [ModelRecord.read(path.parent).kind for path in folder.rglob(MODEL_RECORD)]
+        names += ["safetensors", "torch", *["transformers"] * any(kind.needs_transformers for kind in kinds)]
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu
     python = platform.python_version()
     files = {

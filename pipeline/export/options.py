@@ -15,6 +15,8 @@ class ExportOptions:
     precision: float | None = None
     max_latency: float | None = None
     """In milliseconds a question."""
+    mlflow: bool = False
+    """Makes the folder an MLflow model too."""
 
     def __post_init__(self) -> None:
         if not _is_none_or_between(self.precision, 0, 1):

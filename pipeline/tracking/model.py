@@ -10,6 +10,7 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
+from pipeline.export.folder import write_export
 from pipeline.export.winner import is_exportable
 from pipeline.notices import notify
 from pipeline.store.runs import Run
@@ -86,7 +87,8 @@ def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: st
         from pipeline.export.mlflow_format import write_mlflow_model  # slow to import, and seldom needed
 
         with tempfile.TemporaryDirectory(prefix="spantune-model-") as folder:
-            write_mlflow_model(run, trial, model, Path(folder))
+            write_export(run, trial, Path(folder) / "data")
+            write_mlflow_model(Path(folder), "data", model)
             client.log_model_artifacts(model.model_id, folder)
         client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
     if model.model_id not in [output.model_id for output in (source.outputs.model_outputs if source.outputs else [])]:

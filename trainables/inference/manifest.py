@@ -12,6 +12,8 @@ from trainables.models.kinds import ModelRecord
 MANIFEST = "export.json"
 ONNX_FILE = "model.onnx"
 CARD = "README.md"
+EDITABLE = (CARD, "MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml")
+"""These are the user's to change, as no answer depends on them."""
 MODELS = "a folder that `spantune export` wrote, a `transformers` folder, or hf:OWNER/NAME"
 REMEDY = "Copy the whole folder again, or repeat `spantune export`."
 
@@ -54,7 +56,7 @@ def check_model(folder: Path) -> None:
         raise InputError(f"{folder}: this model was only pretrained, and answers no questions. Finetune it first.")
     present = files_in(folder) if listed else {}
     for name, expected in listed.items():
-        if name == CARD:  # the user's to edit
+        if name in EDITABLE:
             continue
         if name not in present:
             raise InputError(f"{folder / name}: is missing. {REMEDY}")

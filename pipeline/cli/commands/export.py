@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-latency", metavar="MS", type=float, help="take the best trial that answered a question within this time"
     )
+    parser.add_argument("--mlflow", action="store_true", help="add what `mlflow models serve -m DIR` needs")
     parser.add_argument("--data", help="for a download: the data whose dev split fits its threshold and confidence")
     parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="with --data: use only so many")
     add_data_options(parser)
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from trainables.inference.locating import is_download
 
-    asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency)
+    asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency, options.mlflow)
     if options.data is None and (options.max_questions or options.columns or options.encoding or options.shares):
         raise InputError(
             "--max-questions, --column, --encoding and --shares are for --data. Give it, or leave them out."

@@ -17,9 +17,10 @@ from pipeline.export.winner import _best_within
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from spantune import Answerer, InputError
-from tests.support.exporting import command, contents
+from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
 from tests.support.helpers import ROOT
+from tests.support.servers import ask, serving
 from trainables.scoring import precision
 from trainables.scoring.metrics import judge
 
@@ -49,7 +50,7 @@ def header_of(folder):
 @pytest.fixture(scope="module")
 def int8(made, download, tmp_path_factory):
     folder = tmp_path_factory.mktemp("int8") / "model"
-    command("export", download, folder, "--int8", "--data", made.data)
+    command("export", download, folder, "--int8", "--mlflow", "--data", made.data)
     return folder
 
 
@@ -116,6 +117,31 @@ def test_int8_states_its_own_score_and_answers_without_torch_or_telemetry(cli, m
     found = json.loads(subprocess.check_output(script, input=json.dumps(pairs), text=True, cwd=ROOT))
     expected = [each.answer for each in Answerer(download).answer_many(pairs, threshold=0)]
     assert sum(ours == theirs for ours, theirs in zip(found, expected, strict=True)) >= 0.7 * len(pairs)
+
+
+@pytest.mark.slow
+def test_mlflow_serves_a_quantised_download(int8, pairs, free_port, tmp_path):
+    folder = shutil.copytree(int8, tmp_path / "model")
+    requirements = (folder / "requirements.txt").read_text()
+    assert ("onnxruntime==" in requirements, "torch" in requirements) == (True, False)
+    (folder / "requirements.txt").write_text(requirements + "boto3\n")
+    question, context = pairs[0]
+    expected = [each.answer for each in Answerer(folder).ask(question, [context], top_k=2, threshold=0)]
+    asked = {"dataframe_records": [{"question": question, "context": context}], "params": {"top_k": 2, "threshold": 0}}
+    with serving(["models", "serve", "-m", str(folder), "--env-manager", "local"], free_port, "/ping", tmp_path):
+        status, body = ask(free_port, "/invocations", asked)
+    assert (status, len(expected)) == (200, 2)
+    assert [row["answer"] for row in json.loads(body)["predictions"]] == expected
+
+
+@pytest.mark.slow
+def test_a_whole_ensemble_is_converted(cli, made, pairs, tmp_path):
+    home = shutil.copytree(made.home, tmp_path / "home")
+    row = train(home, "pair", made.data, only=phase("ensemble", {"members": ["run:hub", "run:scratch"]}))
+    assert cli("export", "pair", "model", "--onnx", "--home", home)[0] == 0
+    assert len(list((tmp_path / "model").rglob("model.onnx"))) == 2
+    found = [Answerer(each).answer_many(pairs, threshold=0) for each in (tmp_path / "model", row["model"])]
+    assert [each.answer for each in found[0]] == [each.answer for each in found[1]]
 
 
 def test_a_conversion_that_loses_more_than_a_point_is_refitted_with_a_warning(cli, made, tmp_path, monkeypatch):
