@@ -35,12 +35,13 @@ def choose_questions(systems: Sequence[System], source: Source | None, split_nam
         return _of_run(run, split_name)
     if split_name:
         return _of_source(source, split_name)
-    tried = []
+    tried, answered = [], [set(system.predictions) for system in systems if system.predictions is not None]
     for questions in _candidates(systems, source):
         tried.append(questions)
-        if _coverage(systems, questions.split) == 1:
+        if all(ids >= _ids(questions.split) for ids in answered):
             break
-    return max(tried, key=lambda each: _coverage(systems, each.split))
+    # By Jaccard's index, so that a file that lacks a few answers is not judged on a small split that it covers.
+    return max(tried, key=lambda each: min((_jaccard(ids, _ids(each.split)) for ids in answered), default=1))
 
 
 def warnings_on(system: System, questions: Questions, source: Source | None) -> Iterator[str]:
@@ -91,11 +92,12 @@ def _of_run(run: Run, name: str | None) -> Questions:
     return Questions(run.record.data_label, name, run.dataset.split(name), run.record.definition.data)
 
 
-def _coverage(systems: Sequence[System], split: Split) -> float:
-    """The smallest share of the questions that any prediction file answers."""
-    files = (system.predictions for system in systems if system.predictions is not None)
-    covered = (sum(question.id in file for question in split.questions) for file in files)
-    return min(covered, default=len(split.questions)) / len(split.questions)
+def _ids(split: Split) -> set[str]:
+    return {question.id for question in split.questions}
+
+
+def _jaccard(one: set[str], other: set[str]) -> float:
+    return len(one & other) / len(one | other)
 
 
 def _holds(whole: Split, part: Split) -> bool:

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sqlite3
-from dataclasses import replace
 from unittest import mock
 
 import optuna
@@ -22,7 +21,7 @@ from pipeline.execution.ray_private import signals_held
 from pipeline.store.runs import Home, sqlite_uri
 from pipeline.store.study import read_phases
 from tests.pipeline.engine.test_study import open_phase, rung
-from tests.support.jobs import complete
+from tests.support.jobs import complete, without_timings
 from tests.support.toy_stage import Toy, write_search
 from trainables.core.errors import NewerFormat
 from trainables.core.formats import Format
@@ -78,7 +77,7 @@ def test_a_trial_ends_when_even_one_example_does_not_fit(make_job, monkeypatch):
 
 
 def test_evaluation_halves_its_batch_too(make_job, monkeypatch):
-    expected, predict = complete(make_job("scratch", examples=48))[-1], span_task.predict
+    expected, predict = without_timings(complete(make_job("scratch", examples=48)))[-1], span_task.predict
 
     def limited(model, windows, word_limit, device):
         if device.evaluation_batch > 4:
@@ -86,7 +85,8 @@ def test_evaluation_halves_its_batch_too(make_job, monkeypatch):
         return predict(model, windows, word_limit, device)
 
     monkeypatch.setattr(span_task, "predict", limited)
-    assert complete(make_job("scratch", examples=48))[-1].metrics == pytest.approx(expected.metrics, abs=1e-3)
+    found = without_timings(complete(make_job("scratch", examples=48)))[-1]
+    assert found.metrics == pytest.approx(expected.metrics, abs=1e-3)
 
 
 def test_a_trial_saves_between_rungs_that_lie_far_apart(make_job, monkeypatch):
@@ -109,7 +109,8 @@ def test_the_first_few_failing_in_different_ways_do_not(plan_of):
 
 
 def test_a_fault_that_begins_later_does_not_use_up_the_trials(plan_of, tmp_path):
-    phase = {"config": {"gate": str(tmp_path / "mended")}, "space": {"fate": ["unlucky"]}}
+    space = {"fate": ["unlucky"], "quality": {"low": 0, "high": 1}}
+    phase = {"config": {"gate": str(tmp_path / "mended")}, "space": space, "first_rung": None}
     with pytest.raises(SearchFailed, match=r"(?s)8 trials in a row failed alike.*not mounted"):
         carry_out(plan_of(11, one=phase), run_in_process)
     (tmp_path / "mended").touch()
@@ -202,7 +203,7 @@ def test_a_disk_that_fills_under_a_checkpoint_halts_the_trial_and_it_goes_on_unh
         patch.setattr(checkpoint, "save_file", fill_at_the_second)
         assert list(job.run())[-1].kind == "halted"
     assert list(job.trial.folder.path.iterdir()) == [job.trial.folder.checkpoint]
-    assert [replace(r, seconds=0) for r in complete(job)] == [replace(r, seconds=0) for r in expected]
+    assert without_timings(complete(job)) == without_timings(expected)
 
 
 def test_a_full_disk_fails_no_trial_and_the_search_resumes(plan_of, tmp_path):

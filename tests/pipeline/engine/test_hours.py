@@ -100,7 +100,7 @@ def test_ample_time_changes_no_result(plan_of):
     one = TWO_PHASES["one"] | {"config": TINY_MODEL | {"examples": 64, "batch_size": 8}}
     plans = (plan_of(1, "--name", name, *hours, one=one) for name, hours in [("a", ()), ("b", ("--hours", 99))])
     free, capped = (read_phases(carry_out(plan, run_in_process))["one"][0].metrics for plan in plans)
-    assert free == pytest.approx(capped)
+    assert free == pytest.approx(capped | {"latency_ms": free["latency_ms"]})
 
 
 def test_a_stage_that_ignores_its_deadline_is_stopped_once_there_is_a_winner(plan_of, clock, capsys):

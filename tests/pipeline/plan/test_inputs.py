@@ -46,13 +46,14 @@ def test_an_ensemble_of_named_runs_runs_no_model_and_then_stands_alone(train, sa
     with monkeypatch.context() as patch:
         patch.delattr(Trainer, "take_step")
         patch.delattr(SavedModel, "load")
-        patch.setattr("pipeline.engine.driver._score_on_test", lambda *_: None)
+        patch.setattr("pipeline.engine.driver._Driver._score_on_test", lambda *_: None)
         result = train("ensemble", "members=[run:transformer:best2, run:bidaf/bidaf]")
     assert [row["phase"] for row in result["trials"]] == ["ensemble"]
     assert list(result["params"]) == ["rule", "weights_1", "weights_2", "weights_3"]
     moved = Path(shutil.move(result["model"], tmp_path / "moved"))
     shutil.rmtree(tmp_path / "spantune-runs")
-    assert score_saved_model(moved, sample, "dev") == pytest.approx(result["metrics"])
+    scores = {name: value for name, value in result["metrics"].items() if name not in ("megabytes", "latency_ms")}
+    assert score_saved_model(moved, sample, "dev") == pytest.approx(scores)
 
 
 def test_a_classifier_gates_a_named_run_and_a_second_start_trains_nothing(train, cli, monkeypatch):
@@ -92,7 +93,6 @@ def test_finetuning_takes_another_runs_encoder(train):
         ("ensemble", "members=run:roberta/pretrian", "Did you mean 'pretrain'?"),
         ("ensemble", "members=run:roberta/pretrain", "makes 'answers', and 'pretrain' does not"),
         ("electra", "encoder=run:bidaf", "makes 'encoder', and 'bidaf' does not"),
-        ("electra", "encoder=run:transformer", "augment_samples needs a language model"),
         ("bidaf-classifier", "solver=run:transformer:best2", "takes one model"),
     ],
 )
@@ -101,6 +101,12 @@ def test_a_bad_input_is_named_before_any_trial(train, tmp_path, search, setting,
     assert (status, err.count("\n")) == (2, 1)
     assert expected in err
     assert not (tmp_path / "spantune-runs" / "runs" / "new").exists()
+
+
+def test_a_finetuned_encoder_goes_on_without_augmentation_and_says_so(train, cli):
+    settings = ("--set=encoder=run:transformer", "--set=augment_samples=1", *SHORT)
+    status, _, err = cli("train", "electra", *SMOKE, *settings)
+    assert (status, "augment_samples has no effect here" in err) == (0, True), err
 
 
 def test_a_phase_runs_on_demand_only_while_something_needs_it():

@@ -143,14 +143,14 @@ def test_best_spans_match_a_search_of_every_span(seed, limit):
 def test_windows_merge_into_the_best_span_against_the_lowest_no_answer_score():
     merged = merge_windows(
         question=np.array([5, 2, 5]),
-        starts=np.array([[0, 7], [3, 0], [7, 9]]),
-        ends=np.array([[2, 8], [4, 0], [8, 11]]),
-        scores=np.array([[-3.0, -4.0], [-1.0, -np.inf], [-2.0, -5.0]]),
+        starts=np.array([[0, 7, 0], [3, 0, 0], [7, 9, 0]]),
+        ends=np.array([[2, 8, 0], [4, 0, 0], [8, 11, 0]]),
+        scores=np.array([[-3.0, -4.0, -np.inf], [-1.0, -np.inf, -np.inf], [-2.0, -5.0, -np.inf]]),
         no_answer=np.array([-0.1, -6.0, -7.0]),
     )
     assert (merged.questions.tolist(), merged.no_answer.tolist()) == ([2, 5], [-6, -7])
-    assert merged.starts[1, :3].tolist() == [7, 0, 9]
-    assert merged.scores[:, :4].tolist() == [[-1, -np.inf, -np.inf, -np.inf], [-2, -3, -5, -np.inf]]
+    assert merged.starts[1].tolist() == [7, 0, 9]
+    assert merged.scores.tolist() == [[-1, -np.inf, -np.inf], [-2, -3, -5]]
 
 
 def test_chinese_answers_survive_with_the_derived_limit_on_their_length(shared_data):
