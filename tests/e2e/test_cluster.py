@@ -98,10 +98,10 @@ def test_a_node_that_is_still_to_come_is_waited_for(cluster, command, tmp_path, 
 CHECK_STORAGE = """
 import sys
 from pathlib import Path
-from pipeline.cluster.connection import connected
+from pipeline.execution.connection import connected
 
 with connected(sys.argv[1]):
-    from pipeline.cluster.checks import check_nodes, find_capacity
+    from pipeline.execution.node_checks import check_nodes, find_capacity
 
     # The same path on every node, and on each a folder of its own.
     print(*(text for level, text in check_nodes(find_capacity().live, Path("/proc/self/cwd/disk"))), sep="\\n")

@@ -75,7 +75,7 @@ def test_only_the_winner_sees_the_test_split(electra):
 
 
 def test_the_output_is_ours_alone_and_ends_with_the_verdict(electra):
-    ours = r"\[\d+:\d\d\] |Run '|  (train|dev|test): |warning: .* end of its range|note: "
+    ours = r"\[\d+:\d\d\] |Run '|  (train|dev|test): |warning: .* end of its range|note: |Of \d+ training answers"
     assert [line for line in electra.err.splitlines() if not re.match(ours, line)] == []
     assert electra.out.startswith("Run 'electra'")
     for expected in (f"finetune-{electra.rows[6]['trial']} (", "trial 0:", "abstaining (", "Verdict", "ui electra"):

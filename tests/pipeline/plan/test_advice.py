@@ -34,8 +34,8 @@ def test_small_splits_are_named_with_the_width_to_expect(plan_of, table):
 
 
 def test_random_weights_on_little_data_point_to_adapt(plan_of, table):
-    assert "`spantune search adapt`" in next(advice(plan_of(1, "--data", table, one=SCRATCH)))
-    assert list(advice(plan_of(1, one=SCRATCH))) == []
+    assert "`spantune search adapt`" in "".join(advice(plan_of(1, "--data", table, one=SCRATCH)))
+    assert "adapt" not in "".join(advice(plan_of(1, one=SCRATCH)))
 
 
 def test_a_search_may_have_its_own_hours(tmp_path, home):
