@@ -4,6 +4,7 @@ A cached folder is a saved model, or else a bare encoder in the layout of `trans
 """
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from trainables.core.errors import InputError
@@ -103,13 +104,16 @@ def longest_input(folder: Path) -> int:
 
 def _download(repository: str, revision: str | None) -> Path:
     """The snapshot's folder, whose name is its revision."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     def download(patterns: list[str], revision: str | None) -> Path:
         return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
     with reaching_hub(f"The model '{repository}'", "the name"):
-        folder = download([*NEEDED, "README.md"], revision)
+        folder = download(list(NEEDED), revision)
+        # The card only gives the licence, so a cache that lacks it still serves offline.
+        with suppress(errors.LocalEntryNotFoundError):
+            download(["README.md"], revision)
         return folder if _has_weights(folder) else download([TORCH_WEIGHTS], revision)
 
 

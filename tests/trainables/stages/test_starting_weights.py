@@ -174,6 +174,18 @@ def test_a_run_keeps_its_revision_when_the_hub_has_a_newer_one(tiny_reader, word
     assert fetch_encoder(f"someone/reader@{old}", tmp_path / "cache") == first
 
 
+def test_a_download_whose_card_was_never_cached_loads_offline(tiny_reader, tmp_path, monkeypatch):
+    revision, repository = "a" * 40, tmp_path / "hub" / "models--someone--reader"
+    shutil.copytree(tiny_reader, repository / "snapshots" / revision)
+    listed = {name: {"size": 1, "blob_id": "b" * 40} for name in ("README.md", "config.json", "model.safetensors")}
+    for file, text in (("refs/main", revision), (f"trees/{revision}.json", {"format_version": 1, "files": listed})):
+        (repository / file).parent.mkdir()
+        (repository / file).write_text(text if isinstance(text, str) else json.dumps(text))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert fetch_reader("hf:someone/reader", tmp_path / "cache").name.endswith(revision)
+
+
 def test_a_run_from_before_heads_were_kept_finds_its_folder_again(tiny_reader, tmp_path):
     before = f"encoder-{fingerprint([1, {file.name: file_fingerprint(file) for file in tiny_reader.iterdir()}])}"
     folder = fetch_encoder(str(tiny_reader), tmp_path, before)
