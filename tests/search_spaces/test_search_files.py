@@ -105,7 +105,7 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["bidaf", "--set", "optimizer=muon"], None, "should be 'adamw', 'adam' or 'adadelta'"),
         (["bidaf", "--set", "dropout=[[0, 1]]"], None, "one plain value"),
         (["s.yaml"], MINIMAL.replace("scratch", "tests.support.toy_stage:Untyped"), "a subclass of StageConfig"),
-        (["transformer", "--set", "width=[48, 64]", "--set", "head_width=[16, 32]"], None, "trials would be invalid"),
+        (["transformer", "--set", "width=[64, 96]", "--set", "head_width=[32, 64]"], None, "trials would be invalid"),
         (["s.yaml"], "", "needs 'phases'"),
         (["s.yaml"], "phases: [\n", "s.yaml, line 2: not valid YAML"),
         (["s.yaml"], "Phase: {}", "line 1 (Phase): unknown key 'Phase'. Did you mean 'phases'?"),

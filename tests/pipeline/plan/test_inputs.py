@@ -42,18 +42,19 @@ def train(cli, finished, tmp_path):
     return run
 
 
-def test_an_ensemble_of_named_runs_runs_no_model_and_then_stands_alone(train, sample, tmp_path, monkeypatch):
+def test_an_ensemble_of_named_runs_reuses_their_spans_and_then_stands_alone(train, sample, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(Trainer, "take_step")
         patch.delattr(SavedModel, "load")
+        # Only timing the ensemble and scoring the test split may load its members.
+        patch.setattr("trainables.inference.finishing.measure_cost", lambda *_: {})
         patch.setattr("pipeline.engine.driver._Driver._score_on_test", lambda *_: None)
         result = train("ensemble", "members=[run:transformer:best2, run:bidaf/bidaf]")
     assert [row["phase"] for row in result["trials"]] == ["ensemble"]
     assert list(result["params"]) == ["rule", "weights_1", "weights_2", "weights_3"]
     moved = Path(shutil.move(result["model"], tmp_path / "moved"))
     shutil.rmtree(tmp_path / "spantune-runs")
-    scores = {name: value for name, value in result["metrics"].items() if name not in ("megabytes", "latency_ms")}
-    assert score_saved_model(moved, sample, "dev") == pytest.approx(scores)
+    assert score_saved_model(moved, sample, "dev") == pytest.approx(result["metrics"])
 
 
 def test_a_classifier_gates_a_named_run_and_a_second_start_trains_nothing(train, cli, monkeypatch):
