@@ -3,16 +3,16 @@ BIN := .venv/bin
 # In file order, the long end-to-end tests start first.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: search test quick lint
+.PHONY: search test quick lint bytecode
 
 # Options go in ARGS, as in: make search ARGS="--data sample --trials 4"
 search: .venv/installed
 	$(BIN)/python -m pipeline.search electra $(ARGS)
 
-test: lint
+test: lint bytecode
 	$(PYTEST)
 
-quick: lint
+quick: lint bytecode
 	$(PYTEST) -m "not slow"
 
 lint: .venv/installed
@@ -20,6 +20,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests start hundreds of processes. Where Python may write no bytecode, each would compile the source again.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q benchmarks pipeline search_spaces spantune trainables
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

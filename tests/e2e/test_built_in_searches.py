@@ -12,12 +12,15 @@ SEARCHES = sorted(built_in_searches().keys() - {"electra"})
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def home(tmp_path_factory, tiny_encoder):
     home, own = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("own stage")
     (own / "overlap.py").write_text(example("extending.md", "python"))
     (own / "overlap.yaml").write_text(example("extending.md", "yaml"))
     options = ["--scale", "smoke", "--data", "sample", "--home", str(home)]
-    commands = [shlex.join(["search", search, *options]) for search in [*SEARCHES, str(own / "overlap.yaml")]]
+    # The real ALBERT takes its steps in test_stages.py, and would add minutes here.
+    tiny = {search: [f"--set=model={tiny_encoder}"] for search in ("albert", "albert-classifier")}
+    searches = [*SEARCHES, str(own / "overlap.yaml")]
+    commands = [shlex.join(["search", search, *options, *tiny.get(search, [])]) for search in searches]
     finish(start(*commands, module="tests.support.all_searches", cwd=home), seconds=1200)
     return home
 
