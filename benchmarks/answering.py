@@ -166,7 +166,7 @@ def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Ro
     context = (text * (1 + LONG_CONTEXT // len(text)))[:LONG_CONTEXT]
     asked = [{"id": str(at), "question": dev.questions[at % len(dev.questions)].text} for at in range(questions)]
     (scratch / "long.json").write_text(json.dumps({"data": [{"paragraphs": [{"context": context, "qas": asked}]}]}))
-    arguments = ["predict", model, str(scratch / "long.json"), "-o", str(scratch / "answers.json")]
+    arguments = ["predict", model, str(scratch / "long.json"), "-o", str(scratch / f"{questions}.json")]
     # getrusage would count this process too, from which that one is forked.
     peak = "open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]"
     kibibytes = _output(f"from pipeline.cli import main; assert main({arguments!r}) == 0; print({peak})")

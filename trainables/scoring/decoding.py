@@ -25,11 +25,11 @@ def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Itera
 
 
 def _batch_rows(lengths: Indices, device: Device) -> Iterator[slice]:
-    """A CPU computes in bf16 only for large models, whose padding costs more than another batch does."""
-    first, spares_padding = 0, device.bf16 and not device.is_gpu
+    """A CPU pays for padding in full, which costs more than another batch does."""
+    first = 0
     while first < len(lengths):
         batch = lengths[first : first + device.evaluation_batch]
-        size = int((batch <= batch[0] + MOST_PADDING).sum()) if spares_padding else len(batch)
+        size = len(batch) if device.is_gpu else int((batch <= batch[0] + MOST_PADDING).sum())
         yield slice(first, first := first + size)
 
 
