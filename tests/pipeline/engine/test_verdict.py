@@ -1,9 +1,6 @@
 import numpy as np
 import pytest
 
-from pipeline.cli.summary import print_results
-from pipeline.execution.executor import run_in_process
-from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
 from pipeline.views.verdict import winner_notes
@@ -21,23 +18,6 @@ HOPELESS = {
     "config": TINY_MODEL | {"examples": 1200, "batch_size": 8, "learning_rate": 1e-9, "max_epochs": 100},
     "space": {"learning_rate": [0.01]},
 }
-
-
-@pytest.fixture
-def summary(capsys):
-    def of(plan):
-        run = carry_out(plan, run_in_process)
-        print_results(run)
-        return run, "".join(capsys.readouterr())
-
-    return of
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    seen, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job: seen.append(job) or run(job))
-    return seen
 
 
 def test_the_interval_holds_the_true_gain_though_articles_differ():

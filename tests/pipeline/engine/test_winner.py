@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 
 import spantune
-from pipeline.cli.summary import print_results
 from pipeline.engine import driver, scorer
 from pipeline.engine.ensembling import held_out_gain
-from pipeline.execution.executor import run_in_process
-from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
 from pipeline.store.winner import run_winner
 from tests.support.helpers import TINY_MODEL
@@ -30,23 +27,6 @@ SCRATCH = {
     "config": TINY_MODEL | {"examples": 40, "batch_size": 8},
     "space": {"learning_rate": [0.01]},
 }
-
-
-@pytest.fixture
-def summary(capsys):
-    def of(plan):
-        run = carry_out(plan, run_in_process)
-        print_results(run)
-        return run, "".join(capsys.readouterr())
-
-    return of
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    seen, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda job: seen.append(job) or run(job))
-    return seen
 
 
 @pytest.fixture
