@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks.jobs import reports_of
 from pipeline.cli.options import DATA_HELP
-from pipeline.plan.planning import count_gpus
+from pipeline.plan.machine import count_gpus
 from search_spaces.loading import load_search
 from search_spaces.schema import SCALES, Phase
 from trainables.batching.config import WindowConfig

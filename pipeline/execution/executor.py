@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.execution.embedded_ray import embedded_ray
 from pipeline.execution.workers import Node, check_request
-from pipeline.plan.planning import Plan, count_gpus
+from pipeline.plan.machine import count_gpus
+from pipeline.plan.planning import Plan
 
 if TYPE_CHECKING:  # it imports Optuna, which an input error is spared
     from pipeline.engine.phase import PhaseRun

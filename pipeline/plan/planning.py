@@ -1,7 +1,6 @@
 """Checks all of a command's input before a run is written, and before Ray is imported."""
 
 import os
-import shutil
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 from pipeline.formatting import duration
 from pipeline.notices import notify
+from pipeline.plan.machine import count_gpus
 from pipeline.plan.parents import Parent, find_in_other_runs, phases_to_rerun
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.plan.resources import Resources
@@ -189,14 +189,6 @@ def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
     if storage := request.storage or default_storage():
         _check_writable(storage, "--storage")
     return storage
-
-
-def count_gpus() -> int:
-    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
-        return 0  # spares the import of torch
-    import torch
-
-    return torch.cuda.device_count()
 
 
 def _check_confirmable(search: Search) -> None:

@@ -28,6 +28,8 @@ class Report:
     error: str = ""
     note: str = ""
     """Shown once, however many reports carry it."""
+    device: str = ""
+    """What computed it, as in "NVIDIA H100, bf16" or "CPU, fp32"."""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Report":
@@ -38,6 +40,7 @@ class Report:
             seconds=stored["seconds"],
             error=stored["error"],
             note=stored["note"],
+            device=stored.get("device", ""),
         )
 
     @property
