@@ -30,6 +30,7 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
         from trainables.inference.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
         from trainables.inference.finishing import finish_model
         from trainables.scoring.combining import Member, combine
+        from trainables.training.device import Device
 
         models, dev = trial.listed("members"), dev_text(trial.dataset)
         weights = config.weights if isinstance(config.weights, tuple) else (config.weights,) * len(models)
@@ -47,4 +48,4 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
             shape = {"ensemble": {"rule": config.rule, "weights": weights}}
             ModelRecord(ENSEMBLE, shape, {"threshold": metrics["threshold"]}).write(draft)
             cost = finish_model(draft, answers.predictions, dev)
-        yield Report("complete", config.examples, metrics | cost)
+        yield Report("complete", config.examples, metrics | cost, device=Device.choose().description)

@@ -54,4 +54,4 @@ class Untrained(AnsweringStage[UntrainedConfig]):
             evaluation = task.evaluate(model.to(device.target))
         metrics = task.save(model, evaluation, trial)
         notes = filter(None, [shredding_note(corpus, f"'{config.model}'"), passages_note(corpus, windows)])
-        yield Report("complete", config.examples, metrics, note="\n".join(notes))
+        yield Report("complete", config.examples, metrics, note="\n".join(notes), device=device.description)

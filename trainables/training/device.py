@@ -46,6 +46,12 @@ class Device:
     def is_gpu(self) -> bool:
         return self.target.type == "cuda"
 
+    @property
+    def description(self) -> str:
+        """As in "Tesla T4, fp16". A CPU's begins with "CPU", and the precision follows the last comma."""
+        name = torch.cuda.get_device_name(self.target) if self.is_gpu else "CPU"
+        return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trainables.core.reports import RankBy, Report, ranking_score
@@ -47,7 +47,7 @@ class RungLoop:
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}
         progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
-        saved_at = time.monotonic()
+        saved_at, device = time.monotonic(), self.trainer.device.description
         for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
             metrics = {f"train_{name}": x for name, x in self.trainer.train_until(examples, limit.rate_limit).items()}
             seen = min(examples, self.trainer.step * self.config.batch_size)
@@ -57,8 +57,8 @@ class RungLoop:
                 with self.trainer.averaged():
                     metrics |= _with_smoothed(limit.evaluate(), history)
                     self._remember_if_best(examples, metrics, history)
-            note = self.trainer.note
-            history.reports.append(Report("rung" if examples in rungs else "progress", examples, metrics, note=note))
+            report = Report("rung" if examples in rungs else "progress", examples, metrics, device=device)
+            history.reports.append(replace(report, note=self.trainer.note))
             if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 history.evaluation_seconds = limit.evaluation_seconds
                 save_checkpoint(checkpoint, self.trainer, history)
@@ -73,7 +73,7 @@ class RungLoop:
                 load_trained_weights(self.trainer.model, history.best_weights)
                 metrics["kept_examples"] = history.best_examples
             metrics |= _with_smoothed(self.finish(), history)
-        yield Report("complete", seen, metrics)
+        yield Report("complete", seen, metrics, device=device)
 
     def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
         score = ranking_score(metrics, self.rank_by)

@@ -43,6 +43,7 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
     job = make_job(case, dev_is_train, **changes)
     reports, stage = complete(job), find_stage(job.stage)
     reported, moved = reports[-1].metrics, shutil.move(job.trial.folder.model, tmp_path / "elsewhere")
+    assert {report.device for report in reports} <= {Device.choose(bf16).description for bf16 in (False, True)}
 
     if "answers" in stage.makes:
         assert min(reported["f1"], reported.get("accuracy", 100)) > 90
