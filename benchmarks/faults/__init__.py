@@ -1,1 +1,5 @@
-"""Kills the driver, workers and the tracker of real searches at random moments, and counts what that cost."""
+"""Kills the processes of real searches and damages their files, and counts what that cost."""
+
+import os
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read as MLflow is imported

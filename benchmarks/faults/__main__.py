@@ -1,6 +1,7 @@
 """Kills the driver, workers and the tracker of real searches at seeded random moments, and counts the damage.
 
-After a driver's death the same command is given again. The exit status is 1 unless every count of damage is zero.
+After a driver's death the same command is given again. Each kind of stored file is also truncated, zeroed and
+deleted under the commands that read it. The exit status is 1 unless every count of damage is zero.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.faults.audit import changed_results, lost_trials, mlflow_faults, trials_of
+from benchmarks.faults.damage import FAULTS, measure_damage
 from benchmarks.faults.processes import START_MARK, TrackingServer, adopt_orphans, busy_workers, end_leftovers, start
 from benchmarks.table import cpu_description
 from pipeline.cli import build_parser
@@ -148,6 +150,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=("kills", "files"), help="one of the two parts")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # as in a worker, or the unbroken trials would round differently
@@ -155,12 +158,16 @@ def main() -> int:
     adopt_orphans()
     chance, home = random.Random(options.seed), Home(Path(tempfile.mkdtemp(prefix="faults-")))
     victims = chance.choices(list(VICTIMS), list(VICTIMS.values()), k=options.kills)
-    counts = measure(home, [Kill(victim, chance.uniform(0, MOST_SECONDS_APART)) for victim in victims])
+    counts: Counter[str] = Counter()
+    if options.only != "kills":  # first, as it forks, which is safe only before this process has threads
+        counts.update(measure_damage(home.path))
+    if options.only != "files":
+        counts.update(measure(home, [Kill(victim, chance.uniform(0, MOST_SECONDS_APART)) for victim in victims]))
     figures = {name.replace(" ", "_").lower(): count for name, count in counts.items()}
     figures_and_machine = figures | {"hardware": cpu_description()}
     lines = (f"{name:<28}{value}" for name, value in figures_and_machine.items())
     print(json.dumps(figures_and_machine, indent=1) if options.json else "\n".join(lines))
-    if any(counts[name] for name in DAMAGE):
+    if any(counts[name] for name in (*DAMAGE, *FAULTS)):
         print(f"The runs and their logs are in {home.path}", file=sys.stderr)
         return 1
     shutil.rmtree(home.path)

@@ -68,9 +68,10 @@ class Progress:
             self._show(phase, None, is_news=True)
 
     def _update(self, phase: PhaseRun, trial: TrialRecord) -> None:
-        if trial.entries and (note := trial.entries[-1].report.note) not in self._notes_shown:
-            self._notes_shown.add(note)
-            self._line(note)
+        for note in trial.entries[-1].report.note.split("\n") if trial.entries else ():
+            if note not in self._notes_shown:
+                self._notes_shown.add(note)
+                self._line(note)
         was_paused = trial.key in self._paused
         (self._paused.add if trial.is_paused else self._paused.discard)(trial.key)
         self._show(phase, _describe(trial, was_paused), is_news=trial.state != "running")

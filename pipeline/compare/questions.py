@@ -108,7 +108,7 @@ def _holds(whole: Split, part: Split) -> bool:
 
 
 def _is_part_of(split: Split, run: Run, name: str) -> bool:
-    return run.dataset.folder.exists() and _holds(run.dataset.split(name), split)
+    return run.has_questions and _holds(run.dataset.split(name), split)
 
 
 def _was_made_on(system: System, source: Source) -> bool:

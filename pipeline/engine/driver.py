@@ -23,6 +23,7 @@ from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
 from pipeline.store.winner import UNTRAINED, final_study, final_trial, run_winner
 from pipeline.views.edges import edge_warnings
+from trainables.core.sealing import check_saved
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""
@@ -61,6 +62,7 @@ class _Driver:
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
         assert best is not None
+        check_saved(self._run.trial_folder(best.phase.study, best.number).model)  # its scores may all be stored
         self._score_on_test(best)
         study = self._studies.get(best.phase.study) or final_study(self._run, self._searched)
         assert study is not None
@@ -110,8 +112,10 @@ class _Driver:
         before, record.final = record.final, {}
         goes_by_f1 = trained.phase.rank_by == "f1" and not trained.phase.minimizes
         is_wanted = record.tries_ensemble and goes_by_f1 and trained.phase.stage != ENSEMBLE
-        members = possible_members(self._run, self._searched[trained.phase.name])
-        if not (is_wanted and answers_questions(trained) and len(members) > 1):
+        if not (is_wanted and answers_questions(trained)):
+            return {}
+        members = possible_members(self._searched[trained.phase.name], self._scorer.has_model)
+        if len(members) < 2:
             return {}
         size, figures = judge_ensemble(self._plan, members, self._scorer.split("dev"))
         members = members[:size]

@@ -1,6 +1,6 @@
 """An ensemble of the last phase's best trials, as a last candidate. Judging it takes only their saved spans on dev."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from pipeline.engine.phase import Listener, PhaseRun
 from pipeline.plan.planning import Plan
-from pipeline.store.runs import Run
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials, ranked
 from search_spaces.schema import Phase
 from trainables.core.registry import find_stage
@@ -57,12 +56,11 @@ def study_of(members: Sequence[TrialRecord]) -> str:
     return f"{ENSEMBLE}-of-{fingerprint([member.key for member in members])[:8]}"
 
 
-def possible_members(run: Run, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """The best few, down to the first that is unfinished, has learned nothing or has lost its files."""
+def possible_members(trials: Sequence[TrialRecord], has_model: Callable[[TrialRecord], bool]) -> list[TrialRecord]:
+    """The best few, down to the first that is unfinished, has learned nothing or has lost its model."""
     members = []
     for trial in ranked(trials)[:MOST_MEMBERS]:
-        has_files = run.trial_folder(trial.phase.study, trial.number).dev_spans.exists()
-        if trial.state != "complete" or is_collapsed(trial.metrics) or not has_files:
+        if trial.state != "complete" or is_collapsed(trial.metrics) or not has_model(trial):
             break
         members.append(trial)
     return members
@@ -70,12 +68,10 @@ def possible_members(run: Run, trials: Sequence[TrialRecord]) -> list[TrialRecor
 
 def judge_ensemble(plan: Plan, members: Sequence[TrialRecord], dev: Split) -> tuple[int, dict[str, Any]]:
     """How many of the members make the best ensemble, and its gain over the best of them alone."""
-    found = []
-    for trial in members:
-        spans = Predictions.load(plan.run.trial_folder(trial.phase.study, trial.number).dev_spans, plan.dataset.key)
-        assert spans is not None
-        found.append(spans)
-    return held_out_gain(found, dev)
+    from trainables.inference.answering import dev_predictions  # slow to import
+
+    models = [plan.run.existing_model(trial.phase.study, trial.number) for trial in members]
+    return held_out_gain([dev_predictions(model, plan.dataset, plan.run.storage / "cache") for model in models], dev)
 
 
 def held_out_gain(members: Sequence[Predictions], dev: Split) -> tuple[int, dict[str, Any]]:

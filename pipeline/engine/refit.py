@@ -1,7 +1,6 @@
 """`--refit`: the winning settings once more, on train and dev together."""
 
 import itertools
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +10,13 @@ from pipeline.engine.budget import Allowance
 from pipeline.engine.per_input import gathered
 from pipeline.engine.phase import Listener, PhaseRun
 from pipeline.plan.planning import Plan
+from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials, winners_key
+from trainables.core.errors import Damaged
 from trainables.core.registry import find_stage
 from trainables.core.reports import Report
+from trainables.core.sealing import check_saved, fault_in, seal
 from trainables.core.settings import StageConfig
 from trainables.core.storage import cached, fingerprint, publishing
 from trainables.datasets.dataset import Dataset, write_splits
@@ -41,7 +43,7 @@ class Refit(PhaseRun):
         allowance: Allowance | None,
     ) -> None:
         self._source, self._run, self._study_name = source, plan.run, f"{REFIT}-of-{winners_key(searched)}"
-        self._storage = storage
+        self._storage, self._source_data = storage, plan.dataset
         counts = {name: each["questions"] for name, each in plan.run.record.data_counts.items()}
         # As many passes over the data as the winning weights had.
         examples = round(_examples_kept(source) * (counts["train"] + counts["dev"]) / counts["train"])
@@ -84,15 +86,32 @@ class Refit(PhaseRun):
         return trial.is_cut_short and trial.examples < _examples_kept(self._source)
 
     def _take_over_from_source(self, number: int) -> None:
-        source = self._run.trial_folder(self._source.phase.study, self._source.number)
+        from trainables.inference.answering import dev_predictions  # slow to import
+
+        source = self._run.existing_model(self._source.phase.study, self._source.number)
+        spans = dev_predictions(source, self._source_data, self._run.storage / "cache")
         own = self._run.trial_folder(self.study.info.study, number)
+        check_saved(own.model)
         record = ModelRecord.read(own.model)
-        threshold = ModelRecord.read(source.model).threshold
+        threshold = ModelRecord.read(source).threshold
         replace(record, rule={**(record.rule or {}), "threshold": threshold}).write(own.model)
-        if calibration := Calibration.read(source.model):
+        if calibration := Calibration.read(source):
             calibration.write(own.model)
         with publishing(own.dev_spans) as draft:
-            shutil.copyfile(source.dev_spans, draft)
+            spans.save(draft, self._source_data.split("dev"), self._source_data.key)
+        seal(own)
+
+
+def check_borrowed_spans(run: Run, trial: TrialRecord) -> None:
+    """A refit was trained on dev, so it must not answer dev itself in place of the spans that it took over."""
+    if trial.phase.study.startswith(f"{REFIT}-of-"):
+        folder = run.trial_folder(trial.phase.study, trial.number)
+        if (
+            fault := fault_in(folder, folder.dev_spans)
+            if folder.dev_spans.exists()
+            else f"{folder.dev_spans} is missing"
+        ):
+            raise Damaged(f"{fault}. Copy the one of the trial that was refitted over it, or pass another --name.")
 
 
 def _examples_kept(trial: TrialRecord) -> float:

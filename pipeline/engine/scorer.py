@@ -1,7 +1,6 @@
 """Scores finished trials question by question, and knows what that costs in time."""
 
 import gc
-import os
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.engine.refit import check_borrowed_spans
 from pipeline.formatting import duration
 from pipeline.notices import notify
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord, winner
+from trainables.core.cores import granted_cores
+from trainables.core.errors import Damaged
 from trainables.core.registry import find_stage
 from trainables.datasets.dataset import Dataset
 from trainables.stages.base import AnsweringStage
@@ -39,6 +41,7 @@ class Scorer:
     def __init__(self, plan: Plan, compute: Compute) -> None:
         self._plan, self._compute, self._cache = plan, compute, plan.run.storage / "cache"
         self._scores: dict[tuple[str, str], Scores] = {}
+        self._has_model: dict[str, bool] = {}
         self.split = cache(plan.dataset.split)
         self.held_out = "test" if plan.run.record.has_test else "dev"
         """The split that the verdict goes by."""
@@ -46,6 +49,8 @@ class Scorer:
 
     def scores(self, trial: TrialRecord, split: str) -> Scores:
         if (trial.key, split) not in self._scores:
+            if split == "dev":
+                check_borrowed_spans(self._plan.run, trial)
             work = partial(_score, self._model(trial), self._plan.dataset, split, self._cache)
             # A trial has saved its spans on dev, so those need no GPU.
             self._scores[trial.key, split] = work() if split == "dev" else self._compute(work)
@@ -75,7 +80,15 @@ class Scorer:
         return SAFETY * models * self._seconds_a_model
 
     def has_model(self, trial: TrialRecord) -> bool:
-        return self._plan.run.trial_folder(trial.phase.study, trial.number).model.is_dir()
+        """For a comparison that can be left out. It warns, once, of a model that is there but damaged."""
+        if trial.key not in self._has_model:
+            model = self._plan.run.trial_folder(trial.phase.study, trial.number).model
+            try:
+                self._has_model[trial.key] = model.is_dir() and bool(self._model(trial))
+            except Damaged as error:
+                notify(f"warning: {trial.name} is left out of the ensemble and the runner-up's score. {error}")
+                self._has_model[trial.key] = False
+        return self._has_model[trial.key]
 
     def _warn_of_little_time(self, reader: TrialRecord) -> None:
         """A trial scores dev as the reader did, and then it and trial 0 answer test. None of that can be cut short."""
@@ -93,7 +106,7 @@ class Scorer:
         is_slow = record.definition.scale == "cpu" and last.stage in PRETRAINED_STAGES
         if not (is_slow and record.has_test):
             return 0.0
-        return CORE_SECONDS_A_QUESTION * record.data_counts["test"]["questions"] / len(os.sched_getaffinity(0))
+        return CORE_SECONDS_A_QUESTION * record.data_counts["test"]["questions"] / granted_cores()
 
     def _model(self, trial: TrialRecord) -> Path:
         return self._plan.run.existing_model(trial.phase.study, trial.number)

@@ -3,13 +3,16 @@
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pipeline.outputs import DRAFTS, check_creatable, draft_beside
 from trainables.core.errors import InputError
 from trainables.inference.manifest import MANIFEST, files_in, listed_files
+
+SECONDS_BETWEEN_TRIES = 0.02
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
@@ -34,13 +37,15 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
     """Yields a draft to write to. Until that is whole, `folder` stays as it was."""
     draft = draft_beside(folder / MANIFEST if folder.is_dir() else folder)
-    _clear_abandoned(draft.parent)
+    for place in {folder.parent, draft.parent}:
+        _clear_abandoned(place)
     new_parents = [each for each in draft.parents if not each.exists()]
-    draft.mkdir(parents=True)
-    held = os.open(draft, os.O_RDONLY)
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    held = ExitStack()
     try:
-        with suppress(OSError):  # some network disks have no locks
-            fcntl.flock(held, fcntl.LOCK_EX)
+        with _locking(draft.parent):  # so that no other export meets the draft before it is locked
+            draft.mkdir()
+            held.enter_context(_locking(draft))
         yield draft
         check_destination(folder, overwrite)  # it may have changed meanwhile
         if folder.is_dir():  # it may be a mount point or a shell's current folder, so it is not replaced itself
@@ -49,23 +54,36 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-        os.close(held)
+        held.close()
         for parent in new_parents:
             with suppress(OSError):  # unless it is empty
                 parent.rmdir()
 
 
 def _clear_abandoned(parent: Path) -> None:
-    """Removes the drafts of killed exports. A living export holds a lock on its draft before it writes there."""
-    for draft in parent.glob(DRAFTS):
+    """Removes the drafts of killed exports. A living export holds a lock on its draft."""
+    with _locking(parent) as is_alone:
+        for draft in parent.glob(DRAFTS):
+            with _locking(draft, tries=1) as is_abandoned, suppress(OSError):
+                if is_abandoned and (is_alone or any(draft.iterdir())):
+                    shutil.rmtree(draft)  # which refuses a link
+
+
+@contextmanager
+def _locking(folder: Path, tries: int = 50) -> Iterator[bool]:
+    """Yields whether it has the lock. Some network disks have none, and another program may keep a folder's."""
+    is_locked = False
+    with ExitStack() as stack:
         with suppress(OSError):
-            held = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                if any(draft.iterdir()):
+            held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, held)
+            for attempt in range(tries):
+                time.sleep(SECONDS_BETWEEN_TRIES if attempt else 0)
+                with suppress(BlockingIOError):
                     fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(draft)
-            finally:
-                os.close(held)
+                    is_locked = True
+                    break
+        yield is_locked
 
 
 def _move_into(draft: Path, folder: Path) -> None:

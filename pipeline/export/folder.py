@@ -9,6 +9,7 @@ from pipeline.export.destination import check_destination, filling
 from pipeline.export.facts import describe, describe_download, describe_model
 from pipeline.export.options import AS_IT_IS, ExportOptions
 from pipeline.export.winner import find_winner
+from pipeline.notices import notify
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
@@ -37,6 +38,8 @@ def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOpti
 
     model = run.existing_model(trial.phase.study, trial.number)
     check_model(model)
+    if not run.trial_folder(trial.phase.study, trial.number).checksums.exists():
+        _check_loads(model)
     dev = _dev_of(run, trial)
     if options.precision is not None and dev is None:
         raise InputError(
@@ -74,15 +77,26 @@ def export_download(
         _finish(draft, facts, prepare(draft, options, dev), options)
 
 
-def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
-    """None where a cache or a trial's spans were deleted, which does not stop a plain export."""
-    from pipeline.export.preparing import Dev
-    from trainables.scoring.predictions import Predictions
+def _check_loads(model: Path) -> None:
+    """Or a damaged model that has no checksums of its own would be given good ones."""
+    from trainables.inference.answering import load_model
 
-    spans, final = run.trial_folder(trial.phase.study, trial.number).dev_spans, run.record.final
-    if not (spans.exists() and run.dataset.folder.exists()):
+    load_model(model)
+
+
+def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
+    """None where a cache or a trial's spans are deleted or damaged, which does not stop a plain export."""
+    from pipeline.export.preparing import Dev
+    from trainables.inference.saved_spans import DamagedSpans, saved_spans
+
+    if not run.has_questions:
         return None
-    predictions = Predictions.load(spans, run.dataset.key)
+    try:
+        predictions = saved_spans(run.trial_folder(trial.phase.study, trial.number), run.dataset.key)
+    except DamagedSpans as error:
+        notify(f"warning: {error}, so nothing is measured or fitted on dev for this export.")
+        return None
+    final = run.record.final
     is_refit = final.get("study") == trial.phase.study and final["kind"] == "refit"
     return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit)
 

@@ -25,6 +25,7 @@ from pipeline.plan.resuming import (
 )
 from pipeline.plan.starting_weights import resolve
 from pipeline.plan.warm_start import warm_points
+from pipeline.store.databases import is_writable
 from pipeline.store.definition import RunDefinition
 from pipeline.store.runs import Home, Run, RunRecord
 from pipeline.store.tracker import HOME, Tracker
@@ -137,6 +138,8 @@ def store_run(plan: Plan) -> Plan:
 
     run = plan.run.home.open_run(plan.run.name) or plan.run
     check_same_definition(run, plan.run.record.definition, plan.run.record.data_label)
+    if run.study_file.exists() and not is_writable(run.study_file):
+        raise InputError(f"{run.study_file} is read-only. Make it writable, or pass another --name.")
     if plan.defaults_only and any(len(trials) > 1 for trials in read_phases(run).values()):
         raise InputError(f"run '{run.name}' holds a search. Pass another --name to train the defaults alone.")
     if plan.tracker:

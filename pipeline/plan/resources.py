@@ -10,6 +10,7 @@ from trainables.core.errors import InputError
 from trainables.core.hub import HubUnavailable
 from trainables.core.registry import find_stage
 from trainables.core.stage import Fetch
+from trainables.core.storage import cache_fault
 from trainables.stages.base import fetch_model
 from trainables.tokenization.config import LEARNED
 
@@ -73,5 +74,10 @@ class Resources:
     def _fetch_model(self, name: str) -> Path | None:
         before = (self._fetched_before or {}).get(name)
         if before and name.startswith("run:") and (self._cache / before).is_dir():
-            return self._cache / before  # that run may since have another winner, or be gone
+            if not (fault := cache_fault(self._cache / before)):
+                return self._cache / before  # that run may since have another winner, or be gone
+            try:
+                return fetch_model(self._resolve(name), self._cache, before)
+            except InputError as error:
+                raise InputError(f"{fault}, and cannot be made again from {name}: {error}") from error
         return fetch_model(self._resolve(name), self._cache, before)

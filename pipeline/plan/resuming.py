@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
+from pipeline.notices import notify
 from pipeline.plan.request import SearchRequest
 from pipeline.store.definition import RunDefinition
 from pipeline.store.runs import Run
@@ -10,7 +11,7 @@ from search_spaces.loading import built_in_searches, format_1_text
 from search_spaces.schema import Search
 from trainables.core.errors import InputError, printable
 from trainables.core.registry import find_stage
-from trainables.core.storage import cached, link_folder, publishing
+from trainables.core.storage import cache_fault, cached, link_folder, publishing
 from trainables.datasets.dataset import Dataset, dataset_keys, read_splits, write_splits
 from trainables.datasets.sources import Source
 
@@ -44,6 +45,11 @@ def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
     key = run.record.definition.data
     if key in dataset_keys(source, max_questions):
         return key
+    if run.dataset.folder.exists() and (fault := cache_fault(run.dataset.folder)):
+        raise InputError(
+            f"{fault}, and only the very files that run '{run.name}' began with can make it again. "
+            "Name those with --data, restore it from a copy, or pass another --name."
+        )
     if not (run.dataset.folder.exists() and run.dataset.holds(read_splits(source, max_questions, key))):
         _refuse(run, _other_data(run, source.label))
     return key
@@ -51,16 +57,18 @@ def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
 
 def keep_dataset(run: Run) -> None:
     """The cache may be deleted, and a later release may read the same files differently."""
-    if not run.data_copy.exists():
+    if fault := cache_fault(run.data_copy):
+        if run.data_copy.exists():
+            notify(f"note: {fault}, so the run's copy of its questions is made again.")
         with publishing(run.data_copy) as draft:
             link_folder(run.dataset.folder, draft)
 
 
 def restore_dataset(run: Run, source: Source) -> Dataset:
     folder = run.storage / "cache" / run.record.definition.data
-    if folder.exists():
+    if not cache_fault(folder):
         return Dataset(folder)
-    if run.data_copy.exists():
+    if not cache_fault(run.data_copy):
         return Dataset(cached(folder, lambda draft: link_folder(run.data_copy, draft)))
     splits = read_splits(source, run.record.definition.max_questions, folder.name)
     if _telling({name: split.counts() for name, split in splits.items()}) != _telling(run.record.data_counts):

@@ -10,7 +10,7 @@ def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = Non
 
     With `trial`, only what that one trained on counts.
     """
-    if not run.dataset.folder.exists() or (trial and trial.phase.stage == "untrained"):
+    if not run.has_questions or (trial and trial.phase.stage == "untrained"):
         return 0
     final = run.record.final
     is_refit = final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])

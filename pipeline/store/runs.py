@@ -1,20 +1,24 @@
 """A home and the runs in it."""
 
+import fcntl
 import os
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import regex
 
+from pipeline.notices import notify
 from pipeline.store.definition import RunDefinition
-from trainables.core.errors import InputError, printable, suggest
+from trainables.core.errors import Damaged, InputError, printable, suggest
 from trainables.core.formats import RUN_FORMAT
+from trainables.core.sealing import check_saved
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import read_record, reading, write_record
+from trainables.core.storage import cache_fault, read_record, reading, write_record
 from trainables.datasets.dataset import Dataset
 
 # Many scripts write a letter with marks and joiners.
@@ -132,12 +136,23 @@ class Home:
     def open_run(self, name: str) -> "Run | None":
         name = self.run_name(name)
         path = self.run_folder(name) / "run.json"
-        return Run(self, name, RunRecord.read(path)) if path.exists() else None
+        # It is looked for first, because a new run writes run.json before it.
+        has_trials = path.with_name("study.db").exists()
+        if path.exists():
+            return Run(self, name, RunRecord.read(path))
+        if has_trials:
+            raise Damaged(
+                f"{path} is missing, and nothing else says what the trials beside it were run on. Restore it from a "
+                f"copy, pass another --name, or delete {path.parent} to use this name afresh."
+            )
+        return None
 
     def run_names(self) -> list[str]:
-        """The run that was worked on last comes last."""
-        records = sorted(self.path.glob("runs/*/run.json"), key=lambda path: path.stat().st_mtime_ns)
-        return [path.parent.name for path in records]
+        """The run that was worked on last comes last. One that has lost its run.json is among them."""
+        files = {
+            path.parent.name: path for each in ("study.db", "run.json") for path in self.path.glob(f"runs/*/{each}")
+        }
+        return sorted(files, key=lambda name: files[name].stat().st_mtime_ns)
 
     def find_run(self, name: str | None) -> "Run":
         """With no name, the run that was worked on last."""
@@ -202,9 +217,19 @@ class Run:
 
     @property
     def dataset(self) -> Dataset:
-        """The questions that it began with: in the cache, or else the run's own copy. Either may be gone."""
-        cached = self.storage / "cache" / self.record.definition.data
-        return Dataset(cached if cached.exists() else self.data_copy)
+        """The questions that it began with: in the cache, or else the run's own copy. Both may be gone or damaged."""
+        present = [each for each in (self.storage / "cache" / self.data_copy.name, self.data_copy) if each.exists()]
+        sound = (each for each in present if not cache_fault(each))
+        return Dataset(next(sound, present[0] if present else self.data_copy))
+
+    @cached_property
+    def has_questions(self) -> bool:
+        """For those who can do without them. It warns if they are there but damaged."""
+        folder = self.dataset.folder
+        fault = cache_fault(folder)
+        if fault and folder.exists():
+            notify(f"warning: {fault}, so the questions of run '{self.name}' are not used. Its command mends that.")
+        return not fault
 
     @property
     def data_copy(self) -> Path:
@@ -219,12 +244,25 @@ class Run:
                 return False
         except RunInUse:
             return True
+        except OSError:  # in a read-only home
+            return _is_locked(self.home.run_folder(self.name) / "driver.lock")
 
     def existing_model(self, study: str, number: int) -> Path:
+        """It is as its trial saved it."""
         model = self.trial_folder(study, number).model
         if not model.is_dir():
             raise InputError(f"{model}: the winner's model is gone. Restore it, or start again under another --name.")
+        check_saved(model)
         return model
 
     def save(self) -> None:
         self.record.write(self.home.run_folder(self.name) / "run.json")
+
+
+def _is_locked(file: Path) -> bool:
+    try:
+        with file.open("rb") as opened:
+            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

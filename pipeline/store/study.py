@@ -9,45 +9,22 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import text
-from sqlalchemy.exc import DatabaseError
 
-from pipeline.store.runs import Run, sqlite_uri
+from pipeline.store.runs import Run
+from pipeline.store.study_file import open_storage as open_storage
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
-from trainables.core.errors import InputError, is_disk_full
 from trainables.core.formats import STUDY_FORMAT
 from trainables.core.reports import Report
-from trainables.core.storage import publishing
+from trainables.core.storage import reading
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 REPORT_PREFIX = "report:"
 POINT_KEY, PAUSED_KEY = "point", "paused"
 MLFLOW_PREFIX = "mlflow_run_id:"
-BUSY_SECONDS = 60
 
 Choose = Callable[[int], Mapping[str, Any]]
 """Gives the point of the trial with this number."""
-
-
-def open_storage(run: Run) -> optuna.storages.RDBStorage:
-    try:
-        if run.record.studies:
-            run.study_file.stat()  # or SQLite would quietly begin an empty one
-        elif not run.study_file.exists():
-            with publishing(run.study_file) as draft:  # a kill must not leave half of the tables
-                draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
-                optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
-        storage = optuna.storages.RDBStorage(
-            sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
-        )
-        with storage.engine.connect() as connection:
-            connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
-    except (FileNotFoundError, DatabaseError) as error:
-        if is_disk_full(error):
-            raise
-        raise InputError(f"{run.study_file}: cannot be opened. Restore it, or pass another --name.") from error
-    return storage
 
 
 def read_phases(run: Run) -> dict[str, list[TrialRecord]]:
@@ -59,10 +36,11 @@ def open_studies(run: Run) -> dict[str, "PhaseStudy"]:
     if not run.record.studies:
         return {}
     storage = open_storage(run)
-    return {
-        phase: PhaseStudy(optuna.load_study(study_name=name, storage=storage))
-        for phase, name in run.record.studies.items()
-    }
+    with reading(run.study_file):
+        return {
+            phase: PhaseStudy(optuna.load_study(study_name=name, storage=storage))
+            for phase, name in run.record.studies.items()
+        }
 
 
 def has_trials(storage: optuna.storages.BaseStorage, study: str) -> bool:

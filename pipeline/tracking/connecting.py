@@ -1,6 +1,8 @@
 """Opens MLflow, and says what to do when that fails."""
 
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,9 +12,11 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import create_engine, make_url
 from sqlalchemy.pool import NullPool
 
+from pipeline.notices import notify
+from pipeline.store.databases import connect_to, is_damage, is_intact
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.tracker import PLUGINS, Tracker
-from trainables.core.errors import is_disk_full
+from trainables.core.errors import Damaged, is_disk_full
 from trainables.core.storage import publishing
 
 CONNECT_SECONDS = 10
@@ -46,6 +50,8 @@ def explain(tracker: Tracker, error: Exception) -> str:
     text = " ".join(tracker.hidden_in(str(error) or type(error).__name__).split())
     if is_disk_full(error):
         return f"{tracker}: the disk is full. Free some."
+    if isinstance(error, Damaged):
+        return f"{tracker}: {error}"
     if "Connection refused" in text or "timed out" in text:
         return f"{tracker}: nothing answers there. Start it, or check the address."
     if tracker.scheme in PLUGINS and "unsupported URI" in text:
@@ -65,7 +71,23 @@ def _make_tables(file: Path) -> None:
     """That takes seconds, and a kill or a second process meanwhile would break them for good."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):
-        if not file.exists():
+        if file.exists() and file.stat().st_size:
+            _check(file)
+        else:
+            if file.exists():
+                notify(f"note: {file} is empty, so it is made again. `spantune ui` fills it with every run.")
             with publishing(file) as draft:
                 draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
                 SqlAlchemyStore(sqlite_uri(draft), (file.parent / "artifacts").as_uri()).engine.dispose()
+
+
+def _check(file: Path) -> None:
+    """It is not replaced unasked, as it may hold notes and experiments that no study has."""
+    try:
+        with closing(connect_to(file)) as connection:
+            if is_intact(connection):
+                return
+    except (sqlite3.Error, UnicodeError) as error:
+        if not is_damage(error):
+            raise
+    raise Damaged(f"{file.name} is damaged. Restore it from a copy, or move the file away and a new one is made.")

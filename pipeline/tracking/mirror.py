@@ -128,7 +128,7 @@ def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:
 
 def catch_up_others(run: Run, tracker: Tracker) -> None:
     """Does the same for the home's other runs that use this tracker. One that is damaged stops none of the rest."""
-    for name in sorted({path.parent.name for path in run.home.path.glob("runs/*/run.json")} - {run.name}):
+    for name in sorted(set(run.home.run_names()) - {run.name}):
         try:
             other = run.home.open_run(name)
             if other and Tracker.of(other).stored == tracker.stored:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trainables.batching.encoded import EncodedSplit
 from trainables.core.formats import TOKENIZER_FORMAT
-from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record
+from trainables.core.storage import CACHE_RECORD, cached, file_fingerprint, fingerprint, loading, read_record
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.tokenization.bpe import Tokenizer
@@ -69,11 +69,12 @@ def _keyed(config: TokenizerConfig) -> dict[str, object]:
 def load_tokenizer(folder: Path, segmentation: Segmentation | None = None) -> AnyTokenizer:
     """Only a hub tokenizer takes another `segmentation`, as ours have learned their tokens from the words."""
     record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
-    if record.get("kind") == "words":
-        return WordTokenizer.from_record(record)
-    if record.get("kind") != "hub":
-        return Tokenizer.load(folder)
-    tokenizer = HubTokenizer.from_record(record, folder)
+    with loading(folder):
+        if record.get("kind") == "words":
+            return WordTokenizer.from_record(record)
+        if record.get("kind") != "hub":
+            return Tokenizer.load(folder)
+        tokenizer = HubTokenizer.from_record(record, folder)
     return replace(tokenizer, segmentation=segmentation) if segmentation else tokenizer
 
 
@@ -89,7 +90,8 @@ def load_corpus(
     files = (tokenizer_folder / name for name in (PIECES_FILE, TOKENIZER_RECORD))
     content = [file_fingerprint(file) for file in files if file.exists()]
     key = fingerprint([ENCODING_VERSION, content, dataset.key, segmentation])
-    return _open(cached(cache / f"encoded-{key}", build), dataset)
+    folder = cached(cache / f"encoded-{key}", build)
+    return _open(folder, dataset, (folder / CACHE_RECORD).stat().st_mtime_ns)
 
 
 def _training_text(dataset: Dataset) -> tuple[list[str], list[str]]:
@@ -98,7 +100,8 @@ def _training_text(dataset: Dataset) -> tuple[list[str], list[str]]:
 
 
 @lru_cache(maxsize=4)  # a reused worker keeps its data from trial to trial
-def _open(folder: Path, dataset: Dataset) -> Corpus:
+def _open(folder: Path, dataset: Dataset, _built_at: int) -> Corpus:
+    """A folder that was made again is opened again, or its damaged files would stay mapped."""
     tokenizer = load_tokenizer(folder)
     train, dev = (EncodedSplit.load(folder / name, tokenizer.markers) for name in ("train", "dev"))
     return Corpus(tokenizer, train, dev, dataset.split("dev"))

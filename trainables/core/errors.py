@@ -13,6 +13,10 @@ class NewerFormat(InputError):
     """Stored by a later release."""
 
 
+class Damaged(InputError):
+    """A stored file is not as it was written. The message names it."""
+
+
 class Diverged(Exception):
     """A loss or a score stopped being finite."""
 

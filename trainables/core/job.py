@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trainables.core.errors import Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
+from trainables.core.errors import Damaged, Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
 from trainables.core.registry import find_stage, look_for_stages_in
+from trainables.core.repairs import collecting_repairs
 from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
+from trainables.core.sealing import check_saved, seal
 from trainables.core.stage import TrialContext
+from trainables.core.storage import check_cached
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 
@@ -27,22 +30,39 @@ class Job:
 
     def run(self) -> Generator[Report, None, None]:
         """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
-        examples, since = 0, time.perf_counter()
+        examples, since, repairs = 0, time.perf_counter(), list[str]()
+        reports = self._stage_reports()
         try:
-            look_for_stages_in(self.stage_folder)
-            stage = find_stage(self.stage)
-            for report in stage.run(stage.config_type(**self.config), self.trial):
+            while True:
+                with collecting_repairs(repairs):
+                    report = next(reports)
                 _check(report)
                 examples = report.examples
                 metrics = {name: float(value) for name, value in report.metrics.items()}
-                yield replace(report, metrics=metrics, seconds=time.perf_counter() - since)
+                if report.kind == "complete":
+                    reports.close()  # so that the stage closes its files
+                    seal(self.trial.folder)
+                # Every report carries them, because those that a resumed trial repeats are not shown.
+                note = "\n".join(filter(None, [*repairs, report.note]))
+                yield replace(report, metrics=metrics, seconds=time.perf_counter() - since, note=note)
                 if report.is_last:
                     return
                 since = time.perf_counter()
-            raise RuntimeError(f"stage '{self.stage}' ended without a 'complete' report")
         except Exception as error:
             last = _ending(error, examples)
         yield replace(last, seconds=time.perf_counter() - since)
+
+    def _stage_reports(self) -> Generator[Report, None, None]:
+        look_for_stages_in(self.stage_folder)
+        stage = find_stage(self.stage)
+        # The driver checked these too, but that may be days ago.
+        for model in self.trial.inputs.values():
+            check_saved(model)
+        for folder in self.trial.resources.values():
+            if folder.parent == self.trial.cache:
+                check_cached(folder)
+        yield from stage.run(stage.config_type(**self.config), self.trial)
+        raise RuntimeError(f"stage '{self.stage}' ended without a 'complete' report")
 
 
 def _check(report: Report) -> None:
@@ -58,7 +78,7 @@ def _check(report: Report) -> None:
 def _ending(error: Exception, examples: int) -> Report:
     if isinstance(error, Diverged):
         return Report("diverged", examples, error=str(error))
-    if isinstance(error, NewerFormat):
+    if isinstance(error, NewerFormat | Damaged):
         return Report("halted", examples, error=str(error))
     if is_disk_full(error):
         return Report("halted", examples, error=f"the disk is full on {socket.gethostname()} ({error}). Free some.")

@@ -40,6 +40,10 @@ class TrialFolder:
     def dev_spans(self) -> Path:
         return self.path / "dev-spans.npz"
 
+    @property
+    def checksums(self) -> Path:
+        return self.path / "trial-checksums.json"
+
 
 @dataclass(frozen=True)
 class TrialContext:

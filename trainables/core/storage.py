@@ -9,8 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trainables.core.errors import InputError
+from trainables.core.checksums import checksums_of, files_in, first_changed, first_unreadable
+from trainables.core.checksums import file_fingerprint as file_fingerprint
+from trainables.core.errors import Damaged, InputError, NewerFormat, is_disk_gone, is_out_of_memory
 from trainables.core.formats import CACHE_FORMAT, Format
+from trainables.core.repairs import note_repair
 
 MODEL_RECORD = "model.json"
 CACHE_RECORD = "cache.json"
@@ -20,14 +23,8 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_fingerprint(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
 def folder_fingerprint(folder: Path) -> str:
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return fingerprint({path.relative_to(folder).as_posix(): file_fingerprint(path) for path in files})
+    return fingerprint(checksums_of(files_in(folder)))
 
 
 @contextmanager
@@ -76,20 +73,53 @@ def link_folder(source: Path, target: Path) -> None:
 
 
 def cached(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Returns `folder`, which `build` fills first if no process has done so yet."""
-    from filelock import FileLock  # slow to import, and input errors must be quick
-
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not folder.exists():
+    """Returns `folder`, which `build` fills first if no process has done so yet, or if it is damaged."""
+    if cache_fault(folder):
+        with _locked(folder):
+            if fault := cache_fault(folder):
+                if folder.exists():
+                    note_repair(f"note: {fault}, so that part of the cache is made again.")
                 with publishing(folder) as draft:
                     draft.mkdir()
                     build(draft)
-                    write_record(draft / CACHE_RECORD, CACHE_FORMAT, {})
-    if (folder / CACHE_RECORD).exists():
-        read_record(folder / CACHE_RECORD, CACHE_FORMAT)
+                    files = {name: path for name, path in files_in(draft).items() if name != CACHE_RECORD}
+                    write_record(draft / CACHE_RECORD, CACHE_FORMAT, {"files": checksums_of(files)})
     return folder
+
+
+def cache_fault(folder: Path) -> str | None:
+    """Says why a cached folder cannot be used, if it cannot."""
+    file = folder / CACHE_RECORD
+    try:
+        listed = read_record(file, CACHE_FORMAT).get("files")
+    except NewerFormat:
+        raise
+    except InputError:
+        return f"{file} is {'damaged' if file.exists() else 'missing'}"
+    return first_changed(folder, listed) if isinstance(listed, dict) else first_unreadable(folder)
+
+
+def check_cached(folder: Path) -> None:
+    """For a reader that cannot make it again. A folder that `cached` did not fill passes."""
+    if (folder / CACHE_RECORD).exists() and (fault := cache_fault(folder)):
+        raise Damaged(f"{fault}. Repeat the run's command, which makes it again.")
+
+
+def discard_if_damaged(folder: Path) -> None:
+    if folder.exists() and cache_fault(folder):
+        with _locked(folder):
+            if folder.exists() and (fault := cache_fault(folder)):
+                note_repair(f"note: {fault}, so that part of the cache is made again.")
+                remove(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    from filelock import FileLock  # slow to import, and input errors must be quick
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        yield
 
 
 def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
@@ -114,3 +144,18 @@ def reading(place: Path | str) -> Iterator[None]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"{place}: missing or damaged ({cause}). Restore it from a copy.") from error
+
+
+@contextmanager
+def loading(model: Path) -> Iterator[None]:
+    """For a model that has no checksums, whose damage shows only when a library fails to load it."""
+    try:
+        yield
+    except (InputError, ImportError):
+        raise
+    except Exception as error:  # safetensors, tokenizers and transformers raise all kinds
+        if is_out_of_memory(error) or is_disk_gone(error):
+            raise
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        fault = first_unreadable(model) or f"{model}: the model is damaged"
+        raise Damaged(f"{fault} ({cause}). Restore it from a copy.") from error

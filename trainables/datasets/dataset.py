@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trainables.core.errors import InputError, printable
 from trainables.core.formats import CACHE_FORMAT
-from trainables.core.storage import cached, fingerprint, read_record, write_record
+from trainables.core.storage import cache_fault, cached, check_cached, fingerprint, read_record, write_record
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.sources import Source
 
@@ -25,11 +25,13 @@ class Dataset:
 
     def counts(self) -> dict[str, dict[str, int]]:
         """For each split: `questions`, `unanswerable`, `repaired`, `left_out`, and any notes."""
+        check_cached(self.folder)
         return read_record(self.folder / "dataset.json", CACHE_FORMAT)["splits"]
 
     def split(self, name: str) -> Split:
         import pyarrow.parquet as pq
 
+        check_cached(self.folder)
         segmentation = read_record(self.folder / "dataset.json", CACHE_FORMAT).get("segmentation", "basic")
         contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
         questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
@@ -69,7 +71,7 @@ def read_splits(source: Source, max_questions: int | None, key: str | None = Non
 def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key: str | None = None) -> Dataset:
     """Bad data raises before anything is written. A known `key` spares hashing the files again."""
     folder = cache / (key or dataset_keys(source, max_questions)[0])
-    if not folder.exists():
+    if cache_fault(folder):
         splits = read_splits(source, max_questions)
         cached(folder, lambda draft: write_splits(splits, draft))
     return Dataset(folder)

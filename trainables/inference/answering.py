@@ -12,12 +12,14 @@ from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
+from trainables.core.repairs import note_repair
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import cached, fingerprint, folder_fingerprint
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.manifest import ONNX_FILE
 from trainables.inference.progress import Advance, scaled
+from trainables.inference.saved_spans import DamagedSpans, saved_spans
 from trainables.models.config import EnsembleRule
 from trainables.models.kinds import ENSEMBLE, ModelRecord
 from trainables.scoring.abstaining import classification_report
@@ -181,12 +183,17 @@ def threshold_of(model: Path) -> float:
 
 
 def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:
-    """Those that its trial saved. A model from a run on other data reads this dev split once."""
-    saved = TrialFolder(model.parent).dev_spans
-    if saved.exists() and (predictions := Predictions.load(saved, dataset.key)):
-        return predictions
+    """Those that its trial saved. If they are damaged, or are of other data, the model reads this dev split once."""
+    fault = ""
+    try:
+        if predictions := saved_spans(TrialFolder(model.parent), dataset.key):
+            return predictions
+    except DamagedSpans as error:
+        fault = str(error)
 
     def build(folder: Path) -> None:
+        if fault:
+            note_repair(f"note: {fault}, so its model answers the dev questions again.")
         split = dev_text(dataset)
         predictions = answer(model, split).predictions
         predictions.save(TrialFolder(folder).dev_spans, split, dataset.key)

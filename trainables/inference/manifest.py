@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trainables.core.checksums import file_fingerprint
+from trainables.core.checksums import files_in as files_in
 from trainables.core.errors import InputError
 from trainables.core.formats import EXPORT_FORMAT
-from trainables.core.storage import MODEL_RECORD, file_fingerprint, read_record, write_record
+from trainables.core.sealing import check_saved
+from trainables.core.storage import MODEL_RECORD, read_record, write_record
 from trainables.models.kinds import ModelRecord
 
 MANIFEST = "export.json"
@@ -16,10 +19,6 @@ EDITABLE = (CARD, "MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"
 """These are the user's to change, as no answer depends on them."""
 MODELS = "a folder that `spantune export` wrote, a `transformers` folder, or hf:OWNER/NAME"
 REMEDY = "Copy the whole folder again, or repeat `spantune export`."
-
-
-def files_in(folder: Path) -> dict[str, Path]:
-    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:
@@ -48,6 +47,7 @@ def model_files(folder: Path) -> list[Path]:
 
 def check_model(folder: Path) -> None:
     """All that can be checked without torch. A trial's own folder has no manifest, and is taken too."""
+    check_saved(folder)
     if not folder.is_dir() or not any((folder / name).exists() for name in (MANIFEST, MODEL_RECORD)):
         problem = f"is not a model's folder: it holds no {MODEL_RECORD}" if folder.exists() else "no such folder"
         raise InputError(f"{folder}: {problem}. Name {MODELS}.")

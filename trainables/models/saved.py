@@ -12,6 +12,7 @@ from torch import nn
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
 from trainables.core.settings import Settings
+from trainables.core.storage import loading
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.classifier import Classifier
 from trainables.models.config import BidafConfig, EncoderConfig
@@ -72,7 +73,9 @@ class SavedModel:
         if dropout is not None:
             own = {key: {**record.shape[key], "dropout": dropout} for key in record.shape.keys() & {"encoder", "bidaf"}}
             record = replace(record, shape={**record.shape, **own, "hub_dropout": dropout})
-        model = record.kind.find_loader()(record, folder, tokenizer.size)
+        loader = record.kind.find_loader()
+        with loading(folder):
+            model = loader(record, folder, tokenizer.size)
         return cls(model, tokenizer, None if record.rule is None else AnswerRule.from_stored(record.rule))
 
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
+from trainables.core.sealing import check_saved
 from trainables.core.stage import Config, Fetch, Input, Stage, TrialContext
+from trainables.core.storage import discard_if_damaged
 from trainables.datasets.dataset import Dataset
 from trainables.models.pretrained import family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
@@ -50,6 +52,9 @@ def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | Non
                 f"model '{name}' is in ONNX, which cannot be trained. Name the export without --onnx, or run:NAME."
             )
         check_model(user_path(name))
+    check_saved(user_path(name))
+    if before:
+        discard_if_damaged(cache / before)
     return fetch_encoder(name, cache, before)
 
 

@@ -1,0 +1,52 @@
+"""SQLite files that may be damaged, or read-only."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+BUSY_SECONDS = 60
+DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+"""The last is what a table that is missing gives."""
+
+
+def is_writable(file: Path) -> bool:
+    """SQLite keeps its journal beside the file, so the folder counts too."""
+    return os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
+
+
+def connect_to(file: Path) -> sqlite3.Connection:
+    """Never makes the file. One that is read-only is read into memory, and refuses writes there too."""
+    if is_writable(file):
+        return _connect(file, "rw")
+    memory = sqlite3.connect(":memory:", check_same_thread=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        # Even a reader needs this index of the log, and cannot make one here.
+        readable = file if file.with_name(f"{file.name}-shm").exists() else _copied(file, Path(scratch))
+        with closing(_connect(readable, "ro")) as source:
+            source.backup(memory)
+    memory.execute("PRAGMA query_only=ON")
+    return memory
+
+
+def is_intact(connection: sqlite3.Connection) -> bool:
+    return connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+
+
+def is_damage(error: Exception) -> bool:
+    """SQLite quotes a damaged table's name in its message, which Python may then fail to decode."""
+    return isinstance(error, UnicodeError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in DAMAGE_CODES
+
+
+def _connect(file: Path, mode: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", BUSY_SECONDS, uri=True)
+
+
+def _copied(file: Path, folder: Path) -> Path:
+    """With its log, which holds the last writes of a process that was killed."""
+    for part in (file, file.with_name(f"{file.name}-wal")):
+        if part.exists():
+            shutil.copyfile(part, folder / part.name)
+    return folder / file.name
