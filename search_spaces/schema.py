@@ -117,6 +117,8 @@ class Phase(Settings):
     cpus_per_trial: int | None = Field(None, ge=1)
     gpus_per_trial: int | None = Field(None, ge=0)
     keep_models: int = Field(3, ge=1)
+    stall_minutes: Annotated[float, Field(gt=0)] | Literal["auto"] | None = "auto"
+    """How long a trial may go without a report."""
 
     @field_validator("conditions", mode="before")
     @classmethod

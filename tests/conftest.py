@@ -100,7 +100,8 @@ def plan_of(tmp_path, home):
 @pytest.fixture
 def without_ray(monkeypatch):
     """`search` runs its trials in this process, which spares Ray's start."""
-    from pipeline.execution.executor import RayExecutor, run_in_process
+    from pipeline.execution.executor import RayExecutor
+    from pipeline.execution.in_process import run_in_process
 
     monkeypatch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))
 

@@ -13,8 +13,8 @@ from trainables.core.files import user_path
 
 COMMAND_FILE = "command.json"
 """The command travels in a file, so that no shell reads it."""
-MOST_BYTES = 400 * 2**20
-"""Under Ray's limit for a job's folder."""
+MOST_BYTES = 99 * 2**20
+"""Ray's job server takes 100 MiB, as a zip file that is not compressed."""
 PASSED_ON = ("name", "scale", "hours", "seed", "trials", "metric", "sampler", "warm_start")
 
 
@@ -74,9 +74,10 @@ def _pack_data(data: str, folder: Path) -> str:
     if data == SAMPLE or data.startswith("hf:") or (data.startswith(("/", "~")) and not path.exists()):
         return data
     files = list(find_source(data).files.values())
-    if sum(file.stat().st_size for file in files) > MOST_BYTES:
+    packed = [file for file in folder.rglob("*") if file.is_file()]
+    if sum(file.stat().st_size for file in (*files, *packed)) > MOST_BYTES:
         raise InputError(
-            f"{data}: over {MOST_BYTES >> 20} MB, which is more than a job can carry. "
+            f"{data}: over {MOST_BYTES >> 20} MiB, which is more than a job can carry. "
             "Copy it to the cluster's storage, and name its path there."
         )
     (folder / "data").mkdir()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pipeline.cluster.bundle import HeadPlaces
 from pipeline.execution.connection import connected
 from pipeline.execution.workers import describe
+from pipeline.plan.machine import check_linux
 from pipeline.plan.request import default_home, default_storage, from_environment
 from pipeline.store.runs import Home
 from pipeline.store.tracker import HOME, Tracker
@@ -18,6 +19,7 @@ if TYPE_CHECKING:  # it imports Ray, which has to be configured first
 
 def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], Path]:
     """Returns what was found, and the storage that was tried."""
+    check_linux()
     home = Home(user_path(places.home) if places.home else default_home())
     tracker = Tracker.parse(places.tracking_uri or from_environment("MLFLOW_TRACKING_URI") or HOME)
     storage = user_path(places.storage) if places.storage else default_storage() or home.default_storage
@@ -25,7 +27,7 @@ def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], 
         from pipeline.execution.node_checks import Finding, check_nodes, find_capacity
 
         capacity = find_capacity()
-        findings = check_nodes(capacity.live, storage)
+        findings = [finding for each in check_nodes(capacity.live, storage).values() for finding in each.findings]
     for size, count in Counter(capacity.scales_to).items():
         findings.append(Finding("ok", f"it can scale to {count} of {describe(*size)}; each is checked as it joins"))
     if not any(node.cpus for node in capacity.possible):

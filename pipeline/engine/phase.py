@@ -1,7 +1,6 @@
 """One phase under way: hands out jobs and takes in reports, whoever executes them."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,18 +9,12 @@ import optuna
 
 from pipeline.engine import estimate
 from pipeline.engine.budget import Allowance
-from pipeline.engine.failures import (
-    MOST_ALIKE_IN_A_ROW,
-    MOST_DEATHS,
-    Deaths,
-    Silences,
-    Streak,
-    first_few_failed_alike,
-)
+from pipeline.engine.failures import MOST_ALIKE_IN_A_ROW, MOST_DEATHS, Deaths, Streak, first_few_failed_alike
 from pipeline.engine.per_input import gathered, spread
 from pipeline.engine.promotion import PLANNED_SHARE, Decision, Limits, Promoter, TrialProgress, best_first
 from pipeline.engine.sampler import Point, Sampler
 from pipeline.engine.scheduler import progress_of, promotes, rungs_of
+from pipeline.engine.stalls import SECONDS_BETWEEN_LOOKS, Silences
 from pipeline.errors import SearchFailed
 from pipeline.formatting import counted, duration
 from pipeline.notices import notify
@@ -33,6 +26,7 @@ from pipeline.store.trials import PhaseInfo, TrialRecord, winner
 from pipeline.store.winner import UNTRAINED
 from search_spaces.conditions import conditions_of
 from search_spaces.schema import MOST_AUTO_TRIALS
+from trainables.core.cores import granted_cores
 from trainables.core.job import Job
 from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.reports import Report
@@ -106,7 +100,8 @@ class PhaseRun:
         self.is_out_of_time = ended_at >= (1 if self.phase.trials == "auto" else self.phase.trials)
         self._handed_out: set[int] = set()
         self._repeated_seconds: dict[int, float] = {}
-        self._deaths, self._streak, self._silences = Deaths(), Streak(), Silences(self.study.trials.values())
+        self._deaths, self._streak = Deaths(), Streak()
+        self._silences = Silences(self.study.trials.values(), self.phase.stall_minutes)
         self._models_kept = models_needed(plan.search, name)
         self._tidy()
         for trial in self._unfinished():
@@ -192,7 +187,7 @@ class PhaseRun:
         """Stores a report, and ends or pauses the trial if that follows. False if it was stored before."""
         if report.kind == "halted":
             raise SearchFailed(f"{report.error} Nothing is lost: the same command goes on from here.")
-        self._silences.hear(number, report.seconds)
+        self._silences.hear(number, 0.0 if report.error else report.seconds)
         # A trial that goes on repeats its reports first. Their time is what going on has cost.
         report = replace(self._checked(number, report), seconds=report.seconds + self._repeated_seconds.pop(number, 0))
         if not self.study.record(number, report):
@@ -228,29 +223,32 @@ class PhaseRun:
             self.record(number, Report("out_of_memory", trial.examples, error=cause))
 
     def end_hung_trials(self) -> set[int]:
-        """Records the trials that are silent long after the deadline as failed. The caller ends their workers."""
-        hung = set()
-        for number in sorted(self._handed_out):
-            trial, silence = self.study.trials[number], duration(self._silences.seconds(number))
-            if self._is_hung(number):
-                cause = f"it had reported nothing for {silence} when --hours ran out, and was ended"
-                self.record(
-                    number, Report("failed", trial.examples, seconds=self._silences.seconds(number), error=cause)
-                )
-                hung.add(number)
-            elif self._silences.is_worth_a_notice(number):
-                notify(
-                    f"warning: {trial.name} has reported nothing for {silence}. With --hours, a hung trial is ended."
-                )
-        return hung
+        """Records them as failed. The caller ends their workers."""
+        causes = {number: cause for number in sorted(self._handed_out) if (cause := self.why_hung(number))}
+        for number, cause in causes.items():
+            self.end_hung(number, cause)
+        return set(causes)
 
-    def _is_hung(self, number: int) -> bool:
-        if not (self._allowance and self._allowance.is_over):
-            return False
-        has_winner = winner(self.study.trials.values()) is not None
-        if self.phase.stage in BUILT_IN and not has_winner:  # it is setting up or scoring, and the run needs a winner
-            return False
-        return self._silences.is_hung(number, self._allowance, has_winner)
+    def why_hung(self, number: int) -> str | None:
+        """It is to be asked every few seconds while the trial has a worker."""
+        silences, trial = self._silences, self.study.trials[number]
+        if silences.seconds(number) < SECONDS_BETWEEN_LOOKS:
+            return None
+        silences.look(number, self._plan.run.trial_folder(trial.phase.study, number))
+        has_winner = any(each.state == "complete" for each in self.study.trials.values())
+        cause = silences.why_stalled(number, has_winner)
+        if not cause and self._allowance:
+            cause = silences.why_late(number, self._allowance, has_winner, self.phase.stage in BUILT_IN)
+        if not cause and silences.is_worth_a_notice(number):
+            silence = duration(silences.seconds(number))
+            notify(
+                f"warning: {trial.name} has reported nothing for {silence}. --set stall_minutes puts a limit on that."
+            )
+        return cause
+
+    def end_hung(self, number: int, cause: str) -> None:
+        examples = self.study.trials[number].examples
+        self.record(number, Report("failed", examples, seconds=self._silences.seconds(number), error=cause))
 
     def _fitted_config(self, searched: Sequence[TrialRecord], is_new: bool) -> StageConfig:
         """Trial 0's config as it is run. A phase that repeats a searched one takes that one's length."""
@@ -260,9 +258,7 @@ class PhaseRun:
             seconds = allowance.deadline - allowance.start if allowance else None
             resources = plan.resources.of_trial(self.phase.stage, self.phase.config)
             # Where trials will run is not known yet, so this machine's cores stand in for a worker's.
-            cpus = self.phase.cpus_per_trial or max(
-                1, len(os.sched_getaffinity(0)) // ((self.phase.most_trials + 1) // 2)
-            )
+            cpus = self.phase.cpus_per_trial or max(1, granted_cores() // ((self.phase.most_trials + 1) // 2))
             facts = PhaseFacts(plan.dataset, plan.run.storage / "cache", self._inputs, resources, seconds, cpus)
             fitted: StageConfig = self._stage.fitted(config, facts)
             return fitted

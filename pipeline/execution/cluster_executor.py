@@ -1,9 +1,10 @@
 """Runs phases on a cluster that is already there."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,8 @@ from trainables.core.errors import InputError
 
 if TYPE_CHECKING:  # these import Ray, which has to be configured first
     from pipeline.engine.phase import PhaseRun
-    from pipeline.execution.capacity import Capacity, LiveNode
-    from pipeline.execution.node_checks import Level
+    from pipeline.execution.admission import Admission
+    from pipeline.execution.capacity import Capacity
 
 
 class ClusterExecutor(RayExecutor):
@@ -37,6 +38,9 @@ class ClusterExecutor(RayExecutor):
     def nodes(self) -> list[Node]:
         return self.capacity.possible
 
+    def has_gpus(self) -> bool:
+        return any(node.gpus for node in self.nodes())
+
     def prepare(self, plan: Plan) -> Plan:
         phases = plan.search.phases.values()
         wants_gpus = plan.run.record.definition.scale == "gpu" and any(p.gpus_per_trial is None for p in phases)
@@ -45,13 +49,12 @@ class ClusterExecutor(RayExecutor):
                 "the gpu scale needs a GPU, and no node of this cluster has or can get one. Add such a node, "
                 "name those to come in SPANTUNE_SCALES_TO, or pass --scale cpu or --set gpus_per_trial=0."
             )
-        super().prepare(plan)
+        self._check_requests(plan)
         from pipeline.execution.watchdog import Watchdog
 
         stages = shared_copy(plan.stage_folder, [phase.stage for phase in phases], plan.run.storage / "cache")
         self._plan = replace(plan, stage_folder=stages)
-        self._admit(self.capacity.live, silence="problem")
-        self._watchdog = Watchdog(self.capacity, self._admit, plan.ends_at)
+        self._watchdog = Watchdog(self.capacity, self._admit(plan.run.storage), plan.ends_at)
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="spantune-")))
         return self._plan
 
@@ -63,22 +66,13 @@ class ClusterExecutor(RayExecutor):
 
     def compute(self, work: Callable[[], Result]) -> Result:
         """On a worker like the last phase's, as the head may have no GPU."""
-        import ray
-
+        from pipeline.execution.tasks import compute_on_a_worker
         from pipeline.execution.watchdog import OutOfTime
-        from trainables.tune import run_pickled
 
-        workers = self._worker
-        task = ray.remote(run_pickled).options(num_cpus=workers.cpus, num_gpus=workers.gpus)
-        awaited = task.remote(ray.cloudpickle.dumps(work), self._plan.stage_folder)
-        self._watchdog.begin()
         try:
-            while not ray.wait([awaited], timeout=1)[0]:
-                self._watchdog.watch(workers, is_waiting=not workers.count_on(self._watchdog.capacity.sizes))
+            return compute_on_a_worker(work, self._plan.stage_folder, self._worker, self._watchdog)
         except OutOfTime:
-            ray.cancel(awaited)
             return work()
-        return ray.get(awaited)
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
         import ray
@@ -91,13 +85,15 @@ class ClusterExecutor(RayExecutor):
     def _worker(self) -> Workers:
         return Workers.sharing(self._watchdog.expected, list(self._plan.search.phases.values())[-1])
 
-    def _admit(self, nodes: Mapping[str, "LiveNode"], silence: "Level" = "warning") -> None:
-        """A node that is slow to answer as it joins must not end a search that has run for days."""
-        from pipeline.execution.node_checks import check_nodes
+    def _admit(self, storage: Path) -> "Admission":
+        """A node that is unfit from the start is refused, as the user is still there to mend it."""
+        from pipeline.execution.admission import Admission
+        from pipeline.execution.node_checks import NodeCheck, check_nodes
 
-        findings = check_nodes(nodes, self._plan.run.storage, silence)
-        for finding in findings:
-            if finding.level == "warning":
-                notify(f"warning: {finding.text}")
-        if problems := [finding.text for finding in findings if finding.level == "problem"]:
+        checked = check_nodes(self.capacity.live, storage)
+        for warning in (text for each in checked.values() for text in each.texts("warning")):
+            notify(f"warning: {warning}")
+        if problems := [text for each in checked.values() for text in each.texts("problem")]:
             raise SearchFailed("\n".join(problems))
+        fit = {key: each.hardware for key, each in checked.items()}
+        return self.enter_context(closing(Admission(fit, partial(NodeCheck, storage=storage))))

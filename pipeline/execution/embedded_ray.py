@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pipeline.execution.ray_private import signals_held, without_api_server
 from pipeline.execution.reaper import reaped
+from trainables.core.cores import granted_cores
 
 OBJECT_STORE_BYTES = 100 * 2**20
 """Near Ray's minimum: only reports pass through it."""
@@ -53,6 +54,7 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
             with signals_held(), without_api_server():
                 ray.init(
                     address="local",
+                    num_cpus=granted_cores(),
                     num_gpus=gpus,
                     resources={"TPU": 0},  # detecting TPUs asks those addresses too
                     object_store_memory=OBJECT_STORE_BYTES,

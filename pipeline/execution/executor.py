@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.execution.embedded_ray import embedded_ray
-from pipeline.execution.workers import Node, check_request
-from pipeline.plan.machine import count_gpus
+from pipeline.execution.in_process import run_in_process
+from pipeline.execution.workers import Node, Workers, check_request, describe_workers
+from pipeline.notices import notify
+from pipeline.plan.machine import check_linux, count_gpus, leave_out_failing_gpus, this_machine
 from pipeline.plan.planning import Plan
+from trainables.core.cores import granted_cores
 
 if TYPE_CHECKING:  # it imports Optuna, which an input error is spared
     from pipeline.engine.phase import PhaseRun
@@ -20,18 +23,28 @@ Result = TypeVar("Result")
 class Executor(ExitStack):
     """Runs trials in this process, one after another."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        check_linux()
+
     def nodes(self) -> list[Node]:
         """All that the search can count on, now or later."""
-        return [Node(len(os.sched_getaffinity(0)), count_gpus())]
+        return [Node(granted_cores(), count_gpus())]
 
     def has_gpus(self) -> bool:
-        return any(node.gpus for node in self.nodes())
+        """Failing ones count here, so that `prepare` says what is wrong with them."""
+        return bool(this_machine().gpus)
 
     def prepare(self, plan: Plan) -> Plan:
         """Raises if the plan cannot run here."""
+        leave_out_failing_gpus(plan.search, plan.run.record.definition.scale)
+        if granted_cores() < (os.cpu_count() or 1):  # torch would start a thread for each of the host's cores
+            os.environ.setdefault("OMP_NUM_THREADS", str(granted_cores()))
         return plan
 
     def run_phase(self, phase: "PhaseRun") -> None:
+        whole = Workers(1, granted_cores(), min(1, count_gpus()))
+        notify(describe_workers(phase.study.info.name, phase.phase, whole, 1, [this_machine()]))
         run_in_process(phase)
 
     def compute(self, work: Callable[[], Result]) -> Result:
@@ -49,8 +62,7 @@ class RayExecutor(Executor):
     _scratch: Path | None = None
 
     def prepare(self, plan: Plan) -> Plan:
-        for name, phase in plan.search.phases.items():
-            check_request(self.nodes(), name, phase)
+        self._check_requests(super().prepare(plan))
         return plan
 
     def run_phase(self, phase: "PhaseRun") -> None:
@@ -60,13 +72,6 @@ class RayExecutor(Executor):
 
         tune_phase(phase, self._scratch)
 
-
-def run_in_process(phase: "PhaseRun") -> None:
-    """One trial after another. Trials pause and are promoted, but the stopping rule is not applied."""
-    phase.set_workers(1)
-    while phase.waiting:
-        number, job = phase.next_job()
-        for report in job.run():
-            phase.record(number, report)
-            if not phase.has_worker(number):
-                break
+    def _check_requests(self, plan: Plan) -> None:
+        for name, phase in plan.search.phases.items():
+            check_request(self.nodes(), name, phase)

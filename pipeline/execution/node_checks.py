@@ -4,6 +4,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline.execution import node_probe
 from pipeline.execution.capacity import Capacity, LiveNode, declared_workers, workers_of
-from pipeline.execution.workers import Node, describe
+from pipeline.execution.workers import Node, describe, describe_devices
+from trainables.core.hardware import Hardware
 
 ANSWER_SECONDS = 120
 SHARE_IT = "Mount one shared disk at the same path on every node, and name a folder on it with --storage."
@@ -27,6 +29,58 @@ class Finding(NamedTuple):
     text: str
 
 
+class Checked(NamedTuple):
+    findings: list[Finding]
+    hardware: Hardware = Hardware()
+    offer: str = ""
+    """Its size and its devices, in words."""
+
+    def texts(self, level: Level) -> list[str]:
+        return [finding.text for finding in self.findings if finding.level == level]
+
+
+class NodeCheck:
+    """It begins at once, and runs on the node."""
+
+    def __init__(self, key: str, node: LiveNode, storage: Path) -> None:
+        self._key, self._node, self._storage = key, node, storage
+        storage.mkdir(parents=True, exist_ok=True)
+        self._scratch = tempfile.TemporaryDirectory(prefix=".check-", dir=storage, ignore_cleanup_errors=True)
+        self._folder, self._token, self._ours = Path(self._scratch.name), secrets.token_hex(8), node_probe.versions()
+        self._folder.chmod(storage.stat().st_mode)  # a worker's user may be another one
+        (self._folder / node_probe.TOKEN).write_text(self._token)
+        self._asked = _on(key, node_probe.probe, key, str(self._folder), bool(node.size.gpus), self._ours)
+        self.due = time.monotonic() + ANSWER_SECONDS
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self.due
+
+    def result(self, wait_seconds: float = 0) -> Checked | None:
+        """None until the node has answered."""
+        try:
+            seen = ray.get(self._asked, timeout=wait_seconds)
+        except GetTimeoutError:
+            return None
+        except RayError as error:
+            return self.silent(type(error).__name__)
+        answer = self._folder / self._key
+        if not seen["storage"] and not (answer.is_file() and answer.read_text() == self._token):
+            seen["storage"] = "writes what the driver cannot read"
+        size, hardware = self._node.size, seen.get("hardware", Hardware())
+        offer = f"{describe(*size)} ({describe_devices(hardware.devices(bool(size.gpus), cpu_bf16=False))})"
+        found = list(_faults(size, seen, self._ours, self._storage)) or [Finding("ok", f"has {offer}")]
+        return Checked([Finding(level, f"node {self._node.name} {text}") for level, text in found], hardware, offer)
+
+    def silent(self, cause: str) -> Checked | None:
+        """None if the node has left, which is no fault."""
+        text = f"node {self._node.name} runs no task ({cause}). Restart Ray on it."
+        return Checked([Finding("problem", text)]) if self._key in Capacity.present().live else None
+
+    def close(self) -> None:
+        self._scratch.cleanup()
+
+
 def find_capacity() -> Capacity:
     workers = declared_workers()
     if workers is None:
@@ -36,27 +90,15 @@ def find_capacity() -> Capacity:
     return Capacity.present(workers)
 
 
-def check_nodes(nodes: Mapping[str, LiveNode], storage: Path, silence: Level = "problem") -> list[Finding]:
-    """`silence` is how grave it is if a node does not answer."""
-    storage.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".check-", dir=storage, ignore_cleanup_errors=True) as folder:
-        Path(folder).chmod(storage.stat().st_mode)  # a worker's user may be another one
-        (Path(folder) / node_probe.TOKEN).write_text(token := secrets.token_hex(8))
-        asked = {key: _on(key, node_probe.probe, key, folder, bool(node.size.gpus)) for key, node in nodes.items()}
-        findings, deadline, ours = [], time.monotonic() + ANSWER_SECONDS, node_probe.versions()
-        for key, node in nodes.items():
-            try:
-                seen = ray.get(asked[key], timeout=max(1, deadline - time.monotonic()))
-            except (GetTimeoutError, RayError) as error:
-                if key in Capacity.present().live:  # or it has left, which is no fault
-                    cause = type(error).__name__
-                    findings.append(Finding(silence, f"node {node.name} runs no task ({cause}). Restart Ray on it."))
-                continue
-            if not seen["storage"] and not _holds(Path(folder) / key, token):
-                seen["storage"] = "writes what the driver cannot read"
-            found = list(_faults(node.size, seen, ours, storage)) or [Finding("ok", f"has {describe(*node.size)}")]
-            findings += [Finding(level, f"node {node.name} {text}") for level, text in found]
-    return findings
+def check_nodes(nodes: Mapping[str, LiveNode], storage: Path) -> dict[str, Checked]:
+    """Checks all at once, and waits for them."""
+    with ExitStack() as stack:
+        checks = {key: stack.enter_context(closing(NodeCheck(key, node, storage))) for key, node in nodes.items()}
+        results = {
+            key: check.result(max(1, check.due - time.monotonic())) or check.silent("it does not answer")
+            for key, check in checks.items()
+        }
+    return {key: checked for key, checked in results.items() if checked}
 
 
 def _faults(size: Node, seen: Mapping[str, Any], ours: Mapping[str, str | None], storage: Path) -> Iterator[Finding]:
@@ -66,16 +108,19 @@ def _faults(size: Node, seen: Mapping[str, Any], ours: Mapping[str, str | None],
             yield Finding("problem", f"{theirs}, and the driver has {ours[name]}. Install the same on both.")
     if seen["storage"]:
         yield Finding("problem", f"{seen['storage']} in {storage}. {SHARE_IT}")
-    if seen["gpus"] < size.gpus:
+    if "hardware" not in seen:
+        return
+    hardware: Hardware = seen["hardware"]
+    if (working := len(hardware.working_gpus)) < size.gpus:
+        # With no driver, its GPUs may be logical ones. Those that another job holds will come free.
+        is_passing = not hardware.has_driver or working + sum(gpu.is_busy for gpu in hardware.gpus) >= size.gpus
+        fate = "" if hardware.has_driver else ", so trials would train on its CPUs"
+        text = f"offers {describe(*size)}, but torch can use {working} there{fate}: {hardware.gpu_faults}"
+        yield Finding("warning" if is_passing else "problem", text)
+    if (cores := seen["cores"]) < size.cpus:
         yield Finding(
-            "problem" if seen["has_driver"] else "warning",  # with no driver, its GPUs may be logical ones
-            f"offers {describe(*size)}, but torch finds {seen['gpus']} there, so trials would train on its CPUs. "
-            "Install NVIDIA's driver and a CUDA build of torch on it.",
+            "warning", f"offers {size.cpus} CPUs, and may use {cores}. Start Ray there with --num-cpus={cores}."
         )
-
-
-def _holds(file: Path, token: str) -> bool:
-    return file.is_file() and file.read_text() == token
 
 
 def _on(node_id: str, function: Callable[..., Any], *arguments: Any) -> Any:

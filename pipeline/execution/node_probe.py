@@ -1,11 +1,8 @@
-"""Looks at the node that it runs on. It is sent there by value, so it imports the standard library alone."""
+"""Looks at the node that it runs on. It is sent there by value, as the node may lack Spantune or have another."""
 
 import hashlib
 import os
 import platform
-import shutil
-import subprocess
-import sys
 from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
@@ -13,17 +10,16 @@ from typing import Any
 
 PACKAGES = ("ray", "torch", "transformers", "tokenizers", "pydantic")
 TOKEN = "token"
-COUNT_GPUS = "import torch; print(torch.cuda.device_count())"
 
 
-def probe(node_id: str, tokens: str, has_gpus: bool) -> dict[str, Any]:
-    has_driver = bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
-    return {
-        "versions": versions(),
-        "storage": _pass_token(Path(tokens), node_id),
-        "has_driver": has_driver,
-        "gpus": _usable_gpus() if has_gpus and has_driver else 0,
-    }
+def probe(node_id: str, tokens: str, has_gpus: bool, wanted: dict[str, str | None]) -> dict[str, Any]:
+    seen: dict[str, Any] = {"versions": versions(), "storage": _pass_token(Path(tokens), node_id)}
+    if seen["versions"] == wanted:
+        from trainables.core.cores import granted_cores
+        from trainables.core.hardware import find_hardware
+
+        seen |= {"hardware": find_hardware(has_gpus, _with_all_gpus()), "cores": granted_cores()}
+    return seen
 
 
 def versions() -> dict[str, str | None]:
@@ -69,7 +65,6 @@ def _pass_token(folder: Path, node_id: str) -> str | None:
     return None
 
 
-def _usable_gpus() -> int:
-    environment = {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES"}
-    counted = subprocess.run([sys.executable, "-c", COUNT_GPUS], env=environment, capture_output=True, text=True)
-    return 0 if counted.returncode else int(counted.stdout.split()[-1])
+def _with_all_gpus() -> dict[str, str]:
+    """Ray may hide them all from a task that asked for none. Those that the node was started with are its own."""
+    return {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES" or value}

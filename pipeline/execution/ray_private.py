@@ -55,3 +55,10 @@ def without_command_line() -> AbstractContextManager[object]:
 def actor_of(trial: Any) -> Any:
     """The worker that runs this trial of Tune's."""
     return trial.temporary_state.ray_actor
+
+
+def node_of(trial: Any) -> str:
+    """The id of the node that this trial's worker is on."""
+    from ray._private.state import actors
+
+    return str(actors(actor_of(trial)._actor_id.hex())["Address"]["NodeID"])

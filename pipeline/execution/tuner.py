@@ -16,10 +16,13 @@ from ray.tune.search import Searcher
 from pipeline.engine.phase import PhaseRun
 from pipeline.engine.scheduler import Pruner
 from pipeline.errors import SearchFailed
+from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity
-from pipeline.execution.ray_private import actor_of
+from pipeline.execution.ray_private import actor_of, node_of
 from pipeline.execution.watchdog import NO_WORKER_STARTS, Watchdog
-from pipeline.execution.workers import Workers, check_request
+from pipeline.execution.workers import Workers, check_request, describe_workers
+from pipeline.notices import notify
+from pipeline.plan.machine import this_machine
 from trainables.core.errors import InputError, with_causes
 from trainables.core.job import Job
 from trainables.tune import StageTrainable
@@ -48,6 +51,8 @@ class StudySearcher(_Unpickled, Searcher):
         super().__init__(metric="report", mode="max")  # Tune insists on a metric; the study does the ranking
         self._phase, self._workers, self._watchdog = phase, workers, watchdog
         self._asking: set[str] = set()
+        self._held: dict[str, str] = {}
+        """Those of them that have a worker, with its node, which is being checked."""
         self._failed_starts = 0
         self.numbers: dict[str, int] = {}
         """The study's trial that each of Tune's is running."""
@@ -56,16 +61,38 @@ class StudySearcher(_Unpickled, Searcher):
         open_trials = len(self._asking) + len(self.numbers)
         # Counted anew each time, so that a node which joins is put to work.
         self._phase.set_workers(self._workers.count_on(self._watchdog.capacity.possible))
-        if open_trials >= self._phase.workers:
+        # No trial waits for the check of one node while another has a worker to spare.
+        has_spare = open_trials - len(self._held) < self._workers.count_on(self._watchdog.capacity.sizes)
+        excused = len(self._held) if has_spare else 0
+        if open_trials - excused >= self._phase.workers:
             return None
-        if self._phase.waiting <= len(self._asking):
+        if self._phase.waiting <= len(self._asking) - excused:
             return None if open_trials else self.FINISHED  # a running trial may yet lose its worker
         self._asking.add(trial_id)
-        return {"threads": self._workers.cpus}
+        # It is made anew each time, so that it avoids the nodes that are left out by then.
+        return {"threads": self._workers.cpus, "request": self._watchdog.request(self._workers)}
+
+    def start(self, trial: Trial) -> bool:
+        """Gives this one's worker a job, once its node is found fit. False if it is to get none."""
+        if trial.trial_id not in self._asking:
+            return False
+        node = self._held[trial.trial_id] = self._held.get(trial.trial_id) or node_of(trial)
+        if (is_fit := self._watchdog.is_fit(node)) is None:
+            return bool(self._phase.waiting)
+        if is_fit and (job := self.job_for(trial.trial_id)):
+            self._watchdog.begin()
+            actor_of(trial).take.remote(job)  # it arrives before Tune's next step
+        return trial.trial_id in self.numbers
+
+    def refuse(self, trial: Trial, why: str) -> None:
+        """The worker has found that it cannot run its job, which is no fault of the trial."""
+        self._phase.take_back(self.numbers.pop(trial.trial_id), is_suspect=False)
+        self._watchdog.leave_out(node_of(trial), why)
 
     def job_for(self, trial_id: str) -> Job | None:
         """None if the phase has ended while this one waited for its worker."""
         self._asking.remove(trial_id)
+        self._held.pop(trial_id, None)
         self._failed_starts = 0
         if not self._phase.waiting:
             return None
@@ -75,13 +102,15 @@ class StudySearcher(_Unpickled, Searcher):
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         number, never_started = self.numbers.pop(trial_id, None), trial_id in self._asking
         self._asking.discard(trial_id)
+        self._held.pop(trial_id, None)
         if not error:  # an error is only ever a lost worker: a stage's own errors come back as reports
             return
         self._watchdog.look_at_nodes()
         is_suspect = not self._watchdog.has_just_lost_a_node
         if number is not None:
             self._phase.take_back(number, is_suspect)
-        self._failed_starts += never_started and is_suspect
+        # On a node that is unfit, a worker may fail before the check has said so.
+        self._failed_starts += never_started and is_suspect and not self._watchdog.admission.is_checking
         if self._failed_starts > MOST_FAILED_STARTS + len(self._asking):
             raise SearchFailed(NO_WORKER_STARTS)
 
@@ -92,9 +121,9 @@ class StudySearcher(_Unpickled, Searcher):
 class StudyScheduler(_Unpickled, FIFOScheduler):
     """Records results here, because the one that stops a trial never reaches the searcher."""
 
-    def __init__(self, phase: PhaseRun, numbers: Mapping[str, int], watchdog: Watchdog | None = None) -> None:
+    def __init__(self, phase: PhaseRun, numbers: Mapping[str, int], searcher: StudySearcher | None = None) -> None:
         super().__init__()
-        self._phase, self._numbers, self._watchdog = phase, numbers, watchdog
+        self._phase, self._numbers, self._searcher = phase, numbers, searcher
         self._pruner = Pruner(phase.phase.reduction)
         for number in () if phase.promotes else self._pruner.replay(phase.study.trials.values()):
             trial = phase.study.trials[number]
@@ -107,9 +136,10 @@ class StudyScheduler(_Unpickled, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         number, report = self._numbers.get(trial.trial_id), result["report"]
         if number is None:
+            return self.CONTINUE if self._searcher and self._searcher.start(trial) else self.STOP
+        if self._searcher and (why := result.get("unfit")):
+            self._searcher.refuse(trial, why)
             return self.STOP
-        if report.kind == "failed" and self._watchdog:
-            self._watchdog.look_at_nodes()  # the fault may be that of a node which has just joined
         is_new = self._phase.record(number, report)
         if is_new and report.kind == "rung" and self._phase.has_worker(number) and not self._phase.promotes:
             score = self._phase.study.trials[number].rung_scores[report.examples]
@@ -124,8 +154,7 @@ class _Starter(_Unpickled, tune.Callback):
         self._phase, self._searcher, self._watchdog, self._workers = phase, searcher, watchdog, workers
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._watchdog.begin()
-        actor_of(trial).take.remote(self._searcher.job_for(trial.trial_id))  # it arrives before Tune's first step
+        self._searcher.start(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         self._watchdog.watch(self._workers, is_waiting=not self._searcher.numbers)
@@ -136,21 +165,27 @@ class _Starter(_Unpickled, tune.Callback):
 
 
 def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None) -> None:
-    watchdog = watchdog or Watchdog(Capacity.present(), is_private=True)
+    if watchdog is None:
+        here = Capacity.present()
+        watchdog = Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
     workers = Workers.sharing(watchdog.expected, phase.phase)
     phase.set_workers(workers.count_on(watchdog.capacity.possible))
     searcher = StudySearcher(phase, workers, watchdog)
-    scheduler = StudyScheduler(phase, searcher.numbers, watchdog)
+    scheduler = StudyScheduler(phase, searcher.numbers, searcher)
     if not phase.waiting:
         return
     watchdog.begin()
     check_request(watchdog.expected, phase.study.info.name, phase.phase)
+    hosts = [
+        watchdog.admission.fit[key] for key, node in watchdog.capacity.live.items() if workers.count_on([node.size])
+    ]
+    notify(describe_workers(phase.study.info.name, phase.phase, workers, phase.workers, hosts))
     os.environ.update(TUNE_SETTINGS)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"ray\.")
         tuner = tune.Tuner(
-            tune.with_resources(StageTrainable, {"cpu": workers.cpus, "gpu": workers.gpus}),
+            tune.with_resources(StageTrainable, lambda config: config["request"]),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 scheduler=scheduler,

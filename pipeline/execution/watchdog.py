@@ -2,10 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+
+from ray.tune import PlacementGroupFactory
 
 from pipeline.errors import SearchFailed
-from pipeline.execution.capacity import Capacity, LiveNode
+from pipeline.execution.admission import Admission
+from pipeline.execution.capacity import Capacity
 from pipeline.execution.workers import Workers
 from pipeline.formatting import duration
 from pipeline.notices import notify
@@ -20,9 +22,8 @@ NO_WORKER_STARTS = (
     "Ray cannot start a worker. That is most often a lack of memory, or an installation that differs from the "
     "driver's. Once that is mended, the same command goes on."
 )
-
-Admit = Callable[[Mapping[str, LiveNode]], None]
-"""Raises if one of these new nodes is unfit."""
+MOST_UNFIT_IN_A_ROW, SECONDS_FOR_A_FIT_NODE = 3, 900
+"""An autoscaler would go on renting nodes of the same faulty image."""
 
 
 class OutOfTime(SearchFailed):
@@ -31,10 +32,12 @@ class OutOfTime(SearchFailed):
 
 class Watchdog:
     def __init__(
-        self, capacity: Capacity, admit: Admit = lambda _: None, ends_at: float | None = None, is_private: bool = False
+        self, capacity: Capacity, admission: Admission, ends_at: float | None = None, is_private: bool = False
     ) -> None:
         """On a private Ray, no other job can be what holds the workers."""
-        self.capacity, self._admit, self._is_private = capacity, admit, is_private
+        self.admission, self._is_private = admission, is_private
+        self.capacity = capacity
+        """Its live nodes are those that were found fit."""
         self._ends_at = ends_at or math.inf
         self.expected = capacity.possible
         """The cluster at its largest so far. Trials are sized by it, so that a lost node does not change them."""
@@ -49,17 +52,34 @@ class Watchdog:
         self._busy_at = self._fitted_at = time.monotonic()
         self._said_at = -math.inf
 
+    def request(self, workers: Workers) -> PlacementGroupFactory:
+        selector = [self.admission.selector] if self.admission.selector else None
+        return PlacementGroupFactory([{"CPU": workers.cpus, "GPU": workers.gpus}], bundle_label_selector=selector)
+
+    def is_fit(self, node: str) -> bool | None:
+        """None until that is known."""
+        if node not in self.admission.fit and node not in self.admission.left_out:
+            self.look_at_nodes()
+        return True if node in self.admission.fit else False if node in self.admission.left_out else None
+
+    def leave_out(self, node: str, why: str) -> None:
+        """For a fault that a worker has found after its node was checked."""
+        if self._is_private:
+            raise SearchFailed(f"this machine {why} Nothing is lost: the same command goes on from here.")
+        if found := self.capacity.live.get(node):
+            self.admission.leave_out(node, f"node {found.name} {why}")
+            self.look_at_nodes()
+
     def look_at_nodes(self) -> None:
-        before, now = self.capacity.live, Capacity.present(self.capacity.scales_to)
-        for key in before.keys() - now.live.keys():
+        live = Capacity.present().live
+        for key in self.capacity.live.keys() - live.keys():
             self._lost_at = time.monotonic()
-            notify(f"Node {before[key].name} has left. Any trial on it goes on elsewhere from its last checkpoint.")
-        if joined := {key: node for key, node in now.live.items() if key not in before}:
-            self._admit(joined)
-            for node in joined.values():
-                notify(f"Node {node.name} has joined.")
-        self.capacity, self._looked_at = now, time.monotonic()
-        self.expected = max(now.possible, self.expected, key=len)
+            name = self.capacity.live[key].name
+            notify(f"Node {name} has left. Any trial on it goes on elsewhere from its last checkpoint.")
+        self.admission.update(live)
+        self.capacity = Capacity({key: live[key] for key in self.admission.fit}, self.capacity.scales_to)
+        self._looked_at = time.monotonic()
+        self.expected = max(self.capacity.possible, self.expected, key=len)
 
     def watch(self, workers: Workers, is_waiting: bool) -> None:
         now = time.monotonic()
@@ -79,12 +99,23 @@ class Watchdog:
             self._fitted_at = now
             if now - self._busy_at > SECONDS_BETWEEN_NOTICES:
                 self._say(f"Waiting for a free worker with {workers}. Other jobs may hold them")
+        elif self.admission.is_checking:
+            self._say("Waiting for the check of a node that has just come")
+        elif self._gets_only_unfit_nodes():
+            raise SearchFailed(
+                f"no fit node with {workers} has come. The last one was left out: "
+                f"{self.admission.refused_in_a_row[-1]} Once that is mended, the same command goes on."
+            )
         elif workers.count_on(self.capacity.possible):
             self._say(f"Waiting for the autoscaler to bring a node with {workers}. `ray status` shows how far it is")
         elif now - self._fitted_at < SECONDS_TO_REJOIN:
             self._say(f"No node with {workers} is left. Waiting up to {duration(SECONDS_TO_REJOIN)} for one to join")
         else:
             raise SearchFailed(f"no node with {workers} is left. Once one has joined, the same command goes on.")
+
+    def _gets_only_unfit_nodes(self) -> bool:
+        refused, waited = len(self.admission.refused_in_a_row), time.monotonic() - self._fitted_at
+        return refused >= MOST_UNFIT_IN_A_ROW or (refused > 0 and waited > SECONDS_FOR_A_FIT_NODE)
 
     def _say(self, text: str) -> None:
         if time.monotonic() - self._said_at > SECONDS_BETWEEN_NOTICES:

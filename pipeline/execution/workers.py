@@ -1,12 +1,14 @@
 """How a phase's trials share the machines."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from search_spaces.schema import Phase
 from trainables.core.errors import InputError
+from trainables.core.hardware import Hardware
+from trainables.core.registry import BUILT_IN
 
 
 class Node(NamedTuple):
@@ -46,6 +48,21 @@ class Workers:
 
 def describe(cpus: int, gpus: float) -> str:
     return f"{cpus} CPU{'s' * (cpus != 1)} and {f'{gpus:.2g}' if gpus else 'no'} GPU{'s' * (gpus > 1)}"
+
+
+def describe_devices(devices: Iterable[tuple[str, str]]) -> str:
+    return "; ".join(dict.fromkeys(", ".join(filter(None, device)) for device in devices))
+
+
+def describe_workers(name: str, phase: Phase, workers: Workers, count: int, machines: Iterable[Hardware]) -> str:
+    """`machines` are those that are there. The precision of a user's own stage is not ours to know."""
+    devices = [
+        (device, precision if phase.stage in BUILT_IN else "")
+        for machine in machines
+        for device, precision in machine.devices(bool(workers.gpus), bool(phase.config.get("cpu_bf16")))
+    ]
+    kinds = describe_devices(devices) or "none has joined yet"
+    return f"Workers for '{name}': {count} at once, each with {workers} ({kinds})."
 
 
 def check_request(nodes: Sequence[Node], name: str, phase: Phase) -> None:

@@ -8,7 +8,8 @@ from trainables.core.registry import find_stage
 from trainables.core.settings import Settings
 
 FREE_TO_CHANGE = frozenset(
-    {"trials", "time_share", "on_demand", "trials_per_gpu", "cpus_per_trial", "gpus_per_trial", "keep_models"}
+    {"trials", "time_share", "on_demand", "keep_models", "stall_minutes"}
+    | {"trials_per_gpu", "cpus_per_trial", "gpus_per_trial"}
 )
 
 

@@ -120,6 +120,13 @@ class TrialRecord:
         return sum(entry.report.seconds for entry in self.entries)
 
     @property
+    def device(self) -> str:
+        """All that it computed on, as a trial can move to another node. Empty in a run that recorded none."""
+        reports = [entry.report for entry in self.entries if entry.report.device]
+        # The report of an error knows no precision.
+        return "; ".join(dict.fromkeys(report.device for report in [r for r in reports if not r.error] or reports))
+
+    @property
     def error(self) -> str:
         return self.entries[-1].report.error if self.entries else ""
 

@@ -141,6 +141,8 @@ class Experiment:
         if trial.score is not None:
             points.append(Metric("score", trial.score, end_of(trial), trial.examples))
             tags["collapsed"] = str(is_collapsed(trial.metrics)).lower()
+        if trial.device:
+            tags["device"] = as_text(trial.device)
         if trial.error:
             tags["error"] = as_text(trial.error)
         params = []

@@ -41,6 +41,7 @@ def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "mlflow_run_id": trial.mlflow_run_id,
         "data": run.record.data_label,
         "error": trial.error.partition("\n")[0] or None,
+        "device": trial.device or None,
     }
 
 
@@ -70,6 +71,8 @@ def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
         fate = "go by f1_area" if trials[0].phase.is_ranked_by_f1 else "rank last"
         legend = f" * marks trials within a point of that, which {fate}." if marked else ""
         yield f"Always abstaining scores {floor:.2f} F1.{legend}"
+    if len(devices := sorted({trial.device for trial in trials if trial.device and not trial.error})) > 1:
+        yield f"Trials ran on different devices, which can move a score a little: {visible(' | '.join(devices))}."
     alike: dict[str, list[int]] = defaultdict(list)
     for trial in trials:
         if trial.error:

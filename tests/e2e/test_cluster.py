@@ -104,7 +104,8 @@ with connected(sys.argv[1]):
     from pipeline.execution.node_checks import check_nodes, find_capacity
 
     # The same path on every node, and on each a folder of its own.
-    print(*(text for level, text in check_nodes(find_capacity().live, Path("/proc/self/cwd/disk"))), sep="\\n")
+    for checked in check_nodes(find_capacity().live, Path("/proc/self/cwd/disk")).values():
+        print(*checked.texts("problem"), sep="\\n")
 """
 
 
@@ -123,7 +124,7 @@ def test_the_check_names_the_node_and_the_remedy(cluster, command, tmp_path, hom
         cluster.kill(4)
     other_code = r"node \S+ \(127.0.0.1, \w+\) has Spantune \w+, and the driver has \w+. Install the same"
     assert [len(re.findall(other_code, text)) for text in (out, refused[1])] == [1, 1]
-    assert re.search(r"warning +node .* offers 1 CPU and 1 GPU, but torch finds 0 there", out)
+    assert re.search(r"warning +node .* offers 1 CPU and 1 GPU, but torch can use 0 there.* no NVIDIA driver", out)
     assert re.search(r"problem +MLflow at .* nothing answers there", out)
     assert ("found 2 problems" in err, "secret" in out + err) == (True, False)
     assert re.search(r"node .* cannot read what the driver wrote .* Mount one shared disk", storage)

@@ -15,7 +15,7 @@ from sqlalchemy import event
 
 from pipeline.engine import driver
 from pipeline.errors import SearchFailed
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.execution.ray_private import signals_held
 from pipeline.store.runs import Home, sqlite_uri

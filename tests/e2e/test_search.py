@@ -18,7 +18,8 @@ import pytest
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from tests.support.helpers import STATUS, assert_mlflow_matches, finish, leaderboard, mlflow_runs, start, wait_until
-from tests.support.toy_stage import write_search
+from tests.support.stand_in_torch import stand_in
+from tests.support.toy_stage import CLIMBER, write_search
 from tests.support.watching import Watch
 
 pytestmark = pytest.mark.slow
@@ -214,19 +215,26 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
 
 
 def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
-    (tmp_path / "one_logical_gpu.py").write_text(
-        "from pipeline.plan import planning\nplanning.count_gpus = lambda: 1\n"
-        "from pipeline import cli\nraise SystemExit(cli.main())"
-    )
     meeting = {"meeting": str(tmp_path / "meeting")}
     phases = {"alone": {}, "shared": {"trials_per_gpu": 2, "config": meeting}, "none": {"gpus_per_trial": 0}}
     file = write_search(tmp_path / "toy.yaml", **phases)
     arguments = ("search", file, "--data", "sample", "--home", tmp_path, "--trials", 2)
-    finish(start(*arguments, module="one_logical_gpu", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "0"}))
+    finish(start(*arguments, env=stand_in(tmp_path, "H100") | {"CUDA_VISIBLE_DEVICES": "0"}))
     rows = leaderboard(tmp_path)
     assert [row["metrics"]["visible_gpus"] for row in rows] == [1, 1, 1, 1, 0, 0]
+    assert [row["device"] for row in rows] == ["NVIDIA H100"] * 4 + ["CPU"] * 2
     assert [len({row["metrics"]["pid"] for row in phase}) for phase in (rows[:2], rows[2:4])] == [1, 2]
     assert Home(tmp_path).find_run(None).record.definition.scale == "gpu"
+
+
+def test_a_hung_trial_loses_its_worker_and_the_search_goes_on(tmp_path, home):
+    phase = CLIMBER | {"space": {"hangs": [False, True], "optimizer": ["adam", "sgd"]}, "stall_minutes": 0.1}
+    finish(toy_search(home, "--trials", 4, phase=phase | {"first_rung": None}))
+    rows = leaderboard(home)
+    assert [(row["state"], row["params"]["hangs"]) for row in rows] == [("complete", False)] * 2 + [
+        ("failed", True)
+    ] * 2
+    assert_mlflow_matches(home, rows)
 
 
 def test_hours_end_a_search_of_endless_trials_with_a_winner(tmp_path):

@@ -32,7 +32,7 @@ class Toy(Stage):
     def run(self, config, trial):
         metrics = {"f1": 60 + config.quality, "f1_area": config.quality, "abstain_f1": 50, "pid": os.getpid()}
         metrics["visible_gpus"] = len([gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
-        metrics["node"] = int(os.environ.get("TOY_NODE", 0))
+        metrics["node"] = int(os.environ.get("TOY_NODE") or os.environ.get("RAY_CLOUD_INSTANCE_ID", "0")[-5:])
         if config.hoard_megabytes:
             import torch
 

@@ -1,7 +1,8 @@
 """How many cores this process may use."""
 
-import os
-
 
 def granted_cores() -> int:
-    return len(os.sched_getaffinity(0))
+    """Within `taskset`, Slurm, a cpuset or a container's quota, these are fewer than the host has."""
+    from joblib import cpu_count  # slow to import
+
+    return int(cpu_count())

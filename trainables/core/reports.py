@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 RankBy = Literal["f1", "f1_area"]
@@ -42,6 +42,10 @@ class Report:
             note=stored["note"],
             device=stored.get("device", ""),
         )
+
+    def computed_on(self, device: str) -> "Report":
+        """For a stage that does not say so itself."""
+        return self if self.device else replace(self, device=device)
 
     @property
     def is_last(self) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.cli.summary import print_results
 from pipeline.engine.budget import Budget
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
 from tests.support.helpers import TINY_MODEL

@@ -10,7 +10,7 @@ import pytest
 from pipeline.engine.budget import Allowance
 from pipeline.engine.phase import PhaseRun
 from pipeline.engine.promotion import TrialProgress, best_first
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import winner
 from search_spaces.loading import load_search

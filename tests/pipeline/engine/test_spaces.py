@@ -7,7 +7,7 @@ import yaml
 from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.phase import PhaseRun
 from pipeline.engine.sampler import Sampler
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest

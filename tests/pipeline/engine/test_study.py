@@ -10,8 +10,9 @@ from pipeline.engine.estimate import expected_examples, seconds_left
 from pipeline.engine.phase import PhaseRun
 from pipeline.engine.scheduler import Pruner
 from pipeline.errors import SearchFailed
+from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.execution.tuner import StudyScheduler, StudySearcher
 from pipeline.execution.watchdog import Watchdog
@@ -158,7 +159,7 @@ def test_time_left_counts_on_pruning_and_leaves_set_up_out(plan_of):
 
 
 def test_trials_go_in_order_to_whichever_worker_comes_and_none_begins_while_it_waits(plan_of, monkeypatch):
-    phase, watchdog = open_phase(plan_of(3)), Watchdog(Capacity({}, [Node(1, 0)] * 8))
+    phase, watchdog = open_phase(plan_of(3)), Watchdog(Capacity({}, [Node(1, 0)] * 8), Admission({}))
     monkeypatch.setattr(watchdog, "look_at_nodes", lambda: None)
     searcher = StudySearcher(phase, Workers(8, 1, 0), watchdog)
     assert [bool(searcher.suggest(name)) for name in "abcd"] == [True, True, True, False]

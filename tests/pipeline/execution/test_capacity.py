@@ -5,16 +5,21 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.errors import SearchFailed
-from pipeline.execution import watchdog
+from pipeline.execution import tuner, watchdog
+from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity, LiveNode, declared_workers
+from pipeline.execution.node_checks import Checked, Finding
 from pipeline.execution.watchdog import Watchdog
 from pipeline.execution.workers import Node, Workers
 from search_spaces.schema import Phase
+from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import write_search
 from trainables.core.errors import InputError
+from trainables.core.hardware import Hardware
 
 HEAD, GPU = LiveNode("head", Node(0, 0), True), LiveNode("worker", Node(4, 1), False)
 ON_A_GPU = Workers(9, 4, 1)
+FIT, UNFIT = Checked([], offer="a GPU"), Checked([Finding("problem", "node worker lacks torch.")])
 
 
 @pytest.mark.parametrize(
@@ -61,7 +66,7 @@ def test_workers_to_come_can_be_declared(monkeypatch):
 @pytest.fixture
 def world(monkeypatch, capsys):
     """Its nodes and its clock are what a watchdog sees."""
-    world = SimpleNamespace(live={"h": HEAD}, now=0.0)
+    world = SimpleNamespace(live={"h": HEAD}, now=0.0, answers={})
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now))
     monkeypatch.setattr(Capacity, "present", lambda scales_to=(): Capacity(dict(world.live), list(scales_to)))
 
@@ -71,21 +76,70 @@ def world(monkeypatch, capsys):
             dog.watch(ON_A_GPU, is_waiting=True)
         return capsys.readouterr().err
 
-    world.wait = wait
+    class Check:
+        def __init__(self, key, node):
+            self.key, self.due = key, world.now + 120
+
+        is_overdue = property(lambda self: world.now > self.due)
+
+        def result(self):
+            return world.answers.get(self.key)
+
+        def close(self):
+            pass
+
+    def watchdog_of(scales_to=(), **options):
+        return Watchdog(Capacity.present(scales_to), Admission(dict.fromkeys(world.live, Hardware()), Check), **options)
+
+    world.wait, world.watchdog = wait, watchdog_of
     return world
 
 
 def test_a_cluster_that_is_scaling_up_is_waited_for_visibly_and_new_nodes_are_checked(world):
-    admitted = []
-    dog = Watchdog(Capacity.present([GPU.size]), admitted.append)
+    dog = world.watchdog([GPU.size])
     assert world.wait(dog, 600).count("Waiting for the autoscaler to bring a node with 4 CPUs and 1 GPU") == 10
     world.live["w"] = GPU
-    assert (world.wait(dog, 5), admitted) == ("Node worker has joined.\n", [{"w": GPU}])
+    assert ("Waiting for the check" in world.wait(dog, 70), dog.is_fit("w")) == (True, None)
+    world.answers["w"] = FIT
+    assert (world.wait(dog, 5), dog.is_fit("w")) == ("Node worker has joined, with a GPU.\n", True)
+
+
+def test_a_silent_node_is_left_out_until_it_answers(world):
+    dog = world.watchdog([GPU.size])
+    world.live["w"] = GPU
+    assert world.wait(dog, 200).count("warning: node worker does not answer") == 1
+    assert (dog.is_fit("w"), dog.admission.selector) == (False, {"ray.io/node-id": "!in(w)"})
+    world.answers["w"] = FIT
+    assert ("has joined" in world.wait(dog, 5), dog.is_fit("w"), dog.admission.selector) == (True, True, {})
+
+
+@pytest.mark.parametrize(("unfit", "seconds"), [("abc", 5), ("a", 905)])
+def test_an_autoscaler_that_brings_only_unfit_nodes_ends_the_search(world, unfit, seconds):
+    dog = world.watchdog([GPU.size])
+    world.live |= dict.fromkeys(unfit, GPU)
+    world.answers = dict.fromkeys(unfit, UNFIT)
+    world.wait(dog, seconds - 5)
+    with pytest.raises(SearchFailed, match=r"no fit node .* has come.* lacks torch"):
+        world.wait(dog, 10)
+
+
+def test_the_check_of_one_node_holds_up_no_trial_that_another_can_take(world, plan_of, monkeypatch):
+    taken = []
+    monkeypatch.setattr(tuner, "node_of", lambda trial: trial.node)
+    monkeypatch.setattr(tuner, "actor_of", lambda trial: SimpleNamespace(take=SimpleNamespace(remote=taken.append)))
+    world.live["old"] = GPU
+    searcher = tuner.StudySearcher(open_phase(plan_of(1)), ON_A_GPU, world.watchdog())
+    world.live["new"] = GPU
+    held = SimpleNamespace(trial_id="a", node="new")
+    assert (bool(searcher.suggest("a")), searcher.start(held), taken) == (True, True, [])
+    assert (bool(searcher.suggest("b")), searcher.suggest("c")) == (True, None)
+    assert (searcher.start(SimpleNamespace(trial_id="b", node="old")), searcher.numbers) == (True, {"b": 0})
+    assert (searcher.start(held), len(taken)) == (False, 1)
 
 
 def test_the_loss_of_the_last_worker_ends_the_search_after_a_while(world):
     world.live["w"] = GPU
-    dog = Watchdog(Capacity.present())
+    dog = world.watchdog()
     del world.live["w"]
     said = world.wait(dog, 20)
     assert ("worker has left" in said, "Waiting up to 2:00" in said, dog.has_just_lost_a_node) == (True, True, True)
@@ -95,18 +149,18 @@ def test_the_loss_of_the_last_worker_ends_the_search_after_a_while(world):
 
 def test_workers_that_other_jobs_hold_are_waited_for(world):
     world.live["w"] = GPU
-    assert "Other jobs may hold them" in world.wait(Watchdog(Capacity.present()), 300)
+    assert "Other jobs may hold them" in world.wait(world.watchdog(), 300)
 
 
 def test_hours_end_the_wait_for_a_node(world):
-    dog = Watchdog(Capacity.present([GPU.size]), ends_at=500)
+    dog = world.watchdog([GPU.size], ends_at=500)
     world.wait(dog, 499)
     with pytest.raises(SearchFailed, match="--hours ran out while waiting"):
         world.wait(dog, 5)
 
 
 def test_a_private_ray_that_starts_no_worker_is_not_waited_for_for_ever(world):
-    dog = Watchdog(Capacity.present(), is_private=True)
+    dog = world.watchdog(is_private=True)
     assert not world.wait(dog, 290)
     with pytest.raises(SearchFailed, match="cannot start a worker"):
         world.wait(dog, 20)

@@ -11,7 +11,7 @@ import mlflow
 import pytest
 from mlflow import MlflowClient
 
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest

@@ -1,0 +1,105 @@
+"""What a search makes of this machine's GPUs and cores. A stand-in gives torch's answers."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from pipeline.plan.machine import this_machine
+from tests.support.helpers import ROOT, TINY_MODEL, finish, mlflow_runs, start
+from tests.support.stand_in_torch import stand_in
+from tests.support.toy_stage import write_search
+from trainables.core.hardware import find_hardware
+from trainables.training.device import cpu_has_bf16
+
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+@pytest.fixture
+def train_with(cli, tmp_path, home, monkeypatch):
+    def train(cards, *options, visible="0,1,2"):
+        for name, value in (stand_in(tmp_path, cards) | {VISIBLE: visible}).items():
+            monkeypatch.setenv(name, value)
+        this_machine.cache_clear()
+        return cli("train", write_search(tmp_path / "toy.yaml", one={}), "--data", "sample", "--json", *options)
+
+    yield train
+    this_machine.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("card", "remedy"),
+    [
+        ("old-driver", "too old for torch 2.13.0+cu130, which is built for CUDA 13.0. Install driver 580 or later"),
+        ("V100", "no kernels for the Tesla V100 (sm_70). Install a build for an older CUDA, such as cu126"),
+        ("future", "no kernels for the NVIDIA X1 (sm_140). Install a build for a newer CUDA"),
+        ("busy", "another process holds the NVIDIA H100"),
+    ],
+)
+def test_a_gpu_that_runs_no_kernel_is_refused_before_the_start_with_the_remedy(train_with, home, card, remedy):
+    status, _, err = train_with(card)
+    assert (status, remedy in err, (home / "runs").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("card", "options", "cause"), [("V100", ("--scale", "cpu"), "no kernels"), ("cpu-build", (), "is a CPU build")]
+)
+def test_a_search_that_goes_on_without_the_gpu_says_why_and_hides_it(train_with, card, options, cause):
+    status, out, err = train_with(card, *options)
+    assert (status, "warning: trials use only the CPU" in err, cause in err) == (0, True, True)
+    assert (json.loads(out)["device"], json.loads(out)["metrics"]["visible_gpus"]) == ("CPU", 0)
+    assert "at the cpu scale" in err
+
+
+def test_only_the_working_gpus_of_several_are_used(train_with):
+    status, out, err = train_with("V100,T4,T4", visible="3,5,7")
+    assert (status, os.environ[VISIBLE], json.loads(out)["device"]) == (0, "5,7", "Tesla T4")
+    assert ("only 2 of the 3 GPUs" in err, "and 1 GPU (Tesla T4)" in err, "at the gpu scale" in err) == (True,) * 3
+
+
+def test_each_card_has_its_precision_and_the_cpu_that_of_torch(tmp_path, monkeypatch):
+    for name, value in stand_in(tmp_path, "T4,H100").items():
+        monkeypatch.setenv(name, value)
+    hardware = find_hardware()
+    assert hardware.devices(on_gpu=True, cpu_bf16=True) == [("Tesla T4", "fp16"), ("NVIDIA H100", "bf16")]
+    assert hardware.devices(on_gpu=False, cpu_bf16=True) == [("CPU", "bf16" if cpu_has_bf16() else "fp32")]
+
+
+def test_the_device_and_precision_are_said_at_the_start_and_recorded(cli, tmp_path, home):
+    device = ", ".join(this_machine().devices(on_gpu=True, cpu_bf16=False)[0])
+    one = {"stage": "scratch", "space": {}, "config": TINY_MODEL | {"examples": 16, "batch_size": 8}}
+    _, out, err = cli("train", write_search(tmp_path / "toy.yaml", one=one), "--data", "sample", "--json")
+    assert err.index(f"({device}).") < err.index("one-0 started")
+    assert [json.loads(out)["device"], *(run.data.tags["device"] for run in mlflow_runs(home)[1])] == [device] * 2
+
+
+@pytest.mark.slow
+def test_a_worker_whose_gpu_has_gone_does_not_train_on_the_cpu(tmp_path, home):
+    """The process may use one core, so this also shows that Ray is given no more."""
+    file, one_core = write_search(tmp_path / "toy.yaml", one={}), {min(os.sched_getaffinity(0))}
+    env = stand_in(tmp_path, "T4") | {"STAND_IN_FALLS_OFF": "1"}
+    pinned = partial(os.sched_setaffinity, 0, one_core)
+    err = finish(start("search", file, "--data", "sample", cwd=tmp_path, env=env, preexec_fn=pinned), status=1)[1]
+    assert "Workers for 'one': 1 at once, each with 1 CPU and 1 GPU (Tesla T4)" in err
+    assert "gave a trial a GPU that does not work: torch finds none" in err
+    assert "one-0 at" not in err
+
+
+def test_cores_are_those_that_the_process_was_granted():
+    code = "from pipeline.execution.executor import Executor; print(Executor().nodes()[0].cpus)"
+    pinned = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, preexec_fn=pinned, text=True) == "1\n"
+
+
+@pytest.mark.parametrize(
+    "command", [("search", "electra"), ("train", "electra"), ("cluster", "check", "--address=auto")]
+)
+def test_macos_is_told_that_searches_need_linux(cli, monkeypatch, command):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.delattr(os, "sched_getaffinity")
+    status, _, err = cli(*command)
+    assert (status, "Linux only, and this is macOS" in err) == (2, True)

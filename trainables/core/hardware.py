@@ -1,0 +1,117 @@
+"""What a machine can compute on. A GPU counts only if a kernel has run on it, as a driver also lists those that fail.
+
+Run as a script, it prints what `try_gpus` finds.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+PROBE_SECONDS = 600
+OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
+"""By CUDA's major version."""
+BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
+NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
+
+
+class Gpu(NamedTuple):
+    name: str
+    precision: str = ""
+    fault: str = ""
+    """Why no kernel ran on it, and the remedy."""
+    is_busy: bool = False
+    """Whether that is only because another process holds it."""
+
+
+class Hardware(NamedTuple):
+    cpu_has_bf16: bool = False
+    gpus: tuple[Gpu, ...] = ()
+    why_no_gpus: str = ""
+    """Where there is a driver, and torch lists no GPU because of its own build or a crash."""
+    has_driver: bool = False
+
+    @property
+    def working_gpus(self) -> list[Gpu]:
+        return [gpu for gpu in self.gpus if not gpu.fault]
+
+    @property
+    def gpu_faults(self) -> str:
+        if not self.has_driver:
+            return NO_DRIVER
+        faults = " ".join(dict.fromkeys(gpu.fault for gpu in self.gpus if gpu.fault))
+        return faults or self.why_no_gpus or "the driver lists no more. See what nvidia-smi says."
+
+    def devices(self, on_gpu: bool, cpu_bf16: bool) -> list[tuple[str, str]]:
+        """The names and precisions of what a trial of a built-in stage may compute on."""
+        gpus = [(gpu.name, gpu.precision) for gpu in self.working_gpus] if on_gpu else []
+        return gpus or [("CPU", "bf16" if cpu_bf16 and self.cpu_has_bf16 else "fp32")]
+
+
+def find_hardware(with_gpus: bool = True, environment: Mapping[str, str] | None = None) -> Hardware:
+    """Tries the GPUs in a process of its own, so that this one neither imports torch nor keeps memory on them."""
+    plain = Hardware(bool(BF16_FLAGS & set(Path("/proc/cpuinfo").read_text().split())), has_driver=has_driver())
+    if not (with_gpus and plain.has_driver):
+        return plain
+    try:
+        command = [sys.executable, "-P", __file__]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return plain._replace(why_no_gpus="torch hangs when it tries the GPUs. See what nvidia-smi says.")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        return plain._replace(why_no_gpus=f"torch fails when it tries the GPUs ({cause}). Install it again.")
+    gpus, why_none = json.loads(done.stdout.splitlines()[-1])
+    return plain._replace(gpus=tuple(Gpu(*gpu) for gpu in gpus), why_no_gpus=why_none)
+
+
+def has_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+
+
+def try_gpus() -> tuple[list[Gpu], str]:
+    """In this process. The second value says why there is none, if torch's build is the cause."""
+    import torch
+
+    if torch.version.cuda is None:
+        return [], f"torch {torch.__version__} is a CPU build. Install a CUDA build of it."
+    with warnings.catch_warnings(action="ignore"):
+        return [_try(torch, index) for index in range(torch.cuda.device_count())], ""
+
+
+def _try(torch: Any, index: int) -> Gpu:
+    name = f"GPU {index}"
+    try:
+        name = torch.cuda.get_device_name(index)
+        ones = torch.ones(8, 8, device=f"cuda:{index}")
+        if (ones @ ones).sum().item() != 8**3:
+            raise RuntimeError("a product of matrices is wrong")
+        with torch.cuda.device(index):
+            return Gpu(name, "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+    build, cuda = f"torch {torch.__version__}", torch.version.cuda
+    if any(words in cause for words in ("out of memory", "busy or unavailable", "ALLOC_FAILED")):
+        return Gpu(name, fault=f"another process holds the {name} ({cause}). Free it.", is_busy=True)
+    if any(words in cause for words in ("too old", "insufficient for CUDA")):
+        oldest = OLDEST_DRIVER.get(cuda.partition(".")[0])
+        driver = f"driver {oldest} or later" if oldest else "a newer driver"
+        remedy = f"Install {driver}, or a build of torch for the CUDA version that nvidia-smi shows."
+        return Gpu(name, fault=f"the NVIDIA driver is too old for {build}, which is built for CUDA {cuda}. {remedy}")
+    if "no kernel image" in cause:
+        major, minor = torch.cuda.get_device_capability(index)
+        built_for = [int(arch.partition("_")[2].rstrip("af")) for arch in torch.cuda.get_arch_list()]
+        other = "an older CUDA, such as cu126" if 10 * major + minor < max(built_for, default=0) else "a newer CUDA"
+        return Gpu(
+            name, fault=f"{build} has no kernels for the {name} (sm_{major}{minor}). Install a build for {other}."
+        )
+    remedy = f"Check the driver with nvidia-smi, and that it supports CUDA {cuda}, which {build} is built for."
+    return Gpu(name, fault=f"no kernel runs on the {name} ({cause}). {remedy}")
+
+
+if __name__ == "__main__":
+    sys.stdout.write(f"\n{json.dumps(try_gpus())}\n")
