@@ -31,6 +31,7 @@ EXAMPLES = {
     ],
     "evaluate": ["evaluate questions.csv predictions.json"],
     "data": ["data questions.csv", "data reviews.csv --column context=review --column answer=span"],
+    "remove": ["remove try", "remove --cache"],
     "cluster": ["cluster check", "cluster submit electra --hours 8", "cluster logs electra --follow"],
 }
 

@@ -19,6 +19,7 @@ from pipeline.cli.commands import (
     leaderboard,
     list_searches,
     predict,
+    remove,
     report,
     search,
     train,
@@ -42,6 +43,7 @@ COMMANDS = {
     "predict": predict,
     "evaluate": evaluate,
     "data": data,
+    "remove": remove,
     "cluster": cluster,
 }
 FAILED, BAD_INPUT, SIGNAL_BASE = 1, 2, 128
