@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +13,7 @@ from typing import Any
 from benchmarks.jobs import reports_of
 from pipeline.cli.options import DATA_HELP, whole_number
 from search_spaces.loading import load_search
+from trainables.core.cores import granted_cores
 from trainables.core.job import Job
 from trainables.core.stage import TrialContext, TrialFolder
 from trainables.datasets.dataset import Dataset, prepare_dataset
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE")
     parser.add_argument("--variant", action="append", choices=VARIANTS, help="default: all")
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
-    parser.add_argument("--workers", type=whole_number(1), default=os.cpu_count(), help="variants that run at once")
+    parser.add_argument("--workers", type=whole_number(1), default=granted_cores(), help="variants that run at once")
     options = parser.parse_args()
     search = load_search("transformer", "cpu", options.settings)
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:

@@ -5,7 +5,6 @@ Each variant is pretrained once and finetuned with two seeds, to show how far se
 
 import argparse
 import json
-import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -17,6 +16,7 @@ from benchmarks.jobs import reports_of
 from pipeline.cli.options import DATA_HELP, whole_number
 from search_spaces.loading import load_search
 from search_spaces.schema import Search
+from trainables.core.cores import granted_cores
 from trainables.core.job import Job
 from trainables.core.stage import TrialContext, TrialFolder
 from trainables.datasets.dataset import Dataset, prepare_dataset
@@ -68,7 +68,7 @@ def main() -> None:
     options = parser.parse_args()
     search, threads = (
         load_search("electra", "paper", options.settings),
-        max(1, (os.cpu_count() or 1) // options.workers),
+        max(1, granted_cores() // options.workers),
     )
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         cache = options.cache or Path(scratch) / "cache"

@@ -5,7 +5,6 @@ Runs the `electra` search's own stages on a few variants of its trial 0, some of
 
 import argparse
 import json
-import os
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +20,7 @@ from pipeline.plan.machine import count_gpus
 from search_spaces.loading import load_search
 from search_spaces.schema import SCALES, Phase
 from trainables.batching.config import WindowConfig
+from trainables.core.cores import granted_cores
 from trainables.core.job import Job
 from trainables.core.stage import TrialContext, TrialFolder
 from trainables.datasets.dataset import Dataset, prepare_dataset
@@ -89,7 +89,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], dest="settings", metavar="KEY=VALUE")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    search, cores = load_search("electra", options.scale, options.settings), os.cpu_count() or 1
+    search, cores = load_search("electra", options.scale, options.settings), granted_cores()
     workers = 1 if count_gpus() else min(cores, len(VARIANTS))
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         dataset = prepare_dataset(find_source(options.data), search.max_questions, Path(scratch) / "cache")

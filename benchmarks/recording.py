@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -19,6 +18,7 @@ from pipeline.cli.options import DATA_HELP, whole_number
 from pipeline.cli.terminal import say
 from pipeline.formatting import settings
 from search_spaces.loading import load_search
+from trainables.core.cores import granted_cores
 from trainables.core.job import Job
 from trainables.core.stage import TrialContext, TrialFolder
 from trainables.datasets.dataset import Dataset, prepare_dataset
@@ -77,7 +77,7 @@ def main() -> None:
     parser.add_argument("grid", choices=GRIDS)
     parser.add_argument("--data", required=True, help=DATA_HELP)
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
-    parser.add_argument("--workers", type=whole_number(1), default=os.cpu_count(), help="runs at once, a thread each")
+    parser.add_argument("--workers", type=whole_number(1), default=granted_cores(), help="runs at once, a thread each")
     options = parser.parse_args()
     grid = GRIDS[options.grid]
     points = [dict(zip(grid.axes, values, strict=True)) for values in product(*grid.axes.values())]

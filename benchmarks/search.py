@@ -20,6 +20,7 @@ from typing import Any
 
 from benchmarks.replay import POLICIES, Curves, from_share, relative_ranks
 from pipeline.cli.options import whole_number
+from trainables.core.cores import granted_cores
 
 GRIDS = Path(__file__).with_name("curves")
 BUDGETS = (3, 5, 10)
@@ -74,7 +75,7 @@ def main() -> None:
     parser.add_argument("--policy", action="append", choices=POLICIES, help="default: all")
     parser.add_argument("--budget", action="append", type=whole_number(1), help="default: 3, 5 and 10")
     parser.add_argument("--searches", type=whole_number(1), default=120, help="for each row (default: 120)")
-    parser.add_argument("--workers", type=whole_number(1), default=os.cpu_count())
+    parser.add_argument("--workers", type=whole_number(1), default=granted_cores())
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if options.curves and not any(options.curves.glob("*.json*")):

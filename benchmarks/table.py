@@ -2,9 +2,10 @@
 
 import json
 import math
-import os
 import platform
 from typing import Any
+
+from trainables.core.cores import granted_cores
 
 Row = dict[str, Any]
 
@@ -17,7 +18,7 @@ def row(case: str, ours: float, baseline: float, unit: str, target: float | None
 
 
 def cpu_description() -> str:
-    return f"{os.cpu_count()} cores, {platform.machine()}"
+    return f"{granted_cores()} cores, {platform.machine()}"
 
 
 def print_rows(rows: list[Row], as_json: bool, extra: tuple[str, ...] = ()) -> None:
