@@ -18,15 +18,16 @@ from typing import Any, NamedTuple
 
 import torch
 
+from benchmarks import small
 from benchmarks.table import Row, cpu_description, print_rows, row
-from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Contender, Setting
+from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Case, Contender, Setting
 from pipeline.cli.options import DATA_HELP, whole_number
 from pipeline.cli.terminal import say
+from trainables.core.errors import InputError, suggest
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.sources import SQUAD, find_source
 
 ON_GPU = torch.cuda.is_available()
-CASES = GPU_CASES if ON_GPU else CPU_CASES
 ROUNDS = 3
 STEPS_PER_ROUND = 32
 """One pool of sorted batches, so that every round holds short ones and long ones."""
@@ -42,6 +43,10 @@ class Method(NamedTuple):
     profile: bool
 
 
+def cases(is_rehearsal: bool) -> dict[str, Case]:
+    return GPU_CASES if ON_GPU or is_rehearsal else CPU_CASES
+
+
 def speed_over(contender: Contender, steps: int, seconds: float = float("inf")) -> float:
     before, taken = time.perf_counter(), 0
     while taken < steps and time.perf_counter() - before < seconds:
@@ -53,17 +58,18 @@ def speed_over(contender: Contender, steps: int, seconds: float = float("inf")) 
 
 
 def measure(
-    case: str, who: str, method: Method, ready: Barrier, turn: AbstractContextManager[Any], sharers: int = 1
+    name: str, who: str, method: Method, ready: Barrier, turn: AbstractContextManager[Any], sharers: int = 1
 ) -> dict[str, Any]:
     try:
         torch.set_num_threads(max(1, torch.get_num_threads() // sharers))
-        contender = CASES[case].build(who, method.setting)
-        speed_over(contender, CASES[case].warm_up_steps)
+        case = cases(method.setting.is_small)[name]
+        contender = case.build(who, method.setting)
+        speed_over(contender, 0 if method.setting.is_small else case.warm_up_steps)
     finally:
         ready.wait()
     with turn:
-        say(f"Timing {case}: {who}")
-        speed_over(contender, 2)
+        say(f"Timing {name}: {who}")
+        speed_over(contender, min(2, method.steps))
         limit = float("inf") if who == OURS else BASELINE_SECONDS
         speeds = [speed_over(contender, method.steps, limit) for _ in range(ROUNDS)]
         if method.profile and who == OURS and sharers == 1:
@@ -77,7 +83,8 @@ def measure(
 
 
 def measure_all(contenders: list[tuple[str, str]], method: Method, together: bool = False) -> list[dict[str, Any]]:
-    context = get_context("spawn")
+    # A fork spares each contender its imports, but would break CUDA and falsify the figure for memory.
+    context: Any = get_context("fork" if method.setting.is_small and not ON_GPU else "spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
         ready = manager.Barrier(len(contenders))
         turn, sharers = (nullcontext(), len(contenders)) if together else (manager.Lock(), 1)
@@ -85,13 +92,14 @@ def measure_all(contenders: list[tuple[str, str]], method: Method, together: boo
         return [future.result() for future in futures]
 
 
-def run_cases(names: list[str], method: Method, sharers: int) -> list[Row]:
-    contenders = [(name, who) for name in names for who in (OURS, *CASES[name].targets)]
+def run_cases(names: list[str], method: Method, sharers: int, with_baselines: bool) -> list[Row]:
+    targets = {name: cases(method.setting.is_small)[name].targets if with_baselines else {} for name in names}
+    contenders = [(name, who) for name in names for who in (OURS, *targets[name])]
     measured = dict(zip(contenders, measure_all(contenders, method), strict=True))
     rows = [
         _row(f"{name}, against {who}", measured[name, OURS], measured[name, who], target)
         for name in names
-        for who, target in CASES[name].targets.items()
+        for who, target in targets[name].items()
     ]
     for name in names if sharers > 1 else ():
         shared = measure_all([(name, OURS)] * sharers, method, together=True)
@@ -109,28 +117,45 @@ def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: floa
     return row(case, ours["speed"], baseline["speed"], "examples/s", target, **more)
 
 
+def run(options: argparse.Namespace) -> None:
+    known = cases(options.rehearse)
+    names, rows = options.case or list(known), []
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"no case '{unknown[0]}' on a {'GPU' if ON_GPU else 'CPU'}. {suggest(unknown[0], known)}")
+    if options.no_baselines and options.share == 1:
+        raise InputError("--no-baselines leaves nothing to compare. Add --share.")
+    questions, steps = (QUICK_QUESTIONS, STEPS_PER_ROUND if ON_GPU else 2) if options.quick else (None, STEPS_PER_ROUND)
+    if options.rehearse:
+        questions, steps = small.QUESTIONS, 1
+        torch.compiler.set_stance("force_eager")  # compiling for a CPU takes minutes
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = options.cache or Path(scratch)
+        dataset = prepare_dataset(find_source(options.data), questions, cache)
+        setting = Setting(dataset, cache, options.model, options.reader, options.rehearse)
+        for first in range(0, len(names), options.at_once):
+            some = names[first : first + options.at_once]
+            rows += run_cases(some, Method(setting, steps, options.profile), options.share, not options.no_baselines)
+    print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
     parser.add_argument("--model", default="albert/albert-base-v2", help="ALBERT-base, or a local copy")
     parser.add_argument("--reader", default=Setting.reader, help="the RoBERTa-base reader, or a local copy")
-    parser.add_argument("--case", action="append", choices=CASES, help="default: all")
+    parser.add_argument("--case", action="append", choices=CPU_CASES | GPU_CASES, help="default: all of this device")
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
     parser.add_argument("--at-once", type=whole_number(1), default=1, help="cases that warm up side by side")
     parser.add_argument("--share", type=whole_number(1), default=1, help="also time this many trials of ours at once")
+    parser.add_argument("--no-baselines", action="store_true", help="time only what --share compares")
     parser.add_argument("--profile", action="store_true", help="show where our steps spend their time")
     parser.add_argument("--quick", action="store_true", help="fewer steps, on a cut of the data")
+    parser.add_argument("--rehearse", action="store_true", help="the GPU's cases, so small that they measure nothing")
     parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
-    names, rows = options.case or list(CASES), []
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = options.cache or Path(scratch)
-        dataset = prepare_dataset(find_source(options.data), QUICK_QUESTIONS if options.quick else None, cache)
-        steps = 2 if options.quick and not ON_GPU else STEPS_PER_ROUND
-        method = Method(Setting(dataset, cache, options.model, options.reader), steps, options.profile)
-        for first in range(0, len(names), options.at_once):
-            rows += run_cases(names[first : first + options.at_once], method, options.share)
-    print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))
+    try:
+        run(parser.parse_args())
+    except InputError as error:
+        parser.exit(2, f"error: {error}\n")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks import baselines
+from benchmarks.small import small_settings
 from search_spaces.loading import load_search
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus, learn_tokenizer, load_corpus, load_word_corpus
@@ -38,6 +39,7 @@ class Setting:
     cache: Path
     model: str
     reader: str = "deepset/roberta-base-squad2"
+    is_small: bool = False
 
 
 class Contender(NamedTuple):
@@ -56,9 +58,9 @@ class Case(NamedTuple):
 
 def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender]:
     def build(who: str, setting: Setting) -> Contender:
-        config, device = _config("electra", "paper", "pretrain", layers=layers, width=width), Device.choose()
+        config, device = _config(setting, "electra", "paper", "pretrain", layers=layers, width=width), Device.choose()
         corpus, length = _bpe_corpus(config, setting), config.block_length
-        head = 6 * width * (width + corpus.tokenizer.size) * length * (config.samples + config.mask_rate)
+        head = 6 * config.width * (config.width + corpus.tokenizer.size) * length * (config.samples + config.mask_rate)
         flops = (1 + config.samples) * _encoder_flops(config, length, length**2) + head
         if who != OURS:
             return Contender(
@@ -77,7 +79,7 @@ def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable
         from trainables.models.hub_encoder import HubSolver
         from trainables.models.starting import start_from
 
-        config = _config(search, scale, phase, **changes)
+        config = _config(setting, search, scale, phase, **changes)
         folder = fetch_encoder(setting.reader if search == "adapt" else setting.model, setting.cache)
         if who == OURS:
             model: Any = start_from(folder, "", HubSolver, config.dropout, keep_head=True, seed=0).model
@@ -96,7 +98,7 @@ def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable
 
 def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
     def build(who: str, setting: Setting) -> Contender:
-        config = _config("transformer", "cpu", "scratch", **changes if who == OURS else {"focus_length": None})
+        config = _config(setting, "transformer", "cpu", "scratch", **changes if who == OURS else {"focus_length": None})
         corpus = _bpe_corpus(config, setting)
         size = corpus.tokenizer.size
         model = SpanModel(Encoder(config, size)) if who == OURS else baselines.untrained_solver(size, config)
@@ -106,7 +108,7 @@ def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
 
 
 def bidaf(who: str, setting: Setting) -> Contender:
-    config, device = _config("bidaf", "paper", "bidaf"), Device.choose()
+    config, device = _config(setting, "bidaf", "paper", "bidaf"), Device.choose()
     corpus, _ = load_word_corpus(config.part(TokenizerConfig), None, setting.dataset, setting.cache)
     frozen = torch.randn(corpus.tokenizer.size, config.vector_width).numpy()  # as costly as GloVe's
     words = WordVectors.starting_from(frozen, len(frozen), config.vector_width)
@@ -143,9 +145,11 @@ CPU_CASES = {
 }
 
 
-def _config(search: str, scale: str, name: str, **changes: Any) -> Any:
+def _config(setting: Setting, search: str, scale: str, name: str, **changes: Any) -> Any:
     phase = load_search(search, scale).phases[name]
-    return find_stage(phase.stage).config_type(**phase.config | changes)
+    config_type = find_stage(phase.stage).config_type
+    small = small_settings(config_type.model_fields) if setting.is_small else {}
+    return config_type(**phase.config | changes | small)
 
 
 def _bpe_corpus(config: Any, setting: Setting) -> Corpus:

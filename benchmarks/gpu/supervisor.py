@@ -1,0 +1,66 @@
+"""Runs one command for a limited time, and leaves none of its processes behind, as they would hold the GPU.
+
+The command's parent is this file as a script. It adopts orphans, so its descendants are just the command's processes.
+It ends them when its input ends, which also happens if the benchmark itself is killed.
+"""
+
+import ctypes
+import select
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+SECONDS_TO_LEAVE, SECONDS_TO_FOLLOW, SECONDS_TO_END = 8, 3, 15
+"""For the command once it is told to, for the processes that it started, and for all of that."""
+SIGNAL_BASE = 128
+
+
+def run_within(
+    seconds: float, command: Sequence[str], environment: Mapping[str, str], output: Path, errors: Path
+) -> int | None:
+    """The exit status, or None if the time ran out. Ending the processes takes up to SECONDS_TO_END more."""
+    with output.open("wb") as out, errors.open("wb") as err:
+        supervisor = subprocess.Popen(
+            [sys.executable, "-P", __file__, *command],
+            stdin=subprocess.PIPE,
+            stdout=out,
+            stderr=err,
+            env=environment,
+            start_new_session=True,
+        )
+    try:
+        return supervisor.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with suppress(subprocess.TimeoutExpired):  # a process that is stuck in a driver cannot be killed
+            supervisor.communicate(timeout=SECONDS_TO_END)
+
+
+def _supervise(command: Sequence[str]) -> int:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    while process.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
+        pass
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(SECONDS_TO_LEAVE)
+    process.kill()
+    # A search's own reaper needs a moment to clear Ray's folder.
+    psutil.wait_procs(psutil.Process().children(recursive=True), SECONDS_TO_FOLLOW)
+    while left := psutil.Process().children(recursive=True):
+        for each in left:
+            with suppress(psutil.Error):
+                each.kill()
+        psutil.wait_procs(left, 1)
+    status = process.wait()
+    return status if status >= 0 else SIGNAL_BASE - status
+
+
+if __name__ == "__main__":
+    sys.exit(_supervise(sys.argv[1:]))
