@@ -103,6 +103,7 @@ class Block(nn.Module):
         self.convolution = nn.Conv2d(width, width, (1, taps), padding=(0, taps // 2), groups=width) if taps else None
         self.attention_norm = nn.LayerNorm(width)
         self.attention_in = nn.Linear(width, 3 * width)
+        self.attention = Attention(config.dropout)
         self.attention_out = nn.Linear(width, width)
         self.feed_forward_norm = nn.LayerNorm(width)
         self.feed_forward = nn.Sequential(nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
@@ -110,31 +111,48 @@ class Block(nn.Module):
         self.align = nn.Linear(width, width, bias=False) if config.alignment else None
 
     def forward(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None, linked: Tensor | None) -> Tensor:
-        if self.is_pre_norm:
-            hidden = hidden + self.dropout(self._attend(self.attention_norm(hidden), present, rotation, linked))
-            return hidden + self.dropout(self.feed_forward(self.feed_forward_norm(hidden)))
-        hidden = self.attention_norm(hidden + self.dropout(self._attend(hidden, present, rotation, linked)))
-        return self.feed_forward_norm(hidden + self.dropout(self.feed_forward(hidden)))
-
-    def _attend(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None, linked: Tensor | None) -> Tensor:
-        if self.convolution is not None:
-            # Padding is zeroed so that a score does not depend on the rest of its batch.
-            text = hidden if present is None else hidden * present[..., None]
-            hidden = hidden + convolve(text, self.convolution)
+        text = self._convolved(self.attention_norm(hidden) if self.is_pre_norm else hidden, present)
         # Each is [batch, length, heads, head_width].
-        query, key, value = self.attention_in(hidden).unflatten(-1, (3, -1, self.head_width)).unbind(2)
+        query, key, value = self.attention_in(text).unflatten(-1, (3, -1, self.head_width)).unbind(2)
         if rotation is not None:
             query, key = rotate(query, rotation), rotate(key, rotation)
+        # At an unusual dropout this call is not compiled. In a nested function it would cut the block in four.
+        attended = self.attention(query, key, value, present)
+        output = self.attention_out(attended)
+        if self.align is not None and linked is not None:
+            # One more head, whose attention is given: each word looks at itself on the other side.
+            output = output + self.align(linked @ text)
+        hidden = hidden + self.dropout(output)
+        if self.is_pre_norm:
+            return hidden + self.dropout(self.feed_forward(self.feed_forward_norm(hidden)))
+        hidden = self.attention_norm(hidden)
+        return self.feed_forward_norm(hidden + self.dropout(self.feed_forward(hidden)))
+
+    def _convolved(self, hidden: Tensor, present: Tensor | None) -> Tensor:
+        if self.convolution is None:
+            return hidden
+        # Padding is zeroed so that a score does not depend on the rest of its batch.
+        return hidden + convolve(hidden if present is None else hidden * present[..., None], self.convolution)
+
+
+class Attention(nn.Module):
+    is_causal = False
+    """As in `transformers`. By it the fast path knows a module that hands its dropout to the attention kernel."""
+
+    def __init__(self, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, present: Tensor | None) -> Tensor:
         attended = functional.scaled_dot_product_attention(
             query.transpose(1, 2),
             key.transpose(1, 2),
             value.transpose(1, 2),
             attn_mask=None if present is None else present[:, None, None, :],
-            dropout_p=self.dropout.p if self.training else 0.0,
+            dropout_p=self.dropout if self.training else 0.0,
+            is_causal=self.is_causal,
         )
-        output = self.attention_out(attended.transpose(1, 2).flatten(2))
-        # One more head, whose attention is given: each word looks at itself on the other side.
-        return output if self.align is None or linked is None else output + self.align(linked @ hidden)
+        return attended.transpose(1, 2).flatten(2)
 
 
 def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:

@@ -13,6 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import nn
 
+from trainables.training.free_dropout import rates_as_inputs
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -49,7 +51,7 @@ def compiling(blocks: Sequence[nn.Module]) -> Iterator[None]:
     for block in blocks:
         block.forward = MethodType(_compiled(type(block).forward), block)
     try:
-        with config.patch(recompile_limit=VARIANTS_KEPT, specialize_float=True):
+        with config.patch(recompile_limit=VARIANTS_KEPT, specialize_float=True), rates_as_inputs(blocks):
             yield
     finally:
         _active.reset(token)
