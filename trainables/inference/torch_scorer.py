@@ -36,8 +36,10 @@ class TorchScorer:
         return self._device.within_memory(partial(classify, self._reporting(windows, advance), windows))
 
     def _reporting(self, windows: Windows, advance: Advance) -> Callable[[Mapping[str, Tensor]], Any]:
+        score = self._device.within_range(self.model)
+
         def model(batch: Mapping[str, Tensor]) -> Any:
-            output = self.model(batch)
+            output = score(batch)
             advance(len(batch["id"]) / len(windows.question))
             return output
 

@@ -118,7 +118,7 @@ class BiLstm(nn.Module):
         position = torch.arange(hidden.shape[1], device=hidden.device)
         mirror = torch.where(position < lengths[:, None], lengths[:, None] - 1 - position, position)
         rows = mirror + hidden.shape[1] * torch.arange(len(hidden), device=hidden.device)[:, None]
-        with torch.autocast(hidden.device.type, enabled=False):  # autocast would give cuDNN unscaled fp16
+        with torch.autocast(hidden.device.type, enabled=False):  # autocast would give cuDNN fp16, even for bf16
             onward = self.onward(hidden.float())[0]
             backward = Mirror.apply(self.backward(Mirror.apply(hidden, rows).float())[0], rows)
         return self.dropout(torch.cat([onward, backward], dim=-1))
@@ -151,8 +151,9 @@ class BidirectionalAttention(nn.Module):
             + self.of_question(thinned_question).mT
             + thinned_context @ (thinned_question * self.of_product).mT
         )
-        rows = similarity.masked_fill(_past(question_lengths, question)[:, None], BARRED).softmax(dim=2)
-        columns = similarity.masked_fill(_past(context_lengths, context)[..., None], BARRED).softmax(dim=1)
+        barred = max(BARRED, torch.finfo(similarity.dtype).min)  # fp16 cannot hold BARRED
+        rows = similarity.masked_fill(_past(question_lengths, question)[:, None], barred).softmax(dim=2)
+        columns = similarity.masked_fill(_past(context_lengths, context)[..., None], barred).softmax(dim=1)
         to_question, to_context = rows @ question, rows @ (columns.mT @ context)
         return torch.cat([context, to_question, context * to_question, context * to_context], dim=-1)
 

@@ -70,7 +70,8 @@ class HubEncoder(nn.Module):
         if not self._takes_ready_mask:
             return present.long()
         # In bf16 on a CPU, plain matrix products are about three times as fast as the fused kernel.
-        is_plain = present.is_cpu and torch.is_autocast_enabled("cpu")
+        is_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        is_plain = present.is_cpu and is_bf16
         self.pretrained.config._attn_implementation = "eager" if is_plain else "sdpa"
         mask = present[:, None, None, :]
         return torch.where(mask, 0.0, BARRED).bfloat16() if is_plain else mask

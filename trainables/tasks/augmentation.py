@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -94,11 +95,12 @@ def _rewrites(
     device: Device,
 ) -> Iterator[Question]:
     by_length = np.argsort(questions.lengths, kind="stable")
+    predict = device.within_range(partial(_predict_masked, model))
     for sample in range(config.augment_samples):
         for first in range(0, len(by_length), BATCH_SIZE):
             chosen = by_length[first : first + BATCH_SIZE]
             with device.autocast():
-                masking, logits = _predict_masked(model, device.put(questions.gather(chosen)))
+                masking, logits = predict(device.put(questions.gather(chosen)))
             rows = corrupt(masking, logits, 1, config.augment_temperature).tolist()
             for index, size, row in zip(questions.question[chosen], questions.question_size[chosen], rows, strict=True):
                 source = train.questions[index]

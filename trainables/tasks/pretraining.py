@@ -56,7 +56,7 @@ class PretrainingTask:
         """On the same blocks and masks each time, so that the curve moves only with the model."""
         batches = BlockBatches(self.corpus.dev, self.block_length, DEV_BATCH_SIZE, seed=0)
         steps = max(1, min(DEV_TOKENS, len(self.corpus.dev.texts.tokens)) // (DEV_BATCH_SIZE * self.block_length))
-        model.eval()
+        losses_of = self.device.within_range(partial(self.losses, model.eval()))
         with self.device.seeded(0), self.device.autocast():
-            losses = [self.losses(model, self.device.put(batches(step))) for step in range(steps)]
+            losses = [losses_of(self.device.put(batches(step))) for step in range(steps)]
         return {f"dev_{name}": torch.stack([each[name] for each in losses]).mean().item() for name in losses[0]}

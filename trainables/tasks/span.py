@@ -83,9 +83,10 @@ class SpanTask:
         chosen = np.unique(windows.question)
 
         def answer(device: Device) -> Answers:
+            score = device.within_range(model.eval())
             if self.solver is None:
-                return Answers(predict(model.eval(), windows, word_limit, device))
-            return Answers.gated(self.solver.select(chosen), classify(model.eval(), windows, device))
+                return Answers(predict(score, windows, word_limit, device))
+            return Answers.gated(self.solver.select(chosen), classify(score, windows, device))
 
         answers = self.device.within_memory(answer)
         metrics = answers.metrics(self.corpus.dev_text)

@@ -1,11 +1,14 @@
 """All that a trial needs to go on, in one safetensors file."""
 
 import json
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
@@ -24,6 +27,8 @@ class History:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     evaluation_seconds: float = 0.0
     """Kept so that a trial with a deadline need not measure it again after a pause."""
+    restart_note: str = ""
+    """Says so, if the trial lost a checkpoint and started again."""
 
 
 def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -57,43 +62,79 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         "model": trained_weights(trainer.model),
         "best": history.best_weights,
         "average": trainer.average.averages if trainer.average else {},
+        "loss_scale": trainer.loss_scale.state if trainer.loss_scale else {},
         "random": {trainer.device.target.type: trainer.device.random_state()},
     }
     for number, optimizer in enumerate(trainer.optimizers):
         for parameter, state in optimizer.state_dict()["state"].items():
             sections[f"optimizer.{number}.{parameter}"] = state
-    tensors = {f"{section}/{name}": t for section, part in sections.items() for name, t in part.items()}
+    tensors = _unshared({f"{section}/{name}": t for section, part in sections.items() for name, t in part.items()})
     record = {
         "format": CHECKPOINT_FORMAT.version,
         "step": trainer.step,
         "micro_batches": trainer.micro_batches,
+        "has_left_fp16": trainer.has_left_fp16,
         "best_score": history.best_score,
         "best_examples": history.best_examples,
         "evaluation_seconds": history.evaluation_seconds,
+        "restart_note": history.restart_note,
         "reports": [asdict(report) for report in history.reports],
     }
+    text = json.dumps(record)
     with publishing(path) as draft:
-        save_file(_unshared(tensors), draft, metadata={"spantune": json.dumps(record)})
+        save_file(tensors, draft, metadata={"spantune": text, "crc32": _checksum(text, tensors)})
+    trace_of(path).touch()
+
+
+def trace_of(checkpoint: Path) -> Path:
+    """An empty file, by which a checkpoint that was deleted is told from one that was never written."""
+    return checkpoint.with_name(".checkpointed")
+
+
+def _checksum(record: str, tensors: Mapping[str, Tensor]) -> str:
+    """Reads the tensors where they lie."""
+    checksum = zlib.crc32(record.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        checksum = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
+    """The record, and the tensors by section."""
+    with safe_open(path, framework="pt") as file:
+        metadata = file.metadata()
+        record = json.loads(metadata["spantune"])
+        CHECKPOINT_FORMAT.check(record["format"], path)
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+    # Earlier releases wrote no checksum.
+    if "crc32" in metadata and metadata["crc32"] != _checksum(metadata["spantune"], tensors):
+        raise ValueError("wrong checksum")
+    sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        section, name = key.split("/")
+        sections[section][name] = tensor if section == "model" else tensor.clone()  # those are kept
+    return record, sections
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> History:
-    """Puts the trainer where the checkpoint was. Without one that can be read, the trial starts from its beginning."""
-    sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    """Puts the trainer where the checkpoint was. Without a sound one, the trial starts from its beginning."""
     try:
-        with safe_open(path, framework="pt") as file:
-            record = json.loads(file.metadata()["spantune"])
-            CHECKPOINT_FORMAT.check(record["format"], path)
-            for key in file.keys():  # noqa: SIM118 (not a dict)
-                section, name = key.split("/")
-                tensor = file.get_tensor(key)
-                sections[section][name] = tensor if section == "model" else tensor.clone()  # those are kept
-    except (FileNotFoundError, SafetensorError):
-        return History()
+        record, sections = _read(path)
+    except FileNotFoundError:
+        return _restart(path, "missing") if trace_of(path).exists() else History()
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        return _restart(path, "damaged")
     trainer.step, trainer.micro_batches = record["step"], record.get("micro_batches", 1)
     load_trained_weights(trainer.model, sections["model"])
     if trainer.average:
         for name, average in trainer.average.averages.items():
             average.copy_(sections["average"][name])
+    if trainer.loss_scale and record.get("has_left_fp16"):
+        trainer.leave_fp16()
+    if trainer.loss_scale:
+        for name, stored in sections["loss_scale"].items():  # none, if it has not trained in fp16 so far
+            trainer.loss_scale.state[name].copy_(stored)
     for number, optimizer in enumerate(trainer.optimizers):
         prefix = f"optimizer.{number}."
         state = {int(key.removeprefix(prefix)): part for key, part in sections.items() if key.startswith(prefix)}
@@ -107,4 +148,9 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         record["best_examples"],
         sections["best"],
         record.get("evaluation_seconds", 0.0),
+        record.get("restart_note", ""),
     )
+
+
+def _restart(path: Path, fault: str) -> History:
+    return History(restart_note=f"warning: {path} was {fault}, so its trial started again from the beginning.")

@@ -13,6 +13,9 @@ from torch import Tensor
 from trainables.core.errors import is_out_of_memory
 
 Result = TypeVar("Result")
+Scorer = Callable[[Mapping[str, Tensor]], Result]
+
+PRECISION_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 
 def cpu_has_bf16() -> bool:
@@ -32,13 +35,15 @@ class Device:
     bf16: bool
     pad_to_multiple: int
     evaluation_batch: int
+    fp16: bool = False
+    """For a GPU without bf16. Training then scales its loss."""
 
     @classmethod
     def choose(cls, cpu_bf16: bool = False) -> "Device":
         """With `cpu_bf16`, a CPU that has the instructions computes in bf16. Others would emulate it slowly."""
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128)
+            return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128, fp16=not bf16)
         # Small batches stay in a CPU's cache, and padding there is paid in full.
         return cls(torch.device("cpu"), cpu_bf16 and cpu_has_bf16(), pad_to_multiple=8, evaluation_batch=16)
 
@@ -50,10 +55,28 @@ class Device:
     def description(self) -> str:
         """As in "Tesla T4, fp16". A CPU's begins with "CPU", and the precision follows the last comma."""
         name = torch.cuda.get_device_name(self.target) if self.is_gpu else "CPU"
-        return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
+        return f"{name}, {PRECISION_NAMES[self.precision]}"
+
+    @property
+    def precision(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float16 if self.fp16 else torch.float32
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16)
+        is_mixed = self.precision != torch.float32
+        return torch.autocast(self.target.type, self.precision if is_mixed else None, enabled=is_mixed)
+
+    def within_range(self, model: Scorer[Result]) -> Scorer[Result]:
+        """Scores a batch again in fp32 if it overflowed fp16, as a model that was trained in bf16 can."""
+
+        def score(batch: Mapping[str, Tensor]) -> Result:
+            output = model(batch)
+            parts = output.values() if isinstance(output, dict) else output if isinstance(output, tuple) else [output]
+            if all(part.isfinite().all() for part in parts if isinstance(part, Tensor)):
+                return output
+            with torch.autocast(self.target.type, enabled=False):
+                return model(batch)
+
+        return score if self.precision == torch.float16 else model
 
     def put(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -29,6 +29,14 @@ class FastPath:
         if device.is_gpu and config.fast_path == "auto" and choice != "compiled" and repeated_blocks(model):
             self.note = f"Runs of under {STEPS_WORTH_COMPILING:,} steps are not compiled."
 
+    def drop_graphs(self, reason: str) -> None:
+        self.graphs, self.note = None, f"{reason}, so it runs without CUDA graphs."
+
+    def capture_anew(self) -> None:
+        """For when the step has changed, which a graph would not notice."""
+        if self.graphs is not None:
+            self.graphs = StepGraphs(self._device)
+
     def run(self, step: Step, forward: Step, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
         def compiled(function: Step) -> Step:
             def call(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -42,7 +50,7 @@ class FastPath:
                 return compiled(step)(self._device.put(arrays))
             return self.graphs.run(compiled(step), compiled(forward), arrays)
         except NotCapturable:
-            self.graphs, self.note = None, "This model waits for the GPU within a step, so it runs without CUDA graphs."
+            self.drop_graphs("This model waits for the GPU within a step")
         except Exception as error:
             if not (self.blocks and _comes_from_compiler(error)):
                 raise

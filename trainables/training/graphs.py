@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainables.core.errors import is_out_of_memory, with_causes
 from trainables.training.device import Device
 
 Step = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
@@ -17,6 +18,10 @@ Step = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
 
 class NotCapturable(Exception):
     """The step waits for the device, which a graph cannot do."""
+
+
+class NoRoomToCapture(MemoryError):
+    """A capture runs no kernel, so no weight has moved, however far the step got."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,15 @@ class StepGraphs:
         kernels = torch.cuda.CUDAGraph()
         gc.disable()  # collecting an earlier trial's graph would break the capture
         try:
-            with torch.cuda.graph(kernels, self._pool, self._stream, capture_error_mode="thread_local"):
+            with (
+                self._on_own_stream(),  # torch stays on the capture's stream if it fails to end it
+                torch.cuda.graph(kernels, self._pool, self._stream, capture_error_mode="thread_local"),
+            ):
                 losses = step(batch)
+        except Exception as error:
+            if any(map(is_out_of_memory, with_causes(error))):  # ending a broken capture may raise its own
+                raise NoRoomToCapture from error
+            raise
         finally:
             gc.enable()
         return Graph(kernels, batch, losses)

@@ -1,8 +1,10 @@
 """The one training loop. It knows nothing of the model or the loss that it is given."""
 
+import gc
 import math
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,6 +15,8 @@ from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device, release_freed_memory
 from trainables.training.fast_path import FastPath
+from trainables.training.graphs import NoRoomToCapture
+from trainables.training.loss_scale import LossScale
 from trainables.training.optimizers import build_optimizers, learning_rate
 
 Losses = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
@@ -40,10 +44,12 @@ class Trainer:
         self.model = model.to(device.target).train()
         self.optimizers = build_optimizers(self.model, config, device)
         self.average = WeightAverage(self.model) if config.average_decay else None
+        self.loss_scale = LossScale(device.target) if device.precision == torch.float16 else None
         self.fast_path = FastPath(self.model, config, device)
         self.device = device
         self.step = 0
         self.micro_batches = 1
+        self.has_left_fp16 = False
         self._losses, self._batches, self._config, self._weigh = losses, batches, config, weigh
         self._is_updating = False
         # What changes from step to step lives in tensors, where a CUDA graph can see it.
@@ -53,11 +59,10 @@ class Trainer:
 
     @property
     def note(self) -> str:
-        if self.micro_batches == 1:
-            return self.fast_path.note
-        return (
-            f"Memory is short, so a trial takes each batch in {self.micro_batches} parts. Its gradients stay the same."
-        )
+        parts = self.micro_batches
+        in_parts = f"Memory is short, so a trial takes each batch in {parts} parts. Its gradients stay the same."
+        in_fp32 = "A trial's numbers are too large for fp16, so it goes on in fp32." if self.has_left_fp16 else ""
+        return "\n".join(filter(None, [self.fast_path.note if parts == 1 else in_parts, in_fp32]))
 
     def train_until(self, examples: int, rate_limit: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
         """Returns the mean losses on the way. They stay on the device until then, so no step waits for it.
@@ -71,9 +76,22 @@ class Trainer:
                 totals[name] = loss + totals.get(name, 0.0)
         release_freed_memory()
         means = {name: total.item() / (self.step - first) for name, total in totals.items()}
-        if not all(map(math.isfinite, means.values())):
+        is_finite = all(map(math.isfinite, means.values()))
+        if self.loss_scale:
+            skipped = self.loss_scale.take_skipped()
+            if not is_finite or self.loss_scale.has_collapsed():
+                # The steps that overflowed moved no weight, so as many are taken again.
+                self.step = max(first, self.step - max(1, skipped))
+                self.leave_fp16()
+                return self.train_until(examples, rate_limit)
+        if not is_finite:
             raise Diverged(f"the loss is {means['loss']} by step {self.step}")
         return means
+
+    def leave_fp16(self) -> None:
+        """For a model that no scale can help, as one that was pretrained in bf16 can be."""
+        self.device, self.loss_scale, self.has_left_fp16 = replace(self.device, fp16=False), None, True
+        self.fast_path.capture_anew()
 
     def averaged(self) -> AbstractContextManager[None]:
         """Within this, the model has the weights that count: their average, if one is kept."""
@@ -109,12 +127,18 @@ class Trainer:
                 return self.fast_path.run(self._update, self._forward, arrays)
             except Exception as error:
                 # Once some weights have moved, the step cannot be taken again.
-                if not is_out_of_memory(error) or self._is_updating or self.micro_batches >= self._config.batch_size:
+                has_moved = self._is_updating and not isinstance(error, NoRoomToCapture)
+                can_shrink = self.fast_path.graphs is not None or self.micro_batches < self._config.batch_size
+                if not is_out_of_memory(error) or has_moved or not can_shrink:
                     raise
             # Outside the handler, whose traceback holds the activations.
-            self.micro_batches = min(2 * self.micro_batches, self._config.batch_size)
-            self.fast_path.graphs = None
+            if self.fast_path.graphs is not None:  # their own pool of memory can double the peak
+                self.fast_path.drop_graphs("A trial is short of memory")
+            else:
+                self.micro_batches = min(2 * self.micro_batches, self._config.batch_size)
+            self._is_updating = False
             self.model.zero_grad()
+            gc.collect()  # an error that names its cause can hold a graph in a cycle
             torch.cuda.empty_cache()
 
     def _forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -126,19 +150,22 @@ class Trainer:
         if limit := self._config.tokens_at_once:
             parts = max(parts, math.ceil(batch["id"].numel() / limit))
         losses = self._backward(batch, 1.0) if parts == 1 else self._backward_in_parts(batch, parts)
-        self._is_updating = True
+        if scale := self.loss_scale:
+            scale.unscale(self.model)
         nn.utils.clip_grad_norm_(self.model.parameters(), self._config.gradient_clip, foreach=True)
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-        if self.average:
-            self.average.update(self._decay)
+        with scale.skipping_overflow(self.optimizers) if scale else nullcontext():
+            self._is_updating = True
+            for optimizer in self.optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        if self.average:  # at a decay of 1 it stays as it is
+            self.average.update(self._decay.maximum(scale.overflowed) if scale else self._decay)
         self._is_updating = False
         return losses
 
     def _backward(self, batch: Mapping[str, Tensor], share: Tensor | float) -> dict[str, Tensor]:
         losses = {name: share * loss for name, loss in self._forward(batch).items()}
-        losses["loss"].backward()
+        (losses["loss"] * self.loss_scale.scale if self.loss_scale else losses["loss"]).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def _backward_in_parts(self, batch: Mapping[str, Tensor], count: int) -> dict[str, Tensor]:

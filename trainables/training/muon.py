@@ -1,7 +1,7 @@
 """Muon, which steps along the orthogonalised momentum of each matrix.
 
 torch.optim.Muon takes the matrices one at a time and always in bf16, which many CPUs only emulate.
-This one stacks matrices of one shape and takes bf16 only where the device has it.
+This one stacks matrices of one shape and takes the device's own precision.
 """
 
 from collections import defaultdict
@@ -18,8 +18,10 @@ ADAMW_UPDATE_SIZE = 0.2
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float, bf16: bool = False) -> None:
-        self._precision = torch.bfloat16 if bf16 else torch.float32
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, precision: torch.dtype = torch.float32
+    ) -> None:
+        self._precision = precision
         by_shape = defaultdict(list)
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
@@ -45,8 +47,9 @@ class Muon(torch.optim.Optimizer):
 def orthogonalise(stack: Tensor, precision: torch.dtype) -> Tensor:
     """Moves the singular values of each matrix in [count, rows, columns] close to 1."""
     tall = stack.shape[1] > stack.shape[2]
-    wide = (stack.mT if tall else stack).to(precision)
-    wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    # Gradients lie below the range of fp16 until they are normalised.
+    wide = (stack.mT if tall else stack).to(torch.float32 if precision == torch.float16 else precision)
+    wide = (wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)).to(precision)
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = wide @ wide.mT

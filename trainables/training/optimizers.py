@@ -38,7 +38,7 @@ def build_optimizers(model: nn.Module, config: OptimizerConfig, device: Device) 
         return [torch.optim.Adadelta(groups, config.peak_rate, foreach=True, capturable=device.is_gpu)]
     betas, epsilon = USUAL_ADAM if config.optimizer == "adam" else TRANSFORMER_ADAM
     adamw = torch.optim.AdamW(groups, config.peak_rate, betas, epsilon, fused=True, capturable=device.is_gpu)
-    return [adamw, Muon(for_muon, config.peak_rate, config.weight_decay, device.bf16)] if for_muon else [adamw]
+    return [adamw, Muon(for_muon, config.peak_rate, config.weight_decay, device.precision)] if for_muon else [adamw]
 
 
 def _rate_share(weight: nn.Parameter) -> float:

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from trainables.core.reports import RankBy, Report, ranking_score
 from trainables.training.checkpoint import (
@@ -11,6 +12,7 @@ from trainables.training.checkpoint import (
     load_checkpoint,
     load_trained_weights,
     save_checkpoint,
+    trace_of,
     trained_weights,
     untied,
 )
@@ -47,7 +49,7 @@ class RungLoop:
         total, every = self.config.examples, self.config.evaluate_every
         evaluations = {*rungs, *(range(every, total, every) if every else ())}
         progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
-        saved_at, device = time.monotonic(), self.trainer.device.description
+        saved_at = time.monotonic()
         for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
             metrics = {f"train_{name}": x for name, x in self.trainer.train_until(examples, limit.rate_limit).items()}
             seen = min(examples, self.trainer.step * self.config.batch_size)
@@ -57,8 +59,8 @@ class RungLoop:
                 with self.trainer.averaged():
                     metrics |= _with_smoothed(limit.evaluate(), history)
                     self._remember_if_best(examples, metrics, history)
-            report = Report("rung" if examples in rungs else "progress", examples, metrics, device=device)
-            history.reports.append(replace(report, note=self.trainer.note))
+            kind: Literal["rung", "progress"] = "rung" if examples in rungs else "progress"
+            history.reports.append(Report(kind, examples, metrics, note=self._note(history), device=self._device))
             if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 history.evaluation_seconds = limit.evaluation_seconds
                 save_checkpoint(checkpoint, self.trainer, history)
@@ -73,7 +75,17 @@ class RungLoop:
                 load_trained_weights(self.trainer.model, history.best_weights)
                 metrics["kept_examples"] = history.best_examples
             metrics |= _with_smoothed(self.finish(), history)
-        yield Report("complete", seen, metrics, device=device)
+        trace_of(checkpoint).unlink(missing_ok=True)
+        note = self._note(history) if history.restart_note or self.trainer.has_left_fp16 else ""
+        yield Report("complete", seen, metrics, note=note, device=self._device)
+
+    @property
+    def _device(self) -> str:
+        return self.trainer.device.description
+
+    def _note(self, history: History) -> str:
+        """Every report tells of a restart: the driver ignores those that it repeats, and only it knows which."""
+        return "\n".join(filter(None, [history.restart_note, self.trainer.note]))
 
     def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
         score = ranking_score(metrics, self.rank_by)

@@ -1,7 +1,6 @@
 """The fast path computes what the plain one does."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -22,16 +21,6 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graph
 
 
 @pytest.fixture
-def compile_with(monkeypatch):
-    def choose(backend):
-        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-
-    compiling._compiled.cache_clear()
-    yield choose
-    compiling._compiled.cache_clear()
-
-
-@pytest.fixture
 def trainers(monkeypatch):
     made, initialise = [], Trainer.__init__
     monkeypatch.setattr(Trainer, "__init__", lambda self, *rest: made.append(self) or initialise(self, *rest))
@@ -45,7 +34,8 @@ def test_compiled_blocks_give_the_plain_loss_and_gradients(make_job, sample, cac
         compile_with("aot_eager")  # traces the same code, without a minute in the C++ compiler
     job = make_job(case, dropout=0, examples=8, rungs=())
     complete(job)
-    device, corpus = replace(Device.choose(), bf16=False), load_corpus(job.trial.folder.model, sample, cache)
+    device = replace(Device.choose(), bf16=False, fp16=False)
+    corpus = load_corpus(job.trial.folder.model, sample, cache)
     model = SavedModel.load(job.trial.folder.model).model
     batch = device.put(SpanTask(corpus, WindowConfig(), device, 0).trainer(model, OptimizerConfig())._batches(0))
 
@@ -107,7 +97,7 @@ def test_a_graph_follows_the_batch_the_schedule_and_the_average(optimizer):
             lambda batch: {"loss": (model["blocks"](batch["x"]) - 1).square().mean()},
             lambda step: {"x": np.random.default_rng(step).normal(size=(16 + step % 3, 8)).astype("f4")},
             config,
-            replace(Device.choose(), bf16=False),
+            replace(Device.choose(), bf16=False, fp16=False),
         )
         return trainer.train_until(30), model.state_dict(), trainer.average.averages
 
