@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from threading import Barrier
@@ -128,6 +129,8 @@ def run(options: argparse.Namespace) -> None:
     if options.rehearse:
         questions, steps = small.QUESTIONS, 1
         torch.compiler.set_stance("force_eager")  # compiling for a CPU takes minutes
+        if not options.no_baselines:
+            import_module("transformers.modeling_layers")  # once, for all the contenders that are forked
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.cache or Path(scratch)
         dataset = prepare_dataset(find_source(options.data), questions, cache)

@@ -134,6 +134,7 @@ class Training(Step):
         }
         scores = winner["metrics"]
         parts = [f"{scores['f1']:.2f} F1 ({scores['f1_unfitted']:.2f} unfitted)", f"{scores['em']:.2f} EM"]
+        parts += [f"{scores['questions']:,.0f} dev questions{' of the SAMPLE' * run.record.is_sample}"]
         parts += [f"{count} {state}" for state, count in states.items() if self.command == "search"]
         parts += ["cut short by the time"] if figures["cut_short"] else []
         return Reading(", ".join(parts), figures, frozenset(trial.device for trial in trials if not trial.error))

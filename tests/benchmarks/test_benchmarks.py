@@ -1,4 +1,4 @@
-"""The benchmarks' contenders really train, the GPU's too. Nothing here is timed."""
+"""The benchmarks' baselines really train, the GPU's too. Nothing here is timed."""
 
 import os
 from dataclasses import replace
@@ -7,30 +7,30 @@ from unittest import mock
 import pytest
 import torch
 
-from benchmarks import training_cases
 from benchmarks.faults import audit
-from benchmarks.training_cases import GPU_CASES, OURS, Setting
+from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
 from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.tracker import Tracker
 from tests.support.helpers import mlflow_runs
 
-TINY_ELECTRA = GPU_CASES["ELECTRA-style 6 x 256"]._replace(build=training_cases.electra_style(1, 64))
 CASES = {
-    "electra": TINY_ELECTRA,
+    "electra": GPU_CASES["ELECTRA-style 6 x 256"],
     "albert": GPU_CASES["ALBERT-base"],
     "bidaf": GPU_CASES["BiDAF"],
-    "encoder": training_cases.CPU_CASES["cpu-scale encoder"],
+    "encoder": CPU_CASES["cpu-scale encoder"],
 }
+# The rehearsal in test_gpu.py runs our side of the GPU's cases.
+CONTENDERS = [("encoder", OURS), *((name, who) for name, case in CASES.items() for who in case.targets)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "who"), [(name, who) for name, c in CASES.items() for who in (OURS, *c.targets)])
+@pytest.mark.parametrize(("case", "who"), CONTENDERS)
 def test_a_contender_steps_on_finite_gradients(sample, cache, tiny_encoder, monkeypatch, case, who):
     norms, compiled, clip = [], [], torch.nn.utils.clip_grad_norm_
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *args, **keys: norms.append(clip(*args, **keys)))
     monkeypatch.setattr(torch, "compile", lambda model, **_: compiled.append(model) or model)
-    CASES[case].build(who, Setting(sample, cache, str(tiny_encoder))).take_step()
+    CASES[case].build(who, Setting(sample, cache, str(tiny_encoder), is_small=True)).take_step()
     assert 0 < norms[0] < torch.inf
     assert who == OURS or bool(compiled) == ("compile" in who)
 
