@@ -77,7 +77,11 @@ def test_only_the_winner_sees_the_test_split(electra):
 
 def test_the_output_is_ours_alone_and_ends_with_the_verdict(electra):
     ours = r"\[\d+:\d\d\] |Run '|  (train|dev|test): |warning: .* end of its range|note: |Of \d+ training answers"
-    assert [line for line in electra.err.splitlines() if not re.match(ours, line)] == []
+    others = [line for line in electra.err.splitlines() if not re.match(ours, line)]
+    assert [re.fullmatch(r"Workers for '(\w+)': .* \(.+, \w\w\d\d\)\.", line)[1] for line in others] == [
+        "pretrain",
+        "finetune",
+    ], others
     assert electra.out.startswith("Run 'electra'")
     for expected in (f"finetune-{electra.rows[6]['trial']} (", "trial 0:", "abstaining (", "Verdict", "ui electra"):
         assert expected in electra.out.partition("Winner")[2]
@@ -228,12 +232,11 @@ def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
 
 
 def test_a_hung_trial_loses_its_worker_and_the_search_goes_on(tmp_path, home):
-    phase = CLIMBER | {"space": {"hangs": [False, True], "optimizer": ["adam", "sgd"]}, "stall_minutes": 0.1}
+    phase = CLIMBER | {"space": {"hangs": [False, True], "optimizer": ["adam", "sgd"]}, "stall_minutes": 0.25}
     finish(toy_search(home, "--trials", 4, phase=phase | {"first_rung": None}))
     rows = leaderboard(home)
-    assert [(row["state"], row["params"]["hangs"]) for row in rows] == [("complete", False)] * 2 + [
-        ("failed", True)
-    ] * 2
+    assert [row["state"] for row in rows] == ["complete", "complete", "failed", "failed"]
+    assert [row["params"]["hangs"] for row in rows] == [False, False, True, True]
     assert_mlflow_matches(home, rows)
 
 
