@@ -55,7 +55,7 @@ def test_short_memory_halves_the_micro_batch_and_the_gradients_stay(make_job, mo
         gradients.append(torch.cat([each.grad.flatten() for each in parameters if each.grad is not None]))
         clip(parameters, *arguments, **options)
 
-    whole, parts = (make_job(case, examples=48, dropout=0, no_answer_weight=3) for _ in range(2))
+    whole, parts = (make_job(case, examples=48, dropout=0, no_answer_weight=3, cpu_bf16=False) for _ in range(2))
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", keep_and_clip)
     expected = complete(whole)
     with_memory_for(monkeypatch, rows=2)
@@ -202,7 +202,10 @@ def test_a_disk_that_fills_under_a_checkpoint_halts_the_trial_and_it_goes_on_unh
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "save_file", fill_at_the_second)
         assert list(job.run())[-1].kind == "halted"
-    assert list(job.trial.folder.path.iterdir()) == [job.trial.folder.checkpoint]
+    assert set(job.trial.folder.path.iterdir()) == {
+        job.trial.folder.checkpoint,
+        checkpoint.trace_of(job.trial.folder.checkpoint),
+    }
     assert without_timings(complete(job)) == without_timings(expected)
 
 

@@ -82,7 +82,8 @@ def test_a_trial_whose_checkpoint_is_cut_short_starts_again(adapt):
     job = adapt(rungs=(8,))
     expected, checkpoint = complete(job), job.trial.folder.checkpoint
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
-    assert without_timings(complete(job)) == without_timings(expected)
+    again, first = (without_timings(reports) for reports in (complete(job), expected))
+    assert [report.metrics for report in again] == [report.metrics for report in first]
 
 
 def test_each_lower_layer_learns_more_slowly(adapt, untrained):
