@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 PAGE_BYTES = 4096
 FAULTS = ("tracebacks", "wrong_scores", "files_not_named")
-OUTCOMES = ("same_results", "partial_results", "refusals", *FAULTS)
+OUTCOMES = ("same_results", "same_results_with_a_note", "partial_results", "refusals", *FAULTS)
 SLOW_IMPORTS = (
     "torch._dynamo",
     "trainables.tasks.span",
@@ -75,7 +75,7 @@ def judge(ending: Ending, sound: Figures, file: Path) -> str:
     if "Traceback (most" in ending.said or '  File "' in ending.said:
         return "tracebacks"
     if ending.figures == sound:
-        return "same_results"
+        return "same_results_with_a_note" if file.name in ending.said else "same_results"
     if ending.figures is not None and not ending.figures.items() <= sound.items():
         return "wrong_scores"
     if file.name not in ending.said:

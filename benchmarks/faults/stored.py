@@ -76,9 +76,10 @@ def fill_home() -> dict[str, tuple[str, ...]]:
     _write_inputs()
     with suppress(_Stopped):
         carry_out(make_plan(request_from(build_parser().parse_args(_search("chain", "stopped")))), _stop_at_a_rung)
-    caches = [each for each in Path("home/storage/cache").iterdir() if each.is_dir()]  # first, as `resume` reads these
+    caches = sorted(Path("home/storage/cache").iterdir())  # of each kind, the first to be made is the one that is read
     for search, name in (("chain", "done"), ("words", "words"), ("onward", "onward")):
         _run(*_search(search, name))
+        caches += sorted(Path("home/storage/cache").iterdir())
     _run("export", "done", "export", HOME)
     home = Home(Path("home"))
     done, stopped = home.find_run("done"), home.find_run("stopped")
@@ -96,10 +97,9 @@ def fill_home() -> dict[str, tuple[str, ...]]:
         files |= {file: ("resume",) for file in used if file.exists()}
     files[stopped.data_copy / "dev-questions.parquet"] = ("resume",)
     files |= dict.fromkeys(files_in(Path("export")).values(), ("predict",))
-    caches += sorted(Path("home/storage/cache").iterdir())
     for kind, commands in CACHES.items():
         cached = next(each for each in caches if each.name.startswith(f"{kind}-"))
-        largest = max(files_in(cached).values(), key=lambda file: file.stat().st_size)
+        largest = max(files_in(cached).values(), key=lambda file: (file.suffix != ".json", file.stat().st_size))
         files |= dict.fromkeys((largest, cached / CACHE_RECORD), commands)
     return {str(file): commands for file, commands in files.items() if file.stat().st_size}
 

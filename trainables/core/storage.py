@@ -156,6 +156,5 @@ def loading(model: Path) -> Iterator[None]:
     except Exception as error:  # safetensors, tokenizers and transformers raise all kinds
         if is_out_of_memory(error) or is_disk_gone(error):
             raise
-        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        fault = first_unreadable(model) or f"{model}: the model is damaged"
-        raise Damaged(f"{fault} ({cause}). Restore it from a copy.") from error
+        cause = first_unreadable(model) or " ".join(f"{type(error).__name__}: {error}".split())[:400]
+        raise Damaged(f"{model}: the model is damaged ({cause}). Restore it from a copy.") from error

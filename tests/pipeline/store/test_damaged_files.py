@@ -223,6 +223,7 @@ def test_the_next_export_clears_even_an_empty_draft_beside_or_in_its_folder(cli,
     ("ending", "outcome"),
     [
         (Ending({"f1": 60, "em": 50}, ""), "same_results"),
+        (Ending({"f1": 60, "em": 50}, "spans.npz is made again"), "same_results_with_a_note"),
         (Ending({"f1": 60}, "without spans.npz"), "partial_results"),
         (Ending(None, "spans.npz is damaged"), "refusals"),
         (Ending(None, "something is damaged"), "files_not_named"),
