@@ -38,7 +38,7 @@ def remove_cache(home: Home, storage: Path) -> tuple[int, int]:
     runs = [run for run in _readable_runs(home).values() if run.storage.resolve() == storage.resolve()]
     with _locked(home, [run.name for run in runs]):
         for run in runs:
-            if run.dataset.folder.exists():
+            if run.has_questions:
                 keep_dataset(run)
         fetched = {folder for run in runs for folder in run.record.definition.resources.values()}
         entries = [path for path in (storage / "cache").glob("*") if CACHE_ENTRY.fullmatch(path.name)]
@@ -102,7 +102,7 @@ def _runs_needed_by(run: Run) -> set[str]:
 def _remove_run(home: Home, name: str, run: Run | None, given: Tracker | None, force: bool) -> int:
     trackers = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
     if run:
-        folders = [run.data_copy.parents[1]]
+        folders = [run.trials_folder]
     else:  # in any other storage, a folder of this name may be another home's
         folders = list((home.default_storage / "trials").glob(f"{glob.escape(name)}-{RUN_ID}"))
         notify(f"warning: run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")

@@ -143,7 +143,7 @@ class Home:
         if has_trials:
             raise Damaged(
                 f"{path} is missing, and nothing else says what the trials beside it were run on. Restore it from a "
-                f"copy, pass another --name, or delete {path.parent} to use this name afresh."
+                "copy, pass another --name, or free this name with `spantune remove`."
             )
         return None
 
@@ -232,11 +232,15 @@ class Run:
         return not fault
 
     @property
+    def trials_folder(self) -> Path:
+        return self.storage / self._trials
+
+    @property
     def data_copy(self) -> Path:
-        return self.storage / self._trials / ".data" / self.record.definition.data
+        return self.trials_folder / ".data" / self.record.definition.data
 
     def trial_folder(self, study: str, number: int) -> TrialFolder:
-        return TrialFolder(self.storage / self._trials / study / str(number))
+        return TrialFolder(self.trials_folder / study / str(number))
 
     def has_driver(self) -> bool:
         try:

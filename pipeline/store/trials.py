@@ -122,9 +122,9 @@ class TrialRecord:
     @property
     def device(self) -> str:
         """All that it computed on, as a trial can move to another node. Empty in a run that recorded none."""
-        reports = [entry.report for entry in self.entries if entry.report.device]
-        # The report of an error knows no precision.
-        return "; ".join(dict.fromkeys(report.device for report in [r for r in reports if not r.error] or reports))
+        named = [entry.report.device for entry in self.entries if entry.report.device]
+        # The report of an error has no precision, nor has one that an older release's checkpoint repeats.
+        return "; ".join(dict.fromkeys([device for device in named if ", " in device] or named))
 
     @property
     def error(self) -> str:

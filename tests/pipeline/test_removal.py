@@ -28,7 +28,8 @@ def make(cli, tmp_path, home, without_ray):
 
 def files_of(folder):
     passing = (".lock", ".db-wal", ".db-shm")
-    return {path for path in folder.rglob("*") if path.suffix not in passing and "cache" not in path.parts[-3:]}
+    paths = {path.relative_to(folder) for path in folder.rglob("*") if path.suffix not in passing}
+    return {path for path in paths if "cache" not in path.parts}
 
 
 def test_a_run_goes_with_its_models_and_records_and_its_name_is_free_again(cli, make, home):
@@ -69,9 +70,9 @@ def test_what_cannot_be_removed_whole_is_left_whole(cli, make, home, tmp_path, f
     (tmp_path / "unmounted").rename(tmp_path / "disk")
     down = ("remove", "mine", "--tracking-uri", f"http://127.0.0.1:{free_port}")
     assert "nothing answers there" in refused(cli(*down))
-    assert (run.data_copy.parents[1].is_dir(), len(mlflow_runs(home)[1])) == (True, 1)
+    assert (run.trials_folder.is_dir(), len(mlflow_runs(home)[1])) == (True, 1)
     status, _, err = cli(*down, "--force")
-    assert (status, "records stay in MLflow" in err, run.data_copy.parents[1].exists()) == (0, True, False)
+    assert (status, "records stay in MLflow" in err, run.trials_folder.exists()) == (0, True, False)
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("{")])
@@ -79,7 +80,7 @@ def test_a_run_whose_record_is_lost_can_be_removed(cli, make, home, damage):
     run, other = make("mine"), make("mine-2")
     damage(home / "runs/mine/run.json")
     assert cli("remove", "mine")[0] == 0
-    assert (list((home / "storage/trials").iterdir()), len(mlflow_runs(home)[1])) == ([other.data_copy.parents[1]], 1)
+    assert (list((home / "storage/trials").iterdir()), len(mlflow_runs(home)[1])) == ([other.trials_folder], 1)
     assert not run.study_file.parent.exists()
 
 

@@ -122,7 +122,7 @@ def test_a_refit_trains_on_dev_too_and_keeps_the_threshold(plan_of, summary, job
 
 def test_a_refit_that_diverges_leaves_the_winner(plan_of, summary, monkeypatch):
     summary(plan_of(1, one=SCRATCH))
-    monkeypatch.setattr(Job, "run", lambda job: iter([Report("diverged", 0, error="nan")]))
+    monkeypatch.setattr(Job, "run", lambda job: (each for each in [Report("diverged", 0, error="nan")]))
     run, text = summary(plan_of(1, "--refit", one=SCRATCH))
     assert run_winner(run).name == "one-0"
     assert "the refit diverged (nan), so one-0 stays the winner" in text

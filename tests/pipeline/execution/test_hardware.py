@@ -10,10 +10,12 @@ from functools import partial
 import pytest
 
 from pipeline.plan.machine import this_machine
+from pipeline.store.trials import Entry, TrialRecord
 from tests.support.helpers import ROOT, TINY_MODEL, finish, mlflow_runs, start
 from tests.support.stand_in_torch import stand_in
 from tests.support.toy_stage import write_search
 from trainables.core.hardware import find_hardware
+from trainables.core.reports import Report
 from trainables.training.device import cpu_has_bf16
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -75,6 +77,15 @@ def test_the_device_and_precision_are_said_at_the_start_and_recorded(cli, tmp_pa
     _, out, err = cli("train", write_search(tmp_path / "toy.yaml", one=one), "--data", "sample", "--json")
     assert err.index(f"({device}).") < err.index("one-0 started")
     assert [json.loads(out)["device"], *(run.data.tags["device"] for run in mlflow_runs(home)[1])] == [device] * 2
+
+
+@pytest.mark.parametrize(
+    ("reported", "device"),
+    [(["", "CPU", "CPU, fp32"], "CPU, fp32"), (["T4, fp16", "H100, bf16", "H100"], "T4, fp16; H100, bf16"), ([""], "")],
+)
+def test_a_trial_names_each_device_once(reported, device):
+    entries = tuple(Entry(0, Report("progress", 0, device=each)) for each in reported)
+    assert TrialRecord(None, 0, "running", {}, 0, entries).device == device
 
 
 @pytest.mark.slow
