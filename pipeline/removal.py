@@ -4,7 +4,7 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pipeline.notices import notify
@@ -12,9 +12,9 @@ from pipeline.plan.resuming import keep_dataset
 from pipeline.store.runs import Home, Run, RunInUse
 from pipeline.store.tracker import Tracker
 from search_spaces.inputs import Origin
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, NewerFormat, printable
 from trainables.core.storage import remove
-from trainables.models.pretrained import PINNED
+from trainables.models.pretrained import HEADLESS_PREFIX, PINNED
 
 CACHE_ENTRY = re.compile(r"\.?[a-z]+-[0-9a-f]{16}(-[0-9a-f]{40})?(\.lock|\.draft)?")
 """Anything else in a cache is the user's."""
@@ -30,27 +30,38 @@ def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: 
         if not force:
             _check_removable(runs, names)
         for name in names:
-            yield name, _remove_run(home, name, runs.get(name), given, force)
+            run = runs.pop(name, None)
+            if run and (original := _original_of(run, runs.values())):
+                yield name, _remove_copy(run, original, force)
+            else:
+                yield name, _remove_run(home, name, run, given, force)
 
 
-def remove_cache(home: Home, storage: Path) -> tuple[int, int]:
+def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
     """Returns the bytes that came free, and how many starting models stay as they cannot be fetched again."""
     runs = [run for run in _readable_runs(home).values() if run.storage.resolve() == storage.resolve()]
+    strangers = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
+    if strangers and not force:
+        raise InputError(
+            f"{storage} holds the run {printable(min(strangers))}, which is not one of {home.path}, and may be using "
+            f"the cache. Name its home with --home, {ANYWAY}."
+        )
     with _locked(home, [run.name for run in runs]):
         for run in runs:
             if run.has_questions:
                 keep_dataset(run)
         fetched = {folder for run in runs for folder in run.record.definition.resources.values()}
         entries = [path for path in (storage / "cache").glob("*") if CACHE_ENTRY.fullmatch(path.name)]
-        kept = {path for path in entries if path.name in fetched and not _can_be_fetched_again(path.name)}
+        kept = {path for path in entries if _is_only_copy(path.name) and (strangers or path.name in fetched)}
         freed = _delete(path for path in entries if path.name.startswith("."))
         # As drafts, so that a kill leaves no half of an entry in use.
         drafts = [path.rename(path.with_name(f".{path.name}.draft")) for path in set(entries) - kept if path.exists()]
         return freed + _delete(drafts), len(kept)
 
 
-def _can_be_fetched_again(folder: str) -> bool:
-    return folder.startswith("vectors-") or bool(PINNED.fullmatch(folder))
+def _is_only_copy(folder: str) -> bool:
+    """Starting weights may be, unless they are pinned to a revision on the hub."""
+    return folder.startswith(("model-", HEADLESS_PREFIX)) and not PINNED.fullmatch(folder)
 
 
 def _stored_name(home: Home, typed: str) -> str:
@@ -61,8 +72,12 @@ def _stored_name(home: Home, typed: str) -> str:
 def _readable_runs(home: Home) -> dict[str, Run]:
     runs = {}
     for name in home.run_names():
-        with suppress(InputError):
+        try:
             runs[name] = home.find_run(name)
+        except NewerFormat:
+            raise
+        except InputError:
+            continue
     return runs
 
 
@@ -99,6 +114,23 @@ def _runs_needed_by(run: Run) -> set[str]:
     return {run.home.run_name(str(Origin.parse(text).run)) for text in named if text.startswith("run:")}
 
 
+def _original_of(run: Run, others: Iterable[Run]) -> Run | None:
+    """A run whose folder or home was copied has its id, and so its records and models, in common with the copy."""
+    if (owner := run.storage_owner()) and owner.path.resolve() != run.home.path.resolve():
+        others = [*others, *_readable_runs(owner).values()]
+    return next((other for other in others if other.record.id == run.record.id), None)
+
+
+def _remove_copy(run: Run, original: Run, force: bool) -> int:
+    place, paths = original.study_file.parent, [run.study_file.parent]
+    notify(f"Run '{run.name}' is a copy of {place}, or that is one of it. The models and records that they share stay.")
+    if original.home != run.home:
+        _forget(Tracker(run.home.tracking_uri), [run.record.id], force)
+        paths.insert(0, run.home.path / "artifacts" / run.record.id)
+    is_shared = run.trials_folder.resolve() == original.trials_folder.resolve()
+    return _delete(paths if is_shared else [run.trials_folder, *paths])
+
+
 def _remove_run(home: Home, name: str, run: Run | None, given: Tracker | None, force: bool) -> int:
     trackers = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
     if run:
@@ -128,7 +160,8 @@ def _forget(tracker: Tracker, ids: Sequence[str], force: bool) -> None:
 def _delete(paths: Iterable[Path]) -> int:
     """Returns the bytes that came free. A file with a hard link elsewhere frees none."""
     paths = [path for path in paths if path.exists()]
-    files = [each.lstat() for path in paths for each in (path, *path.rglob("*")) if each.is_file()]
+    inside = (each for path in paths if not path.is_symlink() for each in (path, *path.rglob("*")))
+    files = [each.lstat() for each in inside if each.is_file()]
     links = Counter((file.st_dev, file.st_ino, file.st_nlink, file.st_size) for file in files)
     for path in paths:
         remove(path)

@@ -60,8 +60,7 @@ class StageTrainable(tune.Trainable):
         if not (get_gpu_ids() and has_driver()):  # the node's check has warned of GPUs that are only logical
             return Gpu("CPU")
         gpus, why_none = try_gpus()
-        missing = Gpu("", fault=why_none or "torch finds none. See what nvidia-smi says.")
-        return max(gpus, key=lambda gpu: bool(gpu.fault), default=missing)
+        return max(gpus, key=lambda gpu: bool(gpu.fault), default=Gpu("", fault=why_none))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

@@ -236,7 +236,8 @@ class PhaseRun:
             return None
         silences.look(number, self._plan.run.trial_folder(trial.phase.study, number))
         has_winner = any(each.state == "complete" for each in self.study.trials.values())
-        cause = silences.why_stalled(number, has_winner)
+        # One download says nothing of how long the next takes to score.
+        cause = silences.why_stalled(number, has_winner and not self._tries_all)
         if not cause and self._allowance:
             cause = silences.why_late(number, self._allowance, has_winner, self.phase.stage in BUILT_IN)
         if not cause and silences.is_worth_a_notice(number):

@@ -68,12 +68,12 @@ class Silences:
 
     def why_late(self, number: int, allowance: Allowance, has_winner: bool, heeds_deadline: bool) -> str | None:
         """Past the deadline, it may be silent for as long as scoring and saving can explain."""
-        if not allowance.is_over:
-            return None
         grace = (
             SECONDS_OF_GRACE if has_winner else max(SECONDS_FOR_A_FIRST_WINNER, allowance.deadline - allowance.start)
         )
-        is_late = time.time() > allowance.deadline + grace and self.seconds(number) > LATE_FACTOR * self._longest
+        if not allowance.is_over or time.time() <= allowance.deadline + grace:
+            return None
+        is_late = self.seconds(number) > LATE_FACTOR * self._longest
         # A stage that heeds its deadline is setting up or scoring, and the run needs a winner.
         is_needed = heeds_deadline and not has_winner
         if (is_late and not is_needed) or self._silences[number].idle > IDLE_SECONDS_WHEN_LATE:

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pipeline.execution import node_probe
 from pipeline.execution.capacity import Capacity, LiveNode, declared_workers, workers_of
 from pipeline.execution.workers import Node, describe, describe_devices
-from trainables.core.hardware import Hardware
+from trainables.core.hardware import PROBE_SECONDS, Hardware
 
 ANSWER_SECONDS = 120
 SHARE_IT = "Mount one shared disk at the same path on every node, and name a folder on it with --storage."
@@ -50,11 +50,13 @@ class NodeCheck:
         self._folder.chmod(storage.stat().st_mode)  # a worker's user may be another one
         (self._folder / node_probe.TOKEN).write_text(self._token)
         self._asked = _on(key, node_probe.probe, key, str(self._folder), bool(node.size.gpus), self._ours)
-        self.due = time.monotonic() + ANSWER_SECONDS
+        self._began = time.monotonic()
+        self.due = self._began + ANSWER_SECONDS + (PROBE_SECONDS if node.size.gpus else 0)
 
     @property
     def is_overdue(self) -> bool:
-        return time.monotonic() > self.due
+        """For a node that has just started, whose disk can be slow for minutes."""
+        return time.monotonic() > self._began + ANSWER_SECONDS + PROBE_SECONDS
 
     def result(self, wait_seconds: float = 0) -> Checked | None:
         """None until the node has answered."""

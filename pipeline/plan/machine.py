@@ -35,7 +35,7 @@ def leave_out_failing_gpus(search: Search, scale: str) -> None:
     if len(machine.working_gpus) == len(machine.gpus) and not machine.why_no_gpus:
         return
     asked = [phase.gpus_per_trial for phase in search.phases.values()]
-    if machine.gpus and not machine.working_gpus and (any(asked) or (scale in ("gpu", "paper") and None in asked)):
+    if machine.all_gpus_fail and (any(asked) or (scale in ("gpu", "paper") and None in asked)):
         raise InputError(f"no GPU of this machine can be used: {machine.gpu_faults} Or pass --scale cpu.")
     if any(count != 0 for count in asked):
         used = f"{len(machine.working_gpus)} of the {len(machine.gpus)} GPUs" if machine.working_gpus else "the CPU"

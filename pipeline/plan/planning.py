@@ -148,6 +148,7 @@ def store_run(plan: Plan) -> Plan:
         run.record.tries_ensemble = plan.ensemble
     run.save()
     keep_dataset(run)
+    run.claim_storage()
     return replace(plan, run=run)
 
 

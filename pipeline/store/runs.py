@@ -18,11 +18,12 @@ from trainables.core.errors import Damaged, InputError, printable, suggest
 from trainables.core.formats import RUN_FORMAT
 from trainables.core.sealing import check_saved
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import cache_fault, read_record, reading, write_record
+from trainables.core.storage import cache_fault, publishing, read_record, reading, write_record
 from trainables.datasets.dataset import Dataset
 
 # Many scripts write a letter with marks and joiners.
 RUN_NAME = regex.compile(r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}\u200c\u200d_.+ -]{0,99}")
+OWNER = ".home"
 MOST_NAME_BYTES = 200
 """A file's name may have 255, and those of a run's trials, report and export add to its own."""
 
@@ -238,6 +239,17 @@ class Run:
     @property
     def data_copy(self) -> Path:
         return self.trials_folder / ".data" / self.record.definition.data
+
+    def claim_storage(self) -> None:
+        """A storage outside the home is not copied with it, so a copy of the home must know whose the models are."""
+        if self.storage != self.home.default_storage:
+            with publishing(self.trials_folder / OWNER) as draft:
+                draft.write_bytes(os.fsencode(self.home.path.absolute()))
+
+    def storage_owner(self) -> Home | None:
+        """The home that last searched with it."""
+        file = self.trials_folder / OWNER
+        return Home(Path(os.fsdecode(file.read_bytes()))) if file.exists() else None
 
     def trial_folder(self, study: str, number: int) -> TrialFolder:
         return TrialFolder(self.trials_folder / study / str(number))

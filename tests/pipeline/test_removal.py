@@ -99,3 +99,33 @@ def test_freeing_the_cache_keeps_what_cannot_be_made_again(cli, make, home, tmp_
     assert cli("export", "second", "shipped")[0] == 0
     assert cli("remove", "second", "--cache")[0] == 0
     assert {path.name for path in (home / "storage").glob("*/*")} == {"notes.txt"}
+
+
+def test_the_cache_of_another_homes_runs_is_freed_only_by_force_and_keeps_its_models(cli, make, home):
+    make("mine")
+    (home / "storage/cache/model-0123456789abcdef").mkdir()
+    elsewhere = ("remove", "--cache", "--home", "other", "--storage", home / "storage")
+    assert "holds the run mine-" in refused(cli(*elsewhere))
+    assert cli(*elsewhere, "--force")[0] == 0
+    assert [path.name for path in (home / "storage/cache").iterdir()] == ["model-0123456789abcdef"]
+
+
+def test_removing_a_copy_leaves_the_models_and_records_of_the_original(cli, make, home, tmp_path):
+    run = make("mine", "--storage", "disk")
+    shutil.copytree(home, tmp_path / "copy")
+    shutil.copytree(home / "runs/mine", home / "runs/backup")
+    assert (cli("remove", "backup")[0], cli("remove", "mine", "--home", "copy")[0]) == (0, 0)
+    assert (run.existing_model("one", 0).is_dir(), len(mlflow_runs(home)[1])) == (True, 1)
+    assert (Home(tmp_path / "copy").run_names(), mlflow_runs(tmp_path / "copy")[1]) == ([], [])
+    assert (cli("remove", "mine")[0], run.trials_folder.exists()) == (0, False)
+
+
+def test_a_newer_run_is_not_taken_for_a_damaged_one_and_a_link_is_not_followed(cli, make, home, tmp_path):
+    run, record = make("mine"), home / "runs/mine/run.json"
+    sound = record.read_text()
+    record.write_text(json.dumps(json.loads(sound) | {"format": 99}))
+    assert "Upgrade Spantune" in refused(cli("remove", "mine"))
+    record.write_text(sound)
+    run.trials_folder.symlink_to(run.trials_folder.rename(tmp_path / "moved"))
+    assert (cli("remove", "mine")[0], run.trials_folder.is_symlink()) == (0, False)
+    assert (tmp_path / "moved/one/0/model").is_dir()

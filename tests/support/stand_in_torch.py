@@ -55,11 +55,16 @@ def set_num_threads(count):
 
 def _count():
     has_fallen_off = "STAND_IN_FALLS_OFF" in os.environ and "RAY_JOB_ID" in os.environ
-    return 0 if has_fallen_off else len(_cards)
+    return 0 if has_fallen_off or _cards == ["mismatch"] else len(_cards)
+
+
+def _init():
+    raise RuntimeError("Error 803: system has unsupported display driver / cuda driver combination")
 
 
 cuda = SimpleNamespace(
     device_count=_count,
+    init=_init,
     device=_device,
     get_device_name=_name,
     get_device_capability=lambda index: CARDS[_cards[index]][1],

@@ -16,6 +16,7 @@ PROBE_SECONDS = 600
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 """By CUDA's major version."""
 BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
+CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
 
 
@@ -32,12 +33,18 @@ class Hardware(NamedTuple):
     cpu_has_bf16: bool = False
     gpus: tuple[Gpu, ...] = ()
     why_no_gpus: str = ""
-    """Where there is a driver, and torch lists no GPU because of its own build or a crash."""
+    """Where there is a driver, and torch lists no GPU."""
     has_driver: bool = False
 
     @property
     def working_gpus(self) -> list[Gpu]:
         return [gpu for gpu in self.gpus if not gpu.fault]
+
+    @property
+    def all_gpus_fail(self) -> bool:
+        """A CPU build of torch is taken for a choice, not for a fault."""
+        has_fault = self.gpus or (self.why_no_gpus and not self.why_no_gpus.endswith(CPU_BUILD))
+        return bool(has_fault) and not self.working_gpus
 
     @property
     def gpu_faults(self) -> str:
@@ -74,13 +81,24 @@ def has_driver() -> bool:
 
 
 def try_gpus() -> tuple[list[Gpu], str]:
-    """In this process. The second value says why there is none, if torch's build is the cause."""
+    """In this process. The second value says why there is none."""
     import torch
 
     if torch.version.cuda is None:
-        return [], f"torch {torch.__version__} is a CPU build. Install a CUDA build of it."
+        return [], f"torch {torch.__version__} {CPU_BUILD}"
     with warnings.catch_warnings(action="ignore"):
-        return [_try(torch, index) for index in range(torch.cuda.device_count())], ""
+        if gpus := [_try(torch, index) for index in range(torch.cuda.device_count())]:
+            return gpus, ""
+        cause = ""
+        try:
+            torch.cuda.init()
+        except Exception as error:
+            cause = f" ({_first_line(error)})"
+    return [], f"torch finds none{cause}. See what nvidia-smi says; after an upgrade of the driver, restart."
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _try(torch: Any, index: int) -> Gpu:
@@ -93,7 +111,7 @@ def _try(torch: Any, index: int) -> Gpu:
         with torch.cuda.device(index):
             return Gpu(name, "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16")
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = _first_line(error)
     build, cuda = f"torch {torch.__version__}", torch.version.cuda
     if any(words in cause for words in ("out of memory", "busy or unavailable", "ALLOC_FAILED")):
         return Gpu(name, fault=f"another process holds the {name} ({cause}). Free it.", is_busy=True)

@@ -10,7 +10,12 @@ from trainables.core.storage import read_record, reading, write_record
 
 
 def seal(folder: TrialFolder) -> None:
-    files = {f"{folder.model.name}/{name}": path for name, path in files_in(folder.model).items()}
+    import psutil  # slow to import, and input errors must be quick
+
+    # A stage's log may still be open, and grow.
+    growing = {Path(file.path) for file in psutil.Process().open_files() if getattr(file, "mode", "r") != "r"}
+    saved = {name: path for name, path in files_in(folder.model).items() if path.resolve() not in growing}
+    files = {f"{folder.model.name}/{name}": path for name, path in saved.items()}
     if folder.dev_spans.is_file():
         files[folder.dev_spans.name] = folder.dev_spans
     if files:

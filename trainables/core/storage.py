@@ -54,7 +54,7 @@ def _flush(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -101,7 +101,8 @@ def cache_fault(folder: Path) -> str | None:
 
 def check_cached(folder: Path) -> None:
     """For a reader that cannot make it again. A folder that `cached` did not fill passes."""
-    if (folder / CACHE_RECORD).exists() and (fault := cache_fault(folder)):
+    was_filled = folder.parent.name == "cache" or (folder / CACHE_RECORD).exists()
+    if was_filled and (fault := cache_fault(folder)):
         raise Damaged(f"{fault}. Repeat the run's command, which makes it again.")
 
 

@@ -36,6 +36,6 @@ def run(options: argparse.Namespace) -> None:
     for name, freed in remove_runs(home, options.runs, given, options.force):
         print(f"Removed run '{name}', which freed {decimal(freed)}.")
     if options.cache:
-        freed, kept = remove_cache(home, storage)
-        stays = f" Kept {counted(kept, 'starting model')} that runs began with, and no hub holds." if kept else ""
+        freed, kept = remove_cache(home, storage, options.force)
+        stays = f" Kept {counted(kept, 'starting model')} that runs may need, and no hub holds." if kept else ""
         print(f"Freed {decimal(freed)} in {visible(str(storage / 'cache'))}.{stays}")

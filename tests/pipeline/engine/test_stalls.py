@@ -77,6 +77,15 @@ def test_hours_wait_for_a_first_winner_only_while_it_computes(world, is_computin
     assert bool(silences.why_late(0, Allowance(0, 30), has_winner=False, heeds_deadline=True)) == is_ended
 
 
+def test_a_stage_that_waits_for_other_machines_has_its_grace_after_the_deadline(world):
+    silences, late = stalls.Silences([], "auto"), []
+    silences.hear(0)
+    for world.now in range(0, 400, 10):
+        silences.look(0, None)
+        late += [world.now] * bool(silences.why_late(0, Allowance(0, 120), has_winner=False, heeds_deadline=False))
+    assert late[0] == 250
+
+
 def compute_in_a_child(_folder, done):
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as child:
         done.wait()

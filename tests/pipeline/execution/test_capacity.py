@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.errors import SearchFailed
-from pipeline.execution import tuner, watchdog
+from pipeline.execution import node_checks, tuner, watchdog
 from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity, LiveNode, declared_workers
 from pipeline.execution.node_checks import Checked, Finding
@@ -68,6 +68,7 @@ def world(monkeypatch, capsys):
     """Its nodes and its clock are what a watchdog sees."""
     world = SimpleNamespace(live={"h": HEAD}, now=0.0, answers={})
     monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now))
+    monkeypatch.setattr(node_checks, "time", watchdog.time)
     monkeypatch.setattr(Capacity, "present", lambda scales_to=(): Capacity(dict(world.live), list(scales_to)))
 
     def wait(dog, seconds):
@@ -78,9 +79,9 @@ def world(monkeypatch, capsys):
 
     class Check:
         def __init__(self, key, node):
-            self.key, self.due = key, world.now + 120
+            self.key, self._began = key, world.now
 
-        is_overdue = property(lambda self: world.now > self.due)
+        is_overdue = node_checks.NodeCheck.is_overdue
 
         def result(self):
             return world.answers.get(self.key)
@@ -107,10 +108,18 @@ def test_a_cluster_that_is_scaling_up_is_waited_for_visibly_and_new_nodes_are_ch
 def test_a_silent_node_is_left_out_until_it_answers(world):
     dog = world.watchdog([GPU.size])
     world.live["w"] = GPU
-    assert world.wait(dog, 200).count("warning: node worker does not answer") == 1
+    assert world.wait(dog, 800).count("warning: node worker does not answer") == 1
     assert (dog.is_fit("w"), dog.admission.selector) == (False, {"ray.io/node-id": "!in(w)"})
     world.answers["w"] = FIT
     assert ("has joined" in world.wait(dog, 5), dog.is_fit("w"), dog.admission.selector) == (True, True, {})
+
+
+def test_nodes_that_are_slow_to_start_end_no_search_and_are_not_avoided(world):
+    dog = world.watchdog([GPU.size])
+    world.live |= dict.fromkeys("abc", GPU)
+    assert ("warning" in world.wait(dog, 600), dog.admission.selector) == (False, {})
+    world.answers = dict.fromkeys("abc", FIT)
+    assert world.wait(dog, 5).count("has joined") == 3
 
 
 @pytest.mark.parametrize(("unfit", "seconds"), [("abc", 5), ("a", 905)])

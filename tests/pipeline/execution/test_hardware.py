@@ -47,8 +47,14 @@ def test_a_gpu_that_runs_no_kernel_is_refused_before_the_start_with_the_remedy(t
     assert (status, remedy in err, (home / "runs").exists()) == (2, True, False)
 
 
+def test_the_gpu_scale_is_refused_where_a_driver_shows_torch_no_gpu(train_with):
+    status, _, err = train_with("mismatch", "--scale", "gpu")
+    assert (status, "torch finds none (Error 803" in err) == (2, True)
+
+
 @pytest.mark.parametrize(
-    ("card", "options", "cause"), [("V100", ("--scale", "cpu"), "no kernels"), ("cpu-build", (), "is a CPU build")]
+    ("card", "options", "cause"),
+    [("V100", ("--scale", "cpu"), "no kernels"), ("cpu-build", (), "is a CPU build"), ("mismatch", (), "Error 803")],
 )
 def test_a_search_that_goes_on_without_the_gpu_says_why_and_hides_it(train_with, card, options, cause):
     status, out, err = train_with(card, *options)

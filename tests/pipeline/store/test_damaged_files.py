@@ -19,9 +19,10 @@ from tests.support.jobs import complete, without_timings
 from tests.support.toy_stage import write_search
 from trainables.core import checksums
 from trainables.core.errors import InputError
-from trainables.core.sealing import check_saved
+from trainables.core.sealing import check_saved, seal
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import cached, folder_fingerprint
+from trainables.datasets.dataset import Dataset
 from trainables.stages.base import fetch_model
 
 CHILD = {"stage": "tests.support.toy_stage:ToyChild", "inputs": {"parent": "one"}}
@@ -125,6 +126,24 @@ def test_an_input_that_is_damaged_during_a_search_halts_it_and_fails_no_trial(ma
     zero(trial.model / "model.safetensors")
     (last,) = replace(job, trial=replace(job.trial, inputs={"encoder": trial.model})).run()
     assert (last.kind, "model.safetensors is damaged" in last.error) == ("halted", True)
+
+
+def test_questions_that_are_deleted_during_a_search_halt_it_and_fail_no_trial(make_job, tmp_path):
+    (last,) = make_job("scratch", dataset=Dataset(tmp_path / "cache" / "data-0123456789abcdef")).run()
+    assert (last.kind, "cache.json is missing" in last.error) == ("halted", True)
+
+
+def test_a_log_that_is_still_open_may_grow(tmp_path):
+    folder = TrialFolder(tmp_path)
+    folder.model.mkdir()
+    (folder.model / "weights").write_text("sound")
+    with (folder.model / "train.log").open("a") as log:
+        seal(folder)
+        log.write("a later trial's line")
+    check_saved(folder.model)
+    (folder.model / "weights").write_text("other")
+    with pytest.raises(InputError, match="weights is damaged"):
+        check_saved(folder.model)
 
 
 def test_a_folders_fingerprint_is_what_it_was(tmp_path):

@@ -11,7 +11,7 @@ BATCH_SIZE = 4
 STEADY = {"batch_size": BATCH_SIZE, "schedule": "constant", "warmup": 0, "average_decay": 0.9, "fast_path": "plain"}
 
 
-def regression(optimizer="muon", fp16=False, inputs=lambda step: 1.0, losses=lambda step: 1.0):
+def regression(optimizer="muon", fp16=False, inputs=lambda step: 1.0, losses=lambda step: 1.0, target="cpu", **changes):
     """`inputs` and `losses` give the factor on each at a step."""
     torch.manual_seed(0)
     model = torch.nn.ModuleDict({"blocks": torch.nn.Linear(8, 8), "head": torch.nn.Linear(8, 1)})
@@ -24,8 +24,8 @@ def regression(optimizer="muon", fp16=False, inputs=lambda step: 1.0, losses=lam
         x = inputs(step) * np.random.default_rng(step).normal(size=(BATCH_SIZE, 8))
         return {"x": x.astype("f4"), "factor": np.full((BATCH_SIZE, 1), losses(step), "f4")}
 
-    device = Device(torch.device("cpu"), bf16=False, pad_to_multiple=8, evaluation_batch=16, fp16=fp16)
-    return Trainer(model, loss, batches, TrainingConfig(optimizer=optimizer, **STEADY), device)
+    device = Device(torch.device(target), bf16=False, pad_to_multiple=8, evaluation_batch=16, fp16=fp16)
+    return Trainer(model, loss, batches, TrainingConfig(optimizer=optimizer, **STEADY | changes), device)
 
 
 def trained(trainer, steps):

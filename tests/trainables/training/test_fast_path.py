@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.support.jobs import TRAINED, complete
+from tests.trainables.training import regression
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_corpus
 from trainables.models.saved import SavedModel
@@ -16,6 +17,7 @@ from trainables.training import compiling
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
+from trainables.training.loss_scale import FIRST_SCALE
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
 
@@ -102,6 +104,20 @@ def test_a_graph_follows_the_batch_the_schedule_and_the_average(optimizer):
         return trainer.train_until(30), model.state_dict(), trainer.average.averages
 
     torch.testing.assert_close(trained("graphs"), trained("plain"), rtol=1e-4, atol=1e-5)
+
+
+@needs_gpu
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", "adadelta"])
+def test_a_graph_in_fp16_skips_a_step_that_overflows(optimizer):
+    def losses(step):
+        return 1e6 if step == 12 else 1.0
+
+    fast, plain = (
+        regression.trained(regression.regression(optimizer, True, losses=losses, target="cuda", fast_path=way), 20)
+        for way in ("graphs", "plain")
+    )
+    assert (fast.fast_path.graphs.count, fast.loss_scale.scale.item()) == (1, FIRST_SCALE / 2)
+    torch.testing.assert_close(fast.model.state_dict(), plain.model.state_dict(), rtol=1e-2, atol=1e-3)
 
 
 @needs_gpu
