@@ -14,7 +14,8 @@ KINDS = ["scratch", "finetune", "bidaf", "bidaf_classifier", "hub", "hub_classif
 def made(tmp_path_factory, empty_mlflow_db, dev_is_train_folder, tiny_encoder):
     """A run and an export of each kind. The home is moved afterwards, so no export can lean on it."""
     folder = tmp_path_factory.mktemp("with space")
-    home, hub = new_home(folder, empty_mlflow_db), {"model": str(tiny_encoder)}
+    # In fp32 on every CPU, because ONNX is, and near ties fall otherwise in bf16.
+    home, hub = new_home(folder, empty_mlflow_db), {"model": str(tiny_encoder), "cpu_bf16": False}
     runs = {
         "pretrain": phase("pretrain", examples=16),
         "scratch": phase("scratch", **LEARNING, focus_length=40),

@@ -74,7 +74,7 @@ def test_a_rerun_takes_each_side_through_every_phase(plan_of, dev_is_train_folde
 @pytest.mark.slow
 def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, dev_is_train_folder, summary, monkeypatch):
     def unlucky(job):
-        return iter([Report("diverged", 0, error="nan")]) if job.trial.seed == 2 else run(job)
+        yield from [Report("diverged", 0, error="nan")] if job.trial.seed == 2 else run(job)
 
     run = Job.run
     monkeypatch.setattr(Job, "run", unlucky)

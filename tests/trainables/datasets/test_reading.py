@@ -6,6 +6,7 @@ import pytest
 from pipeline.formatting import describe_counts
 from tests.support.helpers import finish, qa, squad, start, write_json
 from trainables.batching.corpus import _open, learn_tokenizer, load_corpus
+from trainables.core.checksums import file_fingerprint
 from trainables.core.errors import InputError
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.readers.reading import read_split
@@ -183,12 +184,15 @@ def test_a_cache_in_a_newer_format_is_refused(tmp_path):
     load()
     for pattern in ("data-*/dataset.json", "tokenizer-*/words.json", "encoded-*/words.json"):
         (record,) = tmp_path.glob(pattern)
-        before = record.read_text()
-        write_json(record, json.loads(before) | {"format": 99})
+        listing = record.with_name("cache.json")
+        before = {path: path.read_text() for path in (record, listing)}
+        write_json(record, json.loads(before[record]) | {"format": 99})
+        write_json(listing, json.loads(before[listing]) | {"files": {record.name: file_fingerprint(record)}})
         _open.cache_clear()
         with pytest.raises(InputError, match="Upgrade Spantune"):
             load()
-        record.write_text(before)
+        for path, text in before.items():
+            path.write_text(text)
 
 
 def test_the_cache_follows_content_and_returns_what_was_read(tmp_path):
