@@ -73,7 +73,8 @@ def _readable_runs(home: Home) -> dict[str, Run]:
     runs = {}
     for name in home.run_names():
         try:
-            runs[name] = home.find_run(name)
+            if run := home.open_run(name):
+                runs[name] = run
         except NewerFormat:
             raise
         except InputError:

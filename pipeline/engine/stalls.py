@@ -71,7 +71,7 @@ class Silences:
         grace = (
             SECONDS_OF_GRACE if has_winner else max(SECONDS_FOR_A_FIRST_WINNER, allowance.deadline - allowance.start)
         )
-        if not allowance.is_over or time.time() <= allowance.deadline + grace:
+        if time.time() <= allowance.deadline + grace:
             return None
         is_late = self.seconds(number) > LATE_FACTOR * self._longest
         # A stage that heeds its deadline is setting up or scoring, and the run needs a winner.

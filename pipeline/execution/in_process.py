@@ -9,7 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from pipeline.plan.machine import this_machine
-from trainables.core.heartbeat import beating
+from trainables.core.heartbeat import beating, repeating
 
 if TYPE_CHECKING:  # it imports Optuna, which an input error is spared
     from pipeline.engine.phase import PhaseRun
@@ -48,20 +48,17 @@ def _interrupted_for(why_hung: Callable[[], str | None]) -> Iterator[None]:
     done, causes, stage = threading.Event(), list[str](), threading.get_ident()
 
     def watch() -> None:
-        while not done.wait(SECONDS_BETWEEN_LOOKS):
-            if cause := why_hung():
-                causes.append(cause)
-                signal.pthread_kill(stage, signal.SIGURG)  # which is ignored if it comes too late
+        if cause := why_hung():
+            causes.append(cause)
+            signal.pthread_kill(stage, signal.SIGURG)  # which is ignored if it comes too late
 
     def interrupt(_number: int, _frame: FrameType | None) -> None:
         if causes and not done.is_set():
             raise _Hung(causes[-1])
 
-    before, thread = signal.signal(signal.SIGURG, interrupt), threading.Thread(target=watch, daemon=True)
-    thread.start()
+    before = signal.signal(signal.SIGURG, interrupt)
     try:
-        yield
+        with repeating(watch, SECONDS_BETWEEN_LOOKS, done):
+            yield
     finally:
-        done.set()
-        thread.join()
         signal.signal(signal.SIGURG, before)

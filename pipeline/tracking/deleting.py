@@ -1,6 +1,7 @@
 """Takes a run's experiment and models out of MLflow. Every step can be repeated without harm."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -18,11 +19,8 @@ def delete_records(tracker: Tracker, run_ids: Iterable[str]) -> None:
     client = connect(tracker)
     for run_id in run_ids:
         ours = f"tags.`{RUN_TAG}` = '{run_id}'"
-        try:
+        with _where_supported():
             _delete_registered(client, ours)
-        except Exception as error:
-            if not is_unsupported(error):
-                raise
         for experiment in client.search_experiments(filter_string=ours):
             _delete_experiment(client, experiment, run_id)
 
@@ -39,10 +37,16 @@ def _delete_registered(client: MlflowClient, ours: str) -> None:
 def _delete_experiment(client: MlflowClient, experiment: Experiment, run_id: str) -> None:
     if not experiment.name.endswith(run_id):  # a deleted experiment would block its name
         client.rename_experiment(experiment.experiment_id, f"{experiment.name}-{run_id}")
-    try:
+    with _where_supported():
         for model in client.search_logged_models([experiment.experiment_id]):
             client.delete_logged_model(model.model_id)
+    client.delete_experiment(experiment.experiment_id)
+
+
+@contextmanager
+def _where_supported() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if not is_unsupported(error):
             raise
-    client.delete_experiment(experiment.experiment_id)

@@ -16,6 +16,7 @@ PROBE_SECONDS = 600
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 """By CUDA's major version."""
 BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
+"""The last is Arm's."""
 CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
 

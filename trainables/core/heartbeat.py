@@ -3,7 +3,7 @@
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -27,22 +27,35 @@ def last_beat(folder: TrialFolder) -> float | None:
 @contextmanager
 def beating(folder: TrialFolder) -> Iterator[None]:
     """Touches a file while this process or its children compute, which a driver on any node can see."""
-    file, done, stage = _file_of(folder), threading.Event(), threading.get_ident()
+    file, stage, before = _file_of(folder), threading.get_ident(), None
 
     def beat() -> None:
-        before = None
-        while not done.wait(SECONDS_BETWEEN_BEATS):
-            now = _cpu_seconds()
-            if before is None or abs(now - before) > BUSY_SHARE * SECONDS_BETWEEN_BEATS or _waits_for_a_lock(stage):
-                with suppress(OSError):
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    file.touch()
-            before = now
+        nonlocal before
+        now = _cpu_seconds()
+        if before is None or abs(now - before) > BUSY_SHARE * SECONDS_BETWEEN_BEATS or _waits_for_a_lock(stage):
+            with suppress(OSError):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.touch()
+        before = now
+
+    try:
+        with repeating(beat, SECONDS_BETWEEN_BEATS, threading.Event()):
+            yield
+    finally:
         if before is not None:
             with suppress(OSError):
                 file.unlink()
 
-    thread = threading.Thread(target=beat, daemon=True)
+
+@contextmanager
+def repeating(work: Callable[[], None], seconds: float, done: threading.Event) -> Iterator[None]:
+    """Does the work in a thread, every so many seconds. On leaving it sets `done`, and waits for that thread."""
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            work()
+
+    thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield

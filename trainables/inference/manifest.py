@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainables.core.checksums import file_fingerprint
+from trainables.core.checksums import checksums_of, file_fingerprint
 from trainables.core.checksums import files_in as files_in
 from trainables.core.errors import InputError
 from trainables.core.formats import EXPORT_FORMAT
@@ -22,7 +22,7 @@ REMEDY = "Copy the whole folder again, or repeat `spantune export`."
 
 
 def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:
-    files = {name: file_fingerprint(path) for name, path in files_in(folder).items()}
+    files = checksums_of(files_in(folder))
     write_record(folder / MANIFEST, EXPORT_FORMAT, {"exported_by": "spantune", **facts, "files": files})
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from trainables.core.errors import is_out_of_memory
+from trainables.core.hardware import BF16_FLAGS
 
 Result = TypeVar("Result")
 Scorer = Callable[[Mapping[str, Tensor]], Result]
@@ -20,7 +21,7 @@ PRECISION_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32:
 
 def cpu_has_bf16() -> bool:
     capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))  # the last is Arm's
+    return any(capabilities.get(name) for name in BF16_FLAGS)
 
 
 def release_freed_memory() -> None:
