@@ -19,6 +19,8 @@ LOWER_IS_BETTER = frozenset({"train_loss", "dev_loss", "dev_mlm_loss", "probe_lo
 
 Choice = bool | int | float | str | None
 SamplerName = Literal["tpe", "random", "grid", "gp"]
+FEWEST_RANDOM_TRIALS = 3
+"""A sampler that learns from results draws at least this many trials without them."""
 
 
 class Range(Settings):

@@ -14,10 +14,10 @@ from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from search_spaces.conditions import Conditions, is_used
-from search_spaces.schema import Dimension, Range, SamplerName, count_values, extremes, values_of
+from search_spaces.schema import FEWEST_RANDOM_TRIALS, Dimension, Range, SamplerName, count_values, extremes, values_of
 from trainables.core.storage import fingerprint
 
-FEWEST_RANDOM_TRIALS, MOST_RANDOM_TRIALS = 3, 20
+MOST_RANDOM_TRIALS = 20
 TRIES_FOR_A_NEW_POINT = 200
 MOST_POINTS_LISTED = 20_000
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from search_spaces.schema import Phase
+from search_spaces.schema import FEWEST_RANDOM_TRIALS, Phase
 from trainables.core.errors import InputError
 from trainables.core.hardware import Hardware
 from trainables.core.registry import BUILT_IN
@@ -30,7 +30,9 @@ class Workers:
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
         # Few trials spread over the GPUs before any share one.
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
-        least = cls(trials if wanted else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
+        # So few are all drawn at random, and holding one back would idle the cores that it may not use.
+        all_at_once = wanted or (phase.cpus_per_trial and trials <= FEWEST_RANDOM_TRIALS)
+        least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
             return least
         roomier = (replace(least, cpus=cpus) for cpus in range(max(node.cpus for node in nodes), 0, -1))

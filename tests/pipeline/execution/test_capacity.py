@@ -27,6 +27,9 @@ FIT, UNFIT = Checked([], offer="a GPU"), Checked([Finding("problem", "node worke
     [
         ([(2, 0)], {"trials": 6}, (2, 1, 0)),
         ([(16, 0)], {"trials": 6}, (3, 5, 0)),
+        ([(2, 0)], {"trials": 2}, (1, 2, 0)),
+        ([(2, 0)], {"trials": 2, "cpus_per_trial": 1}, (2, 1, 0)),
+        ([(16, 0)], {"trials": 6, "cpus_per_trial": 1}, (3, 1, 0)),
         ([(16, 1)], {"trials": 9}, (1, 16, 1)),
         ([(16, 4)], {"trials": 9}, (4, 4, 1)),
         ([(16, 2)], {"trials": 9, "trials_per_gpu": 4}, (8, 2, 0.25)),
