@@ -44,7 +44,10 @@ GRIDS = {
     ),
     "second": Grid(
         "bidaf",
-        ["examples=10000", "keep_best=false", "vectors=learned", "optimizer=adam", "focus_length=48"],
+        [
+            *("examples=10000", "keep_best=false", "vectors=learned", "optimizer=adam", "focus_length=48"),
+            *("batch_size=16", "characters=false", "crop_length=128"),
+        ],
         {"learning_rate": [5e-4, 2e-3, 8e-3, 3.2e-2], "dropout": [0.0, 0.15, 0.3], "width": [16, 32]},
     ),
 }

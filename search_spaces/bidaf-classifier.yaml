@@ -8,24 +8,26 @@ phases:
     trials: 1
     time_share: 0.3
     config: &cpu
-      examples: 20000
-      batch_size: 16
+      examples: 64000
+      batch_size: 32
       width: 32
       vectors: glove.6B.100d or learned
       vector_width: 32
       vocab_size: 20000
+      characters: true
+      character_width: 8
       match_embedding: true
-      dropout: 0.05
+      dropout: 0
       learning_rate: 5e-3
       average_decay: 0.99
       question_length: 32
-      crop_length: 128
+      focus_length: 64
   classifier:
     stage: bidaf_classifier
     inputs: {solver: solver}
     trials: 4
     first_rung: 0.3
-    config: *cpu
+    config: {<<: *cpu, examples: 20000}
     space:
       learning_rate: {low: 1e-3, high: 1e-2, log: true}
       no_answer_weight: {low: 0.5, high: 3, log: true}
@@ -35,7 +37,7 @@ scales:
     max_questions: 128
     phases:
       solver:
-        config: &smoke {examples: 192, width: 16, vectors: learned}
+        config: &smoke {examples: 192, batch_size: 16, width: 16, vectors: learned}
       classifier:
         trials: 3
         config: *smoke
@@ -51,13 +53,14 @@ scales:
           vectors: glove.840B.300d or learned
           vector_width: 300
           vocab_size: 100000
-          characters: true
+          character_width: 64
           dropout: 0.2
           learning_rate: 3e-3
           average_decay: 0.999
           evaluate_every: 130000
           question_length: 50
           crop_length: 384
+          focus_length: null
       classifier:
         trials: 16
         first_rung: 0.2
@@ -75,7 +78,7 @@ scales:
           vectors: glove.840B.300d or learned
           vector_width: 300
           vocab_size: 100000
-          characters: true
+          character_width: 64
           match_embedding: false
           dropout: 0.2
           optimizer: adadelta
@@ -86,7 +89,7 @@ scales:
           window_length: 448
           stride: 256
           question_length: 50
-          crop_length: null
+          focus_length: null
       classifier:
         trials: 8
         first_rung: 0.2

@@ -7,22 +7,22 @@ phases:
     trials: 6
     first_rung: 0.25
     config:
-      examples: 20000
-      batch_size: 16
+      examples: 96000
+      batch_size: 32
       width: 32
       vectors: glove.6B.100d or learned
       vector_width: 32
       vocab_size: 20000
-      characters: false
+      characters: true
       character_width: 8
       match_embedding: true
-      dropout: 0.05
+      dropout: 0
       optimizer: adam
       learning_rate: 5e-3
       adadelta_rate: 1
       average_decay: 0.99
       question_length: 32
-      crop_length: 128
+      focus_length: 64
     space:
       optimizer: [adam, adadelta]
       learning_rate: {low: 1e-3, high: 1.5e-2, log: true}
@@ -36,7 +36,7 @@ scales:
     phases:
       bidaf:
         trials: 3
-        config: {examples: 192, width: 16, vectors: learned}
+        config: {examples: 192, batch_size: 16, width: 16, vectors: learned}
 
   gpu:
     phases:
@@ -50,7 +50,6 @@ scales:
           vectors: glove.840B.300d or learned
           vector_width: 300
           vocab_size: 100000
-          characters: true
           character_width: 64
           dropout: 0.2
           learning_rate: 3e-3
@@ -58,6 +57,7 @@ scales:
           evaluate_every: 130000
           question_length: 50
           crop_length: 384
+          focus_length: null
 
   # The course's baseline. `--set characters=true` gives paper 2's.
   paper:
@@ -73,6 +73,7 @@ scales:
           vectors: glove.840B.300d or learned
           vector_width: 300
           vocab_size: 100000
+          characters: false
           character_width: 64
           match_embedding: false
           dropout: 0.2
@@ -86,6 +87,6 @@ scales:
           window_length: 448
           stride: 256
           question_length: 50
-          crop_length: null
+          focus_length: null
         space:
           learning_rate: {low: 3e-4, high: 5e-3, log: true}

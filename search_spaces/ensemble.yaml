@@ -14,25 +14,27 @@ phases:
     trials: 1
     first_rung: null
     config: &bidaf
-      examples: 20000
-      batch_size: 16
+      examples: 64000
+      batch_size: 32
       width: 32
       vectors: glove.6B.100d or learned
       vector_width: 32
       vocab_size: 20000
+      characters: true
+      character_width: 8
       match_embedding: true
-      dropout: 0.05
+      dropout: 0
       learning_rate: 5e-3
       average_decay: 0.99
       question_length: 32
-      crop_length: 128
+      focus_length: 64
   bidaf-classifier:
     stage: bidaf_classifier
     inputs: {solver: bidaf}
     on_demand: true
     trials: 1
     first_rung: null
-    config: *bidaf
+    config: {<<: *bidaf, examples: 20000}
   albert:
     stage: hub
     on_demand: true
@@ -65,7 +67,7 @@ scales:
       transformer:
         config: {examples: 192, width: 32, head_width: 16, vocab_size: 400}
       bidaf:
-        config: &smoke {examples: 192, width: 16, vectors: learned}
+        config: &smoke {examples: 192, batch_size: 16, width: 16, vectors: learned}
       bidaf-classifier:
         config: *smoke
       albert:
@@ -95,13 +97,14 @@ scales:
           vectors: glove.840B.300d or learned
           vector_width: 300
           vocab_size: 100000
-          characters: true
+          character_width: 64
           dropout: 0.2
           learning_rate: 3e-3
           average_decay: 0.999
           evaluate_every: 130000
           question_length: 50
           crop_length: 384
+          focus_length: null
       bidaf-classifier:
         config: *gpu
       albert:
