@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu.results import Results
 from benchmarks.gpu.steps import Step
-from benchmarks.gpu.supervisor import SECONDS_TO_END
+from benchmarks.supervisor import SECONDS_TO_END
 
 PLANNED_SHARE = 0.85
 """Of the time left. `--hours` cannot cut compiling or scoring short, and a step that is ended gives no figure."""

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.gpu.machine import Machine
 from benchmarks.gpu.results import Result
 from benchmarks.gpu.steps import Attempt, Step
-from benchmarks.gpu.supervisor import run_within
+from benchmarks.supervisor import run_within
 from pipeline.formatting import duration
 
 TAIL_LINES, LONGEST_LINE = 40, 400

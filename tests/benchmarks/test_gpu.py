@@ -175,7 +175,7 @@ def test_it_refuses_too_little_time_a_file_in_use_and_one_that_is_not_its_own(ru
 def test_a_steps_processes_end_with_a_killed_benchmark_and_no_others_do(tmp_path):
     pids, command = tmp_path / "pids", [sys.executable, "-c", HANGS, str(tmp_path / "pids")]
     (tmp_path / "driver.py").write_text(
-        "from pathlib import Path; from benchmarks.gpu.supervisor import run_within\n"
+        "from pathlib import Path; from benchmarks.supervisor import run_within\n"
         f"run_within(600, {command!r}, {{}}, Path('out'), Path('log'))"
     )
     (tmp_path / "bystander.py").write_text("import time; time.sleep(600)")

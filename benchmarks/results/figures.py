@@ -1,0 +1,56 @@
+"""The data file, which holds what each row gave when it last ran."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from benchmarks.results.rows import Row
+from trainables.core.errors import InputError
+from trainables.core.storage import publishing
+
+
+class Gain(BaseModel):
+    """In F1, with its paired 95% interval."""
+
+    gain: float
+    low: float
+    high: float
+
+
+class Measurement(BaseModel):
+    command: str
+    recipe: str
+    seed: int
+    questions: dict[str, int]
+    """In each split."""
+    hardware: str
+    device: str
+    torch: str
+    date: str
+    seconds: float
+    gigabytes: float
+    trials: int
+    examples: int
+    metrics: dict[str, float]
+    gain: Gain | None
+    """A classifier's over its solver, or a search's over its trial 0."""
+
+
+class Figures(BaseModel):
+    rows: dict[str, Measurement] = {}
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError as error:
+            raise InputError(f"{path} is damaged, or not from this benchmark. Restore it from git.") from error
+
+    def save(self, path: Path) -> None:
+        with publishing(path) as draft:
+            draft.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    def current(self, row: Row) -> Measurement | None:
+        measurement = self.rows.get(row.name)
+        return measurement if measurement and measurement.recipe == row.recipe else None

@@ -1,0 +1,115 @@
+"""Runs one row's command afresh, and reads its figures from the run."""
+
+import json
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from benchmarks.results.figures import Gain, Measurement
+from benchmarks.results.rows import Row
+from benchmarks.supervisor import run_within
+from benchmarks.table import cpu_description
+from pipeline.errors import SearchFailed
+from pipeline.plan.machine import VISIBLE
+from pipeline.store.runs import Home
+from trainables.core.heartbeat import repeating
+
+SECONDS_BETWEEN_SAMPLES = 2
+LONGEST_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: str
+    vectors: str
+    work: Path
+
+    def home(self, row: Row) -> Home:
+        """A classifier shares its solver's, where `run:NAME` finds it."""
+        return Home(self.work / (row.solver or row).name)
+
+    def has_model(self, row: Row) -> bool:
+        from pipeline.store.winner import run_winner
+
+        run = self.home(row).open_run(row.name)
+        return bool(run and run_winner(run))
+
+    def log(self, row: Row) -> Path:
+        return self.work / f"{row.name}.log"
+
+    def measure(self, row: Row) -> Measurement:
+        from pipeline.views.leaderboard import result_record  # imports Optuna, which writing the tables is spared
+
+        self._clear(row)
+        # The environment may name a storage, a tracker or a cluster, which must not get these runs.
+        options = ["--scale=cpu", self._storage(row), "--tracking-uri=home"]
+        options += ["--address=local"] if row.command == "search" else []
+        vectors = json.dumps(self.vectors, ensure_ascii=False)  # quoted, as `--set` reads YAML
+        sizes, start = [0], time.monotonic()
+        with repeating(lambda: sizes.append(_bytes_of_children()), SECONDS_BETWEEN_SAMPLES, threading.Event()):
+            self._spantune(row, [*row.arguments(self.data, vectors), *options], self.log(row))
+        seconds, run = time.monotonic() - start, self.home(row).find_run(row.name)
+        winner = result_record(run)
+        return Measurement(
+            command=row.command_line,
+            recipe=row.recipe,
+            seed=run.record.definition.seed,
+            questions={split: counts["questions"] for split, counts in run.record.data_counts.items()},
+            hardware=_hardware(),
+            device=winner["device"],
+            torch=version("torch"),
+            date=datetime.now(UTC).date().isoformat(),
+            seconds=round(seconds),
+            gigabytes=round(max(sizes) / 1e9, 2),
+            trials=len(winner["trials"]),
+            examples=winner["examples"],
+            metrics={key: round(value, 4) for key, value in winner["metrics"].items()},
+            gain=self._gain_by_gating(row) or (Gain(**run.record.verdict) if "gain" in run.record.verdict else None),
+        )
+
+    def _clear(self, row: Row) -> None:
+        """A run that went on from an earlier one would report too short a time."""
+        if row.name in self.home(row).run_names():
+            self._spantune(row, ["remove", row.name, "--force"], self.log(row))
+        if row.solver is None and self.home(row).default_storage.exists():
+            self._spantune(row, ["remove", "--cache", self._storage(row)], self.log(row))
+
+    def _storage(self, row: Row) -> str:
+        return f"--storage={self.home(row).default_storage}"
+
+    def _gain_by_gating(self, row: Row) -> Gain | None:
+        if row.solver is None:
+            return None
+        arguments = ["compare", row.solver.name, row.name, "--split=dev", "--json"]
+        return Gain(**json.loads(self._spantune(row, arguments, self.log(row).with_suffix(".gain.log")))["systems"][1])
+
+    def _spantune(self, row: Row, arguments: list[str], log: Path) -> str:
+        command = [sys.executable, "-m", "pipeline", *arguments, f"--home={self.home(row).path}"]
+        output = log.with_suffix(".out")
+        if run_within(LONGEST_SECONDS, command, os.environ | {VISIBLE: ""}, output, log) != 0:
+            cause = "".join(log.read_text(errors="replace").strip().splitlines()[-1:]).removeprefix("error: ")
+            raise SearchFailed(f"{row.name} gave no figures: {cause} See {log}.")
+        return output.read_text()
+
+
+def _bytes_of_children() -> int:
+    """By proportional set size, which counts the libraries that workers share once."""
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += child.memory_full_info().pss
+    return total
+
+
+def _hardware() -> str:
+    import torch
+
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, {cpu_description()}"

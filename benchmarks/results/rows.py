@@ -1,0 +1,76 @@
+"""The rows of the results. Each is one command that a user could type."""
+
+import hashlib
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Literal
+
+from search_spaces.loading import load_search
+from trainables.core.registry import find_stage
+
+DATA, VECTORS = "SQUAD", "GLOVE"
+"""They stand for paths in a stored command, which must hold on any machine."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    label: str
+    command: Literal["train", "search"]
+    search: str
+    settings: tuple[str, ...] = ()
+    vector_keys: tuple[str, ...] = ()
+    """The settings that name the GloVe file."""
+    solver: "Row | None" = None
+    """The row whose model this one gates."""
+    paper: str = ""
+    """What the paper reports for its own, larger run."""
+
+    def arguments(self, data: str = DATA, vectors: str = VECTORS) -> list[str]:
+        settings = [f"solver=run:{self.solver.name}"] if self.solver else []
+        settings += [f"{key}={vectors}" for key in self.vector_keys]
+        name = ["--name", self.name] if self.name != self.search else []
+        options = [word for setting in (*settings, *self.settings) for word in ("--set", setting)]
+        return [self.command, self.search, *name, "--data", data, *options]
+
+    @property
+    def command_line(self) -> str:
+        return shlex.join(["spantune", *self.arguments()])
+
+    @property
+    def recipe(self) -> str:
+        """Changes with the command, the search file and the stages' versions, and so outdates the row's figures."""
+        search = load_search(self.search, "cpu", self.settings)
+        phases = [
+            (find_stage(phase.stage).version, phase.model_dump(mode="json", exclude_defaults=True))
+            for phase in search.phases.values()
+        ]
+        parts = [self.command_line, search.max_questions, phases, self.solver and self.solver.recipe]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+BIDAF = Row("bidaf-glove", "BiDAF with GloVe", "train", "bidaf", ("examples=400000",), ("vectors",), paper="60.79")
+FROM_SOLVER = "classifier.model=solver"
+# Two trials of a thread each keep both cores busy, and the search then tries them as an ensemble.
+TWO_LONG_TRIALS = (
+    *("trials=2", "cpus_per_trial=1", "first_rung=null", "examples=400000", "word_dropout=0.2"),
+    *("vocab_size=[5000, 10000]", "learning_rate=4e-3", "layers=3", "schedule=linear", "focus_length=64"),
+)
+ROWS: tuple[Row, ...] = (
+    BIDAF,
+    Row(
+        "bidaf-classifier",
+        "BiDAF's",
+        "train",
+        "bidaf-classifier",
+        (FROM_SOLVER, "examples=64000", "learning_rate=1.5e-3"),
+        solver=BIDAF,
+        paper="61% accuracy",
+    ),
+    Row("long", "`transformer`, with two long trials", "search", "transformer", TWO_LONG_TRIALS),
+    *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "transformer")),
+    Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
+    # A plain `vectors` would also reach the Transformer, which does better on its own subwords.
+    Row("ensemble", "`ensemble`", "search", "ensemble", vector_keys=("bidaf.vectors", "bidaf-classifier.vectors")),
+)
