@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 import signal
+import subprocess
 
 import pytest
 
@@ -21,8 +23,11 @@ def commands_of(block):
 
 
 def test_the_first_screen_leads_to_a_leaderboard(tmp_path, home, free_port):
-    search, ui = commands_of(0)
-    assert "Verdict" in finish(start(*search, cwd=tmp_path, env={"SPANTUNE_DATA": "sample"}))[0]
+    (ui,) = commands_of(0)
+    make = ["make", "--silent", "--dry-run", "--old-file=.venv/installed", "search", "ARGS=--scale smoke"]
+    outside_make = {"PATH": os.environ["PATH"]}  # `make test` would pass its own flags down
+    _, _, module, *search = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True, env=outside_make))
+    assert "Verdict" in finish(start(*search, module=module, cwd=tmp_path, env={"SPANTUNE_DATA": "sample"}))[0]
     server = start(*ui, "--port", free_port, cwd=tmp_path)
     try:
         experiment = re.search(r"/experiments/(\d+)/", server.stdout.readline())[1]
