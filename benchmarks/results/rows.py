@@ -1,13 +1,12 @@
 """The rows of the results. Each is one command that a user could type."""
 
-import hashlib
-import json
 import shlex
 from dataclasses import dataclass
 from typing import Literal
 
 from search_spaces.loading import load_search
 from trainables.core.registry import find_stage
+from trainables.core.storage import fingerprint
 
 DATA, VECTORS = "SQUAD", "GLOVE"
 """They stand for paths in a stored command, which must hold on any machine."""
@@ -46,8 +45,7 @@ class Row:
             (find_stage(phase.stage).version, phase.model_dump(mode="json", exclude_defaults=True))
             for phase in search.phases.values()
         ]
-        parts = [self.command_line, search.max_questions, phases, self.solver and self.solver.recipe]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+        return fingerprint([self.command_line, search.max_questions, phases, self.solver and self.solver.recipe])
 
 
 BIDAF = Row("bidaf-glove", "BiDAF with GloVe", "train", "bidaf", ("examples=400000",), ("vectors",), paper="60.79")
