@@ -21,6 +21,7 @@ CONFIGS = {
     "pretrain": PRETRAIN,
     "pretrain replaced_tokens": PRETRAIN | {"objective": "replaced_tokens"},
     "pretrain denoising": PRETRAIN | {"objective": "denoising"},
+    "pretrain cloze": PRETRAIN | {"objective": "cloze", "focus_length": 40},
     "finetune": SHORT,
     "scratch": SHORT | TINY_MODEL,
     "scratch in focus": SHORT | TINY_MODEL | {"focus_length": 40, "word_dropout": 0.3},

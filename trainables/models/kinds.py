@@ -17,6 +17,7 @@ class ModelKind:
     """The function that makes its network from the record, the folder and the vocabulary's size."""
     answers: bool = True
     is_classifier: bool = False
+    predicts_tokens: bool = False
     needs_transformers: bool = False
 
     def find_loader(self) -> Callable[..., Any]:
@@ -28,8 +29,9 @@ class ModelKind:
 KINDS = {
     kind.name: kind
     for kind in (
-        ModelKind("language_model", "saved:load_language_model", answers=False),
-        ModelKind("replacement_detector", "saved:load_replacement_detector", answers=False),
+        ModelKind("language_model", "saved:load_language_model", answers=False, predicts_tokens=True),
+        ModelKind("replacement_detector", "saved:load_replacement_detector", answers=False, predicts_tokens=True),
+        ModelKind("span_selector", "saved:load_encoder_solver", answers=False),
         ModelKind("encoder_solver", "saved:load_encoder_solver"),
         ModelKind("bidaf_solver", "saved:load_bidaf"),
         ModelKind("bidaf_classifier", "saved:load_bidaf", is_classifier=True),

@@ -89,7 +89,8 @@ def _describe(model: Any, answers: bool) -> tuple[ModelKind, dict[str, Any]]:
         shape["words"] = asdict(encoder.words.table)
     if isinstance(model, ReplacementDetector):
         return KINDS["replacement_detector"], shape | {"generator": model.generator.encoder.config.model_dump()}
-    return KINDS[f"{family}_{head}" if answers else "language_model"], shape
+    pretrained = "span_selector" if isinstance(model, SpanModel) else "language_model"
+    return KINDS[f"{family}_{head}" if answers else pretrained], shape
 
 
 def load_language_model(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:

@@ -47,8 +47,8 @@ class Finetune(SpanStage[FinetuneConfig]):
         folder = self.start_folder(config, trial.inputs, trial.resources)
         assert folder is not None
         corpus, skipped = load_corpus(folder, trial.dataset, trial.cache), ""
-        if config.augment_samples and ModelRecord.read(folder).kind.answers:
-            skipped = "augment_samples has no effect here: the encoder was finetuned, and has no language model."
+        if config.augment_samples and not ModelRecord.read(folder).kind.predicts_tokens:
+            skipped = "augment_samples has no effect here: the encoder was trained on spans, and has no language model."
         elif config.augment_samples:
             corpus = augmented(corpus, config.part(AugmentationConfig), folder, trial)
         model, loaded = self.start(config, trial, SpanModel, config.dropout)

@@ -1,7 +1,7 @@
 """Pretraining on the training split's own text, scored by a probe."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -23,13 +23,15 @@ class ProbeConfig(WindowConfig):
 
 class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, ProbeConfig):
     unsearchable = TrainingConfig.unsearchable.union(ProbeConfig.model_fields)
+    used_when = {"block_length": {"objective": lambda objective: objective != "cloze"}}
 
     block_length: int = Field(512, ge=8)
     keep_best: bool = False
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
-        self.check_length("block_length", self.block_length)
+        if self.objective != "cloze":
+            self.check_length("block_length", self.block_length)
         self.check_windows(self)
         return self
 
@@ -70,21 +72,28 @@ class Pretrain(Stage[PretrainConfig]):
         from trainables.batching.corpus import learn_tokenizer, load_corpus
         from trainables.batching.label_audit import widened_focus
         from trainables.core.storage import publishing
+        from trainables.models.heads import SpanModel
         from trainables.models.saved import SavedModel
-        from trainables.tasks.pretraining import PretrainingTask
+        from trainables.tasks.pretraining import ClozeTask, PretrainingTask
         from trainables.tasks.span import SpanTask
         from trainables.training.device import Device
         from trainables.training.rungs import RungLoop
 
         tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
         corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
-        task = PretrainingTask(corpus, config.part(PretrainingObjectiveConfig), config.block_length, device, trial.seed)
         spans = SpanTask(corpus, widened_focus(corpus.train, config.part(WindowConfig)), device, trial.seed)
+        objective = config.part(PretrainingObjectiveConfig)
+        task: Any = (
+            ClozeTask.like(spans, tokenizer, config.examples, config.mask_rate, trial)
+            if config.objective == "cloze"
+            else PretrainingTask(corpus, objective, config.block_length, device, trial.seed)
+        )
         torch.manual_seed(trial.seed)
         model = task.build_model(config.part(EncoderConfig))
 
         def evaluate(questions: int | None = config.rung_questions) -> dict[str, float]:
-            return task.dev_losses(model) | spans.probe(model.encoder, config.probe, questions)
+            start = model if isinstance(model, SpanModel) else model.encoder
+            return task.dev_losses(model) | spans.probe(start, config.probe, questions)
 
         def finish() -> dict[str, float]:
             metrics = evaluate(questions=None)

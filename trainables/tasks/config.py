@@ -22,7 +22,7 @@ class PretrainingObjectiveConfig(Settings):
         },
     }
 
-    objective: Literal["mlm", "all_tokens", "replaced_tokens", "denoising"] = "all_tokens"
+    objective: Literal["mlm", "all_tokens", "replaced_tokens", "denoising", "cloze"] = "all_tokens"
     mask_rate: float = Field(0.25, gt=0, le=1)
     samples: int = Field(3, ge=1)
     temperature: float = Field(2.0, gt=0)

@@ -112,10 +112,10 @@ class SpanTask:
             cost = finish_model(draft, evaluation.predictions, self.corpus.dev_text)
         return evaluation.metrics | cost
 
-    def probe(self, encoder: Encoder, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
-        """Scores an encoder by a short finetune of a copy, with the same head and data order each time."""
+    def probe(self, start: Encoder | SpanModel, config: OptimizerConfig, questions: int | None) -> dict[str, float]:
+        """Scores an encoder by a short finetune of a copy, with the same data order and any new head each time."""
         with self.device.seeded(self.seed):
-            model = SpanModel(copy.deepcopy(encoder))
+            model = copy.deepcopy(start) if isinstance(start, SpanModel) else SpanModel(copy.deepcopy(start))
             loss = self.trainer(model, config).train_until(config.examples)["loss"]
         return self.evaluate(model, questions).metrics | {"probe_loss": loss}
 

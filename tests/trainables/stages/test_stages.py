@@ -38,7 +38,7 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
     make_job, dev_is_train, cache, tmp_path, case
 ):
     changes = {"examples": 1000, "dropout": 0} if case in TRAINED else {}
-    changes |= {"learning_rate": 0.01} if case.startswith(("scratch", "finetune")) else {}
+    changes |= {"learning_rate": 0.01} if case.startswith(("scratch", "finetune", "pretrain cloze")) else {}
     changes |= {"optimizer": "adam"} if case == "bidaf" else {}  # Adadelta takes thousands of steps to pick up speed
     job = make_job(case, dev_is_train, **changes)
     reports, stage = complete(job), find_stage(job.stage)
@@ -54,13 +54,15 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
         assert again.texts(dev_is_train.split("dev")) == saved.texts(dev_is_train.split("dev"))
         np.testing.assert_allclose(again.confidence, saved.confidence, atol=1e-4)
     else:
-        losses = [report.metrics["dev_mlm_loss"] for report in reports if "dev_mlm_loss" in report.metrics]
+        key = "train_loss" if case.endswith("cloze") else "dev_mlm_loss"  # cloze's dev questions are of another kind
+        losses = [report.metrics[key] for report in reports if key in report.metrics]
         assert losses[-1] < losses[0] - 0.8
         SavedModel.load(moved).save(tmp_path / "again")
         assert folder_fingerprint(tmp_path / "again") == folder_fingerprint(moved)
 
     before = listing(cache)
-    complete(make_job(case, dev_is_train, **({"examples": 8, "rungs": ()} if case in TRAINED else {})))
+    length = changes["examples"] if case.endswith("cloze") else 8  # it makes up as many questions as it trains on
+    complete(make_job(case, dev_is_train, **({"examples": length, "rungs": ()} if case in TRAINED else {})))
     assert listing(cache) == before
 
 
@@ -145,7 +147,7 @@ def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
     few = {"examples": 2, "batch_size": 1, "probe_examples": 1, "probe_batch_size": 1, "augment_questions": 1}
     few |= {"block_length": 64}
     dataset, trained = prepare_dataset(find_source("sample"), 3, cache), {}
-    for search in built_in_searches().keys() - {"adapt"}:  # no paper has a scale for it
+    for search in built_in_searches().keys() - {"adapt", "cloze"}:  # no paper has a scale for them
         models = {}
         for name, phase in load_search(search, "paper").phases.items():
             config = {key: few.get(key, value) for key, value in phase.config.items()}
