@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from benchmarks.claims import CLAIMS, Claim
 from benchmarks.results.figures import Figures
 from benchmarks.results.measuring import Bench
 from benchmarks.results.rows import ROWS, Row
@@ -22,13 +23,15 @@ from trainables.core.files import user_path
 from trainables.core.storage import publishing
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "results.md"
+ALL_CLAIMS = "claims"
+"""To `--row`, the claims are one more row."""
 
 
 def parse(arguments: Sequence[str] | None, rows: Sequence[Row]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
     parser.add_argument("--data", help="a folder with SQuAD's train and dev files")
     parser.add_argument("--vectors", type=user_path, metavar="FILE", help="the GloVe file, for BiDAF's rows")
-    names = [row.name for row in rows]
+    names = [*(row.name for row in rows), ALL_CLAIMS]
     parser.add_argument("--row", action="append", choices=names, help="measure only these, even if the file has them")
     parser.add_argument("--page", type=user_path, default=PAGE, help="its data file lies beside it, ending in .json")
     work = Path("spantune-runs") / "results"
@@ -47,16 +50,16 @@ def rows_to_measure(rows: Sequence[Row], named: Sequence[str] | None, figures: F
     return [row for row in rows if row in wanted]
 
 
-def write_tables(page: Path, rows: Sequence[Row], figures: Figures) -> None:
-    text = with_tables(page.read_text(encoding="utf-8"), rows, figures)
+def write_tables(page: Path, rows: Sequence[Row], claims: Sequence[Claim], figures: Figures) -> None:
+    text = with_tables(page.read_text(encoding="utf-8"), rows, claims, figures)
     with publishing(page) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
-def measure(options: argparse.Namespace, rows: Sequence[Row]) -> None:
+def measure(options: argparse.Namespace, rows: Sequence[Row], claims: Sequence[Claim]) -> None:
     file = options.page.with_suffix(".json")
     figures, bench = Figures.open(file), Bench(options.data, str(options.vectors), options.work.absolute())
-    write_tables(options.page, rows, figures)  # first, so that a faulty page costs no training
+    write_tables(options.page, rows, claims, figures)  # first, so that a faulty page costs no training
     pending = rows_to_measure(rows, options.row, figures, bench) if options.data else []
     if not options.vectors and (names := [row.name for row in pending if row.vector_keys]):
         raise InputError(f"--vectors must name the GloVe file, for {', '.join(names)}.")
@@ -66,20 +69,26 @@ def measure(options: argparse.Namespace, rows: Sequence[Row]) -> None:
         for gate in (each for each in rows if each.solver == row):
             figures.rows.pop(gate.name, None)
         figures.save(file)
-        write_tables(options.page, rows, figures)
+        write_tables(options.page, rows, claims, figures)
         say(timed(f"{row.name}: {measurement.metrics['f1']:.2f} F1 in {duration(measurement.seconds)}"))
+    if options.data and claims and (ALL_CLAIMS in options.row if options.row else not figures.current_claims(claims)):
+        say(timed(f"Testing {len(claims)} claims."))
+        figures.claims = bench.measure_claims(claims)
+        figures.save(file)
+        write_tables(options.page, rows, claims, figures)
     missing = [row.name for row in rows if not figures.current(row)]
+    missing += [ALL_CLAIMS] if claims and not figures.current_claims(claims) else []
     print(f"Not measured: {', '.join(missing)}." if missing else "Every row is measured.")
 
 
-def main(arguments: Sequence[str] | None = None, rows: Sequence[Row] = ROWS) -> int:
+def main(arguments: Sequence[str] | None = None, rows: Sequence[Row] = ROWS, claims: Sequence[Claim] = CLAIMS) -> int:
     options = parse(arguments, rows)
 
     def work() -> None:
         options.work.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(options.work / ".lock", timeout=0):
-                measure(options, rows)
+                measure(options, rows, claims)
         except Timeout as error:
             raise InputError(f"another benchmark is working in {options.work}. Wait for it to end.") from error
 

@@ -1,10 +1,12 @@
 """The data file, which holds what each row gave when it last ran."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from benchmarks.claims import Claim, recipe_of_claims
 from benchmarks.results.rows import Row
 from trainables.core.errors import InputError
 from trainables.core.storage import publishing
@@ -37,8 +39,21 @@ class Measurement(BaseModel):
     """A classifier's over its solver, or a search's over its trial 0."""
 
 
+class ClaimFigures(BaseModel):
+    recipe: str
+    seeds: list[int]
+    questions: int
+    hardware: str
+    torch: str
+    date: str
+    variants: dict[str, dict[str, list[float]]]
+    """For each, its `seconds` and scores by seed."""
+    gains: dict[str, Gain]
+
+
 class Figures(BaseModel):
     rows: dict[str, Measurement] = {}
+    claims: ClaimFigures | None = None
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -54,3 +69,6 @@ class Figures(BaseModel):
     def current(self, row: Row) -> Measurement | None:
         measurement = self.rows.get(row.name)
         return measurement if measurement and measurement.recipe == row.recipe else None
+
+    def current_claims(self, claims: Sequence[Claim]) -> ClaimFigures | None:
+        return self.claims if self.claims and self.claims.recipe == recipe_of_claims(claims) else None

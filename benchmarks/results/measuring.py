@@ -5,22 +5,27 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import psutil
 
-from benchmarks.results.figures import Gain, Measurement
+from benchmarks.claims import SEEDS, Claim, measure_claims, recipe_of_claims
+from benchmarks.results.figures import ClaimFigures, Gain, Measurement
 from benchmarks.results.rows import Row
 from benchmarks.supervisor import run_within
 from benchmarks.table import cpu_description
 from pipeline.errors import SearchFailed
 from pipeline.plan.machine import VISIBLE
 from pipeline.store.runs import Home
+from trainables.core.cores import granted_cores
 from trainables.core.heartbeat import repeating
+from trainables.core.storage import remove
 
 SECONDS_BETWEEN_SAMPLES = 2
 LONGEST_SECONDS = 24 * 3600
@@ -63,10 +68,8 @@ class Bench:
             recipe=row.recipe,
             seed=run.record.definition.seed,
             questions={split: counts["questions"] for split, counts in run.record.data_counts.items()},
-            hardware=_hardware(),
+            **_setting(),
             device=winner["device"],
-            torch=version("torch"),
-            date=datetime.now(UTC).date().isoformat(),
             seconds=round(seconds),
             gigabytes=round(max(sizes) / 1e9, 2),
             trials=len(winner["trials"]),
@@ -74,6 +77,13 @@ class Bench:
             metrics={key: round(value, 4) for key, value in winner["metrics"].items()},
             gain=self._gain_by_gating(row) or (Gain(**run.record.verdict) if "gain" in run.record.verdict else None),
         )
+
+    def measure_claims(self, claims: Sequence[Claim]) -> ClaimFigures:
+        """Its trials are kept until all have ended, so that it goes on after a stop but is afresh the next time."""
+        cache = self.work / "claims"
+        found = measure_claims(claims, self.data, cache, granted_cores())
+        remove(cache)
+        return ClaimFigures(recipe=recipe_of_claims(claims), seeds=list(SEEDS), **_setting(), **found)
 
     def _clear(self, row: Row) -> None:
         """A run that went on from an earlier one would report too short a time."""
@@ -109,7 +119,8 @@ def _bytes_of_children() -> int:
     return total
 
 
-def _hardware() -> str:
+def _setting() -> dict[str, Any]:
     import torch
 
-    return f"{torch.cpu.get_capabilities()['cpu_name']}, {cpu_description()}"
+    hardware = f"{torch.cpu.get_capabilities()['cpu_name']}, {cpu_description()}"
+    return {"hardware": hardware, "torch": version("torch"), "date": datetime.now(UTC).date().isoformat()}

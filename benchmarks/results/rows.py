@@ -67,7 +67,7 @@ ROWS: tuple[Row, ...] = (
         paper="61% accuracy",
     ),
     Row("long", "`transformer`, with two long trials", "search", "transformer", TWO_LONG_TRIALS),
-    *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "transformer")),
+    *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "cloze", "transformer")),
     Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
     # A plain `vectors` would also reach the Transformer, which does better on its own subwords.
     Row("ensemble", "`ensemble`", "search", "ensemble", vector_keys=("bidaf.vectors", "bidaf-classifier.vectors")),

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
+from statistics import mean
 
-from benchmarks.results.figures import Figures, Measurement
+from benchmarks.claims import Claim, variants_of
+from benchmarks.results.figures import ClaimFigures, Figures, Gain, Measurement
 from benchmarks.results.rows import Row
 from pipeline.formatting import duration
 from trainables.core.errors import InputError
@@ -25,8 +27,7 @@ def _cost(measurement: Measurement) -> list[str]:
     return [duration(measurement.seconds), f"{measurement.gigabytes:.1f} GB"]
 
 
-def _gain(measurement: Measurement) -> str:
-    gain = measurement.gain
+def _gain(gain: Gain | None) -> str:
     return f"{gain.gain:+.2f} ({gain.low:.2f} to {gain.high:.2f})" if gain else "Trial 0 won"
 
 
@@ -41,7 +42,7 @@ def solvers(measured: Measured) -> str:
 
 def classifiers(measured: Measured) -> str:
     rows = [
-        [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "accuracy", "f1"), _gain(each), row.paper]
+        [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "accuracy", "f1"), _gain(each.gain), row.paper]
         for row, each in measured
         if row.solver
     ]
@@ -51,7 +52,7 @@ def classifiers(measured: Measured) -> str:
 
 def searches(measured: Measured) -> str:
     rows = [
-        [row.label, str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each)]
+        [row.label, str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each.gain)]
         for row, each in measured
         if row.command == "search"
     ]
@@ -67,16 +68,40 @@ def commands(measured: Measured) -> str:
     return "\n".join(["```sh", *lines, "```"]) if lines else NO_FIGURES
 
 
-TABLES: tuple[Callable[[Measured], str], ...] = (solvers, classifiers, searches, commands)
+def variants(asked: Sequence[Claim], figures: ClaimFigures) -> str:
+    rows = []
+    for variant in variants_of(asked):
+        seconds, f1, forced = (figures.variants[variant.name][key] for key in ("seconds", "f1", "forced_f1"))
+        scores = [f"{mean(f1):.2f} ({min(f1):.2f} to {max(f1):.2f})", f"{mean(forced):.2f}"]
+        rows.append([f"{variant.labels:,}", variant.label, duration(mean(seconds)), *scores])
+    table = _table(["Labels", "Variant", "CPU time", "F1 (lowest to highest seed)", "`forced_f1`"], rows)
+    return f"{table}\n\nOn {figures.hardware}; torch {figures.torch}; seeds {', '.join(map(str, figures.seeds))}."
 
 
-def with_tables(page: str, rows: Sequence[Row], figures: Figures) -> str:
-    """A row whose recipe has changed since it ran is left out."""
+def claims(asked: Sequence[Claim], figures: ClaimFigures) -> str:
+    rows = []
+    for claim in asked:
+        gain = figures.gains[claim.name]
+        verdict = "Holds" if gain.low > 0 else "The opposite holds" if gain.high < 0 else "Not shown"
+        rows.append([claim.text, f"{claim.better.labels:,}", _gain(gain), verdict])
+    return _table(["Claim", "Labels", "Gain in F1", "Here"], rows)
+
+
+OF_ROWS: tuple[Callable[[Measured], str], ...] = (solvers, classifiers, searches, commands)
+OF_CLAIMS = (variants, claims)
+TABLES = [table.__name__ for table in (*OF_ROWS, *OF_CLAIMS)]
+
+
+def with_tables(page: str, rows: Sequence[Row], asked: Sequence[Claim], figures: Figures) -> str:
+    """What has changed its recipe since it ran is left out."""
     measured = [(row, measurement) for row in rows if (measurement := figures.current(row))]
-    for table in TABLES:
-        start = f"<!-- {table.__name__} -->"
+    tested = figures.current_claims(asked)
+    texts = [table(measured) for table in OF_ROWS]
+    texts += [table(asked, tested) if tested else NO_FIGURES for table in OF_CLAIMS]
+    for name, text in zip(TABLES, texts, strict=True):
+        start = f"<!-- {name} -->"
         place = re.search(rf"{start}\n((?:(?!<!--).)*)<!-- end -->", page, re.DOTALL)
         if place is None:
             raise InputError(f"the page has no `{start}` with an `<!-- end -->` after it.")
-        page = f"{page[: place.start(1)]}\n{table(measured)}\n\n{page[place.end(1) :]}"
+        page = f"{page[: place.start(1)]}\n{text}\n\n{page[place.end(1) :]}"
     return page

@@ -3,10 +3,12 @@
 import json
 import shlex
 from dataclasses import replace
+from statistics import mean
 
 import pytest
 
 import spantune
+from benchmarks.claims import CLAIMS, Claim, Variant, variants_of
 from benchmarks.results.__main__ import PAGE, main, rows_to_measure
 from benchmarks.results.figures import Figures
 from benchmarks.results.measuring import Bench
@@ -25,14 +27,12 @@ BY_NAME = {row.name: row for row in ROWS}
 @pytest.fixture
 def page(tmp_path):
     path = tmp_path / "results.md"
-    path.write_text(
-        "".join(f"Before {each.__name__}\n<!-- {each.__name__} -->\nold\n<!-- end -->\n" for each in TABLES)
-    )
+    path.write_text("".join(f"Before {name}\n<!-- {name} -->\nold\n<!-- end -->\n" for name in TABLES))
     return path
 
 
-def run(page, *options, rows=(SOLVER, GATE)):
-    return main(["--page", str(page), "--work", str(page.parent / "work"), *options], rows)
+def run(page, *options, rows=(SOLVER, GATE), claims=()):
+    return main(["--page", str(page), "--work", str(page.parent / "work"), *options], rows, claims)
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def current(stored):
 def test_the_manual_shows_what_the_data_file_holds(stored):
     text = PAGE.read_text(encoding="utf-8")
     assert stored.rows
-    assert with_tables(text, ROWS, stored) == text, "run `python -m benchmarks.results`"
+    assert with_tables(text, ROWS, CLAIMS, stored) == text, "run `python -m benchmarks.results`"
     assert {(each.questions["train"], each.metrics["questions"]) for each in stored.rows.values()} == {(129_669, 6078)}
 
 
@@ -64,7 +64,7 @@ def test_each_row_is_a_command_of_the_product(row):
 
 def test_a_changed_recipe_takes_a_row_and_its_classifier_out_of_the_tables(current, page, monkeypatch):
     def shown(*rows):
-        return [row.name for row in rows if row.label in with_tables(page.read_text(), rows, current)]
+        return [row.name for row in rows if row.label in with_tables(page.read_text(), rows, (), current)]
 
     longer = replace(SOLVER, settings=(*TINY, "examples=64"))
     assert shown(SOLVER, GATE) == ["tiny", "gate"]
@@ -105,6 +105,29 @@ def test_rows_are_measured_once_and_a_failure_loses_none(page, capsys):
     assert list(Figures.open(file).rows) == ["tiny"]
     assert "Not measured: gate." in capsys.readouterr().out
     assert Home(home).find_run("tiny").record.id != earlier
+
+
+@pytest.mark.slow
+def test_a_claim_is_judged_by_its_variants_seeds(page, dev_is_train_folder):
+    tiny = {"layers": 1, "width": 32, "vocab_size": 300, "examples": 32}
+    trained = Variant("Trained", 99, tiny | {"objective": "cloze"}, {"examples": 960, "batch_size": 16})
+    untrained = Variant("Untrained", 99, None, {"examples": 1, "learning_rate": 1e-9})
+    claims = [Claim("Training helps", trained, untrained), Claim("Training harms", untrained, trained)]
+    assert run(page, "--data", str(dev_is_train_folder), rows=(), claims=claims) == 0
+
+    figures, text = Figures.open(page.with_suffix(".json")), page.read_text()
+    better, worse = (figures.claims.variants[each.name]["f1"] for each in (trained, untrained))
+    assert len(better) == 3
+    assert figures.claims.gains[claims[0].name].gain == pytest.approx(mean(better) - mean(worse), abs=1e-3)
+    verdicts = [line.split(" | ")[-1] for line in text.splitlines() if line.startswith("| Training")]
+    assert verdicts == ["Holds |", "The opposite holds |"]
+    longer = replace(trained, finetune={"examples": 961})
+    changed = [replace(claims[0], better=longer), replace(claims[1], than=longer)]
+    assert "Training" not in with_tables(text, (), changed, figures)
+
+
+def test_no_two_variants_share_a_name():
+    assert all(each in variants_of(CLAIMS) for claim in CLAIMS for each in (claim.better, claim.than))
 
 
 @pytest.mark.parametrize(
