@@ -54,6 +54,11 @@ def explain(tracker: Tracker, error: Exception) -> str:
         return f"{tracker}: {error}"
     if "Connection refused" in text or "timed out" in text:
         return f"{tracker}: nothing answers there. Start it, or check the address."
+    if "out-of-date database schema" in text:  # MLflow also says so of tables that are too new
+        return (
+            f"{tracker}: another version of MLflow made its tables. If that was an older one, back the database up, "
+            "and run `mlflow db upgrade` with this address. Otherwise upgrade MLflow."
+        )
     if tracker.scheme in PLUGINS and "unsupported URI" in text:
         return f"{tracker}: MLflow needs a plugin for this address. Install it: pip install {PLUGINS[tracker.scheme]}."
     remedy = next((remedy for sign, remedy in REMEDIES.items() if sign in text), "")

@@ -88,6 +88,14 @@ def test_a_damaged_mlflow_database_is_named_and_stops_no_search(cli, home, harm)
     assert file.read_bytes() == before
 
 
+def test_the_tables_of_another_mlflow_stop_no_search_and_the_way_on_is_named(cli, home):
+    with closing(sqlite3.connect(home / "mlflow.db")) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = 'another'")
+    for command, expected in ((["ui", "--port", unused_port()], 1), ([*TOY, "--data=sample"], 0)):
+        status, _, err = cli(*command)
+        assert (status, "run `mlflow db upgrade` with this address" in err) == (expected, True), err
+
+
 def test_an_empty_mlflow_database_is_filled_again(cli, home):
     (home / "mlflow.db").write_bytes(b"")
     status, _, err = cli(*TOY, "--data=sample")
