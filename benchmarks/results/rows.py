@@ -25,13 +25,15 @@ class Row:
     """The row whose model this one gates."""
     paper: str = ""
     """What the paper reports for its own, larger run."""
+    hours: float | None = None
 
     def arguments(self, data: str = DATA, vectors: str = VECTORS) -> list[str]:
         settings = [f"solver=run:{self.solver.name}"] if self.solver else []
         settings += [f"{key}={vectors}" for key in self.vector_keys]
         name = ["--name", self.name] if self.name != self.search else []
+        limit = ["--hours", str(self.hours)] if self.hours else []
         options = [word for setting in (*settings, *self.settings) for word in ("--set", setting)]
-        return [self.command, self.search, *name, "--data", data, *options]
+        return [self.command, self.search, *name, "--data", data, *limit, *options]
 
     @property
     def command_line(self) -> str:
@@ -49,11 +51,22 @@ class Row:
 
 
 BIDAF = Row("bidaf-glove", "BiDAF with GloVe", "train", "bidaf", ("examples=400000",), ("vectors",), paper="60.79")
+# A CPU's time goes by the token, so ALBERT reads only a question's best sentences, in training and on all of dev.
+BEST_SENTENCES = ("max_questions=null", "crop_length=null", "focus_length=96", "batch_size=12")
+ALBERT_TRAINING = ("examples=9600", "learning_rate=4e-5", "no_answer_weight=1")
+ALBERT = Row("albert", "ALBERT-base", "train", "albert", (*BEST_SENTENCES, *ALBERT_TRAINING), paper="79.6")
 FROM_SOLVER = "classifier.model=solver"
 # Two trials of a thread each keep both cores busy, and the search then tries them as an ensemble.
 TWO_LONG_TRIALS = (
     *("trials=2", "cpus_per_trial=1", "first_rung=null", "examples=400000", "word_dropout=0.2"),
     *("vocab_size=[5000, 10000]", "learning_rate=4e-3", "layers=3", "schedule=linear", "focus_length=64"),
+)
+# The two trials read different sentences, so that they make different mistakes. The time limit ends both together.
+CLOZE_THEN_EPOCHS = (
+    *("layers=4", "batch_size=64", "first_rung=null", "learning_rate=5e-3", "mask_rate=0.45"),
+    *("pretrain.trials=1", "pretrain.examples=80000", "finetune.trials=2", "finetune.time_share=4"),
+    *("finetune.examples=480000", "finetune.max_epochs=4", "finetune.focus_length=[64, 96]"),
+    *("finetune.cpus_per_trial=1", "word_dropout=0.3", "no_answer_weight=0.6"),
 )
 ROWS: tuple[Row, ...] = (
     BIDAF,
@@ -66,7 +79,18 @@ ROWS: tuple[Row, ...] = (
         solver=BIDAF,
         paper="61% accuracy",
     ),
+    ALBERT,
+    Row(
+        "albert-classifier",
+        "ALBERT's",
+        "train",
+        "albert-classifier",
+        (FROM_SOLVER, *BEST_SENTENCES, "examples=2400", "no_answer_weight=1"),
+        solver=ALBERT,
+        paper="82% accuracy, 80.6 F1",
+    ),
     Row("long", "`transformer`, with two long trials", "search", "transformer", TWO_LONG_TRIALS),
+    Row("long-cloze", "`cloze`, with two long trials", "search", "cloze", CLOZE_THEN_EPOCHS, hours=0.5),
     *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "cloze", "transformer")),
     Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
     # A plain `vectors` would also reach the Transformer, which does better on its own subwords.
