@@ -146,7 +146,9 @@ class PhaseRun:
     def seconds_left(self) -> float | None:
         """None until enough has been reported to tell the speed."""
         if self.promotes:
-            return self._decide().seconds
+            # A long stretch brings no new decision. One made for the screen is not kept, lest it change the search.
+            is_old = self._decision and time.time() - self._decided_at >= SECONDS_BETWEEN_DECISIONS
+            return (self._decision_now() if is_old else self._decide()).seconds
         trials = list(self.study.trials.values())
         return estimate.seconds_left(trials, self._most_trials, self.rungs, self.phase.reduction, self.workers)
 
@@ -319,14 +321,17 @@ class PhaseRun:
 
     def _decide(self) -> Decision:
         if self._decision is None:
-            trials, stops = list(self.study.trials.values()), (*self.rungs, self.examples)
-            costs = estimate.stretch_seconds(trials, stops, self._finish_cost)
-            seconds = PLANNED_SHARE * (self._allowance.deadline - time.time()) if self._allowance else math.inf
-            is_too_late = self._allowance and not costs and not self._allowance.admits_another(trials)
-            limits = Limits(0 if is_too_late else self._unstarted(), self.workers, costs, seconds)
-            promoter = Promoter([rung / self.examples for rung in self.rungs], self.phase.reduction)
-            self._decision, self._decided_at = promoter.decide(self._progress(costs), limits), time.time()
+            self._decision, self._decided_at = self._decision_now(), time.time()
         return self._decision
+
+    def _decision_now(self) -> Decision:
+        trials, stops = list(self.study.trials.values()), (*self.rungs, self.examples)
+        costs = estimate.stretch_seconds(trials, stops, self._finish_cost)
+        seconds = PLANNED_SHARE * (self._allowance.deadline - time.time()) if self._allowance else math.inf
+        is_too_late = self._allowance and not costs and not self._allowance.admits_another(trials)
+        limits = Limits(0 if is_too_late else self._unstarted(), self.workers, costs, seconds)
+        promoter = Promoter([rung / self.examples for rung in self.rungs], self.phase.reduction)
+        return promoter.decide(self._progress(costs), limits)
 
     def _pause_or_promote(self, number: int) -> None:
         """A trial that would be promoted at once keeps its worker."""

@@ -171,3 +171,16 @@ def test_a_hung_trial_is_recorded_after_the_deadline_and_not_adopted_again(plan_
     assert phase.end_hung_trials() == {1}
     assert "reported nothing for 3:40" in phase.study.trials[1].error
     assert open_phase(plan, storage).waiting == 0
+
+
+def test_the_time_left_falls_while_only_trial_0_reports(plan_of, clock):
+    phase = open_phase(plan_of(1, one=RANDOM))
+    phase.next_job()
+    phase.record(0, Report("progress", 10, seconds=5))
+    left = []
+    for examples in (20, 30, 40):
+        clock.now += 5
+        phase.record(0, Report("progress", examples, seconds=5))
+        left.append(phase.seconds_left())
+    assert phase.promotes
+    assert left == pytest.approx([490, 485, 480], abs=0.5)
