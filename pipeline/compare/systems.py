@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline.notices import notify
+from pipeline.store.overlap import is_refit
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, winner
 from trainables.core.errors import InputError, quoted, suggest
@@ -38,7 +39,7 @@ class System:
         assert self.model is not None
         notify(f"{self.name} is answering.")
         if self.run and os.access(self.run.storage, os.W_OK):
-            texts = _stored_texts(self.model, split, self.run.storage / "cache")
+            texts = _stored_texts(self.run, self.trial, self.model, split)
         else:
             from trainables.inference.answerer import Answerer
 
@@ -85,11 +86,20 @@ def _of_run(name: str, run: Run, phase: str) -> System:
     return System(name, "run", model, run, best)
 
 
-def _stored_texts(model: Path, split: Split, cache: Path) -> list[str]:
-    """The verdict has often stored these answers already."""
-    from trainables.inference.confidence import Confidence  # these import torch
+def _stored_texts(run: Run, trial: TrialRecord | None, model: Path, split: Split) -> list[str]:
+    """The trial has saved its answers on dev, and the verdict has often stored those on test."""
+    from trainables.inference.answering import dev_predictions  # these import torch
+    from trainables.inference.confidence import Confidence
     from trainables.inference.held_out import stored_answers
 
-    found = stored_answers(model, split, cache).predictions
+    cache = run.storage / "cache"
+    # A refit holds the dev answers of the trial that it repeats, and not its own.
+    is_saved = not is_refit(run, trial) and _is_dev_of(run, split)
+    found = dev_predictions(model, run.dataset, cache) if is_saved else stored_answers(model, split, cache).predictions
     is_answered = Confidence.of(model).decide(found)[0]
     return [text if is_given else "" for text, is_given in zip(found.texts(split), is_answered, strict=True)]
+
+
+def _is_dev_of(run: Run, split: Split) -> bool:
+    dev = run.dataset.split("dev") if run.has_questions else None
+    return dev is not None and (dev.contexts, dev.questions) == (split.contexts, split.questions)

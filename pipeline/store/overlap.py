@@ -12,12 +12,16 @@ def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = Non
     """
     if not run.has_questions or (trial and trial.phase.stage == "untrained"):
         return 0
-    final = run.record.final
-    is_refit = final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])
-    names = ("train", "dev") if is_refit else ("train",)
+    names = ("train", "dev") if is_refit(run, trial) else ("train",)
     known = {_plain(context.text) for name in names for context in run.dataset.split(name).contexts}
     is_known = [_plain(context.text) in known for context in split.contexts]
     return sum(is_known[question.context] for question in split.questions)
+
+
+def is_refit(run: Run, trial: TrialRecord | None = None) -> bool:
+    """Whether the trial, or else the run's winner, was trained on dev too."""
+    final = run.record.final
+    return final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])
 
 
 def _plain(text: str) -> str:

@@ -1,10 +1,12 @@
 import csv
 import json
+from unittest import mock
 
 import pytest
 
 from tests.support.helpers import TINY_MODEL, qa, squad, write_json
 from tests.support.toy_stage import write_search
+from trainables.inference.answering import answer
 
 SCRATCH = {"stage": "scratch", "config": TINY_MODEL | {"examples": 16, "batch_size": 8}, "space": {}}
 
@@ -99,6 +101,17 @@ def test_models_meet_on_what_they_did_not_train_on(cli, home, sample, tiny_downl
     run, export, download = compared(cli, "mine", "shipped", tiny_download, "--split=dev")["systems"]
     assert all("chosen on these questions" in row["warnings"][0] for row in (run, export))
     assert not any("chosen on" in warning for warning in download["warnings"])
+
+
+@pytest.mark.parametrize(("options", "readings"), [((), 0), (("--refit",), 1)])
+def test_a_run_does_not_answer_its_dev_split_again_unless_it_was_refitted(cli, home, tmp_path, options, readings):
+    write_search(tmp_path / "mine.yaml", one=SCRATCH)
+    assert cli("train", "mine.yaml", "--data=sample", *options)[0] == 0
+    assert cli("export", "mine", "shipped")[0] == 0
+    with mock.patch("trainables.inference.held_out.answer", wraps=answer) as answering:
+        run, export = compared(cli, "mine", "shipped", "--split=dev")["systems"]
+    assert answering.call_count == readings
+    assert run["metrics"] == pytest.approx(export["metrics"])
 
 
 def test_with_no_arguments_the_runs_are_listed(cli, home, tmp_path, without_ray):
