@@ -61,7 +61,7 @@ TWO_LONG_TRIALS = (
     *("trials=2", "cpus_per_trial=1", "first_rung=null", "examples=400000", "word_dropout=0.2"),
     *("vocab_size=[5000, 10000]", "learning_rate=4e-3", "layers=3", "schedule=linear", "focus_length=64"),
 )
-# The two trials read different sentences, so that they make different mistakes. The time limit ends both together.
+# The two trials read different sentences, so that they make different mistakes. The time limit ends the slower.
 CLOZE_THEN_EPOCHS = (
     *("layers=4", "batch_size=64", "first_rung=null", "learning_rate=5e-3", "mask_rate=0.45"),
     *("pretrain.trials=1", "pretrain.examples=80000", "finetune.trials=2", "finetune.time_share=4"),
