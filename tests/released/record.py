@@ -15,6 +15,8 @@ import sys
 import tarfile
 import tempfile
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -26,6 +28,12 @@ BIDAF = ["--set=width=6", "--set=vector_width=8", "--set=learning_rate=0.02", "-
 HUB = ["--set=model=./encoder", "--set=learning_rate=0.005", "--set=crop_length=null", "--set=batch_size=8"]
 # Trial 0 learns nothing, so that the verdict has a gain to show.
 GAINING = ["--set=finetune.learning_rate=1e-6", "--set=finetune.learning_rate=[0.01, 0.02]", "--confirm=1"]
+ADAPTING = ["--set=model=./reader", "--set=learning_rate=[0.005, 0.01]", "--set=frozen_layers=0", "--set=batch_size=8"]
+ADAPTING += ["--set=adapt.examples=960", "--set=max_epochs=100", "--set=freeze_embeddings=false"]
+# At this seed each trial learns other questions, so that they gain as an ensemble.
+HALF_TRAINED = ["--set=examples=1280", "--set=vocab_size=500", "--set=vocab_size=[490, 500, 510]", "--set=trials=3"]
+HALF_TRAINED += ["--set=learning_rate=0.004", "--set=schedule=linear", "--set=focus_length=null"]
+HALF_TRAINED += ["--set=first_rung=null", "--seed=2"]
 # A search takes one trial at a time, so that it can be repeated.
 IN_TURN = f"--set=cpus_per_trial={len(os.sched_getaffinity(0))}"
 COMMANDS = {
@@ -35,8 +43,15 @@ COMMANDS = {
     "together": ["search", "ensemble", *ALIKE, "--set=members=[run:finished, run:words, run:hub]"],
     "own": ["search", "overlap.yaml", *SPLIT],
     "stopped": ["search", "transformer", *SPLIT, *ENCODER, "--set=examples=3200", "--set=dropout=0.1"],
+    "paused": ["search", "transformer", *SPLIT, *ENCODER, "--set=examples=960", "--set=trials=4"],
+    "adapted": ["search", "adapt", *ALIKE, *ADAPTING],
+    "combined": ["search", "transformer", *ALIKE[:-1], *ENCODER, *HALF_TRAINED],
+    "refitted": ["train", "transformer", *ALIKE, *ENCODER, "--set=examples=480", "--refit"],
 }
-EXPORTED = ("finished", "words", "hub", "together")
+WINNERS = {"adapted": "adapt", "combined": "ensemble", "refitted": "refit"}
+# Each export's run and options.
+EXPORTS = {name: [name] for name in ("finished", "words", "hub", "together", *WINNERS)}
+EXPORTS["int8"] = ["adapted", "--int8"]
 
 DESCRIBE = """
 import argparse, dataclasses, inspect, json, spantune, trainables.extending as extending
@@ -75,25 +90,27 @@ print(json.dumps({
 """
 TINY_ENCODER = """
 import re, sys, torch
-from transformers import AlbertConfig, AlbertModel, BertTokenizer
+from transformers import AlbertConfig, AlbertForQuestionAnswering, AlbertModel, BertTokenizer
 words = sorted(set(re.findall(r"\\w+|\\S", open("questions.csv").read().lower())))
 pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-BertTokenizer(vocab={piece: number for number, piece in enumerate(pieces)}).save_pretrained("encoder")
+tokenizer = BertTokenizer(vocab={piece: number for number, piece in enumerate(pieces)})
 shape = {"embedding_size": 8, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
 torch.manual_seed(0)
 config = AlbertConfig(vocab_size=len(pieces), num_hidden_layers=2, initializer_range=0.1, **shape)
-AlbertModel(config).save_pretrained("encoder")
+for kind, folder in ((AlbertModel, "encoder"), (AlbertForQuestionAnswering, "reader")):
+    kind(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
 """
 
 
-def json_commands(run, model):
+def json_commands(runs):
     """Each command that prints JSON, on the recorded files."""
     return {
-        "leaderboard": ["leaderboard", run, "--json", "--home=home"],
-        "train": [*COMMANDS["hub"], "--name=hub", "--json"],
+        "leaderboard": ["leaderboard", "finished", "--json", "--home=home"],
+        "train": [*runs["hub"], "--name=hub", "--json"],
         "data": ["data", "questions.csv", "--json"],
         "evaluate": ["evaluate", "questions.csv", "predictions.json", "--json"],
-        "predict": ["predict", model, "--question=Who?", "--context=Ada wrote it."],
+        "predict": ["predict", "exports/hub", "--question=Who?", "--context=Ada wrote it."],
     }
 
 
@@ -111,7 +128,8 @@ class Release:
         self.code, self.folder = code, folder
         ours = ("RAY_", "MLFLOW_", "SPANTUNE_")
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
-        self.env |= {"PYTHONPATH": str(code), "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.env |= {"PYTHONPATH": str(code), "OMP_NUM_THREADS": "1", "RAY_worker_niceness": "0"}
 
     def python(self, *arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd=self.folder, env=self.env, text=True)
@@ -122,10 +140,21 @@ class Release:
     def leaderboard(self, name):
         return json.loads(self.command("leaderboard", name, "--json", "--home=home"))
 
-    def interrupt(self, *arguments):
-        """Ctrl-C, once trial 1 has a checkpoint."""
+    def has_checkpoint(self, name):
+        return any(self.folder.glob(f"home/storage/trials/{name}-*/*/1/checkpoint.safetensors"))
+
+    def has_paused_trial(self, name):
+        if not self.has_checkpoint(name):
+            return False
+        with closing(sqlite3.connect(self.folder / f"home/runs/{name}/study.db")) as study:
+            return any(
+                study.execute("SELECT 1 FROM trial_user_attributes WHERE key = 'paused' AND value_json = 'true'")
+            )
+
+    def interrupt(self, arguments, is_due):
+        """Presses Ctrl-C once `is_due()`."""
         process = subprocess.Popen([sys.executable, "-m", "pipeline", *arguments], cwd=self.folder, env=self.env)
-        while not list(self.folder.glob("home/storage/trials/stopped-*/*/1/checkpoint.safetensors")):
+        while not is_due():
             assert process.poll() is None
             time.sleep(0.002)
         process.send_signal(signal.SIGINT)
@@ -152,18 +181,25 @@ class Release:
 
 
 def record(release):
-    folder, seen = release.folder, {"runs": COMMANDS, "answers": {}}
+    folder, seen = release.folder, {"runs": COMMANDS, "exports": EXPORTS, "answers": {}}
+    interrupted = {"stopped": release.has_checkpoint, "paused": release.has_paused_trial}
     release.write_inputs()
     for name, arguments in COMMANDS.items():
-        run = release.interrupt if name == "stopped" else release.command
-        run(*arguments, f"--name={name}", IN_TURN)
+        if name in interrupted:
+            release.interrupt([*arguments, f"--name={name}", IN_TURN], partial(interrupted[name], name))
+        else:
+            release.command(*arguments, f"--name={name}", IN_TURN)
+    assert release.has_paused_trial("paused")
     seen["leaderboards"] = {name: release.leaderboard(name) for name in COMMANDS}
-    for name in EXPORTED:
-        release.command("export", name, f"exports/{name}", "--home=home")
+    seen["listing"] = {row["run"]: row for row in json.loads(release.command("compare", "--json", "--home=home"))}
+    for name, phase in WINNERS.items():
+        assert seen["listing"][name]["winner"].startswith(phase), seen["listing"][name]
+    for name, (run, *options) in EXPORTS.items():
+        release.command("export", run, f"exports/{name}", *options, "--home=home")
         files = ["-o", "predictions.json", "--details=details.jsonl", "--overwrite"]
         release.command("predict", f"exports/{name}", "questions.csv", *files)
         seen["answers"][name] = [json.loads(line) for line in (folder / "details.jsonl").read_text().splitlines()]
-    printed = {name: release.command(*each) for name, each in json_commands("finished", "exports/hub").items()}
+    printed = {name: release.command(*each) for name, each in json_commands(COMMANDS).items()}
     seen["json_keys"] = {name: sorted(keys_in(json.loads(text))) for name, text in printed.items()}
     seen["csv_columns"] = release.command("leaderboard", "finished", "--csv", "--home=home").splitlines()[0].split(",")
     seen |= json.loads(release.python("-c", DESCRIBE))
@@ -188,7 +224,8 @@ def pack(folder, archive):
         with sqlite3.connect(study) as connection:
             connection.execute("VACUUM")
         connection.close()
-    kept = ("*.csv", "*.json", "overlap.*", "alike", "encoder", "exports", "logged", "home/runs", "home/storage")
+    inputs = ("*.csv", "*.json", "overlap.*", "alike", "encoder", "reader")
+    kept = (*inputs, "exports", "logged", "home/runs", "home/storage")
     files = [file for pattern in kept for top in folder.glob(pattern) for file in (top, *top.rglob("*"))]
     with tarfile.open(archive, "w:xz", preset=9) as packed:
         for file in sorted(file for file in files if file.is_file() and file.suffix != ".lock"):

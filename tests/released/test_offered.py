@@ -36,7 +36,7 @@ def test_searches_and_their_keys_remain(release, today):
 
 @pytest.mark.slow
 def test_json_and_csv_keep_their_keys(cli, release, stored):
-    for name, arguments in json_commands("finished", "exports/hub").items():
+    for name, arguments in json_commands(release.runs).items():
         status, out, err = cli(*arguments)
         assert status == 0, err
         assert set(release.json_keys[name]) <= keys_in(json.loads(out)), name
