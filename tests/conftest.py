@@ -120,12 +120,11 @@ def tiny_download(tiny_encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def all_alike_folder(dev_is_train_folder, tmp_path_factory):
-    """Train, dev and test hold the same questions, so that a tiny model can gain on each."""
-    folder = tmp_path_factory.mktemp("alike")
-    for name in ("train", "dev", "test"):
-        shutil.copy(dev_is_train_folder / "train.json", folder / f"{name}.json")
-    return folder
+def all_alike_folder(tmp_path_factory):
+    """Train, dev and test hold nearly the same questions, so that a tiny model can gain on each."""
+    from tests.support.jobs import write_alike
+
+    return write_alike(tmp_path_factory.mktemp("alike"), "train", "dev", "test")
 
 
 @pytest.fixture

@@ -48,13 +48,22 @@ def complete(job):
     return reports
 
 
+def write_alike(folder, *names):
+    """Splits of one article that a tiny model can learn by heart.
+
+    A word after each question makes it another one than dev's, or it would not be trained on.
+    """
+    for name in names:
+        article = json.loads(find_source("sample").files["all"].read_text())["data"][0]
+        for question in (question for part in article["paragraphs"] for question in part["qas"]):
+            question["question"] += {"train": " a", "dev": "", "test": " the"}[name]
+        (folder / f"{name}.json").write_text(json.dumps({"data": [article]}))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def dev_is_train_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    document = json.loads(find_source("sample").files["all"].read_text())
-    for name in ("train", "dev"):
-        (folder / f"{name}.json").write_text(json.dumps({"data": document["data"][:1]}))
-    return folder
+    return write_alike(tmp_path_factory.mktemp("data"), "train", "dev")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """The cached steps from a data set to a tokenizer and memory-mapped tokens."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trainables.batching.encoded import EncodedSplit
 from trainables.core.formats import TOKENIZER_FORMAT
 from trainables.core.storage import CACHE_RECORD, cached, file_fingerprint, fingerprint, loading, read_record
-from trainables.datasets.dataset import Dataset
+from trainables.datasets.dataset import MADE_UP, Dataset
 from trainables.datasets.examples import Split
 from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import Segmentation, TokenizerConfig
@@ -30,6 +30,13 @@ class Corpus:
     train: EncodedSplit
     dev: EncodedSplit
     dev_text: Split
+    made_up: EncodedSplit | None = None
+    """The data set's made-up questions, which teach a model to abstain."""
+
+    @cached_property
+    def to_train_on(self) -> EncodedSplit:
+        """The training split, followed by the made-up questions."""
+        return self.train.joined(self.made_up) if self.made_up else self.train
 
 
 def learn_tokenizer(config: TokenizerConfig, dataset: Dataset, cache: Path) -> Path:
@@ -86,6 +93,8 @@ def load_corpus(
         tokenizer.save(folder)
         for name in ("train", "dev"):
             EncodedSplit.encode(dataset.split(name), tokenizer).save(folder / name)
+        if made_up := dataset.made_up():
+            EncodedSplit.encode(made_up, tokenizer).save(folder / MADE_UP)
 
     files = (tokenizer_folder / name for name in (PIECES_FILE, TOKENIZER_RECORD))
     content = [file_fingerprint(file) for file in files if file.exists()]
@@ -104,4 +113,5 @@ def _open(folder: Path, dataset: Dataset, _built_at: int) -> Corpus:
     """A folder that was made again is opened again, or its damaged files would stay mapped."""
     tokenizer = load_tokenizer(folder)
     train, dev = (EncodedSplit.load(folder / name, tokenizer.markers) for name in ("train", "dev"))
-    return Corpus(tokenizer, train, dev, dataset.split("dev"))
+    made_up = EncodedSplit.load(folder / MADE_UP, tokenizer.markers) if (folder / MADE_UP).exists() else None
+    return Corpus(tokenizer, train, dev, dataset.split("dev"), made_up)

@@ -47,6 +47,17 @@ class EncodedSplit:
         np.save(folder / "bounds.npy", self.texts.bounds)
         np.save(folder / "labels.npy", self.labels)
 
+    def joined(self, other: "EncodedSplit") -> "EncodedSplit":
+        """These questions, and then the other's."""
+        ours, theirs = len(self.labels), len(other.labels)
+        cuts = self.texts.bounds[ours], other.texts.bounds[theirs]
+        own, added, lengths = self.texts.tokens, other.texts.tokens, (self.texts.lengths, other.texts.lengths)
+        tokens = np.concatenate([own[: cuts[0]], added[: cuts[1]], own[cuts[0] :], added[cuts[1] :]])
+        sizes = np.concatenate([[0], lengths[0][:ours], lengths[1][:theirs], lengths[0][ours:], lengths[1][theirs:]])
+        labels = np.concatenate([self.labels, other.labels])
+        labels["context"] += np.repeat([theirs, len(lengths[0])], [ours, theirs])
+        return EncodedSplit(EncodedTexts(tokens, np.cumsum(sizes)), labels, self.markers)
+
     def answer_word_limit(self) -> int:
         """The length, in words, that nearly all answers keep to."""
         answered = self.labels[self.labels["first"] != UNPLACED]

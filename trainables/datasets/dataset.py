@@ -8,11 +8,13 @@ from trainables.core.errors import InputError, printable
 from trainables.core.formats import CACHE_FORMAT
 from trainables.core.storage import cache_fault, cached, check_cached, fingerprint, read_record, write_record
 from trainables.datasets.examples import Context, Question, Split
+from trainables.datasets.negatives import made_up_questions
 from trainables.datasets.sources import Source
 
-READER_VERSION = 3
+READER_VERSION = 4
 LAST_BASIC_VERSION = 2
 """Up to this one, data was divided by titles alone and scored by the basic words."""
+MADE_UP = "made-up"
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,18 @@ class Dataset:
         rows = list(map(Context, *contexts.values())), list(map(Question, *questions.values()))
         return Split(*rows, segmentation=segmentation)
 
+    def made_up(self) -> Split | None:
+        """The questions that are trained on beside the training split, if that has too few unanswerable ones."""
+        return self.split(MADE_UP) if (self.folder / f"{MADE_UP}-questions.parquet").exists() else None
+
     def holds(self, splits: Mapping[str, Split]) -> bool:
         """Whether these are its questions, whatever files they came from."""
-        stored = {name: self.split(name) for name in self.counts()}
-        return stored.keys() == splits.keys() and all(
-            (split.contexts, split.questions) == (splits[name].contexts, splits[name].questions)
-            for name, split in stored.items()
-        )
+
+        def content(split: Split) -> tuple[list[str], list[Question]]:
+            return [context.text for context in split.contexts], split.questions
+
+        names = self.counts().keys()
+        return names == splits.keys() and all(content(self.split(name)) == content(splits[name]) for name in names)
 
 
 def dataset_keys(source: Source, max_questions: int | None) -> list[str]:
@@ -78,10 +85,13 @@ def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key:
 
 
 def write_splits(splits: dict[str, Split], folder: Path) -> None:
+    """Stores the splits, with the questions that are made up for them."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    for name, split in splits.items():
+    train, held_out = splits["train"], [split for name, split in splits.items() if name != "train"]
+    made_up = None if train.segmentation == "basic" else made_up_questions(train, held_out)
+    for name, split in (splits | ({MADE_UP: made_up} if made_up else {})).items():
         for table, kind, rows in (
             ("contexts", Context, split.contexts),
             ("questions", Question, split.questions),

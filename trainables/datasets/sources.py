@@ -18,8 +18,11 @@ from trainables.datasets.splitting import (
     HELD_OUT_SHARE,
     articles_of,
     divide_by_article,
+    kept_apart,
+    named_by_article,
     noting_shared_contexts,
     of_articles,
+    without_questions_of,
 )
 
 SAMPLE = "sample"
@@ -96,8 +99,14 @@ class Source:
             given = divide_by_article(given["all"], {"dev": dev, "test": test}, self.label)
         elif "dev" not in given:
             dev = shares[1] / (shares[0] + shares[1]) if shares else HELD_OUT_SHARE
-            given = divide_by_article(given["train"], {"dev": dev}, self.shards["train"][0]) | {"test": given["test"]}
-        return noting_shared_contexts(given)
+            test = named_by_article(given)["test"]
+            given = divide_by_article(given["train"], {"dev": dev}, self.shards["train"][0]) | {"test": test}
+        else:
+            given = named_by_article(given)
+        # A run of format 1 that lost its cache must get the very questions that it began with.
+        return noting_shared_contexts(
+            given if given["train"].segmentation == "basic" else kept_apart(given, self.label)
+        )
 
     def read_one(self, name: str | None, with_answers: bool = True) -> Split | None:
         """With no name: all of a single file, or else dev."""
@@ -107,6 +116,9 @@ class Source:
         def read(key: str) -> Split:
             return read_split(*shards[key], with_answers=with_answers, reading=self.reading)
 
+        if name == "dev" and shards.keys() >= {"dev", "test"}:
+            dev, test = read("dev"), read_split(*shards["test"], with_answers=False, reading=self.reading)
+            return apart if (apart := without_questions_of(test, dev)).questions else dev
         if name in shards and (name != "train" or shards.keys() & {"dev", "held_out"}):
             return read(name)
         if "held_out" in shards:

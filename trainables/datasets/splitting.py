@@ -1,4 +1,4 @@
-"""Dividing questions into splits by article, and finding what splits have in common."""
+"""Dividing questions into splits by article, and keeping each question in one split."""
 
 import random
 import unicodedata
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from trainables.core.errors import InputError
-from trainables.datasets.examples import Context, Split
+from trainables.datasets.examples import Context, Question, Split
 
 HELD_OUT_SHARE = 0.1
 
@@ -18,6 +18,7 @@ Ties = Callable[[Context], Iterable[Hashable]]
 def divide_by_article(whole: Split, shares: Mapping[str, float], place: object) -> dict[str, Split]:
     """Train, and as many of the held-out splits in `shares` as there are articles for."""
     whole, article_of = _in_articles(whole)
+    whole = _renamed(whole, article_of)
     articles = sorted(set(article_of))
     if len(articles) < 2:
         raise InputError(
@@ -41,12 +42,26 @@ def divide_by_article(whole: Split, shares: Mapping[str, float], place: object) 
     return {"train": part("train"), **{name: replace(part(name), notes={}) for name in held_out}}
 
 
+def named_by_article(splits: Mapping[str, Split]) -> dict[str, Split]:
+    """Splits that came divided, with each context named after the article that dividing would have put it in."""
+    contexts = [context for split in splits.values() for context in split.contexts]
+    documents = {context: names for split in splits.values() for context, names in split.documents.items()}
+    articles = iter(_in_articles(replace(next(iter(splits.values())), contexts=contexts, documents=documents))[1])
+    return {name: _renamed(split, [next(articles) for _ in split.contexts]) for name, split in splits.items()}
+
+
+def _renamed(split: Split, articles: list[str]) -> Split:
+    """Intervals go by these names, and the documents behind them are not stored."""
+    contexts = [Context(name, context.text) for name, context in zip(articles, split.contexts, strict=True)]
+    return split if split.segmentation == "basic" else replace(split, contexts=contexts)
+
+
 def _in_articles(whole: Split) -> tuple[Split, list[str]]:
     """Each context's article. Equal contexts are in one, and so are those of one title or one document."""
     is_basic = whole.segmentation == "basic"  # an older run was divided by titles alone
 
     def text(context: Context) -> list[Hashable]:
-        return [context.text if is_basic else _plain(context.text)]
+        return [context.text if is_basic else plain(context.text)]
 
     def title(context: Context) -> list[Hashable]:
         return [("title", context.article)]
@@ -84,7 +99,8 @@ def _joined(contexts: list[Context], ties: list[Ties], by_text: bool = False) ->
     return [names[find(index)] for index in range(len(contexts))]
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """The text without spacing and letter case, which make no other text of it."""
     return "".join(unicodedata.normalize("NFC", text).lower().split())
 
 
@@ -109,9 +125,47 @@ def of_articles(split: Split, articles: frozenset[str]) -> Split:
     return split.select(q for q in split.questions if split.contexts[q.context].article in articles)
 
 
+def kept_apart(splits: Mapping[str, Split], place: object) -> dict[str, Split]:
+    """Leaves a question that stands in several splits in the last of them, so that no score is on what was learned.
+
+    Where test holds all of dev, those questions stay in dev, which a run needs to choose by.
+    """
+    apart = dict(splits)
+    if "test" in apart:
+        if (dev := without_questions_of(apart["test"], apart["dev"])).questions:
+            apart["dev"] = dev
+        elif (test := without_questions_of(apart["dev"], apart.pop("test"))).questions:
+            apart["test"] = test
+        else:
+            apart["dev"] = replace(apart["dev"], notes={**apart["dev"].notes, "same_as_test": 1})
+    for name in [name for name in ("test", "dev") if name in apart]:
+        apart["train"] = without_questions_of(apart[name], apart["train"])
+    if not apart["train"].questions:
+        raise InputError(
+            f"{place}: every training question is in dev or test too, so nothing is left to learn from. "
+            "Name one file alone, and it is divided."
+        )
+    return apart
+
+
+def without_questions_of(held_out: Split, split: Split) -> Split:
+    """The split without the questions that `held_out` asks of the same contexts. It notes how many those are."""
+    texts = [plain(context.text) for context in held_out.contexts]
+    asked = {(texts[question.context], _wording(question)) for question in held_out.questions}
+    known, own = set(texts), [plain(context.text) for context in split.contexts]
+    kept = [q for q in split.questions if own[q.context] not in known or (own[q.context], _wording(q)) not in asked]
+    if not (dropped := len(split.questions) - len(kept)):
+        return split
+    return replace(split.select(kept), notes={**split.notes, "repeats": split.notes.get("repeats", 0) + dropped})
+
+
+def _wording(question: Question) -> str:
+    return "".join(each for each in plain(question.text) if not unicodedata.category(each).startswith("P"))
+
+
 def noting_shared_contexts(splits: Mapping[str, Split]) -> dict[str, Split]:
     """Each split notes how many of its contexts an earlier one has too, whatever their spacing and letter case."""
-    texts = {name: {_plain(c.text) for c in split.contexts} for name, split in splits.items()}
+    texts = {name: {plain(c.text) for c in split.contexts} for name, split in splits.items()}
     noted: dict[str, Split] = {}
     for name, split in splits.items():
         shared = {f"shared_with_{earlier}": len(texts[name] & texts[earlier]) for earlier in noted}

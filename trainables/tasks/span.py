@@ -133,9 +133,9 @@ def train_on_windows(
         trial.seed,
         gated,
     )
-    windows = Windows.for_training(corpus.train, task.windows, trial.seed, config.empty_windows)
+    windows = Windows.for_training(corpus.to_train_on, task.windows, trial.seed, config.empty_windows)
     if config.every_answer:
-        windows = windows.with_other_answers(other_answers(trial.dataset.split("train"), corpus.train))
+        windows = windows.with_other_answers(other_answers(trial.dataset.split("train"), corpus.to_train_on))
     at_rungs = rung_questions(config, trial.rungs, corpus.dev_text)
     config = config.model_copy(update={"examples": max(1, round(config.examples * config.examples_share))})
 
