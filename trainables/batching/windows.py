@@ -12,6 +12,9 @@ from trainables.batching.focus import focused, sentence_starts
 from trainables.batching.passages import PassageIndex
 from trainables.datasets.examples import UNPLACED
 from trainables.tokenization.tokens import count_within
+from trainables.tokenization.words import identity, stem
+
+QUESTION_MARKS = [identity(stem(mark)) for mark in "?\uff1f\u061f"]
 
 Indices = NDArray[np.int64]
 Arrays = dict[str, NDArray[np.generic]]
@@ -140,6 +143,8 @@ class Windows:
         into_context = np.arange(length) - context_at[:, None]
         in_question = (into_question >= 0) & (into_question < question_size[:, None])
         in_context = (into_context >= 0) & (into_context < size[:, None])
+        for row in np.flatnonzero(bounds[question + 1] - bounds[question] > question_size):
+            into_question[row, in_question[row]] = _part_that_asks(self.data.texts[question[row]], question_size[row])
         source = np.where(
             in_question,
             bounds[question][:, None] + into_question,
@@ -170,6 +175,19 @@ class Windows:
             "answer_first": np.where(holds_answer, labels["first"] - offset + context_at, 0),
             "answer_last": np.where(holds_answer, labels["last"] - offset + context_at, 0),
         }
+
+
+def _part_that_asks(question: NDArray[np.void], size: int) -> Indices:
+    """The `size` tokens that are read of a longer question: those before its first and its last question mark.
+
+    People ask at the start of a long message, or at its end. With no mark, both of those are read.
+    """
+    marks = 1 + np.flatnonzero(np.isin(question["stem"], QUESTION_MARKS))
+    half = size // 2
+    first, last = (max(marks[0], half), max(marks[-1], size)) if len(marks) else (half, len(question))
+    second = last - (size - half)
+    first = min(first, second)
+    return np.r_[first - half : first, second:last]
 
 
 def _as_read(data: EncodedSplit, config: WindowConfig) -> EncodedSplit:
