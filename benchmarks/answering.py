@@ -23,8 +23,8 @@ from trainables.datasets.sources import SQUAD, find_source
 from trainables.inference.confidence import Confidence
 from trainables.inference.locating import HUB_PREFIX, find_model
 from trainables.inference.passages import PassageIndex
-from trainables.scoring.bootstrap import paired_interval
 from trainables.scoring.calibration import Calibration, is_right
+from trainables.scoring.intervals import paired_interval
 from trainables.scoring.metrics import judge
 from trainables.scoring.precision import Reliability
 from trainables.scoring.predictions import Predictions
@@ -118,12 +118,13 @@ def accuracy(int8: str, dev: Split, details: Sequence[Row], questions: int) -> I
 def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) -> Iterator[Row]:
     """Fits on every other article and measures on the rest, and then the other way round."""
     found = Predictions.from_rows(details)
+    found = found.without_repeats(found.contexts(dev))
     article = np.unique([dev.contexts[each.context].article for each in dev.questions], return_inverse=True)[1]
     yield {"case": f"all {len(details):,} questions", "F1": f1_of([each["answer"] for each in details], dev).mean()}
     for half in (0, 1):
         fitted, held = (found.select(np.flatnonzero(article % 2 == side)) for side in (half, 1 - half))
         choices, right = fitted.choices(dev), is_right(held.choices(dev))
-        confidence = Confidence(choices.fit_threshold(), Calibration.fit(fitted, choices))
+        confidence = Confidence(choices.fit_threshold(), Calibration.fit(fitted, dev))
         point = confidence.figures(fitted, dev).curve.point_for(PRECISION)
         kept = confidence.decide(held, point.least_confidence)[0]
         is_answered, chances = confidence.decide(held)

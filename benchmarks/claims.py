@@ -29,7 +29,7 @@ from trainables.core.storage import cached, fingerprint
 from trainables.datasets.dataset import Dataset, prepare_dataset, write_splits
 from trainables.datasets.sources import find_source
 from trainables.models.config import EncoderConfig
-from trainables.scoring.bootstrap import paired_gain
+from trainables.scoring.intervals import paired_gain
 from trainables.tokenization.config import TokenizerConfig
 
 Config = dict[str, Any]

@@ -10,7 +10,6 @@ phases:
     first_rung: null
     time_share: 0.5
     config: &cpu
-      model: albert/albert-base-v2
       examples: 320
       batch_size: 4
       learning_rate: 5e-5
@@ -66,6 +65,7 @@ scales:
     phases:
       solver:
         config: &paper
+          model: albert/albert-base-v2  # for the classifier too, which the paper does not start from the solver
           examples: 262000  # 2 epochs
           batch_size: 8
           optimizer: adam

@@ -27,9 +27,9 @@ phases:
     inputs: {solver: solver}
     trials: 4
     first_rung: 0.3
-    config: {<<: *cpu, examples: 20000}
+    config: {<<: *cpu, examples: 20000, learning_rate: 1.5e-3}
     space:
-      learning_rate: {low: 1e-3, high: 1e-2, log: true}
+      learning_rate: {low: 5e-4, high: 5e-3, log: true}
       no_answer_weight: {low: 0.5, high: 3, log: true}
 
 scales:
@@ -71,6 +71,7 @@ scales:
     phases:
       solver:
         config: &paper
+          model: null  # for the classifier too, which the paper does not start from the solver
           examples: 3900000  # 30 epochs
           max_epochs: 30
           batch_size: 64

@@ -34,7 +34,7 @@ phases:
     on_demand: true
     trials: 1
     first_rung: null
-    config: {<<: *bidaf, examples: 20000}
+    config: {<<: *bidaf, examples: 20000, learning_rate: 1.5e-3}
   albert:
     stage: hub
     on_demand: true
@@ -119,6 +119,7 @@ scales:
     phases:
       albert:
         config: &albert_paper
+          model: albert/albert-base-v2
           examples: 262000  # 2 epochs
           batch_size: 8
           optimizer: adam

@@ -66,7 +66,9 @@ def load_search(
     else:
         document = Document.parse(text, name)
     apply_scale(document, scale)
-    reached = {setting: apply_setting(document, setting) for setting in settings}
+    # Which phases `model` reaches depends on where a classifier's solver comes from.
+    ordered = sorted(settings, key=lambda setting: not setting.partition("=")[0].strip().endswith("solver"))
+    reached = {setting: apply_setting(document, setting) for setting in ordered}
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
         free_rungs(document, phase, (begun_with or {}).get(phase))

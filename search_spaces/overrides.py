@@ -11,6 +11,7 @@ from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
 from trainables.core.registry import find_stage
 from trainables.core.stage import Stage
+from trainables.stages.base import SOLVER
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
@@ -72,6 +73,8 @@ def apply_setting(document: Document, setting: str) -> list[str]:
     if not any(key in keys for keys in known.values()):
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, {'max_questions'}.union(*known.values()))}")
     reached = [phase for phase, keys in known.items() if key in keys]
+    if key == "model" and not named:
+        reached = [phase for phase in reached if not _starts_from_earlier_solver(document, phase)]
     for phase in reached:
         if key in PHASE_SETTINGS and not own:
             document.put(("phases", phase, key), value, place)
@@ -84,6 +87,14 @@ def apply_setting(document: Document, setting: str) -> list[str]:
             document.put(("phases", phase, "space", key), None, place)
             document.places["phases", phase, "config"] = f"{document.name}, phase {phase}, with --set"
     return reached
+
+
+def _starts_from_earlier_solver(document: Document, phase: str) -> bool:
+    """Whether it is a classifier that gets its `model` by way of a phase of this search."""
+    solver = str(document.mapping(("phases", phase, "inputs")).get(SOLVER))
+    field = stage_of(document, phase).config_type.model_fields["model"]
+    model = document.mapping(("phases", phase, "config")).get("model", field.default)
+    return model == SOLVER and solver in document.mapping(("phases",))
 
 
 def free_rungs(document: Document, phase: str, stored: Mapping[str, Any] | None) -> None:

@@ -3,6 +3,6 @@
 from spantune._runs import Run, TrialResult, open_run
 from spantune._searching import search
 from trainables.core.errors import InputError
-from trainables.inference.answerer import Answer, Answerer, Prediction
+from trainables.inference.answerer import Answer, Answerer, Prediction, Source
 
-__all__ = ["Answer", "Answerer", "InputError", "Prediction", "Run", "TrialResult", "open_run", "search"]
+__all__ = ["Answer", "Answerer", "InputError", "Prediction", "Run", "Source", "TrialResult", "open_run", "search"]

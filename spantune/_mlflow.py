@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from spantune import Answer, Answerer, Prediction
+from spantune import Answerer, Prediction
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Served:
             for question, answers in zip(asked, self.answerer.ask_many(asked.items(), **options), strict=True)
             for each in answers
         ]
-        return pd.DataFrame(rows, columns=["question", *(field.name for field in fields(Answer))])
+        return pd.DataFrame(rows, columns=["question", *(field.name for field in fields(Prediction)), "document"])
 
 
 def _load_pyfunc(path: str) -> _Served:

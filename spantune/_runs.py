@@ -43,14 +43,14 @@ class Run:
 
     @property
     def trials(self) -> list[TrialResult]:
-        """Phase by phase, the best first. A refit or an ensemble that was kept comes last."""
+        """Phase by phase, the best first. Another run's input, and a refit or an ensemble that was kept, come last."""
         from pipeline.store.study import read_phases
-        from pipeline.store.winner import final_trial
+        from pipeline.store.winner import trials_outside_phases
 
         run = self._stored()
         phases = read_phases(run)
-        trials = [*(trial for trials in phases.values() for trial in trials), final_trial(run, phases)]
-        return [_result(run, trial) for trial in trials if trial]
+        trials = [*(trial for trials in phases.values() for trial in trials), *trials_outside_phases(run, phases)]
+        return [_result(run, trial) for trial in trials]
 
     @property
     def winner(self) -> TrialResult | None:

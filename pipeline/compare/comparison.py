@@ -1,20 +1,19 @@
 """Scores several systems on the same questions, and each against the first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pipeline.compare.questions import choose_questions, warnings_on
+from pipeline.compare.questions import choose_questions, tries_on, warnings_on
 from pipeline.compare.systems import System
 from pipeline.formatting import counted
 from trainables.core.errors import InputError, printable
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import Source
-from trainables.scoring.bootstrap import paired_gain
-from trainables.scoring.metrics import judge_predictions, summarise
-
-OFTEN_ABSTAINS_BELOW = 80.0
+from trainables.scoring.abstaining import cross_validated
+from trainables.scoring.intervals import articles_by_question, paired_gain
+from trainables.scoring.metrics import Outcome, judge_predictions, summarise
 
 
 def compare(systems: Sequence[System], source: Source | None, split_name: str | None) -> dict[str, Any]:
@@ -28,31 +27,36 @@ def compare(systems: Sequence[System], source: Source | None, split_name: str | 
             raise InputError(f"{printable(system.name)}: has none of the ids of {place}. Check --data and --split.")
     rows, scores = [], []
     for system in systems:
-        answers = system.answer(split)
-        outcomes = judge_predictions(split, answers)
+        outcomes, missing, is_fitted = _judge(system, split)
         scores.append(np.array([100 * outcome.f1 for outcome in outcomes]))
-        row: dict[str, Any] = {"name": system.name, "kind": system.kind, "metrics": summarise(outcomes)}
-        row["missing"] = sum(question.id not in answers for question in split.questions)
-        row["warnings"] = [*warnings_on(system, questions, source), *_warnings_on_answers(row)]
-        rows.append(row | _against_first(scores, split))
+        row: dict[str, Any] = {
+            "name": system.name,
+            "kind": system.kind,
+            "metrics": summarise(outcomes),
+            "missing": missing,
+        }
+        lacking = [f"{system.name} lacks {counted(missing, 'answer')}, and each counts as wrong."] if missing else []
+        rows.append(row | {"is_fitted": is_fitted, "warnings": [*warnings_on(system, questions, source), *lacking]})
+    rows[0] |= dict.fromkeys(("gain", "low", "high", "over", "candidates", "is_real"))
+    tries = [tries_on(system, questions, source) for system in systems]
+    for at in range(1, len(rows)):
+        # A difference is real whichever way it points, unless the system that leads has learned these questions.
+        leaders = tries[at if scores[at].mean() > scores[0].mean() else 0]
+        figures = paired_gain(scores[at] - scores[0], split, (len(rows) - 1) * (leaders or 1))
+        rows[at] |= figures | {"is_real": leaders is not None and not figures["low"] <= 0 <= figures["high"]}
     return {"data": questions.data, "split": questions.split_name, "questions": len(split.questions), "systems": rows}
 
 
-def _against_first(scores: Sequence[Any], split: Split) -> dict[str, Any]:
-    """Of the last system so far. Here a difference is real whichever way it points."""
-    if len(scores) == 1:
-        return dict.fromkeys(("gain", "low", "high", "over", "is_real"))
-    ahead, behind = paired_gain(scores[-1] - scores[0], split), paired_gain(scores[0] - scores[-1], split)
-    return ahead | {"is_real": ahead["is_real"] or behind["is_real"]}
+def _judge(system: System, split: Split) -> tuple[list[Outcome], int, bool]:
+    """How each question went, how many have no answer from the system, and whether it was given a threshold.
 
-
-def _warnings_on_answers(row: Mapping[str, Any]) -> list[str]:
-    warnings = []
-    if row["missing"]:
-        warnings.append(f"{row['name']} lacks {counted(row['missing'], 'answer')}, and each counts as wrong.")
-    if row["kind"] == "download" and (answered := row["metrics"]["a"]) < OFTEN_ABSTAINS_BELOW:
-        warnings.append(
-            f"{row['name']} answers only {answered:.0f}% of the answerable questions. A threshold fitted to your data "
-            "may score higher: the first phase of `spantune search adapt` fits one."
-        )
-    return warnings
+    A download's own threshold may not suit these questions, which would flatter every model that was fitted to them.
+    So it also gets one from the other articles, and counts with the better of the two.
+    """
+    if system.kind == "download":
+        choices, threshold = system.choices(split)
+        own, fitted = choices.at(threshold), cross_validated([choices], articles_by_question(split))
+        is_fitted = summarise(fitted)["f1"] > summarise(own)["f1"]
+        return fitted if is_fitted else own, 0, is_fitted
+    answers = system.answer(split)
+    return judge_predictions(split, answers), sum(question.id not in answers for question in split.questions), False

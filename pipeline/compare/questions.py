@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pipeline.compare.systems import System
 from pipeline.formatting import counted
-from pipeline.store.overlap import questions_trained_on
+from pipeline.store.overlap import has_learned, questions_trained_on
 from pipeline.store.runs import Run
 from trainables.core.errors import InputError, printable
 from trainables.core.formats import EXPORT_FORMAT
@@ -13,6 +13,7 @@ from trainables.core.storage import read_record
 from trainables.datasets.dataset import dataset_keys
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import Source
+from trainables.datasets.splitting import articles_of, named_by_article
 from trainables.inference.manifest import MANIFEST
 
 WHOLE = "all"
@@ -58,6 +59,20 @@ def warnings_on(system: System, questions: Questions, source: Source | None) -> 
         yield f"{system.name} was made on data of this name. If it met these questions, its score is too high."
 
 
+def tries_on(system: System, questions: Questions, source: Source | None) -> int | None:
+    """How many models these questions chose the system from. None if it may have learned their answers."""
+    if system.run is None or system.trial is None:
+        is_own = _was_made_on(system, source) if source else _data_of(system).get("fingerprint") == questions.data_key
+        return None if is_own and questions.split_name != "test" else 1
+    if has_learned(system.run, questions.split, system.trial):
+        return None
+    if not _is_part_of(questions.split, system.run, "dev"):
+        return 1
+    from pipeline.store.study import read_phases  # imports Optuna
+
+    return sum(map(len, read_phases(system.run).values()))
+
+
 def _candidates(systems: Sequence[System], source: Source) -> Iterator[Questions]:
     """Best first. Of a single file that is all of it, unless a model was trained on a part."""
     if WHOLE in source.shards:
@@ -71,16 +86,27 @@ def _candidates(systems: Sequence[System], source: Source) -> Iterator[Questions
         if len(whole.split.contexts) < 2:  # it cannot be divided
             return
     for name in ("test", "dev"):
-        split = source.read_one(name)
+        split = _read(source, name)
         if split and (name == "dev" or any(question.answers for question in split.questions)):
             yield Questions(source.label, name, split)
 
 
 def _of_source(source: Source, name: str) -> Questions:
-    split = source.read_one(name) if name != WHOLE or WHOLE in source.shards else None
+    split = _read(source, name) if name != WHOLE or WHOLE in source.shards else None
     if split is None:
         raise InputError(f"{printable(source.label)}: has no {name} split. Choose another with --split.")
     return Questions(source.label, name, split)
+
+
+def _read(source: Source, name: str) -> Split | None:
+    """The split with the articles that a run would give it, as the interval goes by those."""
+    split = source.read_one(name)
+    if split is None:
+        return None
+    named = named_by_article({name: split})[name]
+    # Alone, a split of one article looks like data whose titles say nothing. Only the other splits can tell.
+    is_in_doubt = name != WHOLE and len(articles_of(split)) == 1
+    return source.read().get(name, named) if is_in_doubt else named
 
 
 def _of_run(run: Run, name: str | None) -> Questions:

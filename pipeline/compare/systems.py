@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pipeline.notices import notify
 from pipeline.store.overlap import is_refit
@@ -18,6 +18,9 @@ from trainables.datasets.examples import Split
 from trainables.datasets.readers.reading import read_predictions
 from trainables.inference.locating import find_model, is_download
 from trainables.inference.manifest import check_model
+
+if TYPE_CHECKING:
+    from trainables.scoring.abstaining import Choices
 
 RUN_PREFIX = "run:"
 
@@ -43,9 +46,18 @@ class System:
         else:
             from trainables.inference.answerer import Answerer
 
-            pairs = [(question.text, split.contexts[question.context].text) for question in split.questions]
-            texts = [prediction.answer for prediction in Answerer(self.model).answer_many(pairs)]
+            texts = [prediction.answer for prediction in Answerer(self.model).answer_many(_pairs(split))]
         return {question.id: text for question, text in zip(split.questions, texts, strict=True)}
+
+    def choices(self, split: Split) -> tuple["Choices", float]:
+        """For a download, how each question goes if answered and if not, and its own threshold."""
+        from trainables.inference.answerer import Answerer, answer_with_scores
+        from trainables.inference.answering import threshold_of
+
+        assert self.model is not None
+        notify(f"{self.name} is answering.")
+        found = answer_with_scores(Answerer(self.model), _pairs(split), True, None, None)[1]
+        return found.choices(split), threshold_of(self.model)
 
 
 def find_system(name: str, home: Home, encoding: str | None) -> System:
@@ -67,6 +79,10 @@ def find_system(name: str, home: Home, encoding: str | None) -> System:
         f"{quoted(name)} is no run in {home.path}, no folder and no file. Write a hub model as hf:OWNER/NAME."
         + (f" {suggest(name, runs)}" if runs and "/" not in name else "")
     )
+
+
+def _pairs(split: Split) -> list[tuple[str, str]]:
+    return [(question.text, split.contexts[question.context].text) for question in split.questions]
 
 
 def _of_run(name: str, run: Run, phase: str) -> System:
@@ -96,7 +112,8 @@ def _stored_texts(run: Run, trial: TrialRecord | None, model: Path, split: Split
     # A refit holds the dev answers of the trial that it repeats, and not its own.
     is_saved = not is_refit(run, trial) and _is_dev_of(run, split)
     found = dev_predictions(model, run.dataset, cache) if is_saved else stored_answers(model, split, cache).predictions
-    is_answered = Confidence.of(model).decide(found)[0]
+    confidence = Confidence.of(model)
+    is_answered = confidence.decide(confidence.rivals(found, found.contexts(split)))[0]
     return [text if is_given else "" for text, is_given in zip(found.texts(split), is_answered, strict=True)]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pipeline.engine import refit
+from pipeline.engine.best_input import InputRun, best_in_other_runs, inputs_in_this_run
 from pipeline.engine.budget import Budget
 from pipeline.engine.ensembling import ENSEMBLE, EnsembleRun, judge_ensemble, possible_members, study_of
 from pipeline.engine.events import Listen, PhaseOpened, RunFinished, RunStarted, TrialChanged, WinnerChosen
@@ -21,9 +22,11 @@ from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
-from pipeline.store.winner import UNTRAINED, final_study, final_trial, run_winner
+from pipeline.store.winner import UNTRAINED, final_study, final_trial, is_start, run_winner
 from pipeline.views.edges import edge_warnings
+from trainables.core.registry import find_stage
 from trainables.core.sealing import check_saved
+from trainables.stages.base import AnsweringStage
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""
@@ -45,6 +48,7 @@ class _Driver:
     def __init__(self, plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
         self._plan, self._run, self._execute, self._listen = plan, plan.run, execute, listen
         self._storage, self._scorer = open_storage(plan.run), Scorer(plan, compute)
+        self._compute = compute
         self._to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
         phases = plan.search.phases
         shares = [phase.time_share for phase in phases.values()]
@@ -55,8 +59,11 @@ class _Driver:
         self._studies: dict[str, PhaseStudy] = {}
 
     def drive(self) -> None:
-        for name in self._plan.search.phases:
-            trained = self._search(name)
+        *earlier, last = self._plan.search.phases
+        for name in earlier:
+            self._search(name)
+        self._find_best_input(last)
+        trained = self._search(last)
         if self._plan.refit:
             self._refit(trained)
         ensemble = self._try_ensemble(trained)
@@ -84,17 +91,32 @@ class _Driver:
             self._scorer.time_untrained(trials)
         return best
 
+    def _find_best_input(self, last: str) -> None:
+        """Records the model that the last phase has to beat, if it builds on any that answer questions."""
+        if not isinstance(find_stage(self._plan.search.phases[last].stage), AnsweringStage):
+            return
+        inputs = inputs_in_this_run(self._plan, last, self._searched)
+        if parent := best_in_other_runs(self._plan, last, self._compute):
+            phase = InputRun(self._plan, parent, self._storage, self._tell)
+            self._work_through(phase)
+            inputs.append(_winner_of(phase))
+        best = max(inputs, key=lambda trial: trial.metrics["f1"], default=None)
+        if self._run.record.best_input != (best and best.key):
+            self._run.record.best_input = best.key if best else None
+            self._run.save()
+
     def _keep_time_for_scoring(self) -> None:
-        """The winner and trial 0 answer test at the end, or else the winner and each of their reruns."""
+        """The winner and its rivals answer test at the end: trial 0 or the reruns, an input, and a refit's source."""
         if self._plan.ends_at:
             models = 1 if self._plan.defaults_only else 1 + max(1, SIDES * self._plan.confirm)
+            models += bool(self._run.record.best_input) + self._plan.refit
             most = MOST_TIME_FOR_SCORING * (self._plan.ends_at - time.time())
             self._budget.keep_back(min(most, self._scorer.seconds_for(models)))
 
     def _refit(self, trained: TrialRecord) -> None:
         allowance, best = self._budget.next_allowance(), run_winner(self._run, self._searched)
-        if best and best.phase.stage == UNTRAINED:
-            notify("Training did not beat the download on dev, so there is nothing to --refit.")
+        if best and is_start(self._run, best):
+            notify(f"Training did not beat {best.name} on dev, so there is nothing to --refit.")
             return
         phase = refit.Refit(self._plan, trained, self._searched, self._storage, self._tell, allowance)
         self._work_through(phase)
@@ -118,6 +140,7 @@ class _Driver:
         if len(members) < 2:
             return {}
         size, figures = judge_ensemble(self._plan, members, self._scorer.split("dev"))
+        figures["sizes"] = len(members) - 1
         members = members[:size]
         if figures["is_real"] and (before.get("study") == study_of(members) or self._has_time_to_score(members)):
             phase = EnsembleRun(self._plan, members, self._searched, self._storage, self._tell)
@@ -151,9 +174,9 @@ class _Driver:
             self._run.save()
 
     def _confirm(self, best: TrialRecord) -> dict[str, list[TrialRecord]]:
-        """Reruns nothing where a download won, or where both sides would be the defaults."""
+        """Reruns nothing where the last phase did not beat what it began with, or both sides would be the defaults."""
         rerun: dict[str, list[TrialRecord]] = {}
-        if best.phase.stage != UNTRAINED and any(ranked(self._searched[name])[0].number for name in self._to_rerun):
+        if not is_start(self._run, best) and any(ranked(self._searched[name])[0].number for name in self._to_rerun):
             for name in self._to_rerun:
                 allowance = self._budget.next_allowance()
                 again = Rerun(self._plan, name, self._searched, dict(rerun), self._storage, self._tell, allowance)

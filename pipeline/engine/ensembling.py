@@ -16,14 +16,13 @@ from trainables.core.registry import find_stage
 from trainables.core.reports import is_collapsed
 from trainables.core.storage import fingerprint
 from trainables.datasets.examples import Split
-from trainables.scoring.abstaining import Choices
-from trainables.scoring.bootstrap import grouping, paired_gain
+from trainables.scoring.abstaining import Choices, cross_validated
 from trainables.scoring.combining import Member, combine
+from trainables.scoring.intervals import articles_by_question, paired_gain
 from trainables.scoring.predictions import Predictions
 
 ENSEMBLE = "ensemble"
 MOST_MEMBERS = 3
-FOLDS = 5
 
 
 class EnsembleRun(PhaseRun):
@@ -38,18 +37,18 @@ class EnsembleRun(PhaseRun):
         listener: Listener,
     ) -> None:
         self._study_name = study_of(members)
-        phase = Phase(
-            stage=ENSEMBLE,
-            inputs={"members": [f"{members[0].phase.name}:best{len(members)}"]},
-            trials=1,
-            config=find_stage(ENSEMBLE).config_type().model_dump(mode="json"),
-            first_rung=None,
-        )
-        search = plan.search.model_copy(update={"phases": plan.search.phases | {ENSEMBLE: phase}})
-        super().__init__(replace(plan, search=search), ENSEMBLE, searched, storage, listener)
+        plan = with_ensemble_phase(plan, ENSEMBLE, f"{members[0].phase.name}:best{len(members)}")
+        super().__init__(plan, ENSEMBLE, searched, storage, listener)
 
     def _described(self, info: PhaseInfo) -> PhaseInfo:
         return replace(info, study=self._study_name)
+
+
+def with_ensemble_phase(plan: Plan, name: str, members: str) -> Plan:
+    """The plan with one more phase, which is one trial of the `ensemble` stage at its defaults."""
+    config = find_stage(ENSEMBLE).config_type().model_dump(mode="json")
+    phase = Phase(stage=ENSEMBLE, inputs={"members": [members]}, trials=1, config=config, first_rung=None)
+    return replace(plan, search=plan.search.model_copy(update={"phases": plan.search.phases | {name: phase}}))
 
 
 def study_of(members: Sequence[TrialRecord]) -> str:
@@ -79,27 +78,9 @@ def held_out_gain(members: Sequence[Predictions], dev: Split) -> tuple[int, dict
     sizes = range(2, len(members) + 1)
     alone = [each.choices(dev) for each in members]
     together = [combine([Member(each, 1.0, False) for each in members[:n]], "weighted").choices(dev) for n in sizes]
-    folds = np.unique(grouping(dev)[1], return_inverse=True)[1] % FOLDS
-    gains = _cross_validated(together, folds) - _cross_validated(alone, folds)
+    gains = _cross_validated(together, dev) - _cross_validated(alone, dev)
     return sizes[int(np.argmax([each.metrics()["f1"] for each in together]))], paired_gain(gains, dev)
 
 
-def _cross_validated(candidates: Sequence[Choices], folds: NDArray[np.intp]) -> NDArray[np.float64]:
-    """Each question's F1 under the candidate and the threshold that are best on the other folds."""
-    scores = np.zeros(len(folds))
-    for fold in np.unique(folds):
-        is_held_out = folds == fold
-        fitted = [_f1_by_question(each, _part(each, ~is_held_out).fit_threshold()) for each in candidates]
-        scores[is_held_out] = max(fitted, key=lambda f1: f1[~is_held_out].sum())[is_held_out]
-    return scores
-
-
-def _part(choices: Choices, is_in: NDArray[np.bool_]) -> Choices:
-    rows = np.flatnonzero(is_in)
-    return Choices(
-        [choices.forced[row] for row in rows], [choices.abstained[row] for row in rows], choices.confidence[rows]
-    )
-
-
-def _f1_by_question(choices: Choices, threshold: float) -> NDArray[np.float64]:
-    return np.array([100 * outcome.f1 for outcome in choices.at(threshold)])
+def _cross_validated(candidates: Sequence[Choices], dev: Split) -> NDArray[np.float64]:
+    return np.array([100 * outcome.f1 for outcome in cross_validated(candidates, articles_by_question(dev))])

@@ -167,9 +167,7 @@ def _when_it_answers(facts: Facts) -> Iterator[str]:
     elif threshold > 0:
         yield "It never answers, because that scored best on dev."
     elif "data" in facts:
-        has_both = facts["data"]["splits"]["dev"]["unanswerable"]
-        reason = "that scored best on dev" if has_both else "dev has no unanswerable question"
-        yield f"It always answers, even where the context holds no answer, because {reason}."
+        yield "It always answers, even where the context holds no answer, because that scored best on dev."
     else:
         yield "It always answers, even where the context holds no answer."
     if not export["is_calibrated"]:
@@ -185,6 +183,8 @@ def _when_it_answers(facts: Facts) -> Iterator[str]:
 def _cost(facts: Facts) -> Iterator[str]:
     export = facts["export"]
     yield f"It takes {export['megabytes']:,.1f} MB, and runs on {RUNTIMES[export['runtime']]}."
+    if export["runtime"] == "onnx-int8" and (share := export["conversion"]["share_in_fp32"]):
+        yield f"The most sensitive {share:.0%} of its layers stay in fp32, as int8 cost too much F1 there."
     if latency := export.get("cost", facts["scores"].get("dev", {})).get("latency_ms"):
         where = "trained" if "trial" in facts and "cost" not in export else "exported"
         yield f"One dev question of the usual length took {latency:,.1f} ms on the machine where it was {where}."

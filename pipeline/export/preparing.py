@@ -1,8 +1,12 @@
 """Makes a copied model ready to ship: converts it, fits when it answers, and measures it on dev."""
 
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.export.options import ExportOptions
 from pipeline.formatting import counted
@@ -10,7 +14,8 @@ from pipeline.notices import notify
 from trainables.core.errors import InputError
 from trainables.core.storage import MODEL_RECORD
 from trainables.datasets.examples import Split
-from trainables.inference.answering import load_model
+from trainables.datasets.sources import SAMPLE, find_source
+from trainables.inference.answering import load_model, threshold_of
 from trainables.inference.confidence import Confidence
 from trainables.inference.finishing import measure_cost
 from trainables.inference.progress import showing_progress
@@ -18,8 +23,13 @@ from trainables.models.kinds import ENSEMBLE, ModelRecord
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.predictions import Predictions
 
+if TYPE_CHECKING:
+    from trainables.inference.converting import Conversion
+
 TOLERATED_LOSS = 1.0
 """In F1 points."""
+SHARES_IN_FP32 = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)
+"""Of the layers of an int8 export. They are tried in turn until it loses no more than is tolerated."""
 
 
 @dataclass(frozen=True)
@@ -33,20 +43,16 @@ class Dev:
 def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, Any]:
     """Changes the model in place. Returns what was done and measured, for the card."""
     facts: dict[str, Any] = {"runtime": "onnx-int8" if options.int8 else "onnx" if options.onnx else "torch"}
-    if options.converts:
-        _convert(folder, options.int8)
+    if options.converts and not options.int8 and dev is None:
+        _convert_exactly(folder)
+    elif options.converts:
+        found, facts["conversion"] = _convert(folder, options.int8, dev)
     if dev is None:
-        if options.int8:
-            notify("warning: with no dev questions, what int8 lost is not measured, and the threshold is not refitted.")
         return facts
-    found = dev.predictions
     if options.converts:
-        before, found = Confidence.of(folder).metrics(found, dev.split)["f1"], predictions_on(folder, dev.split)
-        if not dev.was_trained_on:
-            fit(folder, found, dev.split)
-        after = Confidence.of(folder).metrics(found, dev.split)["f1"]
-        facts |= {"conversion": {"f1_before": before, "f1_after": after}, "cost": measure_cost(folder, dev.split)}
-        _tell_loss(before, after, len(dev.split.questions), options.int8)
+        facts["cost"] = measure_cost(folder, dev.split)
+    else:
+        found = dev.predictions
     if options.precision is not None:
         facts["precision"] = _fit_precision(folder, found, dev.split, options.precision)
     if options.converts or options.precision is not None:
@@ -65,7 +71,7 @@ def fit(folder: Path, found: Predictions, dev: Split) -> None:
     """Gives the model the threshold with the best F1 on dev, and its calibration."""
     record, choices = ModelRecord.read(folder), found.choices(dev)
     replace(record, rule={**(record.rule or {}), "threshold": choices.fit_threshold()}).write(folder)
-    Calibration.fit(found, choices).write(folder)
+    Calibration.fit(found, dev).write(folder)
 
 
 def check_convertible(model: Path) -> None:
@@ -82,25 +88,47 @@ def _networks(model: Path) -> list[Path]:
     return [folder for folder in folders if ModelRecord.read(folder).kind != ENSEMBLE]
 
 
-def _convert(model: Path, int8: bool) -> None:
-    from trainables.inference.converting import convert  # imports torch
+def _convert_exactly(model: Path, scratch: Path | None = None, examples: Split | None = None) -> list["Conversion"]:
+    from trainables.inference.converting import Conversion  # imports torch
 
     notify("Converting to ONNX.")
-    for folder in _networks(model):
-        convert(folder, int8)
+    return [Conversion(folder, scratch, examples) for folder in _networks(model)]
 
 
-def _tell_loss(before: float, after: float, questions: int, int8: bool) -> None:
-    scores = f"On {counted(questions, 'dev question')}, F1 was {before:.2f}, and is {after:.2f}"
-    if int8 and before - after > TOLERATED_LOSS:
-        notify(f"warning: int8 lost {before - after:.2f} points. {scores}. --onnx alone does not quantise.")
-    else:
-        notify(f"{scores} in {'int8' if int8 else 'ONNX'}.")
+def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dict[str, Any]]:
+    """Converts every network of the model. Returns its answers afterwards, and what the conversion cost.
+
+    With no dev questions, the bundled sample stands in for them, and nothing is fitted on it.
+    """
+    split = dev.split if dev else find_source(SAMPLE).read_as_given()["all"]
+    before = _f1_by_question(model, dev.predictions if dev else predictions_on(model, split), split)
+    with tempfile.TemporaryDirectory(dir=model) as scratch:
+        conversions = _convert_exactly(model, Path(scratch), split if int8 else None)
+        for share in SHARES_IN_FP32 if int8 else [1.0]:
+            for conversion in conversions if int8 else ():
+                conversion.quantize(share)
+            found = predictions_on(model, split)
+            if dev and not dev.was_trained_on:
+                fit(model, found, split)
+            after = _f1_by_question(model, found, split)
+            # New questions will fare a little better or worse than these, so one standard error is kept to spare.
+            if (before - after).mean() + (before - after).std() / np.sqrt(len(after)) <= TOLERATED_LOSS:
+                break
+    questions = counted(len(after), "dev question" if dev else "sample question")
+    kept = f", with the most sensitive {share:.0%} of the layers left in fp32" if int8 and share else ""
+    notify(
+        f"On {questions}, F1 was {before.mean():.2f}, and is {after.mean():.2f} in {'int8' if int8 else 'ONNX'}{kept}."
+    )
+    return found, {"f1_before": float(before.mean()), "f1_after": float(after.mean()), "share_in_fp32": share}
+
+
+def _f1_by_question(model: Path, found: Predictions, split: Split) -> NDArray[np.float64]:
+    return np.array([100 * outcome.f1 for outcome in found.choices(split).at(threshold_of(model))])
 
 
 def _fit_precision(folder: Path, found: Predictions, dev: Split, target: float) -> dict[str, Any]:
     confidence = Confidence.of(folder)
-    calibration = confidence.calibration or Calibration.fit(found, found.choices(dev))
+    calibration = confidence.calibration or Calibration.fit(found, dev)
     point = replace(confidence, calibration=calibration).figures(found, dev).curve.point_for(target)
     replace(calibration, least_confidence=point.least_confidence).write(folder)
     low, high = point.interval
@@ -108,4 +136,4 @@ def _fit_precision(folder: Path, found: Predictions, dev: Split, target: float) 
         f"It answers at a confidence of {point.least_confidence:.3f} or more. That covers {point.coverage:.1%} of the "
         f"dev questions, at a precision of {point.precision:.1%} (95% interval {low:.1%} to {high:.1%})."
     )
-    return {"target": target, **point._asdict(), "interval": [low, high]}
+    return {"target": target, **point._asdict()}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,8 @@ Value = TypeVar("Value")
 class Parent:
     name: str
     model: Path
+    own_input: "Parent | None" = None
+    """For another run's model, the best one that it was built on, such as a classifier's solver."""
 
 
 def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
@@ -50,9 +52,9 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
                 other = home.find_run(origin.run)
                 trials = _finished_trials(other, origin, phase, role)
                 if not origin.phase and origin.best == 1 and find_stage(phase.stage).inputs[role].kind == "answers":
-                    trials = _download_that_won(other) or trials
-                found[origin] = best_of(other, trials, origin.best, f"{other.name}/")
-                _check_models(other, found[origin], phase, role)
+                    trials = _start_that_won(other) or trials
+                parents = best_of(other, trials, origin.best, f"{other.name}/")
+                found[origin] = [replace(each, own_input=_best_input_of(other, trials[0])) for each in parents]
                 if other.record.definition.data != data_key:
                     notify(_on_other_data(other, search))
     return found
@@ -94,11 +96,21 @@ def phases_to_rerun(search: Search) -> list[str]:
     return [name for name in search.phases if name in names]
 
 
-def _download_that_won(other: Run) -> list[TrialRecord]:
-    from pipeline.store.winner import UNTRAINED, run_winner  # imports Optuna
+def _start_that_won(other: Run) -> list[TrialRecord]:
+    """A classifier's run is named for its classifier, which may help an ensemble although it lost to its solver."""
+    from pipeline.store.winner import is_start, run_winner  # imports Optuna
 
-    best = run_winner(other)
-    return [best] if best and best.phase.stage == UNTRAINED else []
+    best, last = run_winner(other), list(other.record.definition.phases.values())[-1]
+    return [best] if best and is_start(other, best) and not last.stage.endswith("_classifier") else []
+
+
+def _best_input_of(other: Run, trial: TrialRecord) -> Parent | None:
+    from pipeline.store.study import read_phases  # these import Optuna
+    from pipeline.store.winner import best_input
+
+    is_last = trial.phase.name == list(other.record.definition.phases)[-1]
+    best = best_input(other, read_phases(other)) if is_last else None
+    return best_of(other, [best], 1, f"{other.name}/")[0] if best else None
 
 
 def _on_other_data(other: Run, search: Search) -> str:
@@ -111,13 +123,16 @@ def _on_other_data(other: Run, search: Search) -> str:
     )
 
 
-def _check_models(other: Run, parents: Sequence[Parent], phase: Phase, role: str) -> None:
-    stage = find_stage(phase.stage)
-    try:
-        for config, parent in itertools.product(phase.outermost_configs(), parents):
-            stage.check_models(stage.config_type(**config), {role: parent.model})
-    except ValueError as error:
-        raise InputError(f"run '{other.name}' as an input: {error}.") from error
+def check_models(search: Search, in_other_runs: Mapping[Origin, list[Parent]]) -> None:
+    """Raises if a phase cannot follow the saved models that it takes from other runs."""
+    for phase in search.phases.values():
+        stage = find_stage(phase.stage)
+        for role, origin in origins(phase):
+            try:
+                for config, parent in itertools.product(phase.outermost_configs(), in_other_runs.get(origin, ())):
+                    stage.check_models(stage.config_type(**config), {role: parent.model})
+            except ValueError as error:
+                raise InputError(f"run '{origin.run}' as an input: {error}.") from error
 
 
 def _finished_trials(other: Run, origin: Origin, phase: Phase, role: str) -> list[TrialRecord]:

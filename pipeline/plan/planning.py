@@ -12,7 +12,7 @@ from typing import Any
 from pipeline.formatting import duration
 from pipeline.notices import notify
 from pipeline.plan.machine import count_gpus
-from pipeline.plan.parents import Parent, find_in_other_runs, phases_to_rerun
+from pipeline.plan.parents import Parent, check_models, find_in_other_runs, phases_to_rerun
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.plan.resources import Resources
 from pipeline.plan.resuming import (
@@ -23,7 +23,7 @@ from pipeline.plan.resuming import (
     restore_dataset,
     stored_data_key,
 )
-from pipeline.plan.starting_weights import resolve
+from pipeline.plan.starting_weights import resolve, with_classifier_starts
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.databases import is_writable
 from pipeline.store.definition import RunDefinition
@@ -85,6 +85,8 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     else:
         key = dataset_keys(source, search.max_questions)[0]
     in_other_runs = find_in_other_runs(search, home, name, key)
+    search = with_classifier_starts(search, in_other_runs)
+    check_models(search, in_other_runs)
     resources = Resources(
         cache, existing.record.definition.resources if existing else None, partial(resolve, home, name)
     )

@@ -49,7 +49,8 @@ class Opening:
 
 def opening(results: RunResults) -> Opening:
     verdict = results.run.record.verdict if results.is_finished else {}
-    comparisons = {"the untrained reader": verdict.get("untrained", {}), "the defaults (trial 0)": verdict}
+    comparisons = {"the untrained reader": verdict.get("untrained", {}), "the best input": verdict.get("input", {})}
+    comparisons["the defaults (trial 0)"] = verdict
     wording = _wording(results)
     return Opening(
         wording=wording,

@@ -8,7 +8,7 @@ from pipeline.report.charts import Key
 from pipeline.report.panels import evenly_chosen
 from pipeline.store.runs import Run
 from pipeline.store.trials import STATE_ORDER, TrialRecord, winner, winners_key
-from pipeline.store.winner import final_trial, run_winner
+from pipeline.store.winner import run_winner, trials_outside_phases
 from search_spaces.schema import Dimension
 
 MOST_TRIALS_DRAWN = 120
@@ -55,20 +55,20 @@ class RunResults:
     run: Run
     phases: Sequence[PhaseResults]
     best: TrialRecord | None
-    """The run's winner. It may be of an earlier phase than the last, or `final`."""
-    final: TrialRecord | None
-    """The refit or the ensemble that was kept after the last phase."""
+    """The run's winner. It may be of an earlier phase than the last, or of none."""
+    outside_phases: Sequence[TrialRecord]
+    """The best input from another run, and the refit or the ensemble that was kept after the last phase."""
 
     @classmethod
     def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
         defined = run.record.definition.phases
         phases = [PhaseResults(name, each.stage, each.space, trials.get(name, [])) for name, each in defined.items()]
-        return cls(run, phases, run_winner(run, trials), final_trial(run, trials))
+        return cls(run, phases, run_winner(run, trials), trials_outside_phases(run, trials))
 
     @property
     def with_final(self) -> list[PhaseResults]:
-        final = self.final
-        return [*self.phases, *([PhaseResults(final.phase.name, final.phase.stage, {}, [final])] if final else [])]
+        others = (PhaseResults(each.phase.name, each.phase.stage, {}, [each]) for each in self.outside_phases)
+        return [*self.phases, *others]
 
     @property
     def trials(self) -> list[TrialRecord]:

@@ -3,6 +3,7 @@
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.datasets.examples import Split
+from trainables.datasets.splitting import plain, without_questions_of
 
 
 def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = None) -> int:
@@ -10,19 +11,23 @@ def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = Non
 
     With `trial`, only what that one trained on counts.
     """
-    if not run.has_questions or (trial and trial.phase.stage == "untrained"):
-        return 0
-    names = ("train", "dev") if is_refit(run, trial) else ("train",)
-    known = {_plain(context.text) for name in names for context in run.dataset.split(name).contexts}
-    is_known = [_plain(context.text) in known for context in split.contexts]
+    known = {plain(context.text) for each in _trained_on(run, trial) for context in each.contexts}
+    is_known = [plain(context.text) in known for context in split.contexts]
     return sum(is_known[question.context] for question in split.questions)
+
+
+def has_learned(run: Run, split: Split, trial: TrialRecord) -> bool:
+    """Whether the trial trained on any of these very questions."""
+    return any(without_questions_of(each, split) is not split for each in _trained_on(run, trial))
+
+
+def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
+    if not run.has_questions or (trial and trial.phase.stage == "untrained"):
+        return []
+    return [run.dataset.split(name) for name in (("train", "dev") if is_refit(run, trial) else ("train",))]
 
 
 def is_refit(run: Run, trial: TrialRecord | None = None) -> bool:
     """Whether the trial, or else the run's winner, was trained on dev too."""
     final = run.record.final
     return final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])
-
-
-def _plain(text: str) -> str:
-    return "".join(text.lower().split())

@@ -61,6 +61,8 @@ class RunRecord:
     """Whether an ensemble of the best trials is a last candidate."""
     final: dict[str, Any] = field(default_factory=dict)
     """A kept refit or ensemble: its `kind`, its `study`, the `trials` behind it and the `winners` that it followed."""
+    best_input: str | None = None
+    """The key of the best model that the last phase began with, such as a classifier's solver, if it has one."""
 
     @classmethod
     def read(cls, path: Path) -> "RunRecord":
@@ -82,6 +84,7 @@ class RunRecord:
                 data_revision=stored.get("data_revision"),
                 tries_ensemble=stored.get("tries_ensemble", False),
                 final=stored.get("final", {}),
+                best_input=stored.get("best_input"),
             )
 
     def write(self, path: Path) -> None:

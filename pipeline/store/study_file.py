@@ -62,6 +62,7 @@ def _check(run: Run, connection: sqlite3.Connection) -> None:
     if not is_intact(connection) or any(connection.execute(query).fetchone() for query in zeroed):
         raise _damaged(run)
     named = {*run.record.studies.values(), run.record.final.get("study")} - {None}
+    named |= {run.record.best_input.rpartition("/")[0]} if run.record.best_input else set()
     if named - {name for (name,) in connection.execute("SELECT study_name FROM studies")}:
         raise _damaged(run, "without some of the run's trials")
 

@@ -10,21 +10,24 @@ from pipeline.store.trials import TrialRecord, Trials, winner, winners_key
 
 UNTRAINED = "untrained"
 """The stage that scores a download as it is."""
+BEST_INPUT = "input"
+"""The name of the trial that holds another run's model for this run."""
 
 
 def run_winner(run: Run, phases: Trials | None = None) -> TrialRecord | None:
     """The last phase's best trial, or what took its place. None until the last phase has a complete trial.
 
-    An untrained reader takes it where training did not beat that on dev. A refit or an ensemble takes it where the run
-    kept one, and that trial belongs to none of the run's phases.
+    A refit or an ensemble takes it where the run kept one, and that trial belongs to none of the run's phases. What
+    the run had before its last phase, an untrained reader or an input, takes it unless that phase beat it on dev.
     """
     phases = read_phases(run) if phases is None else phases
     trained = best_trained(run, phases)
     if trained is None:
         return None
-    best, untrained = final_trial(run, phases) or trained, best_untrained(phases)
-    if untrained and trained.phase.stage != UNTRAINED and not beats_on_dev(best, untrained, trained):
-        return untrained
+    best = final_trial(run, phases) or trained
+    for rival in (best_input(run, phases), best_untrained(phases)):
+        if rival and rival.phase != trained.phase and not beats_on_dev(best, rival, trained):
+            best = rival
     return best
 
 
@@ -35,6 +38,34 @@ def best_trained(run: Run, phases: Trials) -> TrialRecord | None:
 
 def best_untrained(phases: Trials) -> TrialRecord | None:
     return winner(trial for trials in phases.values() for trial in trials if trial.phase.stage == UNTRAINED)
+
+
+def best_input(run: Run, phases: Trials) -> TrialRecord | None:
+    """The best model that the last phase began with, other than an untrained reader."""
+    trials = [trial for each in phases.values() for trial in each]
+    trials += study.trials.values() if (study := _input_study(run)) else []
+    return next((trial for trial in trials if trial.key == run.record.best_input), None)
+
+
+def is_start(run: Run, trial: TrialRecord) -> bool:
+    """Whether the run had this model before its last phase."""
+    return trial.phase.stage == UNTRAINED or trial.key == run.record.best_input
+
+
+def studies_outside_phases(run: Run, phases: Trials) -> list[PhaseStudy]:
+    """Those of one trial each: the best input if it is another run's, and the refit or ensemble that was kept."""
+    return [study for study in (_input_study(run), final_study(run, phases)) if study]
+
+
+def trials_outside_phases(run: Run, phases: Trials) -> list[TrialRecord]:
+    return [trial for study in studies_outside_phases(run, phases) if (trial := winner(study.trials.values()))]
+
+
+def _input_study(run: Run) -> PhaseStudy | None:
+    name = (run.record.best_input or "").rpartition("/")[0]
+    if not name.startswith(f"{BEST_INPUT}-of-"):
+        return None
+    return PhaseStudy(optuna.load_study(study_name=name, storage=open_storage(run)))
 
 
 def final_study(run: Run, phases: Trials) -> PhaseStudy | None:
@@ -51,11 +82,20 @@ def final_trial(run: Run, phases: Trials) -> TrialRecord | None:
 
 
 def beats_on_dev(trial: TrialRecord, rival: TrialRecord, ranked_like: TrialRecord) -> bool:
-    """Whether it scores higher by the metric that ranks the phase of `ranked_like`, or by F1 if either lacks that."""
+    """Whether it scores higher by the metric that ranks the phase of `ranked_like`, or by F1 if either lacks that.
+
+    Only a classifier has an accuracy, so a user who ranks by that has asked for one.
+    """
     if not all(ranked_like.phase.rank_by in each.metrics for each in (trial, rival)):
-        return trial.metrics["f1"] > rival.metrics["f1"]
+        wants_classifier = ranked_like.phase.rank_by == "accuracy" and "accuracy" in trial.metrics
+        return wants_classifier or trial.metrics["f1"] > rival.metrics["f1"]
     ours, theirs = (replace(each, phase=ranked_like.phase).score or 0.0 for each in (trial, rival))
     return ours > theirs
+
+
+def input_name(trial: TrialRecord) -> str:
+    """What the user knows the best input as: a trial of this run, or RUN/TRIAL."""
+    return trial.phase.parents["members_1"] if trial.phase.study.startswith(f"{BEST_INPUT}-of-") else trial.name
 
 
 def winner_note(run: Run, best: TrialRecord) -> str | None:
@@ -63,6 +103,8 @@ def winner_note(run: Run, best: TrialRecord) -> str | None:
     final = run.record.final
     if best.phase.stage == UNTRAINED:
         return f"It is {best.config['model']} as it was downloaded, with a no-answer threshold fitted on dev."
+    if best.key == run.record.best_input:
+        return f"It is {input_name(best)}, which the last phase began with and did not beat on dev."
     if best.phase.study != final.get("study"):
         return None
     if final["kind"] == "refit":

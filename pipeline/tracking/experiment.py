@@ -114,7 +114,7 @@ class Experiment:
     def _current_tag(self, key: str) -> str:
         record = self._run.record
         final = record.final.get("study") if record.final.get("winners") == record.verdict.get("winners") else None
-        return str(key.partition("/")[0] in (*record.studies.values(), final)).lower()
+        return str(key == record.best_input or key.partition("/")[0] in (*record.studies.values(), final)).lower()
 
     def _tags(self, trial: TrialRecord) -> dict[str, str]:
         """Those that change as the trial goes on."""

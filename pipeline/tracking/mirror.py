@@ -13,7 +13,7 @@ from pipeline.store.runs import Run, RunInUse
 from pipeline.store.study import PhaseStudy, open_studies, read_phases
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
-from pipeline.store.winner import final_study
+from pipeline.store.winner import studies_outside_phases
 from pipeline.tracking.connecting import explain
 from pipeline.tracking.experiment import Experiment
 from trainables.core.errors import InputError
@@ -113,10 +113,8 @@ def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:
     try:
         with run.home.lock_run(run.name):
             mirror = Mirror(run, tracker)
-            for study in open_studies(run).values():
+            for study in (*open_studies(run).values(), *studies_outside_phases(run, read_phases(run))):
                 mirror.submit_all(study)
-            if run.record.final and (final := final_study(run, read_phases(run))):
-                mirror.submit_all(final)
             with _explaining(tracker):
                 experiment = mirror.write_pending(is_last_round=True)
             _try_results(experiment, tracker)

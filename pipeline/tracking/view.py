@@ -8,6 +8,7 @@ from pipeline.formatting import markdown_code, without_passwords
 from pipeline.store.definition import PhaseDefinition
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, rank_key
+from pipeline.store.winner import BEST_INPUT
 from pipeline.tracking.names import as_key
 from pipeline.views.leaderboard import COSTS, SCORES
 from search_spaces.inputs import Origin
@@ -70,10 +71,11 @@ def _parameters(phase: PhaseDefinition) -> list[str]:
 def order_key(run: Run, trial: TrialRecord) -> str:
     """Sorts as the terminal does, with the last phase first. The table can sort by one column only.
 
-    A refit or an ensemble that follows the phases comes before them all.
+    A refit or an ensemble that follows the phases comes before them all, and another run's model after.
     """
     last_first = list(reversed(run.record.definition.phases))
-    place = 1 + last_first.index(trial.phase.name) if trial.phase.name in last_first else 0
+    outside = 1 + len(last_first) if trial.phase.name == BEST_INPUT else 0
+    place = 1 + last_first.index(trial.phase.name) if trial.phase.name in last_first else outside
     return "-".join([f"{place:02}", *map(_sortable, rank_key(trial))])
 
 

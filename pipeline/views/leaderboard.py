@@ -9,7 +9,7 @@ from pipeline.formatting import csv_cell, duration, setting, visible, without_pa
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
-from pipeline.store.winner import final_trial, run_winner
+from pipeline.store.winner import run_winner, trials_outside_phases
 from trainables.core.reports import is_collapsed
 
 NESTED = ("params", "metrics")
@@ -24,9 +24,8 @@ class Column(NamedTuple):
 
 
 def trial_groups(run: Run, phases: Trials) -> list[Sequence[TrialRecord]]:
-    """The trials of each phase that has any, and last the refit or the ensemble that the run kept."""
-    final = final_trial(run, phases)
-    return [*filter(None, phases.values()), *([[final]] if final else [])]
+    """The trials of each phase that has any, and then each trial that belongs to no phase."""
+    return [*filter(None, phases.values()), *([trial] for trial in trials_outside_phases(run, phases))]
 
 
 def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:

@@ -7,13 +7,16 @@ from pipeline.formatting import counted
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.registry import BUILT_IN
+from trainables.stages.base import SOLVER
 
 Phases = Sequence[Sequence[TrialRecord]]
 """Each phase's trials, best first."""
 
 WIDE_INTERVAL = 4.0
 """In F1 points. Settings seldom differ by half of this, so a wider interval that holds zero decides little."""
-MORE_QUESTIONS = "More questions, or other --shares, would narrow it."
+MORE_QUESTIONS = "Questions on more articles, or other --shares, would narrow it."
+STARTS = {"untrained": "the best untrained reader", "input": "the best input"}
+"""The verdict's keys for what a run began with, and their names."""
 
 
 class Wording(NamedTuple):
@@ -32,12 +35,15 @@ def verdict_lines(run: Run, phases: Phases) -> Iterator[str]:
 
 
 def word_verdict(run: Run, phases: Phases) -> Wording | None:
-    """The untrained reader comes first, where the run has one. None where there is nothing to compare."""
+    """What the run began with comes first, where it began with a model. None where there is nothing to compare."""
     verdict = run.record.verdict
-    wording = _against_default(run, phases)
-    if "untrained" in verdict:
-        first = _against_untrained(verdict["untrained"])
-        second = [_as_second(wording, verdict), *wording.caveats] if wording else []
+    starts = [kind for kind in STARTS if kind in verdict]
+    # A trial 0 that lost to its own input is not compared, and `_against_default` would not know why.
+    wording = None if "input" in verdict and "gain" not in verdict else _against_default(run, phases)
+    has_lost = any(verdict[kind]["has_won"] for kind in starts)
+    for kind in sorted(starts, key=lambda kind: (verdict[kind]["has_won"], verdict[kind][f"{kind}_f1"])):
+        first = _against_start(kind, verdict[kind], has_lost)
+        second = [_as_second(wording, has_lost and "gain" in verdict), *wording.caveats] if wording else []
         wording = first._replace(caveats=[*second, *first.caveats])
     if wording is None:
         return None
@@ -46,30 +52,38 @@ def word_verdict(run: Run, phases: Phases) -> Wording | None:
 
 
 def interval_text(figures: Mapping[str, Any]) -> str:
-    return (
-        f"{figures['gain']:+.2f} (95% interval {figures['low']:+.2f} to {figures['high']:+.2f}, over {figures['over']})"
-    )
+    """A gain with its interval, as in "+1.20 (95% interval +0.10 to +2.30, over 16 articles)"."""
+    if figures["over"] == "1 article":
+        return f"{figures['gain']:+.2f} (on 1 article, which cannot show how others would go)"
+    choice = f", widened for the best of {count}" if (count := figures.get("candidates", 1)) > 1 else ""
+    ends = f"{figures['low']:+.2f} to {figures['high']:+.2f}"
+    return f"{figures['gain']:+.2f} (95% interval {ends}, over {figures['over']}{choice})"
 
 
-def _against_untrained(figures: Mapping[str, Any]) -> Wording:
+def _against_start(kind: str, figures: Mapping[str, Any], has_lost: bool) -> Wording:
+    is_download = kind == "untrained"
     evidence = (
-        f"On {figures['split']} {'the best trained model' if figures['has_won'] else 'the winner'}, "
-        f"{figures['trained']}, has {figures['trained_f1']:.2f} F1, against {figures['untrained_f1']:.2f} for "
-        f"{figures['model']} untrained: {interval_text(figures)}."
+        f"On {figures['split']} {'the best trained model' if has_lost else 'the winner'}, {figures['trained']}, has "
+        f"{figures['trained_f1']:.2f} F1, against {figures[f'{kind}_f1']:.2f} for {figures['model']}"
+        f"{' untrained' * is_download}: {interval_text(figures)}."
     )
     if figures["has_won"]:
-        return Wording("training did not help, so the download wins", evidence)
-    finding = f"{'a' if figures['is_real'] else 'no'} real gain over the best untrained reader"
-    return Wording(finding, evidence, [LEANS_HIGH] if figures["split"] == "dev" else [], figures["is_real"])
+        finding = "training did not help, so the download wins"
+        return Wording(finding if is_download else f"the last phase did not help, so {STARTS[kind]} wins", evidence)
+    finding = f"{'a' if figures['is_real'] else 'no'} real gain over {STARTS[kind]}"
+    return Wording(finding, evidence, list(_on_luck(figures)), figures["is_real"])
 
 
-def _as_second(wording: Wording, verdict: Mapping[str, Any]) -> str:
-    if verdict["untrained"]["has_won"] and "gain" in verdict:
+def _as_second(wording: Wording, is_evidence_alone: bool) -> str:
+    if is_evidence_alone:
         return wording.evidence
     return f"{wording.finding[0].upper()}{wording.finding[1:]}. {wording.evidence}".rstrip()
 
 
-LEANS_HIGH = "The winner was chosen on these same questions, so its gain leans high."
+def _on_luck(figures: Mapping[str, Any]) -> Iterator[str]:
+    """For a verdict that was stored in format 1 or 2."""
+    if figures["split"] == "dev" and "candidates" not in figures and not figures.get("seeds"):
+        yield "This interval does not allow for the winner's luck on dev. The run's command judges it again."
 
 
 def _against_default(run: Run, phases: Phases) -> Wording | None:
@@ -95,7 +109,19 @@ def _against_default(run: Run, phases: Phases) -> Wording | None:
         f"{verdict['default_f1']:.2f} for trial 0: {interval_text(verdict)}."
     )
     finding = f"{'a' if verdict['is_real'] else 'no'} real gain over the default settings"
+    if added := verdict.get("added"):
+        settings = verdict.get("settings")
+        share = f"the settings gave {interval_text(settings)}" if settings else "the settings gave nothing"
+        evidence += f" Of that, {share}, and the {added['kind']} {interval_text(added)}."
+        finding = f"a real gain over trial 0, from {_cause(settings, added)}" if verdict["is_real"] else finding
     return Wording(finding, evidence, list(_caveats(run, best, moved)), verdict["is_real"])
+
+
+def _cause(settings: Mapping[str, Any] | None, added: Mapping[str, Any]) -> str:
+    """What a real gain is credited to. Where neither part is real alone, or each is, it takes both."""
+    if not settings or (added["is_real"] and not settings["is_real"]):
+        return f"the {added['kind']}"
+    return "the settings" if settings["is_real"] and not added["is_real"] else f"the settings and the {added['kind']}"
 
 
 def _why_not_judged(trials: Sequence[TrialRecord]) -> str:
@@ -110,15 +136,14 @@ def _caveats(run: Run, best: TrialRecord, moved: str) -> Iterator[str]:
     seeds = verdict["seeds"]
     if "doubt" in verdict:
         yield verdict["doubt"]
-    if verdict.get("untrained", {}).get("has_won"):
+    if any(verdict.get(kind, {}).get("has_won") for kind in STARTS):
         return
     if best.phase.rank_by != "f1":
         yield f"The trials were ranked by {best.phase.rank_by}, and the verdict goes by F1."
-    if verdict["split"] == "dev" and not seeds:
-        yield LEANS_HIGH
+    yield from _on_luck(verdict)
     if moved and not seeds:
         yield f"Both began from {moved}, so this judges '{best.phase.name}' alone."
-    if run.record.final.get("kind") == "refit" and not seeds:
+    if run.record.final.get("kind") == "refit" and not seeds and "candidates" not in verdict:
         yield "The refit also had more questions to learn from than trial 0."
     if seeds < 2:
         yield "The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."
@@ -129,7 +154,7 @@ def _caveats(run: Run, best: TrialRecord, moved: str) -> Iterator[str]:
 def _on_size(run: Run) -> Iterator[str]:
     """Says which split was too small to decide what it was asked."""
     verdict, counts = run.record.verdict, run.record.data_counts
-    on_test = [each for each in (verdict.get("untrained", {}), verdict) if each.get("split") == "test"]
+    on_test = [each for each in (*(verdict.get(kind, {}) for kind in STARTS), verdict) if each.get("split") == "test"]
     undecided = [_width(each) for each in on_test if _decides_little(each) and not each.get("seeds")]
     if _decides_little(two := verdict.get("runner_up", {})):
         yield (
@@ -181,6 +206,8 @@ def describe_model(best: TrialRecord, phases: Phases) -> str:
     stage, parents = best.phase.stage, list(best.phase.parents.values())
     readers = [by_name[name].config.get("model") for name in parents if name in by_name]
     start = best.config.get("model") or (stage == "adapt" and next(iter(readers), None))
+    if start == SOLVER and stage in BUILT_IN:
+        return f"It is {MODELS[stage]}, and began from that solver's encoder."
     if start and stage in BUILT_IN:
         return f"It is {start}, finetuned{f' into {MODELS[stage]}' if stage.endswith('_classifier') else ''}."
     if stage in ("finetune", "adapt"):

@@ -18,7 +18,7 @@ class Format(NamedTuple):
             )
 
 
-RUN_FORMAT = Format("run", 2)
+RUN_FORMAT = Format("run", 3)
 STUDY_FORMAT = Format("study", 2)
 CACHE_FORMAT = Format("cache", 1)
 CHECKPOINT_FORMAT = Format("checkpoint", 1)
@@ -26,5 +26,5 @@ CHECKSUMS_FORMAT = Format("checksums", 1)
 MODEL_FORMAT = Format("model", 2)
 TOKENIZER_FORMAT = Format("tokenizer", 2)
 PREDICTIONS_FORMAT = Format("predictions", 1)
-CALIBRATION_FORMAT = Format("calibration", 1)
+CALIBRATION_FORMAT = Format("calibration", 2)
 EXPORT_FORMAT = Format("export", 2)

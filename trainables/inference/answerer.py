@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from trainables.core.errors import InputError, is_out_of_memory
@@ -33,6 +34,15 @@ class Prediction:
 
 
 @dataclass(frozen=True)
+class Source:
+    """One place where an answer stands."""
+
+    document: str | int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
 class Answer:
     answer: str
     """Always the document's characters from `start` to `end`, and never empty."""
@@ -41,6 +51,8 @@ class Answer:
     confidence: float
     document: str | int
     """Its name, or its place in the list."""
+    sources: tuple[Source, ...] = field(default=(), compare=False)
+    """This place, and then one in each other document that gives the same answer."""
 
 
 class Answerer:
@@ -120,13 +132,15 @@ class Answerer:
                 chances = self._confidence.in_spans(found)[0, SPANS_KEPT:].tolist()
                 accepted = self._confidence.accepts(found, threshold)[0, SPANS_KEPT:]
                 name, text = names[id(documents)], texts[id(documents)]
-                results.append(
-                    [
-                        Answer(text[at][start:end], start, end, chance, name[at])
-                        for (at, start, end, _), chance, is_accepted in zip(spans, chances, accepted, strict=True)
-                        if is_accepted
-                    ]
-                )
+                answers = []
+                for places, chance in compress(zip(spans, chances, strict=True), accepted):
+                    (at, start, end, _), *others = places
+                    agreeing = [each for each in others if each.log_odds > self._confidence.threshold]
+                    sources = tuple(
+                        Source(name[each.document], each.start, each.end) for each in (places[0], *agreeing)
+                    )
+                    answers.append(Answer(text[at][start:end], start, end, chance, name[at], sources))
+                results.append(answers)
         return results
 
 
@@ -138,7 +152,8 @@ def answer_with_scores(
     asked = [checked_pair(pair, index) for index, pair in enumerate(pairs)]
     with showing_progress(len(asked), progress) as advance:
         found = answerer._reader.predictions(asked, passages, advance)
-    is_answered, confidences = answerer._confidence.decide(found, threshold)
+    rivals = answerer._confidence.rivals(found, [context for _, context in asked])
+    is_answered, confidences = answerer._confidence.decide(rivals, threshold)
     starts, ends = ((side[:, 0] * is_answered).tolist() for side in (found.starts, found.ends))
     rows = zip(asked, starts, ends, confidences.tolist(), strict=True)
     return [Prediction(text[start:end], start, end, confidence) for (_, text), start, end, confidence in rows], found

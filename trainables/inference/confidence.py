@@ -1,5 +1,6 @@
 """When a model answers, and its confidence: one number between 0 and 1 for every kind of model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from trainables.datasets.examples import Split
 from trainables.models.kinds import ModelRecord
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import Calibration, is_right, log_shares, logistic
+from trainables.scoring.intervals import articles_by_question
 from trainables.scoring.precision import PrecisionCurve, Reliability
 from trainables.scoring.predictions import Predictions, Scores
 
@@ -35,6 +37,10 @@ class Confidence:
     @classmethod
     def of(cls, model: Path) -> "Confidence":
         return cls(float(ModelRecord.read(model).threshold), Calibration.read(model))
+
+    def rivals(self, found: Predictions, contexts: Sequence[str]) -> Predictions:
+        """The spans that a confidence goes by. The methods that take no split expect these."""
+        return found if self.calibration and self.calibration.counts_repeats else found.without_repeats(contexts)
 
     def in_spans(self, found: Predictions) -> Scores:
         """[questions, spans]. Uncalibrated, it is the chance that there is an answer, times the span's share."""
@@ -64,16 +70,20 @@ class Confidence:
         choices = found.choices(split)
         if self._least is None:
             return choices.metrics(self.threshold)
-        decided = replace(choices, confidence=self.decide(found)[0].astype(float)).metrics(0.5)
+        is_answered = self.decide(self.rivals(found, found.contexts(split)))[0]
+        decided = replace(choices, confidence=is_answered.astype(float)).metrics(0.5)
         return decided | {
             name: choices.metrics(self.threshold)[name] for name in ("f1_area", "f1_unfitted", "threshold")
         }
 
     def figures(self, found: Predictions, split: Split) -> ConfidenceFigures:
+        found = self.rivals(found, found.contexts(split))
         choices, (is_answered, confidence) = found.choices(split), self.decide(found)
         right, is_unanswerable = is_right(choices), np.array([not each.answerable for each in choices.forced])
         return ConfidenceFigures(
-            curve=PrecisionCurve.of(self.in_spans(found)[:, 0], right),
+            curve=PrecisionCurve.of(
+                self.in_spans(found)[:, 0], right, np.array(articles_by_question(split))[found.questions]
+            ),
             reliability=Reliability.of(confidence, np.where(is_answered, right, is_unanswerable)),
             precision=float(right[is_answered].mean()) if is_answered.any() else 0.0,
             coverage=float(is_answered.mean()),

@@ -17,43 +17,61 @@ from torch.overrides import TorchFunctionMode
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.core.errors import InputError, is_disk_full, is_out_of_memory
-from trainables.datasets.examples import Context, Question, Split
+from trainables.datasets.examples import Context, Question, Split, fixed_subset
 from trainables.inference.answering import ALL_TEXT
 from trainables.inference.manifest import ONNX_FILE
 from trainables.inference.onnx_scorer import Array, OnnxScorer, graph_inputs, import_runtime
-from trainables.inference.quantizing import quantize
+from trainables.inference.quantizing import Quantizer
 from trainables.models.saved import WEIGHTS, SavedModel
 
 TORCH_ONLY = (WEIGHTS, "config.json", "tokenizer_config.json")
 SENTENCE = "The first program was written by Ada Lovelace in 1843. "
+PROFILED_WINDOWS = 16
 TOLERANCE = 0.02
 """In log-probability. Rounding stays far below it, and a wrongly traced graph far above."""
 
 
-def convert(folder: Path, int8: bool) -> None:
-    """Replaces the weights of the one network in this folder."""
-    import_runtime()
-    with torch.random.fork_rng(devices=[]):
-        saved = SavedModel.load(folder)
-    config = getattr(getattr(saved.model.encoder, "pretrained", None), "config", None)
-    name = "Spantune's own" if config is None else f"the '{config.model_type}'"
-    try:
-        with _quietly(), tempfile.TemporaryDirectory(dir=folder) as scratch:
-            graph = (Path(scratch) if int8 else folder) / ONNX_FILE
-            _trace(saved, graph)
-            _check_agreement(saved, graph)
-            if int8:
-                quantize(graph, folder / ONNX_FILE)
-                _check_runs(saved, folder / ONNX_FILE)
-    except Exception as error:  # the exporter raises all kinds
-        if is_disk_full(error) or is_out_of_memory(error):
-            raise
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
-        raise InputError(
-            f"{name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
-        ) from error
-    for file in TORCH_ONLY:
-        (folder / file).unlink(missing_ok=True)
+class Conversion:
+    """The one network in a folder, whose weights it replaces by an ONNX graph in fp32.
+
+    With `examples` of what the network will read, `quantize` can replace that by an int8 graph, again and again.
+    """
+
+    def __init__(self, folder: Path, scratch: Path | None = None, examples: Split | None = None) -> None:
+        import_runtime()
+        with torch.random.fork_rng(devices=[]):
+            saved = SavedModel.load(folder)
+        config = getattr(getattr(saved.model.encoder, "pretrained", None), "config", None)
+        self._name = "Spantune's own" if config is None else f"the '{config.model_type}'"
+        self._graph, self._window = folder / ONNX_FILE, _window(saved, sentences=1)
+        with self._converting():
+            source = self._graph if examples is None else Path(tempfile.mkdtemp(dir=scratch), ONNX_FILE)
+            _trace(saved, source)
+            _check_agreement(saved, source)
+            if examples is not None:
+                self._quantizer = Quantizer(source, _windows_of(saved, examples))
+        for file in TORCH_ONLY:
+            (folder / file).unlink(missing_ok=True)
+
+    def quantize(self, share_in_fp32: float) -> None:
+        """Writes the int8 graph, with this share of its layers left as they are."""
+        with self._converting():
+            self._quantizer.write(self._graph, share_in_fp32)
+            if any(np.isnan(each).any() for each in OnnxScorer(self._graph).run(self._window)):
+                raise ValueError("its int8 graph gives scores that are not numbers")
+
+    @contextlib.contextmanager
+    def _converting(self) -> Iterator[None]:
+        try:
+            with _quietly():
+                yield
+        except Exception as error:  # the exporter raises all kinds
+            if is_disk_full(error) or is_out_of_memory(error):
+                raise
+            cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+            raise InputError(
+                f"{self._name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
+            ) from error
 
 
 class _WithNamedInputs(nn.Module):
@@ -112,10 +130,13 @@ def _check_agreement(saved: SavedModel, file: Path) -> None:
                 raise ValueError("its graph gives other scores than torch")
 
 
-def _check_runs(saved: SavedModel, file: Path) -> None:
-    """An export without dev questions would not find out otherwise. Its scores may well differ from torch's."""
-    if any(np.isnan(each).any() for each in OnnxScorer(file).run(_window(saved, sentences=1))):
-        raise ValueError("its int8 graph gives scores that are not numbers")
+def _windows_of(saved: SavedModel, examples: Split) -> list[Mapping[str, Array]]:
+    """A few of the windows that the network reads of these questions."""
+    assert saved.rule is not None
+    some = examples.cut(PROFILED_WINDOWS)
+    data = EncodedSplit.encode(some, saved.tokenizer)
+    windows = Windows.sliding(data, saved.rule.windows, np.arange(len(some.questions)))
+    return [windows.gather(np.array([at])) for at in fixed_subset(len(windows.question), PROFILED_WINDOWS)]
 
 
 def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:

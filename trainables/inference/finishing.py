@@ -17,7 +17,7 @@ TIMED_SECONDS = 1.0
 
 def finish_model(model: Path, predictions: Predictions, dev: Split) -> dict[str, float]:
     """Calibrates the whole, saved model on its predictions for dev, and returns its cost as metrics."""
-    Calibration.fit(predictions, predictions.choices(dev)).write(model)
+    Calibration.fit(predictions, dev).write(model)
     return measure_cost(model, dev)
 
 

@@ -1,44 +1,151 @@
 """An ONNX graph with int8 weights, whose activations are quantised as it runs."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto
 from onnx.helper import make_node
-from onnx.numpy_helper import from_array
+from onnx.numpy_helper import from_array, to_array
 
-from trainables.inference.onnx_scorer import import_runtime
+from trainables.core.storage import fingerprint
+from trainables.inference.onnx_scorer import Array, OnnxScorer, import_runtime
 
 NARROWEST = 8
 """A layer with fewer outputs is a head. It costs nothing, and its errors would go straight into the scores."""
+ACTIVATION_STEPS, WEIGHT_STEPS = 255, 64
+"""Across all activations, and from zero to a column's largest weight."""
 
 
-def quantize(source: Path, target: Path) -> None:
-    import_runtime()
-    from onnxruntime.quantization import quantize_dynamic
+@dataclass(frozen=True)
+class _Layer:
+    """One matrix of weights, and what its inputs are like. ALBERT uses each in several products."""
 
-    model = onnx.load(source)
-    graph = model.graph
-    del graph.value_info[:]  # the quantizer turns some weights over, and would trip on their stated shapes
-    shapes = {each.name: each.dims for each in graph.initializer if len(each.dims) == 2}
-    graph.initializer.append(from_array(np.array([-1]), "last_axis"))
-    graph.initializer.append(from_array(np.array([1e-6], np.float32), "least_scale"))
+    inputs: tuple[str, ...]
+    centre: Array
+    scale: Array
+    """What each channel of its input is divided by, and its weights multiplied by."""
+    error: float
+    """How much quantising changes its output, relative to that output's spread."""
+
+
+class Quantizer:
+    """Writes int8 versions of one fp32 graph. It learns the graph's activations from a few `windows`."""
+
+    def __init__(self, source: Path, windows: Sequence[Mapping[str, Array]]) -> None:
+        import_runtime()
+        self._source, self._layers = source, _profile(source, windows)
+
+    def write(self, target: Path, share_in_fp32: float = 0.0) -> None:
+        """Leaves that share of the layers unquantised, the most sensitive first. A share of 1 quantises nothing."""
+        from onnxruntime.quantization import quantize_dynamic
+
+        by_error = sorted(self._layers, key=lambda name: -self._layers[name].error)
+        layers = {name: self._layers[name] for name in by_error[round(share_in_fp32 * len(by_error)) :]}
+        model = onnx.load(self._source)
+        del model.graph.value_info[:]  # the quantizer turns some weights over, and would trip on their stated shapes
+        in_fp32 = [node.name for node in model.graph.node if node.op_type == "MatMul" and node.input[1] not in layers]
+        # A classifier's pooler and head read one vector for the whole window. This is the quantizer's name for them.
+        in_fp32 += [f"{node.name}_MatMul" for node in model.graph.node if node.op_type == "Gemm"]
+        in_fp32 += [node.name for node in model.graph.node if node.op_type == "Gather" and share_in_fp32 >= 1]
+        _rewrite(model.graph, layers)
+        # With the full range of weights, the products would overflow on a CPU without VNNI instructions.
+        quantize_dynamic(
+            model, target, ["MatMul", "Gather"], per_channel=True, reduce_range=True, nodes_to_exclude=in_fp32
+        )
+
+
+def _profile(source: Path, windows: Sequence[Mapping[str, Array]]) -> dict[str, _Layer]:
+    """The layers that can be quantised, by the name of their weights."""
+    model, uses = onnx.load(source, load_external_data=False), defaultdict(list)
+    weights = {each.name: each for each in model.graph.initializer if len(each.dims) == 2}
+    for node in model.graph.node:
+        if node.op_type == "MatMul" and node.input[1] in weights and weights[node.input[1]].dims[1] >= NARROWEST:
+            uses[node.input[1]].append(node.input[0])
+    names = list(dict.fromkeys(name for inputs in uses.values() for name in inputs))
+    if not names:
+        return {}
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    onnx.save(model, probe := source.with_name("activations.onnx"))
+    scorer, ranges = OnnxScorer(probe), defaultdict(list)
+    for window in windows:
+        seen = {name: x.reshape(-1, x.shape[-1]) for name, x in zip(names, scorer.run(window), strict=True)}
+        for name, values in seen.items():
+            ranges[name].append([values.min(axis=0), values.mean(axis=0), values.max(axis=0)])
+    probe.unlink()
+
+    layers = {}
+    for name, inputs in uses.items():
+        lowest, mean, highest = np.concatenate([ranges[each] for each in inputs]).swapaxes(0, 1)
+        centre, matrix = mean.mean(axis=0), to_array(weights[name], str(source.parent))
+        reach = np.maximum(highest.max(axis=0) - centre, centre - lowest.min(axis=0))
+        # A few channels are far larger than the rest. As in SmoothQuant, the weights take half of that difference.
+        scale = np.sqrt(np.maximum(reach / max(float(np.median(reach)), 1e-6), 1))
+        if _narrows(matrix):
+            centre, scale = np.zeros_like(centre), np.ones_like(scale)
+        error = _rounding_error((seen[inputs[0]] - centre) / scale, matrix * scale[:, None])
+        layers[name] = _Layer(tuple(inputs), centre, scale, error)
+    return layers
+
+
+def _narrows(matrix: Array) -> bool:
+    """Whether it is the second layer of a feed-forward block."""
+    return bool(matrix.shape[0] > matrix.shape[1])
+
+
+def _rounding_error(values: Array, matrix: Array) -> float:
+    def rounded(exact: Array, step: Array) -> Array:
+        return np.round(exact / (step + 1e-12)) * step
+
+    extent = np.ptp(values, axis=1, keepdims=True) if _narrows(matrix) else np.ptp(values)
+    product = rounded(values, extent / ACTIVATION_STEPS) @ rounded(matrix, np.abs(matrix).max(axis=0) / WEIGHT_STEPS)
+    exact = values @ matrix
+    # The median keeps a few tokens with huge outputs from hiding the error of all others.
+    return float(np.median((product - exact).std(axis=1) / (exact.std(axis=1) + 1e-12)))
+
+
+def _rewrite(graph: GraphProto, layers: Mapping[str, _Layer]) -> None:
+    """Gives the products of these layers inputs that round well. In fp32 the graph's results stay as they were."""
+    constants = {"last_axis": np.array([-1]), "least_scale": np.array([1e-6], np.float32)}
+    matrices = {each.name: to_array(each) for each in graph.initializer if each.name in layers}
     nodes: list[NodeProto] = []
-    heads = []
     for node in graph.node:
-        inputs, outputs = shapes.get(node.input[1], (0, 0)) if node.op_type == "MatMul" else (0, 0)
-        if 0 < outputs < NARROWEST:
-            heads.append(node.name)
-        if node.op_type == "Gemm":  # a classifier's pooler or head, which reads one vector for the whole window
-            heads.append(f"{node.name}_MatMul")  # the quantizer's name for it
-        nodes += _scaled_by_token(node) if inputs > outputs >= NARROWEST else [node]
+        if node.op_type != "MatMul" or node.input[1] not in layers:
+            nodes.append(node)
+        elif _narrows(matrices[node.input[1]]):
+            nodes += _scaled_by_token(node)
+        else:
+            nodes += _smoothed(node, layers[node.input[1]], matrices[node.input[1]], constants)
     nodes = list(_without_guards(nodes))
+    used = {name for node in nodes for name in node.input}
+    for at in reversed(range(len(graph.initializer))):
+        if graph.initializer[at].name in layers.keys() - used:
+            del graph.initializer[at]
+    graph.initializer.extend(from_array(value, name) for name, value in constants.items() if name in used)
     del graph.node[:]
     graph.node.extend(nodes)
-    # With the full range of weights, the products would overflow on a CPU without VNNI instructions.
-    quantize_dynamic(model, target, ["MatMul", "Gather"], per_channel=True, reduce_range=True, nodes_to_exclude=heads)
+
+
+def _smoothed(product: NodeProto, layer: _Layer, matrix: Array, constants: dict[str, Array]) -> list[NodeProto]:
+    """A product whose input is centred and scaled by channel. Adds what the nodes need to `constants`."""
+    (text, weights), [result] = product.input, product.output
+    # Query, key and value have the same inputs, and so share their smoothing.
+    centre, scale, centred, smooth = (
+        f"{text}_{fingerprint(layer.inputs)}_{each}" for each in ("centre", "scale", "0", "1")
+    )
+    before = [make_node("Sub", [text, centre], [centred]), make_node("Mul", [centred, scale], [smooth])]
+    before = [] if centre in constants else before
+    constants |= {centre: layer.centre, scale: 1 / layer.scale, f"{weights}_bias": layer.centre @ matrix}
+    constants[f"{weights}_scaled"] = matrix * layer.scale[:, None]
+    return [
+        *before,
+        make_node("MatMul", [smooth, f"{weights}_scaled"], [f"{result}_centred"], product.name),
+        make_node("Add", [f"{result}_centred", f"{weights}_bias"], [result]),
+    ]
 
 
 def _scaled_by_token(product: NodeProto) -> list[NodeProto]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from trainables.core.errors import InputError, printable_errors
 from trainables.core.files import unreadable
@@ -11,12 +11,20 @@ from trainables.core.limits import check_context_length
 from trainables.core.text import read_text
 from trainables.datasets.examples import Context, Question, Split
 
-SUFFIXES = (".txt", ".md")
+SUFFIXES = (".txt", ".text", ".md", ".markdown")
+
+
+class TextFiles(NamedTuple):
+    """What a folder holds, by paths in the folder, subfolders included. Hidden files and folders are left out."""
+
+    read: dict[str, Path]
+    skipped: list[str]
+    """The files that are not plain text, and the links to other folders."""
 
 
 @printable_errors()
-def text_files(folder: Path) -> dict[str, Path]:
-    """By their paths in the folder, subfolders included. Hidden files and folders are left out."""
+def text_files(folder: Path) -> TextFiles:
+    """Finds the documents in a folder."""
 
     def refuse(error: OSError) -> NoReturn:
         raise unreadable(Path(error.filename), error)
@@ -26,10 +34,13 @@ def text_files(folder: Path) -> dict[str, Path]:
     found = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
-    if not found:
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        found += [path for name in folders if (path := Path(parent, name)).is_symlink()]
+    named = {path.relative_to(folder).as_posix(): path for path in sorted(found)}
+    read = {name: path for name, path in named.items() if name.lower().endswith(SUFFIXES) and not path.is_dir()}
+    if not read:
         raise InputError(f"{folder}: holds no .txt or .md file. Save the documents there as plain text.")
-    return {path.relative_to(folder).as_posix(): path for path in sorted(found)}
+    return TextFiles(read, [name for name in named if name not in read])
 
 
 @printable_errors()

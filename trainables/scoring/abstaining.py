@@ -6,11 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.datasets.negatives import FEW_UNANSWERABLE
 from trainables.scoring.metrics import Outcome, judge, percent, summarise
 from trainables.tokenization.config import Segmentation
 
 NEVER = 1e30
 """A threshold that no confidence reaches. Finite, because JSON has no infinity."""
+MOST_TURNED_AWAY, UNUSUAL_DEVIATIONS = 0.01, 2.33
+"""The share of answerable questions that a threshold fitted without unanswerable ones may cost, and its z-score."""
+FOLDS = 5
+ROUNDING = 0.1
+"""In log-odds. Another device must not move a question across the threshold."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,9 @@ class Choices:
         both = [[judge(each, gold, context, segmentation) for each in (span, "")] for span, gold, context in questions]
         return cls([yes for yes, _ in both], [no for _, no in both], confidence)
 
+    def select(self, rows: NDArray[np.intp]) -> "Choices":
+        return Choices([self.forced[row] for row in rows], [self.abstained[row] for row in rows], self.confidence[rows])
+
     def f1_curve(self) -> NDArray[np.float64]:
         """F1 when the 0, 1, ... N most confident questions are answered."""
         gains = np.array([yes.f1 - no.f1 for yes, no in zip(self.forced, self.abstained, strict=True)])
@@ -41,8 +50,30 @@ class Choices:
         return percent([o.f1 for o in self.abstained]) + 100 * gained / len(gains)
 
     def fit_threshold(self) -> float:
+        """The threshold with the best F1, unless too few of these questions lack an answer to tell it.
+
+        Answering always would then score best here, and fail on the first text that holds no answer. So the model
+        keeps its own even odds, lowered as far as it takes to answer nearly all questions like these.
+        """
+        best = self._best_threshold()
+        return best if self.has_enough_unanswerable else max(best, self._threshold_without_labels())
+
+    @property
+    def has_enough_unanswerable(self) -> bool:
+        return sum(not outcome.answerable for outcome in self.forced) >= FEW_UNANSWERABLE * len(self.forced)
+
+    def _threshold_without_labels(self) -> float:
+        answerable = self.confidence[np.array([each.answerable for each in self.forced]) & (self.confidence > -NEVER)]
+        if not len(answerable):
+            return 0.0
+        # The lowest of a few questions is no bound on those to come, so their spread counts too.
+        unusual = answerable.mean() - UNUSUAL_DEVIATIONS * answerable.std()
+        lowest = np.quantile(answerable, MOST_TURNED_AWAY, method="lower")
+        return float(min(0.0, unusual, lowest - ROUNDING))
+
+    def _best_threshold(self) -> float:
         if all(outcome.answerable for outcome in self.forced):
-            return -NEVER  # abstaining can only lose, here and on more data of this kind
+            return -NEVER
         descending = np.sort(self.confidence)[::-1]
         thresholds = np.concatenate([[NEVER], (descending[:-1] + descending[1:]) / 2, [-NEVER]])
         # No threshold separates two questions of equal confidence.
@@ -65,6 +96,17 @@ class Choices:
             "questions": float(len(self.forced)),
             "threshold": threshold,
         }
+
+
+def cross_validated(candidates: Sequence[Choices], articles: Sequence[int]) -> list[Outcome]:
+    """How each question goes under the candidate and the threshold that are best on the other folds of articles."""
+    folds, outcomes = np.unique(articles, return_inverse=True)[1] % FOLDS, candidates[0].at(0.0)
+    for fold in np.unique(folds) if folds.any() else ():  # one article leaves nothing to choose on
+        others = np.flatnonzero(folds != fold)
+        fitted = [each.at(each.select(others).fit_threshold()) for each in candidates]
+        best = max(fitted, key=lambda each: sum(each[row].f1 for row in others))
+        outcomes = [new if own == fold else old for new, old, own in zip(best, outcomes, folds, strict=True)]
+    return outcomes
 
 
 def classification_report(log_odds: NDArray[np.float64], answerable: NDArray[np.bool_]) -> dict[str, float]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trainables.core.formats import CALIBRATION_FORMAT
 from trainables.core.storage import read_record, reading, write_record
+from trainables.datasets.examples import Split
 from trainables.scoring.abstaining import Choices
 from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
 
@@ -16,6 +17,8 @@ RIGHT_FROM_F1 = 0.5
 """An answer is right if its F1 is at least this. Exact match would fail most good answers that are long."""
 LARGEST_SCORE = 30.0
 SCORE_SCALE = 3.0
+OWN_SCORE = 2
+"""The feature that only format 1 gives a weight. It falls where an answer stands twice in one window."""
 RIDGE = 1.0
 NEWTON_STEPS = 30
 
@@ -28,13 +31,22 @@ class Calibration:
     """Those for the chance that the context holds no answer."""
     least_confidence: float | None = None
     """Fitted for a precision. It takes the place of the model's threshold on the log-odds."""
+    even_odds: float | None = None
+    """The log-odds at which an answer is as likely as none, if dev has too few unanswerable questions to fit it."""
+    counts_repeats: bool = False
+    """Whether it was fitted with an answer's other occurrences as its rivals, as in format 1."""
 
     @classmethod
-    def fit(cls, predictions: Predictions, choices: Choices) -> "Calibration":
-        has_span = np.isfinite(predictions.scores[:, 0])
-        features = _features(predictions)[has_span, 0]
+    def fit(cls, predictions: Predictions, dev: Split) -> "Calibration":
+        choices, has_span = predictions.choices(dev), np.isfinite(predictions.scores[:, 0])
+        features = _features(predictions.without_repeats(predictions.contexts(dev)))[has_span, 0]
+        features[:, OWN_SCORE] = 0
         is_unanswerable = np.array([not each.answerable for each in choices.forced])
-        return cls(_regress(features, is_right(choices)[has_span]), _regress(-features, is_unanswerable[has_span]))
+        return cls(
+            _regress(features, is_right(choices)[has_span]),
+            _regress(-features, is_unanswerable[has_span]),
+            even_odds=None if choices.has_enough_unanswerable else choices.fit_threshold(),
+        )
 
     @classmethod
     def read(cls, model: Path) -> "Calibration | None":
@@ -43,16 +55,23 @@ class Calibration:
             return None
         stored = read_record(path, CALIBRATION_FORMAT)
         with reading(path):
-            return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"])
+            later = (None, True) if stored["format"] == 1 else (stored["even_odds"], stored["counts_repeats"])
+            return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"], *later)
 
     def write(self, model: Path) -> None:
         write_record(model / CALIBRATION_RECORD, CALIBRATION_FORMAT, vars(self))
 
     def of_spans(self, predictions: Predictions) -> Scores:
-        """For each question and span."""
-        return logistic(self.answer[0] + _features(predictions) @ self.answer[1:])
+        """For each question and span, the chance that the span is right."""
+        chances = logistic(self.answer[0] + _features(predictions) @ self.answer[1:])
+        if self.even_odds is None:
+            return chances
+        return chances * logistic(predictions.confidence - self.even_odds)[:, None]
 
     def of_no_answer(self, predictions: Predictions) -> Scores:
+        """For each question, the chance that its context holds no answer."""
+        if self.even_odds is not None:
+            return logistic(self.even_odds - predictions.confidence)
         return logistic(self.no_answer[0] - _features(predictions)[:, 0] @ self.no_answer[1:])
 
 

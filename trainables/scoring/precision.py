@@ -11,64 +11,88 @@ from trainables.core.errors import InputError
 from trainables.scoring.predictions import Scores
 
 BINS = 10
-FEWEST_ANSWERS = 30
-FEWEST_MISTAKES = 5
-"""A precision is fitted only on enough answers to expect this many wrong ones."""
 Z_95 = 1.96
 
 
 class OperatingPoint(NamedTuple):
+    """A least confidence, and how the dev questions that reach it were answered."""
+
     least_confidence: float
     precision: float
     coverage: float
     answers: int
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%, for the precision."""
-        share, pull = self.precision, Z_95**2 / self.answers
-        reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+    interval: tuple[float, float]
+    """The precision's, at 95%."""
 
 
 @dataclass(frozen=True)
 class PrecisionCurve:
-    """One point for each distinct confidence, highest first. All are shares from 0 to 1."""
+    """One point for each distinct confidence, highest first. All but `answers` are shares from 0 to 1."""
 
     least_confidence: Scores
     precision: Scores
     """The right answers among those of at least that confidence."""
     coverage: Scores
     """Those answers among all questions."""
-    questions: int
+    answers: NDArray[np.intp]
+    independent_answers: Scores
+    """What the answers are worth as evidence, as those on one article go right or wrong together."""
 
     @classmethod
-    def of(cls, confidence: Scores, is_right: NDArray[np.bool_]) -> "PrecisionCurve":
+    def of(cls, confidence: Scores, is_right: NDArray[np.bool_], articles: NDArray[np.intp]) -> "PrecisionCurve":
         order = np.argsort(-confidence, kind="stable")
         last = np.flatnonzero(np.diff(confidence[order], append=-1.0))  # no threshold parts equal confidences
-        return cls(
-            confidence[order][last], is_right[order].cumsum()[last] / (last + 1), (last + 1) / len(order), len(order)
-        )
+        article, answers = articles[order], last + 1
+        by_article = np.argsort(article, kind="stable")
+        earlier = np.empty_like(order)
+        earlier[by_article] = np.arange(len(order)) - np.searchsorted(article[by_article], article[by_article])
+        # Kish's design effect, from the pairs of answers that share an article.
+        design_effect = 1 + _correlation((is_right - confidence)[order], article) * 2 * earlier.cumsum()[last] / answers
+        precision = is_right[order].cumsum()[last] / answers
+        return cls(confidence[order][last], precision, answers / len(order), answers, answers / design_effect)
 
     def point_for(self, target: float) -> OperatingPoint:
-        """The one that answers most at this precision."""
-        needed = max(FEWEST_ANSWERS, math.ceil(round(FEWEST_MISTAKES / (1 - target), 6)))
-        if self.questions < needed:
+        """The point that answers most while its precision's whole interval reaches the target.
+
+        The point where dev itself just reaches it would miss it on new questions more often than not.
+        """
+        needed, questions = math.ceil(Z_95**2 * target / (1 - target)), self.answers[-1]
+        if questions < needed:
             raise InputError(
-                f"dev is too small to fit a precision of {target:g}: that takes at least {needed:,} answers, and it "
-                f"has {self.questions:,} questions. Label more, or ask for a lower precision."
+                f"dev is too small to show a precision of {target:g}: that takes at least {needed:,} right answers, "
+                f"and it has {questions:,} questions. Label more, or ask for a lower precision."
             )
-        answers = np.rint(self.coverage * self.questions).astype(int)
-        supported = np.where(answers >= needed, self.precision, 0.0)
-        if supported.max() < target:
+        low, high = _wilson(self.precision, self.independent_answers)
+        if low.max() < target:
             raise InputError(
-                f"a precision of {target:g} is out of this model's reach: its best over {needed:,} or more dev answers "
-                f"is {math.floor(100 * supported.max()) / 100:.2f}. Ask for less, or train a better model."
+                f"a precision of {target:g} is out of this model's reach: the most that {questions:,} dev questions "
+                f"can vouch for is {math.floor(100 * low.max()) / 100:.2f}. "
+                "Ask for less, label more, or train a better model."
             )
-        at = np.flatnonzero(supported >= target)[-1]
+        at = np.flatnonzero(low >= target)[-1]
         # Halfway to the next, so that rounding cannot move a dev question across it.
-        least = self.least_confidence[at : at + 2].mean() if at + 1 < len(answers) else 0.0
-        return OperatingPoint(float(least), float(self.precision[at]), float(self.coverage[at]), int(answers[at]))
+        least = self.least_confidence[at : at + 2].mean() if at + 1 < len(low) else self.least_confidence[at] / 2
+        figures = float(self.precision[at]), float(self.coverage[at]), int(self.answers[at])
+        return OperatingPoint(float(least), *figures, (float(low[at]), float(high[at])))
+
+
+def _wilson(share: Scores, count: Scores) -> tuple[Scores, Scores]:
+    pull = Z_95**2 / count
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
+
+
+def _correlation(errors: Scores, article: NDArray[np.intp]) -> float:
+    """How alike two errors on one article are, from 0 to 1, by the analysis of variance."""
+    group = np.unique(article, return_inverse=True)[1]
+    sizes, total = np.bincount(group), len(errors)
+    if not 1 < len(sizes) < total or not errors.var():
+        return 0.0
+    means = np.bincount(group, errors) / sizes
+    between = sizes @ (means - errors.mean()) ** 2 / (len(sizes) - 1)
+    within = np.sum((errors - means[group]) ** 2) / (total - len(sizes))
+    usual_size = (total - sizes @ sizes / total) / (len(sizes) - 1)
+    return max(0.0, float((between - within) / (between + (usual_size - 1) * within)))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from trainables.scoring.abstaining import NEVER, Choices
 
 SPANS_KEPT = 10
 IMPOSSIBLE_BELOW = -1e8
+AROUND_AN_ANSWER = " .,;:!?\"'()[]\u201c\u201d\u2018\u2019\u3002\uff0c"
 Scores = NDArray[np.float64]
 
 
@@ -81,16 +82,36 @@ class Predictions:
     def select(self, rows: Indices) -> "Predictions":
         return Predictions(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def contexts(self, split: Split) -> list[str]:
+        return [split.contexts[split.questions[index].context].text for index in self.questions]
+
     def texts(self, split: Split) -> list[str]:
-        contexts = (split.contexts[split.questions[index].context].text for index in self.questions)
-        spans = zip(contexts, self.starts[:, 0], self.ends[:, 0], strict=True)
+        spans = zip(self.contexts(split), self.starts[:, 0], self.ends[:, 0], strict=True)
         return [context[start:end] for context, start, end in spans]
 
+    def without_repeats(self, contexts: Sequence[str]) -> "Predictions":
+        """As if each best answer stood only once: the spans on its other occurrences score -inf.
+
+        They agree with the best span, and would otherwise count as its rivals.
+        """
+        scores = self.scores.copy()
+        for row, context in enumerate(contexts):
+            starts, ends = self.starts[row], self.ends[row]
+            best, *others = (words_of(context[start:end]) for start, end in zip(starts, ends, strict=True))
+            for at in (at for at, words in enumerate(others, start=1) if words == best):
+                if starts[at] >= ends[0] or ends[at] <= starts[0]:
+                    scores[row, (starts < ends[at]) & (ends > starts[at])] = -np.inf
+        return replace(self, scores=scores)
+
     def choices(self, split: Split) -> Choices:
-        asked = [split.questions[index] for index in self.questions]
-        contexts = [split.contexts[question.context].text for question in asked]
-        answers = [question.answers for question in asked]
-        return Choices.judge(self.texts(split), self.confidence, answers, contexts, split.segmentation)
+        answers = [split.questions[index].answers for index in self.questions]
+        return Choices.judge(self.texts(split), self.confidence, answers, self.contexts(split), split.segmentation)
+
+
+def words_of(answer: str) -> str:
+    """What two spans share if they are one answer: all but letter case, spacing and the punctuation around them."""
+    words = " ".join(answer.casefold().split())
+    return words.strip(AROUND_AN_ANSWER) or words
 
 
 def merge_windows(

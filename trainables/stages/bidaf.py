@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from trainables.core.reports import Report
+from trainables.core.settings import switch
 from trainables.core.stage import TrialContext
 from trainables.models.config import BidafConfig
-from trainables.stages.base import ANSWERS, VECTORS, SpanStage, fetch_model
+from trainables.stages.base import ANSWERS, SOLVER, VECTORS, SpanStage, fetch_model
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.training.config import PlainOptimizerName
@@ -62,7 +63,12 @@ class Bidaf(SpanStage[BidafTrainingConfig]):
         yield from train_on_windows(self.with_head(encoder), corpus, config, trial)
 
 
+class BidafClassifierConfig(BidafTrainingConfig):
+    model: str | None = switch(SOLVER, former=None, min_length=1)
+
+
 class BidafClassifier(Bidaf):
+    config_type = BidafClassifierConfig
     inputs = {"solver": ANSWERS}
 
     def with_head(self, encoder: "BidafEncoder") -> "nn.Module":

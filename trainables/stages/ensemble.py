@@ -1,6 +1,7 @@
 """Finished models as one, from the spans that their trials saved. Nothing is trained."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pydantic import Field, NonNegativeFloat
 
@@ -43,9 +44,13 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
         with publishing(trial.folder.dev_spans) as draft:
             answers.predictions.save(draft, dev, trial.dataset.key)
         with publishing(trial.folder.model) as draft:
-            for number, model in enumerate(models, start=1):
-                link_folder(model, member_folder(draft, number))
-            shape = {"ensemble": {"rule": config.rule, "weights": weights}}
-            ModelRecord(ENSEMBLE, shape, {"threshold": metrics["threshold"]}).write(draft)
+            if len(models) == 1:  # it is that model, with a threshold for these questions
+                link_folder(models[0], draft)
+                record = ModelRecord.read(draft)
+            else:
+                for number, model in enumerate(models, start=1):
+                    link_folder(model, member_folder(draft, number))
+                record = ModelRecord(ENSEMBLE, {"ensemble": {"rule": config.rule, "weights": weights}}, {})
+            replace(record, rule={**(record.rule or {}), "threshold": metrics["threshold"]}).write(draft)
             cost = finish_model(draft, answers.predictions, dev)
         yield Report("complete", config.examples, metrics | cost, device=Device.choose().description)

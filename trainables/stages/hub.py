@@ -9,7 +9,7 @@ from trainables.batching.config import WindowConfig
 from trainables.core.reports import Report
 from trainables.core.settings import switch
 from trainables.core.stage import PhaseFacts, TrialContext
-from trainables.stages.base import ANSWERS, SpanStage
+from trainables.stages.base import ANSWERS, SOLVER, SpanStage
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import SegmentationConfig
 from trainables.training.config import PlainOptimizerName
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from trainables.models.hub_encoder import HubEncoder
 
+ALBERT = "albert/albert-base-v2"
 FEWEST_STEPS = 4
 """However short the time, a trial is planned with room for a rung."""
 
@@ -26,7 +27,7 @@ FEWEST_STEPS = 4
 class HubConfig(SpanTrainingConfig, SegmentationConfig):
     used_when = {"freeze_embeddings": {"frozen_layers": [0]}}
 
-    model: str | None = Field("albert/albert-base-v2", min_length=1)
+    model: str | None = Field(ALBERT, min_length=1)
     dropout: float | None = Field(None, ge=0, lt=1)
     optimizer: PlainOptimizerName = "adamw"
     learning_rate: float = Field(3e-5, gt=0)
@@ -66,7 +67,12 @@ class Hub(SpanStage[HubConfig]):
         yield from train_on_windows(model, corpus, config, trial, [loaded, shredding_note(corpus), frozen])
 
 
+class HubClassifierConfig(HubConfig):
+    model: str | None = switch(SOLVER, former=ALBERT, min_length=1)
+
+
 class HubClassifier(Hub):
+    config_type = HubClassifierConfig
     inputs = {"solver": ANSWERS}
 
     def with_head(self, encoder: "HubEncoder") -> "nn.Module":
@@ -98,7 +104,7 @@ class Adapt(Hub):
         assert isinstance(config, AdaptConfig)
         reader = facts.inputs["reader"]
         corpus = load_corpus(reader, facts.dataset, facts.cache, config.segmentation)
-        lengths = Windows.for_training(corpus.train, config.part(WindowConfig), 0, config.empty_windows).lengths
+        lengths = Windows.for_training(corpus.to_train_on, config.part(WindowConfig), 0, config.empty_windows).lengths
         examples = min(config.examples, round(config.max_epochs * len(lengths)))
         if facts.seconds and (speed := tokens_trained_a_second(reader, config.frozen_layers, facts.cpus)):
             steps = config.trial_time_share * facts.seconds * speed / (lengths.mean() * config.batch_size)

@@ -27,12 +27,13 @@ class UntrainedConfig(StageConfig, WindowConfig, SegmentationConfig):
 class Untrained(AnsweringStage[UntrainedConfig]):
     config_type = UntrainedConfig
     version = 1
+    family = "hub"
     resources = {"model": fetch_model}
 
     def check_resources(self, config: UntrainedConfig, resources: Mapping[str, Path]) -> None:
         if "model" not in resources:
             raise ValueError(f"model '{config.model}' names no reader")
-        check_family(resources["model"], f"'{config.model}'", "hub")
+        check_family(resources["model"], f"'{config.model}'", self.family)
         check_is_reader(config.model, resources["model"])
         if config.window_length > (limit := longest_input(resources["model"])):
             raise ValueError(f"window_length {config.window_length} is above the {limit} tokens of '{config.model}'")

@@ -64,8 +64,12 @@ def _compare(options: argparse.Namespace) -> None:
 def _differences(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     from pipeline.views.verdict import interval_text
 
+    for row in (row for row in rows if row["is_fitted"]):
+        yield f"{row['name']} has a threshold that was fitted on other articles of this data, which beat its own."
     for row in rows[1:]:
-        finding = ("really better" if row["gain"] > 0 else "really worse") if row["is_real"] else "no real difference"
+        finding = "really better" if row["gain"] > 0 else "really worse"
+        if not row["is_real"]:
+            finding = "no real difference" if row["low"] <= 0 <= row["high"] else "no fair comparison"
         yield f"{row['name']} against {rows[0]['name']}: {finding}, {interval_text(row)}."
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from trainables.datasets.examples import Split
 
 Row = dict[str, Any]
-NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document": None}
+NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document": None, "sources": []}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,8 +69,10 @@ def run(options: argparse.Namespace) -> None:
     check_options(options.threshold, options.passages)
     if not is_download(options.model):
         check_model(user_path(options.model))
-    files = text_files(options.documents) if options.documents else {}
+    files, skipped = text_files(options.documents) if options.documents else ({}, [])
     _check_outputs(options, list(files.values()))
+    if skipped:
+        say(f"warning: not read, so no answer can come from {', '.join(map(repr, skipped))}. Save them as .txt or .md.")
     documents = read_documents(files, reading_from(options).encoding) if files else None
     if options.data is None:
         _answer_one(options, documents)

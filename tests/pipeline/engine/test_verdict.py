@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from trainables.scoring.bootstrap import paired_interval
 
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
@@ -8,7 +9,6 @@ from tests.support.helpers import TINY_MODEL
 from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
-from trainables.scoring.bootstrap import paired_interval
 
 ARTICLES = np.repeat(np.arange(20), 50)
 # The defaults learn nothing, and the one other choice learns the data by heart.
