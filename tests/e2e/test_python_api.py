@@ -69,8 +69,8 @@ def test_bad_input_raises_the_commands_message_and_stores_nothing(cli, tmp_path,
 
 
 def test_a_frames_bad_row_is_named(tmp_path):
-    frame = pd.DataFrame({"context": ["Ada wrote it."] * 2, "question": ["Who?", None], "answer": ["Ada"] * 2})
-    with pytest.raises(spantune.InputError, match=r"^a data frame, row 2: 'question' is empty"):
+    frame = pd.DataFrame({"context": ["Ada wrote it."] * 2, "question": "Who?", "answer": "Ada", "start": [0, 0.5]})
+    with pytest.raises(spantune.InputError, match=r"^a data frame, row 2: 'answer_start' is"):
         spantune.search("transformer", frame, home=tmp_path)
 
 

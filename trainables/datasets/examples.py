@@ -1,7 +1,7 @@
 """Questions and their contexts, whatever file they came from."""
 
 import random
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trainables.core.text import GUESSED
@@ -33,6 +33,15 @@ class Question:
         return not self.answers or self.start != UNPLACED
 
 
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A row that gives no question. It is neither trained on nor scored."""
+
+    place: str
+    id: str
+    cause: str
+
+
 @dataclass(frozen=True)
 class Split:
     contexts: list[Context]
@@ -47,6 +56,8 @@ class Split:
     """What the files write for no answer, such as CANNOTANSWER."""
     segmentation: Segmentation = field(default="unicode", compare=False)
     """The words that answers are scored by. The data of an older run keeps `basic`, so that its trials compare."""
+    skipped: Sequence[Skipped] = field(default=(), compare=False)
+    """The rows of its files that gave no question. They are known until the splits are stored."""
 
     def select(self, questions: Iterable[Question]) -> "Split":
         """These questions, with only the contexts that they use."""
@@ -83,21 +94,29 @@ NOTES = {
     "by_document": "note: titles join all contexts into one, so the splits were made by document",
     "by_title": "note: documents join all contexts into one, so the splits were made by title or context",
     "code_page": f"warning: {GUESSED}",
-    "placeholder_answers": "warning: answers such as N/A, taken as text: {:,}. For no answer, leave them empty",
-    "empty_lists": (
-        "warning: answers written as [], read as none although their context holds those brackets: {:,}. "
-        'To mean the brackets, give their offset, or write ["[]"]'
+    "no_answer_words": "note: answers that are '{word}', read as no answer: {:,}",
+    "doubtful_answers": (
+        "warning: questions skipped, as their answer '{word}' may mean no answer or that text of their context: {:,}. "
+        "For no answer, leave it empty. For the text, give its answer_start"
     ),
+    "yes_or_no": "note: yes or no questions, which no span answers, left out of training: {:,}",
+    "incomplete_rows": "warning: rows skipped, as they lack a context or a question: {:,}. Fill those in",
+    "rows_with_errors": "warning: rows skipped, as a cell holds an error such as #N/A: {:,}. Correct those cells",
+    "unsaved_formulas": (
+        "warning: rows skipped, as a formula has no saved value: {:,}. Open the workbook and save it again"
+    ),
+    "filled_contexts": "note: rows with no context, given the one above, where their answers stand: {:,}",
     "skipped_rows": "note: rows skipped, above the header or repeating it: {:,}",
     "unasked_contexts": "note: contexts skipped, as they have no question: {:,}",
-    "renamed_ids": "note: ids renamed to ID/DOCUMENT_ID, as other documents use them too: {:,}",
+    "repeated_ids": "note: ids renamed to ID/DOCUMENT or ID/2, as an earlier question has them: {:,}",
+    "joined_rows": "note: rows or annotations joined to an earlier one of the same question: {:,}",
     "marked_unanswerable": "note: questions with no answer, as theirs is the marker that ends the contexts: {:,}",
     "answers_at_the_end": (
         "warning: answers that are the words with which every context ends, taken as text: {:,}. "
         "If those mean no answer, leave the answers empty"
     ),
-    "first_of_several": (
-        "note: answers that have no offset and occur more than once, placed at the first: {:,}. "
+    "one_of_several": (
+        "note: answers that have no offset and occur more than once, placed by the question's words: {:,}. "
         "If the file has offsets, name them with --column answer_start=NAME"
     ),
     "offsets_in_words": "note: offsets converted, as the file counts in words: {:,}",
@@ -105,26 +124,34 @@ NOTES = {
     "offsets_in_bytes": "note: offsets converted, as the file counts in bytes: {:,}",
     "offsets_without_cr": "note: offsets converted, as the file does not count carriage returns: {:,}",
     "offsets_with_cr": "note: offsets converted, as the file counts a line break as two characters: {:,}",
+    "offsets_in_document": "note: offsets converted, as the contexts were cut to 300 characters on each side: {:,}",
     "unannotated_tasks": "note: tasks skipped, as nobody has annotated them: {:,}",
-    "unmarked_answers": (
-        "warning: tasks that were imported with an answer, and have none as no annotator marked it: {:,}. "
-        "To keep those answers, name the file that was imported"
+    "rejected_tasks": "note: tasks skipped, as their annotators rejected, ignored or discarded them: {:,}",
+    "unmarked_tasks": (
+        "warning: tasks skipped, as they were imported with an answer and no annotator marked one: {:,}. "
+        "To keep those answers, name their field with --column answer=NAME"
     ),
-    "disputed_answers": "note: answers kept that another annotator did not find: {:,}",
+    "disputed_answers": "note: questions that some annotators answered and others did not: {:,}",
     "retrieved_passages": "note: passages that each became a question, unanswerable if they lack the answer: {:,}",
     "questions_without_passage": "note: questions skipped, as they have no passage: {:,}",
     "joined_sheets": "note: sheets read as one table: {:,}",
     "hidden_sheets": "note: sheets skipped, as they are hidden: {:,}",
-    "error_cells": (
-        "warning: cells with an error such as #NAME?, read as empty: {:,}. "
-        "An empty answer means none, so correct them, and format answers as text"
-    ),
     "skipped_sheets": "note: sheets skipped, as they have no context and question columns: {:,}",
 }
+"""A key of a split's notes is one of these. After a colon it may have the word that the note is about."""
+
+
+def describe_note(key: str, count: int) -> str:
+    name, _, word = key.partition(":")
+    return NOTES[name].format(count, word=word)
 
 
 def describe_notes(counts: Mapping[str, int]) -> list[str]:
-    notes = [wording.format(counts[name]) for name, wording in NOTES.items() if counts.get(name)]
+    keys = (key for name in NOTES for key in counts if key.partition(":")[0] == name and counts[key])
+    notes = [describe_note(key, counts[key]) for key in keys]
     if counts["questions"] == counts["unanswerable"]:
-        notes.append("warning: no question here has an answer. If the answers are withheld, scores here mean nothing")
+        notes.append(
+            "warning: no question here has an answer. If the answers are withheld, scores here mean nothing. "
+            "If they are in another field, name it with --column answer=NAME"
+        )
     return notes

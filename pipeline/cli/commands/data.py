@@ -8,11 +8,11 @@ from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from pipeline.formatting import describe_counts
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, printable, quoted
 from trainables.datasets.examples import describe_notes
 
 TOTALS = ("questions", "unanswerable", "repaired", "left_out")
-IDS_LISTED = 20
+MOST_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from pipeline.plan.label_notes import DEFAULT_SEARCH, audit_with_defaults
+    from trainables.datasets.readers.reading import why_left_out
     from trainables.datasets.sources import find_source, unread_files
 
     source = find_source(options.data, reading_from(options))
@@ -36,7 +37,13 @@ def run(options: argparse.Namespace) -> None:
         splits = given
     counts = {name: split.counts() for name, split in splits.items()}
     totals = {key: sum(each[key] for each in counts.values()) for key in TOTALS}
-    left_out = [q.id for split in given.values() for q in split.questions if not q.trainable]
+    left_out = [
+        {"id": q.id, "answer": q.answers[0], "cause": why_left_out(q, split.contexts[q.context].text)}
+        for split in given.values()
+        for q in split.questions
+        if not q.trainable
+    ]
+    skipped = [asdict(row) for split in given.values() for row in split.skipped]
     repaired = [q.id for split in given.values() for q in split.questions if q.id in split.repaired]
     audit, audit_lines = audit_with_defaults(splits["train"]) if "train" in splits else (None, [])
     if options.json:
@@ -47,10 +54,11 @@ def run(options: argparse.Namespace) -> None:
                 say(f"{note} ({name})")
         shared = sum(each.get("shared_with_train", 0) + each.get("shared_with_dev", 0) for each in counts.values())
         by_split = {name: {key: each[key] for key in TOTALS} for name, each in counts.items()}
-        ids = {"repaired_ids": repaired, "left_out_ids": left_out}
+        ids = {"repaired_ids": repaired, "left_out_ids": [each["id"] for each in left_out]}
+        lists = {**ids, "left_out_answers": left_out, "skipped": skipped}
         print(
             json.dumps(
-                {**totals, "shared_contexts": shared, "splits": by_split, "labels": audit and asdict(audit), **ids},
+                {**totals, "shared_contexts": shared, "splits": by_split, "labels": audit and asdict(audit), **lists},
                 indent=1,
             )
         )
@@ -59,7 +67,13 @@ def run(options: argparse.Namespace) -> None:
         print(f"{name}: {describe_counts(each)}")
     if audit_lines:
         print("\n    ".join([f"As `train {DEFAULT_SEARCH}` reads it:", *audit_lines]))
-    for what, listed in (("Repaired", repaired), ("Left out of training, and still scored", left_out)):
-        if listed:
-            more = f" and {len(listed) - IDS_LISTED:,} more, which --json lists" if len(listed) > IDS_LISTED else ""
-            print(f"{what}: {', '.join(map(repr, listed[:IDS_LISTED]))}{more}")
+    _print_some("Repaired", list(map(repr, repaired)), " ", ", ")
+    causes = [f"{each['id']!r}: {quoted(each['answer'])} {each['cause']}" for each in left_out]
+    _print_some("Left out of training, and still scored", causes)
+    _print_some("Skipped", [printable(f"{each['place']}: {each['cause']}") for each in skipped])
+
+
+def _print_some(heading: str, items: list[str], opening: str = "\n    ", separator: str = "\n    ") -> None:
+    if items:
+        more = [f"and {len(items) - MOST_LISTED:,} more, which --json lists"] if len(items) > MOST_LISTED else []
+        print(f"{heading}:{opening}{separator.join(items[:MOST_LISTED] + more)}")

@@ -85,6 +85,7 @@ def test_a_damaged_file_is_refused_or_gives_sound_spans(read, name, at, removed,
 
 
 KEYS = ["data", "paragraphs", "qas", "context", "question", "answers", "text", "answer_start", "detected_answers", "id"]
+KEYS += ["label", "spans", "start", "end", "meta", "fields", "responses", "value", "_server_id", "answer.responses"]
 any_json = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "x", "['x", "[1 2]"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from([*KEYS, "rows"]), inner, max_size=3),
@@ -179,7 +180,7 @@ def test_ids_and_offsets_may_be_missing_or_numbers(read, content, expected):
         ("context,question,answer\nx,Q,x\nx, y,Q,\n", "row 3: has 4 cells, and the header has 3"),
         ('context,question,answer\n"x\ny",Q,x\nx,Q\n', "row 3 (line 4): has 2 cells"),
         ('context,question,answer\n"x,Q,x\nx,Q,x\n', "row 2: a quotation mark is not closed"),
-        ("id,context,question,answer\n1,x,,x\n", "row 2 (id '1'): 'question' is empty"),
+        ("id,context,question,answer\n1,x,,x\n", "row 2: 'question' is empty, and no other question is left"),
         ("context,question,answer,answer_start\nx,Q,x,1.000\n", "row 2: 'answer_start' is '1.000'"),
         ("context,question,answers\nx,Q,{'text': [\n", "a broken list or object"),
     ],
@@ -197,8 +198,6 @@ def test_an_ambiguous_table_is_refused_with_its_row_and_the_cause(read, content,
         ("x = []", '["[]"]', "", ("[]",), {}),
         ("x = []", "[]", "[]", (), {}),
         ("x = 1", "[]", 0, (), {}),
-        ("x = []", "[]", "", (), {"empty_lists": 1}),
-        ("x = []", "[]", 0, (), {"empty_lists": 1}),
     ],
 )
 def test_empty_brackets_are_text_only_where_the_file_says_so(read, context, answer, start, expected, notes):
@@ -209,9 +208,9 @@ def test_empty_brackets_are_text_only_where_the_file_says_so(read, context, answ
 def test_a_haystack_question_asked_of_every_document_gets_an_id_for_each(read, tmp_path):
     articles = [{"paragraphs": [{"context": c, "document_id": n, "qas": [qa(5)]}]} for n, c in enumerate("xy")]
     split = read_split(write_json(tmp_path / "d.json", {"data": articles}))
-    assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"renamed_ids": 1})
+    assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"repeated_ids": 1})
     split = read("document_id,question_id,text,answer_start,question,context\n0,5,x,0,Q,x\n1,5,y,0,Q,y\n")
-    assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"renamed_ids": 1})
+    assert ([q.id for q in split.questions], split.notes) == (["5", "5/1"], {"repeated_ids": 1})
 
 
 def test_mrqa_is_scored_on_its_answers_and_trained_on_its_span(tmp_path):
@@ -225,11 +224,6 @@ def test_mrqa_is_scored_on_its_answers_and_trained_on_its_span(tmp_path):
 def test_stray_quotation_marks_in_a_tsv_swallow_no_rows(read):
     split = read('context\tquestion\tanswer\n"Big man\tWho?\tman\nA fox\tWhat?\tfox\nHe is 6"\tHow tall?\t6\n')
     assert [context.text for context in split.contexts] == ['"Big man', "A fox", 'He is 6"']
-
-
-def test_a_placeholder_for_no_answer_is_warned_of_and_not_found_inside_a_word(read):
-    split = read("context,question,answer\nfinancial,Q,nan\nfinancial,Q,N/A\nit has none,Q,none\nthe 20th,Q,20\n")
-    assert ([q.start for q in split.questions], split.notes) == ([-1, -1, 7, 4], {"placeholder_answers": 2})
 
 
 @pytest.mark.parametrize(

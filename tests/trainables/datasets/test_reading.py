@@ -21,7 +21,7 @@ def test_offsets_are_repaired_and_answers_that_are_nowhere_are_counted(tmp_path)
     questions = [qa("off", "red", 26), qa("spaced", " fox  is", 20), qa("absent", "blue", 3), qa("bare", "is")]
     split = read_split(write_json(tmp_path / "d.json", squad(("T", CONTEXT, questions))))
     assert [(q.start, q.end) for q in split.questions] == [(28, 31), (21, 27), (-1, -1), (9, 11)]
-    assert split.counts() == {"questions": 4, "unanswerable": 0, "repaired": 2, "left_out": 1, "first_of_several": 1}
+    assert split.counts() == {"questions": 4, "unanswerable": 0, "repaired": 2, "left_out": 1, "one_of_several": 1}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,6 @@ def test_spacing_in_questions_cannot_leak_the_label(tmp_path):
         ({"data": []}, "holds no questions"),
         ({"data": [{"paragraphs": [{"qas": [qa(1)]}]}]}, "data[0].paragraphs[0]: 'context' is missing"),
         (squad(("T", "x", [{"id": 1, "question": "Q"}])), "qas[0] (id '1'): 'answers' is missing"),
-        (squad(("T", "x", [qa(1), qa(1)])), "qas[1]: the id '1' is used twice"),
         (squad(("T", "x", [qa(1, "x", "soon")])), "qas[0] (id '1'): 'answer_start' is 'soon'"),
         (squad(("T", "x", [qa(1, "x", 0) | {"is_impossible": True}])), "'is_impossible' is true"),
         (squad(("T", "x", [qa(1) | {"is_impossible": "False"}])), "'is_impossible' is false"),
@@ -167,9 +166,9 @@ def test_a_file_of_one_context_is_counted_with_a_warning(cli, tmp_path):
 def test_no_message_passes_on_a_terminal_escape(cli, tmp_path):
     escape = "\x1b[2J"
     once = write_json(tmp_path / f"a{escape}.json", squad(("T", "x", [qa(escape, "absent", 0)])))
-    twice = write_json(tmp_path / f"b{escape}.json", squad(("T", "x", [qa(escape)] * 2)))
+    refused = write_json(tmp_path / f"b{escape}.json", squad(("T", "x", [qa(escape, "x", "soon")])))
     (tmp_path / "s.yaml").write_text('"\\e[2J": 1')
-    commands = [("data", once), ("data", twice), ("evaluate", once, write_json(tmp_path / "p.json", {}))]
+    commands = [("data", once), ("data", refused), ("evaluate", once, write_json(tmp_path / "p.json", {}))]
     for command in [*commands, ("train", "s.yaml", "--scale", "cpu")]:
         printed = "".join(cli(*command)[1:])
         assert ("\x1b" in printed, "\\x1b[2J" in printed) == (False, True)

@@ -1,11 +1,9 @@
 """Annotation tools' exports, other names for fields, and what a whole file does in its own way."""
 
-import io
 import json
-import zipfile
 from pathlib import Path
-from xml.sax.saxutils import escape
 
+import openpyxl
 import pytest
 
 from tests.support.data_writers import Row, table
@@ -104,9 +102,9 @@ def test_any_marker_counts_but_a_shared_last_word_does_not(tmp_path, ending, exp
     [
         (" ", "No answer.", {"marked_unanswerable": 1}),
         (".", "[no answer]", {"marked_unanswerable": 1}),
-        ("。", "无法回答", {"answers_at_the_end": 1}),
+        ("。", "无法回答", {"marked_unanswerable": 1}),
+        (" ", "inget svar", {"answers_at_the_end": 1}),
         (" yes ", "no", {"answers_at_the_end": 1}),
-        (" Her", "nan", {"placeholder_answers": 1}),
     ],
 )
 def test_an_answer_that_ends_every_context_is_a_marker_or_is_warned_of(tmp_path, gap, ending, notes):
@@ -124,7 +122,7 @@ def test_a_placeholder_agrees_with_is_impossible(tmp_path, answer):
 
 def test_offsets_under_an_unknown_name_are_asked_for_where_they_matter(cli, tmp_path):
     (tmp_path / "d.csv").write_text("context,question,answer,begin\ntea or tea,Q,tea,7\nart party,Q,art,0\n")
-    assert "placed at the first: 1. If the file has offsets" in cli("data", tmp_path / "d.csv")[1]
+    assert "placed by the question's words: 1. If the file has offsets" in cli("data", tmp_path / "d.csv")[1]
     assert read_split(tmp_path / "d.csv", reading=ReadOptions.parse(["answer_start=begin"])).notes == {}
 
 
@@ -147,17 +145,19 @@ def test_label_studio_joins_annotators_and_skips_what_nobody_annotated(tmp_path)
     ]
     split = read_split(write_json(tmp_path / "d.json", tasks))
     assert [q.answers for q in split.questions] == [("red\nfox", "den")]
-    assert split.notes == {"unannotated_tasks": 2, "disputed_answers": 1}
+    assert split.notes == {"unannotated_tasks": 2, "disputed_answers": 1, "joined_rows": 2}
     assert [q.id for q in read_split(tmp_path / "d.json", with_answers=False).questions] == ["1", "2", "3"]
 
 
-def test_label_studio_takes_a_typed_question_and_warns_of_an_imported_answer_that_is_not_marked(tmp_path):
+def test_label_studio_takes_a_typed_question_and_skips_an_imported_answer_that_is_not_marked(tmp_path):
     typed = {"from_name": "question", "value": {"text": ["Which?"]}}
     marked = {"from_name": "answer", "value": {"start": 0, "end": 3}}
     data = {"text": "red fox", "answer": "fox"}
-    tasks = [{"data": data, "annotations": [{"result": result}]} for result in ([typed, marked], [typed])]
+    results = enumerate(([typed, marked], [typed]))
+    tasks = [{"id": number, "data": data, "annotations": [{"result": result}]} for number, result in results]
     split = read_split(write_json(tmp_path / "d.json", tasks))
-    assert (split.questions[0].text, spans(split), split.notes) == ("Which?", ["red", None], {"unmarked_answers": 1})
+    assert (split.questions[0].text, spans(split), split.notes) == ("Which?", ["red"], {"unmarked_tasks": 1})
+    assert spans(read_split(tmp_path / "d.json", reading=ReadOptions.parse(["answer=answer"]))) == ["red", "fox"]
 
 
 @pytest.mark.parametrize(("imported", "expected"), [("red", "red"), ([], None)])
@@ -193,59 +193,20 @@ def test_dpr_asks_a_question_of_each_of_its_passages(tmp_path):
 
 
 def workbook(path, merged="", **sheets):
-    main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
-    relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    package = '<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">{}</Relationships>'
-
-    def cell(value):
-        if value == "#NAME?":
-            return f'<c t="e"><v>{value}</v></c>'
-        is_text = isinstance(value, str)
-        return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>' if is_text else f"<c><v>{value}</v></c>"
-
-    with zipfile.ZipFile(path, "w") as archive:
-        states = {name: "hidden" if name == "Hidden" else "visible" for name in sheets}
-        listed = "".join(f'<sheet name="{name}" sheetId="1" state="{states[name]}" r:id="{name}"/>' for name in sheets)
-        archive.writestr(
-            "xl/workbook.xml", f'<workbook {main} xmlns:r="{relations}"><sheets>{listed}</sheets></workbook>'
-        )
-        link = f'<Relationship Id="{{}}" Type="{relations}/{{}}" Target="{{}}"/>'
-        archive.writestr("_rels/.rels", package.format(link.format("r", "officeDocument", "xl/workbook.xml")))
-        links = "".join(link.format(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
-        archive.writestr("xl/_rels/workbook.xml.rels", package.format(links))
-        for name, rows in sheets.items():
-            body = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
-            merges = f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>' * bool(merged)
-            archive.writestr(
-                f"xl/worksheets/{name}.xml", f"<worksheet {main}><sheetData>{body}</sheetData>{merges}</worksheet>"
-            )
+    """A cell is a value, or a value and its number format."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "Hidden" else "visible"
+        for row, cells in enumerate(rows, start=1):
+            for column, cell in enumerate(cells, start=1):
+                value, number_format = cell if isinstance(cell, tuple) else (cell, "General")
+                sheet.cell(row, column, value).number_format = number_format
+        if merged and name == "Data":
+            sheet.merge_cells(merged)
+    book.save(path)
     return path
-
-
-def test_a_workbook_as_people_keep_it(tmp_path):
-    rows = [["My questions"], HEADER, ["Built in 1820 of brick", "When?", 1820], ["", "Of what?", "brick"]]
-    split = read_split(
-        workbook(tmp_path / "d.xlsx", "A3:A4", Notes=[["Read me"]], Data=rows, More=[HEADER, ["x", "Q"]])
-    )
-    assert spans(split) == ["1820", "brick", None]
-    assert split.notes == {"skipped_rows": 1, "skipped_sheets": 1, "joined_sheets": 2}
-
-
-def test_a_workbooks_error_cells_and_hidden_sheets_are_told(tmp_path):
-    path = workbook(tmp_path / "d.xlsx", Data=[HEADER, ["-x", "Q", "#NAME?"]], Hidden=[HEADER, ["y", "Q", "y"]])
-    assert read_split(path).notes == {"error_cells": 1, "hidden_sheets": 1}
-
-
-def test_a_workbooks_fault_is_named_with_its_sheet_and_row(tmp_path):
-    with pytest.raises(InputError, match="sheet 'Data', row 3: 'context' is empty"):
-        read_split(workbook(tmp_path / "d.xlsx", Data=[HEADER, ["x", "Q", "x"], ["", "Q", "x"]]))
-    with pytest.raises(InputError, match=r"sheet 'Data', row 1: no 'context' column .* --column context=NAME"):
-        read_split(workbook(tmp_path / "d.xlsx", Notes=[["Read me"]], Data=[["review", *HEADER[1:]]]))
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("train.json", "{}")
-    (tmp_path / "d.zip").write_bytes(buffer.getvalue())
-    with pytest.raises(InputError, match="Unpack it"):
-        read_split(tmp_path / "d.zip")
 
 
 REVIEWS = [{"review": "tea or tea", "context": "shop", "question": "Q", "spans": "tea", "at": "(7, 10)"}]

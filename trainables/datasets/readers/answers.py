@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from trainables.core.errors import quoted
-from trainables.datasets.readers.alignment import in_form_of, is_placeholder
+from trainables.datasets.readers.alignment import as_in_context
+from trainables.datasets.readers.asked import Answer
+from trainables.datasets.readers.faults import cell_fault
 from trainables.datasets.readers.fields import (
     BadRecord,
     Record,
@@ -20,9 +22,7 @@ from trainables.datasets.readers.fields import (
     is_blank,
     required,
 )
-
-Answer = tuple[str, int | None]
-"""The text and its stated offset."""
+from trainables.datasets.readers.placeholders import placeholder
 
 EMPTY_LIST = "[]"
 _PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*['"{])""")
@@ -42,11 +42,13 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
             f"If it has another name, give that with {column_option('answers')}. Only `predict` takes questions alone"
         )
     starts = record.get("answer_start")
+    if isinstance(starts, str) and (placeholder(starts) or cell_fault(starts, "answer_start")):
+        starts = None  # there is no answer, or a formula failed to find it
     given = _pairs(_unpacked(record.get("answers"), starts, context), starts)
     given = [(_with_line_breaks(text, context), start) for text, start in given]
     placed = _detected(detected, context) if detected else []
-    accepted = [in_form_of(context, text) for text, _ in given or placed]
-    if impossible and all(map(is_placeholder, accepted)):
+    accepted = [as_in_context(text, context) for text, _ in given or placed]
+    if impossible and all(placeholder(each) or cell_fault(each, "answers") for each in accepted):
         return [], []
     if impossible:
         raise BadRecord("'is_impossible' is true, but it has answers. Remove one or the other")
@@ -58,8 +60,14 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
 def may_mean_brackets(record: Record, context: str) -> bool:
     """Whether an answer that was read as an empty list could be the context's own text, as in one about code."""
     cell = record.get("answers")
-    is_settled = as_flag(record.get("is_impossible")) or str(record.get("answer_start")).strip() == EMPTY_LIST
-    return isinstance(cell, str) and cell.strip() == EMPTY_LIST and EMPTY_LIST in context and not is_settled
+    if not (isinstance(cell, str) and cell.strip() == EMPTY_LIST and EMPTY_LIST in context):
+        return False
+    return not as_flag(record.get("is_impossible")) and str(record.get("answer_start")).strip() != EMPTY_LIST
+
+
+def is_written_as_list(record: Record, context: str) -> bool:
+    cell = record.get("answers")
+    return isinstance(cell, str) and (cell.strip() == EMPTY_LIST or bool(_PACKED.match(cell))) and cell not in context
 
 
 def _with_line_breaks(answer: str, context: str) -> str:

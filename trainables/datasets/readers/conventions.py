@@ -1,5 +1,6 @@
 """What a whole file does in its own way: how it counts offsets, and how it marks a question that has no answer."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -8,13 +9,15 @@ from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import NamedTuple
 
-from trainables.datasets.readers.alignment import is_placeholder
+from trainables.datasets.readers.placeholders import placeholder
 from trainables.tokenization.segmentation import joins_a_word
 
 KNOWN_MARKERS = ("CANNOTANSWER", "ANSWERNOTFOUND")
 """Those of QuAC and SubjQA."""
 LONGEST_MARKER = 50
-_MARKER_SHAPE = re.compile(r"[A-Z_-]{6,}|[\[<].+[\]>]|unknown")
+_MARKER_SHAPE = re.compile(r"[A-Z_-]{6,}|[\[<].+[\]>]")
+HAYSTACK_WINDOW = 300
+"""Haystack's CSV keeps so many characters on each side of an answer, and the offset in the whole document."""
 
 
 class Stated(NamedTuple):
@@ -29,10 +32,12 @@ class Counting(NamedTuple):
     note: str
     widths: Callable[[str], Iterable[int]]
     """What each character of a context adds to the count."""
+    most: float = math.inf
+    """The offset that a larger one becomes, where contexts were cut around their answers."""
 
     def position(self, context: str, offset: int) -> int:
         """The character that this count calls `offset`."""
-        return bisect_left(_ends(self, context), offset + 1)
+        return bisect_left(_ends(self, context), min(offset, self.most) + 1)
 
     def finds(self, stated: Stated) -> bool:
         return _stands_at(stated, self.position(stated.context, stated.offset))
@@ -50,15 +55,21 @@ def _word_starts(context: str) -> Iterable[int]:
     return (before.isspace() and not character.isspace() for before, character in pairwise(f" {context}"))
 
 
+def _with_cr(character: str) -> int:
+    return 1 + (character == "\n")
+
+
+UTF16 = Counting("offsets_in_utf16", _each(_utf16_units))
 COUNTINGS = (
-    Counting("offsets_in_utf16", _each(_utf16_units)),
+    UTF16,
     Counting("offsets_in_bytes", _each(lambda character: len(character.encode()))),
     Counting("offsets_without_cr", _each(lambda character: int(character != "\r"))),
     Counting("offsets_without_cr", _each(lambda character: _utf16_units(character) * (character != "\r"))),
     # A table's line breaks are read as one character, and may have been counted as two.
-    Counting("offsets_with_cr", _each(lambda character: 1 + (character == "\n"))),
+    Counting("offsets_with_cr", _each(_with_cr)),
     Counting("offsets_with_cr", _each(lambda character: _utf16_units(character) + (character == "\n"))),
     Counting("offsets_in_words", _word_starts),
+    *(Counting("offsets_in_document", _each(width), HAYSTACK_WINDOW) for width in (len, _with_cr)),
 )
 
 
@@ -111,7 +122,7 @@ def find_marker(contexts: Sequence[str], endings: Iterable[str]) -> str | None:
     for marker in KNOWN_MARKERS:
         if any(context.rstrip().endswith(marker) for context in contexts):
             return marker
-    return next((each for each in endings if is_placeholder(each) or _MARKER_SHAPE.fullmatch(each)), None)
+    return next((each for each in endings if placeholder(each) or _MARKER_SHAPE.fullmatch(each)), None)
 
 
 def without_marker(context: str, marker: str) -> str:

@@ -116,9 +116,14 @@ def list_in(record: Record, field: str) -> list[Any]:
     return value
 
 
+def object_in(entry: Record, key: str) -> Record:
+    return value if isinstance(value := entry.get(key), dict) else {}
+
+
 def text_in(record: Record, field: str) -> str:
+    """Empty if the field is blank."""
     if is_blank(value := required(record, field)):
-        raise BadRecord(f"'{field}' is empty. Fill it in, or remove the entry")
+        return ""
     if not isinstance(value, str):
         raise BadRecord(f"'{field}' is {quoted(value)}. It must be text")
     return as_text(value, field)

@@ -1,7 +1,7 @@
 """From a file in any format to its entries, each with its place. Content decides the format, before the name."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from trainables.core.text import decode
 from trainables.datasets.readers.fields import BadRecord, FieldNames, error_at
 from trainables.datasets.readers.json_values import json_values
 from trainables.datasets.readers.tables import table_rows
-from trainables.datasets.readers.workbooks import WORKBOOK_MAGICS, workbook_rows
+from trainables.datasets.readers.tools import columns_to_read
+from trainables.datasets.readers.workbooks import WORKBOOK_MAGICS, WORKBOOK_SUFFIXES, workbook_rows
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
-SUFFIXES = (".parquet", *JSON_SUFFIXES, *TABLE_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (".parquet", *JSON_SUFFIXES, *TABLE_SUFFIXES, *WORKBOOK_SUFFIXES)
 PARQUET_MAGIC = b"PAR1"
 PARQUET_BATCH_ROWS = 256
 UNREAD_FORMATS = {
@@ -33,13 +34,15 @@ def plain_name(name: str) -> str:
     return name.lower().removesuffix(".gz")
 
 
-def entries(path: Path, names: FieldNames, encoding: str | None, notes: Counter[str]) -> Iterator[tuple[str, Any]]:
+def entries(
+    path: Path, names: FieldNames, encoding: str | None, notes: Counter[str], sheets: Collection[str] = ()
+) -> Iterator[tuple[str, Any]]:
     content = read_bytes(path)
     if content.startswith(PARQUET_MAGIC):
         yield from _parquet_rows(content, path, names)
         return
     if content.startswith(WORKBOOK_MAGICS):
-        yield from workbook_rows(content, path, names, notes)
+        yield from workbook_rows(content, path, names, notes, sheets)
         return
     text, code_page = text_of(content, path, encoding)
     del content
@@ -72,7 +75,7 @@ def _parquet_rows(content: bytes, path: Path, names: FieldNames) -> Iterator[tup
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
-        columns = list(names.keys(file.schema_arrow.names).values()) or None
+        columns = columns_to_read(file.schema_arrow.names, names)
         check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)), path)
         # That size counts a repeated text once, so the rows are measured too, before any is kept.
         size = 0

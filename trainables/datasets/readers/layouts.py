@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from trainables.core.errors import quoted
 from trainables.core.limits import check_context_length
 from trainables.datasets.examples import Context
-from trainables.datasets.readers import label_studio
 from trainables.datasets.readers.alignment import whole_occurrences
+from trainables.datasets.readers.annotations import UNANNOTATED, UNMARKED, Annotation, marked_answers, spans_in
+from trainables.datasets.readers.faults import Fault, text_fault
 from trainables.datasets.readers.fields import (
     BadRecord,
     FieldNames,
@@ -21,6 +22,7 @@ from trainables.datasets.readers.fields import (
     list_in,
     text_in,
 )
+from trainables.datasets.readers.tools import annotations_in, columns_to_read
 
 # Whether the passages in each of DPR's lists hold the answer. In `ctxs`, each says so itself.
 DPR_PASSAGES = {"positive_ctxs": True, "ctxs": None, "hard_negative_ctxs": False, "negative_ctxs": False}
@@ -33,7 +35,11 @@ class Found(NamedTuple):
     document: str = ""
     """The name or id of the document that the context is from."""
     is_annotation: bool = False
-    """Whether it is one annotator's work, so that others may follow under the same id."""
+    """Whether it is one annotator's work, so that others may follow for the same question."""
+    fault: Fault | None = None
+    """Why it has no usable answers."""
+    may_be_unread: bool = False
+    """Whether it has no answer, and nothing says that an annotator saw it."""
 
 
 class Layouts:
@@ -59,13 +65,13 @@ class Layouts:
         elif "qas" in record:  # simpletransformers and MRQA
             yield from self._paragraph(record, place, _title(record))
         elif isinstance(record.get("question"), dict | list) and isinstance(record.get("context"), dict | list):
-            yield from self._each(_rows_of_columns(entry, self._names.keys(entry)), f"{place}, ")
+            yield from self._each(_rows_of_columns(entry, self._names), f"{place}, ")
         elif "question" in record and "context" not in record and record.keys() & DPR_PASSAGES.keys():
             yield from self._retrieved(record, place)
+        elif annotations := annotations_in(entry, record):
+            yield from (self._annotated(each, place) for each in annotations)
         elif "question" in record or "context" in record:
-            yield from self._row(entry, record, place)
-        elif isinstance(record.get("data"), dict):
-            yield from self._task(record, place)
+            yield _row(record, place)
         elif "data" in record:
             yield from self._each(list_in(record, "data"), f"{place}, data")
         elif isinstance(entry.get("rows"), list):  # the hub's data set viewer
@@ -83,27 +89,26 @@ class Layouts:
         for number, entry in enumerate(entries):
             yield from self.questions_in(entry, f"{place}[{number}]")
 
-    def _row(self, entry: Record, record: Record, place: str) -> Iterator[Found]:
-        if has_text_as_context(record):
-            record["context"] = record.pop("text")
-        context = _context(record, place, _title(record))
-        if is_annotation := "annotation_id" in record and "annotator" in record:
-            is_chosen = self._names.is_chosen("answers")
-            record["answers"] = label_studio.answers_in(entry, record.get("answers"), context.text, is_chosen)
-            if self._with_answers and is_blank(record["annotation_id"]) and not record["answers"]:
-                self._notes["unannotated_tasks"] += 1
-                return
-        yield Found(place, context, record, _document(record), is_annotation)
-
-    def _task(self, task: Record, place: str) -> Iterator[Found]:
-        """One of Label Studio's, with all of its annotations."""
-        rows = label_studio.rows_of_task(task)
-        found = [each for row in rows for each in self._row(row, self._names.fields_of(row), place)]
-        imported = self._names.fields_of(task["data"]).get("answers")
-        imported = imported.get("text") if isinstance(imported, dict) else imported
-        if self._with_answers and imported and found and not any(each.record["answers"] for each in found):
-            self._notes["unmarked_answers"] += 1
-        yield from found
+    def _annotated(self, annotation: Annotation, place: str) -> Found:
+        """Marked spans count before a typed answer, and that before an imported one, unless --column chose another."""
+        task, work = self._names.fields_of(annotation.task), self._names.fields_of(annotation.work)
+        found = _row(task | work | {"answers": []}, place)._replace(is_annotation=True)
+        if not self._with_answers or text_fault(found.context.text, "context"):
+            return found
+        typed, imported, fault = work.get("answers"), task.get("answers"), annotation.fault
+        is_chosen = self._names.is_chosen("answers")
+        if imported is not None and not _is_given(typed) and (is_chosen or fault is UNANNOTATED):
+            typed = imported
+        marked = [typed] if is_chosen and not is_blank(typed) else [typed, *annotation.work.values()]
+        if spans := next(filter(None, map(spans_in, marked)), None):
+            found.record["answers"] = marked_answers(spans, found.context.text, annotation.counts_utf16)
+        elif _is_given(typed):
+            found.record["answers"] = typed
+        elif _is_given(imported):  # its annotator may have found it wrong, or only have confirmed it
+            fault = fault or UNMARKED
+        if found.record["answers"]:
+            return found._replace(fault=None if fault is UNANNOTATED else fault)
+        return found._replace(fault=fault, may_be_unread=annotation.may_be_unread)
 
     def _retrieved(self, record: Record, place: str) -> Iterator[Found]:
         """DPR's layout: a question is asked of each of its passages."""
@@ -125,6 +130,8 @@ class Layouts:
                         whole_occurrences(as_text(x, "answers"), context.text) for x in answers if not is_blank(x)
                     )
                 asked["answers"] = answers if holds else []
+                if holds and any(_is_given(each) for each in answers):
+                    asked["is_impossible"] = False
             yield Found(place, context, asked, f"question {name}")  # so that its passages stay in one split
 
     def _article(self, record: Record, place: str) -> Iterator[Found]:
@@ -151,13 +158,26 @@ class Layouts:
                 raise error_at(f"{within}[{number}]", error) from None
 
 
+def _row(record: Record, place: str) -> Found:
+    if has_text_as_context(record):
+        record["context"] = record.pop("text")
+    return Found(place, _context(record, place, _title(record)), record, _document(record))
+
+
+def _is_given(answers: Any) -> bool:
+    answers = answers.get("text") if isinstance(answers, dict) else answers
+    return not is_blank(answers) and answers not in ([], "[]")
+
+
 def _title(record: Record) -> str:
     return as_text(record.get("title"), "title").strip()
 
 
 def _document(record: Record) -> str:
-    names = (record.get(field) for field in ("document_id", "document"))
-    return next((as_text(name, "document").strip() for name in names if _is_a_name(name)), "")
+    for field in ("document_id", "document"):
+        if field in record and _is_a_name(record[field]):
+            return as_text(record[field], "document").strip()
+    return ""
 
 
 def _is_a_name(value: Any) -> bool:
@@ -171,14 +191,14 @@ def _context(record: Record, place: str, title: str) -> Context:
     return Context(title or text, text)
 
 
-def _rows_of_columns(entry: Record, keys: dict[str, str]) -> list[Record]:
+def _rows_of_columns(entry: Record, names: FieldNames) -> list[Record]:
     """`datasets` and pandas write a table as one list, or one object by row number, for each column."""
     columns = {
         key: column if isinstance(column, dict) else dict(enumerate(column))
-        for key in keys.values()
+        for key in columns_to_read(entry, names)
         if isinstance(column := entry[key], dict | list)
     }
-    rows = columns[keys["question"]].keys()
+    rows = columns[names.keys(entry)["question"]].keys()
     for key, column in columns.items():
         if column.keys() != rows:
             raise BadRecord(f"the columns 'question' and '{key}' have different rows. Give each one value a question")

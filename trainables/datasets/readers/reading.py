@@ -1,18 +1,17 @@
 """From files to a split of checked questions, and to predictions."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from trainables.core.errors import InputError, printable_errors, quoted
 from trainables.core.files import read_bytes
 from trainables.core.text import warn_of_code_page
-from trainables.datasets.examples import UNPLACED, Context, Question, Split
+from trainables.datasets.examples import UNPLACED, Context, Question, Skipped, Split, describe_note
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
-from trainables.datasets.readers.alignment import is_placeholder, locate, whole_occurrences
-from trainables.datasets.readers.answers import Answer, answers_of, may_mean_brackets
+from trainables.datasets.readers.alignment import best_occurrences, is_yes_or_no, likeliest, locate
+from trainables.datasets.readers.asked import Answer, Asked
 from trainables.datasets.readers.conventions import (
     Counting,
     Stated,
@@ -21,88 +20,63 @@ from trainables.datasets.readers.conventions import (
     shared_endings,
     without_marker,
 )
-from trainables.datasets.readers.fields import BadRecord, FieldNames, as_text, error_at, text_in
+from trainables.datasets.readers.fields import FieldNames
 from trainables.datasets.readers.formats import entries, text_of
+from trainables.datasets.readers.gathering import gather
 from trainables.datasets.readers.json_values import json_values
-from trainables.datasets.readers.layouts import Found, Layouts
+from trainables.datasets.readers.layouts import Layouts
+from trainables.datasets.readers.placeholders import settle_placeholders
 
 ANSWER_FIELDS = ("answers", "answer_start", "is_impossible")
 
 
-class _Asked(NamedTuple):
-    """A question as its file gives it."""
-
-    place: str
-    context: Context
-    document: str
-    id: str
-    text: str
-    accepted: list[str]
-    sought: list[Answer]
-
-
 @printable_errors()
-def read_split(*paths: Path, with_answers: bool = True, reading: ReadOptions = DEFAULT_READING) -> Split:
-    """Several files are the shards of one split."""
+def read_split(
+    *paths: Path, with_answers: bool = True, reading: ReadOptions = DEFAULT_READING, sheets: Collection[str] = ()
+) -> Split:
+    """Several files are the shards of one split. Of a workbook, `sheets` names those to read."""
     notes: Counter[str] = Counter()
     names = FieldNames(reading.columns)
     layouts = Layouts(names, notes, with_answers)
-    listed = (entry for path in paths for entry in entries(path, names, reading.encoding, notes))
-    asked = _gathered((found for at, entry in listed for found in layouts.questions_in(entry, at)), with_answers, notes)
+    listed = (entry for path in paths for entry in entries(path, names, reading.encoding, notes, sheets))
+    asked = gather((found for at, entry in listed for found in layouts.questions_in(entry, at)), with_answers, notes)
     if not asked:
-        cause = "none of its tasks is annotated" if notes["unannotated_tasks"] else "holds no questions"
-        raise InputError(f"{paths[0]}: {cause}. Check that this is the right file.")
+        raise InputError(f"{paths[0]}: holds no questions. Check that this is the right file.")
     for field, name in names.unseen.items():
         if with_answers or field not in ANSWER_FIELDS:
             raise InputError(f"{paths[0]}: has no field {quoted(name)}, which --column names. Correct or drop that.")
 
-    texts = list(dict.fromkeys(each.context.text for each in asked))
-    endings = shared_endings(texts, (answer for each in asked for answer in each.accepted))
-    if marker := find_marker(texts, endings):
-        asked = list(_without_marker(asked, marker, notes))
-    elif endings:  # it may be a marker in another language, or the "yes no" that is added to be an answer
-        notes["answers_at_the_end"] = sum(any(each.strip() in endings for each in one.accepted) for one in asked)
+    marker = _cut_marker([each for each in asked if not each.fault], notes)
+    settle_placeholders(asked, notes)
+    skipped = _skipped(asked, notes)
+    asked = [each for each in asked if not each.fault]
     stated = (Stated(each.context.text, *pair) for each in asked for pair in _with_offsets(each.sought))
-    return replace(_placed(asked, find_counting(stated), notes), marker=marker)
+    return replace(_placed(asked, find_counting(stated), notes), marker=marker, skipped=skipped)
 
 
-def _gathered(entries: Iterable[Found], with_answers: bool, notes: Counter[str]) -> list[_Asked]:
-    """The questions, with the answers of several annotators to one joined."""
-    asked: list[_Asked] = []
-    annotated: dict[tuple[str, str, Context], _Asked] = {}
-    for found in entries:
-        each = _asked(found, with_answers)
-        if with_answers and not each.accepted and may_mean_brackets(found.record, each.context.text):
-            notes["empty_lists"] += 1
-        key = (each.id, each.text, each.context)
-        first = annotated.setdefault(key, each) if found.is_annotation and each.id else each
-        if first is each:
-            asked.append(each)
-            continue
-        notes["disputed_answers"] += bool(first.accepted) != bool(each.accepted)
-        first.accepted.extend(answer for answer in each.accepted if answer not in first.accepted)
-        first.sought.extend(each.sought)
-    return asked
-
-
-def _asked(found: Found, with_answers: bool) -> _Asked:
-    given_id = ""
-    try:
-        given_id = as_text(found.record.get("id"), "id").strip()
-        # Stray spaces are more common in one class of questions, and would give the label away.
-        text = " ".join(text_in(found.record, "question").split())
-        accepted, sought = answers_of(found.record, found.context.text) if with_answers else ([], [])
-    except BadRecord as error:
-        raise error_at(f"{found.place} (id {quoted(given_id)})" if given_id else found.place, error) from None
-    return _Asked(found.place, found.context, found.document, given_id, text, accepted, sought)
+def _skipped(asked: list[Asked], notes: Counter[str]) -> list[Skipped]:
+    """Raises if that is all of them."""
+    faults = [(each, each.fault) for each in asked if each.fault]
+    notes.update(fault.note for _, fault in faults)
+    if len(faults) == len(asked):
+        first, fault = faults[0]
+        said = describe_note(fault.note, notes[fault.note]).partition(": ")[2]
+        raise InputError(f"{first.place}: {fault.cause}, and no other question is left. {said[0].upper()}{said[1:]}.")
+    return [Skipped(each.place, each.id, fault.cause) for each, fault in faults]
 
 
 def _with_offsets(answers: list[Answer]) -> Iterator[tuple[str, int]]:
     return ((answer, offset) for answer, offset in answers if offset is not None)
 
 
-def _without_marker(asked: list[_Asked], marker: str, notes: Counter[str]) -> Iterator[_Asked]:
+def _cut_marker(asked: list[Asked], notes: Counter[str]) -> str | None:
     """As QuAC scores it: a question has no answer if at least half of its annotators gave the marker."""
+    texts = list(dict.fromkeys(each.context.text for each in asked))
+    endings = shared_endings(texts, (answer for each in asked for answer in each.accepted))
+    if not (marker := find_marker(texts, endings)):
+        if endings:  # it may be a marker in another language, or the "yes no" that is added to be an answer
+            notes["answers_at_the_end"] = sum(any(each.strip() in endings for each in one.accepted) for one in asked)
+        return None
     cut = {}
     for context in dict.fromkeys(each.context for each in asked):
         text = without_marker(context.text, marker)
@@ -113,49 +87,55 @@ def _without_marker(asked: list[_Asked], marker: str, notes: Counter[str]) -> It
         if each.accepted and 2 * len(accepted) <= len(each.accepted):
             accepted, sought = [], []
             notes["marked_unanswerable"] += 1
-        yield each._replace(context=cut[each.context], accepted=accepted, sought=sought)
+        each.context, each.accepted, each.sought = cut[each.context], accepted, sought
+    return marker
 
 
-def _placed(asked: list[_Asked], counting: Counting | None, notes: Counter[str]) -> Split:
+def _placed(asked: list[Asked], counting: Counting | None, notes: Counter[str]) -> Split:
     contexts: dict[Context, int] = {}
-    questions: dict[str, Question] = {}
+    questions = []
     documents: dict[Context, set[str]] = {}
     repaired = set()
     for each in asked:
         index = contexts.setdefault(each.context, len(contexts))
-        name = each.id or f"row-{len(questions)}"
         if each.document:
             documents.setdefault(each.context, set()).add(each.document)
-            if name in questions and questions[name].context != index:
-                # Haystack gives a question that is asked of every document one id.
-                name = f"{name}/{each.document}"
-                notes["renamed_ids"] += 1
-        if name in questions:
-            raise InputError(f"{each.place}: the id {quoted(name)} is used twice. Give each question its own.")
         span, as_stated = _span_of(each, counting, notes)
-        questions[name] = Question(name, each.text, index, tuple(each.accepted), *span)
-        if not questions[name].trainable and all(map(is_placeholder, each.accepted)):
-            notes["placeholder_answers"] += 1
+        questions.append(question := Question(each.id, each.text, index, tuple(each.accepted), *span))
+        if not question.trainable and all(map(is_yes_or_no, each.accepted)):
+            notes["yes_or_no"] += 1
         if not as_stated:
-            repaired.add(name)
-    return Split(list(contexts), list(questions.values()), frozenset(repaired), dict(+notes), documents)
+            repaired.add(each.id)
+    return Split(list(contexts), questions, frozenset(repaired), dict(+notes), documents)
 
 
-def _span_of(asked: _Asked, counting: Counting | None, notes: Counter[str]) -> tuple[tuple[int, int], bool]:
+def _span_of(asked: Asked, counting: Counting | None, notes: Counter[str]) -> tuple[tuple[int, int], bool]:
     """The characters of the first answer that stands in the context, and whether they are as the file states."""
     context = asked.context.text
     for answer, stated in asked.sought:
-        offset = counting.position(context, stated) if counting and stated is not None else stated
+        if stated is None:
+            spans = best_occurrences(answer, context)
+            if span := likeliest(spans, context, asked.text):
+                notes["one_of_several"] += len(spans) > 1
+                return span, context[slice(*span)] == answer.strip()
+            continue
+        offset = counting.position(context, stated) if counting else stated
         if span := locate(answer, context, offset):
             if counting and offset != stated:
                 notes[counting.note] += 1
-                return span, False
-            if offset is not None:
-                return span, context.startswith(answer, offset)
-            found = context[slice(*span)]
-            notes["first_of_several"] += context.count(found) > 1 and whole_occurrences(found, context) > 1
-            return span, found == answer.strip()
+            return span, offset == stated and context.startswith(answer, offset)
     return (UNPLACED, UNPLACED), True
+
+
+def why_left_out(question: Question, context: str) -> str:
+    """The cause, for a question whose answer could not be placed."""
+    if all(map(is_yes_or_no, question.answers)):
+        return "answers a yes or no question, which no span does"
+    if any(best_occurrences(answer, context) for answer in question.answers):
+        return "is in the context, but not near its offset"
+    if any(answer.strip().lower() in context.lower() for answer in question.answers):
+        return "is in the context only as a part of another word or number"
+    return "is not in the context"
 
 
 @printable_errors()

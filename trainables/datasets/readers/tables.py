@@ -16,6 +16,7 @@ from trainables.datasets.readers.fields import (
     column_option,
     error_at,
     has_text_as_context,
+    is_blank,
 )
 
 SEPARATORS = ",;\t|"
@@ -54,6 +55,7 @@ def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) 
     notes["skipped_rows"] += len(rows) - len(body) + sum(bool(line.strip(f'{SEPARATORS}" \n')) for line in above)
     _check_widths(body, header, separator)
     records = [(place, dict(zip(header, cells, strict=False))) for place, cells in body]
+    notes["filled_contexts"] += fill_contexts_down([record for _, record in records], names.keys(header))
     if id_column := names.keys(header).get("id"):
         _restore_whole_ids([record for _, record in records], id_column)
     return records
@@ -136,6 +138,26 @@ def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
                 f"{place}: has {len(cells)} cells, and the header has {named}. Give every row one for each column, "
                 f"also where it is empty, and put text that holds {separator!r} or a line break in quotes."
             )
+
+
+def fill_contexts_down(records: list[Record], keys: dict[str, str]) -> int:
+    """Where a context is written once for several rows, as their answers show. Returns how many rows were filled."""
+    if "context" not in keys or "answers" not in keys:
+        return 0
+    context, gaps, above = keys["context"], [], None
+    for record in records:
+        if not is_blank(record[context]):
+            above = record
+        elif above and not is_blank(record[keys["question"]]):
+            gaps.append((record, above))
+    answers = [(answer, above) for record, above in gaps if (answer := record[keys["answers"]].strip())]
+    held = sum(answer.lower() in above[context].lower() for answer, above in answers)
+    if held < 2 or 2 * held <= len(answers):  # one may be chance
+        return 0
+    for record, above in gaps:
+        for key in (keys[field] for field in ("context", "title", "document", "document_id") if field in keys):
+            record[key] = above[key] if is_blank(record[key]) else record[key]
+    return len(gaps)
 
 
 def _restore_whole_ids(records: list[Record], column: str) -> None:

@@ -1,86 +1,139 @@
 """Excel and OpenDocument workbooks as rows."""
 
-import datetime
 import io
-import re
 import zipfile
-import zlib
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from trainables.core.errors import InputError, quoted
-from trainables.core.files import ZIP_MAGIC
+from trainables.core.files import ZIP_MAGIC, read_bytes
 from trainables.core.limits import check_size
-from trainables.datasets.readers.fields import FieldNames, Record, as_text
-from trainables.datasets.readers.tables import HEADER_WITHIN_LINES, NoHeader, find_header
+from trainables.datasets.readers.alignment import whole_occurrences
+from trainables.datasets.readers.cells import Sheet, Typed
+from trainables.datasets.readers.faults import NoValue
+from trainables.datasets.readers.fields import FieldNames, Record, has_text_as_context
+from trainables.datasets.readers.tables import HEADER_WITHIN_LINES, NoHeader, fill_contexts_down, find_header
 
 WORKBOOK_MAGICS = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
-_ERROR_CELL = re.compile(rb'<c [^<>]*?\bt="e"')
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+
+Rows = list[tuple[str, Record]]
 
 
-def workbook_rows(content: bytes, file: object, names: FieldNames, notes: Counter[str]) -> Iterator[tuple[str, Record]]:
-    """The rows of every visible sheet that has a header, each with its place."""
-    refusals, read = [], 0
-    for name, rows in _sheets(content, file, notes).items():
-        place = f"{file}, sheet {quoted(name)}"
-        try:
-            above, _, header = find_header(([cells] for cells in rows[:HEADER_WITHIN_LINES]), place, names)
-        except NoHeader as error:
-            refusals.append(error)
-            continue
-        read += 1
-        notes["skipped_rows"] += sum(map(_is_filled, rows[:above]))
-        for number, cells in enumerate(rows[above + 1 :], start=above + 2):
-            if cells == header:
-                notes["skipped_rows"] += 1
-            elif _is_filled(cells):
-                yield f"{place}, row {number}", dict(zip(header, cells, strict=True))
-    if refusals and not read:
+def workbook_rows(
+    content: bytes, file: object, names: FieldNames, notes: Counter[str], chosen: Collection[str] = ()
+) -> Rows:
+    """The rows of the chosen sheets, or else of every visible one that has a header, each with its place."""
+    refusals, tables, size = [], [], 0
+    for sheet in _sheets(content, file):
+        if sheet.is_hidden:
+            notes["hidden_sheets"] += 1
+        elif sheet.rows and (not chosen or sheet.name in chosen):
+            try:
+                tables.append(_table(sheet, names, notes))
+            except NoHeader as error:
+                refusals.append(error)
+            check_size(size := size + sheet.size, f"{file}, with its repeated cells written out")
+    if refusals and not tables:
         raise max(refusals, key=lambda each: each.known)
     notes["skipped_sheets"] += len(refusals)
-    notes["joined_sheets"] += read if read > 1 else 0
+    notes["joined_sheets"] += len(tables) if len(tables) > 1 else 0
+    return [row for table in tables for row in table]
 
 
-def _sheets(content: bytes, file: object, notes: Counter[str]) -> dict[str, list[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+def sheets_with_questions(path: Path, names: FieldNames) -> list[str]:
+    """The visible sheets that have a header and a row below it. A file that is not named as a workbook has none."""
+    if not (path.is_file() and path.name.lower().removesuffix(".gz").endswith(WORKBOOK_SUFFIXES)):
+        return []
+    if not (content := read_bytes(path)).startswith(WORKBOOK_MAGICS):
+        return []
+    found = []
+    for sheet in _sheets(content, path):
+        with suppress(NoHeader):
+            if not sheet.is_hidden and _header(sheet, names)[0] < max(sheet.rows):
+                found.append(sheet.name)
+    return found
+
+
+def _sheets(content: bytes, file: object) -> Iterator[Sheet]:
+    from trainables.datasets.readers.ods import ods_sheets
+    from trainables.datasets.readers.xls import xls_sheets
+    from trainables.datasets.readers.xlsx import xlsx_sheets
 
     try:
-        if content.startswith(ZIP_MAGIC):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                check_size(sum(member.file_size for member in archive.infolist()), file)
-                # calamine gives an error such as #NAME? as an empty cell, which would pass for no answer.
-                parts = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
-                notes["error_cells"] += sum(len(_ERROR_CELL.findall(archive.read(name))) for name in parts)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {
-            each.name: _cells(book.get_sheet_by_name(each.name))
-            for each in book.sheets_metadata
-            if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
-        }
-        notes["hidden_sheets"] += sum(each.visible != SheetVisibleEnum.Visible for each in book.sheets_metadata)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
+        if not content.startswith(ZIP_MAGIC):
+            yield from xls_sheets(content, file)
+            return
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_size(sum(member.file_size for member in archive.infolist()), file)
+            if "content.xml" in archive.namelist():
+                yield from ods_sheets(archive.open("content.xml"), file)
+            else:
+                yield from xlsx_sheets(content, file)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # the libraries raise whatever a damaged part happens to cause
         raise InputError(
             f"{file}: a zip archive, or an Excel workbook that is damaged or has a password ({error}). "
             "Unpack it, or save the sheet again."
         ) from error
-    return {name: rows for name, rows in sheets.items() if any(map(_is_filled, rows))}
 
 
-def _cells(sheet: Any) -> list[list[str]]:
-    rows = [list(map(_shown, row)) for row in sheet.to_python(skip_empty_area=False)]
-    # A context is often merged down the rows of its questions, and only the first of them stores it.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in rows[top + 1 : bottom + 1]:
-            row[left : left + 1] = rows[top][left : left + 1]
+def _place(sheet: Sheet) -> str:
+    return f"{sheet.file}, sheet {quoted(sheet.name)}"
+
+
+def _header(sheet: Sheet, names: FieldNames) -> tuple[int, dict[int, str]]:
+    """Its row, and the name of each column."""
+    opening = [sheet.rows.get(row, {}) for row in range(1, HEADER_WITHIN_LINES + 1)]
+    above, _, _ = find_header(([list(cells.values())] for cells in opening), _place(sheet), names)
+    return above + 1, opening[above]
+
+
+def _table(sheet: Sheet, names: FieldNames, notes: Counter[str]) -> Rows:
+    header_row, header = _header(sheet, names)
+    keys = names.keys(header.values())
+    # Cells in other columns are not read, so a remark beside the table makes no row.
+    body = {row: dict(cells) for row, cells in sheet.rows.items() if row > header_row and cells.keys() & header.keys()}
+    _unmerge(sheet, body)
+    rows = [
+        (f"{_place(sheet)}, row {row}", {name: cells.get(column, "") for column, name in header.items()})
+        for row, cells in sorted(body.items())
+        if cells != header
+    ]
+    notes["skipped_rows"] += sum(row < header_row for row in sheet.rows) + len(body) - len(rows)
+    records = [record for _, record in rows]
+    notes["filled_contexts"] += fill_contexts_down(records, keys)
+    for record in records:
+        _settle_cells(record, keys)
     return rows
 
 
-def _shown(cell: Any) -> str:
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-        cell = cell.date()
-    return as_text(cell, "cell").replace("\r\n", "\n")
+def _unmerge(sheet: Sheet, body: dict[int, dict[int, str]]) -> None:
+    """A context is often merged down the rows of its questions, and only the first of them stores it."""
+    rows = sorted(body)
+    for column, top, bottom in sheet.merged:
+        if text := body.get(top, {}).get(column):
+            below = rows[bisect_right(rows, top) : bisect_right(rows, bottom)]
+            sheet.count(len(text) * len(below))
+            for row in below:
+                body[row][column] = text
 
 
-def _is_filled(cells: list[str]) -> bool:
-    return any(map(str.strip, cells))
+def _settle_cells(record: Record, keys: dict[str, str]) -> None:
+    """An offset is its number and not its display, and an answer is spelled as its context spells it."""
+    context = record[keys["text" if has_text_as_context(keys) else "context"]]
+    answer = keys.get("answers") or keys.get("text")
+    for key, cell in record.items():
+        if isinstance(cell, Typed) and key == keys.get("answer_start"):
+            record[key] = str(cell) if cell.number is None else cell.number
+        elif isinstance(cell, Typed) and key == answer:
+            record[key] = next((each for each in cell.spellings() if whole_occurrences(each, context)), str(cell))
+        elif isinstance(cell, Typed):
+            record[key] = str(cell)
+    for field in ("id", "title", "document", "document_id"):
+        if field in keys and isinstance(record[keys[field]], NoValue):
+            record[keys[field]] = ""

@@ -1,0 +1,111 @@
+"""A workbook's cells as the text that they show, whichever program saved them."""
+
+import datetime
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from trainables.core.limits import check_size
+
+CELL_BYTES = 32
+"""What a cell counts against the limit on size, beside its text."""
+SHORT_DATE = "m/d/yyyy"
+# The standard's codes for these are not what Excel shows. The last of them are the dates of East Asian editions.
+BUILT_IN_FORMATS = {
+    14: SHORT_DATE,
+    22: f"{SHORT_DATE} h:mm",
+    44: '"$"#,##0.00;("$"#,##0.00)',
+    47: "mm:ss.0",
+    **dict.fromkeys((*range(27, 32), 36, *range(50, 59)), "yyyy/m/d"),
+    **dict.fromkeys(range(32, 36), "h:mm"),
+}
+DATE_FORMATS = (
+    *("d mmmm yyyy", "mmmm d, yyyy", "d mmm yyyy", "mmm d, yyyy", "yyyy-mm-dd", "yyyy/m/d", "yyyy/mm/dd"),
+    *("d/m/yyyy", "dd/mm/yyyy", "m/d/yyyy", "mm/dd/yyyy", 'd"."m"."yyyy', 'dd"."mm"."yyyy', "dd-mm-yyyy"),
+    'yyyy"年"m"月"d"日"',
+)
+FORMATS_AS_TYPED = {
+    "d-mmm": ("d mmmm", "mmmm d", "d mmm", "mmm d"),
+    "mmm-yy": ("mmmm yyyy", "mmm yyyy"),
+    "0.00%": ("0.0%",),
+}
+"""Excel gives what is typed one of its own formats: "May 2020" shows as May-20, and 2.5% as 2.50%."""
+# xlfmt drops the stops of dd.mm.yyyy unless they are quoted.
+_BARE_STOP = re.compile(r'("[^"]*"|\\.)|\.(?!0)')
+
+
+class Typed(str):
+    """The text that a number or a date shows."""
+
+    number: float | None
+    number_format: str
+    date: datetime.date | None
+
+    def __new__(
+        cls, text: str, number: float | None = None, number_format: str = "", date: datetime.date | None = None
+    ) -> Self:
+        cell = super().__new__(cls, text)
+        cell.number, cell.number_format, cell.date = number, number_format, date
+        return cell
+
+    def spellings(self) -> Iterator[str]:
+        """The same value as people type it, and as other regions show it. A workbook does not store its region."""
+        from xlfmt import format_value
+
+        yield str(self)
+        if self.date and self.date.year >= 1900:  # Excel's calendar begins there
+            formats = FORMATS_AS_TYPED.get(self.number_format.replace("\\", ""), DATE_FORMATS)
+            yield from (str(format_value(self.date, each)) for each in formats)
+            return
+        texts = [str(self)]
+        if self.number is not None and self.endswith("0%"):
+            texts += [str(format_value(self.number, each)) for each in FORMATS_AS_TYPED.get(self.number_format, ())]
+        for decimal, thousands in (".,", ",.", ", ", ".'"):
+            yield from (text.translate({ord("."): decimal, ord(","): thousands}) for text in texts)
+
+
+def shown(value: float, number_format: str, date1904: bool) -> str:
+    """A number, a date or a truth value as Excel shows it in English."""
+    from openpyxl.styles.numbers import is_datetime
+    from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+    from xlfmt import format_value
+
+    if isinstance(value, bool):
+        return str(value).upper()
+    # With no format, a narrow column shows a long id as 1.23E+11, which is not what anyone means by it.
+    text, date = str(int(value)) if math.isfinite(value) and value == int(value) else f"{value:.15g}", None
+    if number_format.lower() not in ("general", "@"):
+        with suppress(ValueError, ArithmeticError):  # the cell shows #### then
+            is_date = is_datetime(number_format) in ("date", "datetime")
+            code = _BARE_STOP.sub(lambda found: found[1] or '"."', number_format) if is_date else number_format
+            text = " ".join(format_value(value, code, date1904).split())
+            if is_date and value >= 1 and value == int(value):
+                date = from_excel(value, MAC_EPOCH if date1904 else WINDOWS_EPOCH)
+    return Typed(text, value, number_format, date)
+
+
+@dataclass
+class Sheet:
+    """Only the cells that hold something are kept, so that a stray one far away costs nothing."""
+
+    name: str
+    file: object
+    is_hidden: bool = False
+    rows: dict[int, dict[int, str]] = field(default_factory=dict)
+    """The cells by row and column, both counted from 1."""
+    merged: list[tuple[int, int, int]] = field(default_factory=list)
+    """The column, the first row and the last row of each merged cell."""
+    size: int = 0
+
+    def add(self, row: int, cells: dict[int, str], repeats: int = 1) -> None:
+        if filled := {column: text for column, text in cells.items() if text and not text.isspace()}:
+            self.count(repeats * sum(len(text) + CELL_BYTES for text in filled.values()))
+            self.rows |= dict.fromkeys(range(row, row + repeats), filled)
+
+    def count(self, size: int) -> None:
+        """A workbook stores a repeated text once, so its own size says little."""
+        self.size += size
+        check_size(self.size, f"{self.file}, with its repeated cells written out")
