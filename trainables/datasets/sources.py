@@ -1,7 +1,7 @@
 """From what `--data` names to train, dev and test splits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trainables.core.errors import InputError, printable_errors
@@ -13,7 +13,7 @@ from trainables.datasets.examples import Split
 from trainables.datasets.hub import LOCAL_COPY, commit_of, download_dataset
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.reading import read_split
-from trainables.datasets.split_files import files_by_split, is_data_file
+from trainables.datasets.split_files import files_by_split, is_data_file, sheets_by_split
 from trainables.datasets.splitting import (
     HELD_OUT_SHARE,
     articles_of,
@@ -48,6 +48,8 @@ class Source:
     reading: ReadOptions = DEFAULT_READING
     revision: str | None = None
     """The commit of a hub data set."""
+    sheets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By split, where one workbook holds them all."""
 
     @classmethod
     def of_shards(cls, label: str, shards: Mapping[str, Sequence[Path]]) -> "Source":
@@ -74,7 +76,8 @@ class Source:
                 check_size(path.stat().st_size, path)  # hashing a huge file would delay its refusal
                 if not path.is_file():
                     raise InputError(f"{self.label}: a pipe or a device can be read only once. Save it as a file.")
-            content = {name: file_fingerprint(path) for name, path in self.files.items()}
+            files = {"all": self.files["train"]} if self.sheets else self.files
+            content = {name: file_fingerprint(path) for name, path in files.items()}
             options = self.reading.to_stored()
             return fingerprint([content, options] if options else content)
         except OSError as error:
@@ -82,7 +85,10 @@ class Source:
 
     def read_as_given(self) -> dict[str, Split]:
         """A single file stays whole, as "all"."""
-        splits = {name: read_split(*paths, reading=self.reading) for name, paths in self.shards.items()}
+        splits = {
+            name: read_split(*paths, reading=self.reading, sheets=self.sheets.get(name, ()))
+            for name, paths in self.shards.items()
+        }
         if "held_out" in splits:
             splits |= _halves_of_squad(splits.pop("held_out"))
         return splits
@@ -114,7 +120,8 @@ class Source:
         name = name or ("all" if "all" in shards else "dev")
 
         def read(key: str) -> Split:
-            return read_split(*shards[key], with_answers=with_answers, reading=self.reading)
+            sheets = self.sheets.get(key, ())
+            return read_split(*shards[key], with_answers=with_answers, reading=self.reading, sheets=sheets)
 
         if name == "dev" and shards.keys() >= {"dev", "test"}:
             dev, test = read("dev"), read_split(*shards["test"], with_answers=False, reading=self.reading)
@@ -130,6 +137,8 @@ class Source:
 def find_source(name: str, reading: ReadOptions = DEFAULT_READING, revision: str | None = None) -> Source:
     """The files that `--data` names. A hub data set is taken at `revision`, or else at its latest."""
     source = replace(_find_files(name, revision), reading=reading)
+    if "all" in source.files and (sheets := sheets_by_split(source.files["all"], reading.columns)):
+        source = replace(source, files=dict.fromkeys(sheets, source.files["all"]), sheets=sheets)
     if reading.shares and source.shards.keys() & {"dev", "held_out"}:
         raise InputError(f"{name}: comes with its own dev split. Drop --shares, or name one file to have it divided.")
     return source

@@ -1,11 +1,13 @@
-"""Which files of a folder or a hub data set hold which split."""
+"""Which files of a folder or a hub data set, and which sheets of a workbook, hold which split."""
 
 import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, quoted
+from trainables.datasets.readers.fields import Columns, FieldNames
 from trainables.datasets.readers.formats import SUFFIXES, plain_name
+from trainables.datasets.readers.workbooks import sheets_with_questions
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -38,6 +40,23 @@ def files_by_split(names: Iterable[str], place: object) -> dict[str, list[str]]:
         if named := named or [str(path) for path in paths if SPLIT_NAMES.get(path.parent.name.lower()) == split]:
             found[split] = named
     return found
+
+
+def sheets_by_split(path: Path, columns: Columns) -> dict[str, list[str]]:
+    """The sheets of each split, if their names give train and another split, as those of files do. Else empty."""
+    splits = {
+        sheet: _names(_NAMED_FIRST, sheet.strip()) or _names(_NAMED_LAST, f"{sheet.strip()}.xlsx")
+        for sheet in sheets_with_questions(path, FieldNames(columns))
+    }
+    named = [split for split in ("train", "dev", "test") if split in splits.values()]
+    if "train" not in named or len(named) == 1:
+        return {}
+    if unnamed := [sheet for sheet, split in splits.items() if not split]:
+        raise InputError(
+            f"{path}: its sheets are splits, and {quoted(unnamed[0])} has questions too. "
+            "Begin its name with train, dev or test, or hide it."
+        )
+    return {split: [sheet for sheet in splits if splits[sheet] == split] for split in named}
 
 
 def _names(pattern: re.Pattern[str], file_name: str) -> str | None:

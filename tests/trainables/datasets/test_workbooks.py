@@ -11,7 +11,9 @@ import pytest
 from tests.trainables.datasets.test_tools import CASES, HEADER, spans, workbook
 from trainables.core import limits
 from trainables.core.errors import InputError
+from trainables.datasets.options import ReadOptions
 from trainables.datasets.readers.reading import read_split
+from trainables.datasets.sources import Source, find_source
 
 
 def changed(path, part, old, new, **more):
@@ -165,6 +167,35 @@ def test_a_small_workbook_that_repeats_a_text_beyond_the_limit_is_refused(tmp_pa
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(InputError, match="with its repeated cells written out: larger than the limit of 1 MiB"):
         read_split(path)
+
+
+def table_of(*contexts):
+    return [HEADER, *([context, "Q", context] for context in contexts)]
+
+
+def test_sheets_that_are_named_as_splits_are_those_splits(tmp_path):
+    sheets = {"Test": table_of("t"), "Train 1": table_of("a", "b"), "my dev": table_of("d"), "train2": table_of("c")}
+    path = workbook(tmp_path / "d.xlsx", Notes=[["Read me"]], **sheets)
+    source = find_source(str(path))
+    splits = source.read()
+    assert {name: spans(split) for name, split in splits.items()} == {"train": [*"abc"], "dev": ["d"], "test": ["t"]}
+    assert (source.read_one(None), source.read_one("test")) == (splits["dev"], splits["test"])
+    assert source.fingerprint() == Source(str(path), {"all": path}).fingerprint()
+    with pytest.raises(InputError, match="its own dev split"):
+        find_source(str(path), ReadOptions.parse(shares="80,20"))
+
+
+def test_sheets_of_train_and_test_take_dev_from_train(tmp_path):
+    path = workbook(tmp_path / "d.xlsx", train=table_of(*"abcde"), dev=[HEADER], test=table_of("t"))
+    splits = find_source(str(path)).read()
+    assert {name: len(split.questions) for name, split in splits.items()} == {"train": 4, "dev": 1, "test": 1}
+
+
+def test_other_sheets_are_one_table_or_are_asked_about(tmp_path):
+    path = workbook(tmp_path / "d.xlsx", Trains=table_of("a"), Tests=table_of("b"), test=table_of("c"))
+    assert spans(find_source(str(path)).read_one(None)) == [*"abc"]
+    with pytest.raises(InputError, match="'More' has questions too"):
+        find_source(str(workbook(path, train=table_of("a"), test=table_of("b"), More=table_of("c"))))
 
 
 def test_a_workbooks_fault_is_named_with_its_sheet_and_row(tmp_path):
