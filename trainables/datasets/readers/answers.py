@@ -25,6 +25,7 @@ from trainables.datasets.readers.fields import (
 from trainables.datasets.readers.placeholders import placeholder
 
 EMPTY_LIST = "[]"
+_SQUAD_KEYS = {"text", "answer_start"}
 _PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*['"{])""")
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Strings are matched first, so that nothing inside one is changed.
@@ -65,9 +66,8 @@ def may_mean_brackets(record: Record, context: str) -> bool:
     return not as_flag(record.get("is_impossible")) and str(record.get("answer_start")).strip() != EMPTY_LIST
 
 
-def is_written_as_list(record: Record, context: str) -> bool:
-    cell = record.get("answers")
-    return isinstance(cell, str) and (cell.strip() == EMPTY_LIST or bool(_PACKED.match(cell))) and cell not in context
+def is_written_as_list(cell: str, context: str) -> bool:
+    return (cell.strip() == EMPTY_LIST or bool(_PACKED.match(cell))) and cell not in context
 
 
 def _with_line_breaks(answer: str, context: str) -> str:
@@ -83,7 +83,7 @@ def _is_not_given(answers: Any) -> bool:
 
 def _pairs(given: Any, starts: Any) -> list[Answer]:
     if isinstance(given, dict):
-        answer = fields_of(given)
+        answer = given if given.keys() == _SQUAD_KEYS else fields_of(given)
         given = answer["answers"] if "answers" in answer and "text" not in answer else required(answer, "text")
         starts = answer.get("answer_start")
     texts = given if isinstance(given, list) else [given]

@@ -28,10 +28,11 @@ def gather(entries: Iterable[Found], with_answers: bool, notes: Counter[str]) ->
             repeats.setdefault(key, []).append(each)
         if not with_answers or each.fault:
             continue
-        if not each.accepted and may_mean_brackets(found.record, each.context.text):
-            brackets.append(each)
-        else:
-            has_lists = has_lists or is_written_as_list(found.record, each.context.text)
+        if isinstance(cell := found.record.get("answers"), str):
+            if not each.accepted and may_mean_brackets(found.record, each.context.text):
+                brackets.append(each)
+            else:
+                has_lists = has_lists or is_written_as_list(cell, each.context.text)
         if found.may_be_unread:
             unreached.append(each)
         else:

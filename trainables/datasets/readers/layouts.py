@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from trainables.core.errors import quoted
@@ -188,7 +189,11 @@ def _context(record: Record, place: str, title: str) -> Context:
     """With no title, it is an article of its own."""
     text = text_in(record, "context")
     check_context_length(text, place)
-    return Context(title or text, text)
+    return _shared_context(title or text, text)
+
+
+# Each row brings its own copy of the context, and one is enough for all of its questions.
+_shared_context = lru_cache(maxsize=1, typed=True)(Context)
 
 
 def _rows_of_columns(entry: Record, names: FieldNames) -> list[Record]:
