@@ -1,9 +1,10 @@
-"""Downloads from the Hugging Face hub, with one plain message when they fail."""
+"""Downloads from the Hugging Face hub, with no telemetry, and with one plain message when they fail."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from trainables import XET_MAY_REPORT
 from trainables.core.errors import InputError, is_disk_full, with_causes
 
 TOKEN_REMEDY = "give your token in HF_TOKEN or with `hf auth login`"
@@ -20,7 +21,8 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
     # Its warnings would only repeat the error below.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        yield
+        with _unreported():
+            yield
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
         failure = f"{what} could not be downloaded from the Hugging Face hub"
         if is_disk_full(error):
@@ -35,3 +37,17 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
         known = (text for kind, text in remedies.items() for each in with_causes(error) if isinstance(each, kind))
         remedy = next(known, f"Check the connection, or {alternative}")
         raise HubUnavailable(f"{failure} ({type(error).__name__}). {remedy}.") from error
+
+
+@contextmanager
+def _unreported() -> Iterator[None]:
+    """Holds back what the hub's own switch for telemetry lets through. The user's program gets its settings back."""
+    from huggingface_hub import constants
+
+    before = constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET
+    constants.HF_HUB_USER_AGENT_ORIGIN = None  # hosted notebooks name themselves in it
+    constants.HF_HUB_DISABLE_XET |= XET_MAY_REPORT  # the same files then come over plain HTTP
+    try:
+        yield
+    finally:
+        constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET = before
