@@ -176,12 +176,16 @@ def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Ro
 
 def thinned(model: str, folder: Path) -> str:
     """The model's tokenizer with one narrow, untrained layer, which reads the same windows far sooner."""
-    from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoTokenizer
+    from transformers import AutoModelForQuestionAnswering
+
+    from trainables.models.hub_loading import build_model, load_pieces, read_config
 
     name = model.removeprefix(HUB_PREFIX)
     shape = {"num_hidden_layers": 1, "num_attention_heads": 1, "hidden_size": 16, "intermediate_size": 16}
-    AutoModelForQuestionAnswering.from_config(AutoConfig.from_pretrained(name, **shape)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    config = read_config(name)
+    config.update(shape)
+    build_model(AutoModelForQuestionAnswering, config).save_pretrained(folder)
+    load_pieces(name).save_pretrained(folder)
     return str(folder)
 
 

@@ -51,14 +51,14 @@ def electra_style(corpus: Corpus, config: PretrainConfig, device: Device, compil
 
 
 def pretrained_solver(folder: Path, dropout: float | None = None, attention: str | None = None) -> nn.Module:
-    from transformers import AutoConfig, AutoModelForQuestionAnswering
+    from transformers import AutoModelForQuestionAnswering
 
-    config = AutoConfig.from_pretrained(folder)
+    from trainables.models.hub_loading import load_model, read_config
+
+    config = read_config(folder)
     if dropout is not None:
         config.update({key: dropout for key in config.to_dict() if "dropout" in key})
-    return AutoModelForQuestionAnswering.from_pretrained(
-        folder, config=config, dtype=torch.float32, attn_implementation=attention
-    )
+    return load_model(AutoModelForQuestionAnswering, folder, config, dtype=torch.float32, attn_implementation=attention)
 
 
 def untrained_solver(vocab_size: int, config: EncoderConfig) -> nn.Module:

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+from transformers import AutoModelForQuestionAnswering
+
+from trainables.models.hub_loading import load_model, load_pieces
 
 WINDOW, OVERLAP, LONGEST_ANSWER = 384, 128, 40
 
 
 class PlainReader:
     def __init__(self, name: str, dtype: str, batch_size: int) -> None:
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
-        self._model = AutoModelForQuestionAnswering.from_pretrained(name, dtype=getattr(torch, dtype)).eval()
+        self._tokenizer: Any = load_pieces(name)
+        self._model = load_model(AutoModelForQuestionAnswering, name, dtype=getattr(torch, dtype)).eval()
         self._batch_size = batch_size
 
     @torch.inference_mode()

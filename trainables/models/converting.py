@@ -94,12 +94,11 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def _load_tokenizer(name: str, source: Path) -> tuple[Any, HubTokenizer]:
-    from transformers import AutoTokenizer
-
     from trainables.models import hub_encoder  # noqa: F401 (quiets transformers)
+    from trainables.models.hub_loading import load_pieces
 
     with _loading(name):
-        pieces = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        pieces = load_pieces(source)
         if len(pieces) > len(pieces.all_special_ids):  # or else it is what transformers makes of missing files
             return pieces, HubTokenizer.around(pieces.backend_tokenizer, pieces.pad_token_id or 0)
     raise InputError(f"model '{name}' has no tokenizer. Save one into its folder with `save_pretrained`.")
@@ -107,10 +106,10 @@ def _load_tokenizer(name: str, source: Path) -> tuple[Any, HubTokenizer]:
 
 def _load_weights(auto_class: Any, name: str, source: Path, **options: Any) -> tuple[Any, list[str]]:
     """The model, and the weights that the checkpoint lacks."""
+    from trainables.models.hub_loading import load_model
+
     with _loading(name):
-        model, loading = auto_class.from_pretrained(
-            source, weights_only=True, trust_remote_code=False, output_loading_info=True, **options
-        )
+        model, loading = load_model(auto_class, source, output_loading_info=True, **options)
     return model, sorted(key for key in loading["missing_keys"] if "pooler" not in key)
 
 
@@ -125,10 +124,12 @@ def _load_encoder(name: str, source: Path) -> Any:
 
 def _load_reader(name: str, source: Path) -> Any:
     """None unless the checkpoint has our kind of head, which is one layer, and the weights for it."""
-    from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoConfig, AutoModelForQuestionAnswering
+    from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
+
+    from trainables.models.hub_loading import read_config
 
     with _loading(name):
-        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = read_config(source)
     if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING or config.num_labels != 2:
         return None
     reader, missing = _load_weights(AutoModelForQuestionAnswering, name, source, dtype=torch.float32)

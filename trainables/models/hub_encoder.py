@@ -7,10 +7,11 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers import AutoModel, PreTrainedModel
 
 from trainables.models.encoder import initialise
 from trainables.models.heads import BARRED, span_log_probabilities
+from trainables.models.hub_loading import build_model, config_from, load_model, read_config
 
 FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
 """These take a ready mask. Others make their own, which waits for the device."""
@@ -45,12 +46,12 @@ class HubEncoder(nn.Module):
 
     @classmethod
     def load(cls, folder: Path, dropout: float | None = None) -> "HubEncoder":
-        config = tuned(AutoConfig.from_pretrained(folder), dropout)
-        return cls(AutoModel.from_pretrained(folder, config=config, dtype=torch.float32, use_safetensors=True))
+        config = tuned(read_config(folder), dropout)
+        return cls(load_model(AutoModel, folder, config, dtype=torch.float32, use_safetensors=True))
 
     @classmethod
     def shaped_as(cls, description: Mapping[str, Any], dropout: float | None = None) -> "HubEncoder":
-        return cls(AutoModel.from_config(tuned(AutoConfig.for_model(**description), dropout)))
+        return cls(build_model(AutoModel, tuned(config_from(description), dropout)))
 
     def describe(self) -> dict[str, Any]:
         return {key: value for key, value in self.pretrained.config.to_dict().items() if key != "_name_or_path"}

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoConfig, AutoModelForQuestionAnswering
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
 from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned
+from trainables.models.hub_loading import build_model, load_model, read_config
 from trainables.tokenization.hub_tokenizer import HubTokenizer
 
 
@@ -21,7 +22,7 @@ def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, 
         return False
     config.num_labels = 2  # a checkpoint that was a classifier brings its own number
     with torch.device("meta"):
-        theirs = AutoModelForQuestionAnswering.from_config(config)
+        theirs = build_model(AutoModelForQuestionAnswering, config)
     ours = solver.encoder.pretrained.state_dict(prefix=f"{theirs.base_model_prefix}.")
     ours.update(solver.span.state_dict(prefix="qa_outputs."))
     if theirs.state_dict().keys() - ours.keys():
@@ -34,13 +35,13 @@ def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, 
 
 
 def load_solver(folder: Path, dropout: float | None = None) -> HubSolver:
-    config = tuned(AutoConfig.from_pretrained(folder, trust_remote_code=False), dropout)
-    theirs, loading = AutoModelForQuestionAnswering.from_pretrained(
+    config = tuned(read_config(folder), dropout)
+    theirs, loading = load_model(
+        AutoModelForQuestionAnswering,
         folder,
-        config=config,
+        config,
         dtype=torch.float32,
         use_safetensors=True,
-        trust_remote_code=False,
         output_loading_info=True,
     )
     if missing := sorted(loading["missing_keys"]):  # transformers would draw them at random
