@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from pipeline.cluster.bundle import HeadPlaces
 from pipeline.execution.connection import connected
-from pipeline.execution.workers import describe
 from pipeline.plan.machine import check_linux
 from pipeline.plan.request import default_home, default_storage, from_environment
 from pipeline.store.runs import Home
@@ -28,8 +27,8 @@ def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], 
 
         capacity = find_capacity()
         findings = [finding for each in check_nodes(capacity.live, storage).values() for finding in each.findings]
-    for size, count in Counter(capacity.scales_to).items():
-        findings.append(Finding("ok", f"it can scale to {count} of {describe(*size)}; each is checked as it joins"))
+    for size, count in Counter(map(str, capacity.scales_to)).items():
+        findings.append(Finding("ok", f"it can scale to {count} of {size}; each is checked as it joins"))
     if not any(node.cpus for node in capacity.possible):
         findings.append(
             Finding("problem", "no node has or can get a CPU for trials. Add one, or set SPANTUNE_SCALES_TO.")

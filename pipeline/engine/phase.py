@@ -18,6 +18,7 @@ from pipeline.engine.stalls import SECONDS_BETWEEN_LOOKS, Silences
 from pipeline.errors import SearchFailed
 from pipeline.formatting import counted, duration
 from pipeline.notices import notify
+from pipeline.plan.memory import memory_for_trials, trial_memory, trials_that_fit
 from pipeline.plan.parents import models_needed, parents_of
 from pipeline.plan.planning import Plan
 from pipeline.store.retention import keep_as_input, tidy
@@ -53,6 +54,7 @@ class PhaseRun:
     ) -> None:
         self.phase = plan.search.phases[name]
         self._plan, self._listener, self._allowance = plan, listener, allowance
+        self.trial_memory = trial_memory(plan, self.phase)
         self._stage = stage = find_stage(self.phase.stage)
         parents = parents_of(self.phase, plan.run, earlier, plan.in_other_runs)
         self._inputs = {role: parent.model for role, parent in parents.items()}
@@ -261,7 +263,8 @@ class PhaseRun:
             seconds = allowance.deadline - allowance.start if allowance else None
             resources = plan.resources.of_trial(self.phase.stage, self.phase.config)
             # Where trials will run is not known yet, so this machine's cores stand in for a worker's.
-            cpus = self.phase.cpus_per_trial or max(1, granted_cores() // ((self.phase.most_trials + 1) // 2))
+            at_once = min((self.phase.most_trials + 1) // 2, trials_that_fit(memory_for_trials(), self.trial_memory))
+            cpus = self.phase.cpus_per_trial or max(1, granted_cores() // at_once)
             facts = PhaseFacts(plan.dataset, plan.run.storage / "cache", self._inputs, resources, seconds, cpus)
             fitted: StageConfig = self._stage.fitted(config, facts)
             return fitted

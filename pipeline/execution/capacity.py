@@ -41,8 +41,10 @@ class Capacity:
     def possible(self) -> list[Node]:
         to_come = list(self.scales_to)
         for node in self.live.values():
-            if not node.is_head and node.size in to_come:
-                to_come.remove(node.size)
+            # A node never has quite the memory that was declared for its kind.
+            alike = [each for each in to_come if (each.cpus, each.gpus) == (node.size.cpus, node.size.gpus)]
+            if alike and not node.is_head:
+                to_come.remove(alike[0])
         return self.sizes + to_come
 
 
@@ -78,4 +80,4 @@ def _live_node(node: Mapping[str, Any]) -> LiveNode:
 
 
 def _size(resources: Mapping[str, float]) -> Node:
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), int(resources.get("memory", 0)) or None)

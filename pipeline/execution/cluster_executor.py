@@ -14,6 +14,7 @@ from pipeline.execution.executor import RayExecutor, Result
 from pipeline.execution.own_stages import shared_copy
 from pipeline.execution.workers import Node, Workers
 from pipeline.notices import notify
+from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
 from trainables.core.errors import InputError
 
@@ -83,7 +84,8 @@ class ClusterExecutor(RayExecutor):
 
     @property
     def _worker(self) -> Workers:
-        return Workers.sharing(self._watchdog.expected, list(self._plan.search.phases.values())[-1])
+        last = list(self._plan.search.phases.values())[-1]
+        return Workers.sharing(self._watchdog.expected, last, trial_memory(self._plan, last))
 
     def _admit(self, storage: Path) -> "Admission":
         """A node that is unfit from the start is refused, as the user is still there to mend it."""

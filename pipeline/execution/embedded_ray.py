@@ -15,6 +15,7 @@ from pathlib import Path
 
 from pipeline.execution.ray_private import signals_held, without_api_server
 from pipeline.execution.reaper import reaped
+from pipeline.plan.memory import memory_for_trials
 from trainables.core.cores import granted_cores
 
 OBJECT_STORE_BYTES = 100 * 2**20
@@ -62,6 +63,7 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
                     log_to_driver=False,
                     logging_level=logging.CRITICAL,
                     runtime_env=_quoted_python(),
+                    _memory=memory_for_trials(),
                     _temp_dir=str(scratch),
                 )
             yield scratch

@@ -11,6 +11,7 @@ from pipeline.execution.in_process import run_in_process
 from pipeline.execution.workers import Node, Workers, check_request, describe_workers
 from pipeline.notices import notify
 from pipeline.plan.machine import check_linux, count_gpus, leave_out_failing_gpus, this_machine
+from pipeline.plan.memory import memory_for_trials
 from pipeline.plan.planning import Plan
 from trainables.core.cores import granted_cores
 
@@ -29,7 +30,7 @@ class Executor(ExitStack):
 
     def nodes(self) -> list[Node]:
         """All that the search can count on, now or later."""
-        return [Node(granted_cores(), count_gpus())]
+        return [Node(granted_cores(), count_gpus(), memory_for_trials())]
 
     def has_gpus(self) -> bool:
         """Failing ones count here, so that `prepare` says what is wrong with them."""

@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline.execution import node_probe
 from pipeline.execution.capacity import Capacity, LiveNode, declared_workers, workers_of
-from pipeline.execution.workers import Node, describe, describe_devices
+from pipeline.execution.workers import Node, describe_devices
 from trainables.core.hardware import PROBE_SECONDS, Hardware
 
 ANSWER_SECONDS = 120
@@ -70,7 +70,7 @@ class NodeCheck:
         if not seen["storage"] and not (answer.is_file() and answer.read_text() == self._token):
             seen["storage"] = "writes what the driver cannot read"
         size, hardware = self._node.size, seen.get("hardware", Hardware())
-        offer = f"{describe(*size)} ({describe_devices(hardware.devices(bool(size.gpus), cpu_bf16=False))})"
+        offer = f"{size} ({describe_devices(hardware.devices(bool(size.gpus), cpu_bf16=False))})"
         found = list(_faults(size, seen, self._ours, self._storage)) or [Finding("ok", f"has {offer}")]
         return Checked([Finding(level, f"node {self._node.name} {text}") for level, text in found], hardware, offer)
 
@@ -117,7 +117,7 @@ def _faults(size: Node, seen: Mapping[str, Any], ours: Mapping[str, str | None],
         # With no driver, its GPUs may be logical ones. Those that another job holds will come free.
         is_passing = not hardware.has_driver or working + sum(gpu.is_busy for gpu in hardware.gpus) >= size.gpus
         fate = "" if hardware.has_driver else ", so trials would train on its CPUs"
-        text = f"offers {describe(*size)}, but torch can use {working} there{fate}: {hardware.gpu_faults}"
+        text = f"offers {size}, but torch can use {working} there{fate}: {hardware.gpu_faults}"
         yield Finding("warning" if is_passing else "problem", text)
     if (cores := seen["cores"]) < size.cpus:
         yield Finding(

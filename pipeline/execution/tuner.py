@@ -168,7 +168,7 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
     if watchdog is None:
         here = Capacity.present()
         watchdog = Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
-    workers = Workers.sharing(watchdog.expected, phase.phase)
+    workers = Workers.sharing(watchdog.expected, phase.phase, phase.trial_memory)
     phase.set_workers(workers.count_on(watchdog.capacity.possible))
     searcher = StudySearcher(phase, workers, watchdog)
     scheduler = StudyScheduler(phase, searcher.numbers, searcher)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from pipeline.plan.memory import SMALL_TRIAL_BYTES, trials_that_fit
 from search_spaces.schema import FEWEST_RANDOM_TRIALS, Phase
 from trainables.core.errors import InputError
 from trainables.core.hardware import Hardware
@@ -14,6 +15,11 @@ from trainables.core.registry import BUILT_IN
 class Node(NamedTuple):
     cpus: int
     gpus: int
+    memory: int | None = None
+    """The bytes that it has for trials. A node that is yet to come may not say."""
+
+    def __str__(self) -> str:
+        return describe(self.cpus, self.gpus)
 
 
 @dataclass(frozen=True)
@@ -22,9 +28,11 @@ class Workers:
     """How many trials may run at once, however many machines there are."""
     cpus: int
     gpus: float
+    memory: float = SMALL_TRIAL_BYTES
+    """The bytes that each is expected to take."""
 
     @classmethod
-    def sharing(cls, nodes: Sequence[Node], phase: Phase) -> Self:
+    def sharing(cls, nodes: Sequence[Node], phase: Phase, memory: float = SMALL_TRIAL_BYTES) -> Self:
         """Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
         gpus, trials = sum(node.gpus for node in nodes), phase.most_trials
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
@@ -32,17 +40,26 @@ class Workers:
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
         # So few are all drawn at random, and holding one back would idle the cores that it may not use.
         all_at_once = wanted or (phase.cpus_per_trial and trials <= FEWEST_RANDOM_TRIALS)
-        least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together)
+        least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together, memory)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
             return least
-        roomier = (replace(least, cpus=cpus) for cpus in range(max(node.cpus for node in nodes), 0, -1))
-        return next(workers for workers in roomier if workers.count_on(nodes) == count)
+        sizes = [replace(least, cpus=cpus) for cpus in range(1, max(node.cpus for node in nodes) + 1)]
+        roomiest = next(workers for workers in reversed(sizes) if workers.count_on(nodes) == count)
+        # Ray fills a node by its cores, so each trial takes as many as keep every node within its memory.
+        return next(workers for workers in sizes[roomiest.cpus - 1 :] if not workers._may_overfill(nodes))
 
     def count_on(self, nodes: Sequence[Node]) -> int:
-        def room(node: Node) -> int:
-            return min(node.cpus // self.cpus, int(node.gpus / self.gpus + 1e-6) if self.gpus else self.most)
+        return min(self.most, sum(min(self._slots_on(node), self._fitting_in(node)) for node in nodes))
 
-        return min(self.most, sum(map(room, nodes)))
+    def _slots_on(self, node: Node) -> int:
+        return min(node.cpus // self.cpus, int(node.gpus / self.gpus + 1e-6) if self.gpus else self.most)
+
+    def _fitting_in(self, node: Node) -> int:
+        return self.most if node.memory is None else trials_that_fit(node.memory, self.memory)
+
+    def _may_overfill(self, nodes: Sequence[Node]) -> bool:
+        count = self.count_on(nodes)
+        return any(min(count, self._slots_on(node)) > self._fitting_in(node) for node in nodes)
 
     def __str__(self) -> str:
         return describe(self.cpus, self.gpus)
@@ -70,7 +87,7 @@ def describe_workers(name: str, phase: Phase, workers: Workers, count: int, mach
 def check_request(nodes: Sequence[Node], name: str, phase: Phase) -> None:
     workers = Workers.sharing(nodes, phase)
     if not workers.count_on(nodes):
-        kinds = "; ".join(describe(*node) for node in sorted(set(nodes), reverse=True))
+        kinds = "; ".join(describe(*size) for size in sorted({(node.cpus, node.gpus) for node in nodes}, reverse=True))
         raise InputError(
             f"a trial of phase '{name}' needs {workers}, and no node has or can get that many (nodes: {kinds}). "
             "Add such a node, or --set cpus_per_trial and gpus_per_trial lower."
