@@ -14,6 +14,7 @@ from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
 from pipeline.execution.rehearsal import Rehearsal
 from pipeline.execution.workers import Workers
 from pipeline.formatting import counted, duration
+from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
 from search_spaces.schema import Phase
 from trainables.core.registry import BUILT_IN, find_stage
@@ -29,7 +30,7 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
         for name, phase in plan.search.phases.items():
             config = find_stage(phase.stage).config_type(**phase.config)
             config = config.fitted_to(run.record.data_counts["train"]["questions"])
-            workers = Workers.sharing(nodes, phase)
+            workers = Workers.sharing(nodes, phase, trial_memory(plan, phase))
             rungs = rungs_of(phase, config, run.record.data_counts["dev"]["questions"])
             _print_phase(name, phase, config, rungs, workers, workers.count_on(nodes))
             if phase.stage not in BUILT_IN or (inputs := rehearsal_inputs(plan, phase, models)) is None:
