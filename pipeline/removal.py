@@ -1,23 +1,21 @@
-"""Deletes runs, and frees the cache. A removal that was cut short is finished by the same command."""
+"""Deletes runs with all that came from their data, and frees the cache.
+
+A run's own folder goes last, so a removal that was cut short is finished by the same command.
+"""
 
 import glob
-import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pipeline.notices import notify
 from pipeline.plan.resuming import keep_dataset
+from pipeline.store.cache import delete, discard, entry_names, free_unneeded, freeing_cache, is_only_copy
 from pipeline.store.runs import Home, Run, RunInUse
 from pipeline.store.tracker import Tracker
 from search_spaces.inputs import Origin
 from trainables.core.errors import InputError, NewerFormat, printable
-from trainables.core.storage import remove
-from trainables.models.pretrained import HEADLESS_PREFIX, PINNED
 
-CACHE_ENTRY = re.compile(r"\.?[a-z]+-[0-9a-f]{16}(-[0-9a-f]{40})?(\.lock|\.draft)?")
-"""Anything else in a cache is the user's."""
 RUN_ID = "[0-9a-f]" * 8
 ANYWAY = "or pass --force"
 
@@ -32,36 +30,30 @@ def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: 
         for name in names:
             run = runs.pop(name, None)
             if run and (original := _original_of(run, runs.values())):
-                yield name, _remove_copy(run, original, force)
+                yield name, _remove_copy(run, original, runs.values(), force)
             else:
-                yield name, _remove_run(home, name, run, given, force)
+                yield name, _remove_run(home, name, run, runs.values(), given, force)
 
 
 def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
     """Returns the bytes that came free, and how many starting models stay as they cannot be fetched again."""
-    runs = [run for run in _readable_runs(home).values() if run.storage.resolve() == storage.resolve()]
-    strangers = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
-    if strangers and not force:
-        raise InputError(
-            f"{storage} holds the run {printable(min(strangers))}, which is not one of {home.path}, and may be using "
-            f"the cache. Name its home with --home, {ANYWAY}."
-        )
-    with _locked(home, [run.name for run in runs]):
-        for run in runs:
-            if run.has_questions:
-                keep_dataset(run)
-        fetched = {folder for run in runs for folder in run.record.definition.resources.values()}
-        entries = [path for path in (storage / "cache").glob("*") if CACHE_ENTRY.fullmatch(path.name)]
-        kept = {path for path in entries if _is_only_copy(path.name) and (strangers or path.name in fetched)}
-        freed = _delete(path for path in entries if path.name.startswith("."))
-        # As drafts, so that a kill leaves no half of an entry in use.
-        drafts = [path.rename(path.with_name(f".{path.name}.draft")) for path in set(entries) - kept if path.exists()]
-        return freed + _delete(drafts), len(kept)
-
-
-def _is_only_copy(folder: str) -> bool:
-    """Starting weights may be, unless they are pinned to a revision on the hub."""
-    return folder.startswith(("model-", HEADLESS_PREFIX)) and not PINNED.fullmatch(folder)
+    with freeing_cache(storage):
+        runs = _stored_in(storage, _readable_runs(home).values())
+        strangers = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
+        if strangers and not force:
+            raise InputError(
+                f"{storage} holds the run {printable(min(strangers))}, which is not one of {home.path}, and may be "
+                f"using the cache. Name its home with --home, {ANYWAY}."
+            )
+        with _locked(home, [run.name for run in runs]):
+            for run in runs:
+                if run.has_questions:
+                    keep_dataset(run)
+            fetched = {folder for run in runs for folder in run.record.definition.resources.values()}
+            entries = [storage / "cache" / name for name in entry_names(storage)]
+            needed = (entry for entry in entries if strangers or entry.name in fetched)
+            kept = {entry for entry in needed if is_only_copy(entry.name) and entry.exists()}
+            return sum(discard(entry, keeps_folder=entry in kept) for entry in entries), len(kept)
 
 
 def _stored_name(home: Home, typed: str) -> str:
@@ -122,48 +114,71 @@ def _original_of(run: Run, others: Iterable[Run]) -> Run | None:
     return next((other for other in others if other.record.id == run.record.id), None)
 
 
-def _remove_copy(run: Run, original: Run, force: bool) -> int:
-    place, paths = original.study_file.parent, [run.study_file.parent]
+def _remove_copy(run: Run, original: Run, staying: Collection[Run], force: bool) -> int:
+    place = original.study_file.parent
     notify(f"Run '{run.name}' is a copy of {place}, or that is one of it. The models and records that they share stay.")
-    if original.home != run.home:
-        _forget(Tracker(run.home.tracking_uri), [run.record.id], force)
-        paths.insert(0, run.home.path / "artifacts" / run.record.id)
-    is_shared = run.trials_folder.resolve() == original.trials_folder.resolve()
-    return _delete(paths if is_shared else [run.trials_folder, *paths])
+    own_trackers, freed = [Tracker(run.home.tracking_uri)] if original.home != run.home else [], 0
+    if own_trackers:
+        _forget(own_trackers, [run.record.id], force)
+        freed += delete([run.home.path / "artifacts" / run.record.id])
+    if run.trials_folder.resolve() != original.trials_folder.resolve():
+        freed += _delete_stored(run.home, run.storage, [run.trials_folder], staying)
+    _compact(own_trackers, force)
+    return freed + delete([run.study_file.parent])
 
 
-def _remove_run(home: Home, name: str, run: Run | None, given: Tracker | None, force: bool) -> int:
-    trackers = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
+def _remove_run(
+    home: Home, name: str, run: Run | None, staying: Collection[Run], given: Tracker | None, force: bool
+) -> int:
+    named = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
+    # The given one may add a password. The home's own comes last, as it is the least likely to fail.
+    trackers = list(reversed({tracker.stored: tracker for tracker in named}.values()))
     if run:
         folders = [run.trials_folder]
     else:  # in any other storage, a folder of this name may be another home's
         folders = list((home.default_storage / "trials").glob(f"{glob.escape(name)}-{RUN_ID}"))
         notify(f"warning: run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")
     ids = [folder.name.rpartition("-")[2] for folder in folders]
-    # The given one may add a password. The home's own comes last, as it is the least likely to fail.
-    for tracker in reversed({tracker.stored: tracker for tracker in trackers}.values()):
-        _forget(tracker, ids, force)
-    return _delete([*folders, *(home.path / "artifacts" / each for each in ids), home.run_folder(name)])
+    _forget(trackers, ids, force)
+    freed = delete(home.path / "artifacts" / each for each in ids)
+    freed += _delete_stored(home, run.storage if run else home.default_storage, folders, staying)
+    _compact(trackers, force)  # this needs room on the disk, which the models have just left
+    return freed + delete([home.run_folder(name)])
 
 
-def _forget(tracker: Tracker, ids: Sequence[str], force: bool) -> None:
-    from pipeline.tracking.connecting import explain  # these import MLflow, which an input error is spared
-    from pipeline.tracking.deleting import delete_records
+def _delete_stored(home: Home, storage: Path, folders: Sequence[Path], staying: Collection[Run]) -> int:
+    """A dry run may also have left the run's data in the home's own storage, wherever the run keeps its models."""
+    freed = sum(free_unneeded(each, _stored_in(each, staying), folders) for each in {storage, home.default_storage})
+    return freed + delete(folders)
+
+
+def _stored_in(storage: Path, runs: Iterable[Run]) -> list[Run]:
+    return [run for run in runs if run.storage.resolve() == storage.resolve()]
+
+
+def _forget(trackers: Iterable[Tracker], ids: Sequence[str], force: bool) -> None:
+    from pipeline.tracking.deleting import delete_records  # it imports MLflow, which an input error is spared
+
+    for tracker in trackers:
+        with _reaching(tracker, force):
+            delete_records(tracker, ids)
+
+
+def _compact(trackers: Iterable[Tracker], force: bool) -> None:
+    from pipeline.tracking.purging import compact
+
+    for tracker in trackers:
+        with _reaching(tracker, force, "Its models are gone, and the same command removes the rest"):
+            compact(tracker)
+
+
+@contextmanager
+def _reaching(tracker: Tracker, force: bool, state: str = "The run stays") -> Iterator[None]:
+    from pipeline.tracking.connecting import explain
 
     try:
-        delete_records(tracker, ids)
+        yield
     except Exception as error:
         if not force:
-            raise InputError(f"{explain(tracker, error)} The run stays; --force removes it all the same.") from error
+            raise InputError(f"{explain(tracker, error)} {state}; --force removes it all the same.") from error
         notify(f"warning: the run's records stay in MLflow. {explain(tracker, error)}")
-
-
-def _delete(paths: Iterable[Path]) -> int:
-    """Returns the bytes that came free. A file with a hard link elsewhere frees none."""
-    paths = [path for path in paths if path.exists()]
-    inside = (each for path in paths if not path.is_symlink() for each in (path, *path.rglob("*")))
-    files = [each.lstat() for each in inside if each.is_file()]
-    links = Counter((file.st_dev, file.st_ino, file.st_nlink, file.st_size) for file in files)
-    for path in paths:
-        remove(path)
-    return sum(size for (_, _, all_links, size), count in links.items() if count == all_links)

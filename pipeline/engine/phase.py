@@ -21,6 +21,7 @@ from pipeline.notices import notify
 from pipeline.plan.memory import memory_for_trials, trial_memory, trials_that_fit
 from pipeline.plan.parents import models_needed, parents_of
 from pipeline.plan.planning import Plan
+from pipeline.store.cache import uses_of
 from pipeline.store.retention import keep_as_input, tidy
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, winner
@@ -185,7 +186,7 @@ class PhaseRun:
             resources=plan.resources.of_trial(self.phase.stage, config),
             deadline=self._allowance.deadline if self._allowance else None,
         )
-        return Job(self.phase.stage, config, trial, plan.stage_folder)
+        return Job(self.phase.stage, config, trial, plan.stage_folder, uses_of(run))
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends or pauses the trial if that follows. False if it was stored before."""

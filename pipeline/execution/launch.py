@@ -1,6 +1,9 @@
 """Carries a plan out: locks and stores its run, and drives it with MLflow following."""
 
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from pipeline.engine.driver import Execute, drive
 from pipeline.engine.events import Event, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen
@@ -8,8 +11,10 @@ from pipeline.engine.scorer import Compute
 from pipeline.formatting import duration
 from pipeline.notices import notify
 from pipeline.plan.planning import Plan, store_run
+from pipeline.store.cache import uses_of
 from pipeline.store.runs import Run
 from pipeline.tracking.mirror import Mirror
+from trainables.core.storage import record_use, recording_uses
 
 
 def carry_out(
@@ -18,10 +23,19 @@ def carry_out(
     compute: Compute = lambda work: work(),
     listen: Listen = lambda event: None,
     logs_results: bool = False,
+    when_stored: Callable[[], None] = lambda: None,
 ) -> Run:
     """`logs_results` adds the winner's model and the report to the trials in MLflow."""
     with plan.run.home.lock_run(plan.run.name):
         plan = store_run(plan)
+        uses = uses_of(plan.run)
+        for folder in (plan.dataset.folder, *plan.resources.folders.values()):
+            record_use(folder, uses)
+        when_stored()
+
+        def compute_anywhere(work: Callable[[], Any]) -> Any:
+            return compute(partial(recording_uses, uses, work))
+
         try:
             with Mirror(plan.run, plan.tracker, plan.ends_at) as mirror:
 
@@ -29,7 +43,7 @@ def carry_out(
                     _follow(mirror, event, logs_results)
                     listen(event)
 
-                drive(plan, execute, compute, tell_both)
+                recording_uses(uses, partial(drive, plan, execute, compute_anywhere, tell_both))
         except KeyboardInterrupt:
             notify("Nothing is lost: the same command goes on from each trial's last rung.")
             raise

@@ -38,12 +38,16 @@ UNSUPPORTED = ("ENDPOINT_NOT_FOUND", "FEATURE_DISABLED", "NOT_IMPLEMENTED", "PER
 
 
 def connect(tracker: Tracker) -> MlflowClient:
-    if tracker.scheme == "sqlite":
-        _make_tables(Path(str(make_url(tracker.uri).database)))
+    if file := database_file(tracker):
+        _make_tables(file)
     elif tracker.scheme in ("postgresql", "mysql", "mssql"):  # MLflow would retry for minutes, and never say why
         timeout = {"timeout" if tracker.scheme == "mssql" else "connect_timeout": CONNECT_SECONDS}
         create_engine(tracker.uri, poolclass=NullPool, connect_args=timeout).connect().close()
     return MlflowClient(tracker.uri, registry_uri=tracker.uri)
+
+
+def database_file(tracker: Tracker) -> Path | None:
+    return Path(str(make_url(tracker.uri).database)) if tracker.scheme == "sqlite" else None
 
 
 def explain(tracker: Tracker, error: Exception) -> str:

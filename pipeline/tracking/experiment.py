@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
+from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
 from mlflow.entities import Metric, Param, RunData, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
@@ -34,6 +35,7 @@ STATUS = {
     "failed": "FAILED",
     "running": "RUNNING",
 }
+ERROR_TAG = "error"
 WAITING = "SCHEDULED"
 """The status of a trial that is paused at a rung, or was interrupted."""
 
@@ -56,7 +58,7 @@ class Experiment:
         self._settled: set[str] = set()
         self._entries_sent: dict[str, int] = {}
         self._search_run: MlflowRun | None = None
-        for existing in list(self._existing_runs()):
+        for existing in list(runs_in(self._client, self.id)):
             self._take_in(existing)
 
     def write(self, trial: TrialRecord) -> str:
@@ -144,7 +146,7 @@ class Experiment:
         if trial.device:
             tags["device"] = as_text(trial.device)
         if trial.error:
-            tags["error"] = as_text(trial.error)
+            tags[ERROR_TAG] = as_text(trial.error)
         params = []
         if trial.key not in self._entries_sent:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
@@ -206,12 +208,13 @@ class Experiment:
             self.artifact_error = LookupError(f"the experiment keeps its files at {location}, which is out of reach")
         return is_ours
 
-    def _existing_runs(self) -> Iterator[MlflowRun]:
-        page = self._client.search_runs([self.id])
+
+def runs_in(client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[MlflowRun]:
+    page = client.search_runs([experiment_id], run_view_type=view)
+    yield from page
+    while page.token:
+        page = client.search_runs([experiment_id], run_view_type=view, page_token=page.token)
         yield from page
-        while page.token:
-            page = self._client.search_runs([self.id], page_token=page.token)
-            yield from page
 
 
 def _settings_with_effect(run: Run, trial: TrialRecord) -> list[str]:

@@ -97,7 +97,7 @@ def test_freeing_the_cache_keeps_what_cannot_be_made_again(cli, make, home, tmp_
     assert cli("remove", "first")[0] == 0
     make("second", **second)
     assert cli("export", "second", "shipped")[0] == 0
-    assert cli("remove", "second", "--cache")[0] == 0
+    assert cli("remove", "second")[0] == 0
     assert {path.name for path in (home / "storage").glob("*/*")} == {"notes.txt"}
 
 
@@ -127,5 +127,5 @@ def test_a_newer_run_is_not_taken_for_a_damaged_one_and_a_link_is_not_followed(c
     assert "Upgrade Spantune" in refused(cli("remove", "mine"))
     record.write_text(sound)
     run.trials_folder.symlink_to(run.trials_folder.rename(tmp_path / "moved"))
-    assert (cli("remove", "mine")[0], run.trials_folder.is_symlink()) == (0, False)
+    assert (cli("remove", "mine", "--cache")[0], run.trials_folder.is_symlink()) == (0, False)
     assert (tmp_path / "moved/one/0/model").is_dir()

@@ -15,7 +15,7 @@ from trainables.core.repairs import collecting_repairs
 from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
 from trainables.core.sealing import check_saved, seal
 from trainables.core.stage import TrialContext
-from trainables.core.storage import check_cached
+from trainables.core.storage import check_cached, recording_uses
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 
@@ -27,6 +27,8 @@ class Job:
     trial: TrialContext
     stage_folder: Path | None = None
     """Where a user's own stage may lie."""
+    uses: Path | None = None
+    """Where its run records the cached folders that it uses."""
 
     def run(self) -> Generator[Report, None, None]:
         """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
@@ -35,7 +37,7 @@ class Job:
         try:
             while True:
                 with collecting_repairs(repairs):
-                    report = next(reports)
+                    report = recording_uses(self.uses, reports.__next__)
                 _check(report)
                 examples = report.examples
                 metrics = {name: float(value) for name, value in report.metrics.items()}

@@ -6,8 +6,9 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from trainables.core.checksums import checksums_of, files_in, first_changed, first_unreadable
 from trainables.core.checksums import file_fingerprint as file_fingerprint
@@ -15,8 +16,14 @@ from trainables.core.errors import Damaged, InputError, NewerFormat, is_disk_gon
 from trainables.core.formats import CACHE_FORMAT, Format
 from trainables.core.repairs import note_repair
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+Result = TypeVar("Result")
+
 MODEL_RECORD = "model.json"
 CACHE_RECORD = "cache.json"
+_USES: ContextVar[Path | None] = ContextVar("uses", default=None)
 
 
 def fingerprint(value: object) -> str:
@@ -33,7 +40,7 @@ def publishing(target: Path) -> Iterator[Path]:
 
     One writer at a time: the draft's name is fixed so that the next writer clears a killed one's remains.
     """
-    draft = target.with_name(f".{target.name}.draft")
+    draft = draft_of(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     remove(draft)
     try:
@@ -44,6 +51,10 @@ def publishing(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         remove(draft)
+
+
+def draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.draft")
 
 
 def _flush(path: Path) -> None:
@@ -74,8 +85,10 @@ def link_folder(source: Path, target: Path) -> None:
 
 def cached(folder: Path, build: Callable[[Path], None]) -> Path:
     """Returns `folder`, which `build` fills first if no process has done so yet, or if it is damaged."""
+    if uses := _USES.get():
+        record_use(folder, uses)
     if cache_fault(folder):
-        with _locked(folder):
+        with lock_of(folder):
             if fault := cache_fault(folder):
                 if folder.exists():
                     note_repair(f"note: {fault}, so that part of the cache is made again.")
@@ -85,6 +98,23 @@ def cached(folder: Path, build: Callable[[Path], None]) -> Path:
                     files = {name: path for name, path in files_in(draft).items() if name != CACHE_RECORD}
                     write_record(draft / CACHE_RECORD, CACHE_FORMAT, {"files": checksums_of(files)})
     return folder
+
+
+def recording_uses(uses: Path | None, work: Callable[[], Result]) -> Result:
+    """Does the work, and records in `uses` each folder that it asks `cached` for."""
+    token = _USES.set(uses)
+    try:
+        return work()
+    finally:
+        _USES.reset(token)
+
+
+def record_use(folder: Path, uses: Path) -> None:
+    """Notes that a run uses this cached folder, so that the removal of another run leaves it."""
+    if not (uses / folder.name).exists():
+        uses.mkdir(parents=True, exist_ok=True)
+        with lock_of(folder):  # a removal either sees this, or has ended before the folder is looked for
+            (uses / folder.name).touch()
 
 
 def cache_fault(folder: Path) -> str | None:
@@ -108,19 +138,18 @@ def check_cached(folder: Path) -> None:
 
 def discard_if_damaged(folder: Path) -> None:
     if folder.exists() and cache_fault(folder):
-        with _locked(folder):
+        with lock_of(folder):
             if folder.exists() and (fault := cache_fault(folder)):
                 note_repair(f"note: {fault}, so that part of the cache is made again.")
                 remove(folder)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def lock_of(folder: Path) -> "BaseFileLock":
+    """The lock under which a cached folder is made or deleted."""
     from filelock import FileLock  # slow to import, and input errors must be quick
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
-        yield
+    return FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
 def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Delete runs with their models and their MLflow records, or free the cache."""
+"""Delete runs with their data, their models and their MLflow records, or free the cache."""
 
 import argparse
 

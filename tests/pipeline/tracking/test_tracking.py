@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from sqlalchemy import create_engine, make_url, text
 
 from pipeline.execution.in_process import run_in_process
@@ -29,9 +30,13 @@ PASSWORD = "s3cr3t%2Fw0rd"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, empty_mlflow_db):
-    folder = tmp_path_factory.mktemp("server")
-    with tracking_server(sqlite_uri(Path(shutil.copy(empty_mlflow_db, folder))), folder) as address:
+def server_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("server")
+
+
+@pytest.fixture(scope="module")
+def server(server_folder, empty_mlflow_db):
+    with tracking_server(sqlite_uri(Path(shutil.copy(empty_mlflow_db, server_folder))), server_folder) as address:
         yield address
 
 
@@ -98,7 +103,9 @@ def assert_nowhere(secret, folder, *texts):
 
 
 @pytest.mark.slow
-def test_a_server_on_sqlite_gets_trials_artifacts_and_the_model_but_keeps_no_password(proxy, server, home):
+def test_a_server_gets_a_whole_run_but_no_password_and_keeps_no_file_of_it_once_it_is_removed(
+    proxy, server, server_folder, home, cli
+):
     seen = set()
     proxy.before = lambda request: seen.add(request.headers["Authorization"]) or True
     assert_a_real_run_arrives_whole(proxy.address.replace("//", f"//ada:{PASSWORD}@"), home, "on-sqlite")
@@ -106,13 +113,26 @@ def test_a_server_on_sqlite_gets_trials_artifacts_and_the_model_but_keeps_no_pas
     assert_nowhere("s3cr3t", home.parent, str(runs_in(server, Home(home).find_run(None))[1]))
     assert not (home / "artifacts").exists()
 
+    client, runs = runs_in(server, Home(home).find_run(None))
+    files = server_folder / "proxied" / runs[0].info.experiment_id
+    assert {"config.json", "report.html", "model.safetensors"} <= {path.name for path in files.rglob("*")}
+    client.set_tag(runs[0].info.run_id, "error", "KeyError: 'Who is Mara Quill?'")
+    client.delete_experiment(runs[0].info.experiment_id)
+    assert cli("remove", "on-sqlite")[0] == 0
+    assert [path for path in files.rglob("*") if path.is_file()] == []
+    hidden = client.get_run(runs[0].info.run_id)
+    assert (hidden.info.lifecycle_stage, "error" in hidden.data.tags) == ("deleted", False)
+    assert client.get_experiment_by_name("on-sqlite") is None
+
 
 @pytest.mark.slow
-def test_postgresql_works_directly_and_behind_a_server(postgres, home, tmp_path_factory):
+def test_postgresql_works_directly_and_behind_a_server(postgres, home, tmp_path_factory, cli):
     assert_a_real_run_arrives_whole(postgres, home, "direct")
     assert_answers(home / "artifacts")
     if password := make_url(postgres).password:
         assert_nowhere(password, home.parent)
+    assert cli("remove", "direct", "--tracking-uri", postgres)[0] == 0
+    assert [each.name for each in MlflowClient(postgres).search_experiments(ViewType.ALL)] == ["Default"]
     with tracking_server(postgres, folder := tmp_path_factory.mktemp("server")) as address:
         assert_a_real_run_arrives_whole(address, home, "served")
     assert_answers(folder / "proxied")

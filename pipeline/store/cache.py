@@ -1,0 +1,113 @@
+"""Frees a storage's cache, whole or of all that no run needs, without taking anything from a search."""
+
+import fcntl
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pipeline.notices import notify
+from pipeline.store.runs import Run
+from trainables.core.storage import draft_of, lock_of, remove
+from trainables.models.pretrained import HEADLESS_PREFIX, PINNED
+
+ENTRY = re.compile(r"\.?([a-z][a-z_-]*-[0-9a-f]{16}(?:-[0-9a-f]{40})?)(?:\.lock|\.draft)?")
+"""A cached folder, its lock or its draft. Anything else in a cache is the user's."""
+USES = ".uses"
+"""In a run's trials folder, it holds an empty file for each cached folder that the run has used."""
+WITHOUT_DATA = ("vectors-", "stages-")
+"""Nothing in these comes from a run's questions. Any other kind may, but for a download from the hub."""
+
+
+def uses_of(run: Run) -> Path:
+    return run.trials_folder / USES
+
+
+def holding_cache(storage: Path) -> ExitStack:
+    """Keeps removals waiting until it is closed. It is for a search that has no run yet to record its uses in."""
+    return _locked(storage, fcntl.LOCK_SH, "Waiting for `spantune remove`, which is freeing the cache.")
+
+
+def freeing_cache(storage: Path) -> ExitStack:
+    return _locked(storage, fcntl.LOCK_EX, "Waiting for a search that is getting ready, or for a dry run.")
+
+
+def free_unneeded(storage: Path, staying: Iterable[Run], leaving: Collection[Path]) -> int:
+    """Deletes every cached folder that may come from data, unless a run that stays uses it. Returns the bytes freed.
+
+    `leaving` are the trials folders whose uses no longer count. Earlier releases recorded no uses, so what their runs
+    derived goes too, and is made again when it is needed.
+    """
+    from filelock import Timeout
+
+    with freeing_cache(storage):
+        gone = {folder.name for folder in leaving}
+        folders = [folder for folder in storage.glob("trials/*/") if folder.name not in gone]
+        freed = delete(storage.glob(".dry-run-*"))  # a dry run that was killed leaves a cut of its data
+        for name in _derived(storage, folders, staying):
+            entry = storage / "cache" / name
+            # Whoever holds the lock is making the folder, or is about to use it.
+            with suppress(Timeout), lock_of(entry).acquire(timeout=0):
+                if not any((folder / USES / name).exists() for folder in folders):
+                    freed += discard(entry)
+        return freed
+
+
+def entry_names(storage: Path) -> set[str]:
+    """Also those of which only a lock or a draft is left."""
+    return {found[1] for path in (storage / "cache").glob("*") if (found := ENTRY.fullmatch(path.name))}
+
+
+def is_only_copy(name: str) -> bool:
+    """Starting weights may be, unless they are pinned to a revision on the hub."""
+    return name.startswith(("model-", HEADLESS_PREFIX)) and not PINNED.fullmatch(name)
+
+
+def discard(entry: Path, keeps_folder: bool = False) -> int:
+    """Deletes a cached folder with its draft and its lock, or only those two. Returns the bytes that came free."""
+    freed = delete([draft_of(entry)])
+    if os.path.lexists(entry) and not keeps_folder:  # it goes as a draft, so that a kill leaves no half of it in use
+        freed += delete([entry.rename(draft_of(entry))])
+    return freed + delete([Path(lock_of(entry).lock_file)])
+
+
+def delete(paths: Iterable[Path]) -> int:
+    """Returns the bytes that came free. A file with a hard link elsewhere frees none."""
+    paths = [path for path in paths if path.exists()]
+    inside = (each for path in paths if not path.is_symlink() for each in (path, *path.rglob("*")))
+    files = [each.lstat() for each in inside if each.is_file()]
+    links = Counter((file.st_dev, file.st_ino, file.st_nlink, file.st_size) for file in files)
+    for path in paths:
+        remove(path)
+    return sum(size for (_, _, all_links, size), count in links.items() if count == all_links)
+
+
+def _derived(storage: Path, folders: Collection[Path], staying: Iterable[Run]) -> set[str]:
+    """The cached folders that may come from data, without those that a run began with and might not get again."""
+    runs = {run.trials_folder.name: run.record.definition for run in staying}
+    inputs = {name for each in runs.values() for name in (each.data, *each.resources.values())}
+    inputs |= {copy.name for folder in folders for copy in folder.glob(".data/*")}
+    # Nothing says what these began with: an earlier release stored them, for another home.
+    unknown = [folder for folder in folders if folder.name not in runs and not (folder / USES).is_dir()]
+    names = entry_names(storage) - inputs
+    if unknown:
+        names = {name for name in names if not is_only_copy(name)}
+    if any(not (folder / ".data").is_dir() for folder in unknown):
+        names = {name for name in names if not name.startswith("data-")}
+    return {name for name in names if not (name.startswith(WITHOUT_DATA) or PINNED.fullmatch(name))}
+
+
+def _locked(storage: Path, kind: int, waiting: str) -> ExitStack:
+    """The lock is on the folder itself, so it leaves no file. Where there is no cache yet, there is none to guard."""
+    with ExitStack() as stack:
+        if (storage / "cache").is_dir():
+            folder = os.open(storage / "cache", os.O_RDONLY)
+            stack.callback(os.close, folder)
+            try:
+                fcntl.flock(folder, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                notify(waiting)
+                fcntl.flock(folder, kind)
+        return stack.pop_all()
