@@ -78,7 +78,7 @@ class _Relay(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_PATCH = relay
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
     def log_message(self, *_):
         pass
