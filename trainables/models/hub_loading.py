@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
+from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
 NAMES_CODE = re.compile(r"_?(attn|experts)_implementation(_internal)?|trust_remote_code")
@@ -22,7 +22,7 @@ def config_from(description: Mapping[str, Any]) -> Any:
     """The config of a model that is built from installed code alone. Raises ValueError if there is none."""
     if (kind := description.get("model_type")) not in CONFIG_MAPPING:
         raise ValueError(f"transformers has no model_type {kind!r}, and a model's own code is never run")
-    config = AutoConfig.for_model(**_without_code(description))
+    config = CONFIG_MAPPING[kind].from_dict(_without_code(description))
     _check_needs_no_kernels(config)
     return config
 
