@@ -20,7 +20,7 @@ def read_config(folder: Path | str) -> Any:
 
 def config_from(description: Mapping[str, Any]) -> Any:
     """The config of a model that is built from installed code alone. Raises ValueError if there is none."""
-    if (kind := description.get("model_type")) not in CONFIG_MAPPING:
+    if (kind := description.get("model_type", "")) not in CONFIG_MAPPING:
         raise ValueError(f"transformers has no model_type {kind!r}, and a model's own code is never run")
     config = CONFIG_MAPPING[kind].from_dict(_without_code(description))
     _check_needs_no_kernels(config)
