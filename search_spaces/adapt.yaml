@@ -15,7 +15,7 @@ phases:
   adapt:
     stage: adapt
     inputs: {reader: untrained}
-    trials: 8  # at most, and four at once, as each takes 2.5 GB
+    trials: 8  # at most
     first_rung: 0.2
     reduction: 4
     config:

@@ -124,7 +124,7 @@ def all_alike_folder(tmp_path_factory):
     """Train, dev and test hold nearly the same questions, so that a tiny model can gain on each."""
     from tests.support.jobs import write_alike
 
-    return write_alike(tmp_path_factory.mktemp("alike"), "train", "dev", "test")
+    return write_alike(tmp_path_factory.mktemp("alike"), "train", "dev", "test", apart=True)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def give_verdict(
     if rerun and len(pairs) < plan.confirm:
         notify(f"warning: only {len(pairs)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
     about: Figures = {"winners": winners_key(searched), "winner_key": best.key, "winner": best.name}
-    stored = {"winner_key": last[0].key, "winner": last[0].name} | record.verdict
+    stored: Figures = {"winner_key": last[0].key, "winner": last[0].name} | record.verdict
     has_same_trials = stored.get("seeds") or stored.get("trials") == len(last)
     if rerun or not (about.items() <= stored.items() and has_same_trials):
         stored = about | {"seeds": len(pairs), "trials": len(last)}

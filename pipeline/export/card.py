@@ -196,7 +196,7 @@ def _limits(facts: Facts) -> Iterator[str]:
     yield "Its scores and its confidence hold only for text and questions like those that it was measured on."
     if windows := rule.get("windows"):
         yield f"An answer has at most {rule['max_answer_words']} words."
-        yield "It reads {window_length} tokens at a time, and a question's first {question_length}.".format(**windows)
+        yield "It reads {window_length} tokens at a time, and up to {question_length} of a question.".format(**windows)
         if windows.get("focus_length") or windows.get("passages"):
             yield "It reads only the parts of a context that share most words with the question."
     if "trial" in facts and (audit := LabelAudit.from_metrics(facts["scores"]["dev"])):

@@ -6,14 +6,26 @@ from types import SimpleNamespace
 
 import pytest
 
-RELEASES = sorted(path.stem for path in Path(__file__).parent.glob("*.json"))
+
+def _read(file):
+    seen = json.loads(file.read_text())
+    exports = {name: [name] for name in seen["answers"]}
+    return SimpleNamespace(**{"name": file.stem, "archive": file.with_suffix(".tar.xz"), "exports": exports} | seen)
 
 
-@pytest.fixture(params=RELEASES)
+RELEASES = [_read(file) for file in sorted(Path(__file__).parent.glob("*.json"))]
+"""What each release was seen to do."""
+
+
+def for_each(names_in):
+    """Parametrizes a test with each release, and with each name that `names_in` finds in it."""
+    cases = [pytest.param(each, name, id=f"{each.name}-{name}") for each in RELEASES for name in names_in(each)]
+    return pytest.mark.parametrize(("release", "name"), cases)
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
 def release(request):
-    """What a release was seen to do."""
-    stem = Path(__file__).with_name(request.param)
-    return SimpleNamespace(archive=stem.with_suffix(".tar.xz"), **json.loads(stem.with_suffix(".json").read_text()))
+    return request.param
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import tarfile
 
 import pytest
 
-from tests.released.record import COMMANDS, EXPORTED
+from tests.released.conftest import RELEASES, for_each
 from tests.support.helpers import assert_mlflow_matches, finish, start
 
 pytestmark = pytest.mark.slow
@@ -40,7 +41,7 @@ def answers_of(cli, stored, model):
     return [json.loads(line) for line in (stored / "details.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@for_each(lambda release: release.runs)
 def test_a_run_shows_the_same_leaderboard_and_can_be_reported(cli, release, stored, name):
     rows = rows_of(cli, name)
     assert list(by_name(rows)) == list(by_name(release.leaderboards[name]))
@@ -60,11 +61,13 @@ def test_the_verdict_and_the_test_scores_are_kept(cli, stored):
     assert f"{scores['em']:.2f}" in page
 
 
-@pytest.mark.parametrize("name", EXPORTED)
+@for_each(lambda release: release.exports)
 def test_an_export_gives_the_same_answers_and_so_does_a_new_one_of_its_run(cli, release, stored, name):
+    run, *options = release.exports[name]
     assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
-    assert cli("export", name, f"exports/{name}", "--overwrite", "--home=home")[0] == 0
-    assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
+    if not options:  # an int8 export is quantised anew, and better
+        assert cli("export", run, f"exports/{name}", "--overwrite", "--home=home")[0] == 0
+        assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
 
 
 def test_a_logged_model_gives_the_same_answers_on_todays_code(release, stored):
@@ -77,12 +80,29 @@ def test_a_logged_model_gives_the_same_answers_on_todays_code(release, stored):
     assert_same_answers(found.to_dict("records"), release.answers["hub"])
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "stopped"])
+@for_each(lambda release: [name for name in release.runs if name not in ("stopped", "paused")])
 def test_a_finished_runs_command_trains_nothing_again(cli, release, stored, without_ray, name):
     status, _, err = cli(*release.runs[name], f"--name={name}")
     assert status == 0, err
-    assert len(rows_of(cli, name)) == len(release.leaderboards[name])
+    assert len([row for row in rows_of(cli, name) if row["phase"] != "input"]) == len(release.leaderboards[name])
     assert_kept(rows_of(cli, name), release.leaderboards[name])
+
+
+def test_every_run_keeps_its_winner_its_scores_and_its_verdict(cli, tmp_path):
+    release = next(each for each in RELEASES if each.name == "7280e6b")
+    with tarfile.open(release.archive) as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert {row["run"]: row for row in json.loads(cli("compare", "--json", "--home=home")[1])} == release.listing
+
+
+@for_each(lambda release: {"paused"} & release.runs.keys())
+def test_a_paused_trial_is_taken_to_an_end(cli, release, stored, without_ray, name):
+    assert "paused" in cli("leaderboard", name, "--home=home")[1]
+    status, _, err = cli(*release.runs[name], f"--name={name}")
+    assert status == 0, err
+    rows, before = by_name(rows_of(cli, name)), by_name(release.leaderboards[name])
+    assert (len(rows), {row["state"] for row in rows.values()}) == (4, {"complete", "pruned"})
+    assert all(rows[key]["params"] == row["params"] for key, row in before.items())
 
 
 def assert_resumed(rows, release):
@@ -121,6 +141,7 @@ def test_a_run_can_be_extended(cli, release, stored, without_ray, name, trials):
     status, _, err = cli("search", *release.runs[name][1:], f"--name={name}", f"--trials={trials}")
     assert status == 0, err
     rows, before = rows_of(cli, name), release.leaderboards[name]
+    before = [row for row in before if name == "together" or row["phase"] != "ensemble"]
     assert sum(row["phase"] == before[-1]["phase"] for row in rows) == trials
     assert {row["state"] for row in rows} <= {"complete", "pruned"}
     assert_kept(rows, [row for row in before if row["phase"] == before[0]["phase"]])

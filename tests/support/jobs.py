@@ -48,7 +48,7 @@ def complete(job):
     return reports
 
 
-def write_alike(folder, *names):
+def write_alike(folder, *names, apart=False):
     """Splits of one article that a tiny model can learn by heart.
 
     A word after each question makes it another one than dev's, or it would not be trained on.
@@ -57,13 +57,23 @@ def write_alike(folder, *names):
         article = json.loads(find_source("sample").files["all"].read_text())["data"][0]
         for question in (question for part in article["paragraphs"] for question in part["qas"]):
             question["question"] += {"train": " a", "dev": "", "test": " the"}[name]
-        (folder / f"{name}.json").write_text(json.dumps({"data": [article]}))
+        # With `apart` each question is an article of its own, so that an interval can show a gain.
+        asked = [(part["context"], question) for part in article["paragraphs"] for question in part["qas"]]
+        entries = [
+            {"paragraphs": [{"context": f"{text} {at}", "qas": [each]}]} for at, (text, each) in enumerate(asked)
+        ]
+        (folder / f"{name}.json").write_text(json.dumps({"data": entries if apart else [article]}))
     return folder
 
 
 @pytest.fixture(scope="session")
 def dev_is_train_folder(tmp_path_factory):
     return write_alike(tmp_path_factory.mktemp("data"), "train", "dev")
+
+
+@pytest.fixture(scope="session")
+def many_articles_folder(tmp_path_factory):
+    return write_alike(tmp_path_factory.mktemp("data"), "train", "dev", apart=True)
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,9 @@ from pipeline.store.runs import Home, Run, RunRecord
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked, winners_key
 from tests.support.helpers import squad, write_json
 from trainables.core.reports import Report
-from trainables.datasets.dataset import prepare_dataset
-from trainables.datasets.sources import find_source
+from trainables.core.storage import cached
+from trainables.datasets.dataset import Dataset, write_splits
+from trainables.datasets.readers.reading import read_split
 from trainables.scoring.predictions import Predictions
 
 COUNTS = {"dev": {"questions": 10, "unanswerable": 4, "repaired": 0, "left_out": 0}}
@@ -95,12 +96,9 @@ def page_of(run, trials):
 
 def answered_run(folder, articles, answers):
     """A run on these dev articles, whose one trial gives each question a (span, confidence), at threshold 0."""
-    data = folder / "data"
-    data.mkdir()
-    for split in ("train", "dev"):
-        write_json(data / f"{split}.json", squad(*articles))
-    dataset = prepare_dataset(find_source(str(data)), None, Home(folder).default_storage / "cache")
-    dev = dataset.split("dev")
+    dev = read_split(write_json(folder / "dev.json", squad(*articles)))
+    stored = Home(folder).default_storage / "cache" / "data-0123456789abcdef"
+    dataset = Dataset(cached(stored, lambda draft: write_splits({"train": dev, "dev": dev}, draft)))
     spans, confidence = zip(*(answers[question.id] for question in dev.questions), strict=True)
     starts = np.array(
         [[dev.contexts[q.context].text.index(span)] for q, span in zip(dev.questions, spans, strict=True)]

@@ -1,6 +1,7 @@
 """From what `--data` names to train, dev and test splits."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -105,8 +106,8 @@ class Source:
             given = divide_by_article(given["all"], {"dev": dev, "test": test}, self.label)
         elif "dev" not in given:
             dev = shares[1] / (shares[0] + shares[1]) if shares else HELD_OUT_SHARE
-            test = named_by_article(given)["test"]
-            given = divide_by_article(given["train"], {"dev": dev}, self.shards["train"][0]) | {"test": test}
+            named = named_by_article(given)
+            given = divide_by_article(given["train"], {"dev": dev}, self.shards["train"][0]) | {"test": named["test"]}
         else:
             given = named_by_article(given)
         # A run of format 1 that lost its cache must get the very questions that it began with.
@@ -119,13 +120,15 @@ class Source:
         shards = self.shards
         name = name or ("all" if "all" in shards else "dev")
 
-        def read(key: str) -> Split:
+        def read(key: str, with_answers: bool = with_answers) -> Split:
             sheets = self.sheets.get(key, ())
             return read_split(*shards[key], with_answers=with_answers, reading=self.reading, sheets=sheets)
 
         if name == "dev" and shards.keys() >= {"dev", "test"}:
-            dev, test = read("dev"), read_split(*shards["test"], with_answers=False, reading=self.reading)
-            return apart if (apart := without_questions_of(test, dev)).questions else dev
+            dev = read("dev")
+            with suppress(InputError):  # a search would refuse that test file, and dev can be read without it
+                return apart if (apart := without_questions_of(read("test", False), dev)).questions else dev
+            return dev
         if name in shards and (name != "train" or shards.keys() & {"dev", "held_out"}):
             return read(name)
         if "held_out" in shards:

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--onnx", action="store_true", help="for ONNX Runtime, which needs no torch")
     parser.add_argument("--int8", action="store_true", help="for ONNX Runtime, quantised: smaller and faster on a CPU")
     parser.add_argument(
-        "--precision", metavar="SHARE", type=float, help="answer only where this share of dev answers is right, as 0.9"
+        "--precision", metavar="SHARE", type=float, help="answer only where at least this share is right, as 0.9"
     )
     parser.add_argument(
         "--max-latency", metavar="MS", type=float, help="take the best trial that answered a question within this time"

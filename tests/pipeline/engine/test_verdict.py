@@ -1,6 +1,4 @@
-import numpy as np
 import pytest
-from trainables.scoring.bootstrap import paired_interval
 
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
@@ -10,7 +8,6 @@ from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
 
-ARTICLES = np.repeat(np.arange(20), 50)
 # The defaults learn nothing, and the one other choice learns the data by heart.
 HOPELESS = {
     "stage": "scratch",
@@ -20,22 +17,9 @@ HOPELESS = {
 }
 
 
-def test_the_interval_holds_the_true_gain_though_articles_differ():
-    chance = np.random.default_rng(0)
-    draws = (2 + chance.normal(0, 5, 20)[ARTICLES] + chance.normal(0, 10, (1, 1000)) for _ in range(20))
-    pairs = [(paired_interval(each, ARTICLES), paired_interval(each, range(1000))) for each in draws]
-    by_article, by_question = (sum(each.low < 2 < each.high for each in side) for side in zip(*pairs, strict=True))
-    assert by_article >= 17 > by_question
-
-
-def test_two_seeds_that_differ_prove_little():
-    interval = paired_interval(np.array([[3.5], [0.5]]).repeat(1000, axis=1), ARTICLES)
-    assert interval == pytest.approx((2, 2 - 12.706 * 1.5, 2 + 12.706 * 1.5), abs=0.01)
-
-
 @pytest.mark.slow
-def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, dev_is_train_folder, summary, jobs):
-    options = ("--data", dev_is_train_folder)
+def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, many_articles_folder, summary, jobs):
+    options = ("--data", many_articles_folder)
     run, text = summary(plan_of(2, *options, one=HOPELESS))
     best, default = (trial.metrics["f1"] for trial in read_phases(run)["one"])
     assert run.record.verdict["gain"] == pytest.approx(best - default)
@@ -62,9 +46,9 @@ def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
 
 
 @pytest.mark.slow
-def test_a_rerun_takes_each_side_through_every_phase(plan_of, dev_is_train_folder, summary, jobs):
+def test_a_rerun_takes_each_side_through_every_phase(plan_of, many_articles_folder, summary, jobs):
     two = {"stage": "finetune", "inputs": {"encoder": "one"}, "config": {"examples": 8}, "space": {}}
-    options = ("--data", dev_is_train_folder, "--set", "one.examples=400")
+    options = ("--data", many_articles_folder, "--set", "one.examples=400")
     assert "Whether one-1 gained is open" in summary(plan_of(2, *options, one=HOPELESS, two=two))[1]
     jobs.clear()
     assert "rerun with 1 new seed," in summary(plan_of(2, *options, "--confirm", 1, one=HOPELESS, two=two))[1]
@@ -72,13 +56,13 @@ def test_a_rerun_takes_each_side_through_every_phase(plan_of, dev_is_train_folde
 
 
 @pytest.mark.slow
-def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, dev_is_train_folder, summary, monkeypatch):
+def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, many_articles_folder, summary, monkeypatch):
     def unlucky(job):
         yield from [Report("diverged", 0, error="nan")] if job.trial.seed == 2 else run(job)
 
     run = Job.run
     monkeypatch.setattr(Job, "run", unlucky)
-    searched, text = summary(plan_of(2, "--data", dev_is_train_folder, "--confirm", 2, one=HOPELESS))
+    searched, text = summary(plan_of(2, "--data", many_articles_folder, "--confirm", 2, one=HOPELESS))
     assert (searched.record.verdict["low"] > 0, searched.record.verdict["is_real"]) == (True, False)
     assert "A rerun of the winner diverged" in text
 

@@ -78,3 +78,49 @@ def test_an_older_runs_data_is_divided_and_scored_as_it_was():
     today, *_, oldest = (read_splits(source, None, key) for key in dataset_keys(source, None))
     assert (most_splits_with_one(today, str), today["dev"].segmentation) == (1, "unicode")
     assert (most_splits_with_one(oldest, str), oldest["dev"].segmentation) == (3, "basic")
+
+
+def folder_of(tmp_path, columns=(), **splits):
+    for name, rows in splits.items():
+        rows = [(context, question, context.split()[0], *more) for context, question, *more in rows]
+        (tmp_path / f"{name}.csv").write_text(table(rows, ("context", "question", "answer", *columns)))
+    return find_source(str(tmp_path))
+
+
+def asked(split):
+    return [question.text for question in split.questions]
+
+
+def test_a_question_that_stands_in_several_splits_stays_in_the_last(tmp_path, cli):
+    train = [("red fox", "Which one?"), ("red fox", "Own?"), ("blue jay", "Which one?"), ("old owl", "Tested?")]
+    dev = [("Red  fox", "which one"), ("old owl", "Tested?")]
+    source = folder_of(tmp_path, train=train, dev=dev, test=[("old owl", "Tested?")])
+    splits = source.read()
+    assert [asked(split) for split in splits.values()] == [["Own?", "Which one?"], ["which one"], ["Tested?"]]
+    assert splits["train"].contexts[1].text == "blue jay"
+    assert asked(source.read_one("dev")) == ["which one"]
+    assert "left out here, as another split asks them of the same context: 2" in cli("data", tmp_path)[1]
+
+
+def test_a_test_split_that_repeats_dev_is_no_test_split(tmp_path):
+    same = [("blue jay", "Which?")]
+    assert list(folder_of(tmp_path, train=[("red fox", "Which?")], dev=same, test=same).read()) == ["train", "dev"]
+
+
+def test_a_train_split_that_repeats_dev_is_refused(tmp_path):
+    with pytest.raises(InputError, match="every training question is in dev or test too"):
+        folder_of(tmp_path, train=[("red fox", "Which?")], dev=[("red fox", "Which?")]).read()
+
+
+def test_no_dev_question_of_subjqa_is_trained_on(shared_data):
+    splits = find_source(str(shared_data / "subjqa")).read()
+    train, dev, test = ({(q.text, s.contexts[q.context].text) for q in s.questions} for s in splits.values())
+    assert not train & (dev | test)
+    assert [len(splits[name].questions) for name in ("dev", "test")] == [218, 591]
+
+
+@pytest.mark.parametrize(("column", "value", "articles"), [("document", "{}", 1), ("title", "same", 3)])
+def test_the_stored_articles_are_those_that_an_interval_must_go_by(tmp_path, column, value, articles):
+    splits = {name: [(f"{name} {n}", "Q", value.format(name)) for n in range(3)] for name in ("train", "dev")}
+    dataset = prepare_dataset(folder_of(tmp_path, [column], **splits), None, tmp_path / "cache")
+    assert len({context.article for context in dataset.split("dev").contexts}) == articles

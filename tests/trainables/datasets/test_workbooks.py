@@ -214,3 +214,14 @@ def test_a_workbook_that_is_cut_short_is_refused(tmp_path, suffix):
     (tmp_path / "d").write_bytes((CASES / f"kept.{suffix}").read_bytes()[:3000])
     with pytest.raises(InputError, match="damaged or has a password"):
         read_split(tmp_path / "d")
+
+
+def test_a_strict_open_xml_workbook_is_read(tmp_path):
+    usual = workbook(tmp_path / "usual.xlsx", Data=[HEADER, ["Built in 1820 of brick", "When?", 1820]])
+    with zipfile.ZipFile(usual) as before, zipfile.ZipFile(tmp_path / "strict.xlsx", "w") as after:
+        for name in before.namelist():
+            text = before.read(name).decode().replace("<workbook ", '<workbook conformance="strict" ')
+            for part in ("spreadsheetml", "officeDocument"):
+                text = text.replace(f"schemas.openxmlformats.org/{part}/2006", f"purl.oclc.org/ooxml/{part}")
+            after.writestr(name, text)
+    assert spans(read_split(tmp_path / "strict.xlsx")) == ["1820"]

@@ -2,16 +2,17 @@
 
 import io
 import warnings
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
-from openpyxl.reader.excel import ExcelReader
+from openpyxl.reader.excel import ExcelReader, _find_workbook_part
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils.datetime import MAC_EPOCH, to_excel
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
-from openpyxl.xml.constants import ARC_STYLE
+from openpyxl.xml.constants import ARC_STYLE, REL_NS, SHEET_MAIN_NS
 
 from trainables.core.errors import InputError
 from trainables.datasets.readers.cells import BUILT_IN_FORMATS, Sheet, shown
@@ -24,11 +25,11 @@ def xlsx_sheets(content: bytes, file: object) -> Iterator[Sheet]:
     book.read_manifest()
     if any(name.endswith("workbook.bin") for name in book.valid_files):
         raise InputError(f"{file}: this is a binary Excel workbook. Save it as an Excel Workbook (.xlsx).")
+    if b"purl.oclc.org" in book.archive.read(_find_workbook_part(book.package).PartName[1:]):
+        book.archive = _StrictArchive(io.BytesIO(content))
     book.read_strings()
     book.read_workbook()
     settings = fromstring(book.archive.read(book.parser.workbook_part_name))
-    if "purl.oclc.org" in settings.tag:
-        raise InputError(f"{file}: this is a Strict Open XML workbook. Save it as an Excel Workbook (.xlsx).")
     strings = list(map(_as_typed, book.shared_strings))
     formats = _number_formats(fromstring(book.archive.read(ARC_STYLE))) if ARC_STYLE in book.valid_files else {}
     is_stale = settings.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
@@ -38,6 +39,16 @@ def xlsx_sheets(content: bytes, file: object) -> Iterator[Sheet]:
             with book.archive.open(link.target) as source, warnings.catch_warnings(action="ignore"):
                 _fill(sheet, _Parser(source, strings, formats, book.wb.epoch == MAC_EPOCH, is_stale))
         yield sheet
+
+
+class _StrictArchive(zipfile.ZipFile):
+    """A Strict Open XML workbook, with the usual namespaces in place of its own, which openpyxl does not know."""
+
+    def open(self, *arguments: Any, **options: Any) -> io.BytesIO:
+        with super().open(*arguments, **options) as part:
+            text = part.read().replace(b"http://purl.oclc.org/ooxml/spreadsheetml/main", SHEET_MAIN_NS.encode())
+        text = text.replace(b"http://purl.oclc.org/ooxml/officeDocument/relationships", REL_NS.encode())
+        return io.BytesIO(text.replace(b' conformance="strict"', b"").replace(b' dateCompatibility="0"', b""))
 
 
 class _Parser(WorkSheetParser):  # type: ignore[misc]
