@@ -12,8 +12,10 @@ from trainables.tokenization.config import Segmentation
 
 NEVER = 1e30
 """A threshold that no confidence reaches. Finite, because JSON has no infinity."""
-MOST_TURNED_AWAY, UNUSUAL_DEVIATIONS = 0.01, 2.33
+MOST_TURNED_AWAY, UNUSUAL_DEVIATIONS = 0.02, 2.05
 """The share of answerable questions that a threshold fitted without unanswerable ones may cost, and its z-score."""
+STRICTEST_WITHOUT_LABELS = 2.0
+"""In log-odds. Such a model leans to answering, so its own even odds are too low."""
 FOLDS = 5
 ROUNDING = 0.1
 """In log-odds. Another device must not move a question across the threshold."""
@@ -52,8 +54,8 @@ class Choices:
     def fit_threshold(self) -> float:
         """The threshold with the best F1, unless too few of these questions lack an answer to tell it.
 
-        Answering always would then score best here, and fail on the first text that holds no answer. So the model
-        keeps its own even odds, lowered as far as it takes to answer nearly all questions like these.
+        Answering always would then score best here, and fail on the first text that holds no answer. So the threshold
+        is then the highest that answers nearly all questions like these.
         """
         best = self._best_threshold()
         return best if self.has_enough_unanswerable else max(best, self._threshold_without_labels())
@@ -66,10 +68,12 @@ class Choices:
         answerable = self.confidence[np.array([each.answerable for each in self.forced]) & (self.confidence > -NEVER)]
         if not len(answerable):
             return 0.0
-        # The lowest of a few questions is no bound on those to come, so their spread counts too.
-        unusual = answerable.mean() - UNUSUAL_DEVIATIONS * answerable.std()
-        lowest = np.quantile(answerable, MOST_TURNED_AWAY, method="lower")
-        return float(min(0.0, unusual, lowest - ROUNDING))
+        # A new question falls below the k-th lowest of n with a chance of k in n + 1.
+        if rank := int(MOST_TURNED_AWAY * (len(answerable) + 1)):
+            lowest = np.sort(answerable)[rank - 1]
+        else:
+            lowest = min(answerable.min(), answerable.mean() - UNUSUAL_DEVIATIONS * answerable.std())
+        return float(min(STRICTEST_WITHOUT_LABELS, lowest - ROUNDING))
 
     def _best_threshold(self) -> float:
         if all(outcome.answerable for outcome in self.forced):
