@@ -35,8 +35,8 @@ class Measurement(BaseModel):
     trials: int
     examples: int
     metrics: dict[str, float]
-    gain: Gain | None
-    """A classifier's over its solver, or a search's over its trial 0."""
+    gain: float | None
+    """In F1: over the best model that the last phase began with, or else over trial 0."""
 
 
 class ClaimFigures(BaseModel):

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.claims import SEEDS, Claim, measure_claims, recipe_of_claims
-from benchmarks.results.figures import ClaimFigures, Gain, Measurement
+from benchmarks.results.figures import ClaimFigures, Measurement
 from benchmarks.results.rows import Row
 from benchmarks.supervisor import run_within
 from benchmarks.table import cpu_description
@@ -51,7 +51,9 @@ class Bench:
         return self.work / f"{row.name}.log"
 
     def measure(self, row: Row) -> Measurement:
-        from pipeline.views.leaderboard import result_record  # imports Optuna, which writing the tables is spared
+        from pipeline.store.study import read_phases  # these import Optuna, which writing the tables is spared
+        from pipeline.store.winner import best_trained
+        from pipeline.views.leaderboard import result_record, trial_row
 
         self._clear(row)
         # The environment may name a storage, a tracker or a cluster, which must not get these runs.
@@ -63,6 +65,9 @@ class Bench:
             self._spantune(row, [*row.arguments(self.data, vectors), *options], self.log(row))
         seconds, run = time.monotonic() - start, self.home(row).find_run(row.name)
         winner = result_record(run)
+        # A classifier's row is about the classifier, even where its solver won.
+        if row.solver and (classifier := best_trained(run, read_phases(run))):
+            winner |= trial_row(run, classifier) | {"trials": [classifier.name]}
         return Measurement(
             command=row.command_line,
             recipe=row.recipe,
@@ -75,7 +80,7 @@ class Bench:
             trials=len(winner["trials"]),
             examples=winner["examples"],
             metrics={key: round(value, 4) for key, value in winner["metrics"].items()},
-            gain=self._gain_by_gating(row) or (Gain(**run.record.verdict) if "gain" in run.record.verdict else None),
+            gain=run.record.verdict.get("input", run.record.verdict).get("gain"),
         )
 
     def measure_claims(self, claims: Sequence[Claim]) -> ClaimFigures:
@@ -95,19 +100,12 @@ class Bench:
     def _storage(self, row: Row) -> str:
         return f"--storage={self.home(row).default_storage}"
 
-    def _gain_by_gating(self, row: Row) -> Gain | None:
-        if row.solver is None:
-            return None
-        arguments = ["compare", row.solver.name, row.name, "--split=dev", "--json"]
-        return Gain(**json.loads(self._spantune(row, arguments, self.log(row).with_suffix(".gain.log")))["systems"][1])
-
-    def _spantune(self, row: Row, arguments: list[str], log: Path) -> str:
+    def _spantune(self, row: Row, arguments: list[str], log: Path) -> None:
         command = [sys.executable, "-m", "pipeline", *arguments, f"--home={self.home(row).path}"]
         output = log.with_suffix(".out")
         if run_within(LONGEST_SECONDS, command, os.environ | {VISIBLE: ""}, output, log) != 0:
             cause = "".join(log.read_text(errors="replace").strip().splitlines()[-1:]).removeprefix("error: ")
             raise SearchFailed(f"{row.name} gave no figures: {cause} See {log}.")
-        return output.read_text()
 
 
 def _bytes_of_children() -> int:

@@ -27,8 +27,12 @@ def _cost(measurement: Measurement) -> list[str]:
     return [duration(measurement.seconds), f"{measurement.gigabytes:.1f} GB"]
 
 
-def _gain(gain: Gain | None) -> str:
-    return f"{gain.gain:+.2f} ({gain.low:.2f} to {gain.high:.2f})" if gain else "Trial 0 won"
+def _gain(gain: float | None) -> str:
+    return "Trial 0 won" if gain is None else f"{gain:+.2f}"
+
+
+def _interval(gain: Gain) -> str:
+    return f"{gain.gain:+.2f} ({gain.low:.2f} to {gain.high:.2f})"
 
 
 def solvers(measured: Measured) -> str:
@@ -56,7 +60,7 @@ def searches(measured: Measured) -> str:
         for row, each in measured
         if row.command == "search"
     ]
-    return _table(["Search", "Trials", "Time", "Memory", "F1", "EM", "AvNA", "Over trial 0"], rows)
+    return _table(["Search", "Trials", "Time", "Memory", "F1", "EM", "AvNA", "Gain"], rows)
 
 
 def commands(measured: Measured) -> str:
@@ -83,7 +87,7 @@ def claims(asked: Sequence[Claim], figures: ClaimFigures) -> str:
     for claim in asked:
         gain = figures.gains[claim.name]
         verdict = "Holds" if gain.low > 0 else "The opposite holds" if gain.high < 0 else "Not shown"
-        rows.append([claim.text, f"{claim.better.labels:,}", _gain(gain), verdict])
+        rows.append([claim.text, f"{claim.better.labels:,}", _interval(gain), verdict])
     return _table(["Claim", "Labels", "Gain in F1", "Here"], rows)
 
 

@@ -16,6 +16,7 @@ from benchmarks.results.rows import ROWS, Row
 from benchmarks.results.tables import TABLES, with_tables
 from pipeline.cli import build_parser
 from pipeline.store.runs import Home
+from pipeline.store.study import read_phases
 from trainables.stages.bidaf import Bidaf
 
 TINY = ("max_questions=24", "examples=32", "width=8", "vectors=learned")
@@ -90,9 +91,10 @@ def test_rows_are_measured_once_and_a_failure_loses_none(page, capsys):
 
     assert run(page, "--data", "sample") == 0
     figures, text = Figures.open(file), page.read_text()
-    solver, gate = (spantune.open_run(name, home=home).winner.metrics for name in ("tiny", "gate"))
+    solver = spantune.open_run("tiny", home=home).winner.metrics
+    [gate] = (trial.metrics for trial in read_phases(Home(home).find_run("gate"))["classifier"])
     assert json.loads(file.read_text())["rows"]["tiny"] == first["tiny"]
-    assert figures.rows["gate"].gain.gain == pytest.approx(gate["f1"] - solver["f1"], abs=1e-3)
+    assert figures.rows["gate"].gain == pytest.approx(gate["f1"] - solver["f1"], abs=1e-3)
     assert figures.rows["tiny"].gigabytes > 0.1
     assert f"| {solver['f1']:.2f} | {solver['em']:.2f} | {solver['avna']:.2f} |" in text
     assert f"| {gate['accuracy']:.2f} | {gate['f1']:.2f} |" in text

@@ -26,7 +26,10 @@ def made(tmp_path_factory, empty_mlflow_db, dev_is_train_folder, tiny_encoder):
         "hub_classifier": phase("hub_classifier", {"solver": "run:scratch"}, **hub, examples=32),
         "ensemble": phase("ensemble", {"members": ["run:hub", "run:scratch", "run:bidaf_classifier"]}),
     }
-    rows = {name: train(home, name, dev_is_train_folder, only=each) for name, each in runs.items()}
+    # By F1, the models that these are built on would win.
+    ranked_by = {name: ["--metric=accuracy"] for name in runs if "classifier" in name}
+    ranked_by["ensemble"] = ["--metric=megabytes:max"]
+    rows = {name: train(home, name, dev_is_train_folder, *ranked_by.get(name, ()), only=runs[name]) for name in runs}
     for name in KINDS:
         command("export", name, folder / name, "--home", home)
     return SimpleNamespace(folder=folder, rows=rows, home=home.rename(folder / "moved"), data=dev_is_train_folder)

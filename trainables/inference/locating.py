@@ -27,7 +27,7 @@ def find_model(name: str | os.PathLike[str]) -> Path:
     name = os.fspath(name)
     export = _published_export(name) if name.startswith(HUB_PREFIX) else None
     if export is None and is_download(name):
-        return fetch_reader(name, download_cache())
+        return fetch_reader(name, download_cache() / "readers")
     folder = export or user_path(name)
     check_model(folder)
     return folder

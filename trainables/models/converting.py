@@ -20,8 +20,8 @@ from trainables.models.saved import WEIGHTS, AnswerRule, SavedModel
 from trainables.tokenization.hub_tokenizer import HubTokenizer
 from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD
 
-READER_WINDOW, READER_ANSWER_WORDS = 384, 30
-"""How readers on the hub were trained and scored."""
+READER_WINDOW = 384
+"""How many tokens the readers on the hub were trained to read at once."""
 SAVED_FILES = (MODEL_RECORD, WEIGHTS, PIECES_FILE, TOKENIZER_RECORD, "config.json", "tokenizer_config.json")
 
 
@@ -50,7 +50,8 @@ def convert(name: str, source: Path, folder: Path, repository: str | None) -> in
         solver.span = reader.qa_outputs
         length = min(READER_WINDOW, longest or READER_WINDOW)
         windows = WindowConfig(window_length=length, stride=2 * length // 3, question_length=length // 6)
-        rule = AnswerRule(windows=windows, max_answer_words=READER_ANSWER_WORDS, threshold=0.0, cpu_bf16=True)
+        # Nothing tells how long the user's answers are, so only the window limits them.
+        rule = AnswerRule(windows=windows, max_answer_words=length, threshold=0.0, cpu_bf16=True)
         SavedModel(solver, tokenizer, rule).save(folder)
     return longest
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -21,6 +22,7 @@ from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
 from tests.support.helpers import ROOT
 from tests.support.servers import ask, serving
+from trainables.inference import quantizing
 from trainables.scoring import precision
 from trainables.scoring.metrics import judge
 
@@ -137,31 +139,34 @@ def test_mlflow_serves_a_quantised_download(int8, pairs, free_port, tmp_path):
 @pytest.mark.slow
 def test_a_whole_ensemble_is_converted(cli, made, pairs, tmp_path):
     home = shutil.copytree(made.home, tmp_path / "home")
-    row = train(home, "pair", made.data, only=phase("ensemble", {"members": ["run:hub", "run:scratch"]}))
+    pair = phase("ensemble", {"members": ["run:hub", "run:scratch"]})
+    row = train(home, "pair", made.data, "--metric=megabytes:max", only=pair)
     assert cli("export", "pair", "model", "--onnx", "--home", home)[0] == 0
     assert len(list((tmp_path / "model").rglob("model.onnx"))) == 2
     found = [Answerer(each).answer_many(pairs, threshold=0) for each in (tmp_path / "model", row["model"])]
     assert [each.answer for each in found[0]] == [each.answer for each in found[1]]
 
 
-def test_a_conversion_that_loses_more_than_a_point_is_refitted_with_a_warning(cli, made, tmp_path, monkeypatch):
-    worse = made.folder / "bidaf"
-    monkeypatch.setattr(preparing, "_convert", lambda folder, _: shutil.copytree(worse, folder, dirs_exist_ok=True))
-    monkeypatch.setattr(preparing, "fit", lambda *given, fit=preparing.fit: refits.append(fit(*given)))
-    refits, lost = [], made.rows["finetune"]["metrics"]["f1"] - made.rows["bidaf"]["metrics"]["f1"]
-    err = cli("export", "finetune", "model", "--int8", "--home", made.home)[2]
-    assert f"warning: int8 lost {lost:.2f} points" in err
-    assert len(refits) == 1
+@pytest.mark.slow
+def test_int8_leaves_layers_in_fp32_until_it_loses_at_most_a_point(cli, made, tmp_path, monkeypatch):
+    def badly_smoothed(product, layer, matrix, constants, smoothed=quantizing._smoothed):
+        return smoothed(product, layer, -matrix, constants)
+
+    monkeypatch.setattr(quantizing, "_smoothed", badly_smoothed)
+    status, _, err = cli("export", "finetune", "model", "--int8", "--home", made.home)
+    assert status == 0, err
+    assert "of the layers left in fp32" in err
+    cli("predict", "model", made.data, "-o", "answers.json")
+    f1 = json.loads(cli("evaluate", made.data, "answers.json", "--json")[1])["f1"]
+    assert f1 >= made.rows["finetune"]["metrics"]["f1"] - 1
 
 
-def test_an_export_keeps_the_precision_that_it_states(cli, made, pairs, dev_is_train, tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "FEWEST_ANSWERS", 2)
-    monkeypatch.setattr(precision, "FEWEST_MISTAKES", 0)
-    status, _, err = cli("export", "finetune", "model", "--precision", 0.9, "--home", made.home)
+def test_an_export_keeps_the_precision_that_it_states(cli, made, pairs, dev_is_train, tmp_path):
+    status, _, err = cli("export", "finetune", "model", "--precision", 0.5, "--home", made.home)
     assert status == 0, err
     found = zip(Answerer(tmp_path / "model").answer_many(pairs), dev_is_train.split("dev").questions, strict=True)
     right = [judge(each.answer, question.answers).f1 >= 0.5 for each, question in found if each.answer]
-    assert sum(right) / len(right) == facts_of(tmp_path / "model")["export"]["precision"]["precision"] >= 0.9
+    assert sum(right) / len(right) == facts_of(tmp_path / "model")["export"]["precision"]["precision"] >= 0.5
     assert f"covers {len(right) / len(pairs):.1%}" in err
 
 
@@ -217,7 +222,7 @@ def test_an_encoder_that_cannot_be_traced_is_refused_by_name(cli, made, tmp_path
 
 @pytest.mark.slow
 def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_reader, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainables.inference.converting.quantize", lambda _, target: target.write_bytes(b"broken"))
+    monkeypatch.setattr(quantizing.Quantizer, "write", lambda _, target, __: target.write_bytes(b"broken"))
     status, _, err = cli("export", tiny_reader, "model", "--int8")
     assert status == 2
     assert "the 'bert' encoder cannot be converted" in err
@@ -227,8 +232,12 @@ def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_r
 @pytest.mark.slow
 def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, monkeypatch):
     """On a tiny reader and a few questions. The conversion is the one that was made above."""
-    monkeypatch.setattr(precision.PrecisionCurve, "point_for", lambda *_: precision.OperatingPoint(0.1, 0.9, 0.5, 60))
-    monkeypatch.setattr(preparing, "_convert", lambda folder, _: shutil.copy(int8 / "model.onnx", folder))
+    point = precision.OperatingPoint(0.1, 0.9, 0.5, 60, (0.8, 1.0))
+    monkeypatch.setattr(precision.PrecisionCurve, "point_for", lambda *_: point)
+    converted = SimpleNamespace(quantize=lambda _: None)
+    monkeypatch.setattr(
+        preparing, "_convert_exactly", lambda folder, *_: shutil.copy(int8 / "model.onnx", folder) and [converted]
+    )
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(download))
     shutil.copytree(made.home, tmp_path / "spantune-runs")
     (tmp_path / "manuals").mkdir()

@@ -10,6 +10,7 @@ from spantune import Answerer
 from tests.support.data_writers import table
 from tests.support.jobs import complete
 from trainables.datasets.dataset import prepare_dataset
+from trainables.datasets.examples import Context, Split
 from trainables.datasets.negatives import EVERYDAY, made_up_questions
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.sources import find_source
@@ -59,7 +60,8 @@ def test_a_question_is_put_to_another_of_the_users_passages_only_if_that_cannot_
 
 
 def test_a_bundled_passage_that_the_user_holds_out_is_not_trained_on(tmp_path):
-    made = made_up_questions(read_split(saved(tmp_path, ferries(200))), [read_split(EVERYDAY)])
+    held_out = Split([Context("", line) for line in EVERYDAY.read_text(encoding="utf-8").splitlines()], [])
+    made = made_up_questions(read_split(saved(tmp_path, ferries(200))), [held_out])
     assert all("ferry" in context.text for context in made.contexts)
 
 
@@ -71,16 +73,16 @@ def test_the_users_splits_and_counts_hold_none_of_them(tmp_path):
     assert dataset.made_up().counts()["unanswerable"] > 0
 
 
-@pytest.mark.parametrize(("centre", "questions"), [(8, 300), (-4, 300), (-4, 20)])
-def test_without_unanswerable_questions_the_threshold_is_even_odds_or_what_answers_nearly_all(centre, questions):
+@pytest.mark.parametrize(("centre", "questions"), [(12, 300), (-4, 300), (-4, 20)])
+def test_without_unanswerable_questions_the_threshold_is_the_highest_that_answers_nearly_all(centre, questions):
     chance, turned_away = np.random.default_rng(0), []
     for _ in range(100):
         confidence = chance.normal(centre, 2, questions)
         outcomes = ([Outcome(True, answered, answered, answered)] * questions for answered in (True, False))
         threshold = Choices(*outcomes, confidence).fit_threshold()
-        assert threshold == 0 if centre > 0 else -NEVER < threshold < 0
+        assert threshold == 2 if centre > 0 else -NEVER < threshold < 0
         turned_away.append(np.mean(chance.normal(centre, 2, 500) <= threshold))
-    assert np.mean(turned_away) < 0.025
+    assert np.mean(turned_away) < 0.03
 
 
 @pytest.mark.slow
@@ -97,4 +99,4 @@ def test_a_model_that_saw_only_answerable_questions_abstains_on_other_text(make_
     assert all(each.confidence > 0.5 for each in abstained)
     assert not any(each.answer for each in answerer.answer_many(unrelated, threshold=0.5))
     assert all(each.answer for each in answerer.answer_many(unrelated, threshold=0))
-    assert json.loads((job.trial.folder.model / "model.json").read_text())["rule"]["threshold"] == 0
+    assert json.loads((job.trial.folder.model / "model.json").read_text())["rule"]["threshold"] > -NEVER

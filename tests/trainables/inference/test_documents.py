@@ -21,6 +21,10 @@ from trainables.scoring.predictions import Predictions
 FILLER = "Nothing much happens here on most days. " * 400
 
 
+def without_sources(answer):
+    return {name: value for name, value in answer.items() if name != "sources"}
+
+
 @pytest.fixture
 def windows_read(monkeypatch):
     seen, sliding = [], Windows.sliding
@@ -44,7 +48,7 @@ def test_the_best_of_one_document_is_the_answer_to_that_context(model, pairs):
     answerer = Answerer(model)
     for one, ranked in zip(answerer.answer_many(pairs), answerer.ask_many(pairs), strict=True):
         expected = [pytest.approx(asdict(one) | {"document": 0}, abs=1e-4)] if one.answer else []
-        assert [asdict(each) for each in ranked[:1]] == expected
+        assert [without_sources(asdict(each)) for each in ranked[:1]] == expected
     assert answerer.ask("Who?", []) == answerer.ask("Who?", " ") == []
 
 
@@ -53,7 +57,7 @@ def test_spans_rank_by_their_lead_over_no_answer_and_a_repeat_is_no_rival():
     starts, ends = np.array([[0, 4], [0, 0]]), np.array([[3, 7], [3, 9]])
     found = Predictions(np.arange(2), starts, ends, np.array([[-1.0, -2], [-3, -4]]), np.array([-1.0, -9]))
     pooled = pool(passages, found, 3)
-    assert pooled.answers == [(1, 100, 103, 6), (0, 0, 3, 0)]
+    assert pooled.answers == [[(1, 100, 103, 6)], [(0, 0, 3, 0)]]
     assert pooled.predictions.scores[0, :4].tolist() == [-3, -4, -9, -np.inf]
 
 
@@ -133,11 +137,15 @@ def test_predict_reads_a_folder_as_people_save_one(cli, model, pairs, tmp_path):
     (tmp_path / "asked.txt").write_text(f"{pairs[0][0]}\r\n\r\n{pairs[-1][0]}")
     options = ["--documents", "docs", "--top-k", 2, "--threshold", 0]
     expected = [asdict(each) for each in Answerer(model).ask(pairs[0][0], texts, top_k=2, threshold=0)]
-    assert json.loads(cli("predict", model, "--question", pairs[0][0], *options)[1]) == expected
+    _, out, err = cli("predict", model, "--question", pairs[0][0], *options)
+    assert json.loads(out) == json.loads(json.dumps(expected))
+    assert "no answer can come from 'scan.pdf'." in err
     answers = json.loads(cli("predict", model, "asked.txt", *options, "--details", "details.jsonl")[1])
     first = json.loads((tmp_path / "details.jsonl").read_text().splitlines()[0])
     assert list(answers) == ["row-0", "row-1"]
-    assert first["answers"] == [pytest.approx(each, abs=1e-4) for each in expected]
+    assert [*map(without_sources, first["answers"])] == [
+        pytest.approx(without_sources(each), abs=1e-4) for each in expected
+    ]
     assert "is an input" in refused(cli("predict", model, "asked.txt", *options, "-o", "docs/a.TXT", "--overwrite"))
     (tmp_path / "none").mkdir()
     assert "no .txt or .md" in refused(cli("predict", model, "asked.txt", "--documents", "none"))
@@ -147,6 +155,7 @@ def test_a_served_model_takes_the_same_options_as_params(model, pairs):
     served, answerer = _load_pyfunc(str(model)), Answerer(model)
     question, texts = pairs[0][0], {"a": pairs[0][1], "b": pairs[-1][1]}
     table = pd.DataFrame({"question": question, "context": texts.values(), "document": texts.keys()})
-    expected = [{"question": question, **asdict(each)} for each in answerer.ask(question, texts, threshold=0)]
+    found = answerer.ask(question, texts, threshold=0)
+    expected = [{"question": question, **without_sources(asdict(each))} for each in found]
     assert served.predict(table, {"top_k": 3, "threshold": 0.0}).to_dict("records") == expected
     assert list(served.predict(table, {"top_k": 0, "threshold": 1.0})["answer"]) == ["", ""]

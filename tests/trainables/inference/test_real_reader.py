@@ -42,3 +42,12 @@ def test_documents_that_agree_give_one_answer_with_all_of_its_sources(cli):
     places = {each["document"]: slice(each["start"], each["end"]) for each in found["sources"]}
     assert found["answer"] == "Mara Quill"
     assert [(folder / name).read_text()[place] for name, place in places.items()] == ["Mara Quill"] * 3
+
+
+def test_a_download_gives_an_answer_of_over_30_words(reader):
+    motto = (
+        "we shall keep the light burning through every storm and every calm, in the dark of winter and the haze of "
+        "summer, for all who sail these waters and for all who wait for them on the shore until they are safely home"
+    )
+    context = f'The lighthouse was built in 1870. The full text of the oath is: "{motto}". It is sworn each spring.'
+    assert reader.answer("What is the full text of the oath?", context).answer.strip('"') == motto
