@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pipeline.compare.systems import System
 from pipeline.formatting import counted
-from pipeline.store.overlap import has_learned, questions_trained_on
+from pipeline.store.overlap import questions_learned, questions_trained_on
 from pipeline.store.runs import Run
 from trainables.core.errors import InputError, printable
 from trainables.core.formats import EXPORT_FORMAT
@@ -48,8 +48,8 @@ def choose_questions(systems: Sequence[System], source: Source | None, split_nam
 def warnings_on(system: System, questions: Questions, source: Source | None) -> Iterator[str]:
     """Says where a model's score is too high, because it has met these questions."""
     if system.run:
-        if seen := questions_trained_on(system.run, questions.split, system.trial):
-            yield f"{system.name} trained on the contexts of {counted(seen, 'question')} here, so it scores too high."
+        if system.trial and (seen := questions_learned(system.run, questions.split, system.trial)):
+            yield f"{system.name} trained on {counted(seen, 'question')} here, so it scores too high."
         elif _is_part_of(questions.split, system.run, "dev"):
             yield f"{system.name} was chosen on these questions, so its score leans high."
     elif _was_made_on(system, source) if source else _data_of(system).get("fingerprint") == questions.data_key:
@@ -64,7 +64,7 @@ def tries_on(system: System, questions: Questions, source: Source | None) -> int
     if system.run is None or system.trial is None:
         is_own = _was_made_on(system, source) if source else _data_of(system).get("fingerprint") == questions.data_key
         return None if is_own and questions.split_name != "test" else 1
-    if has_learned(system.run, questions.split, system.trial):
+    if questions_learned(system.run, questions.split, system.trial):
         return None
     if not _is_part_of(questions.split, system.run, "dev"):
         return 1

@@ -59,11 +59,12 @@ class _Judge:
         last, start = self._last, best_input(self.run, self.searched)
         default = next(trial for trial in last if trial.number == 0)
         # A gain over a trial 0 that lost to its own input says nothing of the search.
-        is_rival = default.state == "complete" and (not start or beats_on_dev(default, start, default))
+        if start and default.state == "complete" and not beats_on_dev(default, start, default):
+            return {}
         names, pairs, figures = ("winner_f1", "default_f1"), list(reruns), Figures()
         if reruns:
             figures = self._compare(reruns, names, sum(len(trials) - 1 for trials in self.searched.values()))
-        elif is_rival and self.best.key != default.key:
+        elif default.state == "complete" and self.best.key != default.key:
             pairs = [(self.best, default)]
             figures = self._compare(pairs, names, self._candidates - 1) | self._causes(default)
         if doubt := _doubt(pairs, rerun):

@@ -20,6 +20,7 @@ from trainables.inference.confidence import Confidence
 from trainables.inference.finishing import measure_cost
 from trainables.inference.progress import showing_progress
 from trainables.models.kinds import ENSEMBLE, ModelRecord
+from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.predictions import Predictions
 
@@ -68,9 +69,10 @@ def predictions_on(folder: Path, split: Split) -> Predictions:
 
 
 def fit(folder: Path, found: Predictions, dev: Split) -> None:
-    """Gives the model the threshold with the best F1 on dev, and its calibration."""
-    record, choices = ModelRecord.read(folder), found.choices(dev)
-    replace(record, rule={**(record.rule or {}), "threshold": choices.fit_threshold()}).write(folder)
+    """Fits the model's threshold and its calibration on dev. A model that always answers goes on doing so."""
+    record = ModelRecord.read(folder)
+    if record.threshold > -NEVER:
+        replace(record, rule={**(record.rule or {}), "threshold": found.choices(dev).fit_threshold()}).write(folder)
     Calibration.fit(found, dev).write(folder)
 
 

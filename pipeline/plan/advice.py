@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pipeline.formatting import counted
 from pipeline.plan.label_notes import label_notes
 from pipeline.plan.planning import Plan
-from pipeline.plan.starting_weights import runs_named
+from pipeline.plan.starting_weights import starts_named
 from pipeline.store.overlap import questions_trained_on
 
 FROM_RANDOM_WEIGHTS = frozenset({"scratch", "pretrain", "finetune", "bidaf", "bidaf_classifier"})
@@ -55,12 +55,12 @@ def _on_small_splits(plan: Plan) -> Iterator[str]:
 def _on_overlap(plan: Plan) -> Iterator[str]:
     record = plan.run.record
     held_out = ["dev", "test"] if record.has_test else ["dev"]
-    for name in dict.fromkeys(runs_named(plan.search)):
+    for name in dict.fromkeys(str(origin.run) for origin in starts_named(plan.search)):
         if (other := plan.run.home.open_run(name)) is None:
             continue
         for split in held_out:
             if seen := questions_trained_on(other, plan.dataset.split(split)):
                 yield (
-                    f"warning: run '{name}' trained on the contexts of {counted(seen, f'{split} question')} here, "
-                    "so the scores of a model that starts from it are too high."
+                    f"note: run '{name}' trained on the contexts of {counted(seen, f'{split} question')} here, "
+                    "so a model that starts from it may score lower on new texts."
                 )

@@ -119,7 +119,7 @@ def _on_other_data(other: Run, search: Search) -> str:
     cut_alike = "" if limit == search.max_questions else remedy
     return (
         f"Run '{other.name}' was made on other data ({other.data_description}), so its model reads this dev split "
-        f"first, which can take long.{cut_alike} If it trained on these questions, the scores here are too high."
+        f"first, which can take long.{cut_alike}"
     )
 
 

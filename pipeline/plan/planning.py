@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.formatting import duration
 from pipeline.notices import notify
+from pipeline.plan.leaks import check_for_leaks
 from pipeline.plan.machine import count_gpus
 from pipeline.plan.parents import Parent, check_models, find_in_other_runs, phases_to_rerun
 from pipeline.plan.request import SearchRequest, default_storage
@@ -90,7 +91,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     resources = Resources(
         cache, existing.record.definition.resources if existing else None, partial(resolve, home, name)
     )
-    search = resources.fetch(search)
+    named, search = search, resources.fetch(search)
 
     _mention_unused_rate(search, request.settings)
     if request.confirm:
@@ -104,6 +105,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         run, dataset = existing, restore_dataset(existing, source)
     else:
         dataset = prepare_dataset(source, search.max_questions, cache, key)
+        check_for_leaks(named, home, dataset)
         text = built_in_text(request, None)
         record = RunRecord(
             id=uuid.uuid4().hex[:8],

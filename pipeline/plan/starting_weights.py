@@ -25,7 +25,7 @@ def resolve(home: Home, own_name: str, value: str) -> str:
     other = home.find_run(origin.run)
     if other.name == own_name:
         raise InputError(f"run '{own_name}' cannot start from its own model. Pass another --name.")
-    trial = _starting_trial(other, origin.phase)
+    trial = starting_trial(other, origin.phase)
     if trial.phase.stage not in BUILT_IN:
         raise InputError(f"{value}: its model is of your own stage '{trial.phase.stage}', which only your code loads.")
     model = other.existing_model(trial.phase.study, trial.number)
@@ -52,13 +52,13 @@ def with_classifier_starts(search: Search, in_other_runs: Mapping[Origin, list[P
     return search.model_copy(update={"phases": phases})
 
 
-def runs_named(search: Search) -> Iterator[str]:
-    """The runs that any trial of the search may start from."""
+def starts_named(search: Search) -> Iterator[Origin]:
+    """The models of other runs that any trial of the search may start from."""
     for phase in search.phases.values():
         for key in find_stage(phase.stage).resources:
             for value in (phase.config[key], *extremes(phase.space.get(key, []))):
                 if isinstance(value, str) and value.startswith(PREFIX):
-                    yield str(_parse(value).run)
+                    yield _parse(value)
 
 
 def _parse(value: str) -> Origin:
@@ -71,7 +71,7 @@ def _parse(value: str) -> Origin:
     return origin
 
 
-def _starting_trial(other: Run, phase: str | None) -> TrialRecord:
+def starting_trial(other: Run, phase: str | None) -> TrialRecord:
     """The phase's best trial, or else the run's winner. An ensemble of a phase's trials gives way to their best."""
     from pipeline.store.study import read_phases  # these import Optuna, which a search with no such value is spared
     from pipeline.store.winner import is_start, run_winner

@@ -16,9 +16,12 @@ def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = Non
     return sum(is_known[question.context] for question in split.questions)
 
 
-def has_learned(run: Run, split: Split, trial: TrialRecord) -> bool:
-    """Whether the trial trained on any of these very questions."""
-    return any(without_questions_of(each, split) is not split for each in _trained_on(run, trial))
+def questions_learned(run: Run, split: Split, trial: TrialRecord) -> int:
+    """How many of these very questions the trial trained on."""
+    unseen = split
+    for learned in _trained_on(run, trial):
+        unseen = without_questions_of(learned, unseen)
+    return len(split.questions) - len(unseen.questions)
 
 
 def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:

@@ -119,7 +119,7 @@ def _against_default(run: Run, phases: Phases) -> Wording | None:
 
 def _cause(settings: Mapping[str, Any] | None, added: Mapping[str, Any]) -> str:
     """What a real gain is credited to. Where neither part is real alone, or each is, it takes both."""
-    if not settings or (added["is_real"] and not settings["is_real"]):
+    if not settings or settings["gain"] <= 0 or (added["is_real"] and not settings["is_real"]):
         return f"the {added['kind']}"
     return "the settings" if settings["is_real"] and not added["is_real"] else f"the settings and the {added['kind']}"
 

@@ -90,8 +90,8 @@ def fixed_subset(total: int, size: int) -> list[int]:
 NOTES = {
     "repeats": "note: questions left out here, as another split asks them of the same context: {:,}",
     "same_as_test": "note: test holds the same questions as dev, so there is no test split",
-    "shared_with_train": "note: contexts that train asks other questions of: {:,}. Scores on new texts may be lower",
-    "shared_with_dev": "note: contexts that dev asks other questions of: {:,}",
+    "shared_with_train": "note: contexts that train asks questions of too: {:,}. Scores on new texts may be lower",
+    "shared_with_dev": "note: contexts that dev asks questions of too: {:,}",
     "one_article": "note: titles and documents join all contexts into one, so the splits were made by context",
     "by_document": "note: titles join all contexts into one, so the splits were made by document",
     "by_title": "note: documents join all contexts into one, so the splits were made by title or context",

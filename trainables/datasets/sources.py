@@ -133,6 +133,10 @@ class Source:
             return read(name)
         if "held_out" in shards:
             return _halves_of_squad(read("held_out")).get(name)
+        if not with_answers:
+            # A row that is skipped for its answer moves the division, which must be the one that a search makes.
+            with suppress(InputError):
+                return self.read().get(name)
         return self.divide({key: read(key) for key in shards}).get(name)
 
 

@@ -79,8 +79,9 @@ def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:
 def _read_dev(options: argparse.Namespace) -> Split:
     """All of a single file, since nothing is trained."""
     from trainables.datasets.sources import find_source
+    from trainables.datasets.splitting import named_by_article
 
     dev = find_source(options.data, reading_from(options)).read_one("dev" if options.shares else None)
     if dev is None or not any(question.answers for question in dev.questions):
         raise InputError(f"{printable(options.data)}: no dev question has an answer, so nothing can be fitted on it.")
-    return dev.cut(options.max_questions)
+    return named_by_article({"dev": dev})["dev"].cut(options.max_questions)

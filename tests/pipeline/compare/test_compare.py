@@ -96,7 +96,7 @@ def test_models_meet_on_what_they_did_not_train_on(cli, home, sample, tiny_downl
         assert [row["warnings"] for row in result["systems"][:2]] == [[], []]
     assert compared(cli, "shipped", "--data=all.csv")["split"] == "test"
     run, export = compared(cli, "mine", "shipped", "--data=all.csv", "--split=all")["systems"]
-    assert "trained on the contexts of" in run["warnings"][0]
+    assert "so it scores too high" in run["warnings"][0]
     assert "trained or chosen on these questions" in export["warnings"][0]
     run, export, download = compared(cli, "mine", "shipped", tiny_download, "--split=dev")["systems"]
     assert all("chosen on these questions" in row["warnings"][0] for row in (run, export))

@@ -11,6 +11,7 @@ from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.winner import run_winner
 from tests.support.helpers import TINY_MODEL
+from trainables.core.errors import InputError
 
 HALF = {
     "stage": "scratch",
@@ -42,8 +43,12 @@ def test_a_refit_that_ran_out_of_time_is_made_again_with_the_winners_passes(plan
     assert second.key == first.key
 
     refit, source = warnings(cli, home, "toy", "run:toy/one", "--split=dev")
-    assert "trained on the contexts" in refit
+    assert f"trained on {dev} questions here" in refit
     assert "was chosen on these questions" in source
+
+    with pytest.raises(InputError, match=f"run 'toy' trained refit-0 on {dev} dev questions"):
+        plan_of(1, "--name=next", "--set=model=run:toy", one=HALF)
+    assert plan_of(1, "--name=next", "--set=model=run:toy/one", one=HALF).run.name == "next"
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from trainables.datasets.examples import Context, Split
 from trainables.datasets.negatives import EVERYDAY, made_up_questions
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.sources import find_source
+from trainables.models.pretrained import fetch_reader
 from trainables.scoring.abstaining import NEVER, Choices
 from trainables.scoring.metrics import Outcome
 
@@ -86,9 +87,13 @@ def test_without_unanswerable_questions_the_threshold_is_the_highest_that_answer
 
 
 @pytest.mark.slow
-def test_a_model_that_saw_only_answerable_questions_abstains_on_other_text(make_job, sample, cache, tmp_path):
+@pytest.mark.parametrize("stage", ["scratch", "adapt"])
+def test_a_model_that_saw_only_answerable_questions_abstains_on_other_text(
+    make_job, tiny_reader, sample, cache, tmp_path, stage
+):
     dataset = prepare_dataset(find_source(str(saved(tmp_path, ferries(200)))), None, cache)
-    job = make_job("scratch", dataset, rungs=(), examples=880, dropout=0)
+    inputs = {"reader": fetch_reader(str(tiny_reader), cache)} if stage == "adapt" else {}
+    job = make_job(stage, dataset, inputs=inputs, rungs=(), examples=880, dropout=0)
     assert complete(job)[-1].metrics["f1"] > 90
     answerer, test = Answerer(job.trial.folder.model), dataset.split("test")
     own = [(question.text, test.contexts[question.context].text) for question in test.questions]

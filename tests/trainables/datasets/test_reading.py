@@ -144,7 +144,7 @@ def test_questions_alone_can_be_predicted_but_not_trained_on(tmp_path):
 def test_contexts_that_splits_share_are_warned_of_by_data_and_kept_for_a_search(cli, tmp_path):
     write_json(tmp_path / "train.json", DOCUMENT)
     write_json(tmp_path / "dev.json", squad(("U", f" {CONTEXT}", [qa("c", "fox")]), ("V", "other", [qa("d")])))
-    warning = "warning: train has 1 of these contexts too"
+    warning = "note: contexts that train asks questions of too: 1"
     assert warning in cli("data", tmp_path)[1]
     _, out, err = cli("data", tmp_path, "--json")
     assert (json.loads(out)["shared_contexts"], warning in err) == (1, True)

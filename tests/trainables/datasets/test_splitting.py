@@ -124,3 +124,13 @@ def test_the_stored_articles_are_those_that_an_interval_must_go_by(tmp_path, col
     splits = {name: [(f"{name} {n}", "Q", value.format(name)) for n in range(3)] for name in ("train", "dev")}
     dataset = prepare_dataset(folder_of(tmp_path, [column], **splits), None, tmp_path / "cache")
     assert len({context.article for context in dataset.split("dev").contexts}) == articles
+
+
+def test_predict_gets_the_splits_of_a_search_although_a_row_is_skipped_for_its_answer(tmp_path):
+    rows = [f"The pier has {n} lamps.,How many?,{n}" for n in range(100)]
+    rows[7] = "It has [] lamps.,How many?,[]"
+    (tmp_path / "all.csv").write_text("\n".join(["context,question,answer", *rows]))
+    source = find_source(str(tmp_path / "all.csv"))
+    searched = source.read()
+    assert sum(len(split.questions) for split in searched.values()) == 99
+    assert source.read_one("test", with_answers=False).questions == searched["test"].questions

@@ -128,7 +128,7 @@ def test_a_bad_option_is_named(model, options, expected):
 
 
 def test_predict_reads_a_folder_as_people_save_one(cli, model, pairs, tmp_path):
-    texts = {"a.TXT": pairs[0][1], "más/b.md": pairs[-1][1]}
+    texts = {"a.TXT": pairs[0][1], "más/b.markdown": pairs[-1][1]}
     (tmp_path / "docs" / "más").mkdir(parents=True)
     for (name, text), encoding in zip(texts.items(), ("utf-8-sig", "utf-16"), strict=True):
         (tmp_path / "docs" / name).write_text(text, encoding)
