@@ -20,19 +20,19 @@ def detail(answer, lead):
 
 
 def test_calibration_is_measured_on_the_articles_that_it_was_not_fitted_on():
-    """The model is sure of half of the questions. It is right about all of those in one article, and 90% in another."""
+    """The model is sure of half of the questions. It is right about all of those in one article, and 95% in another."""
     questions, details = [], []
     for at in range(800):
         article, is_sure = at // 400, at % 2 == 1
-        has_answer = is_sure and (article == 0 or at % 20 != 1)
+        has_answer = is_sure and (article == 0 or at % 40 != 1)
         questions.append(Question(str(at), "Who?", article, ("Ada",) * has_answer))
         details.append(detail("Ada" * is_sure, 9 if is_sure else -9))
     dev = Split([Context(article, "Ada wrote it.") for article in "ab"], questions)
     whole, first, second = answering.calibration(dev, details, Confidence(0.0))
-    assert whole["F1"] == pytest.approx(97.5)
-    assert (first["precision for 0.9"], second["precision for 0.9"]) == pytest.approx((0.9, 1.0))
+    assert whole["F1"] == pytest.approx(98.75)
+    assert (first["precision for 0.9"], second["precision for 0.9"]) == pytest.approx((0.95, 1.0))
     assert (first["coverage"], second["coverage"]) == (0.5, 0.5)
-    assert (first["error"], second["error"]) == pytest.approx((0.05, 0.05), abs=0.01)
+    assert (first["error"], second["error"]) == pytest.approx((0.025, 0.025), abs=0.01)
 
 
 def test_what_int8_loses_is_measured_against_the_stored_answers_to_the_same_questions(monkeypatch):

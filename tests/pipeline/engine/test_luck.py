@@ -77,7 +77,7 @@ def test_a_true_gain_is_still_found_among_many_trials():
     ("final", "best_trial", "winner", "cause"),
     [
         ("ensemble", 51, 70, "the ensemble"),
-        ("ensemble", 70, 71, "the settings"),
+        ("ensemble", 70, 70, "the settings"),
         ("ensemble", 60, 70, "the settings and the ensemble"),
         ("refit", 40, 70, "the refit"),
     ],

@@ -74,7 +74,7 @@ def test_a_download_that_won_is_what_another_run_takes(
     (warning,) = told
     assert "training will be very short" in warning
 
-    download, trained = warnings(cli, home, "toy", "run:toy/adapt")
+    download, trained = warnings(cli, home, "toy", "run:toy/adapt", "--split=train")
     assert "trained on" not in download
     assert "trained on" in trained
 
