@@ -118,11 +118,15 @@ class Training(Step):
 
     def read(self, attempt: Attempt) -> Reading:
         from pipeline.store.study import read_phases  # imports Optuna, which a refusal is spared
-        from pipeline.views.leaderboard import result_record
+        from pipeline.store.winner import best_trained
+        from pipeline.views.leaderboard import result_record, trial_row
         from pipeline.views.verdict import verdict_lines
 
         run = attempt.home.find_run(attempt.name)
         phases, winner = read_phases(run), result_record(run)
+        # A classifier's step is about the classifier, even where its solver won.
+        if self.solver and (classifier := best_trained(run, phases)):
+            winner |= trial_row(run, classifier)
         trials = [trial for each in phases.values() for trial in each]
         states = Counter(trial.state for trial in trials)
         figures = winner | {
