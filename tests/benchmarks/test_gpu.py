@@ -55,7 +55,7 @@ def test_a_rehearsal_takes_every_step_and_is_never_taken_for_a_gpu(tmp_path, tin
     figures = {name: result["figures"] for name, result in results.items()}
     assert figures["fast-path"]["passed"]
     assert [row["phase"] for row in figures["electra"]["trials"]] == ["pretrain", "pretrain", "finetune", "finetune"]
-    assert [row["phase"] for row in figures["albert-classifier"]["trials"]] == ["classifier"]
+    assert [row["phase"] for row in figures["albert-classifier"]["trials"]] == ["classifier", "input"]
     assert figures["albert-classifier"]["metrics"]["forced_f1"] == figures["albert"]["metrics"]["forced_f1"]
     timed = {row["case"] for step in STEPS if isinstance(step, Speed) for row in figures[step.name]["rows"]}
     against = {f"{name}, against {who}" for name, case in GPU_CASES.items() for who in case.targets}
