@@ -39,7 +39,8 @@ def word_verdict(run: Run, phases: Phases) -> Wording | None:
     verdict = run.record.verdict
     starts = [kind for kind in STARTS if kind in verdict]
     # A trial 0 that lost to its own input is not compared, and `_against_default` would not know why.
-    wording = None if "input" in verdict and "gain" not in verdict else _against_default(run, phases)
+    is_skipped = "input" in verdict and "gain" not in verdict and (phases[-1][0].number or verdict["input"]["has_won"])
+    wording = None if is_skipped else _against_default(run, phases)
     has_lost = any(verdict[kind]["has_won"] for kind in starts)
     for kind in sorted(starts, key=lambda kind: (verdict[kind]["has_won"], verdict[kind][f"{kind}_f1"])):
         first = _against_start(kind, verdict[kind], has_lost)

@@ -51,12 +51,13 @@ def complete(job):
 def write_alike(folder, *names, apart=False):
     """Splits of one article that a tiny model can learn by heart.
 
-    A word after each question makes it another one than dev's, or it would not be trained on.
+    A word makes each question another one than dev's, or it would not be trained on. The word takes the place of the
+    question mark, so that the answer stays at the same token.
     """
     for name in names:
         article = json.loads(find_source("sample").files["all"].read_text())["data"][0]
         for question in (question for part in article["paragraphs"] for question in part["qas"]):
-            question["question"] += {"train": " a", "dev": "", "test": " the"}[name]
+            question["question"] = question["question"].rstrip("?") + {"train": " a", "dev": "?", "test": " the"}[name]
         # With `apart` each question is an article of its own, so that an interval can show a gain.
         asked = [(part["context"], question) for part in article["paragraphs"] for question in part["qas"]]
         entries = [

@@ -123,6 +123,7 @@ def test_best_keeps_the_value_of_a_setting_that_a_condition_held_still(plan_of):
 
 def test_best_loads_for_a_finetune_that_started_from_named_weights(home, monkeypatch):
     monkeypatch.setattr(Resources, "fetch", lambda self, search: search)
+    monkeypatch.setattr("pipeline.plan.planning.check_for_leaks", lambda *_: None)
     run, _ = run_without_training(home, "electra", "finetune.model=run:earlier")
     assert load_search("best", "cpu", text=best_search_file(run)).phases["finetune"].config["model"] == "run:earlier"
 

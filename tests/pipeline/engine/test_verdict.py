@@ -3,6 +3,7 @@ import pytest
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
 from pipeline.views.verdict import winner_notes
+from tests.support.exporting import LEARNING
 from tests.support.helpers import TINY_MODEL
 from trainables.core.errors import InputError
 from trainables.core.job import Job
@@ -47,8 +48,9 @@ def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
 
 @pytest.mark.slow
 def test_a_rerun_takes_each_side_through_every_phase(plan_of, many_articles_folder, summary, jobs):
-    two = {"stage": "finetune", "inputs": {"encoder": "one"}, "config": {"examples": 8}, "space": {}}
-    options = ("--data", many_articles_folder, "--set", "one.examples=400")
+    # The first phase stops early, so that the second has something to gain over it.
+    two = {"stage": "finetune", "inputs": {"encoder": "one"}, "config": LEARNING | {"batch_size": 8}, "space": {}}
+    options = ("--data", many_articles_folder, "--set", "one.examples=64")
     assert "Whether one-1 gained is open" in summary(plan_of(2, *options, one=HOPELESS, two=two))[1]
     jobs.clear()
     assert "rerun with 1 new seed," in summary(plan_of(2, *options, "--confirm", 1, one=HOPELESS, two=two))[1]

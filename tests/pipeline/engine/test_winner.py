@@ -90,7 +90,7 @@ def test_hours_keeps_back_what_the_download_took_on_test_for_two_more_models(ada
 def test_a_test_split_without_answers_is_not_judged_on(plan_of, all_alike_folder, summary, tmp_path):
     folder = shutil.copytree(all_alike_folder, tmp_path / "data")
     document = json.loads((folder / "test.json").read_text())
-    for paragraph in document["data"][0]["paragraphs"]:
+    for paragraph in (paragraph for article in document["data"] for paragraph in article["paragraphs"]):
         paragraph["qas"] = [{"id": qa["id"], "question": qa["question"], "answers": []} for qa in paragraph["qas"]]
     (folder / "test.json").write_text(json.dumps(document))
     hopeless = SCRATCH | {"config": SCRATCH["config"] | {"examples": 240, "learning_rate": 1e-9}}
