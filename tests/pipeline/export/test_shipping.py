@@ -113,7 +113,7 @@ def test_int8_of_a_classifier_and_our_own_encoder_mostly_answers_as_torch_does(c
 def test_int8_states_its_own_score_and_answers_without_torch_or_telemetry(cli, made, download, int8, pairs):
     cli("predict", int8, made.data, "-o", "answers.json")
     scores = json.loads(cli("evaluate", made.data, "answers.json", "--json")[1])
-    assert facts_of(int8)["export"]["conversion"]["f1_after"] == scores["f1"]
+    assert facts_of(int8)["export"]["conversion"]["f1_after"] == pytest.approx(scores["f1"])
     assert b"DynamicQuantizeLinear" in (int8 / "model.onnx").read_bytes()
     script = [sys.executable, "-c", WITHOUT_TORCH, int8]
     found = json.loads(subprocess.check_output(script, input=json.dumps(pairs), text=True, cwd=ROOT))

@@ -34,10 +34,9 @@ def finished(tmp_path_factory, empty_mlflow_db):
 def train(cli, finished, tmp_path):
     shutil.copytree(finished, tmp_path / "spantune-runs")
 
-    def run(search, *settings, name="new"):
-        status, out, err = cli(
-            "train", search, *SMOKE, "--json", "--name", name, *(f"--set={each}" for each in settings)
-        )
+    def run(search, *settings, name="new", metric=None):
+        options = [*(f"--set={each}" for each in settings), *([f"--metric={metric}"] if metric else [])]
+        status, out, err = cli("train", search, *SMOKE, "--json", "--name", name, *options)
         return json.loads(out) if status == 0 else (status, err)
 
     return run
@@ -49,9 +48,9 @@ def test_an_ensemble_of_named_runs_reuses_their_spans_and_then_stands_alone(trai
         patch.delattr(SavedModel, "load")
         # Only timing the ensemble and scoring the test split may load its members.
         patch.setattr("trainables.inference.finishing.measure_cost", lambda *_: {})
-        patch.setattr("pipeline.engine.driver._Driver._score_on_test", lambda *_: None)
+        patch.setattr("pipeline.store.runs.RunRecord.has_test", False)
         result = train("ensemble", "members=[run:transformer:best2, run:bidaf/bidaf]")
-    assert [row["phase"] for row in result["trials"]] == ["ensemble"]
+    assert [row["phase"] for row in result["trials"]] == ["ensemble", "input"]
     assert list(result["params"]) == ["rule", "weights_1", "weights_2", "weights_3"]
     moved = Path(shutil.move(result["model"], tmp_path / "moved"))
     shutil.rmtree(tmp_path / "spantune-runs")
@@ -59,18 +58,19 @@ def test_an_ensemble_of_named_runs_reuses_their_spans_and_then_stands_alone(trai
 
 
 def test_a_classifier_gates_a_named_run_and_a_second_start_trains_nothing(train, cli, monkeypatch):
-    result = train("bidaf-classifier", "solver=run:transformer", "examples=32")
+    result = train("bidaf-classifier", "solver=run:transformer", "examples=32", metric="accuracy")
     solver = json.loads(cli("leaderboard", "transformer", "--json")[1])[0]
-    assert [row["phase"] for row in result["trials"]] == ["classifier"]
+    assert [row["phase"] for row in result["trials"]] == ["classifier", "input"]
     assert result["metrics"]["forced_f1"] == solver["metrics"]["forced_f1"]
     assert "accuracy" in result["test"]
     monkeypatch.delattr(Trainer, "take_step")
-    assert train("bidaf-classifier", "solver=run:transformer", "examples=32") == result
+    assert train("bidaf-classifier", "solver=run:transformer", "examples=32", metric="accuracy") == result
 
 
 def test_a_run_on_other_data_is_read_afresh(train):
     result = train("ensemble", "members=run:bidaf", "max_questions=7", "threshold=0.5")
-    assert (result["metrics"]["questions"], result["metrics"]["threshold"]) == (7, 0.5)
+    ensemble, alone = (row["metrics"] for row in result["trials"])
+    assert (ensemble["questions"], ensemble["threshold"], alone["questions"]) == (7, 0.5, 7)
 
 
 def test_a_list_gives_each_member_its_weight(train, cli):

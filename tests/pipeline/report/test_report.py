@@ -63,6 +63,7 @@ def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch
         both={
             "stage": "ensemble",
             "trials": 4,
+            "metric": "megabytes:max",  # by F1, one of its members would win
             "inputs": {"members": ["solver", "gate"]},
             "space": {"weights": {"low": 0, "high": 1}, "threshold": {"low": -2, "high": 2}},
         },
