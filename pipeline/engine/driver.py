@@ -142,7 +142,8 @@ class _Driver:
         size, figures = judge_ensemble(self._plan, members, self._scorer.split("dev"))
         figures["sizes"] = len(members) - 1
         members = members[:size]
-        if figures["is_real"] and (before.get("study") == study_of(members) or self._has_time_to_score(members)):
+        # One that was kept may have been shipped, so it stays for as long as its members are the best.
+        if before.get("study") == study_of(members) or (figures["is_real"] and self._has_time_to_score(members)):
             phase = EnsembleRun(self._plan, members, self._searched, self._storage, self._tell)
             self._work_through(phase)
             together = winner(phase.study.trials.values())

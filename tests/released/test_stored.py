@@ -1,8 +1,10 @@
 """What users stored with a release opens, whole, and goes on."""
 
+import csv
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -32,7 +34,13 @@ def assert_same_answers(found, expected):
     assert [(each["answer"], each["start"], each["end"]) for each in found] == [
         (each["answer"], each["start"], each["end"]) for each in expected
     ]
-    assert [each["confidence"] for each in found] == pytest.approx([each["confidence"] for each in expected], abs=1e-3)
+    with Path("questions.csv").open(encoding="utf-8", newline="") as file:
+        contexts = [row["context"].lower() for row in csv.DictReader(file)]
+    for new, old, context in zip(found, expected, contexts, strict=True):
+        gain = new["confidence"] - old["confidence"]
+        # Without a calibration, an answer that stands twice is no longer its own rival.
+        stands_twice = new["answer"] and context.count(new["answer"].lower()) > 1
+        assert abs(gain) < 1e-3 or (stands_twice and gain > 0)
 
 
 def answers_of(cli, stored, model):
