@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -29,12 +28,12 @@ def assert_kept(rows, before):
         assert {name: by_name(rows)[key][name] for name in kept} == kept
 
 
-def assert_same_answers(found, expected):
+def assert_same_answers(found, expected, stored):
     assert any(each["answer"] for each in expected)
     assert [(each["answer"], each["start"], each["end"]) for each in found] == [
         (each["answer"], each["start"], each["end"]) for each in expected
     ]
-    with Path("questions.csv").open(encoding="utf-8", newline="") as file:
+    with (stored / "questions.csv").open(encoding="utf-8", newline="") as file:
         contexts = [row["context"].lower() for row in csv.DictReader(file)]
     for new, old, context in zip(found, expected, contexts, strict=True):
         gain = new["confidence"] - old["confidence"]
@@ -72,10 +71,10 @@ def test_the_verdict_and_the_test_scores_are_kept(cli, stored):
 @for_each(lambda release: release.exports)
 def test_an_export_gives_the_same_answers_and_so_does_a_new_one_of_its_run(cli, release, stored, name):
     run, *options = release.exports[name]
-    assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
+    assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name], stored)
     if not options:  # an int8 export is quantised anew, and better
         assert cli("export", run, f"exports/{name}", "--overwrite", "--home=home")[0] == 0
-        assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name])
+        assert_same_answers(answers_of(cli, stored, f"exports/{name}"), release.answers[name], stored)
 
 
 def test_a_logged_model_gives_the_same_answers_on_todays_code(release, stored):
@@ -85,7 +84,7 @@ def test_a_logged_model_gives_the_same_answers_on_todays_code(release, stored):
     table = pd.read_csv(stored / "questions.csv")[["question", "context"]]
     found = mlflow.pyfunc.load_model(str(stored / "logged")).predict(table)
     assert list(found) == ["answer", "start", "end", "confidence"]
-    assert_same_answers(found.to_dict("records"), release.answers["hub"])
+    assert_same_answers(found.to_dict("records"), release.answers["hub"], stored)
 
 
 @for_each(lambda release: [name for name in release.runs if name not in ("stopped", "paused")])
@@ -134,7 +133,8 @@ def test_an_interrupted_trial_goes_on_from_its_checkpoint(cli, release, stored, 
     steps, take_step = [], Trainer.take_step
     monkeypatch.setattr(Trainer, "take_step", lambda self, *rest: steps.append(self.step) or take_step(self, *rest))
     assert cli(*release.runs["stopped"], "--name=stopped")[0] == 0
-    assert steps[0] > 0
+    new_trials = len(rows_of(cli, "stopped")) - len(release.leaderboards["stopped"])
+    assert len(steps) > steps.count(0) == new_trials
 
 
 def test_a_run_goes_on_without_its_cache(cli, release, stored, without_ray):

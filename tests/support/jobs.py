@@ -27,7 +27,7 @@ CONFIGS = {
     "scratch in focus": SHORT | TINY_MODEL | {"focus_length": 40, "word_dropout": 0.3},
     "scratch on vectors": SHORT | TINY_MODEL | {"vectors": "TINY"},
     "bidaf": BIDAF | {"optimizer": "adadelta", "adadelta_rate": 2, "average_decay": 0.9, "match_embedding": True},
-    "bidaf_classifier": BIDAF | {"vectors": "TINY", "characters": True, "character_width": 8},
+    "bidaf_classifier": BIDAF | {"model": None, "vectors": "TINY", "characters": True, "character_width": 8},
     "hub": HUB,
     "hub_classifier": HUB,
     "adapt": SHORT | {"learning_rate": 0.003, "window_length": 256, "layer_decay": 0.9, "every_answer": True},

@@ -178,13 +178,28 @@ class Windows:
 
 
 def _part_that_asks(question: NDArray[np.void], size: int) -> Indices:
-    """The `size` tokens that are read of a longer question: those before its first and its last question mark.
+    """The tokens that are read of a question above `size`: its sentences that ask, and those before them that fit.
 
-    People ask at the start of a long message, or at its end. With no mark, both of those are read.
+    A piece of a sentence misleads a reader, so one is read only where no whole sentence that asks will do.
     """
-    marks = 1 + np.flatnonzero(np.isin(question["stem"], QUESTION_MARKS))
+    marks = np.flatnonzero(np.isin(question["stem"], QUESTION_MARKS))
+    sentence = np.cumsum(sentence_starts(question))
+    asking, lengths = np.unique(sentence[marks]), np.bincount(sentence)
+    room = size - lengths[asking].sum()
+    if not len(marks) or room < 0:
+        return _around_marks(marks + 1, len(question), size)
+    read = set(asking)
+    for before in (each for each in reversed(range(asking[-1])) if each not in asking):
+        if (room := room - lengths[before]) < 0:
+            break
+        read.add(before)
+    return np.flatnonzero(np.isin(sentence, list(read)))
+
+
+def _around_marks(ends: Indices, length: int, size: int) -> Indices:
+    """The `size` tokens before the first and the last question mark. With none, the text's start and its end."""
     half = size // 2
-    first, last = (max(marks[0], half), max(marks[-1], size)) if len(marks) else (half, len(question))
+    first, last = (max(ends[0], half), max(ends[-1], size)) if len(ends) else (half, length)
     second = last - (size - half)
     first = min(first, second)
     return np.r_[first - half : first, second:last]
@@ -206,6 +221,8 @@ def _sizes(
     """Tokens in each question once cut, in its context, and left for the context in a window."""
     lengths = data.texts.lengths
     question_size = np.minimum(lengths[questions], min(config.question_length, length - data.markers.count - 1))
+    for row in np.flatnonzero(lengths[questions] > question_size):
+        question_size[row] = len(_part_that_asks(data.texts[questions[row]], question_size[row]))
     return (
         question_size,
         lengths[data.labels["context"][questions]],

@@ -23,7 +23,7 @@ TRAIN = ("train", "electra", "--scale", "smoke")
 def parquet(*titles):
     answers = {"text": ["fox"], "answer_start": [4]}
     rows = [
-        {"id": f"{title}{n}", "title": title, "context": "red fox", "question": "Who?", "answers": answers}
+        {"id": f"{title}{n}", "title": title, "context": "red fox", "question": f"{title}?", "answers": answers}
         for n, title in enumerate(titles)
     ]
     buffer = io.BytesIO()

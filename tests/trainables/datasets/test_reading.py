@@ -15,6 +15,7 @@ from trainables.tokenization.config import TokenizerConfig
 
 CONTEXT = "The café is red. The fox is red."
 DOCUMENT = squad(("T", CONTEXT, [qa("a", "red", 28), qa("b")]))
+OTHER = squad(("U", "The owl is grey.", [qa("e", "grey")]))
 
 
 def test_offsets_are_repaired_and_answers_that_are_nowhere_are_counted(tmp_path):
@@ -101,7 +102,7 @@ def test_a_folder_needs_one_train_and_one_dev_file(tmp_path):
     write_json(tmp_path / "devices.json", {})
     with pytest.raises(InputError, match="no dev file"):
         find_source(str(tmp_path))
-    write_json(tmp_path / "validation.json", DOCUMENT)
+    write_json(tmp_path / "validation.json", OTHER)
     assert list(find_source(str(tmp_path)).read()) == ["train", "dev"]
     write_json(tmp_path / "dev.json", DOCUMENT)
     with pytest.raises(InputError, match=r"both dev\.json and validation\.json"):
@@ -143,7 +144,8 @@ def test_questions_alone_can_be_predicted_but_not_trained_on(tmp_path):
 
 def test_contexts_that_splits_share_are_warned_of_by_data_and_kept_for_a_search(cli, tmp_path):
     write_json(tmp_path / "train.json", DOCUMENT)
-    write_json(tmp_path / "dev.json", squad(("U", f" {CONTEXT}", [qa("c", "fox")]), ("V", "other", [qa("d")])))
+    another = qa("c", "fox", question="Who?")
+    write_json(tmp_path / "dev.json", squad(("U", f" {CONTEXT}", [another]), ("V", "other", [qa("d")])))
     warning = "note: contexts that train asks questions of too: 1"
     assert warning in cli("data", tmp_path)[1]
     _, out, err = cli("data", tmp_path, "--json")
@@ -195,8 +197,8 @@ def test_a_cache_in_a_newer_format_is_refused(tmp_path):
 
 
 def test_the_cache_follows_content_and_returns_what_was_read(tmp_path):
-    for name in ("train", "dev"):
-        write_json(tmp_path / f"{name}.json", DOCUMENT)
+    write_json(tmp_path / "train.json", DOCUMENT)
+    write_json(tmp_path / "dev.json", OTHER)
     source = find_source(str(tmp_path))
     first = prepare_dataset(source, None, tmp_path / "cache")
     assert first.split("dev") == source.read()["dev"]

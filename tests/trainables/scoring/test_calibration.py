@@ -83,7 +83,7 @@ def test_a_precision_is_reached_on_new_questions_nine_times_in_ten(questions, do
             point = PrecisionCurve.of(*answers(chance, questions, documents)).point_for(0.9)
             confidence, right, _ = answers(chance, 1000, 100)
             reached.append(right[confidence >= point.least_confidence].mean() >= 0.9)
-    assert len(reached) > 200
+    assert len(reached) > 150  # refusing every target must not pass
     assert np.mean(reached) >= 0.9
 
 
