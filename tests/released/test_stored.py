@@ -121,6 +121,8 @@ def assert_resumed(rows, release):
         assert by_name(rows)[key]["state"] in ("complete", "pruned")
 
 
+# Starting Ray is slow, and the older format meets nothing there that the tests below leave out.
+@pytest.mark.parametrize("release", [each for each in RELEASES if each.name == "7280e6b"], ids=["7280e6b"])
 def test_an_interrupted_run_goes_on_through_ray(cli, release, stored):
     finish(start(*release.runs["stopped"], "--name=stopped", cwd=stored))
     assert_resumed(rows := rows_of(cli, "stopped"), release)

@@ -89,3 +89,21 @@ def test_a_rung_scores_no_more_than_the_training_before_it_cost():
     assert rung_questions(config.model_copy(update={"passages": 2}), (100,), SPLIT) == 150
     assert rung_questions(config, (10_000,), SPLIT) == 500
     assert rung_questions(SpanTrainingConfig.from_stored({"rung_questions": 500}), (100,), SPLIT) == 500
+
+
+@pytest.mark.parametrize(
+    ("question", "read"),
+    [
+        (f"{FILLER}Who? {FILLER}", "The road goes on and on. Who?"),
+        (f"Who? {FILLER}", "Who?"),
+        (f"Who? The {'road ' * 30}goes on. Why?", "Who? Why?"),
+        (f"The {'road ' * 30}goes on?", f"{'road ' * 9}goes on?"),
+        (f"The {'road ' * 30}goes on", f"The {'road ' * 9}goes on"),
+    ],
+)
+def test_of_a_long_question_the_sentences_that_ask_are_read(corpus, question, read):
+    data = EncodedSplit.encode(Split(SPLIT.contexts, [asking(question)]), corpus.tokenizer)
+    windows = Windows.sliding(data, WHOLE.model_copy(update={"question_length": 12}), np.arange(1))
+    window = windows.gather(np.arange(1))
+    places = zip(*(window[side][window["in_question"]] for side in ("start", "end")), strict=True)
+    assert "".join(question[start:end] for start, end in places).replace(" ", "") == read.replace(" ", "")

@@ -39,6 +39,7 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
 ):
     changes = {"examples": 1000, "dropout": 0} if case in TRAINED else {}
     changes |= {"learning_rate": 0.01} if case.startswith(("scratch", "finetune", "pretrain cloze")) else {}
+    changes |= {"examples": 1600} if case == "hub_classifier" else {}
     changes |= {"optimizer": "adam"} if case == "bidaf" else {}  # Adadelta takes thousands of steps to pick up speed
     job = make_job(case, dev_is_train, **changes)
     reports, stage = complete(job), find_stage(job.stage)
