@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pipeline.export.options import ExportOptions
 from pipeline.formatting import counted
 from pipeline.notices import notify
@@ -103,7 +100,7 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dic
     With no dev questions, the bundled sample stands in for them, and nothing is fitted on it.
     """
     split = dev.split if dev else find_source(SAMPLE).read_as_given()["all"]
-    before = _f1_by_question(model, dev.predictions if dev else predictions_on(model, split), split)
+    before = _f1(model, dev.predictions if dev else predictions_on(model, split), split)
     with tempfile.TemporaryDirectory(dir=model) as scratch:
         conversions = _convert_exactly(model, Path(scratch), split if int8 else None)
         for share in SHARES_IN_FP32 if int8 else [1.0]:
@@ -112,20 +109,17 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dic
             found = predictions_on(model, split)
             if dev and not dev.was_trained_on:
                 fit(model, found, split)
-            after = _f1_by_question(model, found, split)
-            # New questions will fare a little better or worse than these, so one standard error is kept to spare.
-            if (before - after).mean() + (before - after).std() / np.sqrt(len(after)) <= TOLERATED_LOSS:
+            after = _f1(model, found, split)
+            if before - after <= TOLERATED_LOSS:
                 break
-    questions = counted(len(after), "dev question" if dev else "sample question")
+    questions = counted(len(split.questions), "dev question" if dev else "sample question")
     kept = f", with the most sensitive {share:.0%} of the layers left in fp32" if int8 and share else ""
-    notify(
-        f"On {questions}, F1 was {before.mean():.2f}, and is {after.mean():.2f} in {'int8' if int8 else 'ONNX'}{kept}."
-    )
-    return found, {"f1_before": float(before.mean()), "f1_after": float(after.mean()), "share_in_fp32": share}
+    notify(f"On {questions}, F1 was {before:.2f}, and is {after:.2f} in {'int8' if int8 else 'ONNX'}{kept}.")
+    return found, {"f1_before": before, "f1_after": after, "share_in_fp32": share}
 
 
-def _f1_by_question(model: Path, found: Predictions, split: Split) -> NDArray[np.float64]:
-    return np.array([100 * outcome.f1 for outcome in found.choices(split).at(threshold_of(model))])
+def _f1(model: Path, found: Predictions, split: Split) -> float:
+    return found.choices(split).metrics(threshold_of(model))["f1"]
 
 
 def _fit_precision(folder: Path, found: Predictions, dev: Split, target: float) -> dict[str, Any]:
