@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipeline.cli.options import DATA_HELP
 from pipeline.export.folder import export_download
 from pipeline.export.options import ExportOptions
 from spantune import Answerer
+from trainables.core.errors import InputError
 from trainables.datasets.examples import Split, fixed_subset
 from trainables.datasets.sources import SQUAD, find_source
 from trainables.inference.confidence import Confidence
@@ -125,16 +127,18 @@ def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) ->
         fitted, held = (found.select(np.flatnonzero(article % 2 == side)) for side in (half, 1 - half))
         choices, right = fitted.choices(dev), is_right(held.choices(dev))
         confidence = Confidence(choices.fit_threshold(), Calibration.fit(fitted, dev))
-        point = confidence.figures(fitted, dev).curve.point_for(PRECISION)
-        kept = confidence.decide(held, point.least_confidence)[0]
         is_answered, chances = confidence.decide(held)
+        at_target: Row = {}
+        with suppress(InputError):  # an export would refuse the target, and the other figures still stand
+            point = confidence.figures(fitted, dev).curve.point_for(PRECISION)
+            kept = confidence.decide(held, point.least_confidence)[0]
+            at_target = {f"precision for {PRECISION}": right[kept].mean(), "coverage": kept.mean()}
         yield {
             "case": f"fitted on half {half + 1}, {len(right):,} held out",
             "uncalibrated error": uncalibrated.figures(held, dev).reliability.error,
             "error": confidence.figures(held, dev).reliability.error,
             "on answers alone": Reliability.of(chances[is_answered], right[is_answered]).error,
-            f"precision for {PRECISION}": right[kept].mean(),
-            "coverage": kept.mean(),
+            **at_target,
         }
 
 
