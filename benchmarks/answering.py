@@ -35,7 +35,7 @@ PARTS = ("speed", "accuracy", "calibration", "passages", "memory")
 ROUND = 16
 """The contenders take turns on so many questions, so that a change in the machine's load meets them all."""
 BASELINE = "transformers fp32, one at a time"
-PRECISION = 0.9
+PRECISION = 0.85
 LONG_CONTEXT = 1_000_000
 
 Pairs = Sequence[tuple[str, str]]

@@ -30,7 +30,7 @@ def test_calibration_is_measured_on_the_articles_that_it_was_not_fitted_on():
     dev = Split([Context(article, "Ada wrote it.") for article in "ab"], questions)
     whole, first, second = answering.calibration(dev, details, Confidence(0.0))
     assert whole["F1"] == pytest.approx(98.75)
-    assert (first["precision for 0.9"], second["precision for 0.9"]) == pytest.approx((0.95, 1.0))
+    assert (first["precision for 0.85"], second["precision for 0.85"]) == pytest.approx((0.95, 1.0))
     assert (first["coverage"], second["coverage"]) == (0.5, 0.5)
     assert (first["error"], second["error"]) == pytest.approx((0.025, 0.025), abs=0.01)
 
