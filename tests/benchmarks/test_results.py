@@ -110,12 +110,12 @@ def test_rows_are_measured_once_and_a_failure_loses_none(page, capsys):
 
 
 @pytest.mark.slow
-def test_a_claim_is_judged_by_its_variants_seeds(page, dev_is_train_folder):
+def test_a_claim_is_judged_by_its_variants_seeds(page, many_articles_folder):
     tiny = {"layers": 1, "width": 32, "vocab_size": 300, "examples": 32}
     trained = Variant("Trained", 99, tiny | {"objective": "cloze"}, {"examples": 960, "batch_size": 16})
     untrained = Variant("Untrained", 99, None, {"examples": 1, "learning_rate": 1e-9})
     claims = [Claim("Training helps", trained, untrained), Claim("Training harms", untrained, trained)]
-    assert run(page, "--data", str(dev_is_train_folder), rows=(), claims=claims) == 0
+    assert run(page, "--data", str(many_articles_folder), rows=(), claims=claims) == 0
 
     figures, text = Figures.open(page.with_suffix(".json")), page.read_text()
     better, worse = (figures.claims.variants[each.name]["f1"] for each in (trained, untrained))
