@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from hypothesis import settings
 from pipeline.cli.options import request_from
 from pipeline.cli.terminal import show_notices
 from pipeline.execution import embedded_ray
-from tests.support.helpers import SHARED_DATA, unused_port
+from tests.support.helpers import SHARED_DATA, STARTUP, unused_port
 
 pytest_plugins = ["tests.support.jobs", "tests.support.exports"]
 
@@ -20,6 +21,8 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("SPANTUNE_DATA", "SPANTUNE_HOME", "SPANTUNE_STORAGE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = str(STARTUP)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")

@@ -126,51 +126,51 @@ def toy_search(folder, *arguments, phase, **options):
     return start("search", file, "--data", "sample", "--home", folder, *arguments, **options)
 
 
-def test_bad_trials_are_recorded_and_the_search_goes_on(tmp_path):
+def test_bad_trials_are_recorded_and_the_search_goes_on(home):
     phase = {"first_rung": None, "space": {"fate": ["raise", "infinite", "memory"]}}
-    finish(toy_search(tmp_path, "--trials", 12, phase=phase))
-    rows = leaderboard(tmp_path)
+    finish(toy_search(home, "--trials", 12, phase=phase))
+    rows = leaderboard(home)
     states = {"fine": "complete", "raise": "failed", "infinite": "diverged", "memory": "failed"}
     assert {(row["params"]["fate"], row["state"]) for row in rows} == set(states.items())
     assert all(row["error"] for row in rows[1:])
-    assert_mlflow_matches(tmp_path, rows)
+    assert_mlflow_matches(home, rows)
 
 
 @pytest.mark.parametrize(("fate", "state"), [("die_once", "complete"), ("die", "failed")])
-def test_a_lost_worker_is_retried_but_not_for_ever(tmp_path, fate, state):
-    finish(toy_search(tmp_path, "--trials", 2, phase={"space": {"fate": [fate]}}))
-    assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", state]
+def test_a_lost_worker_is_retried_but_not_for_ever(home, fate, state):
+    finish(toy_search(home, "--trials", 2, phase={"space": {"fate": [fate]}}))
+    assert [row["state"] for row in leaderboard(home)] == ["complete", state]
 
 
-def test_pruned_trials_leave_neither_memory_nor_files_behind(tmp_path):
+def test_pruned_trials_leave_neither_memory_nor_files_behind(home):
     phase = {"config": {"hoard_megabytes": 100, "quality": 2}, "cpus_per_trial": len(os.sched_getaffinity(0))}
-    finish(toy_search(tmp_path, "--trials", 40, "--set", "reduction=50", phase=phase))
-    rows = leaderboard(tmp_path)
+    finish(toy_search(home, "--trials", 40, "--set", "reduction=50", phase=phase))
+    rows = leaderboard(home)
     assert sum(row["state"] == "pruned" for row in rows) >= 20
     assert len({row["metrics"]["pid"] for row in rows}) == 1
     before_hoarding = [row["metrics"]["megabytes"] for row in rows]
     assert max(before_hoarding) - min(before_hoarding) < 50
-    assert [path.name for path in tmp_path.glob("storage/trials/*/one/*")] == ["0"]
+    assert [path.name for path in home.glob("storage/trials/*/one/*")] == ["0"]
 
 
-def test_a_cuda_error_does_not_reach_the_next_trial_and_pythons_path_may_hold_a_space(tmp_path, monkeypatch):
-    (tmp_path / "my env").symlink_to(sys.prefix)
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "my env/bin" / Path(sys.executable).name))
-    finish(toy_search(tmp_path, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
-    assert [row["state"] for row in leaderboard(tmp_path)] == ["complete", "failed"]
+def test_a_cuda_error_does_not_reach_the_next_trial_and_pythons_path_may_hold_a_space(home, monkeypatch):
+    (home / "my env").symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(home / "my env/bin" / Path(sys.executable).name))
+    finish(toy_search(home, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
+    assert [row["state"] for row in leaderboard(home)] == ["complete", "failed"]
 
 
-def test_a_full_disk_on_a_worker_stops_the_search_cleanly(tmp_path):
-    phase = {"config": {"gate": str(tmp_path / "freed")}, "space": {"fate": ["full_disk"]}}
-    err = finish(toy_search(tmp_path, "--trials", 2, phase=phase), status=1)[1]
+def test_a_full_disk_on_a_worker_stops_the_search_cleanly(home):
+    phase = {"config": {"gate": str(home / "freed")}, "space": {"fate": ["full_disk"]}}
+    err = finish(toy_search(home, "--trials", 2, phase=phase), status=1)[1]
     assert ("error: the disk is full" in err, "Traceback" in err) == (True, False)
-    assert {row["trial"]: row["state"] for row in leaderboard(tmp_path)}[1] == "running"
+    assert {row["trial"]: row["state"] for row in leaderboard(home)}[1] == "running"
 
 
-def test_workers_are_reused_under_one_live_table(tmp_path):
+def test_workers_are_reused_under_one_live_table(home):
     terminal, theirs = pty.openpty()
     phase = {"space": {"quality": {"low": 0, "high": 1}}}
-    process = toy_search(tmp_path, "--trials", 20, phase=phase, stderr=theirs, env={"TERM": "xterm"})
+    process = toy_search(home, "--trials", 20, phase=phase, stderr=theirs, env={"TERM": "xterm"})
     os.close(theirs)
     screen = b""
     with suppress(OSError):  # how a terminal ends
@@ -180,18 +180,18 @@ def test_workers_are_reused_under_one_live_table(tmp_path):
     assert b"\x1b[2K" in screen
     assert b"of 20 trials ended, best f1" in screen
     assert b"one-1 started" not in screen
-    assert len({row["metrics"]["pid"] for row in leaderboard(tmp_path)}) <= 10
+    assert len({row["metrics"]["pid"] for row in leaderboard(home)}) <= 10
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
-    gate = tmp_path / "gate"
+def test_a_stopped_search_resumes_and_extends(home, number, status):
+    gate = home / "gate"
     phase = {"config": {"gate": str(gate)}, "space": {"quality": {"low": 0.6, "high": 1}}}
-    process = toy_search(tmp_path, "--trials", 3, phase=phase)
+    process = toy_search(home, "--trials", 3, phase=phase)
     watch = Watch(process)
 
     def halfway():
-        run = Home(tmp_path).open_run("toy")
+        run = Home(home).open_run("toy")
         states = {(t.state, bool(t.entries)) for t in read_phases(run).get("one", [])} if run else set()
         return states >= {("complete", True), ("running", True)}
 
@@ -204,18 +204,18 @@ def test_a_stopped_search_resumes_and_extends(tmp_path, number, status):
         process.kill()
     assert wait_until(watch.all_gone, seconds=30)
     assert not watched_scratch(watch).exists()
-    before = {row["trial"]: row for row in leaderboard(tmp_path)}
-    assert "was interrupted" in finish(start("leaderboard", "--home", tmp_path))[1]
+    before = {row["trial"]: row for row in leaderboard(home)}
+    assert "was interrupted" in finish(start("leaderboard", "--home", home))[1]
     if number != signal.SIGKILL:
-        assert {run.info.status for run in mlflow_runs(tmp_path)[1]} <= {"FINISHED", "KILLED", "SCHEDULED"}
+        assert {run.info.status for run in mlflow_runs(home)[1]} <= {"FINISHED", "KILLED", "SCHEDULED"}
 
     gate.touch()
-    finish(toy_search(tmp_path, "--trials", 5, phase=phase))
-    after = {row["trial"]: row for row in leaderboard(tmp_path)}
+    finish(toy_search(home, "--trials", 5, phase=phase))
+    after = {row["trial"]: row for row in leaderboard(home)}
     assert sorted(after) == [0, 1, 2, 3, 4]
     assert after[0]["metrics"] == before[0]["metrics"]
     assert all(after[trial]["params"] == row["params"] for trial, row in before.items())
-    assert_mlflow_matches(tmp_path, after.values())
+    assert_mlflow_matches(home, after.values())
 
 
 def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
@@ -231,7 +231,7 @@ def test_trials_get_a_gpu_or_share_one_where_there_is_any(tmp_path):
     assert Home(tmp_path).find_run(None).record.definition.scale == "gpu"
 
 
-def test_a_hung_trial_loses_its_worker_and_the_search_goes_on(tmp_path, home):
+def test_a_hung_trial_loses_its_worker_and_the_search_goes_on(home):
     phase = CLIMBER | {"space": {"hangs": [False, True], "optimizer": ["adam", "sgd"]}, "stall_minutes": 0.25}
     finish(toy_search(home, "--trials", 4, phase=phase | {"first_rung": None}))
     rows = leaderboard(home)
@@ -240,10 +240,10 @@ def test_a_hung_trial_loses_its_worker_and_the_search_goes_on(tmp_path, home):
     assert_mlflow_matches(home, rows)
 
 
-def test_hours_end_a_search_of_endless_trials_with_a_winner(tmp_path):
-    err = finish(toy_search(tmp_path, "--trials", 10**6, "--hours", 0.008, phase={}))[1]
+def test_hours_end_a_search_of_endless_trials_with_a_winner(home):
+    err = finish(toy_search(home, "--trials", 10**6, "--hours", 0.008, phase={}))[1]
     assert "--hours ended 'one'" in err
-    rows = leaderboard(tmp_path)
+    rows = leaderboard(home)
     assert (rows[0]["state"], any(row["state"] == "running" for row in rows)) == ("complete", False)
 
 

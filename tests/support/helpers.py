@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+STARTUP = ROOT / "tests" / "support" / "startup"
 SHARED_DATA = ROOT.parent / "shared" / "data"
 STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 TINY_MODEL = {"layers": 1, "width": 32, "head_width": 16, "vocab_size": 400}
@@ -20,7 +21,7 @@ def start(*arguments, module="pipeline", cwd=None, env=None, **options):
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         cwd=cwd,
-        env=inherited | {"PYTHONPATH": str(ROOT), "RAY_worker_niceness": "0"} | (env or {}),
+        env=inherited | {"PYTHONPATH": f"{ROOT}{os.pathsep}{STARTUP}", "RAY_worker_niceness": "0"} | (env or {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )
