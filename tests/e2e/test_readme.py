@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from tests.support.helpers import ROOT, finish, leaderboard, start
+from tests.support.helpers import ROOT, finish, leaderboard, start, unused_port
 from tests.support.servers import ask
 
 pytestmark = pytest.mark.slow
@@ -22,16 +22,19 @@ def commands_of(block):
     return [[*line[1:], *(["--scale", "smoke"] * (line[1] == "search"))] for line in lines if line[0] == "spantune"]
 
 
-def test_the_first_screen_leads_to_a_leaderboard(tmp_path, home, free_port):
+def test_the_first_screen_leads_to_a_leaderboard(tmp_path, home):
     (ui,) = commands_of(0)
     make = ["make", "--silent", "--dry-run", "--old-file=.venv/installed", "search", "ARGS=--scale smoke"]
     outside_make = {"PATH": os.environ["PATH"]}  # `make test` would pass its own flags down
     _, _, module, *search = shlex.split(subprocess.check_output(make, cwd=ROOT, text=True, env=outside_make))
     assert "Verdict" in finish(start(*search, module=module, cwd=tmp_path, env={"SPANTUNE_DATA": "sample"}))[0]
-    server = start(*ui, "--port", free_port, cwd=tmp_path)
+    port = unused_port()  # Ray could take a port that was chosen before the search.
+    server = start(*ui, "--port", port, cwd=tmp_path)
     try:
-        experiment = re.search(r"/experiments/(\d+)/", server.stdout.readline())[1]
-        found = json.loads(ask(free_port, "/api/2.0/mlflow/runs/search", {"experiment_ids": [experiment]})[1])
+        address = server.stdout.readline()
+        assert address, server.stderr.read()
+        experiment = re.search(r"/experiments/(\d+)/", address)[1]
+        found = json.loads(ask(port, "/api/2.0/mlflow/runs/search", {"experiment_ids": [experiment]})[1])
     finally:
         server.send_signal(signal.SIGTERM)
     finish(server, status=143)
