@@ -153,9 +153,9 @@ def test_pruned_trials_leave_neither_memory_nor_files_behind(home):
     assert [path.name for path in home.glob("storage/trials/*/one/*")] == ["0"]
 
 
-def test_a_cuda_error_does_not_reach_the_next_trial_and_pythons_path_may_hold_a_space(home, monkeypatch):
-    (home / "my env").symlink_to(sys.prefix)
-    monkeypatch.setattr(sys, "executable", str(home / "my env/bin" / Path(sys.executable).name))
+def test_a_cuda_error_does_not_reach_the_next_trial_and_pythons_path_may_hold_a_space(tmp_path, home, monkeypatch):
+    (tmp_path / "my env").symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "my env/bin" / Path(sys.executable).name))
     finish(toy_search(home, "--trials", 2, phase={"config": {"fate": "cuda"}, "space": {"fate": ["fine"]}}))
     assert [row["state"] for row in leaderboard(home)] == ["complete", "failed"]
 

@@ -15,7 +15,7 @@ ONCE = {"space": {}}
 SOLVER = phase("scratch", **LEARNING) | ONCE
 # It learns nothing, so its gate only takes answers away.
 GATE = phase("bidaf_classifier", {"solver": "solver"}, examples=8, vectors="learned", learning_rate=1e-9) | ONCE
-# Where a classifier starts by default is under test here.
+# With no `model`, the gate takes its default start, which these tests check.
 del GATE["config"]["model"]
 
 
