@@ -18,14 +18,16 @@ quick: lint bytecode
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 
 # The tests start hundreds of processes. Where Python may write no bytecode, each would compile the source again.
 bytecode: .venv/installed
 	$(BIN)/python -m compileall -q benchmarks pipeline search_spaces spantune trainables
 
+# pip would compile the packages on one core. Like pip, this passes over their files that only a newer Python reads.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
