@@ -1,5 +1,10 @@
 """Spantune's Python API. These names stay stable; see docs/python.md."""
 
+from spantune._shadowing import check_not_shadowed
+
+# Answering needs only this package, so a program with a `pipeline.py` of its own can still answer.
+check_not_shadowed("trainables")
+
 from spantune._runs import Run, TrialResult, open_run
 from spantune._searching import search
 from trainables.core.errors import InputError

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from spantune._shadowing import check_not_shadowed
 from trainables.core.files import user_path
 
 if TYPE_CHECKING:
@@ -128,6 +129,8 @@ class Run:
 
 def open_run(name: str | None = None, *, home: PathLike | None = None) -> Run:
     """A stored run. With no name, the one that was worked on last."""
+    check_not_shadowed()
+
     from pipeline.plan.request import default_home
     from pipeline.store.runs import Home
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from spantune._runs import PathLike, Run
+from spantune._shadowing import check_not_shadowed
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
 
@@ -57,6 +58,8 @@ def search(
 
     `search` is a built-in name, a file, or a file's content as a dict. Progress goes to standard error.
     """
+    check_not_shadowed()
+
     from pipeline.plan.request import SearchRequest
     from trainables.datasets.options import ReadOptions
 
