@@ -25,7 +25,8 @@ lint: .venv/installed
 bytecode: .venv/installed
 	$(BIN)/python -m compileall -q benchmarks pipeline search_spaces spantune trainables
 
-# pip would compile the packages on one core. Like pip, this passes over their files that only a newer Python reads.
+# compileall uses every core, where pip would use one. Its failures are ignored, as pip's are,
+# because some packages ship files that only a newer Python can read.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]"

@@ -2,7 +2,7 @@
 
 from spantune._shadowing import check_not_shadowed
 
-# Answering needs only this package, so a program with a `pipeline.py` of its own can still answer.
+# Answering needs only `trainables`, so a program with a `pipeline.py` of its own can still answer.
 check_not_shadowed("trainables")
 
 from spantune._runs import Run, TrialResult, open_run

@@ -6,8 +6,8 @@ It imports nothing of ours, as any of it may be the package that is hidden.
 from importlib.util import find_spec
 from pathlib import Path
 
-# A user's package may have the same name, so ours is known by something in it that never moves.
-LANDMARKS = {"pipeline": "cluster/job_main.py", "search_spaces": "format_1", "trainables": "extending.py"}
+# A user's package may have the same name, so ours is known by a file whose name users or clusters rely on.
+LANDMARKS = {"pipeline": "cluster/job_main.py", "search_spaces": "electra.yaml", "trainables": "extending.py"}
 
 
 def check_not_shadowed(*packages: str) -> None:

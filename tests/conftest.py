@@ -21,7 +21,7 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("SPANTUNE_DATA", "SPANTUNE_HOME", "SPANTUNE_STORAGE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
-# Child processes find this file on their path. This one has already started, so it runs the file itself.
+# Child processes find sitecustomize.py on their path. This process has already started, so it runs it directly.
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
 
