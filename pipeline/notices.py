@@ -8,4 +8,10 @@ LOGGER = logging.getLogger("spantune")
 
 
 def notify(message: str) -> None:
-    LOGGER.log(logging.WARNING if message.startswith("warning") else logging.INFO, "%s", without_passwords(message))
+    """Tells the user what is happening."""
+    LOGGER.info("%s", without_passwords(message))
+
+
+def warn(message: str) -> None:
+    """Tells the user of something that they may need to act on."""
+    LOGGER.warning("%s", without_passwords(message))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from pipeline.plan.resuming import keep_dataset
 from pipeline.store.cache import delete, discard, entry_names, free_unneeded, freeing_cache, is_only_copy
 from pipeline.store.runs import Home, Run, RunInUse
@@ -137,7 +137,7 @@ def _remove_run(
         folders = [run.trials_folder]
     else:  # in any other storage, a folder of this name may be another home's
         folders = list((home.default_storage / "trials").glob(f"{glob.escape(name)}-{RUN_ID}"))
-        notify(f"warning: run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")
+        warn(f"run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")
     ids = [folder.name.rpartition("-")[2] for folder in folders]
     _forget(trackers, ids, force)
     freed = delete(home.path / "artifacts" / each for each in ids)
@@ -181,4 +181,4 @@ def _reaching(tracker: Tracker, force: bool, state: str = "The run stays") -> It
     except Exception as error:
         if not force:
             raise InputError(f"{explain(tracker, error)} {state}; --force removes it all the same.") from error
-        notify(f"warning: the run's records stay in MLflow. {explain(tracker, error)}")
+        warn(f"the run's records stay in MLflow. {explain(tracker, error)}")

@@ -14,6 +14,7 @@ from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
 from pipeline.execution.rehearsal import Rehearsal
 from pipeline.execution.workers import Workers
 from pipeline.formatting import counted, duration
+from pipeline.notices import warn
 from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
 from search_spaces.schema import Phase
@@ -40,7 +41,7 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
             rehearsed = rehearsal.run(phase.stage, config, inputs, workers.cpus)
             models[name] = rehearsed.model
             if workers.gpus and rehearsed.timing.is_on_a_cpu:
-                say(f"warning: no GPU was free, so '{name}' was timed on a CPU. The real search will be far quicker.")
+                warn(f"no GPU was free, so '{name}' was timed on a CPU. The real search will be far quicker.")
             costs.append(cost := phase_cost(plan, name, config, rehearsed, workers.count_on(nodes)))
             print(
                 f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "
@@ -71,4 +72,4 @@ def _print_totals(plan: Plan, costs: list[Cost]) -> None:
     print(f"Estimated disk: {decimal(needed)} in {plan.run.storage}, which has {decimal(free)} free.")
     print("Both go by trial 0's settings. The time leaves out encoding the data, compiling and --confirm.")
     if needed > free:
-        say("warning: the disk will probably fill. Free some, or name another --storage.")
+        warn("the disk will probably fill. Free some, or name another --storage.")

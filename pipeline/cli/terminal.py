@@ -37,7 +37,7 @@ def show_clock(activity: str) -> Iterator[None]:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 def show_notices() -> None:

@@ -15,7 +15,7 @@ from pipeline.engine.reruns import SIDES, Rerun
 from pipeline.engine.scorer import Compute, Scorer, answers_questions
 from pipeline.engine.verdict import give_verdict
 from pipeline.errors import SearchFailed
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
@@ -86,7 +86,7 @@ class _Driver:
         if phase.is_out_of_time:
             _record_out_of_time(self._run, phase)
         for warning in edge_warnings(best, phase.phase.space) if len(trials) > 1 else ():
-            notify(warning)
+            warn(warning)
         if phase.phase.stage == UNTRAINED and self._plan.ends_at:
             self._scorer.time_untrained(trials)
         return best
@@ -122,7 +122,7 @@ class _Driver:
         self._work_through(phase)
         _check_ended(phase)
         if cause := phase.why_not_kept():
-            notify(f"warning: {cause}, so {trained.name} stays the winner.")
+            warn(f"{cause}, so {trained.name} stays the winner.")
         else:
             self._keep(refit.REFIT, phase, [trained])
 

@@ -17,7 +17,7 @@ from pipeline.engine.scheduler import progress_of, promotes, rungs_of
 from pipeline.engine.stalls import SECONDS_BETWEEN_LOOKS, Silences
 from pipeline.errors import SearchFailed
 from pipeline.formatting import counted, duration
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from pipeline.plan.memory import memory_for_trials, trial_memory, trials_that_fit
 from pipeline.plan.parents import models_needed, parents_of
 from pipeline.plan.planning import Plan
@@ -247,9 +247,7 @@ class PhaseRun:
             cause = silences.why_late(number, self._allowance, has_winner, self.phase.stage in BUILT_IN)
         if not cause and silences.is_worth_a_notice(number):
             silence = duration(silences.seconds(number))
-            notify(
-                f"warning: {trial.name} has reported nothing for {silence}. --set stall_minutes puts a limit on that."
-            )
+            warn(f"{trial.name} has reported nothing for {silence}. --set stall_minutes puts a limit on that.")
         return cause
 
     def end_hung(self, number: int, cause: str) -> None:

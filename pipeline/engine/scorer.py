@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline.engine.refit import check_borrowed_spans
 from pipeline.formatting import duration
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord, winner
 from trainables.core.cores import granted_cores
@@ -86,7 +86,7 @@ class Scorer:
             try:
                 self._has_model[trial.key] = model.is_dir() and bool(self._model(trial))
             except Damaged as error:
-                notify(f"warning: {trial.name} is left out of the ensemble and the runner-up's score. {error}")
+                warn(f"{trial.name} is left out of the ensemble and the runner-up's score. {error}")
                 self._has_model[trial.key] = False
         return self._has_model[trial.key]
 
@@ -95,8 +95,8 @@ class Scorer:
         plan, needed = self._plan, reader.seconds + self.seconds_for(1 if self._plan.defaults_only else 2)
         has_to_train = not plan.search.phases.keys() <= plan.run.record.studies.keys()
         if has_to_train and plan.ends_at and needed > (left := max(0.0, plan.ends_at - time.time())):
-            notify(
-                f"warning: scoring dev and test will take about {duration(needed)} more, and --hours leaves "
+            warn(
+                f"scoring dev and test will take about {duration(needed)} more, and --hours leaves "
                 f"{duration(left)}, so training will be very short. Start again under another --name, with more "
                 "--hours or a lower --set passages or max_questions."
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.engine.reruns import SIDES, whole_pairs
 from pipeline.engine.scorer import Scorer, answers_questions
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
@@ -29,7 +29,7 @@ def give_verdict(
     record, last = plan.run.record, ranked(list(searched.values())[-1])
     pairs = whole_pairs(rerun) if rerun else []
     if rerun and len(pairs) < plan.confirm:
-        notify(f"warning: only {len(pairs)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
+        warn(f"only {len(pairs)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
     about: Figures = {"winners": winners_key(searched), "winner_key": best.key, "winner": best.name}
     stored: Figures = {"winner_key": last[0].key, "winner": last[0].name} | record.verdict
     has_same_trials = stored.get("seeds") or stored.get("trials") == len(last)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from pipeline.execution.capacity import LiveNode
 from pipeline.execution.node_checks import Checked, NodeCheck
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from trainables.core.hardware import Hardware
 
 NODE_LABEL = "ray.io/node-id"
@@ -48,7 +48,7 @@ class Admission:
         if self.left_out.get(key) != why:
             self.refused_in_a_row += [why] * (key not in self.left_out)
             self.left_out[key] = why
-            notify(f"warning: {why} It is left out of this search.")
+            warn(f"{why} It is left out of this search.")
 
     def close(self) -> None:
         while self._checks:
@@ -62,4 +62,4 @@ class Admission:
         self.left_out.pop(key, None)
         notify(f"Node {node.name} has joined, with {checked.offer}.")
         for warning in checked.texts("warning"):
-            notify(f"warning: {warning}")
+            warn(warning)

@@ -13,7 +13,7 @@ from pipeline.execution.connection import connected
 from pipeline.execution.executor import RayExecutor, Result
 from pipeline.execution.own_stages import shared_copy
 from pipeline.execution.workers import Node, Workers
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
 from trainables.core.errors import InputError
@@ -94,7 +94,7 @@ class ClusterExecutor(RayExecutor):
 
         checked = check_nodes(self.capacity.live, storage)
         for warning in (text for each in checked.values() for text in each.texts("warning")):
-            notify(f"warning: {warning}")
+            warn(warning)
         if problems := [text for each in checked.values() for text in each.texts("problem")]:
             raise SearchFailed("\n".join(problems))
         fit = {key: each.hardware for key, each in checked.items()}

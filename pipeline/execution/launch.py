@@ -9,7 +9,7 @@ from pipeline.engine.driver import Execute, drive
 from pipeline.engine.events import Event, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen
 from pipeline.engine.scorer import Compute
 from pipeline.formatting import duration
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from pipeline.plan.planning import Plan, store_run
 from pipeline.store.cache import uses_of
 from pipeline.store.runs import Run
@@ -48,7 +48,7 @@ def carry_out(
             notify("Nothing is lost: the same command goes on from each trial's last rung.")
             raise
     if plan.ends_at and (over := time.time() - plan.ends_at) > 0:
-        notify(f"warning: {duration(over)} over --hours. Set-up and scoring cannot be cut short.")
+        warn(f"{duration(over)} over --hours. Set-up and scoring cannot be cut short.")
     return plan.run
 
 

@@ -9,7 +9,7 @@ from pipeline.export.destination import check_destination, filling
 from pipeline.export.facts import describe, describe_download, describe_model
 from pipeline.export.options import AS_IT_IS, ExportOptions
 from pipeline.export.winner import find_winner
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
@@ -94,7 +94,7 @@ def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
     try:
         predictions = saved_spans(run.trial_folder(trial.phase.study, trial.number), run.dataset.key)
     except DamagedSpans as error:
-        notify(f"warning: {error}, so nothing is measured or fitted on dev for this export.")
+        warn(f"{error}, so nothing is measured or fitted on dev for this export.")
         return None
     final = run.record.final
     is_refit = final.get("study") == trial.phase.study and final["kind"] == "refit"

@@ -1,6 +1,6 @@
 """Which trial of a run is exported, if any can be."""
 
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from trainables.core.errors import InputError
@@ -40,7 +40,7 @@ def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
     if max_latency is not None:
         best = _best_within(run, phases, best, max_latency)
     if any(trial.state == "running" for trial in phases[name]):
-        notify(f"warning: '{name}' has unfinished trials. {best.name} is the best so far.")
+        warn(f"'{name}' has unfinished trials. {best.name} is the best so far.")
     return best
 
 
@@ -70,6 +70,6 @@ def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> T
             f"{fastest.metrics['latency_ms']:.1f} ms. Allow more, or try --int8."
         )
     if chosen is not within[0]:
-        notify(f"warning: {within[0].name} is within {limit:g} ms and scored higher, but its model was not kept.")
+        warn(f"{within[0].name} is within {limit:g} ms and scored higher, but its model was not kept.")
     notify(f"{chosen.name} took {chosen.metrics['latency_ms']:.1f} ms a question.")
     return chosen

@@ -4,7 +4,7 @@ import os
 import platform
 from functools import cache
 
-from pipeline.notices import notify
+from pipeline.notices import warn
 from search_spaces.schema import Search
 from trainables.core.errors import InputError
 from trainables.core.hardware import Hardware, find_hardware
@@ -39,6 +39,6 @@ def leave_out_failing_gpus(search: Search, scale: str) -> None:
         raise InputError(f"no GPU of this machine can be used: {machine.gpu_faults} Or pass --scale cpu.")
     if any(count != 0 for count in asked):
         used = f"{len(machine.working_gpus)} of the {len(machine.gpus)} GPUs" if machine.working_gpus else "the CPU"
-        notify(f"warning: trials use only {used}, because {machine.gpu_faults}")
+        warn(f"trials use only {used}, because {machine.gpu_faults}")
     ids = os.environ.get(VISIBLE, ",".join(map(str, range(len(machine.gpus))))).split(",")
     os.environ[VISIBLE] = ",".join(each for each, gpu in zip(ids, machine.gpus, strict=False) if not gpu.fault)

@@ -131,7 +131,7 @@ def _settings(phase: PhaseResults, best: TrialRecord) -> Panel:
     rows = [Row([_label(best, key), setting(x), setting(best.phase.config[key])]) for key, x in best.params.items()]
     notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0: {gain_over_default(phase.trials)}."]
     if best.phase.stage in BUILT_IN:  # a user's own stage is code, which a report does not run
-        notes += (warning.removeprefix("warning: ") for warning in edge_warnings(best, phase.space))
+        notes += edge_warnings(best, phase.space)
     return Panel(f"Settings of {best.name}", Table(["Setting", "Chosen", "Default"], rows), " ".join(notes))
 
 

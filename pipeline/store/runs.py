@@ -12,7 +12,7 @@ from typing import Any
 
 import regex
 
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.store.definition import RunDefinition
 from trainables.core.errors import Damaged, InputError, printable, suggest
 from trainables.core.formats import RUN_FORMAT
@@ -232,7 +232,7 @@ class Run:
         folder = self.dataset.folder
         fault = cache_fault(folder)
         if fault and folder.exists():
-            notify(f"warning: {fault}, so the questions of run '{self.name}' are not used. Its command mends that.")
+            warn(f"{fault}, so the questions of run '{self.name}' are not used. Its command mends that.")
         return not fault
 
     @property

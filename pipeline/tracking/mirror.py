@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 from pipeline.errors import SearchFailed
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.store.runs import Run, RunInUse
 from pipeline.store.study import PhaseStudy, open_studies, read_phases
 from pipeline.store.tracker import Tracker
@@ -50,9 +50,9 @@ class Mirror:
         self._thread.join(max(LEAST_PATIENCE, patience))
         self._is_abandoned = self._thread.is_alive()
         if trouble := self._trouble or (self._is_abandoned and f"{self._tracker} is slow."):
-            notify(f"warning: MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
+            warn(f"MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
         elif self._experiment and (error := self._experiment.artifact_error):
-            notify(f"warning: MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
+            warn(f"MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
 
     def submit(self, study: PhaseStudy, trial: TrialRecord) -> None:
         """A record holds all of its trial's reports, so a newer one replaces one that is still waiting."""
@@ -101,7 +101,7 @@ class Mirror:
                 pause = min(2 * pause, MOST_SECONDS_BETWEEN_TRIES)
                 if not (self._has_warned or self._closing.is_set()):
                     self._has_warned = True
-                    notify(f"warning: MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
+                    warn(f"MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
             if is_last_round:
                 return
             self._closing.wait(pause)
@@ -132,7 +132,7 @@ def catch_up_others(run: Run, tracker: Tracker) -> None:
             if other and Tracker.of(other).stored == tracker.stored:
                 catch_up(other, tracker)
         except (InputError, SearchFailed) as error:
-            notify(f"warning: MLflow may lack run '{name}'. {error}")
+            warn(f"MLflow may lack run '{name}'. {error}")
 
 
 def _try_results(experiment: Experiment, tracker: Tracker) -> None:
@@ -141,7 +141,7 @@ def _try_results(experiment: Experiment, tracker: Tracker) -> None:
         if experiment.artifact_error:
             raise experiment.artifact_error
     except Exception as error:  # the leaderboard is worth opening without them
-        notify(f"warning: MLflow lacks some files of '{experiment.name}'. {explain(tracker, error)}")
+        warn(f"MLflow lacks some files of '{experiment.name}'. {explain(tracker, error)}")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIO
 
 from pipeline.export.folder import write_export
 from pipeline.export.winner import is_exportable
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from pipeline.tracking.names import RUN_TAG, TRIAL_TAG, as_key, as_text, was_replaced_by
@@ -60,7 +60,7 @@ def _registered_name(client: MlflowClient, run: Run) -> str:
         name = with_id if holder else run.name
         client.create_registered_model(name, {RUN_TAG: run.record.id}, f"The winners of Spantune's run {run.name}")
         if holder:
-            notify(f"warning: MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
+            warn(f"MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
         return name
     return run.name
 

@@ -9,7 +9,7 @@ from mlflow.entities import Metric
 from mlflow.entities import Run as MlflowRun
 
 from pipeline.formatting import markdown_code, without_passwords
-from pipeline.notices import notify
+from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.tracking.connecting import is_unsupported
@@ -59,7 +59,7 @@ def log_results(
                 raise
             refused.append(what)
             if what not in refused_before:
-                notify(_refusal(what, error))
+                warn(_refusal(what, error))
     client.set_experiment_tag(experiment_id, NOTE_TAG, _description(run, best, experiment_id, run_id, refused))
     if refused or refused_before:
         client.set_tag(run_id, REFUSED_TAG, ", ".join(refused))
@@ -102,4 +102,4 @@ def _description(run: Run, best: TrialRecord, experiment_id: str, run_id: str, r
 def _refusal(what: str, error: Exception) -> str:
     cause = " ".join(str(error).split())[:150] or type(error).__name__
     action, command = ("keep", "report") if what == "the report" else ("register", "export")
-    return f"warning: this MLflow does not {action} {what} ({cause}). It has every score; `spantune {command}` works."
+    return f"this MLflow does not {action} {what} ({cause}). It has every score; `spantune {command}` works."

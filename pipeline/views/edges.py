@@ -24,7 +24,7 @@ def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator
             end, beyond = ("low", bounds.low - 1e-9) if place < 0.5 else ("high", bounds.high + 1e-9)
             if _allows(stage.config_type.model_fields[key].metadata, beyond):
                 yield (
-                    f"warning: {best.name}'s {key}, {setting(value)}, is at the {end} end of its range "
+                    f"{best.name}'s {key}, {setting(value)}, is at the {end} end of its range "
                     f"({bounds}). A wider one may hold better values."
                 )
 

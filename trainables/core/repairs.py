@@ -10,7 +10,7 @@ _COLLECTED: ContextVar[list[str] | None] = ContextVar("repairs", default=None)
 
 def note_repair(note: str) -> None:
     if (collected := _COLLECTED.get()) is None:
-        logging.getLogger("spantune").warning("%s", note)
+        logging.getLogger("spantune").info("%s", note)
     else:
         collected.append(note)
 

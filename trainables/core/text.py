@@ -54,7 +54,7 @@ def unicode_form(opening: bytes) -> str:
 def warn_of_code_page(code_page: int | None, place: object, other_fix: str = OR_OPTION) -> None:
     if code_page:
         warning = _GUESSED.format(code_page) + other_fix
-        logging.getLogger("spantune").warning("warning: %s: %s.", printable(str(place)), warning)
+        logging.getLogger("spantune").warning("%s: %s.", printable(str(place)), warning)
 
 
 def check_encoding(name: str) -> str:

@@ -9,6 +9,7 @@ from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP, add_home
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted, visible
+from pipeline.notices import warn
 from trainables.core.errors import InputError
 
 
@@ -49,7 +50,7 @@ def _compare(options: argparse.Namespace) -> None:
     result = compare(systems, source, options.split)
     rows = result["systems"]
     for warning in (warning for row in rows for warning in row["warnings"]):
-        say(f"warning: {warning}")
+        warn(warning)
     if options.json:
         print(json.dumps(result, indent=1))
         return

@@ -8,6 +8,7 @@ from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from pipeline.formatting import describe_counts
+from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted
 from trainables.datasets.examples import describe_notes
 
@@ -33,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
     try:
         splits = source.divide(given)
     except InputError as error:  # `evaluate` and `predict` can still use it
-        say(f"warning: a search could not use this. {error}")
+        warn(f"a search could not use this. {error}")
         splits = given
     counts = {name: split.counts() for name, split in splits.items()}
     totals = {key: sum(each[key] for each in counts.values()) for key in TOTALS}

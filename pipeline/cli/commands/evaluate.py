@@ -7,6 +7,7 @@ from pathlib import Path
 from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
+from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted
 from trainables.datasets.examples import describe_notes
 
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         say(note)
     if missing:
         lacking = "questions have no prediction and score" if missing[1:] else "question has no prediction and scores"
-        say(f"warning: {len(missing):,} {lacking} zero{', such as' if missing[1:] else ':'} {quoted(missing[0])}.")
+        warn(f"{len(missing):,} {lacking} zero{', such as' if missing[1:] else ':'} {quoted(missing[0])}.")
     metrics, counts = (
         summarise(outcomes),
         {"questions": len(questions), "missing": len(missing), "extra": extra},

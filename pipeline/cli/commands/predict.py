@@ -13,6 +13,7 @@ from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP, whole_number
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted
+from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable
 from trainables.core.files import user_path
@@ -72,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
     files, skipped = text_files(options.documents) if options.documents else ({}, [])
     _check_outputs(options, list(files.values()))
     if skipped:
-        say(f"warning: not read, so no answer can come from {', '.join(map(repr, skipped))}. Save them as .txt or .md.")
+        warn(f"not read, so no answer can come from {', '.join(map(repr, skipped))}. Save them as .txt or .md.")
     documents = read_documents(files, reading_from(options).encoding) if files else None
     if options.data is None:
         _answer_one(options, documents)

@@ -67,7 +67,7 @@ def test_a_download_that_won_is_what_another_run_takes(
     }
     told = []
     monkeypatch.setattr(scorer, "_time", lambda *_: 4000.0)
-    monkeypatch.setattr(scorer, "notify", told.append)
+    monkeypatch.setattr(scorer, "warn", told.append)
     for _ in range(2):
         run = search(plan_of(1, "--data", all_alike_folder, "--hours=1", **phases))
     assert run_winner(run).name == "untrained-0"
