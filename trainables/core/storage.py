@@ -4,17 +4,23 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from trainables.core.checksums import checksums_of, files_in, first_changed, first_unreadable
 from trainables.core.checksums import file_fingerprint as file_fingerprint
 from trainables.core.errors import Damaged, InputError, NewerFormat, is_disk_gone, is_out_of_memory
-from trainables.core.formats import CACHE_FORMAT, Format
+from trainables.core.records import draft_of as draft_of
+from trainables.core.records import publishing as publishing
+from trainables.core.records import read_record as read_record
+from trainables.core.records import reading as reading
+from trainables.core.records import remove as remove
+from trainables.core.records import write_record as write_record
 from trainables.core.repairs import note_repair
+from trainables.core.upgrades import CACHE_FORMAT
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -32,43 +38,6 @@ def fingerprint(value: object) -> str:
 
 def folder_fingerprint(folder: Path) -> str:
     return fingerprint(checksums_of(files_in(folder)))
-
-
-@contextmanager
-def publishing(target: Path) -> Iterator[Path]:
-    """Yields a path to write a file or folder to, which becomes `target` by one rename.
-
-    One writer at a time: the draft's name is fixed so that the next writer clears a killed one's remains.
-    """
-    draft = draft_of(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    remove(draft)
-    try:
-        yield draft
-        _flush(draft)
-        if target.is_dir():
-            remove(target)
-        draft.replace(target)
-    finally:
-        remove(draft)
-
-
-def draft_of(target: Path) -> Path:
-    return target.with_name(f".{target.name}.draft")
-
-
-def _flush(path: Path) -> None:
-    """Or a machine that loses power could keep the rename, but not the content."""
-    for file in (each for each in (path, *path.rglob("*")) if each.is_file()):
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def link_folder(source: Path, target: Path) -> None:
@@ -150,30 +119,6 @@ def lock_of(folder: Path) -> "BaseFileLock":
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(folder.with_name(f".{folder.name}.lock"))
-
-
-def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
-    with publishing(path) as draft:
-        draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8")
-
-
-def read_record(path: Path, form: Format) -> dict[str, Any]:
-    """The record as it was stored, with its version under `format`."""
-    with reading(path):
-        record = json.loads(path.read_bytes())
-        version = int(record["format"])
-    form.check(version, path)
-    return record
-
-
-@contextmanager
-def reading(place: Path | str) -> Iterator[None]:
-    """Turns a stored field that is absent or of the wrong type into a message that names its file."""
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{place}: missing or damaged ({cause}). Restore it from a copy.") from error
 
 
 @contextmanager

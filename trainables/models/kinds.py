@@ -56,7 +56,7 @@ class ModelRecord:
     def read(cls, folder: Path) -> "ModelRecord":
         stored = read_record(folder / MODEL_RECORD, MODEL_FORMAT)
         with reading(folder / MODEL_RECORD):
-            kind = KINDS[_kind_in_format_1(stored) if stored["format"] == 1 else stored["kind"]]
+            kind = KINDS[stored["kind"]]
             shape = {key: value for key, value in stored.items() if key not in ("format", "kind", "rule")}
             return cls(kind, shape, stored["rule"])
 
@@ -68,17 +68,3 @@ class ModelRecord:
         if self.rule is None:
             raise TypeError("a model that was only pretrained has no threshold")
         return self.rule["threshold"]
-
-
-def _kind_in_format_1(stored: Mapping[str, Any]) -> str:
-    """Format 1 names no kind, so it follows from the parts that are described."""
-    if "ensemble" in stored:
-        return "ensemble"
-    if stored.get("transformers"):
-        return "transformers_solver"
-    for family in ("hub", "bidaf"):
-        if family in stored:
-            return f"{family}_classifier" if "classifier" in stored else f"{family}_solver"
-    if "generator" in stored:
-        return "replacement_detector"
-    return "language_model" if stored["rule"] is None else "encoder_solver"

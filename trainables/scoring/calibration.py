@@ -55,7 +55,7 @@ class Calibration:
             return None
         stored = read_record(path, CALIBRATION_FORMAT)
         with reading(path):
-            later = (None, True) if stored["format"] == 1 else (stored["even_odds"], stored["counts_repeats"])
+            later = (stored["even_odds"], stored["counts_repeats"])
             return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"], *later)
 
     def write(self, model: Path) -> None:

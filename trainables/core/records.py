@@ -1,0 +1,105 @@
+"""Writes files so that a kill at any moment leaves the old state or the new one, and stores records as JSON."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from trainables.core.errors import InputError
+from trainables.core.upgrades import Format, Json
+
+
+class Record(BaseModel):
+    """The content of a stored JSON file. A subclass names its `stored_as` format and declares its fields.
+
+    The fields are written in the order of their declaration, after `format`. Unknown keys are ignored on reading.
+    """
+
+    model_config = ConfigDict(defer_build=True)
+
+    stored_as: ClassVar[Format]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Reads a file of this release or an earlier one. Raises InputError if it is missing, damaged or newer."""
+        stored = read_record(path, cls.stored_as)
+        with reading(path):
+            return cls.model_validate(stored)
+
+    def write(self, path: Path) -> None:
+        """Writes the file atomically, in today's format."""
+        write_record(path, self.stored_as, self.model_dump())
+
+
+def read_record(path: Path, form: Format) -> Json:
+    """Returns a file's JSON, with its fields upgraded to today's format."""
+    with reading(path):
+        stored = json.loads(path.read_bytes())
+        form.check(int(stored["format"]), path)
+        return form.upgrade(stored)
+
+
+def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
+    """Writes JSON atomically, with today's version under `format`. A model's key depends on this very layout."""
+    with publishing(path) as draft:
+        draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8")
+
+
+@contextmanager
+def reading(place: Path | str) -> Iterator[None]:
+    """Turns a stored field that is absent or of the wrong type into a message that names its file."""
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{place}: missing or damaged ({_cause(error)[:200]}). Restore it from a copy.") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join([*map(str, first["loc"]), first["msg"]])
+    return " ".join(str(error).split())
+
+
+@contextmanager
+def publishing(target: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which becomes `target` by one rename.
+
+    One writer at a time: the draft's name is fixed so that the next writer clears a killed one's remains.
+    """
+    draft = draft_of(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        _flush(draft)
+        if target.is_dir():
+            remove(target)
+        draft.replace(target)
+    finally:
+        remove(draft)
+
+
+def draft_of(target: Path) -> Path:
+    """Returns the hidden path beside `target` at which it is written before it is renamed."""
+    return target.with_name(f".{target.name}.draft")
+
+
+def _flush(path: Path) -> None:
+    """Forces the content to disk, or a machine that loses power could keep the rename but not the content."""
+    for file in (each for each in (path, *path.rglob("*")) if each.is_file()):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def remove(path: Path) -> None:
+    """Deletes a file, a link or a whole folder, if there is one."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
