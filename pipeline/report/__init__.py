@@ -1,6 +1,6 @@
-"""A run as one HTML page. The modules make panels from what is stored, and `templates/` lays them out."""
+"""The HTML report of a run. The modules make panels from what is stored, and `templates/` lays them out."""
 
 import logging
 
-# Before its import, at which it may speak of its font cache or its settings folder.
+# This comes before matplotlib is imported, which may log about its font cache or its settings folder.
 logging.getLogger("matplotlib").setLevel(logging.ERROR)

@@ -1,12 +1,12 @@
-"""The winner's wrong answers, by kind and in their context."""
+"""The report's section on the winner's wrong answers, which it sorts by kind and shows in their context."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.report.answers import DevAnswers
 from pipeline.report.panels import clipped
+from pipeline.report.results import DevAnswers
 from trainables.datasets.examples import UNPLACED
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.metrics import Outcome
@@ -22,21 +22,25 @@ TITLES = {
 WRONG = ("invented", "missed", "elsewhere", "partial")
 EXAMPLES_A_KIND, MOST_ACCEPTED = 6, 3
 SURROUNDINGS, LONGEST_TEXT = 170, 400
-"""In characters."""
+"""How many characters are shown on each side of a span, and of a question or an answer."""
 
 
 class Piece(NamedTuple):
+    """A stretch of a context that is highlighted in one way throughout."""
+
     text: str
     marks: str = ""
-    """The CSS classes of the spans that it lies in."""
+    """The CSS classes of the spans that the piece lies in."""
 
 
 @dataclass(frozen=True)
 class Example:
+    """One wrong answer, with its question, the accepted answers and an excerpt of its context."""
+
     id: str
     question: str
     span: str
-    """What it answered, or would have."""
+    """What the model answered, or would have if it had not abstained."""
     is_answered: bool
     accepted: Sequence[str]
     confidence: float | None
@@ -46,6 +50,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind of right or wrong answer, with how many dev questions got it."""
+
     name: str
     title: str
     count: int
@@ -54,7 +60,7 @@ class Kind:
 
 
 def kinds_of_answer(answers: DevAnswers) -> list[Kind]:
-    """Every dev question is of one kind. The wrong kinds come with examples."""
+    """Sorts every dev question into one kind of answer, and picks examples of the wrong kinds."""
     members: dict[str, list[int]] = {name: [] for name in TITLES}
     for index, outcome in enumerate(answers.outcomes):
         members[_kind(outcome)].append(index)
@@ -66,7 +72,7 @@ def kinds_of_answer(answers: DevAnswers) -> list[Kind]:
 
 
 def excerpt(context: str, spans: Mapping[str, tuple[int, int]]) -> list[Piece]:
-    """The text around each end of the spans, cut into pieces wherever one begins or ends."""
+    """Returns the text around the named spans, cut into pieces wherever a span begins or ends."""
     ends = sorted({end for span in spans.values() for end in span})
     pieces: list[Piece] = []
     for start, end in pairwise([0, *ends, len(context)]):
@@ -77,11 +83,12 @@ def excerpt(context: str, spans: Mapping[str, tuple[int, int]]) -> list[Piece]:
 
 
 def _shortened(text: str, marks: str, keep_head: bool, keep_tail: bool) -> Iterator[Piece]:
+    """Yields the text, or only its head and its tail around a gap if it is long."""
     if len(text) <= SURROUNDINGS * (keep_head + keep_tail + 0.5):
         yield Piece(text, marks)
         return
     head, tail = text[:SURROUNDINGS], text[-SURROUNDINGS:]
-    # At a space, where there is one near the cut.
+    # The text is cut at a space if there is one nearby.
     if keep_head:
         yield Piece(head[: head.rfind(" ") + 1] if " " in head[-25:] else head, marks)
     yield Piece("…", "gap")
@@ -100,7 +107,7 @@ def _kind(outcome: Outcome) -> str:
 
 
 def _examples(answers: DevAnswers, kind: str, indices: Sequence[int]) -> list[Example]:
-    """Those that it was surest of, from different contexts as far as there are any."""
+    """Picks the mistakes that the model was surest of, from different contexts where possible."""
     if kind not in WRONG:
         return []
     surest = sorted(indices, key=lambda index: answers.choices.confidence[index], reverse=kind != "missed")

@@ -1,8 +1,9 @@
-"""The top of the page: the verdict, the main figures and the winning settings."""
+"""The top of the report: the verdict, the main figures, the winning settings and the leaderboards."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pipeline.formatting import counted, duration, setting
@@ -11,22 +12,34 @@ from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
 from pipeline.store.winner import winner_note
 from pipeline.views.edges import edge_warnings
-from pipeline.views.leaderboard import metric_text, state_of
+from pipeline.views.leaderboard import (
+    describe_ranking,
+    metric_text,
+    result_columns,
+    setting_columns,
+    state_of,
+    trial_notes,
+)
 from pipeline.views.verdict import NO_TEST_SCORE, Wording, describe_model, gain_over_default, winner_notes, word_verdict
 from trainables.core.registry import BUILT_IN
 from trainables.core.reports import is_collapsed
 
 LONGEST_ERROR = 300
 
+ROWS_UNFOLDED, MOST_ROWS = 10, 300
+MOST_NOTES, LONGEST_NOTE = 6, 300
+
 
 class Tile(NamedTuple):
+    """One headline figure, with a line of detail."""
+
     label: str
     value: str
     detail: str
 
 
 class Gauge(NamedTuple):
-    """The gain and its interval, as places in percent along a line that also holds zero."""
+    """A gain and its interval, as places in percent along a line that also holds zero."""
 
     zero: float
     low: float
@@ -39,8 +52,9 @@ class Gauge(NamedTuple):
 
 @dataclass(frozen=True)
 class Opening:
+    """Everything that the page shows above the leaderboard."""
+
     wording: Wording
-    is_real: bool
     gauges: Sequence[Gauge]
     tiles: Sequence[Tile]
     notes: Sequence[str]
@@ -48,13 +62,12 @@ class Opening:
 
 
 def opening(results: RunResults) -> Opening:
+    """Gathers the verdict, the headline figures and the winning settings of a run."""
     verdict = results.run.record.verdict if results.is_finished else {}
     comparisons = {"the untrained reader": verdict.get("untrained", {}), "the best input": verdict.get("input", {})}
     comparisons["the defaults (trial 0)"] = verdict
-    wording = _wording(results)
     return Opening(
-        wording=wording,
-        is_real=wording.is_real,
+        wording=_wording(results),
         gauges=[_gauge(each, rival) for rival, each in comparisons.items() if "gain" in each],
         tiles=list(_tiles(results)),
         notes=list(_notes(results, results.best)) if results.best else [],
@@ -65,6 +78,7 @@ def opening(results: RunResults) -> Opening:
 
 
 def _wording(results: RunResults) -> Wording:
+    """Words the verdict, or says why the run has none."""
     if results.is_finished:
         alone = Wording("nothing to compare", "Only the defaults were trained. A search tries others.")
         return word_verdict(results.run, [phase.trials for phase in results.phases]) or alone
@@ -130,12 +144,41 @@ def _settings(phase: PhaseResults, best: TrialRecord) -> Panel:
         return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))
     rows = [Row([_label(best, key), setting(x), setting(best.phase.config[key])]) for key, x in best.params.items()]
     notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0: {gain_over_default(phase.trials)}."]
-    if best.phase.stage in BUILT_IN:  # a user's own stage is code, which a report does not run
+    if best.phase.stage in BUILT_IN:  # A user's own stage is code, which a report does not run.
         notes += edge_warnings(best, phase.space)
     return Panel(f"Settings of {best.name}", Table(["Setting", "Chosen", "Default"], rows), " ".join(notes))
 
 
 def _label(trial: TrialRecord, key: str) -> str:
-    """An ensemble's `weights_2` is that of its input `members_2`."""
+    """Labels a setting. An ensemble's `weights_2` also gets the name of its input `members_2`."""
     member = trial.phase.parents.get(key.replace("weights_", "members_")) if trial.phase.stage == "ensemble" else None
     return f"{key} ({member})" if member else key
+
+
+def leaderboard(phase: PhaseResults) -> Panel:
+    """Makes the table of a phase's trials, with the same cells as in the terminal."""
+    if not phase.trials:
+        return Panel(phase.name, None, "This phase has not begun.")
+    info = phase.trials[0].phase
+    shown = [trial for place, trial in enumerate(phase.trials) if place < MOST_ROWS or trial.number == 0]
+    columns = result_columns(shown) + setting_columns(shown)
+    rows = [
+        Row(
+            [str(trial.number), *(column.cells[place] for column in columns)],
+            phase.role(trial),
+            is_folded=place >= ROWS_UNFOLDED and trial.number != 0,
+        )
+        for place, trial in enumerate(shown)
+    ]
+    parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
+    notes = [f"Ranked by {describe_ranking(info)}{parents}."]
+    if info.stage == "pretrain":
+        notes.append("The scores are the probe's: a short finetune of a copy, the same for every trial.")
+    if len(rows) < len(phase.trials):
+        notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: the leaderboard command has all.")
+    remarks = iter(trial_notes(phase.trials))
+    notes += (clipped(note, LONGEST_NOTE) for note in islice(remarks, MOST_NOTES))
+    if more := sum(1 for _ in remarks):
+        notes.append(f"And {counted(more, 'other error')}.")
+    headers = ["trial", *(column.name for column in columns)]
+    return Panel(phase.name, Table(headers, rows, word_columns=(0, 1)), "\n".join(notes), is_wide=True)

@@ -1,4 +1,4 @@
-"""Puts the page together."""
+"""Assembles the report's sections into one HTML page that stands alone."""
 
 import base64
 import hashlib
@@ -10,18 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pipeline.formatting import describe_counts, visible, without_passwords
-from pipeline.report import confidence, lengths, thresholds
-from pipeline.report.answers import NoAnswers, load_answers
-from pipeline.report.costs import f1_against_latency
-from pipeline.report.curves import learning_curves, loss_curves, score_against_compute
-from pipeline.report.importance import importance
-from pipeline.report.leaderboard import leaderboard
+from pipeline.report.analyses import ANSWER_TITLES, answer_panels, classifier_reports, f1_against_latency, score_table
 from pipeline.report.mistakes import Kind, kinds_of_answer
-from pipeline.report.opening import opening
+from pipeline.report.opening import leaderboard, opening
 from pipeline.report.panels import Panel
-from pipeline.report.parameters import parallel_coordinates
-from pipeline.report.results import RunResults
-from pipeline.report.scores import classifier_reports, score_table
+from pipeline.report.results import NoAnswers, RunResults, load_answers
+from pipeline.report.search import importance, learning_curves, loss_curves, parallel_coordinates, score_against_compute
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.winner import UNTRAINED
@@ -32,17 +26,20 @@ PHASE_PANELS = (score_against_compute, learning_curves, loss_curves, importance,
 
 @dataclass(frozen=True)
 class Analysis:
+    """The page's two sections on the winner: its panels, and its answers by kind or the reason for having none."""
+
     panels: list[Panel]
     kinds: list[Kind] = field(default_factory=list)
     why_no_answers: str = ""
 
 
 def render_report(run: Run) -> str:
-    """Only reads, prints nothing, and may run on any thread."""
+    """Returns the HTML report of a run. It writes and prints nothing, and may run on any thread."""
     return render(RunResults.of(run, read_phases(run)))
 
 
 def render(results: RunResults) -> str:
+    """Returns the HTML report of results that have already been read."""
     environment = Environment(
         loader=PackageLoader("pipeline.report"),
         autoescape=True,
@@ -68,7 +65,7 @@ def render(results: RunResults) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Every value passes here before it is escaped as HTML."""
+    """Hides passwords and shows control characters. Every value passes here before it is escaped as HTML."""
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
     return visible(without_passwords(value), keep="\t\n\r")
@@ -83,14 +80,13 @@ def _analysis(results: RunResults) -> Analysis:
     try:
         answers = load_answers(results.run, results.best)
     except NoAnswers as reason:
-        titles = (thresholds.TITLE, confidence.PRECISION_TITLE, confidence.CALIBRATION_TITLE, lengths.TITLE)
-        missing = [Panel(title, None, str(reason)) for title in titles]
+        missing = [Panel(title, None, str(reason)) for title in ANSWER_TITLES]
         return Analysis([*recorded, costs, *missing], why_no_answers=str(reason))
-    drawn = [*thresholds.threshold_panels(answers), *confidence.confidence_panels(answers)]
-    return Analysis([*recorded, *drawn, *lengths.length_panels(answers), costs], kinds_of_answer(answers))
+    return Analysis([*recorded, *answer_panels(answers), costs], kinds_of_answer(answers))
 
 
 def _facts(results: RunResults) -> Iterator[tuple[str, str]]:
+    """Yields the labels and values of the page's last section, which describes the run."""
     record = results.run.record
     yield "Data", results.run.data_description
     yield from ((split.capitalize(), describe_counts(counts)) for split, counts in record.data_counts.items())

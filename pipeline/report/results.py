@@ -1,48 +1,62 @@
-"""A run's phases and their trials, which all sections of the page start from."""
+"""Reads what the report shows: a run's phases and trials, and its winner's answers on dev."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.report.charts import Key
-from pipeline.report.panels import evenly_chosen
+from pipeline.report.panels import Key, evenly_chosen
 from pipeline.store.runs import Run
 from pipeline.store.trials import STATE_ORDER, TrialRecord, winner, winners_key
 from pipeline.store.winner import run_winner, trials_outside_phases
 from search_spaces.schema import Dimension
+from trainables.core.errors import InputError
+from trainables.core.registry import BUILT_IN
+from trainables.core.sealing import fault_in
+from trainables.datasets.examples import Split
+from trainables.inference.confidence import Confidence
+from trainables.inference.saved_spans import saved_spans
+from trainables.scoring.abstaining import Choices
+from trainables.scoring.calibration import CALIBRATION_RECORD, Calibration
+from trainables.scoring.metrics import Outcome
+from trainables.scoring.predictions import Predictions
 
 MOST_TRIALS_DRAWN = 120
 ROLES = ("winner", "default", *STATE_ORDER)
 
+READ_ERRORS = (OSError, ValueError, KeyError, TypeError, InputError)
+
 
 @dataclass(frozen=True)
 class PhaseResults:
+    """A phase's search space and its trials."""
+
     name: str
     stage: str
     space: Mapping[str, Dimension]
     trials: Sequence[TrialRecord]
-    """Best first. Empty until the phase begins."""
+    """The trials, best first. There are none until the phase begins."""
 
     @cached_property
     def best(self) -> TrialRecord | None:
+        """The phase's best complete trial, if it has one."""
         return winner(self.trials)
 
-    @cached_property
-    def default(self) -> TrialRecord | None:
-        return next((trial for trial in self.trials if trial.number == 0), None)
-
     def role(self, trial: TrialRecord) -> str:
-        """What gives a trial its colour."""
+        """Returns what a trial is coloured as: "winner", "default", or else its state."""
         return "winner" if trial is self.best else "default" if trial.number == 0 else trial.state
 
     def legend(self, trials: Sequence[TrialRecord], shape: str = "line") -> list[Key]:
+        """Returns a legend entry for each role that these trials have."""
         labels = {"winner": f"best: trial {self.best.number}" if self.best else "", "default": "defaults: trial 0"}
         labels["running"] = "running or paused" if any(trial.is_paused for trial in trials) else "running"
         present = set(map(self.role, trials))
         return [Key(labels.get(role, role), role, shape) for role in ROLES if role in present]
 
     def drawn(self, trials: Sequence[TrialRecord]) -> tuple[list[TrialRecord], str]:
-        """As many of these as a chart can bear, the most telling last, and a note if that leaves some out."""
+        """Chooses as many of the trials as a chart can show, and returns them with a note if some are left out.
+
+        They come in drawing order, so the winner is last and lies on top.
+        """
         kept = {0, *(trial.number for trial in evenly_chosen(trials, MOST_TRIALS_DRAWN))}
         chosen = [trial for trial in reversed(trials) if trial.number in kept]
         chosen.sort(key=lambda trial: -ROLES.index(self.role(trial)))
@@ -52,6 +66,8 @@ class PhaseResults:
 
 @dataclass(frozen=True)
 class RunResults:
+    """A run with its phases' trials and its winner, from which every section of the page is made."""
+
     run: Run
     phases: Sequence[PhaseResults]
     best: TrialRecord | None
@@ -61,25 +77,75 @@ class RunResults:
 
     @classmethod
     def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
+        """Gathers a run's results from the ranked trials of each phase that has begun."""
         defined = run.record.definition.phases
         phases = [PhaseResults(name, each.stage, each.space, trials.get(name, [])) for name, each in defined.items()]
         return cls(run, phases, run_winner(run, trials), trials_outside_phases(run, trials))
 
     @property
     def with_final(self) -> list[PhaseResults]:
+        """The phases, followed by each trial outside them as a phase of its own."""
         others = (PhaseResults(each.phase.name, each.phase.stage, {}, [each]) for each in self.outside_phases)
         return [*self.phases, *others]
 
     @property
     def trials(self) -> list[TrialRecord]:
+        """All trials of the run, including those outside its phases."""
         return [trial for phase in self.with_final for trial in phase.trials]
 
     @property
     def is_finished(self) -> bool:
-        """Not by the driver's lock, which is still held when a search makes its own report.
+        """Whether no trial is running and the stored verdict is about the present winners.
 
-        The stored verdict of a run that is being extended may be about winners that have since been beaten.
+        The verdict of a run that is being extended may be about winners that have since been beaten. The driver's lock
+        would not tell, because it is still held when a search makes its own report.
         """
         if self.best is None or any(trial.state == "running" for trial in self.trials):
             return False
         return self.run.record.verdict.get("winners") == winners_key({p.name: p.trials for p in self.phases})
+
+
+class NoAnswers(Exception):
+    """The winner's answers on dev are not available. The message tells the page's reader why."""
+
+
+@dataclass(frozen=True)
+class DevAnswers:
+    """The winner's answers to the dev questions, with the threshold at which it abstains."""
+
+    split: Split
+    predictions: Predictions
+    choices: Choices
+    threshold: float
+    confidence: Confidence
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """The score of each dev question at the winner's threshold."""
+        return self.choices.at(self.threshold)
+
+
+def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
+    """Reads the spans that the winner saved on dev, and the questions that they answer, or raises `NoAnswers`."""
+    folder = run.trial_folder(best.phase.study, best.number)
+    spans = folder.dev_spans
+    if best.phase.stage == "pretrain":
+        raise NoAnswers("The last phase only pretrains, so its model answers no questions.")
+    try:
+        if not spans.exists() and best.phase.stage not in BUILT_IN:
+            raise NoAnswers(f"{best.phase.stage} is a stage of your own, which reports scores but not its answers.")
+        if not spans.exists():
+            raise NoAnswers(f"The winner's {spans.name} is gone from the run's storage, or that is not mounted here.")
+        if not (dataset := run.dataset).folder.exists():
+            raise NoAnswers("The data is no longer in the run's storage. Repeat the run's command to read it again.")
+        split, predictions = dataset.split("dev"), saved_spans(folder, dataset.key)
+        if fault := fault_in(folder, folder.model / CALIBRATION_RECORD):
+            raise NoAnswers(f"{fault}. Restore it from a copy.")
+        calibration = Calibration.read(folder.model)
+    except READ_ERRORS as error:
+        raise NoAnswers(f"The winner's {spans.name} or the cached data cannot be read ({error}).") from error
+    if predictions is None or len(predictions.questions) != len(split.questions):
+        raise NoAnswers(f"The winner's {spans.name} is not about this run's dev questions.")
+    choices = predictions.choices(split)
+    threshold = best.metrics["threshold"] if "threshold" in best.metrics else choices.fit_threshold()
+    return DevAnswers(split, predictions, choices, threshold, Confidence(threshold, calibration))

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from pipeline.report.answers import load_answers
+from pipeline.report.analyses import sweep
 from pipeline.report.mistakes import excerpt
-from pipeline.report.thresholds import sweep
+from pipeline.report.results import load_answers
 from tests.support.helpers import qa
 from tests.support.report_runs import answered_run, page_of
 from trainables.scoring.metrics import summarise

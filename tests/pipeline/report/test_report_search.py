@@ -7,12 +7,10 @@ import matplotlib
 import numpy as np
 import pytest
 
-from pipeline.report.costs import pareto_front
-from pipeline.report.curves import learning_curves, score_against_compute
-from pipeline.report.importance import importance
+from pipeline.report.analyses import pareto_front
 from pipeline.report.page import render
-from pipeline.report.parameters import parallel_coordinates
 from pipeline.report.results import RunResults
+from pipeline.report.search import importance, learning_curves, parallel_coordinates, score_against_compute
 from pipeline.store.trials import ranked
 from tests.support.report_runs import UNIT, Page, page_of, results_of, run_of, trials_of, with_metrics
 
