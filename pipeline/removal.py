@@ -10,18 +10,18 @@ from pathlib import Path
 
 from pipeline.notices import notify, warn
 from pipeline.plan.resuming import keep_dataset
-from pipeline.store.cache import delete, discard, entry_names, free_unneeded, freeing_cache, is_only_copy
+from pipeline.store.cache import delete, delete_entry, entry_names, free_unneeded, is_only_copy, lock_cache_exclusive
 from pipeline.store.runs import Home, Run, RunInUse
 from pipeline.store.tracker import Tracker
 from search_spaces.inputs import Origin
 from trainables.core.errors import InputError, NewerFormat, printable
 
 RUN_ID = "[0-9a-f]" * 8
-ANYWAY = "or pass --force"
+OR_FORCE = "or pass --force"
 
 
 def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: bool) -> Iterator[tuple[str, int]]:
-    """Checks them all before it deletes any. Yields each one's name, and the bytes that came free."""
+    """Deletes the named runs, after checking them all. It yields each one's name and the bytes that came free."""
     names = list(dict.fromkeys(_stored_name(home, name) for name in typed))
     with _locked(home, names):
         runs = _readable_runs(home)
@@ -36,14 +36,17 @@ def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: 
 
 
 def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
-    """Returns the bytes that came free, and how many starting models stay as they cannot be fetched again."""
-    with freeing_cache(storage):
+    """Empties a storage's cache, except for starting models that cannot be fetched again.
+
+    It returns the bytes that came free, and how many such models stay.
+    """
+    with lock_cache_exclusive(storage):
         runs = _stored_in(storage, _readable_runs(home).values())
-        strangers = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
-        if strangers and not force:
+        foreign_runs = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
+        if foreign_runs and not force:
             raise InputError(
-                f"{storage} holds the run {printable(min(strangers))}, which is not one of {home.path}, and may be "
-                f"using the cache. Name its home with --home, {ANYWAY}."
+                f"{storage} holds the run {printable(min(foreign_runs))}, which is not one of {home.path}, and may be "
+                f"using the cache. Name its home with --home, {OR_FORCE}."
             )
         with _locked(home, [run.name for run in runs]):
             for run in runs:
@@ -51,13 +54,13 @@ def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
                     keep_dataset(run)
             fetched = {folder for run in runs for folder in run.record.definition.resources.values()}
             entries = [storage / "cache" / name for name in entry_names(storage)]
-            needed = (entry for entry in entries if strangers or entry.name in fetched)
+            needed = (entry for entry in entries if foreign_runs or entry.name in fetched)
             kept = {entry for entry in needed if is_only_copy(entry.name) and entry.exists()}
-            return sum(discard(entry, keeps_folder=entry in kept) for entry in entries), len(kept)
+            return sum(delete_entry(entry, keeps_folder=entry in kept) for entry in entries), len(kept)
 
 
 def _stored_name(home: Home, typed: str) -> str:
-    """A run whose run.json is damaged or gone can be removed too."""
+    """Returns a run's name as it is stored, even if its run.json is damaged or gone."""
     return home.run_name(typed) if home.run_folder(typed).is_dir() else home.find_run(typed).name
 
 
@@ -89,17 +92,17 @@ def _check_removable(runs: dict[str, Run], names: Collection[str]) -> None:
     for run in runs.values():
         if run.name in names and run.record.storage and not run.storage.is_dir():
             raise InputError(
-                f"run '{run.name}' keeps its models in {run.storage}, which is not there. Mount it, {ANYWAY}."
+                f"run '{run.name}' keeps its models in {run.storage}, which is not there. Mount it, {OR_FORCE}."
             )
         if run.name not in names and (needed := sorted(_runs_needed_by(run) & set(names))):
             raise InputError(
                 f"run '{run.name}' builds on '{needed[0]}', and cannot be resumed or extended without it. "
-                f"Name both to remove both, {ANYWAY}: '{run.name}' then still opens and exports."
+                f"Name both to remove both, {OR_FORCE}: '{run.name}' then still opens and exports."
             )
 
 
 def _runs_needed_by(run: Run) -> set[str]:
-    """Starting weights are copied into the cache, so they need their run only if that copy is gone."""
+    """Names the runs that this one builds on. Starting weights need their run only if their cached copy is gone."""
     definition, cache = run.record.definition, run.storage / "cache"
     inputs = [each for phase in definition.phases.values() for each in phase.options.get("inputs", {}).values()]
     named = [text for each in inputs for text in ([each] if isinstance(each, str) else each)]
@@ -108,18 +111,22 @@ def _runs_needed_by(run: Run) -> set[str]:
 
 
 def _original_of(run: Run, others: Iterable[Run]) -> Run | None:
-    """A run whose folder or home was copied has its id, and so its records and models, in common with the copy."""
+    """Finds another run with this run's id, which it has if its folder or home was copied.
+
+    The two then share their records and models.
+    """
     if (owner := run.storage_owner()) and owner.path.resolve() != run.home.path.resolve():
         others = [*others, *_readable_runs(owner).values()]
     return next((other for other in others if other.record.id == run.record.id), None)
 
 
 def _remove_copy(run: Run, original: Run, staying: Collection[Run], force: bool) -> int:
+    """Deletes what a copied run does not share with its original, and returns the bytes that came free."""
     place = original.study_file.parent
     notify(f"Run '{run.name}' is a copy of {place}, or that is one of it. The models and records that they share stay.")
     own_trackers, freed = [Tracker(run.home.tracking_uri)] if original.home != run.home else [], 0
     if own_trackers:
-        _forget(own_trackers, [run.record.id], force)
+        _delete_from_trackers(own_trackers, [run.record.id], force)
         freed += delete([run.home.path / "artifacts" / run.record.id])
     if run.trials_folder.resolve() != original.trials_folder.resolve():
         freed += _delete_stored(run.home, run.storage, [run.trials_folder], staying)
@@ -130,24 +137,28 @@ def _remove_copy(run: Run, original: Run, staying: Collection[Run], force: bool)
 def _remove_run(
     home: Home, name: str, run: Run | None, staying: Collection[Run], given: Tracker | None, force: bool
 ) -> int:
+    """Deletes a run and returns the bytes that came free. `run` is None if its run.json cannot be read."""
     named = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
     # The given one may add a password. The home's own comes last, as it is the least likely to fail.
     trackers = list(reversed({tracker.stored: tracker for tracker in named}.values()))
     if run:
         folders = [run.trials_folder]
-    else:  # in any other storage, a folder of this name may be another home's
+    else:  # In any other storage, a folder of this name may be another home's.
         folders = list((home.default_storage / "trials").glob(f"{glob.escape(name)}-{RUN_ID}"))
         warn(f"run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")
     ids = [folder.name.rpartition("-")[2] for folder in folders]
-    _forget(trackers, ids, force)
+    _delete_from_trackers(trackers, ids, force)
     freed = delete(home.path / "artifacts" / each for each in ids)
     freed += _delete_stored(home, run.storage if run else home.default_storage, folders, staying)
-    _compact(trackers, force)  # this needs room on the disk, which the models have just left
+    _compact(trackers, force)  # This needs room on the disk, which the models have just left.
     return freed + delete([home.run_folder(name)])
 
 
 def _delete_stored(home: Home, storage: Path, folders: Sequence[Path], staying: Collection[Run]) -> int:
-    """A dry run may also have left the run's data in the home's own storage, wherever the run keeps its models."""
+    """Deletes trials folders, and the cached data that only they used. It returns the bytes that came free.
+
+    The home's own storage is cleared too, because a dry run may have left the run's data there.
+    """
     freed = sum(free_unneeded(each, _stored_in(each, staying), folders) for each in {storage, home.default_storage})
     return freed + delete(folders)
 
@@ -156,24 +167,25 @@ def _stored_in(storage: Path, runs: Iterable[Run]) -> list[Run]:
     return [run for run in runs if run.storage.resolve() == storage.resolve()]
 
 
-def _forget(trackers: Iterable[Tracker], ids: Sequence[str], force: bool) -> None:
-    from pipeline.tracking.deleting import delete_records  # it imports MLflow, which an input error is spared
+def _delete_from_trackers(trackers: Iterable[Tracker], ids: Sequence[str], force: bool) -> None:
+    from pipeline.tracking.deleting import delete_records  # It imports MLflow, and input errors must be quick.
 
     for tracker in trackers:
-        with _reaching(tracker, force):
+        with _handling_tracker_errors(tracker, force):
             delete_records(tracker, ids)
 
 
 def _compact(trackers: Iterable[Tracker], force: bool) -> None:
-    from pipeline.tracking.purging import compact
+    from pipeline.tracking.deleting import compact
 
     for tracker in trackers:
-        with _reaching(tracker, force, "Its models are gone, and the same command removes the rest"):
+        with _handling_tracker_errors(tracker, force, "Its models are gone, and the same command removes the rest"):
             compact(tracker)
 
 
 @contextmanager
-def _reaching(tracker: Tracker, force: bool, state: str = "The run stays") -> Iterator[None]:
+def _handling_tracker_errors(tracker: Tracker, force: bool, state: str = "The run stays") -> Iterator[None]:
+    """Turns a tracker's failure into an `InputError`, or with `force` into a warning."""
     from pipeline.tracking.connecting import explain
 
     try:

@@ -1,1 +1,1 @@
-"""A run's winner as a folder that stands alone."""
+"""Exports a run's winner, or a download, as a folder that stands alone."""

@@ -1,4 +1,4 @@
-"""The model card, in Markdown."""
+"""Writes an export's model card, in Markdown."""
 
 import json
 import re
@@ -31,7 +31,7 @@ SCORES = {
 HUB_METRICS = {"f1": "f1", "em": "exact_match"}
 HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)")
 RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime in fp32", "onnx-int8": "ONNX Runtime with int8 weights"}
-TELLING_SETTINGS = ("model", "vectors", "layers", "width")
+LINEAGE_SETTINGS = ("model", "vectors", "layers", "width")
 COUNTS = ("questions", "unanswerable", "repaired", "left_out")
 USAGE = """\
 With Spantune installed, from its repository or a wheel:
@@ -52,7 +52,7 @@ whole-word answers and its threshold."""
 
 
 def model_card(facts: Facts) -> str:
-    """For a trial or, where the facts name a `download`, for that."""
+    """Returns the card of an exported trial, or of a download if the facts have the key `download`."""
     blocks = [_header(facts), *_opening(facts), "## Use", *_usage(facts["export"])]
     if facts["scores"]:
         blocks += ["## Scores", *_scores(facts)]
@@ -66,7 +66,7 @@ def model_card(facts: Facts) -> str:
 
 
 def _header(facts: Facts) -> str:
-    """The hub's metadata. The hub refuses a base model or a data set that is not named as its own are."""
+    """Returns the hub's YAML metadata. It names a base model or a data set only if that is on the hub, as it must."""
     export = facts["export"]
     header = {"pipeline_tag": "question-answering", "tags": ["spantune", *["onnx"] * (export["runtime"] != "torch")]}
     if export["is_plain_transformers"]:
@@ -123,7 +123,7 @@ def _usage(export: Facts) -> Iterator[str]:
 
 
 def _splits(facts: Facts) -> dict[str, Facts]:
-    """The scores of the model as it is exported. Its test scores no longer hold once it was changed."""
+    """Returns the exported model's scores by split. Its test scores are left out if the export changed the model."""
     if "dev" in facts["export"]:
         return {"dev": facts["export"]["dev"]}
     return {name: scores for name, scores in facts["scores"].items() if scores}
@@ -225,6 +225,7 @@ def _data(data: Facts) -> Iterator[str]:
 
 
 def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
+    """Yields a nested list of the trial and of every trial that it began from."""
     line = f"{'  ' * depth}- {role}: {_code(facts['trial'])} of run {_code(facts['run'])}"
     if "stage" not in facts:
         yield f"{line}, of which no record was left"
@@ -234,7 +235,7 @@ def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
     line += "" if facts["stage"] in ("ensemble", "untrained") else f" for {facts['examples']:,} examples"
     measure = "a short finetune's dev F1" if facts["stage"] == "pretrain" else "dev F1"
     line += f", {measure} {facts['scores']['dev']['f1']:.2f}"
-    shown = [key for key in settings if key in facts["searched"] or (key in TELLING_SETTINGS and settings[key])]
+    shown = [key for key in settings if key in facts["searched"] or (key in LINEAGE_SETTINGS and settings[key])]
     yield line + "".join(f"{', ' if at else '; '}{key} {_code(settings[key])}" for at, key in enumerate(shown))
     for name, parent in facts["inputs"].items():
         yield from _lineage(parent, _code(name), depth + 1)
@@ -246,5 +247,5 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _code(value: object) -> str:
-    """A code span, in which a user's text stays text."""
+    """Formats a value as a code span, in which a user's text is not read as Markdown."""
     return markdown_code(value if isinstance(value, str) else json.dumps(value))

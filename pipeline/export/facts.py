@@ -1,4 +1,4 @@
-"""What is known of an exported model: its data, settings, scores and lineage, with no path of this machine."""
+"""Gathers what is known of an exported model: its data, settings, scores and lineage, without local paths."""
 
 from contextlib import suppress
 from pathlib import Path, PurePath
@@ -16,7 +16,10 @@ from trainables.models.kinds import TRANSFORMERS_SOLVER, ModelRecord
 
 
 def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
-    """`inputs` holds the same for each trial that this one began from, or only the names if its run is gone."""
+    """Returns the facts about a trial that go into its card and `export.json`.
+
+    `inputs` holds the same for each trial that this one began from, or only the names if that trial's run is gone.
+    """
     definition, label = run.record.definition, run.record.data_label
     return {
         "run": run.name,
@@ -33,14 +36,15 @@ def describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         },
         "examples": trial.examples,
         "searched": trial.phase.searched,
-        "settings": _settings(trial),
-        "telling": _telling(trial),
+        "settings": _settings_without_paths(trial),
+        "telling": _notable_settings(trial),
         "scores": {"dev": trial.metrics, "test": run.record.test_scores.get(trial.key)},
-        "inputs": {role: _parent(run, trial, name) for role, name in trial.phase.parents.items()},
+        "inputs": {role: _describe_parent(run, trial, name) for role, name in trial.phase.parents.items()},
     }
 
 
 def describe_download(name: str, data: tuple[str, Split] | None) -> dict[str, Any]:
+    """Returns the facts about a download. `data` is the name and the dev questions that it is fitted on, if any."""
     facts: dict[str, Any] = {"download": _without_path(name), "scores": {}}
     if data is not None:
         label, dev = data
@@ -49,14 +53,12 @@ def describe_download(name: str, data: tuple[str, Split] | None) -> dict[str, An
 
 
 def describe_model(folder: Path) -> dict[str, Any]:
-    """What its own files say."""
+    """Returns the facts that a model's own files give: its size, its answering rule and its base models."""
     from trainables.inference.finishing import megabytes
     from trainables.scoring.calibration import CALIBRATION_RECORD
 
-    record, parts = (
-        ModelRecord.read(folder),
-        [ModelRecord.read(each.parent) for each in sorted(folder.rglob(MODEL_RECORD))],
-    )
+    record = ModelRecord.read(folder)
+    parts = [ModelRecord.read(each.parent) for each in sorted(folder.rglob(MODEL_RECORD))]
     bases = [part.shape.get("hub", {}).get("spantune", {}).get("base_model") for part in parts]
     return {
         "megabytes": megabytes(folder),
@@ -71,8 +73,8 @@ def _without_path(label: str) -> str:
     return label if label.startswith("hf:") else PurePath(label).name or label
 
 
-def _telling(trial: TrialRecord) -> list[str]:
-    """The settings that had an effect, and were searched or are not at their stage's defaults."""
+def _notable_settings(trial: TrialRecord) -> list[str]:
+    """Names the settings that had an effect, and were searched or are not at their stage's defaults."""
     config = trial.config
     if trial.phase.stage not in BUILT_IN:
         return list(config)
@@ -84,7 +86,8 @@ def _telling(trial: TrialRecord) -> list[str]:
     return [key for key in config if (key in trial.params or key in changed) and is_used(key, config, conditions)]
 
 
-def _settings(trial: TrialRecord) -> dict[str, Any]:
+def _settings_without_paths(trial: TrialRecord) -> dict[str, Any]:
+    """Returns the trial's settings, with each local path cut to its last part."""
     fetched = find_stage(trial.phase.stage).resources if trial.phase.stage in BUILT_IN else {}
 
     def is_path(key: str, value: object) -> bool:
@@ -93,8 +96,8 @@ def _settings(trial: TrialRecord) -> dict[str, Any]:
     return {key: PurePath(value).name if is_path(key, value) else value for key, value in trial.config.items()}
 
 
-def _parent(run: Run, child: TrialRecord, name: str) -> dict[str, Any]:
-    from pipeline.store.study import read_phases  # imports Optuna, which an input error is spared
+def _describe_parent(run: Run, child: TrialRecord, name: str) -> dict[str, Any]:
+    from pipeline.store.study import read_phases  # It imports Optuna, and input errors must be quick.
 
     other_run, _, trial_name = name.rpartition("/")
     with suppress(InputError):

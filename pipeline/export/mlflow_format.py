@@ -1,4 +1,4 @@
-"""An export as an MLflow model: with a signature, pinned requirements and the code that runs it. Nothing is pickled."""
+"""Makes an export an MLflow model, with a signature, pinned requirements and its code. Nothing is pickled."""
 
 import platform
 import shutil
@@ -24,11 +24,11 @@ PARAMS = (("top_k", "long", 0), ("threshold", "double", -1.0), ("passages", "lon
 
 
 def write_mlflow_model(folder: Path, data: str | None = None, logged: LoggedModel | None = None) -> None:
-    """Makes a model of the export that lies in `folder`, or in its subfolder `data`.
+    """Adds MLflow's files to `folder`, for the export that lies there or in its subfolder `data`.
 
-    It is made from its parts, as `save_model` would copy the weights twice and take in the current folder's uv project.
+    MLflow's `save_model` is not used, as it would copy the weights twice and take in the current folder's uv project.
     """
-    for package in ("spantune", "trainables"):  # Spantune is not on PyPI
+    for package in ("spantune", "trainables"):  # Spantune is not on PyPI, so its code is copied.
         spec = find_spec(package)
         assert spec is not None and spec.origin is not None
         source = Path(spec.origin).parent
@@ -61,7 +61,7 @@ def _write_environment(folder: Path) -> None:
     else:
         kinds = [ModelRecord.read(path.parent).kind for path in folder.rglob(MODEL_RECORD)]
         names += ["safetensors", "torch", *["transformers"] * any(kind.needs_transformers for kind in kinds)]
-    pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu.
     python = platform.python_version()
     files = {
         "requirements.txt": "\n".join(pins) + "\n",

@@ -1,4 +1,4 @@
-"""What an export is asked for."""
+"""The options of an export, which the command line and the Python API share."""
 
 import math
 from dataclasses import dataclass
@@ -9,14 +9,18 @@ from trainables.core.errors import InputError
 
 @dataclass(frozen=True)
 class ExportOptions:
+    """How a model is chosen, converted and packaged for export. A value out of range raises an `InputError`."""
+
     onnx: bool = False
+    """Whether to convert the model to ONNX, which answers without torch."""
     int8: bool = False
-    """Implies `onnx`."""
+    """Whether to quantize the weights to int8. This implies `onnx`."""
     precision: float | None = None
+    """The share of its answers on dev that must be right. The model abstains more to reach it."""
     max_latency: float | None = None
-    """In milliseconds a question."""
+    """The most milliseconds that a question may take. The best trial within this limit is exported."""
     mlflow: bool = False
-    """Makes the folder an MLflow model too."""
+    """Whether to make the folder an MLflow model too."""
 
     def __post_init__(self) -> None:
         if not _is_none_or_between(self.precision, 0, 1):
@@ -26,6 +30,7 @@ class ExportOptions:
 
     @property
     def converts(self) -> bool:
+        """Whether the model is converted to ONNX, with or without int8 weights."""
         return self.onnx or self.int8
 
 

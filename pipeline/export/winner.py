@@ -1,4 +1,4 @@
-"""Which trial of a run is exported, if any can be."""
+"""Chooses the trial of a run that is exported, or says why none can be."""
 
 from pipeline.notices import notify, warn
 from pipeline.store.runs import Run
@@ -9,12 +9,12 @@ from trainables.stages.base import AnsweringStage
 
 
 def is_exportable(stage: str) -> bool:
-    """A user's own stage is not, because its model may need its code. So its module is never imported here."""
+    """Tells whether a stage's models answer questions and load without a user's code, which is never imported here."""
     return stage in BUILT_IN and isinstance(find_stage(stage), AnsweringStage)
 
 
 def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
-    """The run's winner or, if that is slower than `max_latency`, the best trial that is not."""
+    """Returns the run's winner or, if that is slower than `max_latency`, the best trial that is fast enough."""
     name, phase = list(run.record.definition.phases.items())[-1]
     if phase.stage not in BUILT_IN:
         raise InputError(
@@ -27,7 +27,7 @@ def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
             f"Export a run that finetunes it, with `encoder: run:{run.name}` as its input."
         )
 
-    from pipeline.store.study import read_phases  # imports Optuna
+    from pipeline.store.study import read_phases  # It imports Optuna, and input errors must be quick.
     from pipeline.store.winner import run_winner
 
     phases = read_phases(run)
@@ -45,13 +45,16 @@ def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
 
 
 def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> TrialRecord:
-    """From every phase, so that a solver can stand in for its ensemble, and a download for a larger model."""
+    """Returns the best kept trial that answers within `limit` milliseconds.
+
+    Every phase counts, so that a solver can stand in for its ensemble, and a download for a larger model.
+    """
     from pipeline.store.winner import best_trained
 
     ranking = (best_trained(run, phases) or best).phase
 
     def rank(trial: TrialRecord) -> tuple[bool, bool, float]:
-        """Another phase's trial may lack the metric that ranks the last. It then comes after those that have it."""
+        """Ranks a trial. One that lacks the last phase's ranking metric comes after those that have it."""
         has_metric = ranking.rank_by in trial.metrics
         return trial is best, has_metric, ranking.final_score(trial.metrics) if has_metric else trial.metrics["f1"]
 

@@ -1,4 +1,4 @@
-"""Frees a storage's cache, whole or of all that no run needs, without taking anything from a search."""
+"""Frees a storage's cache, whole or only what no run needs, without taking anything from a running search."""
 
 import fcntl
 import os
@@ -14,23 +14,28 @@ from trainables.core.storage import draft_of, lock_of, remove
 from trainables.models.pretrained import HEADLESS_PREFIX, PINNED
 
 ENTRY = re.compile(r"\.?([a-z][a-z_-]*-[0-9a-f]{16}(?:-[0-9a-f]{40})?)(?:\.lock|\.draft)?")
-"""A cached folder, its lock or its draft. Anything else in a cache is the user's."""
+"""Matches a cached folder, its lock or its draft. Anything else in a cache is the user's."""
 USES = ".uses"
-"""In a run's trials folder, it holds an empty file for each cached folder that the run has used."""
+"""The subfolder of a run's trials folder that holds an empty file for each cached folder that the run has used."""
 WITHOUT_DATA = ("vectors-", "stages-")
-"""Nothing in these comes from a run's questions. Any other kind may, but for a download from the hub."""
+"""The prefixes of cached folders that hold nothing from a run's questions. Any other may, but for a hub download."""
 
 
 def uses_of(run: Run) -> Path:
+    """Returns the folder in which a run records the cached folders that it has used."""
     return run.trials_folder / USES
 
 
 def holding_cache(storage: Path) -> ExitStack:
-    """Keeps removals waiting until it is closed. It is for a search that has no run yet to record its uses in."""
+    """Takes a shared lock on the cache, which keeps removals waiting until the returned stack is closed.
+
+    A search needs it while it has no run yet to record its uses in.
+    """
     return _locked(storage, fcntl.LOCK_SH, "Waiting for `spantune remove`, which is freeing the cache.")
 
 
-def freeing_cache(storage: Path) -> ExitStack:
+def lock_cache_exclusive(storage: Path) -> ExitStack:
+    """Takes an exclusive lock on the cache, for a removal. Closing the returned stack releases it."""
     return _locked(storage, fcntl.LOCK_EX, "Waiting for a search that is getting ready, or for a dry run.")
 
 
@@ -42,39 +47,39 @@ def free_unneeded(storage: Path, staying: Iterable[Run], leaving: Collection[Pat
     """
     from filelock import Timeout
 
-    with freeing_cache(storage):
+    with lock_cache_exclusive(storage):
         gone = {folder.name for folder in leaving}
         folders = [folder for folder in storage.glob("trials/*/") if folder.name not in gone]
-        freed = delete(storage.glob(".dry-run-*"))  # a dry run that was killed leaves a cut of its data
-        for name in _derived(storage, folders, staying):
+        freed = delete(storage.glob(".dry-run-*"))  # A dry run that was killed leaves a part of its data.
+        for name in _derived_from_data(storage, folders, staying):
             entry = storage / "cache" / name
             # Whoever holds the lock is making the folder, or is about to use it.
             with suppress(Timeout), lock_of(entry).acquire(timeout=0):
                 if not any((folder / USES / name).exists() for folder in folders):
-                    freed += discard(entry)
+                    freed += delete_entry(entry)
         return freed
 
 
 def entry_names(storage: Path) -> set[str]:
-    """Also those of which only a lock or a draft is left."""
+    """Names the cached folders, including those of which only a lock or a draft is left."""
     return {found[1] for path in (storage / "cache").glob("*") if (found := ENTRY.fullmatch(path.name))}
 
 
 def is_only_copy(name: str) -> bool:
-    """Starting weights may be, unless they are pinned to a revision on the hub."""
+    """Tells whether a cached folder may be the only copy of starting weights: they are not pinned to a hub revision."""
     return name.startswith(("model-", HEADLESS_PREFIX)) and not PINNED.fullmatch(name)
 
 
-def discard(entry: Path, keeps_folder: bool = False) -> int:
+def delete_entry(entry: Path, keeps_folder: bool = False) -> int:
     """Deletes a cached folder with its draft and its lock, or only those two. Returns the bytes that came free."""
     freed = delete([draft_of(entry)])
-    if os.path.lexists(entry) and not keeps_folder:  # it goes as a draft, so that a kill leaves no half of it in use
+    if os.path.lexists(entry) and not keeps_folder:  # It is renamed first, so a kill leaves no half of it in use.
         freed += delete([entry.rename(draft_of(entry))])
     return freed + delete([Path(lock_of(entry).lock_file)])
 
 
 def delete(paths: Iterable[Path]) -> int:
-    """Returns the bytes that came free. A file with a hard link elsewhere frees none."""
+    """Deletes files and folders, and returns the bytes that came free. A file with a hard link elsewhere frees none."""
     paths = [path for path in paths if path.exists()]
     inside = (each for path in paths if not path.is_symlink() for each in (path, *path.rglob("*")))
     files = [each.lstat() for each in inside if each.is_file()]
@@ -84,8 +89,8 @@ def delete(paths: Iterable[Path]) -> int:
     return sum(size for (_, _, all_links, size), count in links.items() if count == all_links)
 
 
-def _derived(storage: Path, folders: Collection[Path], staying: Iterable[Run]) -> set[str]:
-    """The cached folders that may come from data, without those that a run began with and might not get again."""
+def _derived_from_data(storage: Path, folders: Collection[Path], staying: Iterable[Run]) -> set[str]:
+    """Names the cached folders that may come from data, except those that a run began with and might not get again."""
     runs = {run.trials_folder.name: run.record.definition for run in staying}
     inputs = {name for each in runs.values() for name in (each.data, *each.resources.values())}
     inputs |= {copy.name for folder in folders for copy in folder.glob(".data/*")}
@@ -100,7 +105,11 @@ def _derived(storage: Path, folders: Collection[Path], staying: Iterable[Run]) -
 
 
 def _locked(storage: Path, kind: int, waiting: str) -> ExitStack:
-    """The lock is on the folder itself, so it leaves no file. Where there is no cache yet, there is none to guard."""
+    """Locks the cache's folder, and shows `waiting` if another process has it. With no cache yet, nothing is locked.
+
+    This is `flock` on the folder itself, which readers can share and which needs no right to write. `filelock`
+    would have to write a file.
+    """
     with ExitStack() as stack:
         if (storage / "cache").is_dir():
             folder = os.open(storage / "cache", os.O_RDONLY)

@@ -1,4 +1,4 @@
-"""SQLite files that may be damaged, or read-only."""
+"""Opens and checks SQLite files that may be damaged or read-only."""
 
 import os
 import shutil
@@ -9,16 +9,16 @@ from pathlib import Path
 
 BUSY_SECONDS = 60
 DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-"""The last is what a table that is missing gives."""
+"""The codes of SQLite's errors that mean damage. The last is what a missing table gives."""
 
 
 def is_writable(file: Path) -> bool:
-    """SQLite keeps its journal beside the file, so the folder counts too."""
+    """Tells whether SQLite can write to a file. It keeps its journal beside the file, so the folder counts too."""
     return os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
 
 
 def connect_to(file: Path) -> sqlite3.Connection:
-    """Never makes the file. One that is read-only is read into memory, and refuses writes there too."""
+    """Connects to a file, and never makes one. A read-only file is copied into memory, where it also refuses writes."""
     if is_writable(file):
         return _connect(file, "rw")
     memory = sqlite3.connect(":memory:", check_same_thread=False)
@@ -32,11 +32,15 @@ def connect_to(file: Path) -> sqlite3.Connection:
 
 
 def is_intact(connection: sqlite3.Connection) -> bool:
+    """Tells whether a database passes SQLite's integrity check."""
     return connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
 
 
 def is_damage(error: Exception) -> bool:
-    """SQLite quotes a damaged table's name in its message, which Python may then fail to decode."""
+    """Tells whether an error from SQLite means that the file is damaged.
+
+    A `UnicodeError` does: SQLite quotes a damaged table's name in its message, which Python may then fail to decode.
+    """
     return isinstance(error, UnicodeError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in DAMAGE_CODES
 
 
@@ -45,7 +49,7 @@ def _connect(file: Path, mode: str) -> sqlite3.Connection:
 
 
 def _copied(file: Path, folder: Path) -> Path:
-    """With its log, which holds the last writes of a process that was killed."""
+    """Copies a database into `folder` with its log, which holds the last writes of a process that was killed."""
     for part in (file, file.with_name(f"{file.name}-wal")):
         if part.exists():
             shutil.copyfile(part, folder / part.name)

@@ -1,4 +1,4 @@
-"""Which questions a run has learned from, so that they are not taken for held-out ones."""
+"""Counts the questions that a run has learned from, so that they are not taken for held-out ones."""
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
@@ -7,9 +7,9 @@ from trainables.datasets.splitting import plain, without_questions_of
 
 
 def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = None) -> int:
-    """How many of the split's questions are on a context that the run trained on. 0 if the run's data is gone.
+    """Counts the split's questions whose context the run trained on. It gives 0 if the run's data is gone.
 
-    With `trial`, only what that one trained on counts.
+    With `trial`, only what that trial trained on counts.
     """
     known = {plain(context.text) for each in _trained_on(run, trial) for context in each.contexts}
     is_known = [plain(context.text) in known for context in split.contexts]
@@ -17,7 +17,7 @@ def questions_trained_on(run: Run, split: Split, trial: TrialRecord | None = Non
 
 
 def questions_learned(run: Run, split: Split, trial: TrialRecord) -> int:
-    """How many of these very questions the trial trained on."""
+    """Counts the split's questions that were themselves in the trial's training data."""
     unseen = split
     for learned in _trained_on(run, trial):
         unseen = without_questions_of(learned, unseen)
@@ -31,6 +31,6 @@ def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
 
 
 def is_refit(run: Run, trial: TrialRecord | None = None) -> bool:
-    """Whether the trial, or else the run's winner, was trained on dev too."""
+    """Tells whether the trial, or else the run's winner, was trained on dev too."""
     final = run.record.final
     return final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])

@@ -1,4 +1,4 @@
-"""Opens a run's study.db, which is checked first, as Optuna would fill in an empty one and misread a damaged one."""
+"""Opens a run's study.db, and checks it for damage."""
 
 import sqlite3
 from contextlib import closing
@@ -21,10 +21,14 @@ JSON_COLUMNS = {
 
 
 def open_storage(run: Run) -> optuna.storages.RDBStorage:
+    """Opens a run's study.db as Optuna's storage, and makes the file for a new run.
+
+    It is checked first, because Optuna would fill in an empty file and misread a damaged one.
+    """
     file = run.study_file
     try:
         if not (run.record.studies or file.exists()):
-            with publishing(file) as draft:  # a kill must not leave half of the tables
+            with publishing(file) as draft:  # A kill must not leave half of the tables.
                 draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
                 optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
         if not file.exists() or not file.stat().st_size:
@@ -41,22 +45,23 @@ def open_storage(run: Run) -> optuna.storages.RDBStorage:
 
 def _open_to_write(run: Run) -> optuna.storages.RDBStorage:
     with closing(connect_to(run.study_file)) as checked:
-        _check(run, checked)
+        _check_database(run, checked)
         storage = optuna.storages.RDBStorage(
             sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
         )
     with storage.engine.connect() as connection:
-        connection.execute(text("PRAGMA journal_mode=WAL"))  # readers never hold up the driver
+        connection.execute(text("PRAGMA journal_mode=WAL"))  # With this, readers never hold up the driver.
     return storage
 
 
 def _open_to_read(run: Run) -> optuna.storages.RDBStorage:
     copy = connect_to(run.study_file)
-    _check(run, copy)
+    _check_database(run, copy)
     return optuna.storages.RDBStorage("sqlite://", engine_kwargs={"creator": lambda: copy, "poolclass": StaticPool})
 
 
-def _check(run: Run, connection: sqlite3.Connection) -> None:
+def _check_database(run: Run, connection: sqlite3.Connection) -> None:
+    """Raises `Damaged` if the database is corrupt, or lacks a study that run.json names."""
     # SQLite's own check does not look inside a long text, and JSON never holds a zero byte.
     zeroed = (f"SELECT 1 FROM {name} WHERE instr(CAST({x} AS BLOB), x'00')" for name, x in JSON_COLUMNS.items())
     if not is_intact(connection) or any(connection.execute(query).fetchone() for query in zeroed):

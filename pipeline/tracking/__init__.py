@@ -1,8 +1,8 @@
-"""The MLflow mirror, and its UI."""
+"""Mirrors runs to MLflow, and serves MLflow's UI."""
 
 import os
 
-# Here, so that it is in place before any module of this package imports MLflow or starts its server.
+# These are set here, before any module of this package imports MLflow or starts its server.
 os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_LOGGING_LEVEL="ERROR",

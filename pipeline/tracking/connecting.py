@@ -1,4 +1,4 @@
-"""Opens MLflow, and says what to do when that fails."""
+"""Connects to MLflow, and tells the user what to do when that fails."""
 
 import re
 import sqlite3
@@ -38,27 +38,30 @@ UNSUPPORTED = ("ENDPOINT_NOT_FOUND", "FEATURE_DISABLED", "NOT_IMPLEMENTED", "PER
 
 
 def connect(tracker: Tracker) -> MlflowClient:
+    """Returns a client for the tracker. A SQLite file is first checked for damage, or made if it is missing."""
     if file := database_file(tracker):
         _make_tables(file)
-    elif tracker.scheme in ("postgresql", "mysql", "mssql"):  # MLflow would retry for minutes, and never say why
+    elif tracker.scheme in ("postgresql", "mysql", "mssql"):  # MLflow would retry for minutes, and never say why.
         timeout = {"timeout" if tracker.scheme == "mssql" else "connect_timeout": CONNECT_SECONDS}
         create_engine(tracker.uri, poolclass=NullPool, connect_args=timeout).connect().close()
     return MlflowClient(tracker.uri, registry_uri=tracker.uri)
 
 
 def database_file(tracker: Tracker) -> Path | None:
+    """Returns the tracker's SQLite file, or None for any other kind of tracker."""
     return Path(str(make_url(tracker.uri).database)) if tracker.scheme == "sqlite" else None
 
 
 def explain(tracker: Tracker, error: Exception) -> str:
-    text = " ".join(tracker.hidden_in(str(error) or type(error).__name__).split())
+    """Words an error from the tracker for the user, with a remedy where one is known and without passwords."""
+    text = " ".join(tracker.redact(str(error) or type(error).__name__).split())
     if is_disk_full(error):
         return f"{tracker}: the disk is full. Free some."
     if isinstance(error, Damaged):
         return f"{tracker}: {error}"
     if "Connection refused" in text or "timed out" in text:
         return f"{tracker}: nothing answers there. Start it, or check the address."
-    if "out-of-date database schema" in text:  # MLflow also says so of tables that are too new
+    if "out-of-date database schema" in text:  # MLflow also says so of tables that are too new.
         return (
             f"{tracker}: another version of MLflow made its tables. If that was an older one, back the database up, "
             "and run `mlflow db upgrade` with this address. Otherwise upgrade MLflow."
@@ -70,14 +73,17 @@ def explain(tracker: Tracker, error: Exception) -> str:
 
 
 def is_unsupported(error: Exception) -> bool:
-    """Whether the tracker lacks a feature or denies it to this user, so that waiting would not help."""
+    """Tells whether the tracker lacks a feature or denies it to this user, so that trying again would not help."""
     if not isinstance(error, MlflowException):
         return isinstance(error, NotImplementedError)
     return error.error_code in UNSUPPORTED or bool(re.search(r"error code (404|405|501)\b|unsupported URI", str(error)))
 
 
 def _make_tables(file: Path) -> None:
-    """That takes seconds, and a kill or a second process meanwhile would break them for good."""
+    """Makes MLflow's tables in a new SQLite file, or checks an existing file.
+
+    Making them takes seconds, and a kill or a second process meanwhile would break them for good.
+    """
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_suffix(".lock")):
         if file.exists() and file.stat().st_size:
@@ -91,7 +97,7 @@ def _make_tables(file: Path) -> None:
 
 
 def _check(file: Path) -> None:
-    """It is not replaced unasked, as it may hold notes and experiments that no study has."""
+    """Raises `Damaged` for a damaged file. It is not replaced, as it may hold notes and experiments of the user's."""
     try:
         with closing(connect_to(file)) as connection:
             if is_intact(connection):

@@ -1,14 +1,17 @@
-"""A run's experiment in MLflow: one flat MLflow run a trial. Every write can be repeated without harm."""
+"""Writes a run's trials to its experiment in MLflow. Every write can be repeated without harm."""
 
 import os
 import posixpath
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
 from mlflow.entities import Metric, Param, RunData, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
+from sqlalchemy import column, create_engine, select, table, update
+from sqlalchemy.pool import NullPool
 
 from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
@@ -17,11 +20,25 @@ from pipeline.store.tracker import DATABASES, DATABRICKS, Tracker
 from pipeline.store.trials import TrialRecord, winners_key
 from pipeline.store.winner import run_winner
 from pipeline.tracking.connecting import connect
-from pipeline.tracking.moving import move_artifacts
-from pipeline.tracking.names import RUN_TAG, TRIAL_TAG, as_key, as_text, was_replaced_by
-from pipeline.tracking.points import end_of, millis, points_of, points_on_test
 from pipeline.tracking.results import RESULTS_TAG, log_results
-from pipeline.tracking.view import CURRENT_TAG, NOTE_TAG, ORDER_TAG, VIEW_TAG, describe, order_key, saved_view
+from pipeline.tracking.view import (
+    CURRENT_TAG,
+    NOTE_TAG,
+    ORDER_TAG,
+    RUN_TAG,
+    TRIAL_TAG,
+    VIEW_TAG,
+    as_key,
+    as_text,
+    describe,
+    end_of,
+    has_replaced,
+    millis,
+    order_key,
+    points_of,
+    points_on_test,
+    saved_view,
+)
 from pipeline.views.leaderboard import state_of
 from search_spaces.conditions import conditions_of, is_used
 from trainables.core.registry import BUILT_IN, find_stage
@@ -39,8 +56,34 @@ ERROR_TAG = "error"
 WAITING = "SCHEDULED"
 """The status of a trial that is paused at a rung, or was interrupted."""
 
+LOCATION_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+@dataclass
+class _TrialRun:
+    """What MLflow is known to hold of one trial."""
+
+    id: str
+    status: str
+    current: str | None
+    """The value of its `CURRENT_TAG`."""
+    earlier: RunData | None = None
+    """What an earlier start wrote, until that has been compared with the trial."""
+    entries_sent: int | None = None
+    """How many reports this start has sent, or None before its first write."""
+    is_settled: bool = False
+    """Whether the trial has ended and MLflow has all of it."""
+
 
 class Experiment:
+    """Writes a run to its MLflow experiment, which it finds or creates, with one MLflow run for each trial."""
+
     def __init__(self, run: Run, tracker: Tracker) -> None:
         self._run, self._tracker, self._client = run, tracker, connect(tracker)
         # A server knows where its artifacts go.
@@ -51,67 +94,66 @@ class Experiment:
         self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
         self.artifact_error: Exception | None = None
         self._keeps_artifacts = self._reach_artifacts(found.artifact_location)
-        self._current: dict[str, str | None] = {}
-        self._run_ids: dict[str, str] = {}
-        self._statuses: dict[str, str] = {}
-        self._found: dict[str, RunData] = {}
-        self._settled: set[str] = set()
-        self._entries_sent: dict[str, int] = {}
+        self._trials: dict[str, _TrialRun] = {}
         self._search_run: MlflowRun | None = None
         for existing in list(runs_in(self._client, self.id)):
-            self._take_in(existing)
+            self._adopt(existing)
 
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
-        if found := self._found.pop(trial.key, None):
-            self._compare(trial, found)
-        if trial.key not in self._run_ids:
-            self._create(trial)
-        run_id = self._run_ids[trial.key]
-        if trial.key not in self._settled or trial.state == "running":
-            self._write_progress(run_id, trial)
+        logged = self._trials.get(trial.key)
+        if logged and logged.earlier:
+            self._reconcile(trial, logged, logged.earlier)
+        if trial.key not in self._trials:
+            self._trials[trial.key] = self._create(trial)
+        logged = self._trials[trial.key]
+        if not logged.is_settled or trial.state == "running":
+            self._write_progress(logged, trial)
         if points := points_on_test(self._run, trial):
-            self._client.log_batch(run_id, points)
-        return run_id
+            self._client.log_batch(logged.id, points)
+        return logged.id
 
     def write_results(self) -> None:
-        """Once the search has its verdict."""
+        """Logs the verdict, the report and the winner's model, if the search has reached its verdict."""
         run, phases = self._run, read_phases(self._run)
         best = run_winner(run, phases)
         if best and self._keeps_artifacts and run.record.verdict.get("winners") == winners_key(phases):
             log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
 
     def mark_current(self) -> None:
-        """Keeps the trials of a phase that was started afresh off the leaderboard."""
-        for key, run_id in self._run_ids.items():
+        """Tags the trials that belong on the leaderboard, which leaves out those of a phase that was started afresh."""
+        for key, logged in self._trials.items():
             current = self._current_tag(key)
-            if self._current.get(key) != current:
-                self._client.set_tag(run_id, CURRENT_TAG, current)
-                self._current[key] = current
+            if logged.current != current:
+                self._client.set_tag(logged.id, CURRENT_TAG, current)
+                logged.current = current
 
     def mark_interrupted(self) -> None:
-        """Trials that will go on at the next start must not look as if they ran now."""
-        for key in [key for key, status in self._statuses.items() if status == STATUS["running"]]:
-            self._client.update_run(self._run_ids[key], status=WAITING)
-            self._statuses[key] = WAITING
+        """Marks the running trials as waiting, because they go on only at the next start."""
+        for logged in self._trials.values():
+            if logged.status == STATUS["running"]:
+                self._client.update_run(logged.id, status=WAITING)
+                logged.status = WAITING
 
-    def _take_in(self, existing: MlflowRun) -> None:
+    def _adopt(self, existing: MlflowRun) -> None:
+        """Notes an MLflow run that an earlier start left, or deletes it if it is a duplicate."""
         key, is_search_run = existing.data.tags.get(TRIAL_TAG), RESULTS_TAG in existing.data.tags
-        if key in self._run_ids or (is_search_run and self._search_run):
-            self._client.delete_run(existing.info.run_id)  # a request that timed out was carried out after all
+        if key in self._trials or (is_search_run and self._search_run):
+            self._client.delete_run(existing.info.run_id)  # A request that timed out was carried out after all.
         elif is_search_run:
             self._search_run = existing
         elif key:
-            self._run_ids[key], self._current[key] = existing.info.run_id, existing.data.tags.get(CURRENT_TAG)
-            self._found[key], self._statuses[key] = existing.data, existing.info.status
+            current = existing.data.tags.get(CURRENT_TAG)
+            self._trials[key] = _TrialRun(existing.info.run_id, existing.info.status, current, existing.data)
 
-    def _compare(self, trial: TrialRecord, found: RunData) -> None:
-        """Decides what becomes of the MLflow run that an earlier start left for the trial."""
+    def _reconcile(self, trial: TrialRecord, logged: _TrialRun, found: RunData) -> None:
+        """Deletes a trial's earlier MLflow run if its settings differ, or marks it as settled if it is up to date."""
+        logged.earlier = None
         settings = {as_key(key): as_text(value) for key, value in trial.params.items()}
         if any(found.params.get(key, value) != value for key, value in settings.items()):
-            self._client.delete_run(self._run_ids.pop(trial.key))  # MLflow never lets a parameter change
-        elif self._statuses[trial.key] == STATUS[trial.state] and self._tags(trial).items() <= found.tags.items():
-            self._settled.add(trial.key)
+            self._client.delete_run(self._trials.pop(trial.key).id)  # MLflow never lets a parameter change.
+        elif logged.status == STATUS[trial.state] and self._tags(trial).items() <= found.tags.items():
+            logged.is_settled = True
 
     def _current_tag(self, key: str) -> str:
         record = self._run.record
@@ -119,10 +161,10 @@ class Experiment:
         return str(key == record.best_input or key.partition("/")[0] in (*record.studies.values(), final)).lower()
 
     def _tags(self, trial: TrialRecord) -> dict[str, str]:
-        """Those that change as the trial goes on."""
+        """Returns the tags that change as the trial goes on."""
         return {"state": state_of(trial), ORDER_TAG: order_key(self._run, trial)}
 
-    def _create(self, trial: TrialRecord) -> None:
+    def _create(self, trial: TrialRecord) -> _TrialRun:
         tags = {
             TRIAL_TAG: trial.key,
             CURRENT_TAG: self._current_tag(trial.key),
@@ -135,11 +177,10 @@ class Experiment:
         }
         tags = {key: as_text(value) for key, value in tags.items()}
         created = self._client.create_run(self.id, millis(trial.started), tags, as_text(trial.name))
-        self._run_ids[trial.key], self._statuses[trial.key] = created.info.run_id, STATUS["running"]
-        self._current[trial.key] = tags[CURRENT_TAG]
+        return _TrialRun(created.info.run_id, STATUS["running"], tags[CURRENT_TAG])
 
-    def _write_progress(self, run_id: str, trial: TrialRecord) -> None:
-        points, tags = points_of(trial.entries[self._entries_sent.get(trial.key, 0) :]), self._tags(trial)
+    def _write_progress(self, logged: _TrialRun, trial: TrialRecord) -> None:
+        points, tags = points_of(trial.entries[logged.entries_sent or 0 :]), self._tags(trial)
         if trial.score is not None:
             points.append(Metric("score", trial.score, end_of(trial), trial.examples))
             tags["collapsed"] = str(is_collapsed(trial.metrics)).lower()
@@ -148,25 +189,22 @@ class Experiment:
         if trial.error:
             tags[ERROR_TAG] = as_text(trial.error)
         params = []
-        if trial.key not in self._entries_sent:
+        if logged.entries_sent is None:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
             params = [Param(as_key(key), as_text(config[key])) for key in _settings_with_effect(self._run, trial)]
             if self._keeps_artifacts:
-                self._try_artifact(run_id, config)
-        self._client.log_batch(run_id, points, params, [RunTag(key, value) for key, value in tags.items()])
-        self._entries_sent[trial.key] = len(trial.entries)
+                self._try_artifact(logged.id, config)
+        self._client.log_batch(logged.id, points, params, [RunTag(key, value) for key, value in tags.items()])
+        logged.entries_sent = len(trial.entries)
         status = WAITING if trial.is_paused else STATUS[trial.state]
         if trial.state != "running":
-            self._client.set_terminated(run_id, status, end_of(trial))
-            self._settled.add(trial.key)
-        else:
-            self._settled.discard(trial.key)
-            if status != self._statuses[trial.key]:
-                self._client.update_run(run_id, status=status)
-        self._statuses[trial.key] = status
+            self._client.set_terminated(logged.id, status, end_of(trial))
+        elif status != logged.status:
+            self._client.update_run(logged.id, status=status)
+        logged.status, logged.is_settled = status, trial.state != "running"
 
     def _try_artifact(self, run_id: str, config: dict[str, Any]) -> None:
-        """The artifact store can fail on its own. If all of MLflow is down, the next call says so."""
+        """Logs config.json, and only notes a failure. If all of MLflow is down, the next call raises."""
         try:
             self._client.log_dict(run_id, config, "config.json")
         except Exception as error:
@@ -181,13 +219,13 @@ class Experiment:
 
     def _create_experiment(self) -> str:
         run, client, name = self._run, self._client, self._run.name
-        if self._tracker.scheme in DATABRICKS:  # its experiments are paths in the workspace
+        if self._tracker.scheme in DATABRICKS:  # Its experiments are paths in the workspace.
             name = posixpath.join(posixpath.dirname(os.environ.get("MLFLOW_EXPERIMENT_NAME", "")) or "/Shared", name)
-        if holder := client.get_experiment_by_name(name):
-            owner = holder.tags.get(RUN_TAG)
+        if namesake := client.get_experiment_by_name(name):
+            owner = namesake.tags.get(RUN_TAG)
             # A deleted experiment blocks its name, and cannot be given another.
-            if holder.lifecycle_stage == "active" and was_replaced_by(run, owner, self._tracker.uri):
-                client.rename_experiment(holder.experiment_id, f"{name}-{owner}")
+            if namesake.lifecycle_stage == "active" and has_replaced(run, owner, self._tracker.uri):
+                client.rename_experiment(namesake.experiment_id, f"{name}-{owner}")
             else:
                 name = f"{name}-{run.record.id}"
         tags = {
@@ -198,18 +236,22 @@ class Experiment:
         return client.create_experiment(name, self._artifact_location, tags)
 
     def _reach_artifacts(self, location: str) -> bool:
-        """Follows a home that was moved. False if the artifacts lie with a server that we are not going through."""
+        """Tells whether artifacts can be written, after pointing MLflow at those of a home that was moved.
+
+        They cannot be if they lie with a server that this client does not go through.
+        """
         if self._artifact_location in (None, location):
             return True
         is_ours = location.endswith(f"/artifacts/{self._run.record.id}") and self._tracker.scheme in DATABASES
         if is_ours:
-            move_artifacts(self._tracker.uri, self._run.record.id, str(self._artifact_location))
+            _move_artifacts(self._tracker.uri, self._run.record.id, str(self._artifact_location))
         else:
             self.artifact_error = LookupError(f"the experiment keeps its files at {location}, which is out of reach")
         return is_ours
 
 
 def runs_in(client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[MlflowRun]:
+    """Yields the MLflow runs of an experiment, from every page of the search."""
     page = client.search_runs([experiment_id], run_view_type=view)
     yield from page
     while page.token:
@@ -226,3 +268,18 @@ def _settings_with_effect(run: Run, trial: TrialRecord) -> list[str]:
     return [
         key for key in config if key in trial.params or (key not in info.searched and is_used(key, config, conditions))
     ]
+
+
+def _move_artifacts(database: str, run_id: str, location: str) -> None:
+    """Points MLflow's database at the artifacts of a home that was moved. MLflow has no call for that.
+
+    Each path through `artifacts/RUN_ID` is rewritten to begin with `location`, in one transaction.
+    """
+    folder = f"/artifacts/{run_id}"
+    with create_engine(database, poolclass=NullPool).begin() as connection:
+        for table_name, column_name in LOCATION_COLUMNS:
+            rows = table(table_name, column(column_name))
+            path = rows.c[column_name]
+            for old in connection.scalars(select(path).where(path.contains(folder)).distinct()).all():
+                new = location + old.rpartition(folder)[2]
+                connection.execute(update(rows).where(path == old).values({column_name: new}))

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from typing import Self
 
 from pipeline.errors import SearchFailed
 from pipeline.notices import warn
@@ -23,18 +23,15 @@ PATIENCE, LEAST_PATIENCE = 60.0, 15.0
 """How many seconds the end of a search waits for MLflow, and how many if it is interrupted or out of time."""
 
 
-class _Update(NamedTuple):
-    study: PhaseStudy
-    trial: TrialRecord
-
-
 class Mirror:
+    """A context manager whose thread writes the submitted trials to MLflow, and tries again after any failure."""
+
     def __init__(self, run: Run, tracker: Tracker | None = None, ends_at: float | None = None) -> None:
         self._run, self._tracker, self._ends_at = run, Tracker.of(run, tracker), ends_at or math.inf
         self._experiment: Experiment | None = None
-        self._pending: dict[str, _Update] = {}
+        self._pending: dict[str, tuple[PhaseStudy, TrialRecord]] = {}
         self._linked: dict[str, str] = {}
-        self._trouble: str | None = None
+        self._failure: str | None = None
         self._has_warned = self._is_abandoned = self._has_results = False
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -49,25 +46,27 @@ class Mirror:
         patience = 0 if error_type else min(PATIENCE, self._ends_at - time.time())
         self._thread.join(max(LEAST_PATIENCE, patience))
         self._is_abandoned = self._thread.is_alive()
-        if trouble := self._trouble or (self._is_abandoned and f"{self._tracker} is slow."):
-            warn(f"MLflow is behind. {trouble} No result is lost: `spantune ui` catches it up.")
+        if failure := self._failure or (self._is_abandoned and f"{self._tracker} is slow."):
+            warn(f"MLflow is behind. {failure} No result is lost: `spantune ui` catches it up.")
         elif self._experiment and (error := self._experiment.artifact_error):
             warn(f"MLflow has every score, but not every config.json. {explain(self._tracker, error)}")
 
     def submit(self, study: PhaseStudy, trial: TrialRecord) -> None:
-        """A record holds all of its trial's reports, so a newer one replaces one that is still waiting."""
+        """Queues a trial. A record holds all of its trial's reports, so it replaces one that is still waiting."""
         with self._lock:
-            self._pending[trial.key] = _Update(study, trial)
+            self._pending[trial.key] = (study, trial)
 
     def submit_all(self, study: PhaseStudy) -> None:
+        """Queues every trial of a study."""
         for trial in study.trials.values():
             self.submit(study, trial)
 
     def submit_results(self) -> None:
-        """The winner's model and the report, which are written last."""
+        """Asks for the verdict, the report and the winner's model to be written in the last round."""
         self._has_results = True
 
     def write_pending(self, is_last_round: bool) -> Experiment:
+        """Writes the queued trials, and returns their experiment. A trial stays queued until it has been written."""
         experiment = self._experiment = self._experiment or Experiment(self._run, self._tracker)
         with self._lock:
             updates = list(self._pending.values())
@@ -80,7 +79,7 @@ class Mirror:
                 study.link_to_mlflow(trial.number, run_id)
                 self._linked[trial.key] = run_id
             with self._lock:
-                if self._pending[trial.key] is update:
+                if self._pending[trial.key] is update:  # The trial may have been submitted again meanwhile.
                     del self._pending[trial.key]
         experiment.mark_current()
         if is_last_round:
@@ -95,37 +94,37 @@ class Mirror:
             is_last_round = self._closing.is_set()
             try:
                 self.write_pending(is_last_round)
-                self._trouble, pause = None, SECONDS_BETWEEN_WRITES
-            except Exception as error:  # whatever is wrong with the tracker, the search goes on
-                self._trouble, self._experiment = explain(self._tracker, error), None
+                self._failure, pause = None, SECONDS_BETWEEN_WRITES
+            except Exception as error:  # Whatever is wrong with the tracker, the search goes on.
+                self._failure, self._experiment = explain(self._tracker, error), None
                 pause = min(2 * pause, MOST_SECONDS_BETWEEN_TRIES)
                 if not (self._has_warned or self._closing.is_set()):
                     self._has_warned = True
-                    warn(f"MLflow at {self._trouble} The search goes on, and MLflow will catch up.")
+                    warn(f"MLflow at {self._failure} The search goes on, and MLflow will catch up.")
             if is_last_round:
                 return
             self._closing.wait(pause)
 
 
 def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:
-    """Writes whatever MLflow lacks of a run."""
+    """Writes whatever MLflow lacks of a run, and returns the run's experiment."""
     tracker = Tracker.of(run, tracker)
     try:
         with run.home.lock_run(run.name):
             mirror = Mirror(run, tracker)
             for study in (*open_studies(run).values(), *studies_outside_phases(run, read_phases(run))):
                 mirror.submit_all(study)
-            with _explaining(tracker):
+            with _as_search_failure(tracker):
                 experiment = mirror.write_pending(is_last_round=True)
             _try_results(experiment, tracker)
-    except RunInUse:  # its driver keeps MLflow up to date
-        with _explaining(tracker):
+    except RunInUse:  # Its driver keeps MLflow up to date.
+        with _as_search_failure(tracker):
             experiment = Experiment(run, tracker)
     return experiment
 
 
 def catch_up_others(run: Run, tracker: Tracker) -> None:
-    """Does the same for the home's other runs that use this tracker. One that is damaged stops none of the rest."""
+    """Catches up the home's other runs that use this tracker. A damaged run stops none of the rest."""
     for name in sorted(set(run.home.run_names()) - {run.name}):
         try:
             other = run.home.open_run(name)
@@ -140,12 +139,12 @@ def _try_results(experiment: Experiment, tracker: Tracker) -> None:
         experiment.write_results()
         if experiment.artifact_error:
             raise experiment.artifact_error
-    except Exception as error:  # the leaderboard is worth opening without them
+    except Exception as error:  # The leaderboard is worth opening without these files.
         warn(f"MLflow lacks some files of '{experiment.name}'. {explain(tracker, error)}")
 
 
 @contextmanager
-def _explaining(tracker: Tracker) -> Iterator[None]:
+def _as_search_failure(tracker: Tracker) -> Iterator[None]:
     try:
         yield
     except Exception as error:

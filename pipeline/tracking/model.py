@@ -1,4 +1,4 @@
-"""The winner in MLflow's model registry. Every step can be repeated without harm, so a kill leaves no double."""
+"""Puts the winner in MLflow's model registry. Every step can be repeated, so a kill leaves no duplicate."""
 
 import json
 import tempfile
@@ -10,13 +10,10 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
-from pipeline.export.folder import write_export
-from pipeline.export.winner import is_exportable
 from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
-from pipeline.tracking.names import RUN_TAG, TRIAL_TAG, as_key, as_text, was_replaced_by
-from pipeline.tracking.points import points_of, points_on_test
+from pipeline.tracking.view import RUN_TAG, TRIAL_TAG, as_key, as_text, has_replaced, points_of, points_on_test
 from pipeline.views.leaderboard import COSTS, SCORES
 from trainables.core.storage import fingerprint
 
@@ -26,7 +23,9 @@ LONGEST_DATA_NAME = 200
 
 
 def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) -> None:
-    """Logs the trial's export under its MLflow run, as a version of the run's registered model, and gives it ALIAS."""
+    """Logs the trial's export under its MLflow run, and registers it as the `winner` version of the run's model."""
+    from pipeline.export.winner import is_exportable  # It imports the stages, which only the end of a search needs.
+
     if not is_exportable(trial.phase.stage):
         return
     tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
@@ -37,7 +36,7 @@ def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) 
     version = next((each for each in versions if each.name == name and tags.items() <= each.tags.items()), None)
     if version is None:
         description = as_text(f"{trial.name}: F1 {trial.metrics['f1']:.2f} on dev, of {_data_name(run)}")
-        # By its location, because MLflow would look up a `models:/` source through the global tracking URI.
+        # The source is a location, because MLflow would look up `models:/` through the global tracking URI.
         version = client.create_model_version(
             name, model.artifact_location, run_id, tags, description=description, model_id=model.model_id
         )
@@ -52,14 +51,14 @@ def _registered_name(client: MlflowClient, run: Run) -> str:
     with_id = f"{run.name}-{run.record.id}"
     if _find_registered(client, with_id):
         return with_id
-    holder = _find_registered(client, run.name)
-    owner = holder.tags.get(RUN_TAG) if holder else None
-    if was_replaced_by(run, owner, client.tracking_uri):
-        client.set_registered_model_tag(run.name, RUN_TAG, run.record.id)  # its old versions stay
+    namesake = _find_registered(client, run.name)
+    owner = namesake.tags.get(RUN_TAG) if namesake else None
+    if has_replaced(run, owner, client.tracking_uri):
+        client.set_registered_model_tag(run.name, RUN_TAG, run.record.id)  # Its old versions stay.
     elif owner != run.record.id:
-        name = with_id if holder else run.name
+        name = with_id if namesake else run.name
         client.create_registered_model(name, {RUN_TAG: run.record.id}, f"The winners of Spantune's run {run.name}")
-        if holder:
+        if namesake:
             warn(f"MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
         return name
     return run.name
@@ -75,16 +74,18 @@ def _find_registered(client: MlflowClient, name: str) -> RegisteredModel | None:
 
 
 def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, tags: dict[str, str]) -> LoggedModel:
+    """Returns the trial's logged model, after taking any steps of logging it that a kill left undone."""
     source = client.get_run(run_id)
     experiment = source.info.experiment_id
     earlier = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
     model = next((each for each in earlier if tags.items() <= each.tags.items()), None)
     if model is None:
-        run.existing_model(trial.phase.study, trial.number)  # or an empty model would be left in MLflow
+        run.existing_model(trial.phase.study, trial.number)  # This raises before MLflow gets an empty model.
         params = {as_key(key): as_text(value) for key, value in trial.params.items()}
         model = client.create_logged_model(experiment, ALIAS, run_id, tags, params, "question-answering")
     if model.status != LoggedModelStatus.READY:
-        from pipeline.export.mlflow_format import write_mlflow_model  # slow to import, and seldom needed
+        from pipeline.export.folder import write_export  # Both are slow to import, and seldom needed.
+        from pipeline.export.mlflow_format import write_mlflow_model
 
         with tempfile.TemporaryDirectory(prefix="spantune-model-") as folder:
             write_export(run, trial, Path(folder) / "data")

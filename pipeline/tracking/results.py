@@ -1,4 +1,4 @@
-"""The end of a search in MLflow: the winner's model, and a run of the search's own with the verdict and the report."""
+"""Logs the end of a search to MLflow: the verdict, the report and the winner's model."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -13,15 +13,15 @@ from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.tracking.connecting import is_unsupported
-from pipeline.tracking.names import as_text
-from pipeline.tracking.view import NOTE_TAG, describe, leaderboard_page
+from pipeline.tracking.model import log_winner
+from pipeline.tracking.view import NOTE_TAG, as_text, describe, leaderboard_page, millis
 from pipeline.views.glossary import define
 from trainables.core.storage import fingerprint
 
 RESULTS_TAG = "spantune.results"
-"""Which state of the search the run describes. It is set last, so a kill before that has all written again."""
+"""The tag that says which state of the search was logged. It is set last, so after a kill all is written again."""
 REFUSED_TAG = "spantune.refused"
-"""What the tracker would not take. The user has been told, and it is tried again in silence."""
+"""The tag that lists what the tracker would not take. The user has been told, so later tries are silent."""
 REPORT = "report.html"
 
 
@@ -34,14 +34,17 @@ def log_results(
     winners_run_id: str,
     existing: MlflowRun | None,
 ) -> None:
+    """Logs the verdict and the report in an MLflow run named "search", and registers the winner's model.
+
+    `existing` is that run if an earlier start made it. Only what is out of date or was refused is written again.
+    """
     trials = [trial for each in phases.values() for trial in each]
     state = fingerprint([run.record.verdict, best.key, [(trial.key, trial.state) for trial in trials]])
     tags = existing.data.tags if existing else {}
     is_current, refused_before = tags.get(RESULTS_TAG) == state, tags.get(REFUSED_TAG, "")
     if is_current and not refused_before:
         return
-    from pipeline.report.page import render_report  # both are slow to import
-    from pipeline.tracking.model import log_winner
+    from pipeline.report.page import render_report  # It imports matplotlib, which is slow.
 
     run_id = _log_verdict(client, experiment_id, run, [best, *trials], existing)
     client.set_tag(run_id, "winner", as_text(best.name))
@@ -69,16 +72,16 @@ def log_results(
 def _log_verdict(
     client: MlflowClient, experiment_id: str, run: Run, trials: list[TrialRecord], existing: MlflowRun | None
 ) -> str:
-    """Returns the id of the search's own run, which then holds the figures of this verdict and of no other."""
+    """Logs this verdict's figures in place of any earlier one's, and returns the id of the run "search"."""
     figures = dict(_figures(run.record.verdict, "verdict"))
     if existing and existing.data.metrics.keys() - figures.keys():
-        client.delete_run(existing.info.run_id)  # MLflow cannot drop a metric
+        client.delete_run(existing.info.run_id)  # MLflow cannot drop a metric.
         existing = None
-    start = int(1000 * min(trial.started for trial in trials))
+    start = millis(min(trial.started for trial in trials))
     run_id: str = (existing or client.create_run(experiment_id, start, {RESULTS_TAG: ""}, "search")).info.run_id
-    client.set_terminated(run_id, "FINISHED", int(1000 * max(e.time for trial in trials for e in trial.entries)))
+    client.set_terminated(run_id, "FINISHED", millis(max(e.time for trial in trials for e in trial.entries)))
     # Of two values with one step and one timestamp, MLflow shows the larger and not the later.
-    now, shown = int(1000 * time.time()), existing.data.metrics if existing else {}
+    now, shown = millis(time.time()), existing.data.metrics if existing else {}
     client.log_batch(run_id, [Metric(key, value, now, 0) for key, value in figures.items() if shown.get(key) != value])
     return run_id
 

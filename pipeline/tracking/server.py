@@ -1,4 +1,4 @@
-"""MLflow's UI as a child process on loopback."""
+"""Runs MLflow's UI as a child process on loopback."""
 
 import os
 import signal
@@ -20,6 +20,7 @@ HOST = "127.0.0.1"
 
 
 def check_port(port: int) -> None:
+    """Raises an `InputError` if the UI could not listen on this port."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -29,13 +30,13 @@ def check_port(port: int) -> None:
 
 
 def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[str], None]) -> None:
-    """Returns only by an interruption, or by the server's failure."""
-    # One worker and no job runner: the defaults start over a dozen processes that a leaderboard does not need.
+    """Runs MLflow's UI until it is interrupted or fails, and calls `when_ready` with its address once it answers."""
+    # It gets one worker and no job runner, as the defaults start over a dozen processes that a leaderboard never uses.
     command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "pipeline.tracking.app:create_app"]
     command += ["--app-dir", str(Path(__file__).parents[2]), "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = artifacts.as_uri()
-    environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri  # a command line would show its password to all
+    environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri  # A command line would show its password to all.
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -54,6 +55,7 @@ def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[s
 
 
 def is_answering(port: int) -> bool:
+    """Tells whether an MLflow server on this port of loopback passes its health check."""
     connection = HTTPConnection(HOST, port, timeout=2)
     try:
         connection.request("GET", "/health")

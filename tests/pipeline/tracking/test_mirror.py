@@ -22,8 +22,7 @@ from pipeline.store.trials import Entry, ranked
 from pipeline.tracking import server
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
-from pipeline.tracking.names import as_key
-from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, order_key, saved_view
+from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key, saved_view
 from tests.support.exporting import phase, train
 from tests.support.helpers import mlflow_runs, unused_port
 from tests.support.report_runs import run_of, trials_of
