@@ -1,1 +1,1 @@
-"""Measurements behind the figures in docs/. They are never tests."""
+"""The measurements behind the figures in docs/. No test depends on how long one takes."""

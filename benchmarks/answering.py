@@ -1,4 +1,4 @@
-"""How fast, how well and in how much memory does a reader answer on one thread, beside plain `transformers`?"""
+"""Measures how fast, how well and in how much memory a reader answers on one thread, beside plain `transformers`."""
 
 import argparse
 import json
@@ -43,19 +43,23 @@ Contender = Callable[[Pairs], list[str]]
 
 
 def pairs_of(split: Split) -> list[tuple[str, str]]:
+    """Returns the text of each question with that of its context."""
     return [(question.text, split.contexts[question.context].text) for question in split.questions]
 
 
 def f1_of(answers: Sequence[str], split: Split) -> np.ndarray:
+    """Returns the F1 of each answer, from 0 to 100."""
     return np.array([100 * judge(text, each.answers).f1 for text, each in zip(answers, split.questions, strict=True)])
 
 
 def ours(model: str) -> Contender:
+    """Loads a model with `Answerer`, and returns a function that answers pairs with it."""
     answerer = Answerer(model)
     return lambda pairs: [each.answer for each in answerer.answer_many(pairs, progress=False)]
 
 
 def speed(model: str, int8: str, split: Split) -> Iterator[Row]:
+    """Times Spantune and plain `transformers` on the same questions, and yields a row for each contender."""
     from benchmarks.plain_reader import PlainReader
     from trainables.training.device import cpu_has_bf16
 
@@ -96,7 +100,7 @@ def speed(model: str, int8: str, split: Split) -> Iterator[Row]:
 
 
 def start_up(loading: str) -> float:
-    """From a new process to its first answer."""
+    """Returns the CPU seconds from a new process to its first answer. `loading` is the code that makes the reader."""
     module = "spantune" if loading.startswith("Answerer") else "benchmarks.plain_reader"
     script = f"from {module} import {loading.partition('(')[0]}; {loading}([('Who?', 'Ada wrote it.')])"
     return float(_output(f"{script}; import time; print(time.process_time())"))
@@ -107,7 +111,10 @@ def _output(script: str) -> str:
 
 
 def accuracy(int8: str, dev: Split, details: Sequence[Row], questions: int) -> Iterator[Row]:
-    """Both keep the download's own threshold, so nothing is fitted on these questions."""
+    """Measures the F1 that int8 loses.
+
+    Both models keep the download's threshold, so nothing is fitted on these questions.
+    """
     chosen, split = fixed_subset(len(details), questions), dev.cut(questions)
     before, after = f1_of([details[at]["answer"] for at in chosen], split), f1_of(ours(int8)(pairs_of(split)), split)
     lost = paired_interval((before - after)[None], [question.context for question in split.questions])
@@ -118,7 +125,7 @@ def accuracy(int8: str, dev: Split, details: Sequence[Row], questions: int) -> I
 
 
 def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) -> Iterator[Row]:
-    """Fits on every other article and measures on the rest, and then the other way round."""
+    """Fits the confidence on every other article and measures it on the rest, and then the other way round."""
     found = Predictions.from_rows(details)
     found = found.without_repeats(found.contexts(dev))
     article = np.unique([dev.contexts[each.context].article for each in dev.questions], return_inverse=True)[1]
@@ -143,7 +150,7 @@ def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) ->
 
 
 def passages(dev: Split) -> Iterator[Row]:
-    """With each article as a document, how often do the passages that are read hold the labelled answer?"""
+    """Measures how often the best passages hold the labelled answer, with each article as one document."""
     articles: dict[str, str] = {}
     places = []
     for context in dev.contexts:
@@ -166,7 +173,10 @@ def passages(dev: Split) -> Iterator[Row]:
 
 
 def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Row]:
-    """The peak of `predict`, with all questions on one context in lower case, which has the fewest sentence ends."""
+    """Measures the peak memory of `predict` with all questions on one long context.
+
+    The context is in lower case, which has the fewest sentence ends.
+    """
     text = " ".join(context.text for context in dev.contexts).lower()
     context = (text * (1 + LONG_CONTEXT // len(text)))[:LONG_CONTEXT]
     asked = [{"id": str(at), "question": dev.questions[at % len(dev.questions)].text} for at in range(questions)]
@@ -179,7 +189,7 @@ def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Ro
 
 
 def thinned(model: str, folder: Path) -> str:
-    """The model's tokenizer with one narrow, untrained layer, which reads the same windows far sooner."""
+    """Saves the model's tokenizer with one narrow, untrained layer, which reads the same windows far sooner."""
     from transformers import AutoModelForQuestionAnswering
 
     from trainables.models.hub_loading import build_model, load_pieces, read_config
@@ -194,6 +204,7 @@ def thinned(model: str, folder: Path) -> str:
 
 
 def read_details(options: argparse.Namespace, dev: Split, scratch: Path) -> list[Row]:
+    """Returns the model's raw scores for each dev question, from `--details` or else from a run of `predict`."""
     file = options.details or scratch / "details.jsonl"
     if not options.details:
         arguments = ["predict", options.model, options.data, "--split=dev", "--raw-scores", f"--details={file}"]
@@ -205,6 +216,7 @@ def read_details(options: argparse.Namespace, dev: Split, scratch: Path) -> list
 
 
 def measure(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    """Yields the rows of the parts that `--only` names."""
     dev, parts = find_source(options.data).read_one("dev"), set(options.only)
     assert dev is not None
     int8 = options.int8 or str(scratch / "int8")
@@ -226,6 +238,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Measures the chosen parts on one thread, and prints their rows."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=SQUAD, help=DATA_HELP)
     parser.add_argument("--model", default="hf:deepset/roberta-base-squad2")

@@ -1,4 +1,4 @@
-"""Training as a researcher would write it with stock parts. Each function returns one that takes a step."""
+"""The baselines of `benchmarks.training`: training as a researcher would write it with stock parts."""
 
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -25,7 +25,7 @@ IGNORED = -100
 
 
 def electra_style(corpus: Corpus, config: PretrainConfig, device: Device, compiled: bool) -> TakeStep:
-    """Paper 1's four passes, on RoBERTa from `transformers`."""
+    """Returns a step of paper 1's pretraining, with its four passes, on RoBERTa from `transformers`."""
     from transformers import RobertaForMaskedLM
 
     size = corpus.tokenizer.size
@@ -51,6 +51,7 @@ def electra_style(corpus: Corpus, config: PretrainConfig, device: Device, compil
 
 
 def pretrained_solver(folder: Path, dropout: float | None = None, attention: str | None = None) -> nn.Module:
+    """Loads a downloaded encoder as the stock question answering model, in fp32."""
     from transformers import AutoModelForQuestionAnswering
 
     from trainables.models.hub_loading import load_model, read_config
@@ -61,16 +62,10 @@ def pretrained_solver(folder: Path, dropout: float | None = None, attention: str
     return load_model(AutoModelForQuestionAnswering, folder, config, dtype=torch.float32, attn_implementation=attention)
 
 
-def untrained_solver(vocab_size: int, config: EncoderConfig) -> nn.Module:
-    from transformers import RobertaForQuestionAnswering
-
-    return RobertaForQuestionAnswering(_roberta_config(vocab_size, config))
-
-
 def finetuning(
     model: nn.Module, windows: Windows, batch_size: int, device: Device, padded: bool, compiled: bool = False
 ) -> TakeStep:
-    """Shuffled batches, padded to the window's length or to their longest."""
+    """Returns a finetuning step on shuffled batches, padded to the window's length or to their longest row."""
     forward, update = _prepared(model, device, compiled)
     batches = _shuffled(windows, batch_size, windows.config.window_length if padded else 8, device)
 
@@ -92,6 +87,8 @@ def finetuning(
 
 
 class PackedBiLstm(nn.Module):
+    """The usual bidirectional LSTM on packed sequences, with the weights of one of ours."""
+
     def __init__(self, like: BiLstm) -> None:
         super().__init__()
         self.lstm = nn.LSTM(like.onward.input_size, like.onward.hidden_size, batch_first=True, bidirectional=True)
@@ -100,11 +97,13 @@ class PackedBiLstm(nn.Module):
         self.dropout = like.dropout
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
+        """Returns the states of both directions, padded to the input's length."""
         packed = self.lstm(pack_padded_sequence(hidden, lengths.cpu(), batch_first=True, enforce_sorted=False))[0]
         return self.dropout(pad_packed_sequence(packed, batch_first=True, total_length=hidden.shape[1])[0])
 
 
 def with_packed_lstms(model: BidafSolver) -> BidafSolver:
+    """Replaces each of the model's LSTMs with a packed one, in place, and returns the model."""
     for name, module in list(model.named_modules()):
         if isinstance(module, BiLstm):
             model.set_submodule(name, PackedBiLstm(module))
@@ -112,7 +111,7 @@ def with_packed_lstms(model: BidafSolver) -> BidafSolver:
 
 
 def bidaf(model: BidafSolver, windows: Windows, batch_size: int, device: Device) -> TakeStep:
-    """In fp32, with packed LSTMs and unsorted batches. It keeps no average of the weights, which ours does."""
+    """Returns a BiDAF step in fp32, with packed LSTMs and unsorted batches. Unlike ours, it averages no weights."""
     model = with_packed_lstms(model).to(device.target).train()
     optimizer, batches = torch.optim.Adadelta(model.parameters(), 0.5), _shuffled(windows, batch_size, 1, device)
     return lambda: _update(model, optimizer, span_losses(model, next(batches), 1.0)["loss"])

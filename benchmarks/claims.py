@@ -1,12 +1,9 @@
-"""Tests paper 1's four claims, and what pretraining gains, on our own encoder.
+"""Tests paper 1's four claims, and what pretraining gains, on our own encoder, for `benchmarks.results`.
 
 Each variant of `electra`'s trial 0 is pretrained and finetuned with three seeds, on a thread, and scored on all of dev.
 """
 
-import argparse
 import json
-import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -19,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.jobs import reports_of
-from pipeline.cli.options import DATA_HELP, whole_number
 from search_spaces.loading import load_search
 from trainables.core.cores import granted_cores
 from trainables.core.job import Job
@@ -40,21 +36,24 @@ SCORES = "scores.json"
 
 @dataclass(frozen=True)
 class Variant:
+    """One way to train the encoder, given as changes to `electra`'s trial 0. With no `pretrain` it starts untrained."""
+
     label: str
     labels: int
-    """How many training questions it has, with only their contexts."""
+    """How many training questions the variant has. It sees only their contexts."""
     pretrain: Config | None
     finetune: Config = field(default_factory=dict)
 
     @property
     def name(self) -> str:
+        """The variant's key in the data file."""
         return f"{self.label}, {self.labels:,} labels"
 
-    def stages(self, settings: Sequence[str] = ()) -> dict[str, Config]:
-        """`settings` have the last word, so that they can make every variant smaller or larger."""
+    def stages(self) -> dict[str, Config]:
+        """Returns the config of each stage that the variant runs, in order."""
         changes = {"pretrain": NO_PROBE | (self.pretrain or {}), "finetune": self.finetune}
         own = [f"{phase}.{key}={json.dumps(x)}" for phase, each in changes.items() for key, x in each.items()]
-        phases = load_search("electra", "cpu", [*own, *settings]).phases
+        phases = load_search("electra", "cpu", own).phases
         pretrain, finetune = phases["pretrain"].config, phases["finetune"].config
         if self.pretrain is not None:
             return {"pretrain": pretrain, "finetune": finetune}
@@ -65,12 +64,15 @@ class Variant:
 
 @dataclass(frozen=True)
 class Claim:
+    """The statement that one variant scores a higher F1 than another."""
+
     text: str
     better: Variant
     than: Variant
 
     @property
     def name(self) -> str:
+        """The claim's key in the data file."""
         return f"{self.better.name} over {self.than.name}"
 
 
@@ -84,7 +86,7 @@ ON_FEW: Config = {"examples": 6000, "word_dropout": 0.5, "learning_rate": 2e-3}
 
 ELECTRA = Variant("ELECTRA-style", MANY, BLOCKS, ON_MANY)
 LARGE_VOCABULARY = Variant("ELECTRA-style, 50k tokens", MANY, BLOCKS | {"vocab_size": 50_000}, ON_MANY)
-# It trains for longer, so that made-up questions do not displace the real ones.
+# This variant trains for longer, so that made-up questions do not displace the real ones.
 AUGMENTED = Variant(
     "ELECTRA-style, augmented",
     MANY,
@@ -112,22 +114,27 @@ CLAIMS = (
 
 
 def variants_of(claims: Sequence[Claim]) -> list[Variant]:
+    """Returns each variant that the claims compare, once."""
     return list({variant.name: variant for claim in claims for variant in (claim.better, claim.than)}.values())
 
 
 def recipe_of(stages: Mapping[str, Config]) -> str:
-    """It leaves out defaults, so that a new setting outdates nothing."""
+    """Returns a fingerprint of the stages' versions and settings.
+
+    It leaves out defaults, so that a new setting outdates nothing.
+    """
     found = [(find_stage(name), config) for name, config in stages.items()]
     return fingerprint([(s.version, s.config_type(**config).model_dump(exclude_defaults=True)) for s, config in found])
 
 
 def recipe_of_claims(claims: Sequence[Claim]) -> str:
+    """Returns a fingerprint of the claims, their variants and the seeds. Stored figures hold while it is the same."""
     variants = {variant.name: recipe_of(variant.stages()) for variant in variants_of(claims)}
     return fingerprint([SEEDS, variants, [claim.name for claim in claims]])
 
 
 def _with_labels(whole: Dataset, labels: int) -> Dataset:
-    """Dev stays whole, where `max_questions` would cut it too."""
+    """Returns the data set with fewer training questions. Dev stays whole, where `max_questions` would cut it too."""
 
     def build(folder: Path) -> None:
         write_splits({"train": whole.split("train").cut(labels), "dev": whole.split("dev")}, folder)
@@ -136,7 +143,10 @@ def _with_labels(whole: Dataset, labels: int) -> Dataset:
 
 
 def _trained(stages: Mapping[str, Config], dataset: Dataset, cache: Path, seed: int) -> Path:
-    """The last stage's trial. Each is cached, so variants share their pretraining, and a stopped benchmark goes on."""
+    """Trains the stages in order, and returns the folder of the last one's trial.
+
+    Each trial is cached, so variants share their pretraining, and a stopped benchmark goes on.
+    """
     from trainables.inference.answering import f1_by_question
 
     *earlier, (stage, config) = stages.items()
@@ -145,7 +155,7 @@ def _trained(stages: Mapping[str, Config], dataset: Dataset, cache: Path, seed: 
     def build(folder: Path) -> None:
         inputs = {"encoder": TrialFolder(parent).model} if parent else {}
         trial = TrialContext(dataset, cache, TrialFolder(folder), inputs, (), seed)
-        reports = reports_of(Job(stage, config, trial), time.process_time)
+        reports = reports_of(Job(stage, config, trial))
         # The first report and the last include preparing the data, and scoring.
         seconds = len(reports) * float(np.median([report.seconds for report in reports]))
         scores: Config = {"seconds": seconds + (_scores(parent)["seconds"] if parent else 0)}
@@ -161,23 +171,21 @@ def _scores(trial: Path) -> Config:
     return json.loads((trial / SCORES).read_text())
 
 
-def _measure(case: tuple[int, Variant], settings: Sequence[str], whole: Dataset, cache: Path) -> Config:
+def _measure(case: tuple[int, Variant], whole: Dataset, cache: Path) -> Config:
     import torch
 
     torch.set_num_threads(1)
     seed, variant = case
-    return _scores(_trained(variant.stages(settings), _with_labels(whole, variant.labels), cache, seed))
+    return _scores(_trained(variant.stages(), _with_labels(whole, variant.labels), cache, seed))
 
 
-def measure_claims(
-    claims: Sequence[Claim], data: str, cache: Path, workers: int, settings: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Each variant's scores by seed, and each claim's gain with its interval over seeds and articles."""
-    whole = prepare_dataset(find_source(data), load_search("electra", "cpu", settings).max_questions, cache)
+def measure_claims(claims: Sequence[Claim], data: str, cache: Path) -> dict[str, Any]:
+    """Returns each variant's scores by seed, and each claim's gain with its interval over seeds and articles."""
+    whole = prepare_dataset(find_source(data), load_search("electra", "cpu").max_questions, cache)
     cases = list(product(SEEDS, variants_of(claims)))
     by_variant: dict[str, list[Config]] = {}
-    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
-        found = pool.map(partial(_measure, settings=settings, whole=whole, cache=cache), cases)
+    with ProcessPoolExecutor(granted_cores(), get_context("spawn")) as pool:
+        found = pool.map(partial(_measure, whole=whole, cache=cache), cases)
         for (_, variant), scores in zip(cases, found, strict=True):
             by_variant.setdefault(variant.name, []).append(scores)
 
@@ -196,19 +204,3 @@ def measure_claims(
             for claim in claims
         },
     }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True, help=DATA_HELP)
-    parser.add_argument("--set", action="append", default=[], dest="settings", metavar="[PHASE.]KEY=VALUE")
-    parser.add_argument("--cache", type=Path, help="keeps the finished trials, so that the same command goes on")
-    parser.add_argument("--workers", type=whole_number(1), default=granted_cores(), help="trials that run at once")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        cache = (options.cache or Path(scratch)).absolute()
-        print(json.dumps(measure_claims(CLAIMS, options.data, cache, options.workers, options.settings), indent=1))
-
-
-if __name__ == "__main__":
-    main()

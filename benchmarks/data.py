@@ -1,4 +1,4 @@
-"""How long do reading, BPE and encoding take: from an empty cache, from a full one, and on ten times the data?"""
+"""Times reading, BPE and encoding from an empty cache, from a full one, and on ten times the data."""
 
 import argparse
 import json
@@ -7,11 +7,11 @@ import re
 import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.table import cpu_description, print_rows, row
+from benchmarks.table import cpu_description
 from pipeline.cli.options import DATA_HELP
 from trainables.batching.corpus import learn_tokenizer, load_corpus, load_tokenizer
 from trainables.batching.encoded import EncodedSplit
@@ -23,12 +23,11 @@ from trainables.datasets.sources import SQUAD, find_source
 from trainables.tokenization.config import TokenizerConfig
 
 COPIES = 10
-COLD_SECONDS, CACHED_SECONDS, PEAK_GB = 60, 2, 2
-FOCUS_QUESTIONS, FOCUS_LENGTH, FOCUS_GB = 10_000, 64, 1.5
+FOCUS_QUESTIONS, FOCUS_LENGTH = 10_000, 64
 
 
 def prepare(data: str, cache: Path) -> tuple[float, float]:
-    """CPU seconds, of all threads together, and peak gigabytes."""
+    """Reads and encodes the data, and returns the CPU seconds of all threads and the peak gigabytes."""
     started = time.process_time()
     dataset = prepare_dataset(find_source(data), None, cache)
     load_corpus(learn_tokenizer(TokenizerConfig(), dataset, cache), dataset, cache)
@@ -36,7 +35,10 @@ def prepare(data: str, cache: Path) -> tuple[float, float]:
 
 
 def focus_on_one_context(data: str, cache: Path, with_stops: bool) -> tuple[float, float]:
-    """CPU seconds and peak gigabytes to encode the longest context allowed, and cut it down for each question."""
+    """Encodes the longest context allowed, and chooses its sentences for each question.
+
+    Returns the CPU seconds and the peak gigabytes.
+    """
     started = time.process_time()
     dataset = prepare_dataset(find_source(data), None, cache)
     train, tokenizer = dataset.split("train"), load_tokenizer(learn_tokenizer(TokenizerConfig(), dataset, cache))
@@ -52,7 +54,10 @@ def _peak_gigabytes() -> float:
 
 
 def write_copies(data: str, folder: Path) -> None:
-    """Each copy's contexts end in a word of their own, or reading would merge them."""
+    """Writes the data with ten copies of train.
+
+    Each copy's contexts end in a word of their own, or reading would merge them.
+    """
     folder.mkdir()
     for name, split in find_source(data).read().items():
         articles = [_article(split, copy) for copy in range(COPIES if name == "train" else 1)]
@@ -73,32 +78,29 @@ def _article(split: Split, copy: int) -> dict[str, object]:
 
 
 def main() -> None:
+    """Measures each case, and prints its time and memory."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
-    parser.add_argument("--quick", action="store_true", help="leave out the tenfold data")
-    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    # A process for each step, so that each has its own peak and nothing is left in memory.
+    # Each step has a process of its own, so that each has its own peak and nothing is left in memory.
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
     ):
         cache, copies = Path(scratch) / "cache", Path(scratch) / "copies"
-        (cold, peak), (cached, _) = (pool.submit(prepare, options.data, cache).result() for _ in range(2))
-        rows = [
-            row("From an empty cache, against the limit", cold, COLD_SECONDS, "s", 1),
-            row("Its peak memory, against the limit", peak, PEAK_GB, "GB", 1),
-            row("From a full cache, against the limit", cached, CACHED_SECONDS, "s", 1),
-        ]
+
+        def show(case: str, measured: Future[tuple[float, float]]) -> None:
+            seconds, gigabytes = measured.result()
+            print(f"{case:<56}{seconds:>8.2f} s{gigabytes:>6.1f} GB", flush=True)
+
+        print(f"CPU time and peak memory, on {cpu_description()}")
+        for case in ("From an empty cache", "From a full cache"):
+            show(case, pool.submit(prepare, options.data, cache))
         for with_stops, kind in ((True, "prose"), (False, "lower case, no stops")):
-            seconds, most = pool.submit(focus_on_one_context, options.data, cache, with_stops).result()
-            rows.append(row(f"Focus on one long context ({kind})", most, FOCUS_GB, "GB", 1, seconds=seconds))
-        if not options.quick:
-            pool.submit(write_copies, options.data, copies).result()
-            seconds, large_peak = pool.submit(prepare, str(copies), cache).result()
-            rows.append(row("Ten times the data, against ten times the time", seconds, COPIES * cold, "s", 1))
-            rows.append(row("Ten times the data, against ten times the memory", large_peak, COPIES * peak, "GB", 1))
-    print_rows([each | {"hardware": cpu_description()} for each in rows], options.json, ("seconds",))
+            case = f"Focus on one long context ({kind})"
+            show(case, pool.submit(focus_on_one_context, options.data, cache, with_stops))
+        pool.submit(write_copies, options.data, copies).result()
+        show("Ten times the data", pool.submit(prepare, str(copies), cache))
 
 
 if __name__ == "__main__":

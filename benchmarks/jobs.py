@@ -1,19 +1,21 @@
-"""Running one of the product's stages to its end."""
+"""Runs one of the product's stages to its end, outside any search."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from trainables.core.job import Job
 from trainables.core.reports import Report
 
 
-def reports_of(job: Job, clock: Callable[[], float] = time.perf_counter) -> list[Report]:
-    """A job on one thread may go by `time.process_time`, which other work on the machine hardly changes."""
-    reports, since = [], clock()
+def reports_of(job: Job) -> list[Report]:
+    """Runs a job and returns its reports, or raises if it does not complete.
+
+    The reports are timed in CPU seconds, which other work on the machine hardly changes.
+    """
+    reports, since = [], time.process_time()
     for report in job.run():
-        reports.append(replace(report, seconds=clock() - since))
-        since = clock()
+        reports.append(replace(report, seconds=time.process_time() - since))
+        since = time.process_time()
     if reports[-1].kind != "complete":
         raise RuntimeError(f"{job.stage} {reports[-1].kind}: {reports[-1].error}")
     return reports

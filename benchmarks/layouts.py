@@ -1,7 +1,6 @@
-"""How much of a model's F1 is left when the same contexts are lists, tables, cited or in lower case?"""
+"""Measures how much of a model's F1 is left when the same contexts are lists, tables, cited or in lower case."""
 
 import argparse
-import json
 import os
 import re
 import textwrap
@@ -12,7 +11,7 @@ from spantune import Answerer
 from trainables.datasets.sources import SQUAD, find_source
 from trainables.scoring.metrics import judge, summarise
 
-# Its own rule, so that the layouts do not follow the splitter that is measured.
+# Sentences are split by a rule of this file's own, so that the layouts do not follow the splitter that is measured.
 BETWEEN_SENTENCES = re.compile(r"(?<=[a-z0-9)\"]{2}[.?!]) +(?=[A-Z])")
 PAGE_WIDTH = 80
 
@@ -34,10 +33,10 @@ LAYOUTS: dict[str, Layout] = {
 
 
 def main() -> None:
+    """Answers the answerable dev questions in each layout, and prints the F1."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="an export")
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
-    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     dev, answerer = find_source(options.data).read_one("dev"), Answerer(options.model)
     assert dev is not None
@@ -53,13 +52,9 @@ def main() -> None:
 
     scores = {name: f1_in(layout) for name, layout in LAYOUTS.items()}
     scores["Contexts and questions in lower case"] = f1_in(LAYOUTS["Contexts in lower case"], str.lower)
-    rows = [{"layout": name, "f1": f1, "share": f1 / (scores["Prose"] or 1)} for name, f1 in scores.items()]
-    if options.json:
-        print(json.dumps(rows, indent=1))
-        return
     print(f"F1 on {len(asked):,} answerable dev questions, at the model's own threshold, and as a share of prose")
-    for each in rows:
-        print(f"{each['layout']:<40}{each['f1']:>6.1f}{each['share']:>7.0%}")
+    for name, f1 in scores.items():
+        print(f"{name:<40}{f1:>6.1f}{f1 / (scores['Prose'] or 1):>7.0%}")
 
 
 if __name__ == "__main__":

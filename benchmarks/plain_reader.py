@@ -12,6 +12,8 @@ WINDOW, OVERLAP, LONGEST_ANSWER = 384, 128, 40
 
 
 class PlainReader:
+    """The baseline of `benchmarks.answering`, which answers with a `transformers` model in batches of like lengths."""
+
     def __init__(self, name: str, dtype: str, batch_size: int) -> None:
         self._tokenizer: Any = load_pieces(name)
         self._model = load_model(AutoModelForQuestionAnswering, name, dtype=getattr(torch, dtype)).eval()
@@ -19,6 +21,7 @@ class PlainReader:
 
     @torch.inference_mode()
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[str]:
+        """Returns the answer to each pair of a question and a context, or an empty string where there is none."""
         questions, contexts = map(list, zip(*pairs, strict=True))
         windows = self._tokenizer(
             questions,

@@ -4,7 +4,6 @@ import argparse
 import json
 import statistics
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.jobs import reports_of
 from benchmarks.table import cpu_description
-from pipeline.cli.options import DATA_HELP, whole_number
+from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from pipeline.formatting import settings
 from search_spaces.loading import load_search
@@ -26,11 +25,13 @@ from trainables.datasets.sources import find_source
 
 CURVES = Path(__file__).with_name("curves")
 SHARES = (0.05, 0.1, 0.15, 0.2, 0.3, 0.45, 0.6, 0.8)
-"""The rungs of several ways to set ASHA up."""
+"""The shares of a run at which it is scored. They cover the rungs of several ways to set ASHA up."""
 KEPT = ("f1", "f1_area", "train_loss")
 
 
 class Grid(NamedTuple):
+    """A built-in search with some fixed settings, and the values to try for each of the others."""
+
     search: str
     settings: list[str]
     axes: dict[str, list[Any]]
@@ -53,15 +54,16 @@ GRIDS = {
 }
 
 
-def record(point: dict[str, Any], grid: Grid, dataset: Dataset, cache: Path, threads: int) -> dict[str, Any]:
+def record(point: dict[str, Any], grid: Grid, dataset: Dataset, cache: Path) -> dict[str, Any]:
+    """Trains one point of the grid on one thread, and returns its scores at each rung and its CPU times."""
     import torch
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(1)
     (phase,) = load_search(grid.search, "cpu", grid.settings).phases.values()
     total = phase.config["examples"]
     with tempfile.TemporaryDirectory() as folder:
         trial = TrialContext(dataset, cache, TrialFolder(Path(folder)), {}, tuple(round(s * total) for s in SHARES), 0)
-        reports = reports_of(Job(phase.stage, phase.config | point, trial), time.process_time)
+        reports = reports_of(Job(phase.stage, phase.config | point, trial))
     # Reports come at equal steps, so what a rung takes beyond the usual report is its evaluation.
     usual = statistics.median(report.seconds for report in reports if report.kind == "progress")
     evaluated = [report for report in reports if report.kind != "progress"]
@@ -76,20 +78,18 @@ def record(point: dict[str, Any], grid: Grid, dataset: Dataset, cache: Path, thr
 
 
 def main() -> None:
+    """Trains every point of a grid, and writes the curves to benchmarks/curves."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grid", choices=GRIDS)
     parser.add_argument("--data", required=True, help=DATA_HELP)
-    parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
-    parser.add_argument("--workers", type=whole_number(1), default=granted_cores(), help="runs at once, a thread each")
     options = parser.parse_args()
     grid = GRIDS[options.grid]
     points = [dict(zip(grid.axes, values, strict=True)) for values in product(*grid.axes.values())]
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
-        cache = options.cache or Path(scratch)
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(granted_cores(), get_context("spawn")) as pool:
+        cache = Path(scratch)
         dataset = prepare_dataset(find_source(options.data), None, cache)
-        runs = list(pool.map(partial(record, grid=grid, dataset=dataset, cache=cache, threads=1), points))
+        runs = list(pool.map(partial(record, grid=grid, dataset=dataset, cache=cache), points))
     about = json.dumps({**grid._asdict(), "hardware": cpu_description(), "shares": [*SHARES, 1.0]})
-    CURVES.mkdir(exist_ok=True)
     lines = ",\n".join(map(json.dumps, runs))
     (CURVES / f"{options.grid}.json").write_text(f'{about[:-1]}, "runs": [\n{lines}\n]}}\n')
 

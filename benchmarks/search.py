@@ -1,4 +1,4 @@
-"""How much better than random search is a search that may spend 3, 5 or 10 full trainings?
+"""Measures how much better than random search a search is that may spend 3, 5 or 10 full trainings.
 
 It replays recorded learning curves through the product's sampler and scheduler, and through Ray's stock wiring. With r
 the mean of (rank + 1) / (runs + 1) of the run that a search returns, random search needs 1 / r - 1 runs to do as well.
@@ -29,7 +29,7 @@ TOO_EARLY = 0.05
 
 
 def read_families(folder: Path | None) -> dict[str, list[Curves]]:
-    """The tasks of a folder by their family, and then our own grids, at automatic rungs and at too early a one."""
+    """Reads a folder's tasks by their family, and adds our own grids, with automatic rungs and with too early a one."""
     files = sorted(path for path in folder.iterdir() if path.name.endswith((".json", ".json.gz"))) if folder else []
     grids = [Curves.read_grid(path) for path in sorted(GRIDS.glob("*.json"))]
     families = defaultdict(list)
@@ -41,7 +41,10 @@ def read_families(folder: Path | None) -> dict[str, list[Curves]]:
 def measure(
     tasks: Sequence[Curves], policy: str, has_default: bool, budgets: Sequence[int], searches: int
 ) -> list[dict[str, Any]]:
-    """One row for each budget. The searches are shared evenly among the family's tasks."""
+    """Replays searches with one policy, and returns a row for each budget.
+
+    The family's tasks share the searches evenly.
+    """
     seeds = range(len(tasks) * math.ceil(searches / len(tasks)))
     ranks = [relative_ranks(tasks[seed % len(tasks)], policy, seed, has_default, budgets) for seed in seeds]
     rows = []
@@ -56,6 +59,7 @@ def measure(
 
 
 def print_table(rows: Sequence[dict[str, Any]]) -> None:
+    """Prints the speedups, with a line for each family and policy and a column for each budget."""
     lines = defaultdict(list)
     for row in rows:
         start = f"{row['family']:<40}{'a default' if row['has_default'] else 'no default':<12}{row['policy']:<10}"
@@ -69,6 +73,7 @@ def print_table(rows: Sequence[dict[str, Any]]) -> None:
 
 
 def main() -> None:
+    """Replays the chosen families with the chosen policies, and prints the speedups."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.search", description=__doc__)
     parser.add_argument("--curves", type=Path, help="a folder of JSON files of curves, beside our own two grids")
     parser.add_argument("--family", action="append", help="default: all")

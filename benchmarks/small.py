@@ -1,4 +1,4 @@
-"""Settings that leave a model and its training as they are, but so small that a CPU takes a second."""
+"""Settings that keep the form of a model and its training, but make them so small that a CPU takes a second."""
 
 from collections.abc import Container
 
@@ -18,4 +18,5 @@ SETTINGS = {
 
 
 def small_settings(known: Container[str]) -> dict[str, int]:
+    """Returns those of the small settings whose names are in `known`."""
     return {key: value for key, value in SETTINGS.items() if key in known}

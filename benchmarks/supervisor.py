@@ -16,14 +16,17 @@ import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 SECONDS_TO_LEAVE, SECONDS_TO_FOLLOW, SECONDS_TO_END = 8, 3, 15
-"""For the command once it is told to, for the processes that it started, and for all of that."""
+"""The time to end that is given to the command, then to the processes that it started, and to both together."""
 SIGNAL_BASE = 128
 
 
 def run_within(
     seconds: float, command: Sequence[str], environment: Mapping[str, str], output: Path, errors: Path
 ) -> int | None:
-    """The exit status, or None if the time ran out. Ending the processes takes up to SECONDS_TO_END more."""
+    """Runs a command, and returns its exit status, or None if the time ran out.
+
+    Ending its processes takes up to SECONDS_TO_END more.
+    """
     with output.open("wb") as out, errors.open("wb") as err:
         supervisor = subprocess.Popen(
             [sys.executable, "-P", __file__, *command],

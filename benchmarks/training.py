@@ -1,9 +1,10 @@
-"""How fast does the product's loop train, data feeding included, beside stock code on the same machine?
+"""Times the product's training loop, data feeding included, beside stock code on the same machine.
 
 Each contender has a process of its own. They warm up and compile side by side, and are then timed one at a time.
 """
 
 import argparse
+import json
 import os
 import resource
 import statistics
@@ -15,7 +16,7 @@ from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from threading import Barrier
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -31,24 +32,18 @@ from trainables.datasets.sources import SQUAD, find_source
 ON_GPU = torch.cuda.is_available()
 ROUNDS = 3
 STEPS_PER_ROUND = 32
-"""One pool of sorted batches, so that every round holds short ones and long ones."""
+"""A round is one pool of sorted batches, so that every round holds short ones and long ones."""
 BASELINE_SECONDS = 45
 """A baseline's batches are not sorted, so its round may end early."""
-QUICK_QUESTIONS = 4000
-PROFILE_STEPS, PROFILE_LINES = 4, 15
-
-
-class Method(NamedTuple):
-    setting: Setting
-    steps: int
-    profile: bool
 
 
 def cases(is_rehearsal: bool) -> dict[str, Case]:
+    """Returns the cases for this machine's device. A rehearsal takes the GPU's cases on a CPU."""
     return GPU_CASES if ON_GPU or is_rehearsal else CPU_CASES
 
 
 def speed_over(contender: Contender, steps: int, seconds: float = float("inf")) -> float:
+    """Trains for so many steps, or until the seconds have passed, and returns the examples a second."""
     before, taken = time.perf_counter(), 0
     while taken < steps and time.perf_counter() - before < seconds:
         contender.take_step()
@@ -59,54 +54,51 @@ def speed_over(contender: Contender, steps: int, seconds: float = float("inf")) 
 
 
 def measure(
-    name: str, who: str, method: Method, ready: Barrier, turn: AbstractContextManager[Any], sharers: int = 1
+    name: str, who: str, setting: Setting, ready: Barrier, turn: AbstractContextManager[Any], sharers: int
 ) -> dict[str, Any]:
+    """Builds one contender and warms it up, and then times it once all are `ready` and its `turn` has come."""
     try:
         torch.set_num_threads(max(1, torch.get_num_threads() // sharers))
-        case = cases(method.setting.is_small)[name]
-        contender = case.build(who, method.setting)
-        speed_over(contender, 0 if method.setting.is_small else case.warm_up_steps)
+        case = cases(setting.is_small)[name]
+        contender = case.build(who, setting)
+        speed_over(contender, 0 if setting.is_small else case.warm_up_steps)
     finally:
         ready.wait()
     with turn:
         say(f"Timing {name}: {who}")
-        speed_over(contender, min(2, method.steps))
+        steps = 1 if setting.is_small else STEPS_PER_ROUND
+        speed_over(contender, min(2, steps))
         limit = float("inf") if who == OURS else BASELINE_SECONDS
-        speeds = [speed_over(contender, method.steps, limit) for _ in range(ROUNDS)]
-        if method.profile and who == OURS and sharers == 1:
-            with torch.profiler.profile() as profile:
-                speed_over(contender, PROFILE_STEPS)
-            order = f"self_{'device' if ON_GPU else 'cpu'}_time_total"
-            say(profile.key_averages().table(sort_by=order, row_limit=PROFILE_LINES))
+        speeds = [speed_over(contender, steps, limit) for _ in range(ROUNDS)]
     speed, flops = statistics.median(speeds), contender.flops_per_example
     peak = torch.cuda.max_memory_allocated() if ON_GPU else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"speed": speed, "rounds": speeds, "tflops": flops and flops * speed / 1e12, "gb": peak / 1e9}
 
 
-def measure_all(contenders: list[tuple[str, str]], method: Method, together: bool = False) -> list[dict[str, Any]]:
+def measure_all(name: str, contenders: list[str], setting: Setting, together: bool = False) -> list[dict[str, Any]]:
+    """Times the contenders of a case, each in a process of its own. They take turns unless they run `together`."""
     # A fork spares each contender its imports, but would break CUDA and falsify the figure for memory.
-    context: Any = get_context("fork" if method.setting.is_small and not ON_GPU else "spawn")
+    context: Any = get_context("fork" if setting.is_small and not ON_GPU else "spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(contenders), context) as pool:
         ready = manager.Barrier(len(contenders))
         turn, sharers = (nullcontext(), len(contenders)) if together else (manager.Lock(), 1)
-        futures = [pool.submit(measure, *each, method, ready, turn, sharers) for each in contenders]
+        futures = [pool.submit(measure, name, who, setting, ready, turn, sharers) for who in contenders]
         return [future.result() for future in futures]
 
 
-def run_cases(names: list[str], method: Method, sharers: int, with_baselines: bool) -> list[Row]:
-    targets = {name: cases(method.setting.is_small)[name].targets if with_baselines else {} for name in names}
-    contenders = [(name, who) for name in names for who in (OURS, *targets[name])]
-    measured = dict(zip(contenders, measure_all(contenders, method), strict=True))
+def run_case(name: str, setting: Setting, sharers: int, with_baselines: bool) -> list[Row]:
+    """Returns the rows of one case: ours against each baseline, and several trials of ours at once against one."""
+    targets = cases(setting.is_small)[name].targets if with_baselines else {}
+    ours, *baselines = measure_all(name, [OURS, *targets], setting)
     rows = [
-        _row(f"{name}, against {who}", measured[name, OURS], measured[name, who], target)
-        for name in names
-        for who, target in targets[name].items()
+        _row(f"{name}, against {who}", ours, baseline, target)
+        for (who, target), baseline in zip(targets.items(), baselines, strict=True)
     ]
-    for name in names if sharers > 1 else ():
-        shared = measure_all([(name, OURS)] * sharers, method, together=True)
+    if sharers > 1:
+        shared = measure_all(name, [OURS] * sharers, setting, together=True)
         total = {key: shared[0][key] and sum(each[key] for each in shared) for key in ("speed", "tflops", "gb")}
         total["rounds"] = [sum(speeds) for speeds in zip(*(each["rounds"] for each in shared), strict=True)]
-        rows.append(_row(f"{name}, {sharers} trials at once against one", total, measured[name, OURS], None))
+        rows.append(_row(f"{name}, {sharers} trials at once against one", total, ours, None))
     return rows
 
 
@@ -119,40 +111,39 @@ def _row(case: str, ours: dict[str, Any], baseline: dict[str, Any], target: floa
 
 
 def run(options: argparse.Namespace) -> None:
+    """Checks the options, prepares the data, and prints the rows of each case."""
     known = cases(options.rehearse)
     names, rows = options.case or list(known), []
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"no case '{unknown[0]}' on a {'GPU' if ON_GPU else 'CPU'}. {suggest(unknown[0], known)}")
     if options.no_baselines and options.share == 1:
         raise InputError("--no-baselines leaves nothing to compare. Add --share.")
-    questions, steps = (QUICK_QUESTIONS, STEPS_PER_ROUND if ON_GPU else 2) if options.quick else (None, STEPS_PER_ROUND)
     if options.rehearse:
-        questions, steps = small.QUESTIONS, 1
         torch.compiler.set_stance("force_eager")  # compiling for a CPU takes minutes
         if not options.no_baselines:
             import_module("transformers.modeling_layers")  # once, for all the contenders that are forked
     with tempfile.TemporaryDirectory() as scratch:
         cache = options.cache or Path(scratch)
-        dataset = prepare_dataset(find_source(options.data), questions, cache)
+        dataset = prepare_dataset(find_source(options.data), small.QUESTIONS if options.rehearse else None, cache)
         setting = Setting(dataset, cache, options.model, options.reader, options.rehearse)
-        for first in range(0, len(names), options.at_once):
-            some = names[first : first + options.at_once]
-            rows += run_cases(some, Method(setting, steps, options.profile), options.share, not options.no_baselines)
-    print_rows(rows, options.json, extra=("ours_tflops", "ours_gb"))
+        for name in names:
+            rows += run_case(name, setting, options.share, not options.no_baselines)
+    if options.json:
+        print(json.dumps(rows, indent=1))
+    else:
+        print_rows(rows, extra=("ours_tflops", "ours_gb"))
 
 
 def main() -> None:
+    """Runs the benchmark from the command line. Bad input ends it with status 2."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("SPANTUNE_DATA") or SQUAD, help=DATA_HELP)
     parser.add_argument("--model", default="albert/albert-base-v2", help="ALBERT-base, or a local copy")
     parser.add_argument("--reader", default=Setting.reader, help="the RoBERTa-base reader, or a local copy")
     parser.add_argument("--case", action="append", choices=CPU_CASES | GPU_CASES, help="default: all of this device")
     parser.add_argument("--cache", type=Path, help="a search's STORAGE/cache, to spare encoding the data again")
-    parser.add_argument("--at-once", type=whole_number(1), default=1, help="cases that warm up side by side")
     parser.add_argument("--share", type=whole_number(1), default=1, help="also time this many trials of ours at once")
     parser.add_argument("--no-baselines", action="store_true", help="time only what --share compares")
-    parser.add_argument("--profile", action="store_true", help="show where our steps spend their time")
-    parser.add_argument("--quick", action="store_true", help="fewer steps, on a cut of the data")
     parser.add_argument("--rehearse", action="store_true", help="the GPU's cases, so small that they measure nothing")
     parser.add_argument("--json", action="store_true")
     try:

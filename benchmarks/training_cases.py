@@ -1,4 +1,4 @@
-"""What `benchmarks.training` times: for each case, the product's loop and its baselines on the same data."""
+"""The cases that `benchmarks.training` times. Each builds the product's loop and its baselines on the same data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,30 +11,30 @@ from benchmarks import baselines
 from benchmarks.small import small_settings
 from search_spaces.loading import load_search
 from trainables.batching.config import WindowConfig
-from trainables.batching.corpus import Corpus, learn_tokenizer, load_corpus, load_word_corpus
+from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus
 from trainables.batching.windows import Windows
 from trainables.core.registry import find_stage
 from trainables.datasets.dataset import Dataset
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.config import BidafConfig, EncoderConfig
-from trainables.models.encoder import Encoder
-from trainables.models.heads import SpanModel
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.word_vectors import WordVectors
 from trainables.tasks.config import PretrainingObjectiveConfig
 from trainables.tasks.pretraining import PretrainingTask
 from trainables.tasks.span import SpanTask
 from trainables.tokenization.config import TokenizerConfig
-from trainables.training.device import Device, cpu_has_bf16
+from trainables.training.device import Device
 from trainables.training.loop import Trainer
 
 OURS = "ours"
 EVERY_LENGTH = 160
-"""Steps after which a GPU has its kernels and graphs for the common lengths."""
+"""The number of steps after which a GPU has its kernels and graphs for the common lengths."""
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The data and the pretrained models that all contenders share. `is_small` shrinks them for a rehearsal."""
+
     dataset: Dataset
     cache: Path
     model: str
@@ -43,23 +43,30 @@ class Setting:
 
 
 class Contender(NamedTuple):
+    """One side of a comparison, ready to take training steps."""
+
     take_step: baselines.TakeStep
     batch_size: int
     flops_per_example: float | None
-    """What the model needs, without padding."""
+    """The arithmetic that the model needs for an example, without padding."""
 
 
 class Case(NamedTuple):
+    """A model to train, with a function that builds either our side or a baseline by its name."""
+
     build: Callable[[str, Setting], Contender]
     targets: dict[str, float | None]
-    """By baseline."""
+    """The names of the baselines, each with the speedup that we aim for, if any."""
     warm_up_steps: int = 3
 
 
 def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender]:
+    """Returns the builder of paper 1's pretraining, for an encoder of this size."""
+
     def build(who: str, setting: Setting) -> Contender:
         config, device = _config(setting, "electra", "paper", "pretrain", layers=layers, width=width), Device.choose()
-        corpus, length = _bpe_corpus(config, setting), config.block_length
+        tokenizer = learn_tokenizer(config.part(TokenizerConfig), setting.dataset, setting.cache)
+        corpus, length = load_corpus(tokenizer, setting.dataset, setting.cache), config.block_length
         head = 6 * config.width * (config.width + corpus.tokenizer.size) * length * (config.samples + config.mask_rate)
         flops = (1 + config.samples) * _encoder_flops(config, length, length**2) + head
         if who != OURS:
@@ -73,7 +80,10 @@ def electra_style(layers: int, width: int) -> Callable[[str, Setting], Contender
 
 
 def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable[[str, Setting], Contender]:
-    """Both sides have the search's dropout and batch size, and train every weight."""
+    """Returns the builder of a downloaded encoder's finetuning.
+
+    Both sides have the search's dropout and batch size, and train every weight.
+    """
 
     def build(who: str, setting: Setting) -> Contender:
         from trainables.models.hub_encoder import HubSolver
@@ -87,27 +97,20 @@ def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable
             model = baselines.pretrained_solver(folder, config.dropout, "eager" if "eager" in who else None)
         sizes = (model.encoder.pretrained if who == OURS else model).config
         shape = EncoderConfig(layers=sizes.num_hidden_layers, width=sizes.hidden_size, head_width=2)
-        corpus, device = (
-            load_corpus(folder, setting.dataset, setting.cache),
-            Device.choose(who == OURS or "bf16" in who),
-        )
-        return _on_spans(who, corpus, config, model, shape, device)
-
-    return build
-
-
-def small_encoder(**changes: Any) -> Callable[[str, Setting], Contender]:
-    def build(who: str, setting: Setting) -> Contender:
-        config = _config(setting, "transformer", "cpu", "scratch", **changes if who == OURS else {"focus_length": None})
-        corpus = _bpe_corpus(config, setting)
-        size = corpus.tokenizer.size
-        model = SpanModel(Encoder(config, size)) if who == OURS else baselines.untrained_solver(size, config)
-        return _on_spans(who, corpus, config, model, config, Device.choose())
+        corpus = load_corpus(folder, setting.dataset, setting.cache)
+        device, size = Device.choose(who == OURS or "bf16" in who), config.batch_size
+        windows = Windows.for_training(corpus.train, config.part(WindowConfig), 0)
+        flops = _encoder_flops(shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
+        if who == OURS:
+            return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), size, flops)
+        take_step = baselines.finetuning(model, windows, size, device, "padded" in who, "compile" in who)
+        return Contender(take_step, size, flops)
 
     return build
 
 
 def bidaf(who: str, setting: Setting) -> Contender:
+    """Builds one side of BiDAF's training at the paper's size, with random word vectors in place of GloVe."""
     config, device = _config(setting, "bidaf", "paper", "bidaf"), Device.choose()
     corpus, _ = load_word_corpus(config.part(TokenizerConfig), None, setting.dataset, setting.cache)
     frozen = torch.randn(corpus.tokenizer.size, config.vector_width).numpy()  # as costly as GloVe's
@@ -132,16 +135,12 @@ GPU_CASES = {
         EVERY_LENGTH,
     ),
 }
-HUB_TARGETS = {"padded fp32": 3.5 if cpu_has_bf16() else 2.0, "dynamic padding, bf16": None}
 CPU_CASES = {
-    "ALBERT-base": Case(hub_encoder("albert", "gpu", "solver", batch_size=4), HUB_TARGETS, warm_up_steps=1),
     "RoBERTa-base": Case(
         hub_encoder("adapt", "cpu", "adapt"),
-        HUB_TARGETS | {"dynamic padding, bf16, eager": None},
+        dict.fromkeys(["padded fp32", "dynamic padding, bf16", "dynamic padding, bf16, eager"]),
         warm_up_steps=1,
     ),
-    "cpu-scale encoder": Case(small_encoder(), {"padded": 2.0, "dynamic padding": None}),
-    "The same on whole contexts": Case(small_encoder(focus_length=None), {"padded": 2.0, "dynamic padding": None}),
 }
 
 
@@ -150,22 +149,6 @@ def _config(setting: Setting, search: str, scale: str, name: str, **changes: Any
     config_type = find_stage(phase.stage).config_type
     small = small_settings(config_type.model_fields) if setting.is_small else {}
     return config_type(**phase.config | changes | small)
-
-
-def _bpe_corpus(config: Any, setting: Setting) -> Corpus:
-    tokenizer = learn_tokenizer(config.part(TokenizerConfig), setting.dataset, setting.cache)
-    return load_corpus(tokenizer, setting.dataset, setting.cache)
-
-
-def _on_spans(
-    who: str, corpus: Corpus, config: Any, model: torch.nn.Module, shape: EncoderConfig, device: Device
-) -> Contender:
-    windows = Windows.for_training(corpus.train, config.part(WindowConfig), 0)
-    flops = _encoder_flops(shape, float(windows.lengths.mean()), float((windows.lengths**2).mean()))
-    if who == OURS:
-        return _ours(SpanTask(corpus, windows.config, device, 0).trainer(model, config), config.batch_size, flops)
-    take_step = baselines.finetuning(model, windows, config.batch_size, device, "padded" in who, "compile" in who)
-    return Contender(take_step, config.batch_size, flops)
 
 
 def _ours(trainer: Trainer, batch_size: int, flops: float | None) -> Contender:
@@ -178,6 +161,6 @@ def _ours(trainer: Trainer, batch_size: int, flops: float | None) -> Contender:
 
 
 def _encoder_flops(shape: EncoderConfig, tokens: float, squared_tokens: float) -> float:
-    """Forward and backward: the matrices, then attention."""
+    """Counts an example's arithmetic, forward and backward, in the weight matrices and in attention."""
     weights = (4 + 2 * shape.feed_forward_ratio) * shape.width**2
     return shape.layers * (6 * weights * tokens + 12 * shape.width * squared_tokens)

@@ -6,7 +6,6 @@ deleted under the commands that read it. The exit status is 1 unless every count
 
 import argparse
 import itertools
-import json
 import os
 import random
 import shutil
@@ -39,7 +38,7 @@ SEARCHES = (
 )
 COMMON = ["--scale=smoke", "--data=sample", "--set=max_epochs=100", "--set=cpus_per_trial=1", "--set=gpus_per_trial=0"]
 VICTIMS = {"driver SIGKILL": 4, "driver SIGTERM": 1, "driver SIGINT": 1, "worker": 3, "tracker": 3}
-"""With how often each is drawn."""
+"""What can be killed, with the weight by which each is drawn."""
 MOST_SECONDS_APART, MOST_SECONDS_TO_FINISH = 25, 900
 DAMAGE = (
     "lost_trials",
@@ -53,12 +52,16 @@ DAMAGE = (
 
 
 class Kill(NamedTuple):
+    """One planned kill."""
+
     victim: str
     seconds: float
-    """After the kill before it, or the start of the search."""
+    """The time since the kill before it, or since the start of the search."""
 
 
 class Search:
+    """A real search in a process of its own, with the counts of what was killed and what was damaged."""
+
     def __init__(self, arguments: list[str], name: str, home: Home, server: TrackingServer) -> None:
         self._name, self._home, self._server, self._log = name, home, server, home.path / f"{name}.log"
         self._command = ["search", *arguments, *COMMON, f"--name={name}", f"--home={home.path}", "--address=local"]
@@ -68,7 +71,10 @@ class Search:
         self._driver = start(["pipeline", *self._command], self._log)
 
     def suffer(self, kill: Kill) -> bool:
-        """False if the search ended first. A worker or a tracker that is not there at that moment is waited for."""
+        """Carries out a kill at its time, and returns False if the search ended first.
+
+        A worker or a tracker that is not there at that moment is waited for.
+        """
         moment = time.monotonic() + kill.seconds
         while self._driver.poll() is None:
             if time.monotonic() >= moment and self._strike(kill.victim):
@@ -78,6 +84,7 @@ class Search:
         return False
 
     def finish(self) -> None:
+        """Lets the search end, and counts the damage."""
         self._await(self._driver, 0)
         self.counts["leftover_processes"] += end_leftovers(self._server)
         self._server.wait()
@@ -126,6 +133,7 @@ class Search:
 
 
 def measure(home: Home, kills: list[Kill]) -> Counter[str]:
+    """Runs one search after another until all the kills are spent, and returns the sum of their counts."""
     (home.path / "tracker").mkdir()
     counts, server = Counter(dict.fromkeys(DAMAGE, 0)), TrackingServer(home.path / "tracker")
     try:
@@ -147,11 +155,11 @@ def measure(home: Home, kills: list[Kill]) -> Counter[str]:
 
 
 def main() -> int:
+    """Runs the chosen parts and prints the counts. The runs and their logs are kept only if there was damage."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=("kills", "files"), help="one of the two parts")
-    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # as in a worker, or the unbroken trials would round differently
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -163,10 +171,9 @@ def main() -> int:
         counts.update(measure_damage(home.path))
     if options.only != "files":
         counts.update(measure(home, [Kill(victim, chance.uniform(0, MOST_SECONDS_APART)) for victim in victims]))
-    figures = {name.replace(" ", "_").lower(): count for name, count in counts.items()}
-    figures_and_machine = figures | {"hardware": cpu_description()}
-    lines = (f"{name:<28}{value}" for name, value in figures_and_machine.items())
-    print(json.dumps(figures_and_machine, indent=1) if options.json else "\n".join(lines))
+    print(f"On {cpu_description()}")
+    for name, count in counts.items():
+        print(f"{name.replace(' ', '_').lower():<28}{count}")
     if any(counts[name] for name in (*DAMAGE, *FAULTS)):
         print(f"The runs and their logs are in {home.path}", file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""Holds a search that has ended to what was known of it before each kill."""
+"""Compares a search that has ended with what was known of it before each kill."""
 
 import re
 import tempfile
@@ -22,15 +22,16 @@ from trainables.core.reports import Report
 from trainables.core.stage import TrialFolder
 
 TIMED = re.compile("time|latency")
-"""Metrics that no two runs share."""
+"""Matches the metrics that are timings, which no two runs share."""
 
 
 def trials_of(run: Run | None) -> list[TrialRecord]:
+    """Returns the trials of all phases, or none if the run has not been stored yet."""
     return [trial for phase in read_phases(run).values() for trial in phase] if run else []
 
 
 def lost_trials(seen: Sequence[TrialRecord], final: Sequence[TrialRecord], asked: int) -> int:
-    """Those that are missing or came to nothing, or no longer hold what they held before a kill."""
+    """Counts the trials that are missing or came to nothing, or no longer hold what they held before a kill."""
     by_key = {trial.key: trial for trial in final}
 
     def is_kept(before: TrialRecord) -> bool:
@@ -45,6 +46,7 @@ def lost_trials(seen: Sequence[TrialRecord], final: Sequence[TrialRecord], asked
 
 
 def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
+    """Counts the MLflow runs and model versions that are duplicated, missing or different from the study."""
     client = connect(tracker)
     experiments = client.search_experiments(filter_string=f"tags.`{RUN_TAG}` = '{run.record.id}'")
     runs = client.search_runs([each.experiment_id for each in experiments], run_view_type=ViewType.ALL)
@@ -65,7 +67,7 @@ def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
 
 
 def changed_results(plan: Plan, interrupted: set[str]) -> int:
-    """Trains each of these trials again without a break, as far as it got, and compares every report."""
+    """Trains each interrupted trial again without a break, as far as it got, and counts those whose reports differ."""
     phases, changed = read_phases(plan.run), 0
     for name, trials in phases.items():
         phase = PhaseRun(plan, name, phases, open_storage(plan.run), lambda *_: None)

@@ -1,4 +1,4 @@
-"""Truncates, zeroes and deletes each kind of stored file, and holds every command that reads it to its sound result."""
+"""Truncates, zeroes and deletes each kind of stored file, and checks every command that reads the file."""
 
 import gc
 import importlib
@@ -37,11 +37,15 @@ SLOW_IMPORTS = (
 
 
 def truncate(file: Path) -> None:
+    """Cuts a file to half its length."""
     os.truncate(file, file.stat().st_size // 2)
 
 
 def zero(file: Path) -> None:
-    """The page in the middle, or all of a smaller file. It is done in place, so hard links share the damage."""
+    """Zeroes the page in a file's middle, or all of a smaller file.
+
+    It writes in place, so hard links share the damage.
+    """
     size = file.stat().st_size
     start = size // 2 // PAGE_BYTES * PAGE_BYTES
     with file.open("r+b") as opened:
@@ -53,12 +57,15 @@ HARMS: dict[str, Callable[[Path], None]] = {"truncated": truncate, "zeroed": zer
 
 
 class Ending(NamedTuple):
+    """The figures that a command gave, and all that it printed."""
+
     figures: Figures | None
-    """None for a command that gave no result."""
+    """The figures are None if the command gave no result."""
     said: str
 
 
 def ending_of(command: Callable[[], Figures]) -> Ending:
+    """Runs a command and captures its output, with the traceback of any unexpected error."""
     figures = None
     with redirect_stderr(io.StringIO()) as said, redirect_stdout(said):
         try:
@@ -71,7 +78,7 @@ def ending_of(command: Callable[[], Figures]) -> Ending:
 
 
 def judge(ending: Ending, sound: Figures, file: Path) -> str:
-    """One of OUTCOMES. A command may refuse, or leave figures out, only if it names the file."""
+    """Returns which of OUTCOMES an ending is. A command may refuse, or leave figures out, only if it names the file."""
     if "Traceback (most" in ending.said or '  File "' in ending.said:
         return "tracebacks"
     if ending.figures == sound:
@@ -84,7 +91,10 @@ def judge(ending: Ending, sound: Figures, file: Path) -> str:
 
 
 def measure_damage(scratch: Path) -> Counter[str]:
-    """Each command gets a fresh copy of the home, and a process of its own."""
+    """Harms each file in each way, and counts the outcomes of the commands that read it.
+
+    Each command gets a fresh copy of the home, and a process of its own.
+    """
     for module in SLOW_IMPORTS:
         importlib.import_module(module)
     work, pristine = scratch / "work", scratch / "pristine"
@@ -124,13 +134,16 @@ def _give(command: str) -> Ending:
 
 
 def _apart(folder: Path, work: Callable[[], Result]) -> Result:
-    """By a fork, which keeps the imports but no open database and nothing that a command remembered."""
+    """Does the work in a fork, which keeps the imports but no open database and nothing that a command remembered."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), os.chdir, (folder,)) as pool:
         return pool.submit(_and_close, work).result()
 
 
 def _and_close(work: Callable[[], Result]) -> Result:
-    """A fork ends without closing its databases, whose pages would then stay in their logs, out of harm's way."""
+    """Does the work, and closes its databases.
+
+    A fork would leave their pages in their logs, where no harm reaches them.
+    """
     result = work()
     gc.collect()
     return result

@@ -1,4 +1,4 @@
-"""A home of small real runs that holds each kind of stored file, and the commands that read them."""
+"""Makes a home of small real runs that holds each kind of stored file, and gives the commands that read them."""
 
 import io
 import json
@@ -72,7 +72,7 @@ class _Stopped(Exception):
 
 
 def fill_home() -> dict[str, tuple[str, ...]]:
-    """Works in the current folder. Returns the files to damage, each with the commands that read it."""
+    """Makes the runs in the current folder, and returns the files to damage, each with the commands that read it."""
     _write_inputs()
     with suppress(_Stopped):
         carry_out(make_plan(request_from(build_parser().parse_args(_search("chain", "stopped")))), _stop_at_a_rung)
@@ -109,7 +109,10 @@ def _own(run_folder: Path) -> list[Path]:
 
 
 def _write_inputs() -> None:
-    """The three splits hold the same questions, so that a tiny model has scores to lose."""
+    """Writes the data, vectors and search files.
+
+    The splits are all the same, so that a tiny model has scores to lose.
+    """
     articles = json.loads(find_source("sample").files["all"].read_text())["data"][:1]
     Path("data").mkdir()
     for split in ("train", "dev", "test"):
@@ -121,7 +124,7 @@ def _write_inputs() -> None:
 
 
 def _stop_at_a_rung(phase: PhaseRun) -> None:
-    """Leaves trial 1 as a kill would, with a checkpoint."""
+    """Runs a phase until trial 1 reaches a rung, and leaves that trial as a kill would, with a checkpoint."""
     while phase.waiting:
         number, job = phase.next_job()
         for report in job.run():
@@ -135,7 +138,7 @@ def _search(search: str, name: str) -> list[str]:
 
 
 def _run(*arguments: str) -> str:
-    """As the command line does, except that trials run in this process, which spares Ray's start."""
+    """Runs a command and returns its output. Trials run in this process, which spares Ray's start."""
     with mock.patch.object(searching, "executor_for", lambda _: Executor()), redirect_stdout(io.StringIO()) as out:
         if main(arguments):
             raise Refused
@@ -161,7 +164,7 @@ def _searched(search: str, name: str) -> Figures:
 
 
 def _report() -> Figures:
-    """Its figures, wherever they stand. What it says of a file that it had to do without is printed."""
+    """Returns the report's figures, and prints what it says of a file that it had to do without."""
     _run("report", "done", "--output=report.html", HOME)
     text = re.sub(r"<[^>]*>", " ", Path("report.html").read_text())
     print(*re.findall(r".*(?:is gone|is missing|damaged).*", text))

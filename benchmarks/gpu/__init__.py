@@ -1,1 +1,1 @@
-"""Every figure that needs a GPU, in one command."""
+"""Measures every figure that needs a GPU, in one command."""

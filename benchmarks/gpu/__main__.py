@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from benchmarks.gpu.machine import choose_machine
 from benchmarks.gpu.results import Result, Results
-from benchmarks.gpu.schedule import Allowance, allow, least_minutes, pending
+from benchmarks.gpu.schedule import TimeBudget, budget_for, least_minutes, pending
 from benchmarks.gpu.steps import STEPS, Attempt, Step
 from benchmarks.gpu.taking import command_line, take
 from pipeline.cli.options import DATA_HELP, whole_number
@@ -33,6 +33,7 @@ REHEARSAL = "REHEARSAL on a CPU: these figures measure nothing."
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    """Parses the command line, and fills in the defaults that depend on other options."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--minutes", type=whole_number(1), required=True, metavar="N", help="end within this time")
     parser.add_argument("--out", type=user_path, required=True, metavar="FILE", help="the results, as JSON")
@@ -49,30 +50,34 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def steps_to_take(options: argparse.Namespace, results: Results) -> list[Step]:
+    """Returns the steps that `--step` names, or else those not done yet. It raises if none fits into the minutes."""
     steps = [step for step in STEPS if step.name in options.step] if options.step else pending(STEPS, results)
     if options.minutes <= (least := min((least_minutes(step, options.rehearse) for step in steps), default=0)):
         raise InputError(f"no step that is left fits into --minutes {options.minutes}. Give more than {least:g}.")
     return steps
 
 
-def attempt_at(step: Step, allowance: Allowance, options: argparse.Namespace, results: Results) -> Attempt:
+def attempt_at(step: Step, budget: TimeBudget, options: argparse.Namespace, results: Results) -> Attempt:
+    """Prepares an attempt at a step, under a name that no run has had."""
     name = f"{'rehearsal-' * options.rehearse}{step.name}-{uuid.uuid4().hex[:6]}"
-    return Attempt(name, allowance.planned, options.data, options.model, options.work, results)
+    return Attempt(name, budget.planned, options.data, options.model, options.work, results)
 
 
 def show_commands(options: argparse.Namespace) -> None:
+    """Prints the command and the time limit that each step would get, for `--dry-run`."""
     results, left = Results.open(options.out, options.rehearse), float(options.minutes)
     steps = steps_to_take(options, results)
     for place, step in enumerate(steps):
-        if allowance := allow(step, steps[place + 1 :], left, options.rehearse):
-            print(f"# {step.name}: at most {duration(60 * allowance.limit)}")
-            print(command_line(step.arguments(attempt_at(step, allowance, options, results))))
-            left -= allowance.planned if step.leaves_room else least_minutes(step, options.rehearse)
+        if budget := budget_for(step, steps[place + 1 :], left, options.rehearse):
+            print(f"# {step.name}: at most {duration(60 * budget.limit)}")
+            print(command_line(step.arguments(attempt_at(step, budget, options, results))))
+            left -= budget.planned if step.leaves_room else least_minutes(step, options.rehearse)
         else:
             print(f"# {step.name}: probably no time")
 
 
 def measure(options: argparse.Namespace) -> None:
+    """Takes each step that fits into the time left and saves its result at once. It raises at the end if any failed."""
     ends_at = time.monotonic() + 60 * options.minutes
     check_creatable(options.work / "logs")
     machine = choose_machine(options.rehearse)
@@ -82,10 +87,10 @@ def measure(options: argparse.Namespace) -> None:
             steps, before = steps_to_take(options, results), len(results.results)
             say(REHEARSAL if options.rehearse else f"On {machine.description}.")
             for place, step in enumerate(steps):
-                if allowance := allow(step, steps[place + 1 :], (ends_at - time.monotonic()) / 60, options.rehearse):
-                    attempt = attempt_at(step, allowance, options, results)
-                    say(timed(f"{step.name}: at most {duration(60 * allowance.limit)}; see {attempt.file('log')}"))
-                    results.results.append(take(step, attempt, machine, 60 * allowance.limit))
+                if budget := budget_for(step, steps[place + 1 :], (ends_at - time.monotonic()) / 60, options.rehearse):
+                    attempt = attempt_at(step, budget, options, results)
+                    say(timed(f"{step.name}: at most {duration(60 * budget.limit)}; see {attempt.file('log')}"))
+                    results.results.append(take(step, attempt, machine, 60 * budget.limit))
                     results.save(options.out)
                     say(timed(f"{step.name}: {describe(results.results[-1])}"))
     except Timeout as error:
@@ -96,10 +101,12 @@ def measure(options: argparse.Namespace) -> None:
 
 
 def describe(result: Result) -> str:
+    """Puts a result's state, time and main figures into one line."""
     return f"{result.state}, {duration(result.seconds)}: {result.summary}"
 
 
 def overview(results: Results) -> Iterator[str]:
+    """Yields the lines of the closing summary: the hardware, and then the state of each step."""
     if results.rehearsal:
         yield REHEARSAL
     yield from dict.fromkeys(f"On {result.hardware}, torch {result.torch}" for result in results.results)
@@ -109,6 +116,7 @@ def overview(results: Results) -> Iterator[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the benchmark from the command line, and returns the exit status."""
     options = parse(arguments)
 
     def work() -> None:
@@ -122,6 +130,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def check_out(path: Path) -> None:
+    """Raises if `--out` cannot be written."""
     try:
         check_writable(path, overwrite=True)
     except InputError as error:  # its message names an option that this command lacks

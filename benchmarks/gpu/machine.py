@@ -1,4 +1,4 @@
-"""What the steps run on: one GPU that works, or the CPU in a rehearsal."""
+"""Chooses what the steps run on: one GPU that works, or the CPU in a rehearsal."""
 
 import os
 from pathlib import Path
@@ -12,12 +12,15 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class Machine(NamedTuple):
+    """The chosen device, with the environment in which a step sees no other."""
+
     gpu: str | None
     description: str
     environment: dict[str, str]
 
 
 def choose_machine(rehearsal: bool) -> Machine:
+    """Returns the first GPU that works, and raises if none does. A rehearsal gets the CPU."""
     check_linux()
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     # Unbuffered, so that the log of a step that hangs shows where.

@@ -10,10 +10,12 @@ from trainables.core.storage import publishing
 
 
 class Result(BaseModel):
+    """The outcome of one attempt at a step."""
+
     step: str
     state: Literal["done", "failed", "timed out"]
     rehearsal: bool
-    """Each result says so, in case it is copied out of its file."""
+    """Whether it was a rehearsal. Each result says so, in case it is copied out of its file."""
     command: str
     hardware: str
     torch: str
@@ -24,15 +26,18 @@ class Result(BaseModel):
     """The main figures, or else why there are none."""
     figures: dict[str, Any] = {}
     output_tail: list[str] = []
-    """Of a step that was not done, as the log may stay behind on a rented machine."""
+    """The last lines of a step that was not done, as the log may stay behind on a rented machine."""
 
 
 class Results(BaseModel):
+    """The content of the `--out` file, with the oldest result first."""
+
     rehearsal: bool
     results: list[Result]
 
     @classmethod
     def open(cls, path: Path, rehearsal: bool) -> Self:
+        """Reads the file, or begins a new one. A rehearsal and a GPU's results are never allowed to share a file."""
         if not path.exists() or not path.stat().st_size:
             return cls(rehearsal=rehearsal, results=[])
         try:
@@ -46,12 +51,14 @@ class Results(BaseModel):
         return stored
 
     def save(self, path: Path) -> None:
+        """Replaces the file in one step, so that a kill cannot leave half of it."""
         with publishing(path) as draft:
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     def attempts(self, step: str) -> list[Result]:
+        """Returns all the results of one step."""
         return [result for result in self.results if result.step == step]
 
     def done(self, step: str) -> Result | None:
-        """The latest, if the step was taken again."""
+        """Returns the step's latest successful result, if it has one."""
         return next((result for result in reversed(self.attempts(step)) if result.state == "done"), None)

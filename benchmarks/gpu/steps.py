@@ -18,10 +18,10 @@ from trainables.core.registry import find_stage
 
 @dataclass(frozen=True)
 class Attempt:
-    """All that one go at a step depends on."""
+    """All that one attempt at a step depends on."""
 
     name: str
-    """Never used before, as a run that went on from an earlier one would report too short a time."""
+    """A new name for the run, as a run that went on from an earlier one would report too short a time."""
     minutes: float
     data: str
     model: str
@@ -30,13 +30,17 @@ class Attempt:
 
     @property
     def home(self) -> Home:
+        """The home that the runs of all steps share."""
         return Home(self.work / "runs")
 
     def file(self, suffix: str) -> Path:
+        """Returns the path of this attempt's log or output with that suffix."""
         return self.work / "logs" / f"{self.name}.{suffix}"
 
 
 class Reading(NamedTuple):
+    """The figures that were read from a finished step, with a line that sums them up."""
+
     summary: str
     figures: dict[str, Any]
     devices: frozenset[str] = frozenset()
@@ -45,30 +49,38 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Step(ABC):
+    """A command to run, with a way to read its figures."""
+
     name: str
     least: float
-    """Minutes without which it is not begun. They are estimates for an H100."""
+    """The minutes without which the step is not begun. They are estimates for an H100."""
     most: float
-    """Minutes that it may plan for."""
+    """The most minutes that the step may plan for."""
     leaves_room: bool = False
     """Whether it gives a useful figure in less time, and so shortens itself for the steps after it."""
 
     @abstractmethod
     def arguments(self, attempt: Attempt) -> list[str]:
-        """What follows `python -m`."""
+        """Returns the words of the command that follow `python -m`."""
 
     @abstractmethod
-    def read(self, attempt: Attempt) -> Reading: ...
+    def read(self, attempt: Attempt) -> Reading:
+        """Reads the figures that the finished command has left."""
 
 
 @dataclass(frozen=True)
 class Tests(Step):
+    """A step that runs the tests of the fast path on the device."""
+
     def arguments(self, attempt: Attempt) -> list[str]:
+        """Returns the pytest command, which writes its outcomes as XML."""
         file = ROOT / "tests" / "trainables" / "training" / "test_fast_path.py"
         options = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--junitxml={attempt.file('xml')}"]
-        return ["pytest", str(file), *options, *(["-m", "not slow"] if attempt.earlier.rehearsal else [])]
+        # A rehearsal takes one quick test, because the test suite already runs them all on a CPU.
+        return ["pytest", str(file), *options, *(["-k", "a_graph_follows"] if attempt.earlier.rehearsal else [])]
 
     def read(self, attempt: Attempt) -> Reading:
+        """Counts the tests that passed, and names those that were skipped."""
         cases = list(ElementTree.parse(attempt.file("xml")).iter("testcase"))
         skipped = [case.get("name") for case in cases if case.find("skipped") is not None]
         passed = len(cases) - len(skipped)
@@ -77,7 +89,7 @@ class Tests(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Training(Step):
-    """A rehearsal runs the same command at the same scale, with small settings laid over it."""
+    """A step that runs `train` or `search`. A rehearsal runs the same command, with small settings laid over it."""
 
     search: str
     command: str = "train"
@@ -91,6 +103,7 @@ class Training(Step):
     target_f1: float | None = None
 
     def arguments(self, attempt: Attempt) -> list[str]:
+        """Returns the product's command, with `--hours` set to the attempt's minutes."""
         storage = attempt.work / attempt.name if self.from_empty_cache else attempt.home.default_storage
         options = {"data": attempt.data, "scale": self.scale, "hours": f"{attempt.minutes / 60:.4g}"}
         options |= {"name": attempt.name, "home": str(attempt.home.path), "storage": str(storage)}
@@ -117,6 +130,7 @@ class Training(Step):
         return [f"{key}={value}" for key, value in settings.items()]
 
     def read(self, attempt: Attempt) -> Reading:
+        """Reads the winner's scores and the verdict from the run, and whether the time cut it short."""
         from pipeline.store.study import read_phases  # imports Optuna, which a refusal is spared
         from pipeline.store.winner import best_trained
         from pipeline.views.leaderboard import result_record, trial_row
@@ -146,16 +160,20 @@ class Training(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Speed(Step):
+    """A step that runs one case of `benchmarks.training`."""
+
     case: str
     options: tuple[str, ...] = ()
 
     def arguments(self, attempt: Attempt) -> list[str]:
+        """Returns the benchmark's command, which uses the cache of the earlier steps."""
         cache = attempt.home.default_storage / "cache"
         given = [f"--case={self.case}", f"--data={attempt.data}", f"--model={attempt.model}", f"--cache={cache}"]
         rehearse = ["--rehearse"] if attempt.earlier.rehearsal else []
         return ["benchmarks.training", *given, *self.options, "--json", *rehearse]
 
     def read(self, attempt: Attempt) -> Reading:
+        """Reads the rows that the benchmark printed as JSON."""
         text = attempt.file("out").read_text()
         rows = json.loads(text[text.rindex("[\n {") :])  # a compiler may have printed before it
         parts = [f"{rows[0]['ours']:.0f} {rows[0]['unit']}"]

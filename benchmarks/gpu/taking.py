@@ -17,10 +17,12 @@ TAIL_LINES, LONGEST_LINE = 40, 400
 
 
 def command_line(arguments: list[str]) -> str:
+    """Writes a step's command as a user would type it."""
     return shlex.join(["python", "-m", *arguments])
 
 
 def take(step: Step, attempt: Attempt, machine: Machine, seconds: float) -> Result:
+    """Runs a step's command for at most so many seconds, and returns whether it was done, failed or timed out."""
     arguments, output, log = step.arguments(attempt), attempt.file("out"), attempt.file("log")
     log.parent.mkdir(parents=True, exist_ok=True)
     started, before = datetime.now(UTC), time.monotonic()

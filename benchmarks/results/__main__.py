@@ -28,6 +28,7 @@ ALL_CLAIMS = "claims"
 
 
 def parse(arguments: Sequence[str] | None, rows: Sequence[Row]) -> argparse.Namespace:
+    """Parses the command line, in which `--row` may name any of these rows."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
     parser.add_argument("--data", help="a folder with SQuAD's train and dev files")
     parser.add_argument("--vectors", type=user_path, metavar="FILE", help="the GloVe file, for BiDAF's rows")
@@ -43,7 +44,10 @@ def parse(arguments: Sequence[str] | None, rows: Sequence[Row]) -> argparse.Name
 
 
 def rows_to_measure(rows: Sequence[Row], named: Sequence[str] | None, figures: Figures, bench: Bench) -> list[Row]:
-    """A classifier's gain is over the solver in the table, so that very model must be at hand."""
+    """Returns the named rows, or else those without current figures, and any solver that they need.
+
+    A classifier's gain is over the solver in the table, so that very model must be at hand.
+    """
     wanted = {row for row in rows if (row.name in named if named else not figures.current(row))}
     solvers = {row.solver for row in wanted if row.solver}
     wanted |= {solver for solver in solvers if not (figures.current(solver) and bench.has_model(solver))}
@@ -51,12 +55,14 @@ def rows_to_measure(rows: Sequence[Row], named: Sequence[str] | None, figures: F
 
 
 def write_tables(page: Path, rows: Sequence[Row], claims: Sequence[Claim], figures: Figures) -> None:
+    """Rewrites the page's tables from the figures."""
     text = with_tables(page.read_text(encoding="utf-8"), rows, claims, figures)
     with publishing(page) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def measure(options: argparse.Namespace, rows: Sequence[Row], claims: Sequence[Claim]) -> None:
+    """Measures the pending rows and then the claims, and saves the data file and the page after each."""
     file = options.page.with_suffix(".json")
     figures, bench = Figures.open(file), Bench(options.data, str(options.vectors), options.work.absolute())
     write_tables(options.page, rows, claims, figures)  # first, so that a faulty page costs no training
@@ -82,6 +88,7 @@ def measure(options: argparse.Namespace, rows: Sequence[Row], claims: Sequence[C
 
 
 def main(arguments: Sequence[str] | None = None, rows: Sequence[Row] = ROWS, claims: Sequence[Claim] = CLAIMS) -> int:
+    """Runs the benchmark from the command line under a lock on its folder, and returns the exit status."""
     options = parse(arguments, rows)
 
     def work() -> None:

@@ -23,7 +23,6 @@ from benchmarks.table import cpu_description
 from pipeline.errors import SearchFailed
 from pipeline.plan.machine import VISIBLE
 from pipeline.store.runs import Home
-from trainables.core.cores import granted_cores
 from trainables.core.heartbeat import repeating
 from trainables.core.storage import remove
 
@@ -33,24 +32,29 @@ LONGEST_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Bench:
+    """Measures rows on the given data and word vectors, and keeps their runs in the folder `work`."""
+
     data: str
     vectors: str
     work: Path
 
     def home(self, row: Row) -> Home:
-        """A classifier shares its solver's, where `run:NAME` finds it."""
+        """Returns the home of a row's run. A classifier shares its solver's, where `run:NAME` finds that solver."""
         return Home(self.work / (row.solver or row).name)
 
     def has_model(self, row: Row) -> bool:
+        """Tells whether the row's run is still there, with a winner."""
         from pipeline.store.winner import run_winner
 
         run = self.home(row).open_run(row.name)
         return bool(run and run_winner(run))
 
     def log(self, row: Row) -> Path:
+        """Returns the file that gets the messages of the row's command."""
         return self.work / f"{row.name}.log"
 
     def measure(self, row: Row) -> Measurement:
+        """Runs the row's command afresh, and returns its scores, time and peak memory."""
         from pipeline.store.study import read_phases  # these import Optuna, which writing the tables is spared
         from pipeline.store.winner import best_trained
         from pipeline.views.leaderboard import result_record, trial_row
@@ -84,14 +88,18 @@ class Bench:
         )
 
     def measure_claims(self, claims: Sequence[Claim]) -> ClaimFigures:
-        """Its trials are kept until all have ended, so that it goes on after a stop but is afresh the next time."""
+        """Trains and scores the claims' variants.
+
+        Their trials are kept until all have ended, so that a stopped benchmark goes on and a finished one starts
+        afresh.
+        """
         cache = self.work / "claims"
-        found = measure_claims(claims, self.data, cache, granted_cores())
+        found = measure_claims(claims, self.data, cache)
         remove(cache)
         return ClaimFigures(recipe=recipe_of_claims(claims), seeds=list(SEEDS), **_setting(), **found)
 
     def _clear(self, row: Row) -> None:
-        """A run that went on from an earlier one would report too short a time."""
+        """Removes the row's earlier run and cache, as a run that went on from them would report too short a time."""
         if row.name in self.home(row).run_names():
             self._spantune(row, ["remove", row.name, "--force"], self.log(row))
         if row.solver is None and self.home(row).default_storage.exists():
@@ -109,7 +117,7 @@ class Bench:
 
 
 def _bytes_of_children() -> int:
-    """By proportional set size, which counts the libraries that workers share once."""
+    """Sums the proportional set sizes of all descendants, which counts the libraries that workers share once."""
     total = 0
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):

@@ -9,11 +9,13 @@ from trainables.core.registry import find_stage
 from trainables.core.storage import fingerprint
 
 DATA, VECTORS = "SQUAD", "GLOVE"
-"""They stand for paths in a stored command, which must hold on any machine."""
+"""These words stand for paths in a stored command, which must hold on any machine."""
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of the tables, and the command that measures it."""
+
     name: str
     label: str
     command: Literal["train", "search"]
@@ -28,6 +30,7 @@ class Row:
     hours: float | None = None
 
     def arguments(self, data: str = DATA, vectors: str = VECTORS) -> list[str]:
+        """Returns the words of the command that follow `spantune`."""
         settings = [f"solver=run:{self.solver.name}"] if self.solver else []
         settings += [f"{key}={vectors}" for key in self.vector_keys]
         name = ["--name", self.name] if self.name != self.search else []
@@ -37,11 +40,15 @@ class Row:
 
     @property
     def command_line(self) -> str:
+        """The command as the page shows it."""
         return shlex.join(["spantune", *self.arguments()])
 
     @property
     def recipe(self) -> str:
-        """Changes with the command, the search file and the stages' versions, and so outdates the row's figures."""
+        """A fingerprint of the command, the search file and the stages' versions.
+
+        A change outdates the row's figures.
+        """
         search = load_search(self.search, "cpu", self.settings)
         phases = [
             (find_stage(phase.stage).version, phase.model_dump(mode="json", exclude_defaults=True))

@@ -36,6 +36,7 @@ def _interval(gain: Gain) -> str:
 
 
 def solvers(measured: Measured) -> str:
+    """Returns the table of the solvers that were trained once."""
     rows = [
         [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "f1", "em", "avna", "f1_unfitted"), row.paper]
         for row, each in measured
@@ -45,6 +46,7 @@ def solvers(measured: Measured) -> str:
 
 
 def classifiers(measured: Measured) -> str:
+    """Returns the table of the classifiers, each with its gain over its solver."""
     rows = [
         [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "accuracy", "f1"), _gain(each.gain), row.paper]
         for row, each in measured
@@ -55,6 +57,7 @@ def classifiers(measured: Measured) -> str:
 
 
 def searches(measured: Measured) -> str:
+    """Returns the table of the searches."""
     rows = [
         [row.label, str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each.gain)]
         for row, each in measured
@@ -64,6 +67,7 @@ def searches(measured: Measured) -> str:
 
 
 def commands(measured: Measured) -> str:
+    """Returns a code block with each row's command, grouped by hardware and seed."""
     by_setup: dict[str, list[str]] = {}
     for _, each in measured:
         setup = f"{each.hardware}; {each.device}; torch {each.torch}; seed {each.seed}"
@@ -73,6 +77,7 @@ def commands(measured: Measured) -> str:
 
 
 def variants(asked: Sequence[Claim], figures: ClaimFigures) -> str:
+    """Returns the table of each variant's time and scores over its seeds."""
     rows = []
     for variant in variants_of(asked):
         seconds, f1, forced = (figures.variants[variant.name][key] for key in ("seconds", "f1", "forced_f1"))
@@ -83,6 +88,7 @@ def variants(asked: Sequence[Claim], figures: ClaimFigures) -> str:
 
 
 def claims(asked: Sequence[Claim], figures: ClaimFigures) -> str:
+    """Returns the table that says of each claim whether its interval bears it out."""
     rows = []
     for claim in asked:
         gain = figures.gains[claim.name]
@@ -97,7 +103,7 @@ TABLES = [table.__name__ for table in (*OF_ROWS, *OF_CLAIMS)]
 
 
 def with_tables(page: str, rows: Sequence[Row], asked: Sequence[Claim], figures: Figures) -> str:
-    """What has changed its recipe since it ran is left out."""
+    """Returns the page with its tables written anew. Figures whose recipe has changed since they ran are left out."""
     measured = [(row, measurement) for row in rows if (measurement := figures.current(row))]
     tested = figures.current_claims(asked)
     texts = [table(measured) for table in OF_ROWS]

@@ -18,10 +18,10 @@ CASES = {
     "electra": GPU_CASES["ELECTRA-style 6 x 256"],
     "albert": GPU_CASES["ALBERT-base"],
     "bidaf": GPU_CASES["BiDAF"],
-    "encoder": CPU_CASES["cpu-scale encoder"],
+    "reader": CPU_CASES["RoBERTa-base"],
 }
 # The rehearsal in test_gpu.py runs our side of the GPU's cases.
-CONTENDERS = [("encoder", OURS), *((name, who) for name, case in CASES.items() for who in case.targets)]
+CONTENDERS = [("reader", OURS), *((name, who) for name, case in CASES.items() for who in case.targets)]
 
 
 @pytest.mark.slow
@@ -30,7 +30,7 @@ def test_a_contender_steps_on_finite_gradients(sample, cache, tiny_encoder, monk
     norms, compiled, clip = [], [], torch.nn.utils.clip_grad_norm_
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *args, **keys: norms.append(clip(*args, **keys)))
     monkeypatch.setattr(torch, "compile", lambda model, **_: compiled.append(model) or model)
-    CASES[case].build(who, Setting(sample, cache, str(tiny_encoder), is_small=True)).take_step()
+    CASES[case].build(who, Setting(sample, cache, str(tiny_encoder), str(tiny_encoder), is_small=True)).take_step()
     assert 0 < norms[0] < torch.inf
     assert who == OURS or bool(compiled) == ("compile" in who)
 

@@ -89,7 +89,7 @@ def test_the_real_commands_are_planned_at_their_full_size(tmp_path, tiny_encoder
 
 @pytest.mark.parametrize("left", [3, 9, 30, 60, 600])
 def test_a_step_ends_within_the_minutes_and_a_search_leaves_room_for_others(left):
-    allowed = {step.name: schedule.allow(step, STEPS[n + 1 :], left, False) for n, step in enumerate(STEPS)}
+    allowed = {step.name: schedule.budget_for(step, STEPS[n + 1 :], left, False) for n, step in enumerate(STEPS)}
     assert all(0 < each.planned < each.limit < left for each in allowed.values() if each)
     assert all(allowed.values()) == (left >= 9)
     if left >= 30:
