@@ -1,11 +1,10 @@
-"""The one Ray Tune trainable, which wraps any stage."""
+"""The code that Ray's workers run: the one Tune trainable, which wraps any stage. It needs no Optuna or MLflow."""
 
 import gc
 import os
 import sys
 import time
 from collections.abc import Generator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,22 @@ from trainables.core.registry import look_for_stages_in
 from trainables.core.reports import Report
 
 SECONDS_BETWEEN_ASKING = 0.2
-"""A worker has no job while its node is being checked."""
+"""How long a step lasts on a worker that has no job, as while its node is being checked."""
 
 
 class StageTrainable(tune.Trainable):
-    """Each step is one report. The actor is reset between trials, so it keeps its imports and its data.
+    """A Ray actor that runs one job at a time, and gives one report for each of Tune's steps.
 
-    Tune's checkpoints are not used: a stage keeps its own, and finds it again after any restart.
+    The actor is reset between trials, so it keeps its imports and its data. Tune's checkpoints are not used: a stage
+    keeps its own, and finds it again after any restart.
     """
 
     _reports: Generator[Report, None, None] | None = None
+    _device: Gpu | None = None
     _gpu_is_broken = False
 
     def setup(self, config: dict[str, Any]) -> None:
+        """Limits the worker to the threads and GPUs that it was given."""
         # torch takes seconds to import, so that is left to the stages that need it. It reads these when they do.
         os.environ.update(OMP_NUM_THREADS=str(config["threads"]), MKL_NUM_THREADS=str(config["threads"]))
         if torch := sys.modules.get("torch"):
@@ -38,52 +40,62 @@ class StageTrainable(tune.Trainable):
         _hide_others_gpus()
 
     def take(self, job: Job) -> None:
+        """Receives the job that the next steps will run."""
         self._reports, self._folder = job.run(), job.trial.folder
 
     def step(self) -> dict[str, Any]:
+        """Runs the job up to its next report. With no job or with a GPU that does not work, the report is None."""
         if self._reports is None:
             time.sleep(SECONDS_BETWEEN_ASKING)
             return {"report": None}
         if self._gpu_is_broken:
-            os._exit(1)  # Tune moves this trial to a fresh worker
+            os._exit(1)  # Tune moves this trial to a fresh worker.
         with beating(self._folder):
+            self._device = self._device or _try_device()
             if self._device.fault and not self._device.is_busy:
                 return {"report": None, "unfit": f"gave a trial a GPU that does not work: {self._device.fault}"}
             report = next(self._reports)
-        self._gpu_is_broken = "CUDA error" in report.error  # such an error lasts as long as the process
-        # Never `done`: that would bypass the scheduler, which is where results are recorded.
+        self._gpu_is_broken = "CUDA error" in report.error  # Such an error lasts as long as the process.
+        # No result says `done`, as that would bypass the scheduler, which is where results are recorded.
         return {"report": report.computed_on(self._device.name)}
 
-    @cached_property
-    def _device(self) -> Gpu:
-        """A GPU can fail after its node was checked, and torch would then quietly take the CPU."""
-        if not (get_gpu_ids() and has_driver()):  # the node's check has warned of GPUs that are only logical
-            return Gpu("CPU")
-        gpus, why_none = try_gpus()
-        return max(gpus, key=lambda gpu: bool(gpu.fault), default=Gpu("", fault=why_none))
-
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """Readies the worker for another trial, and tells Tune that it can be reused."""
         self.cleanup()
         self.setup(new_config)
         return True
 
     def cleanup(self) -> None:
+        """Ends the job, and frees the GPU's memory."""
         if self._reports:
             self._reports.close()
             self._reports = None
         if not self._gpu_is_broken and (torch := sys.modules.get("torch")):
-            gc.collect()  # a trainer is held in cycles, and with it the GPU's memory
+            gc.collect()  # A trainer is held in cycles, and with it the GPU's memory.
             torch.cuda.empty_cache()
 
 
 def run_pickled(work: bytes, stage_folder: Path | None) -> Any:
-    """Work from the driver, which may name a user's stage: that must be importable before it is unpacked."""
+    """Does pickled work from the driver. The work may name a user's stage, so that is made importable first."""
     _hide_others_gpus()
     look_for_stages_in(stage_folder)
     return cloudpickle.loads(work)()
 
 
+def _try_device() -> Gpu:
+    """Tries this worker's GPU, which can fail after its node was checked. torch would then quietly take the CPU."""
+    if not (get_gpu_ids() and has_driver()):  # The node's check has warned of GPUs that are only logical.
+        return Gpu("CPU")
+    gpus, why_none = try_gpus()
+    return max(gpus, key=lambda gpu: bool(gpu.fault), default=Gpu("", fault=why_none))
+
+
 def _hide_others_gpus() -> None:
-    """Ray shows all of a node's GPUs to a worker that asked for none."""
+    """Hides the node's GPUs from a worker that asked for none, as Ray would show it all of them."""
     if not get_gpu_ids():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+# Workers get this code by value and never import it. Ray puts the user's folder first on their path, where a file
+# named pipeline.py would hide our package.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])

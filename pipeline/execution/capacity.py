@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-import ray
-
 from pipeline.execution.workers import Node
 from trainables.core.errors import InputError
 
@@ -17,6 +15,8 @@ MOST_NODES = 1000
 
 
 class LiveNode(NamedTuple):
+    """A node that is in the cluster now, with the name by which messages call it."""
+
     name: str
     size: Node
     is_head: bool
@@ -24,21 +24,28 @@ class LiveNode(NamedTuple):
 
 @dataclass(frozen=True)
 class Capacity:
+    """The nodes that a cluster has, and those that it can get."""
+
     live: dict[str, LiveNode]
-    """By Ray's id."""
+    """The nodes that are there, by Ray's id."""
     scales_to: list[Node] = field(default_factory=list)
     """The workers that an autoscaler may bring, those that are there included."""
 
     @classmethod
     def present(cls, scales_to: list[Node] | None = None) -> Self:
+        """Asks Ray which nodes are alive now."""
+        import ray  # Ray is configured before its first import, and planning a search needs none.
+
         return cls({node["NodeID"]: _live_node(node) for node in ray.nodes() if node["Alive"]}, scales_to or [])
 
     @property
     def sizes(self) -> list[Node]:
+        """The sizes of the nodes that are there."""
         return [node.size for node in self.live.values()]
 
     @property
     def possible(self) -> list[Node]:
+        """The sizes of the nodes that are there, and of those that the autoscaler can still add."""
         to_come = list(self.scales_to)
         for node in self.live.values():
             # A node never has quite the memory that was declared for its kind.
@@ -49,7 +56,10 @@ class Capacity:
 
 
 def declared_workers() -> list[Node] | None:
-    """For an autoscaler whose settings cannot be read from the head, such as KubeRay's."""
+    """Reads the workers that SPANTUNE_SCALES_TO promises, or returns None if it is not set.
+
+    It is for an autoscaler whose settings cannot be read from the head, such as KubeRay's.
+    """
     if not (text := os.environ.get(SCALES_TO)):
         return None
     workers = []
@@ -61,7 +71,10 @@ def declared_workers() -> list[Node] | None:
 
 
 def workers_of(config: Mapping[str, Any]) -> list[Node]:
-    """From a cluster file as `ray up` leaves it on the head, with each node type's resources filled in."""
+    """Returns the workers that a cluster file allows.
+
+    The file is as `ray up` leaves it on the head, with each node type's resources filled in.
+    """
     most, workers = config.get("max_workers", MOST_NODES), []
     for name, kind in config.get("available_node_types", {}).items():
         size = _size(kind.get("resources") or {})

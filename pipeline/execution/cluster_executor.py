@@ -18,31 +18,39 @@ from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
 from trainables.core.errors import InputError
 
-if TYPE_CHECKING:  # these import Ray, which has to be configured first
-    from pipeline.engine.phase import PhaseRun
+if TYPE_CHECKING:  # These import Ray, which has to be configured first.
     from pipeline.execution.admission import Admission
     from pipeline.execution.capacity import Capacity
+    from pipeline.execution.watchdog import Watchdog
 
 
 class ClusterExecutor(RayExecutor):
+    """Runs trials on a Ray cluster that is already running at an address."""
+
+    _watchdog: "Watchdog"
+
     def __init__(self, address: str) -> None:
         super().__init__()
         self._address = address
 
     @cached_property
     def capacity(self) -> "Capacity":
+        """The cluster's nodes at the start. The first use connects to the cluster."""
         self.enter_context(connected(self._address))
         from pipeline.execution.node_checks import find_capacity
 
         return find_capacity()
 
     def nodes(self) -> list[Node]:
+        """Returns the nodes that the cluster has, and those that its autoscaler can add."""
         return self.capacity.possible
 
     def has_gpus(self) -> bool:
+        """Tells whether any node of the cluster has or will have a GPU."""
         return any(node.gpus for node in self.nodes())
 
     def prepare(self, plan: Plan) -> Plan:
+        """Checks the plan against the cluster and each node, and copies the user's own stages to the shared storage."""
         phases = plan.search.phases.values()
         wants_gpus = plan.run.record.definition.scale == "gpu" and any(p.gpus_per_trial is None for p in phases)
         if wants_gpus and not self.has_gpus():
@@ -59,14 +67,11 @@ class ClusterExecutor(RayExecutor):
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="spantune-")))
         return self._plan
 
-    def run_phase(self, phase: "PhaseRun") -> None:
-        from pipeline.execution.tuner import tune_phase
-
-        assert self._scratch is not None
-        tune_phase(phase, self._scratch, self._watchdog)
-
     def compute(self, work: Callable[[], Result]) -> Result:
-        """On a worker like the last phase's, as the head may have no GPU."""
+        """Does the work on a worker like the last phase's, as the head may have no GPU.
+
+        If `--hours` runs out while it waits for one, the work is done here.
+        """
         from pipeline.execution.tasks import compute_on_a_worker
         from pipeline.execution.watchdog import OutOfTime
 
@@ -76,6 +81,7 @@ class ClusterExecutor(RayExecutor):
             return work()
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
+        """Does the work on a worker if one is free now, and otherwise here."""
         import ray
 
         free = ray.available_resources()
@@ -88,7 +94,10 @@ class ClusterExecutor(RayExecutor):
         return Workers.sharing(self._watchdog.expected, last, trial_memory(self._plan, last))
 
     def _admit(self, storage: Path) -> "Admission":
-        """A node that is unfit from the start is refused, as the user is still there to mend it."""
+        """Checks the nodes that are there.
+
+        One that is unfit stops the search, as the user is still there to mend it.
+        """
         from pipeline.execution.admission import Admission
         from pipeline.execution.node_checks import NodeCheck, check_nodes
 

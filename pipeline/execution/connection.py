@@ -14,11 +14,12 @@ from trainables.core.errors import InputError, with_causes
 
 AUTO = "auto"
 CONNECT_SECONDS = 5
+RUN_IT_THERE = "Run this on one of its nodes, or send it there with `spantune cluster submit`."
 TOKEN_REMEDY = "Set RAY_AUTH_MODE=token, and put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN."
 
 
 def check_reachable(address: str, remedy: str) -> str:
-    """Returns the host. Ray itself would retry for minutes."""
+    """Raises unless something answers at the address, and returns its host. Ray itself would retry for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
@@ -35,6 +36,7 @@ def check_reachable(address: str, remedy: str) -> str:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
+    """Keeps this process joined to a running cluster, as its driver. The address is the head's, or "auto"."""
     if "://" in address:
         raise InputError(
             f"--address (or RAY_ADDRESS) {address}: a search runs on one of the cluster's nodes. Send it there with "
@@ -46,24 +48,21 @@ def connected(address: str) -> Iterator[None]:
     import ray
 
     try:
-        try:
-            with signals_held(), without_command_line():
-                ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
-        except Exception as error:
-            raise SearchFailed(f"cannot join the cluster at {address}: {_explain(error)}") from error
+        with signals_held(), without_command_line():
+            ray.init(address, log_to_driver=False, logging_level=logging.CRITICAL)
+    except Exception as error:
+        raise SearchFailed(f"cannot join the cluster at {address}: {explain(error, RUN_IT_THERE)}") from error
+    else:
         yield
     finally:
         ray.shutdown()
 
 
-def is_refusal(error: Exception) -> bool:
-    return any("authenticat" in f"{type(each).__name__} {each}".lower() for each in with_causes(error))
-
-
-def _explain(error: Exception) -> str:
+def explain(error: Exception, remedy: str = "") -> str:
+    """Puts an error of Ray's into a sentence or two. `remedy` follows those that have no known remedy of their own."""
     text = " ".join(str(error).split())[:400]
-    if is_refusal(error):
+    if any("authenticat" in f"{type(each).__name__} {each}".lower() for each in with_causes(error)):
         return f"it refuses this token. {TOKEN_REMEDY}"
     if "Version mismatch" in text:
         return f"{text} Install the cluster's versions here."
-    return f"{text} Run this on one of its nodes, or send it there with `spantune cluster submit`."
+    return f"{text} {remedy}".rstrip()

@@ -15,63 +15,68 @@ from pipeline.plan.memory import memory_for_trials
 from pipeline.plan.planning import Plan
 from trainables.core.cores import granted_cores
 
-if TYPE_CHECKING:  # it imports Optuna, which an input error is spared
+if TYPE_CHECKING:  # These import Optuna and Ray, which an input error is spared.
     from pipeline.engine.phase import PhaseRun
+    from pipeline.execution.watchdog import Watchdog
 
 Result = TypeVar("Result")
 
 
 class Executor(ExitStack):
-    """Runs trials in this process, one after another."""
+    """Runs trials in this process, one after another. Its subclasses run them on Ray, which ends when they are left."""
 
     def __init__(self) -> None:
         super().__init__()
         check_linux()
 
     def nodes(self) -> list[Node]:
-        """All that the search can count on, now or later."""
+        """Returns all the nodes that the search can count on, now or later."""
         return [Node(granted_cores(), count_gpus(), memory_for_trials())]
 
     def has_gpus(self) -> bool:
-        """Failing ones count here, so that `prepare` says what is wrong with them."""
+        """Tells whether there is a GPU. Failing ones count, so that `prepare` says what is wrong with them."""
         return bool(this_machine().gpus)
 
     def prepare(self, plan: Plan) -> Plan:
-        """Raises if the plan cannot run here."""
+        """Returns the plan as it will run here, or raises if it cannot."""
         leave_out_failing_gpus(plan.search, plan.run.record.definition.scale)
-        if granted_cores() < (os.cpu_count() or 1):  # torch would start a thread for each of the host's cores
+        if granted_cores() < (os.cpu_count() or 1):  # torch would start a thread for each of the host's cores.
             os.environ.setdefault("OMP_NUM_THREADS", str(granted_cores()))
         return plan
 
     def run_phase(self, phase: "PhaseRun") -> None:
+        """Runs a phase's trials until none is left."""
         whole = Workers(1, granted_cores(), min(1, count_gpus()))
         notify(describe_workers(phase.study.info.name, phase.phase, whole, 1, [this_machine()]))
         run_in_process(phase)
 
     def compute(self, work: Callable[[], Result]) -> Result:
-        """Work outside the trials, such as scoring the winner on test."""
+        """Does work outside the trials, such as scoring the winner on test, and returns its result."""
         return work()
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
-        """The same, but without waiting for a machine or renting one."""
+        """Does work as `compute` does, but without waiting for a machine or renting one."""
         return work()
 
 
 class RayExecutor(Executor):
-    """Ray starts only when the first trial needs it."""
+    """Runs several trials at once, on a private Ray that starts only when the first trial needs it."""
 
     _scratch: Path | None = None
+    _watchdog: "Watchdog | None" = None
 
     def prepare(self, plan: Plan) -> Plan:
+        """Returns the plan, or raises if a trial asks for more than this machine has."""
         self._check_requests(super().prepare(plan))
         return plan
 
     def run_phase(self, phase: "PhaseRun") -> None:
+        """Runs a phase's trials through Ray Tune."""
         if self._scratch is None:
             self._scratch = self.enter_context(embedded_ray(count_gpus()))
-        from pipeline.execution.tuner import tune_phase  # imports Ray, which had to be configured first
+        from pipeline.execution.tuner import tune_phase  # This imports Ray, which had to be configured first.
 
-        tune_phase(phase, self._scratch)
+        tune_phase(phase, self._scratch, self._watchdog)
 
     def _check_requests(self, plan: Plan) -> None:
         for name, phase in plan.search.phases.items():

@@ -1,4 +1,4 @@
-"""Searches as Ray jobs, from a machine outside the cluster."""
+"""Sends searches to a cluster as Ray jobs, from a machine outside it."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from pipeline.errors import SearchFailed
-from pipeline.execution.connection import TOKEN_REMEDY, check_reachable, is_refusal
+from pipeline.execution.connection import check_reachable, explain
 from pipeline.execution.embedded_ray import QUIET
 from trainables.core.errors import InputError, suggest
 
@@ -24,29 +24,30 @@ STOP_SECONDS, POLL_SECONDS = 60, 1
 
 @contextmanager
 def job_client(address: str | None) -> Iterator[Any]:
+    """Yields a client of the head's job server, and turns its errors into messages for the user."""
     address = address or DEFAULT_ADDRESS
     if not address.startswith(("http://", "https://")):
         raise InputError(f"--address (or RAY_ADDRESS) {address}: {FORWARD_IT}")
     if not find_spec("aiohttp_cors"):
         raise SearchFailed('Ray jobs need more of Ray. Run pip install ".[cluster]" in Spantune\'s folder.')
     check_reachable(address, FORWARD_IT)
-    os.environ.update(QUIET, RAY_API_SERVER_ADDRESS=address)  # which Ray puts before its argument
+    os.environ.update(QUIET, RAY_API_SERVER_ADDRESS=address)  # Ray prefers this variable to its argument.
     from ray.exceptions import AuthenticationError
     from ray.job_submission import JobSubmissionClient
 
-    logging.disable(logging.INFO)  # Ray narrates its uploads
+    logging.disable(logging.INFO)  # Ray narrates its uploads.
     try:
         yield JobSubmissionClient(address)
     except BrokenPipeError:
         raise
     except (RuntimeError, OSError, AuthenticationError) as error:
-        cause = f"it refuses this token. {TOKEN_REMEDY}" if is_refusal(error) else " ".join(str(error).split())[:400]
-        raise SearchFailed(f"the job server at {address}: {cause}") from error
+        raise SearchFailed(f"the job server at {address}: {explain(error)}") from error
     finally:
         logging.disable(logging.NOTSET)
 
 
 def start_job(client: Any, name: str, folder: str, metadata: dict[str, str]) -> str:
+    """Uploads a folder and starts the command that is packed in it. Returns the job's id, which begins with `name`."""
     # Ray gives a job three seconds to stop, in which MLflow might not hear of it.
     environment = {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), "PYTHONUNBUFFERED": "1"}
     return client.submit_job(
@@ -58,7 +59,7 @@ def start_job(client: Any, name: str, folder: str, metadata: dict[str, str]) -> 
 
 
 def follow_job(client: Any, job: str) -> Iterator[str]:
-    """Yields its output as it comes, and raises if it does not succeed."""
+    """Yields a job's output as it comes, and raises if the job does not succeed."""
     shown = 0
     while True:
         state, text = client.get_job_status(job), client.get_job_logs(job)
@@ -73,13 +74,14 @@ def follow_job(client: Any, job: str) -> Iterator[str]:
 
 
 def stop_job(client: Any, job: str) -> None:
+    """Stops a job, and waits until it has ended."""
     client.stop_job(job)
     while not client.get_job_status(job).is_terminal():
         time.sleep(POLL_SECONDS)
 
 
 def find_searches(client: Any, wanted: str | None) -> list[Any]:
-    """Oldest first."""
+    """Returns our jobs with this id or run name, or all of ours if none is wanted, oldest first."""
     ours = sorted((job for job in client.list_jobs() if RUN_KEY in (job.metadata or {})), key=lambda j: j.start_time)
     found = [job for job in ours if wanted in (None, job.submission_id, job.metadata[RUN_KEY])]
     if wanted and not found:
@@ -89,6 +91,7 @@ def find_searches(client: Any, wanted: str | None) -> list[Any]:
 
 
 def job_row(job: Any) -> dict[str, Any]:
+    """Returns a job's id, run, state and duration, for `cluster status`."""
     seconds = (job.end_time or 1000 * time.time()) / 1000 - job.start_time / 1000
     state = job.status.value.lower()
     return {"job": job.submission_id, "run": job.metadata[RUN_KEY], "state": state, "seconds": max(0.0, seconds)}

@@ -25,7 +25,11 @@ def carry_out(
     logs_results: bool = False,
     when_stored: Callable[[], None] = lambda: None,
 ) -> Run:
-    """`logs_results` adds the winner's model and the report to the trials in MLflow."""
+    """Locks and stores the plan's run, takes it through its phases while MLflow follows, and returns the run.
+
+    `execute` runs a phase's trials, and `compute` does the work outside them. `logs_results` adds the winner's model
+    and the report to the trials in MLflow.
+    """
     with plan.run.home.lock_run(plan.run.name):
         plan = store_run(plan)
         uses = uses_of(plan.run)

@@ -1,4 +1,4 @@
-"""Whether each node can run trials: its versions, its GPUs, and the storage that all must share."""
+"""Checks whether each node can run trials: its versions, its GPUs, and the storage that all must share."""
 
 import secrets
 import tempfile
@@ -25,29 +25,37 @@ Level = Literal["ok", "warning", "problem"]
 
 
 class Finding(NamedTuple):
+    """One line of what a check found. A problem bars the node from trials, and a warning does not."""
+
     level: Level
     text: str
 
 
 class Checked(NamedTuple):
+    """The outcome of one node's check."""
+
     findings: list[Finding]
     hardware: Hardware = Hardware()
     offer: str = ""
-    """Its size and its devices, in words."""
+    """The node's size and devices, in words."""
 
     def texts(self, level: Level) -> list[str]:
+        """Returns the texts of the findings at one level."""
         return [finding.text for finding in self.findings if finding.level == level]
 
 
 class NodeCheck:
-    """It begins at once, and runs on the node."""
+    """The check of one node, which begins at once as a task there.
+
+    To prove that the storage is shared, the node reads a token from it and writes the token back.
+    """
 
     def __init__(self, key: str, node: LiveNode, storage: Path) -> None:
         self._key, self._node, self._storage = key, node, storage
         storage.mkdir(parents=True, exist_ok=True)
         self._scratch = tempfile.TemporaryDirectory(prefix=".check-", dir=storage, ignore_cleanup_errors=True)
         self._folder, self._token, self._ours = Path(self._scratch.name), secrets.token_hex(8), node_probe.versions()
-        self._folder.chmod(storage.stat().st_mode)  # a worker's user may be another one
+        self._folder.chmod(storage.stat().st_mode)  # A worker may run as another user.
         (self._folder / node_probe.TOKEN).write_text(self._token)
         self._asked = _on(key, node_probe.probe, key, str(self._folder), bool(node.size.gpus), self._ours)
         self._began = time.monotonic()
@@ -55,11 +63,11 @@ class NodeCheck:
 
     @property
     def is_overdue(self) -> bool:
-        """For a node that has just started, whose disk can be slow for minutes."""
+        """Whether the answer is late even for a node that has just started, whose disk can be slow for minutes."""
         return time.monotonic() > self._began + ANSWER_SECONDS + PROBE_SECONDS
 
     def result(self, wait_seconds: float = 0) -> Checked | None:
-        """None until the node has answered."""
+        """Returns what the check found, or None until the node has answered."""
         try:
             seen = ray.get(self._asked, timeout=wait_seconds)
         except GetTimeoutError:
@@ -75,15 +83,17 @@ class NodeCheck:
         return Checked([Finding(level, f"node {self._node.name} {text}") for level, text in found], hardware, offer)
 
     def silent(self, cause: str) -> Checked | None:
-        """None if the node has left, which is no fault."""
+        """Returns the problem of a node that runs no task, or None if the node has left, which is no fault."""
         text = f"node {self._node.name} runs no task ({cause}). Restart Ray on it."
         return Checked([Finding("problem", text)]) if self._key in Capacity.present().live else None
 
     def close(self) -> None:
+        """Removes the check's folder from the storage."""
         self._scratch.cleanup()
 
 
 def find_capacity() -> Capacity:
+    """Returns the cluster's nodes, with the workers that SPANTUNE_SCALES_TO or else the head's autoscaler promises."""
     workers = declared_workers()
     if workers is None:
         head = next(node_id for node_id, node in Capacity.present().live.items() if node.is_head)
@@ -93,7 +103,7 @@ def find_capacity() -> Capacity:
 
 
 def check_nodes(nodes: Mapping[str, LiveNode], storage: Path) -> dict[str, Checked]:
-    """Checks all at once, and waits for them."""
+    """Checks all these nodes at once, and waits for them. A node that leaves meanwhile has no outcome."""
     with ExitStack() as stack:
         checks = {key: stack.enter_context(closing(NodeCheck(key, node, storage))) for key, node in nodes.items()}
         results = {

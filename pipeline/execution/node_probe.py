@@ -1,4 +1,8 @@
-"""Looks at the node that it runs on. It is sent there by value, as the node may lack Spantune or have another."""
+"""Inspects the node that it runs on.
+
+The functions are sent there by value, as the node may lack Spantune or have another version. So the top of this file
+imports only the standard library and psutil, which Ray brings along.
+"""
 
 import hashlib
 import os
@@ -8,11 +12,14 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 PACKAGES = ("ray", "torch", "transformers", "tokenizers", "pydantic")
 TOKEN = "token"
 
 
 def probe(node_id: str, tokens: str, has_gpus: bool, wanted: dict[str, str | None]) -> dict[str, Any]:
+    """Returns this node's versions and any fault of its storage, and its hardware if the versions are those wanted."""
     seen: dict[str, Any] = {"versions": versions(), "storage": _pass_token(Path(tokens), node_id)}
     if seen["versions"] == wanted:
         from trainables.core.cores import granted_cores
@@ -23,28 +30,32 @@ def probe(node_id: str, tokens: str, has_gpus: bool, wanted: dict[str, str | Non
 
 
 def versions() -> dict[str, str | None]:
+    """Returns the versions that all nodes must share, with None for a package that is missing."""
     found: dict[str, str | None] = {"Python": ".".join(platform.python_version_tuple()[:2]), "Spantune": _own_code()}
     for name in PACKAGES:
         try:
-            found[name] = metadata.version(name).partition("+")[0]  # a CPU head may have a CPU build
+            found[name] = metadata.version(name).partition("+")[0]  # A head with no GPU may have a CPU build.
         except metadata.PackageNotFoundError:
             found[name] = None
     return found
 
 
 def autoscaling_config(gcs_port: str) -> str | None:
-    """The file that this head's autoscaler was started with. Ray has no call that tells a cluster's limits."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            words = (process / "cmdline").read_text(errors="replace").split("\0")
-            options = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
+    """Returns the text of the file that this head's autoscaler was started with, if it has one.
+
+    Ray has no call that tells a cluster's limits.
+    """
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            options = dict(word.split("=", 1) for word in process.cmdline() if word.startswith("--") and "=" in word)
             if options.get("--gcs-address", "").endswith(f":{gcs_port}") and "--autoscaling-config" in options:
-                return (process / "cwd" / Path(options["--autoscaling-config"]).expanduser()).read_text()
+                file = Path(options["--autoscaling-config"]).expanduser()
+                return (file if file.is_absolute() else process.cwd() / file).read_text()
     return None
 
 
 def _own_code() -> str | None:
-    """By content, as a checkout changes without a new version number."""
+    """Returns a hash of the code that trials run, as a checkout changes without a new version number."""
     package = util.find_spec("trainables")
     if package is None or package.origin is None:
         return None
@@ -53,7 +64,7 @@ def _own_code() -> str | None:
 
 
 def _pass_token(folder: Path, node_id: str) -> str | None:
-    """What went wrong, if anything."""
+    """Copies the driver's token to a file named for this node, and returns what went wrong, if anything."""
     try:
         token = (folder / TOKEN).read_text()
     except OSError as error:
@@ -66,5 +77,5 @@ def _pass_token(folder: Path, node_id: str) -> str | None:
 
 
 def _with_all_gpus() -> dict[str, str]:
-    """Ray may hide them all from a task that asked for none. Those that the node was started with are its own."""
+    """Returns an environment that shows the node's GPUs, which Ray may hide from a task that asked for none."""
     return {key: value for key, value in os.environ.items() if key != "CUDA_VISIBLE_DEVICES" or value}

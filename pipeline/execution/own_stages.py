@@ -8,7 +8,7 @@ from trainables.core.storage import cached, file_fingerprint, fingerprint
 
 
 def stage_files(folder: Path | None, stages: Iterable[str]) -> list[Path]:
-    """The modules beside the search file, and the packages there that a stage names. None if it names neither."""
+    """Returns the modules and packages beside a search file, or nothing if none of its stages is among them."""
     names = {stage.partition(":")[0].partition(".")[0] for stage in stages if ":" in stage}
     if folder is None or not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names):
         return []
@@ -17,6 +17,7 @@ def stage_files(folder: Path | None, stages: Iterable[str]) -> list[Path]:
 
 
 def copy_files(files: Iterable[Path], folder: Path, target: Path) -> None:
+    """Copies files from below `folder` to the same places below `target`."""
     for file in files:
         copy = target / file.relative_to(folder)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -24,6 +25,7 @@ def copy_files(files: Iterable[Path], folder: Path, target: Path) -> None:
 
 
 def shared_copy(folder: Path | None, stages: Iterable[str], cache: Path) -> Path | None:
+    """Copies the user's own stages into the shared cache, and returns their folder there, or None if there are none."""
     if folder is None or not (files := stage_files(folder, stages)):
         return None
     key = fingerprint({str(file.relative_to(folder)): file_fingerprint(file) for file in files})

@@ -1,4 +1,4 @@
-"""All that reaches into Ray's private API, for which Ray is held to one minor version."""
+"""Holds all the code that reaches into Ray's private API, for which Ray is held to one minor version."""
 
 import signal
 from collections.abc import Iterator
@@ -12,9 +12,10 @@ HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def signals_held() -> Iterator[None]:
-    """A Ray that is interrupted halfway through its start can crash at exit. A second signal is not held.
+    """Holds back a first stop signal while Ray starts, as a Ray that is interrupted halfway can crash at exit.
 
-    Ray's own handlers for SIGTERM, in Python and in C++, would exit without saving, so neither stays.
+    A second signal is not held. Ray's own handlers for SIGTERM, in Python and in C++, would exit without saving, so
+    neither stays.
     """
     before = {number: signal.getsignal(number) for number in HELD}
     received: list[int] = []
@@ -33,7 +34,7 @@ def signals_held() -> Iterator[None]:
             release()
 
     for number in HELD:
-        if before[number] != signal.SIG_IGN:  # which Ray's processes should inherit
+        if before[number] != signal.SIG_IGN:  # Ray's processes should inherit an ignored signal as ignored.
             signal.signal(number, hold)
     try:
         with mock.patch("ray._private.utils.set_sigterm_handler"):
@@ -43,22 +44,22 @@ def signals_held() -> Iterator[None]:
 
 
 def without_api_server() -> AbstractContextManager[object]:
-    """Even with no dashboard, Ray's API server asks the cloud metadata addresses which provider it is on."""
+    """Keeps Ray from starting its API server, which asks the cloud metadata addresses even with no dashboard."""
     return mock.patch("ray._private.node.Node.start_api_server")
 
 
 def without_command_line() -> AbstractContextManager[object]:
-    """Ray would show the whole command line to all, with any password in it."""
+    """Keeps Ray from showing the driver's command line, with any password in it, to all users of the cluster."""
     return mock.patch("ray._private.utils.get_entrypoint_name", return_value="spantune")
 
 
 def actor_of(trial: Any) -> Any:
-    """The worker that runs this trial of Tune's."""
+    """Returns the worker that runs this trial of Tune's."""
     return trial.temporary_state.ray_actor
 
 
 def node_of(trial: Any) -> str:
-    """The id of the node that this trial's worker is on."""
+    """Returns the id of the node that this trial's worker is on."""
     from ray._private.state import actors
 
     return str(actors(actor_of(trial)._actor_id.hex())["Address"]["NodeID"])

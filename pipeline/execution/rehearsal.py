@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pipeline.errors import SearchFailed
 from pipeline.plan.planning import Plan
@@ -27,22 +26,29 @@ MOST_PASSES = 3
 
 @dataclass(frozen=True)
 class Rehearsed:
+    """The timing of a short trial, with the settings that it had and the model that it saved."""
+
     timing: Timing
     config: StageConfig
     dev_questions: int
     model: Path
     cache_bytes: float
-    """Scaled up to the whole data set."""
+    """The size of what it cached, scaled up to the whole data set."""
 
 
 class Rehearsal:
+    """Times short trials on a cut of the data for a dry run, in a folder that the caller removes."""
+
     def __init__(self, plan: Plan, folder: Path, compute: Callable[[Callable[[], Timing]], Timing]) -> None:
         self._plan, self._folder, self._compute = plan, folder, compute
         self._train, self._dev = plan.dataset.split("train"), plan.dataset.split("dev")
         self._cut_train = self._train.cut(TRAIN_QUESTIONS)
 
     def run(self, stage: str, config: StageConfig, inputs: Mapping[str, Path], threads: int) -> Rehearsed:
-        """Tiny batches come first, as one real batch of a large model can take minutes on a CPU."""
+        """Times a stage, with more or larger steps each time until the timing is long enough to trust.
+
+        Tiny batches come first, as one real batch of a large model can take minutes on a CPU.
+        """
         once = partial(self._once, stage, inputs, threads)
         if not isinstance(config, TrainingConfig):
             return once(config, MOST_DEV_QUESTIONS // 5, warm_up=True)
@@ -71,7 +77,7 @@ class Rehearsal:
         dataset, trial_folder = Dataset(folder / f"data-{folder.name}"), TrialFolder(folder / "trial")
         dataset.folder.mkdir()
         write_splits({"train": self._cut_train, "dev": dev}, dataset.folder)
-        values: dict[str, Any] = config.model_dump()
+        values = config.model_dump()
         rungs = (config.examples // 5,) if isinstance(config, TrainingConfig) else ()
         resources = self._plan.resources.of_trial(stage, values)
         job = Job(stage, values, TrialContext(dataset, folder / "cache", trial_folder, inputs, rungs, 0, resources))
@@ -85,6 +91,7 @@ class Rehearsal:
 
 
 def size_of(folder: Path) -> int:
+    """Returns the bytes of all files below a folder."""
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 

@@ -1,4 +1,4 @@
-"""Work outside the trials, on a cluster's worker."""
+"""Does work outside the trials on a cluster's worker."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from pipeline.execution.workers import Workers
 from trainables.tune import run_pickled
 
 MOST_LOST_WORKERS = 3
-SECONDS_BETWEEN_LOOKS = 0.1
+SECONDS_BETWEEN_POLLS = 0.1
 
 Result = TypeVar("Result")
 
@@ -24,7 +24,10 @@ Result = TypeVar("Result")
 def compute_on_a_worker(
     work: Callable[[], Result], stage_folder: Path | None, workers: Workers, watchdog: Watchdog
 ) -> Result:
-    """The worker is reserved first, so that its node is known to be fit before the work goes there."""
+    """Does the work on a worker of this size, and tries again if the worker is lost.
+
+    The worker is reserved first, so that its node is known to be fit before the work goes there.
+    """
     task, pickled, lost = ray.remote(run_pickled), ray.cloudpickle.dumps(work), 0
     watchdog.begin()
     while lost < MOST_LOST_WORKERS:
@@ -50,9 +53,9 @@ def compute_on_a_worker(
 
 
 def _fit_node_of(group: PlacementGroup, workers: Workers, watchdog: Watchdog) -> str | None:
-    """Waits for its node, and for that node's check. None if the node is left out."""
+    """Waits for the reservation's node and for its check. Returns the node's id, or None if the node is left out."""
     while True:
-        time.sleep(SECONDS_BETWEEN_LOOKS)
+        time.sleep(SECONDS_BETWEEN_POLLS)
         node = placement_group_table(group)["bundles_to_node_id"].get(0)
         if node and (is_fit := watchdog.is_fit(node)) is not None:
             return node if is_fit else None

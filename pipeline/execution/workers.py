@@ -1,4 +1,4 @@
-"""How a phase's trials share the machines."""
+"""Decides how a phase's trials share the machines."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,32 +13,39 @@ from trainables.core.registry import BUILT_IN
 
 
 class Node(NamedTuple):
+    """The size of one machine."""
+
     cpus: int
     gpus: int
     memory: int | None = None
-    """The bytes that it has for trials. A node that is yet to come may not say."""
+    """The bytes that the node has for trials. A node that is yet to come may not say."""
 
     def __str__(self) -> str:
-        return describe(self.cpus, self.gpus)
+        return describe_size(self.cpus, self.gpus)
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The share of a machine that each of a phase's trials gets, and how many may run at once."""
+
     most: int
     """How many trials may run at once, however many machines there are."""
     cpus: int
     gpus: float
     memory: float = SMALL_TRIAL_BYTES
-    """The bytes that each is expected to take."""
+    """The bytes that each trial is expected to take."""
 
     @classmethod
     def sharing(cls, nodes: Sequence[Node], phase: Phase, memory: float = SMALL_TRIAL_BYTES) -> Self:
-        """Without GPUs, half the trials at most run at once, so that TPE has results to go by."""
+        """Sizes a phase's workers so that as many trials run at once as the nodes hold, and those share the cores.
+
+        Without GPUs, half the trials at most run at once, so that TPE has results to go by.
+        """
         gpus, trials = sum(node.gpus for node in nodes), phase.most_trials
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
         # Few trials spread over the GPUs before any share one.
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
-        # So few are all drawn at random, and holding one back would idle the cores that it may not use.
+        # So few trials are all drawn at random, and holding one back would idle the cores that it may not use.
         all_at_once = wanted or (phase.cpus_per_trial and trials <= FEWEST_RANDOM_TRIALS)
         least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together, memory)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
@@ -49,6 +56,7 @@ class Workers:
         return next(workers for workers in sizes[roomiest.cpus - 1 :] if not workers._may_overfill(nodes))
 
     def count_on(self, nodes: Sequence[Node]) -> int:
+        """Returns how many trials can run at once on these nodes, by their cores, GPUs and memory."""
         return min(self.most, sum(min(self._slots_on(node), self._fitting_in(node)) for node in nodes))
 
     def _slots_on(self, node: Node) -> int:
@@ -62,19 +70,24 @@ class Workers:
         return any(min(count, self._slots_on(node)) > self._fitting_in(node) for node in nodes)
 
     def __str__(self) -> str:
-        return describe(self.cpus, self.gpus)
+        return describe_size(self.cpus, self.gpus)
 
 
-def describe(cpus: int, gpus: float) -> str:
+def describe_size(cpus: int, gpus: float) -> str:
+    """Puts a size into words, as in "4 CPUs and 1 GPU"."""
     return f"{cpus} CPU{'s' * (cpus != 1)} and {f'{gpus:.2g}' if gpus else 'no'} GPU{'s' * (gpus > 1)}"
 
 
 def describe_devices(devices: Iterable[tuple[str, str]]) -> str:
+    """Names each kind of device once with its precision, as in "Tesla T4, fp16; NVIDIA H100, bf16"."""
     return "; ".join(dict.fromkeys(", ".join(filter(None, device)) for device in devices))
 
 
 def describe_workers(name: str, phase: Phase, workers: Workers, count: int, machines: Iterable[Hardware]) -> str:
-    """`machines` are those that are there. The precision of a user's own stage is not ours to know."""
+    """Returns the line that tells the user what a phase runs on.
+
+    `machines` are those that are there. The precision of a user's own stage is left out, as it is not ours to know.
+    """
     devices = [
         (device, precision if phase.stage in BUILT_IN else "")
         for machine in machines
@@ -85,9 +98,12 @@ def describe_workers(name: str, phase: Phase, workers: Workers, count: int, mach
 
 
 def check_request(nodes: Sequence[Node], name: str, phase: Phase) -> None:
+    """Raises if no node is large enough for one trial of the phase."""
     workers = Workers.sharing(nodes, phase)
     if not workers.count_on(nodes):
-        kinds = "; ".join(describe(*size) for size in sorted({(node.cpus, node.gpus) for node in nodes}, reverse=True))
+        kinds = "; ".join(
+            describe_size(*size) for size in sorted({(node.cpus, node.gpus) for node in nodes}, reverse=True)
+        )
         raise InputError(
             f"a trial of phase '{name}' needs {workers}, and no node has or can get that many (nodes: {kinds}). "
             "Add such a node, or --set cpus_per_trial and gpus_per_trial lower."
