@@ -1,3 +1,5 @@
+"""The commands, as `python -m pipeline COMMAND`."""
+
 from pipeline.cli import main
 
 raise SystemExit(main())

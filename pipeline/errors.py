@@ -1,9 +1,12 @@
-"""Ways for a command to end early, other than bad input."""
+"""How a command ends early: the exit statuses, and the errors other than bad input."""
+
+FAILED, BAD_INPUT, SIGNAL_BASE = 1, 2, 128
+"""The exit statuses. A command that a signal ended exits with SIGNAL_BASE plus the signal's number."""
 
 
 class SearchFailed(Exception):
-    """The input was fine, but there is no result."""
+    """Raised when the input was fine, but there is no result."""
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT, SIGTERM or SIGHUP. A KeyboardInterrupt, because that is what Ray lets through a wait."""
+    """Raised on SIGINT, SIGTERM or SIGHUP. It is a KeyboardInterrupt, because Ray lets only that through a wait."""

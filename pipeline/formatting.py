@@ -1,4 +1,4 @@
-"""Words numbers and settings, and keeps users' text and passwords from acting or showing where they should not."""
+"""Puts numbers and settings into words, hides passwords, and makes users' text safe to show."""
 
 import re
 from collections.abc import Mapping
@@ -7,10 +7,12 @@ from trainables.datasets.examples import describe_notes
 
 
 def counted(number: int, noun: str) -> str:
+    """Writes a number with its noun, as in "1 trial" or "2,000 trials"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:
+    """Says how many questions a split has, and what reading repaired or left out."""
     text = f"{counted(counts['questions'], 'question')}, {counts['unanswerable']:,} unanswerable"
     if counts["repaired"]:
         text += f", {counted(counts['repaired'], 'offset')} repaired"
@@ -20,15 +22,18 @@ def describe_counts(counts: Mapping[str, int]) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Writes a time as M:SS, or as H:MM:SS from an hour on."""
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
 def setting(value: object) -> str:
+    """Writes a setting's value, with three significant digits for a float."""
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 def settings(params: Mapping[str, object]) -> str:
+    """Writes settings as a list of KEY=VALUE."""
     return ", ".join(f"{key}={setting(value)}" for key, value in params.items())
 
 
@@ -39,7 +44,7 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
 def visible(text: str, keep: str = "") -> str:
-    """Spells out the characters that would act instead of show, as Python does, but for those in `keep`."""
+    """Replaces the characters that a terminal would act on with Python's escapes, except for those in `keep`."""
     return _ACTIVE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -52,7 +57,7 @@ def markdown_code(text: str) -> str:
 
 
 def csv_cell(value: object) -> object:
-    """Text that a spreadsheet would run gets a leading apostrophe. Numbers stay numbers, negative ones too."""
+    """Makes a value safe for a CSV file. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if not isinstance(value, str):
         return value
     return ("'" if _FORMULA.match(value) else "") + visible(value)
@@ -64,4 +69,5 @@ IN_QUERY = re.compile(rf"([?&;]{SECRET_KEY.pattern}=)[^&\s<>\"]+", re.IGNORECASE
 
 
 def without_passwords(text: str) -> str:
+    """Replaces the passwords and tokens in any addresses in the text with ***."""
     return IN_QUERY.sub(r"\1***", IN_ADDRESS.sub(r"\1:***@", text))

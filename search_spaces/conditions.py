@@ -10,7 +10,7 @@ Conditions = Mapping[str, Mapping[str, Any]]
 
 
 def conditions_of(config_type: type[StageConfig], written: Conditions) -> Conditions:
-    """Merges the `used_when` of a config class and of its bases with a search file's."""
+    """Returns a phase's conditions: the `used_when` of its config class and bases, merged with those of the file."""
     merged: dict[str, dict[str, Any]] = {}
     for declared in (*(vars(base).get("used_when", {}) for base in reversed(config_type.__mro__)), written):
         for key, needs in declared.items():
@@ -19,7 +19,7 @@ def conditions_of(config_type: type[StageConfig], written: Conditions) -> Condit
 
 
 def is_used(key: str, config: Mapping[str, Any], conditions: Conditions, seen: frozenset[str] = frozenset()) -> bool:
-    """Whether a setting has an effect in this config. It has none if a setting that it depends on has none."""
+    """Tells whether a setting has an effect in this config. It has none if a setting that it depends on has none."""
     for other, wanted in conditions.get(key, {}).items():
         if other not in config or other in seen:
             continue

@@ -1,4 +1,4 @@
-"""From a name or a file to a checked search."""
+"""Loads a built-in search or a user's file, and checks all of it before anything runs."""
 
 import math
 import random
@@ -25,6 +25,7 @@ PRETRAINING_METRICS, COST_METRICS = {"dev_loss", "dev_mlm_loss", "probe_loss"}, 
 
 
 def built_in_searches() -> dict[str, Path]:
+    """Returns the file of each built-in search, by name."""
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
 
@@ -36,6 +37,7 @@ def format_1_text(name: str) -> str | None:
 
 @printable_errors()
 def find_search(name: str) -> Path:
+    """Returns the file of a built-in search or of a path, or raises InputError."""
     built_in, path = built_in_searches(), user_path(name)
     if name in built_in:
         return built_in[name]
@@ -47,7 +49,7 @@ def find_search(name: str) -> Path:
 
 
 def stage_folder(name: str) -> Path | None:
-    """A user's own stages may lie beside their search file."""
+    """Returns the folder of a user's search file, where their own stages may lie, or None for a built-in search."""
     return None if name in built_in_searches() else find_search(name).parent
 
 
@@ -59,7 +61,10 @@ def load_search(
     text: str | None = None,
     begun_with: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Search:
-    """`text` stands in for the file. `begun_with` holds the stored phases of a run that is to go on."""
+    """Returns the checked search at this scale, with the `--set` values in `settings` applied.
+
+    `text` stands in for the file. `begun_with` holds the stored phases of a run that is to go on.
+    """
     if text is None:
         document = Document.read(find_search(name), name)
         look_for_stages_in(stage_folder(name))
@@ -85,6 +90,7 @@ def load_search(
 
 
 def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Phase:
+    """Checks one phase, and returns it with its whole config and its parsed space."""
     keys = ("phases", name)
     if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
         raise document.error(keys, "a phase's name is at most 40 letters, digits, - and _. Rename it.")
@@ -97,7 +103,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         if written is not None
     }
 
-    # It starts from those weights, so nothing need be pretrained.
+    # A phase that names its starting weights needs nothing pretrained.
     has_own_start = phase.stage == "finetune" and bool(phase.config.get("model")) and "model" not in space
     parents = {} if has_own_start and not phase.inputs else _check_inputs(document, (*keys, "inputs"), phase, earlier)
     try:
@@ -105,7 +111,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
     except ValueError as error:
         raise document.error((*keys, "config"), f"{error}.") from error
 
-    trials = phase.trials if space else 1  # with nothing to vary, more would be copies
+    trials = phase.trials if space else 1  # With nothing to vary, more trials would be copies.
     phase = phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
     phase = phase.model_copy(update={"conditions": _load_conditions(document, (*keys, "conditions"), phase, config)})
     _check_draws(document, (*keys, "space"), phase, config, lambda drawn: stage.check_inputs(drawn, parents))
@@ -123,7 +129,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
 
 
 def _load_conditions(document: Document, keys: Keys, phase: Phase, config: StageConfig) -> dict[str, Any]:
-    """Each value is read as its setting is, so that a misspelt one is refused instead of never holding."""
+    """Checks a phase's conditions. Each value is read as its setting is, so that a misspelt one is refused."""
     fields = type(config).model_fields
     for key, needs in phase.conditions.items():
         for name in (key, *needs):
@@ -152,7 +158,7 @@ def _check_sampler_and_metric(document: Document, keys: Keys, phase: Phase) -> N
 
 
 def _metrics_of(stage: str) -> frozenset[str]:
-    """What can rank a built-in stage's trials. By any other metric, each would fail only after all its training."""
+    """Returns the metrics that can rank a built-in stage's trials. By any other, each would fail after training."""
     if stage == "pretrain":
         return BUILT_IN_METRICS - COST_METRICS
     untrained = {"train_loss"} if stage in ("untrained", "ensemble") else set()
@@ -161,7 +167,7 @@ def _metrics_of(stage: str) -> frozenset[str]:
 
 
 def _checked(document: Document, keys: Keys, value: Any, config: StageConfig) -> Any:
-    """The value as the config holds it, under the last of these keys."""
+    """Checks a value for the setting that the last key names, and returns it as the config would hold it."""
     key, kind = keys[-1], type(config)
     try:
         return kind(**{**config.model_dump(), key: value}).model_dump(mode="json")[key]
@@ -170,7 +176,10 @@ def _checked(document: Document, keys: Keys, value: Any, config: StageConfig) ->
 
 
 def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[str, Phase]) -> dict[str, StageConfig]:
-    """Returns the default config of each input that is an earlier phase. Other runs are looked up when planning."""
+    """Checks a phase's inputs, and returns the default config of each that is an earlier phase.
+
+    Inputs from other runs are looked up later, by the plan.
+    """
     inputs, parents = find_stage(phase.stage).inputs, {}
     for role in phase.inputs:
         if inputs and role not in inputs:
@@ -195,13 +204,14 @@ def _check_inputs(document: Document, keys: Keys, phase: Phase, earlier: dict[st
 
 
 def _handed_on(name: str, earlier: dict[str, Phase]) -> Any:
-    """What a phase's model passes on to the next, which may come from the phases before it."""
+    """Returns the config that a phase's model passes on to the next, which may come from the phases before it."""
     phase, stage = earlier[name], find_stage(earlier[name].stage)
     inputs = {role: _handed_on(str(origin.phase), earlier) for role, origin in origins(phase) if not origin.run}
     return stage.handed_on(stage.config_type(**phase.config), inputs)
 
 
 def _load_dimension(document: Document, keys: Keys, written: Any, config: StageConfig) -> Dimension:
+    """Checks one entry of a phase's `space`, and returns its choices or its range."""
     key, kind = keys[-1], type(config)
     if key not in kind.model_fields:
         raise document.error(keys, f"unknown key '{key}'. {suggest(key, kind.model_fields)}")
@@ -233,7 +243,10 @@ def _check_draws(
     config: StageConfig,
     check: Callable[[StageConfig], None],
 ) -> None:
-    """Valid ends do not make a valid range, nor valid values a valid combination."""
+    """Raises if any of some random draws from the space is invalid.
+
+    Valid ends do not make a valid range, nor valid values a valid combination.
+    """
     chance, defaults = random.Random(0), config.model_dump()
     conditions = conditions_of(type(config), phase.conditions)
 

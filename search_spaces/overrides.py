@@ -1,12 +1,11 @@
-"""Laying a scale, and then `--set`, over a search file."""
+"""Lays a scale, and then each `--set`, over a search file."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
-from search_spaces.document import Document, Keys
-from search_spaces.parsing import parse_value
+from search_spaces.document import Document, Keys, parse_value
 from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
 from trainables.core.registry import find_stage
@@ -15,11 +14,10 @@ from trainables.stages.base import SOLVER
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
-LATER_SETTINGS = {"conditions", "sampler", "metric", "pruner"}
-"""A user's stage may have had a setting of one of these names first, and then `--set` still means that."""
 
 
 def apply_scale(document: Document, scale: str) -> None:
+    """Lays the changes of one scale over the rest of the document, and removes `scales`."""
     for name in document.mapping(("scales",)):
         if name not in SCALES:
             raise document.error(("scales", name), f"unknown scale '{name}'. {suggest(name, SCALES)}")
@@ -44,9 +42,10 @@ def apply_scale(document: Document, scale: str) -> None:
 
 
 def apply_setting(document: Document, setting: str) -> list[str]:
-    """`[PHASE.]KEY=VALUE`. A plain value fixes the key; a range or a list searches it. Returns the phases it reached.
+    """Applies one `--set [PHASE.]KEY=VALUE`, and returns the phases that it reached.
 
-    For an input, or a key with a value for each input, a list is the value itself.
+    A plain value fixes the key, and a range or a list searches it. For an input, or a key with a value for each input,
+    a list is the value itself.
     """
     place = f"--set {setting}"
     target, equals, text = setting.partition("=")
@@ -63,10 +62,11 @@ def apply_setting(document: Document, setting: str) -> list[str]:
         return phases
     if named and named not in phases:
         raise InputError(f"{place}: unknown phase '{named}'. {suggest(named, phases)}")
-    stages = {phase: stage_of(document, phase) for phase in ([named] if named else phases)}
-    own = [phase for phase, stage in stages.items() if key in LATER_SETTINGS & stage.config_type.model_fields.keys()]
-    if own or key == "metric":  # an earlier phase is there to feed the last, and may not even report its metric
-        stages = {phase: stages[phase] for phase in own or list(stages)[-1:]}
+    if named:
+        phases = [named]
+    elif key == "metric":  # An earlier phase is there to feed the last, and may not even report its metric.
+        phases = phases[-1:]
+    stages = {phase: stage_of(document, phase) for phase in phases}
     known = {
         phase: {*PHASE_SETTINGS, *stage.inputs, *stage.config_type.model_fields} for phase, stage in stages.items()
     }
@@ -76,7 +76,7 @@ def apply_setting(document: Document, setting: str) -> list[str]:
     if key == "model" and not named:
         reached = [phase for phase in reached if not _starts_from_earlier_solver(document, phase)]
     for phase in reached:
-        if key in PHASE_SETTINGS and not own:
+        if key in PHASE_SETTINGS:
             document.put(("phases", phase, key), value, place)
         elif key in stages[phase].inputs:
             document.put(("phases", phase, "inputs", key), value, place)
@@ -90,7 +90,7 @@ def apply_setting(document: Document, setting: str) -> list[str]:
 
 
 def _starts_from_earlier_solver(document: Document, phase: str) -> bool:
-    """Whether it is a classifier that gets its `model` by way of a phase of this search."""
+    """Tells whether the phase is a classifier that gets its `model` from a solver of this search."""
     solver = str(document.mapping(("phases", phase, "inputs")).get(SOLVER))
     field = stage_of(document, phase).config_type.model_fields["model"]
     model = document.mapping(("phases", phase, "config")).get("model", field.default)
@@ -98,7 +98,10 @@ def _starts_from_earlier_solver(document: Document, phase: str) -> bool:
 
 
 def free_rungs(document: Document, phase: str, stored: Mapping[str, Any] | None) -> None:
-    """`--trials auto` also chooses the rungs, unless `--set` places them. A run that began so goes on so."""
+    """Lets `--trials auto` choose a phase's rungs too, unless `--set` places them.
+
+    A run that goes on keeps the choice that it began with, which `stored` holds.
+    """
     written = document.mapping(("phases", phase))
 
     def is_set(key: str) -> bool:
@@ -112,7 +115,7 @@ def free_rungs(document: Document, phase: str, stored: Mapping[str, Any] | None)
 
 
 def keep_switches(document: Document, phase: str, stored: Mapping[str, Any]) -> None:
-    """A switch that the search does not set stays as the run began, whatever its default is now."""
+    """Gives each switch that the search does not set the value that the run began with, whatever its default is now."""
     config_type = stage_of(document, phase).config_type
     for kind, keys, values in ((Phase, (), stored), (config_type, ("config",), stored["config"])):
         written = document.mapping(("phases", phase, *keys))
@@ -121,14 +124,11 @@ def keep_switches(document: Document, phase: str, stored: Mapping[str, Any]) -> 
 
 
 def stage_of(document: Document, phase: str) -> Stage[Any]:
-    name = document.validate(Phase, _tidied(document, phase), ("phases", phase)).stage
+    """Checks a phase's own keys, and returns its stage."""
+    for key in MERGED_BY_KEY:  # One that was left empty becomes an empty mapping.
+        document.mapping(("phases", phase, key))
+    name = document.validate(Phase, document.mapping(("phases", phase)), ("phases", phase)).stage
     try:
         return find_stage(name)
     except InputError as error:
         raise document.error(("phases", phase, "stage"), str(error)) from error
-
-
-def _tidied(document: Document, phase: str) -> dict[str, Any]:
-    for key in MERGED_BY_KEY:
-        document.mapping(("phases", phase, key))
-    return document.mapping(("phases", phase))

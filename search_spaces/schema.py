@@ -9,13 +9,14 @@ from trainables.core.settings import Settings, switch
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
 LAST_RUNG_SHARE = 0.75
-"""Later than this, pruning would save less than the rung's evaluation costs."""
+"""The latest rung, as a share of a trial. Later, pruning would save less than the rung's evaluation costs."""
 USUAL_RUNG_SHARE = 0.25
 """The first rung of `first_rung: auto` under the stopping rule."""
 LAST_AUTO_SHARE, EARLIEST_AUTO_SHARE = 0.37, 0.03
+"""The bounds on the rungs of `first_rung: auto` under promotion."""
 MOST_AUTO_TRIALS = 10_000
 LOWER_IS_BETTER = frozenset({"train_loss", "dev_loss", "dev_mlm_loss", "probe_loss", "megabytes", "latency_ms"})
-"""These are minimised unless `metric` ends in :max."""
+"""The metrics that are minimised unless `metric` ends in :max."""
 
 Choice = bool | int | float | str | None
 SamplerName = Literal["tpe", "random", "grid", "gp"]
@@ -24,12 +25,16 @@ FEWEST_RANDOM_TRIALS = 3
 
 
 class Range(Settings):
-    """Whole numbers if the setting is one."""
+    """The numbers from which a searched setting is drawn. They are whole if the setting is."""
 
     low: int | float
+    """The lowest value that may be drawn."""
     high: int | float
+    """The highest value that may be drawn."""
     log: bool = False
+    """Whether values are drawn on a logarithmic scale."""
     step: int | float | None = None
+    """The distance between the values that may be drawn. The steps must meet `high`, and do not go with `log`."""
 
     @model_validator(mode="after")
     def _is_upright(self) -> Self:
@@ -47,18 +52,19 @@ class Range(Settings):
         return self
 
     def place_of(self, value: float) -> float:
-        """0 at the low end and 1 at the high one."""
+        """Returns where a value lies in the range, from 0 at the low end to 1 at the high end."""
         low, high, at = (math.log(x) if self.log else x for x in (self.low, self.high, self.clamp(value)))
         return (at - low) / (high - low) if high > low else 0.5
 
     def at(self, place: float) -> float:
+        """Returns the value at a place from 0 to 1, which is the inverse of `place_of`."""
         low, high = self.low, self.high
         return self.clamp(low * (high / low) ** place if self.log else low + (high - low) * place)
 
     def clamp(self, value: float) -> float:
-        """The nearest value that the range holds."""
+        """Returns the nearest value that the range holds."""
         within = min(self.high, max(self.low, value))
-        if self.step:  # twelve digits, so that three steps of 0.1 are 0.3
+        if self.step:  # With twelve digits, three steps of 0.1 are 0.3.
             within = float(f"{self.low + round((within - self.low) / self.step) * self.step:.12g}")
         return round(within) if isinstance(self.low, int) else float(within)
 
@@ -71,15 +77,17 @@ Dimension = Range | list[Choice]
 
 
 def dimension_from_stored(stored: dict[str, Any] | list[Choice]) -> Dimension:
+    """Rebuilds a range or a list of choices from its stored form."""
     return Range.from_stored(stored) if isinstance(stored, dict) else stored
 
 
 def extremes(dimension: Dimension) -> list[Any]:
+    """Returns the two ends of a range, or all the choices of a list."""
     return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension
 
 
 def count_values(dimension: Dimension) -> float:
-    """Infinite for a range of fractions without a step."""
+    """Counts a dimension's values, which are infinite for a range of fractions without a step."""
     if not isinstance(dimension, Range):
         return len(dimension)
     if dimension.step or isinstance(dimension.low, int) or dimension.low == dimension.high:
@@ -88,39 +96,53 @@ def count_values(dimension: Dimension) -> float:
 
 
 def values_of(dimension: Dimension) -> list[Any]:
-    """All values of a finite dimension."""
+    """Lists all values of a finite dimension."""
     if not isinstance(dimension, Range):
         return dimension
     return [dimension.clamp(dimension.low + n * (dimension.step or 1)) for n in range(int(count_values(dimension)))]
 
 
 class Phase(Settings):
-    """One Optuna study over one stage."""
+    """One step of a search: the trials of one stage over one space, which make one Optuna study."""
 
     stage: str
+    """What each trial runs: the name of a built-in stage, or `package.module:Class`."""
     inputs: dict[str, str | list[str]] = {}
-    """For each of the stage's inputs, where its models come from: see `inputs.Origin`."""
+    """For each of the stage's inputs, where its models come from: PHASE, run:NAME or run:NAME/PHASE."""
     on_demand: bool = False
+    """Whether to skip the phase unless a later one takes it as input."""
     trials: Annotated[int, Field(ge=1)] | Literal["auto"] = 8
+    """The number of trials, trial 0 included, or `auto` to fill the time limit. A phase with no `space` runs one."""
     config: dict[str, Any] = {}
+    """The settings of trial 0, which the other trials share except for those that are searched."""
     space: dict[str, Any] = {}
+    """For each searched setting, a list of choices or a range."""
     conditions: dict[str, dict[str, list[Choice]]] = switch({}, former={})
     """For a searched setting, the values of others at which it has an effect."""
     sampler: SamplerName = switch("tpe", former="tpe")
+    """What proposes the trials: TPE, a Gaussian process, random draws or a grid."""
     metric: str | None = switch(None, former=None)
     """What ranks the trials in place of the stage's own choice: NAME, NAME:max or NAME:min."""
     pruner: Literal["promote", "stop"] = switch("promote", former="stop")
+    """The pruning rule. `promote` pauses trials at rungs and lets the best go on; `stop` judges each as it arrives."""
     first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | Literal["auto"] | None = switch(
         "auto", former=USUAL_RUNG_SHARE
     )
+    """The share of `examples` at which trials are first compared, after the warmup. None turns pruning off."""
     reduction: int = Field(3, ge=2)
+    """About one trial in this many passes a rung, and each rung is this many times later than the one before."""
     time_share: float = Field(1.0, gt=0)
+    """The phase's time relative to that of the others, for `--hours` and the estimate of the time left."""
     trials_per_gpu: int = Field(1, ge=1, le=16)
+    """How many trials share a GPU."""
     cpus_per_trial: int | None = Field(None, ge=1)
+    """The cores that a trial asks Ray for. None gives it a share of all cores."""
     gpus_per_trial: int | None = Field(None, ge=0)
+    """The GPUs that a trial asks Ray for, of which it trains on one at most. None gives it a GPU if there is one."""
     keep_models: int = Field(3, ge=1)
+    """How many of the best trials keep their weights on disk."""
     stall_minutes: Annotated[float, Field(gt=0)] | Literal["auto"] | None = "auto"
-    """How long a trial may go without a report."""
+    """The minutes that a trial may go without a report before it counts as hung. None is for ever."""
 
     @field_validator("conditions", mode="before")
     @classmethod
@@ -134,25 +156,31 @@ class Phase(Settings):
 
     @property
     def most_trials(self) -> int:
+        """The number of trials, or a high bound where that is `auto`."""
         return MOST_AUTO_TRIALS if self.trials == "auto" else self.trials
 
     @property
     def longest_warmup(self) -> float:
+        """The longest warmup that any trial can have, as a share of its length."""
         return float(max([self.config.get("warmup", 0), *extremes(self.space.get("warmup") or [])]))
 
     def ranking(self, usual: str) -> tuple[str, bool]:
-        """The metric that ranks the trials, and whether lower is better."""
+        """Returns the metric that ranks the trials, by default `usual`, and whether lower is better."""
         written = self.metric or usual
         name, _, direction = written.rpartition(":")
         return (name, direction == "min") if direction in ("min", "max") else (written, written in LOWER_IS_BETTER)
 
     def outermost_configs(self) -> list[dict[str, Any]]:
-        """Trial 0's, and that with each choice or end of a range in turn."""
+        """Returns trial 0's config, and that config with each choice or end of a range in turn."""
         changes = ({key: value} for key, dimension in self.space.items() for value in extremes(dimension))
         return [self.config, *(self.config | change for change in changes)]
 
     def rungs(self, examples: int, earliest: float | None = None) -> tuple[int, ...]:
-        """Where trials can pause, `earliest` is the share of a trial from which an automatic rung pays."""
+        """Returns the numbers of examples at which trials of this length are compared.
+
+        Where trials can pause, `earliest` is the share of a trial from which an automatic rung saves more than it
+        costs.
+        """
         rungs: list[int] = []
         if self.first_rung is not None:
             share = self._auto_share(earliest) if self.first_rung == "auto" else self.first_rung
@@ -163,6 +191,7 @@ class Phase(Settings):
         return tuple(rungs)
 
     def _auto_share(self, earliest: float | None) -> float:
+        """Returns the share of a trial at which `first_rung: auto` puts the first rung."""
         share = USUAL_RUNG_SHARE if earliest is None else LAST_AUTO_SHARE
         if share <= self.longest_warmup:
             return self.longest_warmup + (1 - self.longest_warmup) / 10
@@ -175,7 +204,10 @@ class Search(Settings):
     """A search file at one scale. Once loaded, each `config` is whole and each `space` holds Dimensions."""
 
     description: str = ""
+    """One line on the search, which `spantune list` shows."""
     max_questions: int | None = Field(None, ge=1)
+    """Cuts each split to a fixed random choice of this many questions. None keeps them all."""
     hours: float | None = Field(None, gt=0)
     """The default of `--hours`."""
     phases: dict[str, Phase] = Field(min_length=1)
+    """The phases by name, in the order in which they run."""

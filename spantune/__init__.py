@@ -5,8 +5,7 @@ from spantune._shadowing import check_not_shadowed
 # Answering needs only `trainables`, so a program with a `pipeline.py` of its own can still answer.
 check_not_shadowed("trainables")
 
-from spantune._runs import Run, TrialResult, open_run
-from spantune._searching import search
+from spantune._runs import Run, TrialResult, open_run, search
 from trainables.core.errors import InputError
 from trainables.inference.answerer import Answer, Answerer, Prediction, Source
 

@@ -1,40 +1,55 @@
-"""A stored run, for Python. `pipeline` is imported only when it is used, as a logged model does not carry it."""
+"""The Python API for runs: `search` makes one, `open_run` finds one, and `Run` reads it.
 
+`pipeline` is imported only inside functions, because a logged MLflow model does not carry it.
+"""
+
+import json
 import os
-from dataclasses import dataclass
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from spantune._shadowing import check_not_shadowed
+from trainables.core.errors import InputError
 from trainables.core.files import user_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pipeline.plan.request import SearchRequest
     from pipeline.store import runs
     from pipeline.store.trials import TrialRecord
 
 PathLike = str | os.PathLike[str]
+FRAME_LABEL = "a data frame"
 
 
 @dataclass(frozen=True)
 class TrialResult:
+    """One trial of a run: its searched settings, its scores and how far it got."""
+
     phase: str
     number: int
     state: str
     """One of complete, running, pruned, diverged and failed."""
     params: dict[str, Any]
     metrics: dict[str, float]
-    """On dev."""
+    """The scores on dev."""
     test_metrics: dict[str, float] | None
-    """Only a winner is scored on test."""
+    """The scores on test, which only a winner has."""
     examples: int
     seconds: float
     error: str | None
 
 
 class Run:
-    """A run in a home. It reads what is stored at each use, so it also follows a search that is under way."""
+    """A stored run. Each member reads the store anew, so it also follows a search that is under way."""
 
     def __init__(self, name: str, home: Path) -> None:
         self.name, self.home = name, home
@@ -44,7 +59,10 @@ class Run:
 
     @property
     def trials(self) -> list[TrialResult]:
-        """Phase by phase, the best first. Another run's input, and a refit or an ensemble that was kept, come last."""
+        """All trials, phase by phase and best first.
+
+        An input from another run, and a refit or an ensemble that was kept, come last.
+        """
         from pipeline.store.study import read_phases
         from pipeline.store.winner import trials_outside_phases
 
@@ -55,7 +73,7 @@ class Run:
 
     @property
     def winner(self) -> TrialResult | None:
-        """The trial whose model `export` writes. None until the last phase has a complete one."""
+        """The trial whose model `export` writes, or None until the last phase has a complete one."""
         from pipeline.store.winner import run_winner
 
         run = self._stored()
@@ -64,7 +82,7 @@ class Run:
 
     @property
     def verdict(self) -> dict[str, Any] | None:
-        """What the search gained, as figures and as `text`. None while it is unfinished."""
+        """What the search gained, as figures and as `text`, or None while the run is unfinished."""
         from pipeline.store.study import read_phases
         from pipeline.store.trials import winners_key
         from pipeline.views.verdict import verdict_lines
@@ -79,7 +97,7 @@ class Run:
         return {"is_real": False, **figures, "text": text}
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """One row a trial, with the columns of `spantune leaderboard --csv`."""
+        """Returns the leaderboard, with one row a trial and the columns of `spantune leaderboard --csv`."""
         import pandas as pd
 
         from pipeline.store.study import read_phases
@@ -128,7 +146,7 @@ class Run:
 
 
 def open_run(name: str | None = None, *, home: PathLike | None = None) -> Run:
-    """A stored run. With no name, the one that was worked on last."""
+    """Returns the stored run of this name, or the one that was worked on last."""
     check_not_shadowed()
 
     from pipeline.plan.request import default_home
@@ -150,3 +168,149 @@ def _result(run: "runs.Run", trial: "TrialRecord") -> TrialResult:
         seconds=trial.seconds,
         error=trial.error.partition("\n")[0] or None,
     )
+
+
+def search(
+    search: PathLike | Mapping[str, Any],
+    data: "PathLike | pd.DataFrame | None" = None,
+    *,
+    scale: str | None = None,
+    home: PathLike | None = None,
+    name: str | None = None,
+    trials: int | Literal["auto"] | None = None,
+    hours: float | None = None,
+    set: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    confirm: int = 0,
+    warm_start: str | None = None,
+    storage: PathLike | None = None,
+    tracking_uri: str | None = None,
+    address: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    shares: str | Sequence[float] | None = None,
+    metric: str | None = None,
+    sampler: str | None = None,
+    refit: bool = False,
+    ensemble: bool | None = None,
+) -> Run:
+    """Runs, resumes or extends a search, as `spantune search` does with the options of these names.
+
+    `search` is a built-in name, a file, or a file's content as a dict. Progress goes to standard error.
+    """
+    keywords = dict(locals())
+    check_not_shadowed()
+
+    from pipeline.plan.request import OPTIONS, SearchRequest
+    from trainables.datasets.options import ReadOptions
+
+    with tempfile.TemporaryDirectory(prefix="spantune-") as folder:
+        given: dict[str, Any] = {
+            **{key: value for key, value in keywords.items() if key in OPTIONS},
+            **_search_fields(search),
+            **_data_fields(data, Path(folder)),
+            "home": os.fspath(home) if home else None,
+            "storage": os.fspath(storage) if storage else None,
+            "settings": _settings(set or {}),
+            "reading": ReadOptions.parse(columns, encoding, shares),
+        }
+        request = SearchRequest(**{key: value for key, value in given.items() if value is not None})
+        return Run(_drive(request, Path(folder)), request.home)
+
+
+def _search_fields(search: PathLike | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(search, Mapping):
+        return {"search": "search", "text": _as_yaml(search, "search", indent=1)}
+    if not isinstance(search, str | os.PathLike):
+        raise InputError(f"search is {search!r:.60}. Give a built-in name, a file or a dict.")
+    return {"search": os.fspath(search)}
+
+
+def _data_fields(data: object, folder: Path) -> dict[str, Any]:
+    """Returns the request's fields for the data. A data frame is first written to a file in the folder."""
+    if data is None or isinstance(data, str | os.PathLike):
+        return {"data": data and os.fspath(data)}
+    import pandas as pd
+
+    if not isinstance(data, pd.DataFrame):
+        raise InputError(f"data is {data!r:.60}. Give a path or a pandas data frame.")
+    if data.columns.has_duplicates:
+        raise InputError(f"{FRAME_LABEL}: has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
+    file = folder / "frame.jsonl"
+    data.to_json(file, orient="records", lines=True, date_format="iso", default_handler=str)
+    return {"data": str(file), "data_label": FRAME_LABEL}
+
+
+def _settings(values: Mapping[str, Any]) -> tuple[str, ...]:
+    """Writes the dict `set` as the values of `--set`."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"set is {values!r:.60}. Give a dict, as in {{'learning_rate': 0.001}}.")
+    return tuple(f"{key}={_as_yaml(value, f'set[{key!r}]')}" for key, value in values.items())
+
+
+def _as_yaml(value: object, place: str, indent: int | None = None) -> str:
+    """Writes a value as JSON, which is YAML too and keeps the text "no" apart from the truth value."""
+
+    def plain(other: Any) -> Any:
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        if isinstance(other, Mapping):
+            return dict(other)
+        if hasattr(other, "tolist"):  # This covers numpy's numbers and arrays.
+            return other.tolist()
+        raise InputError(f"{place} holds {other!r:.60}. Give numbers, text, lists and dicts.")
+
+    return json.dumps(value, default=plain, ensure_ascii=False, indent=indent)
+
+
+def _drive(request: "SearchRequest", folder: Path) -> str:
+    """Runs the search in a process of its own, and returns the run's name.
+
+    Ray must be configured before it is imported, and signals reach only a main thread. A separate process therefore
+    lets a search work in any caller, and leaves that caller's own Ray alone.
+    """
+    from pipeline.errors import BAD_INPUT, SIGNAL_BASE
+
+    outcome_file = folder / "outcome.json"
+    # The driver gets the caller's import path, so that it finds the caller's own stages.
+    path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
+    driver = subprocess.Popen(
+        [sys.executable, "-m", "pipeline.cli.searching", outcome_file],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {"PYTHONPATH": path, "PYTHONIOENCODING": "utf-8"},
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,  # A terminal's Ctrl-C must reach the driver once, through us.
+    )
+    with driver:
+        assert driver.stdin is not None
+        print(json.dumps(asdict(request), default=os.fspath), file=driver.stdin, flush=True)
+        try:
+            _relay(driver)
+        except BaseException:
+            driver.send_signal(signal.SIGINT)
+            with suppress(Exception):
+                _relay(driver)
+            raise
+    if not outcome_file.exists():
+        raise RuntimeError(f"the search ended with status {driver.returncode}. The same call goes on with it.")
+    outcome = json.loads(outcome_file.read_text())
+    message = outcome["message"]
+    if request.data_label:
+        message = message.replace(f"{request.data}, line", f"{FRAME_LABEL}, row").replace(
+            f"{request.data}", FRAME_LABEL
+        )
+    if outcome["status"] > SIGNAL_BASE:
+        raise KeyboardInterrupt
+    if outcome["status"]:
+        raise (InputError if outcome["status"] == BAD_INPUT else RuntimeError)(message)
+    return outcome["run"]
+
+
+def _relay(driver: subprocess.Popen[str]) -> None:
+    """Copies the driver's output to Python's own standard error, which is what a notebook shows."""
+    for line in driver.stdout or ():
+        print(line, end="", file=sys.stderr, flush=True)
+    driver.wait()

@@ -6,6 +6,7 @@ from trainables.datasets.options import COLUMN_FIELDS, ReadOptions
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:
+    """Adds `--column`, `--encoding` and `--shares`, which say how a user's data is read and divided."""
     parser.add_argument(
         "--column",
         action="append",
@@ -23,4 +24,5 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
 
 
 def reading_from(options: argparse.Namespace) -> ReadOptions:
+    """Checks the options that `add_data_options` added, and returns them as one value."""
     return ReadOptions.parse(options.columns, options.encoding, options.shares)

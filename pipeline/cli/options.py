@@ -1,26 +1,21 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the request that a search's options make."""
 
 import argparse
-import os
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.plan.request import DEFAULT_HOME, LARGEST_NUMBER, SearchRequest, parse_hours, parse_whole_number
-from search_spaces.schema import SCALES
-from trainables.core.files import user_path
+from pipeline.plan.request import LARGEST_NUMBER, OPTIONS, SearchRequest, parse_whole_number
 
 Value = TypeVar("Value")
 
-DATA_HELP = (
-    "a JSON, JSON Lines, parquet, CSV, TSV or Excel file, a folder of train and dev files, hf:OWNER/NAME, or sample"
-)
+DATA_HELP = OPTIONS["data"].help
+ACTIONS: dict[str, Any] = {"repeated": "append", "switch": "store_true", "yes_or_no": argparse.BooleanOptionalAction}
 
 
-def as_argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:
-    """argparse shows the message of its own kind of error only."""
+def _as_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Makes a `type` for argparse, which shows the message of its own kind of error only."""
 
     def checked(text: str) -> Value:
         try:
@@ -32,80 +27,44 @@ def as_argument(parse: Callable[[str], Value]) -> Callable[[str], Value]:
 
 
 def whole_number(lowest: int, highest: int = LARGEST_NUMBER) -> Callable[[str], int]:
-    return as_argument(partial(parse_whole_number, lowest=lowest, highest=highest))
+    """Returns an argparse `type` for a whole number within these bounds."""
+    return _as_type(partial(parse_whole_number, lowest=lowest, highest=highest))
 
 
-def request_from(options: argparse.Namespace) -> SearchRequest:
-    """Each option has the name of its field."""
-    given = {each.name: getattr(options, each.name) for each in fields(SearchRequest) if each.name in options}
-    given["settings"] = tuple(options.settings)
-    return SearchRequest(**given, reading=reading_from(options))
+def add_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Adds the options that these fields of `SearchRequest` declare."""
+    for name in names:
+        option = OPTIONS[name]
+        details: dict[str, Any] = {
+            "action": ACTIONS.get(option.kind),
+            "metavar": option.metavar,
+            "type": option.parse and _as_type(option.parse),
+        }
+        parser.add_argument(
+            option.flag,
+            dest=name,
+            default=[] if option.kind == "repeated" else option.current_default(),
+            help=f"{option.help} (default: {option.default_help})" if option.default_help else option.help,
+            **{key: value for key, value in details.items() if value},
+        )
 
 
 def add_home(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--home",
-        type=user_path,
-        default=os.environ.get("SPANTUNE_HOME") or DEFAULT_HOME,
-        help=f"the runs and mlflow.db, on local disk (default: $SPANTUNE_HOME or ./{DEFAULT_HOME})",
-    )
+    """Adds `--home`."""
+    add_options(parser, "home")
 
 
-def add_storage(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--storage",
-        type=user_path,
-        help="the cache and the models, which all workers must reach (default: $SPANTUNE_STORAGE or HOME/storage)",
-    )
-
-
-def add_tracking_uri(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tracking-uri",
-        default=os.environ.get("MLFLOW_TRACKING_URI"),
-        metavar="URI",
-        help="an MLflow server or database, or home (default: $MLFLOW_TRACKING_URI, else the run's last, else home)",
-    )
-
-
-def add_address(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--address", default=os.environ.get("RAY_ADDRESS") or None, help=meaning)
-
-
-def add_run_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", metavar="RUN", help="the run's name (default: the latest)")
-    add_home(parser)
-
-
-def add_search_options(parser: argparse.ArgumentParser) -> None:
+def add_search_options(parser: argparse.ArgumentParser, for_train: bool = False) -> None:
+    """Adds the arguments of `search`, or those of them that `train` has."""
     parser.add_argument("search", metavar="NAME|FILE", help="a built-in search (see `list`) or a YAML file")
-    parser.add_argument(
-        "--data",
-        default=os.environ.get("SPANTUNE_DATA") or None,
-        help=f"{DATA_HELP} (default: $SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample)",
-    )
-    add_data_options(parser)
-    add_home(parser)
-    add_storage(parser)
-    add_tracking_uri(parser)
-    parser.add_argument("--name", help="the run's name (default: the search's)")
-    parser.add_argument("--scale", choices=SCALES, help="default: gpu if there is one, else cpu")
-    parser.add_argument(
-        "--hours",
-        type=as_argument(parse_hours),
-        help="end with a winner within this time (default: the search's own limit, if it has one)",
-    )
-    parser.add_argument("--refit", action="store_true", help="train the winning settings again on train and dev")
-    parser.add_argument(
-        "--metric", metavar="NAME[:min|:max]", help="what ranks the last phase's trials, as in em or val/loss:min"
-    )
-    parser.add_argument("--dry-run", action="store_true", help="show the phases, with estimated time and disk")
-    parser.add_argument("--seed", type=whole_number(0), help="default: 0")
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="settings",
-        metavar="[PHASE.]KEY=VALUE",
-        help="fix a setting, or search it with a list or '{low: A, high: B}'; may be repeated",
-    )
+    for name, option in OPTIONS.items():
+        if option.for_train or not for_train:
+            add_options(parser, name)
+        if name == "data":
+            add_data_options(parser)
+
+
+def request_from(options: argparse.Namespace) -> SearchRequest:
+    """Makes the request from the parsed arguments of `search`, `train` or `cluster submit`."""
+    given = {name: value for name, value in vars(options).items() if name in OPTIONS}
+    return SearchRequest(options.search, reading=reading_from(options), **given)

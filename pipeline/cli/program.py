@@ -1,55 +1,134 @@
-"""The command line: dispatch, signals and exit status."""
+"""The command line: the table of commands, their parser and `main`."""
 
 import argparse
-import io
-import os
-import signal
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from pipeline.cli.commands import (
-    best,
-    cluster,
-    compare,
-    data,
-    evaluate,
-    export,
-    leaderboard,
-    list_searches,
-    predict,
-    remove,
-    report,
-    search,
-    train,
-    ui,
-)
-from pipeline.cli.examples import examples_of
-from pipeline.cli.terminal import say, show_notices
-from pipeline.errors import Interrupted, SearchFailed
-from trainables.core.errors import InputError, is_disk_full, with_causes
+from pipeline.cli.commands import cluster, compare, data, evaluate, export, predict, runs, search
+from pipeline.cli.options import add_search_options
+from pipeline.cli.terminal import run_guarded, say
+from pipeline.errors import SIGNAL_BASE
+from trainables.core.errors import InputError
 
+
+class Command(NamedTuple):
+    """One command of the program, with what its `--help` says."""
+
+    description: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], None]
+    examples: list[str]
+
+
+EXAMPLES = [
+    "search adapt --data questions.csv --name mine",
+    "export mine my-model",
+    'predict my-model --question "Who wrote it?" --context "It was written by Ada."',
+    "search --help",
+]
 COMMANDS = {
-    "search": search,
-    "train": train,
-    "list": list_searches,
-    "leaderboard": leaderboard,
-    "ui": ui,
-    "report": report,
-    "best": best,
-    "compare": compare,
-    "export": export,
-    "predict": predict,
-    "evaluate": evaluate,
-    "data": data,
-    "remove": remove,
-    "cluster": cluster,
+    "search": Command(
+        "Run, resume or extend a search.",
+        add_search_options,
+        search.run_search,
+        [
+            "search adapt --data questions.csv --name mine",
+            "search adapt --data more.csv --name next --set model=run:mine --hours 1 --refit",
+            "search electra --scale smoke --data sample --name try",
+            "search transformer --set 'learning_rate={low: 0.001, high: 0.01, log: true}' --trials auto --hours 2",
+        ],
+    ),
+    "train": Command(
+        "Run a search's default configuration once, without Ray.",
+        search.add_train_arguments,
+        search.run_train,
+        ["train transformer --data sample --scale smoke", "train albert --set model=roberta-base --json"],
+    ),
+    "list": Command(
+        "List the built-in searches and their ranges, or print one's file.",
+        search.add_list_arguments,
+        search.run_list,
+        ["list", "list adapt > mine.yaml"],
+    ),
+    "leaderboard": Command(
+        "Show a run's trials, best first, also while it runs.",
+        runs.add_leaderboard_arguments,
+        runs.run_leaderboard,
+        ["leaderboard", "leaderboard mine --csv > trials.csv"],
+    ),
+    "ui": Command(
+        "Catch MLflow up with the home's runs, and open its UI on one's leaderboard.",
+        runs.add_ui_arguments,
+        runs.run_ui,
+        ["ui", "ui mine --port 5001 --no-browser"],
+    ),
+    "report": Command(
+        "Write a run's verdict, leaderboard, charts and wrong answers as one HTML page that stands alone.",
+        runs.add_report_arguments,
+        runs.run_report,
+        ["report mine"],
+    ),
+    "best": Command(
+        "Print a run's winning settings as a search file that `train` runs.",
+        runs.add_best_arguments,
+        runs.run_best,
+        ["best mine > tuned.yaml"],
+    ),
+    "compare": Command(
+        "Put runs, exports, hub models and prediction files side by side. With none, list the runs and their winners.",
+        compare.add_arguments,
+        compare.run,
+        [
+            "compare",
+            "compare mine hf:deepset/roberta-base-squad2",
+            "compare my-model theirs.predictions.json --data new-questions.csv --json",
+        ],
+    ),
+    "export": Command(
+        "Write a run's winner, or a download, as a folder that stands alone, with a model card.",
+        export.add_arguments,
+        export.run,
+        ["export mine my-model"],
+    ),
+    "predict": Command(
+        "Answer a data set's questions, or a single one, with an export or a download.",
+        predict.add_arguments,
+        predict.run,
+        [
+            'predict my-model --question "Who wrote it?" --context "It was written by Ada."',
+            "predict hf:deepset/roberta-base-squad2 questions.csv",
+        ],
+    ),
+    "evaluate": Command(
+        "Score a predictions file as the official SQuAD 2.0 script does, with the papers' metrics beside.",
+        evaluate.add_arguments,
+        evaluate.run,
+        ["evaluate questions.csv predictions.json"],
+    ),
+    "data": Command(
+        "Read a data set, and say what was found, repaired and left out.",
+        data.add_arguments,
+        data.run,
+        ["data questions.csv", "data reviews.csv --column context=review --column answer=span"],
+    ),
+    "remove": Command(
+        "Delete runs with their data, their models and their MLflow records, or free the cache.",
+        runs.add_remove_arguments,
+        runs.run_remove,
+        ["remove try", "remove --cache"],
+    ),
+    "cluster": Command(
+        "Check a running cluster, and run searches on it as Ray jobs.",
+        cluster.add_arguments,
+        cluster.run,
+        ["cluster check", "cluster submit electra --hours 8", "cluster logs electra --follow"],
+    ),
 }
-FAILED, BAD_INPUT, SIGNAL_BASE = 1, 2, 128
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that reports a bad argument as any other bad input is reported."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
@@ -62,8 +141,10 @@ class _Formatter(argparse.HelpFormatter):
 
 
 class _Version(argparse.Action):
+    """Prints the version. Unlike argparse's own action, it looks the version up only when asked."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import PackageNotFoundError, version  # slow to import
+        from importlib.metadata import PackageNotFoundError, version
 
         try:
             print(f"spantune {version('spantune')}")
@@ -72,30 +153,27 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _help_of(description: str, examples: Sequence[str]) -> dict[str, Any]:
+    """Returns the arguments of a parser whose help has this description and ends with these examples."""
+    epilog = "\n".join(["examples:", *(f"  spantune {example}" for example in examples)])
+    return {"description": description, "epilog": epilog, "formatter_class": _Formatter}
+
+
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="spantune",
-        description="Hyperparameter search for extractive question answering.",
-        epilog=examples_of("spantune"),
-        formatter_class=_Formatter,
-    )
+    """Builds the parser of all commands. The parsed `handler` is the function that runs the chosen one."""
+    parser = _Parser("spantune", **_help_of("Hyperparameter search for extractive question answering.", EXAMPLES))
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=module.__doc__,
-            description=module.__doc__,
-            epilog=examples_of(name),
-            formatter_class=_Formatter,
-            allow_abbrev=False,
-        )
-        module.add_arguments(command)
-        command.set_defaults(handler=module.run)
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (description, add_arguments, run, examples) in COMMANDS.items():
+        command = choices.add_parser(name, help=description, allow_abbrev=False, **_help_of(description, examples))
+        add_arguments(command)
+        command.set_defaults(handler=run)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, by default that of `sys.argv`, and returns its exit status."""
+
     def dispatch() -> None:
         options = build_parser().parse_args(arguments)
         options.handler(options)
@@ -104,40 +182,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if message:
         say(message if status > SIGNAL_BASE else f"error: {message}")
     return status
-
-
-def run_guarded(work: Callable[[], None]) -> tuple[int, str]:
-    """Does the work under our signal handlers. Returns the exit status, and the message if it ended early."""
-    show_notices()
-    received: list[int] = []
-
-    def interrupt(number: int, _frame: FrameType | None) -> None:
-        received.append(number)
-        raise Interrupted
-
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a result must not be lost to an ASCII locale
-        sys.stdout.reconfigure(errors="backslashreplace")
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    handled = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
-    before = {number: signal.signal(number, interrupt) for number in handled}
-    try:
-        work()
-        sys.stdout.flush()
-    except InputError as error:
-        return BAD_INPUT, str(error)
-    except BrokenPipeError:  # as in `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return SIGNAL_BASE + signal.SIGPIPE, ""
-    except (KeyboardInterrupt, Exception) as error:
-        if received:  # a library may have turned the interruption into an error of its own
-            return SIGNAL_BASE + received[0], "Interrupted."
-        if not isinstance(error, SearchFailed) and is_disk_full(error):
-            cause = str(list(with_causes(error))[-1]).partition("\n")[0]
-            return FAILED, f"the disk is full ({cause}). Free some, and the same command goes on."
-        if not isinstance(error, SearchFailed | OSError):
-            raise
-        return FAILED, str(error)
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    return 0, ""

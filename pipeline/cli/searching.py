@@ -1,16 +1,27 @@
-"""Plans a request, and carries it out under the terminal's progress display."""
+"""Plans a request, and carries it out under the terminal's progress display.
 
+`spantune.search` runs this module as a process of its own.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
 from contextlib import ExitStack
+from pathlib import Path
 
-from pipeline.cli.terminal import say, show_clock
+from pipeline.cli.terminal import run_guarded, say, show_clock
 from pipeline.execution.executor import Executor, RayExecutor
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.store.cache import holding_cache
 from pipeline.store.runs import Home, Run
+from trainables.datasets.options import ReadOptions
 
 
 def run_request(request: SearchRequest) -> Run:
+    """Runs, resumes or extends the search that was asked for, and returns its run."""
     with executor_for(request) as executor, _holding_cache(request) as hold:
         with show_clock("Getting ready"):
             plan = executor.prepare(make_plan(request, executor.has_gpus))
@@ -25,6 +36,7 @@ def run_request(request: SearchRequest) -> Run:
 
 
 def forecast_request(request: SearchRequest) -> None:
+    """Prints the phases of a search with their estimated time and disk, and stores no run."""
     with executor_for(request) as executor, _holding_cache(request):
         with show_clock("Getting ready"):
             plan = executor.prepare(make_plan(request, executor.has_gpus))
@@ -38,10 +50,12 @@ def forecast_request(request: SearchRequest) -> None:
 
 
 def _holding_cache(request: SearchRequest) -> ExitStack:
+    """Keeps `remove` from deleting the cache while the search is being planned."""
     return holding_cache(request.storage or default_storage() or Home(request.home).default_storage)
 
 
 def executor_for(request: SearchRequest) -> Executor:
+    """Chooses where the trials run: in this process, on a private Ray or on a cluster."""
     if request.defaults_only:
         return Executor()
     if request.address is None or request.address == "local":
@@ -49,3 +63,24 @@ def executor_for(request: SearchRequest) -> Executor:
     from pipeline.execution.cluster_executor import ClusterExecutor
 
     return ClusterExecutor(request.address)
+
+
+def _serve_python(outcome_file: Path) -> None:
+    """Runs the request that `spantune.search` sends as one line of input, and writes how it ended to the file."""
+    fields = json.loads(sys.stdin.readline())
+    request = SearchRequest(**fields | {"reading": ReadOptions.from_stored(fields["reading"])})
+    threading.Thread(target=_end_with_the_caller, daemon=True).start()
+    outcome: dict[str, str] = {}
+    status, message = run_guarded(lambda: outcome.update(run=run_request(request).name))
+    outcome_file.write_text(json.dumps({"status": status, "message": message, **outcome}))
+
+
+def _end_with_the_caller() -> None:
+    """Stops this process when its input ends, which happens however the caller ends."""
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    _serve_python(Path(sys.argv[1]))

@@ -26,18 +26,21 @@ from pipeline.views.leaderboard import (
 STYLES = {"running": "cyan", "paused": "dim cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
 UNLIMITED_WIDTH = 10_000
 GAP = 2
-"""Between two columns."""
+"""The number of spaces between two columns."""
 
 
 def make_console(stderr: bool = False) -> Console:
-    """Users' text is never read as markup, and nothing is cut short in a file or a pipe."""
+    """Returns a console that reads no markup in users' text, and cuts nothing short in a file or a pipe."""
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else UNLIMITED_WIDTH
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
 def trial_tables(trials: Sequence[TrialRecord], width: int) -> list[Table]:
-    """One table if it fits the width. Or else the results, then the settings, in as many as keep every word whole."""
+    """Lays the trials out as one table if that fits the width.
+
+    Otherwise the results come first and then the settings, in as many tables as it takes to keep every word whole.
+    """
     results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
     if _width(results + searched) <= room:
         return [_table(trials, results + searched)]
@@ -52,7 +55,10 @@ def trial_tables(trials: Sequence[TrialRecord], width: int) -> list[Table]:
 
 
 def live_table(trials: Sequence[TrialRecord], width: int) -> Table:
-    """One table that fits the width: the main scores, then as many settings as there is room for, then the rest."""
+    """Returns one table that fits the width, for a search under way.
+
+    The main scores get room first, then the settings, then the other results.
+    """
     results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
     main = {"state", "done", trials[0].phase.rank_by, *SCORES[:3], trials[0].phase.prune_by(trials[0].metrics)}
     kept: list[Column] = []
@@ -63,6 +69,7 @@ def live_table(trials: Sequence[TrialRecord], width: int) -> Table:
 
 
 def print_leaderboard(run: Run, phases: Trials) -> None:
+    """Prints each phase's trials, best first, and then what the metrics mean."""
     console, groups = make_console(), trial_groups(run, phases)
     console.print(visible(f"Run '{run.name}', {run.record.definition.scale} scale, on {run.data_description}"))
     for trials in groups:

@@ -1,18 +1,28 @@
-"""Results go to standard output, and all else to standard error."""
+"""How a command meets its terminal: messages, signals and the exit status.
 
+Results go to standard output, and all else to standard error.
+"""
+
+import io
 import logging
+import os
+import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
+from pipeline.errors import BAD_INPUT, FAILED, SIGNAL_BASE, Interrupted, SearchFailed
 from pipeline.formatting import duration, visible, without_passwords
 from pipeline.notices import LOGGER
+from trainables.core.errors import InputError, is_disk_full, with_causes
 
 _STARTED = time.monotonic()
 
 
 def say(message: str) -> None:
+    """Prints a message to standard error, with passwords hidden and control characters spelt out."""
     print(visible(without_passwords(message), keep="\t\n"), file=sys.stderr, flush=True)
 
 
@@ -23,7 +33,7 @@ def timed(text: str) -> str:
 
 @contextmanager
 def show_clock(activity: str) -> Iterator[None]:
-    """Keeps one line with the activity and a running clock on a terminal. Shows nothing anywhere else."""
+    """Shows the activity beside a running clock while the block runs, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield
         return
@@ -41,5 +51,43 @@ class _Notices(logging.Handler):
 
 
 def show_notices() -> None:
+    """Sends the records of the logger `spantune` to standard error, and nowhere else."""
     LOGGER.handlers, LOGGER.propagate = [_Notices()], False
     LOGGER.setLevel(logging.INFO)
+
+
+def run_guarded(work: Callable[[], None]) -> tuple[int, str]:
+    """Does the work with our signal handlers, and returns the exit status and the message of an early end."""
+    show_notices()
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: FrameType | None) -> None:
+        received.append(number)
+        raise Interrupted
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A result must not be lost to an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    handled = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    before = {number: signal.signal(number, interrupt) for number in handled}
+    try:
+        work()
+        sys.stdout.flush()
+    except InputError as error:
+        return BAD_INPUT, str(error)
+    except BrokenPipeError:  # The reader has gone, as after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return SIGNAL_BASE + signal.SIGPIPE, ""
+    except (KeyboardInterrupt, Exception) as error:
+        if received:  # A library may have turned the interruption into an error of its own.
+            return SIGNAL_BASE + received[0], "Interrupted."
+        if not isinstance(error, SearchFailed) and is_disk_full(error):
+            cause = str(list(with_causes(error))[-1]).partition("\n")[0]
+            return FAILED, f"the disk is full ({cause}). Free some, and the same command goes on."
+        if not isinstance(error, SearchFailed | OSError):
+            raise
+        return FAILED, str(error)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    return 0, ""

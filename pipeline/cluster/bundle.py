@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +13,23 @@ from trainables.core.errors import InputError
 from trainables.core.files import user_path
 
 COMMAND_FILE = "command.json"
-"""The command travels in a file, so that no shell reads it."""
+"""The file in which the command travels, so that no shell reads it."""
 MOST_BYTES = 99 * 2**20
-"""Ray's job server takes 100 MiB, as a zip file that is not compressed."""
-PASSED_ON = ("name", "scale", "hours", "seed", "trials", "metric", "sampler", "warm_start")
+"""The most that a job carries. Ray's job server takes 100 MiB, as a zip file that is not compressed."""
 
 
 class HeadPlaces(NamedTuple):
-    """As they were typed, because they are paths and addresses on the head."""
+    """The home, storage and tracker on the cluster's head. They stay as typed, since they mean nothing here."""
 
     home: str | None
     storage: str | None
     tracking_uri: str | None
 
     def arguments(self) -> list[str]:
-        """A job runs in a passing folder, so a relative path is taken from the user's folder on the head."""
+        """Writes the places as options for the head.
+
+        A job runs in a temporary folder, so a relative path is taken from the user's folder on the head.
+        """
         arguments = []
         for name, path in (("home", self.home), ("storage", self.storage)):
             if path:
@@ -42,7 +45,10 @@ class HeadPlaces(NamedTuple):
 
 
 def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> list[str]:
-    """Returns the command. What can be checked here is, before anything is sent."""
+    """Copies a search's files into the job's folder, and returns the command that runs it on the head.
+
+    The search is loaded first, so that a mistake in it is reported before anything is sent.
+    """
     from search_spaces.loading import find_search, load_search, stage_folder
 
     search, named = load_search(request.search, request.scale or "cpu", request.all_settings()), request.search
@@ -50,24 +56,20 @@ def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> lis
         stages = stage_files(own, [phase.stage for phase in search.phases.values()])
         copy_files([find_search(named), *stages], own, folder / "search")
         named = f"search/{find_search(named).name}"
-    given = {name: getattr(request, name) for name in PASSED_ON} | {"confirm": request.confirm or None}
-    given["data"] = request.data and _pack_data(request.data, folder)
-    flags = {"--refit": request.refit, "--ensemble": request.ensemble, "--no-ensemble": request.ensemble is False}
-    return [
-        *("search", named, *places.arguments()),
-        *(f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value is not None),
-        *(flag for flag, is_given in flags.items() if is_given),
-        *request.reading.arguments(),
-        *(f"--set={setting}" for setting in request.settings),
-    ]
+    sent = replace(request, data=request.data and _pack_data(request.data, folder))
+    return ["search", named, *places.arguments(), *sent.arguments(without=(*places._fields, "address"))]
 
 
 def write_command(command: list[str], folder: Path) -> None:
+    """Writes the job's command into its folder, where `job_main` reads it."""
     (folder / COMMAND_FILE).write_text(json.dumps(command))
 
 
 def _pack_data(data: str, folder: Path) -> str:
-    """A whole path that is not on this machine is taken to be on the cluster."""
+    """Copies local data into the job's folder, and returns what `--data` is on the head.
+
+    An absolute path that is not on this machine is taken to be on the cluster.
+    """
     from trainables.datasets.sources import SAMPLE, find_source
 
     path = user_path(data)

@@ -1,4 +1,4 @@
-"""`cluster check`, run on one of the nodes."""
+"""The checks of `cluster check`, which run on one of the cluster's nodes."""
 
 from collections import Counter
 from pathlib import Path
@@ -12,12 +12,12 @@ from pipeline.store.runs import Home
 from pipeline.store.tracker import HOME, Tracker
 from trainables.core.files import user_path
 
-if TYPE_CHECKING:  # it imports Ray, which has to be configured first
+if TYPE_CHECKING:  # That module imports Ray, which has to be configured first.
     from pipeline.execution.node_checks import Finding
 
 
 def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], Path]:
-    """Returns what was found, and the storage that was tried."""
+    """Tests every node and the tracker. Returns the findings, and the storage that was tried."""
     check_linux()
     home = Home(user_path(places.home) if places.home else default_home())
     tracker = Tracker.parse(places.tracking_uri or from_environment("MLFLOW_TRACKING_URI") or HOME)
@@ -39,6 +39,7 @@ def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], 
 
 
 def _trouble_with(tracker: Tracker) -> str | None:
+    """Says why the tracker cannot be used, or returns None if it answers."""
     from pipeline.tracking.connecting import connect, explain
 
     try:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from pipeline.formatting import counted
 from pipeline.plan.label_notes import label_notes
+from pipeline.plan.parents import starts_named
 from pipeline.plan.planning import Plan
-from pipeline.plan.starting_weights import starts_named
 from pipeline.store.overlap import questions_trained_on
 
 FROM_RANDOM_WEIGHTS = frozenset({"scratch", "pretrain", "finetune", "bidaf", "bidaf_classifier"})
@@ -18,10 +18,11 @@ NORMAL_95 = 1.96
 
 
 def advice(plan: Plan) -> Iterator[str]:
+    """Yields notes on the plan's data: answers that training will lose, overlap with other runs, and small splits."""
     record = plan.run.record
     if "test" in record.data_counts and not record.has_test:
         yield "note: no test question has an answer, so the answers count as withheld and the verdict goes by dev."
-    if not record.studies:  # a run that goes on has said this
+    if not record.studies:  # A run that goes on has already shown these notes.
         yield from label_notes(plan)
     yield from _on_overlap(plan)
     if not record.is_sample and record.definition.scale != "smoke":

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pipeline.plan.planning import Plan
 from search_spaces.loading import load_search
 from search_spaces.schema import Phase
 from trainables.batching.config import WindowConfig
@@ -14,7 +15,6 @@ from trainables.datasets.examples import Split
 from trainables.tokenization.config import TokenizerConfig
 
 if TYPE_CHECKING:
-    from pipeline.plan.planning import Plan
     from trainables.batching.label_audit import LabelAudit
     from trainables.tokenization.tokens import AnyTokenizer
 
@@ -23,8 +23,11 @@ DEFAULT_SEARCH = "transformer"
 Learn = Callable[[list[str], list[str]], "AnyTokenizer"]
 
 
-def label_notes(plan: "Plan") -> list[str]:
-    """For trial 0 of the last phase that reads windows. There are none for a stage of the user's own."""
+def label_notes(plan: Plan) -> list[str]:
+    """Says which training answers the tokens and windows would cut or lose.
+
+    The notes are for trial 0 of the last phase that reads windows, so a stage of the user's own gets none.
+    """
     from trainables.batching.label_audit import preview_labels
 
     phases = list(plan.search.phases.values())
@@ -37,15 +40,15 @@ def label_notes(plan: "Plan") -> list[str]:
 
 
 def audit_with_defaults(train: Split) -> tuple["LabelAudit", list[str]]:
-    """As `train transformer` would read this data on a CPU."""
+    """Audits the training answers as `train transformer` would read them on a CPU."""
     from trainables.batching.label_audit import preview_labels
 
     (phase,) = load_search(DEFAULT_SEARCH, "cpu").phases.values()
     return preview_labels(train, _learning(phase.config), _part(WindowConfig, phase.config))
 
 
-def _tokenizers(phase: Phase, plan: "Plan") -> Iterator[Learn]:
-    """Those that the phase may use, the likeliest first."""
+def _tokenizers(phase: Phase, plan: Plan) -> Iterator[Learn]:
+    """Yields a way to get each tokenizer that the phase may use, the likeliest first."""
     from trainables.batching.corpus import load_tokenizer
     from trainables.tokenization.tokens import TOKENIZER_RECORD
 
@@ -62,6 +65,7 @@ def _tokenizers(phase: Phase, plan: "Plan") -> Iterator[Learn]:
 
 
 def _learning(config: Mapping[str, Any]) -> Learn:
+    """Returns the function that learns this config's tokenizer from the training text."""
     from trainables.tokenization.bpe import Tokenizer
     from trainables.tokenization.word_tokenizer import WordTokenizer
 

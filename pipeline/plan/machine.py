@@ -13,6 +13,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def check_linux() -> None:
+    """Raises unless this is Linux, the only system on which trials run."""
     if (system := platform.system()) != "Linux":
         raise InputError(
             f"searching and training run on Linux only, and this is {'macOS' if system == 'Darwin' else system}. "
@@ -22,15 +23,20 @@ def check_linux() -> None:
 
 @cache
 def this_machine() -> Hardware:
+    """Returns this machine's hardware, which is probed once."""
     return find_hardware(with_gpus=os.environ.get(VISIBLE) not in ("", "-1"))
 
 
 def count_gpus() -> int:
+    """Counts this machine's working GPUs."""
     return len(this_machine().working_gpus)
 
 
 def leave_out_failing_gpus(search: Search, scale: str) -> None:
-    """Raises where the search is meant for GPUs and none of them works, as it would take days on the CPU."""
+    """Hides the GPUs that do not work from the trials, with a warning.
+
+    Raises if the search is meant for GPUs and none of them works, as it would take days on the CPU.
+    """
     machine = this_machine()
     if len(machine.working_gpus) == len(machine.gpus) and not machine.why_no_gpus:
         return

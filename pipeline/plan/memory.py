@@ -1,29 +1,35 @@
 """How much memory a phase's trials take, and how much this machine has for them."""
 
 from functools import cache
+from typing import TYPE_CHECKING
 
-from pipeline.plan.planning import Plan
 from search_spaces.schema import Phase
 from trainables.core.memory import granted_memory
+from trainables.core.registry import find_stage
+
+if TYPE_CHECKING:
+    from pipeline.plan.planning import Plan
 
 GB = 10**9
 DRIVER_BYTES = 2.5 * GB
-"""For Ray, MLflow and the driver, which also loads the winner to score it."""
+"""The memory kept back for Ray, MLflow and the driver, which also loads the winner to score it."""
 SMALL_TRIAL_BYTES, PRETRAINED_TRIAL_BYTES = 1 * GB, 2.5 * GB
-PRETRAINED_STAGES = frozenset({"adapt", "hub", "hub_classifier", "untrained"})
 BYTES_BESIDE_WEIGHTS, COPIES_OF_WEIGHTS = 0.5 * GB, 4
 """Training holds the weights, their gradients and Adam's two moments."""
 
 
 @cache
 def memory_for_trials() -> int:
-    """It is read once, before any worker has taken its share. There is always room for one trial."""
+    """Returns the bytes that this machine has for trials, which is always enough for one.
+
+    The figure is read once, before any worker has taken its share.
+    """
     return int(max(SMALL_TRIAL_BYTES, granted_memory() - DRIVER_BYTES))
 
 
-def trial_memory(plan: Plan, phase: Phase) -> float:
-    """The bytes that one trial is expected to take. An encoder above base size takes more, by its weights."""
-    if phase.stage not in PRETRAINED_STAGES:
+def trial_memory(plan: "Plan", phase: Phase) -> float:
+    """Estimates the bytes that one trial takes. A pretrained encoder above base size takes more, by its weights."""
+    if getattr(find_stage(phase.stage), "family", "") != "hub":
         return SMALL_TRIAL_BYTES
     parents = (parent.model for each in plan.in_other_runs.values() for parent in each)
     models = [*plan.resources.folders.values(), *parents]
@@ -32,5 +38,5 @@ def trial_memory(plan: Plan, phase: Phase) -> float:
 
 
 def trials_that_fit(memory: float, trial_bytes: float) -> int:
-    """One is tried however little there is, as its batches shrink when memory runs out."""
+    """Counts the trials that can run at once. One always can, as its batches shrink when memory runs out."""
     return max(1, int(memory // trial_bytes))

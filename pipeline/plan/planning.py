@@ -11,9 +11,16 @@ from typing import Any
 
 from pipeline.formatting import duration
 from pipeline.notices import notify
-from pipeline.plan.leaks import check_for_leaks
 from pipeline.plan.machine import count_gpus
-from pipeline.plan.parents import Parent, check_models, find_in_other_runs, phases_to_rerun
+from pipeline.plan.parents import (
+    Parent,
+    check_for_leaks,
+    check_models,
+    find_in_other_runs,
+    phases_to_rerun,
+    resolve_start,
+    with_classifier_starts,
+)
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.plan.resources import Resources
 from pipeline.plan.resuming import (
@@ -24,7 +31,6 @@ from pipeline.plan.resuming import (
     restore_dataset,
     stored_data_key,
 )
-from pipeline.plan.starting_weights import resolve, with_classifier_starts
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.databases import is_writable
 from pipeline.store.definition import RunDefinition
@@ -44,25 +50,30 @@ from trainables.training.config import TrainingConfig
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked search with its data, its run and its downloads: all that the engine needs to start."""
+
     search: Search
     dataset: Dataset
     run: Run
-    """As it will be stored, if it is new."""
+    """The run that goes on, or a new one that is not stored yet."""
     resources: Resources
     in_other_runs: dict[Origin, list[Parent]]
+    """The models behind each input that names another run."""
     stage_folder: Path | None
+    """The folder of the user's search file, where their own stages may lie."""
     ends_at: float | None = None
-    """By `time.time`."""
+    """When the time limit runs out, by `time.time`."""
     confirm: int = 0
     tracker: Tracker | None = None
-    """If one was asked for."""
+    """The tracker that the user named, if any."""
     defaults_only: bool = False
     refit: bool = False
     ensemble: bool | None = None
-    """Whether to try one. None leaves that as the run has it."""
+    """Whether to try an ensemble. None keeps what the run has stored."""
 
 
 def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: count_gpus() > 0) -> Plan:
+    """Checks a request, reads its data and fetches its downloads. Only the cache is written to."""
     started = time.time()
     home, tracker = Home(request.home), Tracker.parse(request.tracking_uri) if request.tracking_uri else None
     name = home.run_name(request.name or (request.search if request.text else find_search(request.search).stem))
@@ -89,7 +100,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     search = with_classifier_starts(search, in_other_runs)
     check_models(search, in_other_runs)
     resources = Resources(
-        cache, existing.record.definition.resources if existing else None, partial(resolve, home, name)
+        cache, existing.record.definition.resources if existing else None, partial(resolve_start, home, name)
     )
     named, search = search, resources.fetch(search)
 
@@ -119,14 +130,13 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             tries_ensemble=True,
         )
         run = Run(home, name, record)
-    own_stages = None if request.text else stage_folder(request.search)
     return Plan(
         search,
         dataset,
         run,
         resources,
         in_other_runs,
-        own_stages,
+        stage_folder=None if request.text else stage_folder(request.search),
         ends_at=hours and started + 3600 * hours,
         confirm=request.confirm,
         tracker=tracker,
@@ -137,8 +147,11 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
 
 
 def store_run(plan: Plan) -> Plan:
-    """Call it under the run's lock, as another driver may have worked on the run since the plan was made."""
-    from pipeline.store.study import read_phases  # imports Optuna, which an input error is spared
+    """Writes the plan's run to its home, and returns the plan with the run as it is stored.
+
+    Call it under the run's lock, as another driver may have worked on the run since the plan was made.
+    """
+    from pipeline.store.study import read_phases  # This imports Optuna, which an input error need not wait for.
 
     run = plan.run.home.open_run(plan.run.name) or plan.run
     check_same_definition(run, plan.run.record.definition, plan.run.record.data_label)
@@ -157,6 +170,7 @@ def store_run(plan: Plan) -> Plan:
 
 
 def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]) -> tuple[Search, str]:
+    """Loads the search at the scale that was asked for, that the run has, or that suits the hardware."""
     stored = existing.record.definition if existing else None
     scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
@@ -173,7 +187,10 @@ def _hours_for(request: SearchRequest, search: Search) -> float | None:
 
 
 def _find_data(request: SearchRequest, existing: Run | None) -> Source:
-    """A run that goes on reads a hub data set as it was when the run began."""
+    """Finds the data that was asked for, or else SQuAD, or else the sample.
+
+    A run that goes on reads a hub data set as it was when the run began.
+    """
     name = SQUAD if request.data is None else request.data
     revision = existing.record.data_revision if existing and existing.record.data_label == name else None
     try:
@@ -187,7 +204,7 @@ def _find_data(request: SearchRequest, existing: Run | None) -> Source:
 
 
 def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
-    """None for a new run in the default place."""
+    """Returns the run's storage, or None for a new run that uses the home's own."""
     if existing:
         if request.storage and request.storage != existing.storage:
             raise InputError(
@@ -214,6 +231,7 @@ def _check_refittable(search: Search) -> None:
 
 
 def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:
+    """Returns what a new run stores of `--warm-start`: the earlier run's name and the points to try first."""
     if existing and earlier and earlier != existing.record.warm_start.get("run"):
         raise InputError(f"run '{existing.name}' began without --warm-start {earlier}. Pass another --name.")
     if existing or not earlier:

@@ -18,23 +18,24 @@ OPTIONAL = f" or {LEARNED}"
 
 
 class Resources:
-    def __init__(
-        self, cache: Path, fetched_before: Mapping[str, str] | None, resolve: Callable[[str], str] = str
-    ) -> None:
-        """`fetched_before` names the cached folders of a run that goes on, which keeps what it began with.
+    """The word vectors and starting weights of one search, as folders in the cache.
 
-        `resolve` turns `run:NAME` into that model's folder, and leaves any other name as it is.
-        """
+    `fetched_before` names the cached folders of a run that goes on, which keeps what it began with. `resolve` turns
+    `run:NAME` into that model's folder, and leaves any other name as it is.
+    """
+
+    def __init__(self, cache: Path, fetched_before: Mapping[str, str] | None, resolve: Callable[[str], str]) -> None:
         self._cache, self._fetched_before, self._resolve = cache, fetched_before, resolve
         self._settled: dict[str, str] = {}
         self.folders: dict[str, Path] = {}
-        """By the setting's value."""
+        """The cached folder for each value of a setting."""
 
     def fetch(self, search: Search) -> Search:
-        """Returns the search with each "X or learned" settled."""
+        """Fetches all that the search names, and returns the search with each "X or learned" settled."""
         return search.model_copy(update={"phases": {name: self._fetch_for(p) for name, p in search.phases.items()}})
 
     def of_trial(self, stage: str, config: Mapping[str, Any]) -> dict[str, Path]:
+        """Returns the cached folder behind each setting of this config that names one."""
         keys = find_stage(stage).resources
         return {key: self.folders[config[key]] for key in keys if config.get(key) in self.folders}
 
@@ -53,6 +54,7 @@ class Resources:
         return settled
 
     def _settle(self, value: str | None, fetch: Fetch) -> str | None:
+        """Fetches a value once, and returns what the setting becomes."""
         if value is not None and value not in self._settled:
             self._settled[value] = self._fetch_or_do_without(value, fetch)
         return value and self._settled[value]
@@ -75,7 +77,7 @@ class Resources:
         before = (self._fetched_before or {}).get(name)
         if before and name.startswith("run:") and (self._cache / before).is_dir():
             if not (fault := cache_fault(self._cache / before)):
-                return self._cache / before  # that run may since have another winner, or be gone
+                return self._cache / before  # That run may have another winner by now, or be gone.
             try:
                 return fetch_model(self._resolve(name), self._cache, before)
             except InputError as error:

@@ -1,4 +1,4 @@
-"""A run goes on with the search and the questions that it stored, unless the user's own input differs."""
+"""Lets a stored run go on with the search and the questions that it began with, and refuses input that differs."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ TELLING_COUNTS = ("questions", "unanswerable", "left_out")
 
 
 def built_in_text(request: SearchRequest, existing: Run | None) -> str | None:
-    """The built-in search that was asked for, as the run first knew it. None for a user's own."""
+    """Returns the text of the built-in search as the run first knew it, or None for a user's own search."""
     path = None if request.text else built_in_searches().get(request.search)
     if path is None:
         return None
@@ -32,7 +32,7 @@ def built_in_text(request: SearchRequest, existing: Run | None) -> str | None:
 
 
 def check_same_search(run: Run, search: Search, scale: str, seed: int | None) -> None:
-    """What can be told before the data is read."""
+    """Raises if the scale, seed or `max_questions` differs from the run's, which is known before any data is read."""
     stored = run.record.definition
     asked = {"scale": scale, "seed": stored.seed if seed is None else seed, "max_questions": search.max_questions}
     for key, value in asked.items():
@@ -41,7 +41,7 @@ def check_same_search(run: Run, search: Search, scale: str, seed: int | None) ->
 
 
 def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
-    """Raises unless these are the run's files, or other files with the same questions."""
+    """Returns the cache key of the run's data. Raises unless the files are the run's, or hold the same questions."""
     key = run.record.definition.data
     if key in dataset_keys(source, max_questions):
         return key
@@ -56,7 +56,10 @@ def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
 
 
 def keep_dataset(run: Run) -> None:
-    """The cache may be deleted, and a later release may read the same files differently."""
+    """Gives the run its own copy of its questions.
+
+    The cache may be deleted, and a later release may read the same files differently.
+    """
     if fault := cache_fault(run.data_copy):
         if run.data_copy.exists():
             notify(f"note: {fault}, so the run's copy of its questions is made again.")
@@ -65,6 +68,7 @@ def keep_dataset(run: Run) -> None:
 
 
 def restore_dataset(run: Run, source: Source) -> Dataset:
+    """Returns the run's data set, which is rebuilt from the run's copy or the files if the cache has lost it."""
     folder = run.storage / "cache" / run.record.definition.data
     if not cache_fault(folder):
         return Dataset(folder)
@@ -80,6 +84,7 @@ def restore_dataset(run: Run, source: Source) -> Dataset:
 
 
 def check_same_definition(run: Run, definition: RunDefinition, data_label: str) -> None:
+    """Raises if the run was started with another definition, and names the first difference."""
     for keys, old, new in _differences(_comparable(run.record.definition), _comparable(definition)):
         if keys[0] == "phases" and keys[2:] == ("version",):
             raise InputError(
@@ -94,7 +99,7 @@ def check_same_definition(run: Run, definition: RunDefinition, data_label: str) 
 
 
 def _comparable(definition: RunDefinition) -> dict[str, Any]:
-    """Fills in the settings that were added after a run began."""
+    """Returns a definition as a dict, with the settings filled in that were added after its run began."""
     stored = definition.to_stored()
     for phase in stored["phases"].values():
         config_type = find_stage(phase["stage"]).config_type
@@ -106,6 +111,7 @@ def _comparable(definition: RunDefinition) -> dict[str, Any]:
 def _differences(
     old: Mapping[str, Any], new: Mapping[str, Any], keys: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    """Yields the keys that lead to each difference between two nested dicts, with the old and the new value."""
     for key in {**old, **new}:
         before, after = old.get(key, "unset"), new.get(key, "unset")
         if isinstance(before, dict) and isinstance(after, dict):
@@ -115,6 +121,7 @@ def _differences(
 
 
 def _telling(counts: Mapping[str, Mapping[str, int]]) -> dict[str, list[int]]:
+    """Returns the counts of each split that would show that the files are now read differently."""
     return {name: [each[key] for key in TELLING_COUNTS] for name, each in counts.items()}
 
 

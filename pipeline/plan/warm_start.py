@@ -1,6 +1,5 @@
 """The best trials of an earlier run, as the first proposals of a new one."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +13,11 @@ Point = dict[str, Any]
 
 
 def warm_points(earlier: Run, search: Search, scale: str) -> dict[str, list[Point]]:
-    """For each phase, from the earlier run's phase of the same stage, by preference of the same name."""
-    from pipeline.store.study import read_phases  # imports Optuna, which other input errors are spared
+    """Returns the points that each phase tries first, which are an earlier run's best.
+
+    They come from that run's phase of the same stage, and of the same name if there are several.
+    """
+    from pipeline.store.study import read_phases  # This imports Optuna, which other input errors need not wait for.
 
     results, defined, points = read_phases(earlier), earlier.record.definition.phases, {}
     for name, phase in search.phases.items():
@@ -37,7 +39,7 @@ def warm_points(earlier: Run, search: Search, scale: str) -> dict[str, list[Poin
 
 
 def _carried(trial: TrialRecord, ranges: Mapping[str, Dimension], phase: Phase) -> Point:
-    """Keys that are left out keep their defaults."""
+    """Moves a trial's settings into the phase's space. A key that is left out keeps its default."""
     point: Point = {}
     for key, dimension in phase.space.items():
         if key not in trial.config:
@@ -50,10 +52,11 @@ def _carried(trial: TrialRecord, ranges: Mapping[str, Dimension], phase: Phase) 
 
 
 def _nearest(key: str, value: Any, dimension: Dimension) -> Point:
+    """Returns the key with the nearest value that the dimension holds, or nothing if no value is comparable."""
     is_number = type(value) in (int, float)
     if isinstance(dimension, Range):
         return {key: dimension.clamp(value)} if is_number else {}
     if value in dimension:
         return {key: value}
     numbers = [choice for choice in dimension if is_number and type(choice) in (int, float)]
-    return {key: min(numbers, key=lambda choice: math.fabs(choice - value))} if numbers else {}
+    return {key: min(numbers, key=lambda choice: abs(choice - value))} if numbers else {}

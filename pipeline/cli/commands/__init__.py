@@ -1,1 +1,4 @@
-"""One thin file a command. Each imports what is slow only once its input has been checked."""
+"""The commands, each as a function that adds its arguments and one that runs it.
+
+A command imports what is slow only once its input has been checked.
+"""

@@ -1,4 +1,4 @@
-"""Check a running cluster, and run searches on it as Ray jobs."""
+"""The command `cluster`, which checks a running cluster and runs searches on it as Ray jobs."""
 
 import argparse
 import json
@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.cli.commands import search
-from pipeline.cli.options import add_address, request_from
+from pipeline.cli.options import add_search_options, request_from
 from pipeline.cli.terminal import say
 from pipeline.cluster.bundle import HeadPlaces, pack_search, write_command
 from pipeline.errors import SearchFailed
 from pipeline.execution.job_server import RUN_KEY, find_searches, follow_job, job_client, job_row, start_job, stop_job
-from pipeline.formatting import duration
+from pipeline.formatting import counted, duration
+from pipeline.plan.request import OPTIONS
 from trainables.core.errors import InputError
 
 JOB_SERVER = "the head's job server (default: $RAY_ADDRESS, else http://127.0.0.1:8265)"
@@ -31,14 +31,16 @@ ACTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the actions of `cluster`, each with its arguments."""
     choices = parser.add_subparsers(required=True, dest="action", metavar="ACTION")
     actions = {
         name: choices.add_parser(name, help=text, description=text, allow_abbrev=False, conflict_handler="resolve")
         for name, text in ACTIONS.items()
     }
-    search.add_arguments(actions["submit"])
+    add_search_options(actions["submit"])
     for name, action in actions.items():
-        add_address(action, JOB_SERVER + (", or HOST:6379 or auto on a node" if name == "check" else ""))
+        meaning = JOB_SERVER + (", or HOST:6379 or auto on a node" if name == "check" else "")
+        action.add_argument("--address", default=OPTIONS["address"].current_default(), help=meaning)
     for name in ("check", "submit"):
         for option, meaning in ON_THE_HEAD.items():
             actions[name].add_argument(option, help=meaning)
@@ -50,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Runs the chosen action."""
     {"check": _check, "submit": _submit, "status": _status, "logs": _logs, "stop": _stop}[options.action](options)
 
 
@@ -74,14 +77,13 @@ def _check_from_a_node(options: argparse.Namespace) -> None:
     for finding in findings:
         print(f"{finding.level:<8} {finding.text}")
     if problems := sum(finding.level == "problem" for finding in findings):
-        raise SearchFailed(f"the check found {problems} problem{'s' * (problems > 1)}.")
+        raise SearchFailed(f"the check found {counted(problems, 'problem')}.")
     print(f"Every node reads and writes {storage}, and has the driver's versions.")
 
 
 def _submit(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        command = pack_search(request_from(options), _places(options), Path(folder))
-        write_command([*command, "--dry-run"] if options.dry_run else command, Path(folder))
+        write_command(pack_search(request_from(options), _places(options), Path(folder)), Path(folder))
         name = options.name or Path(options.search).stem
         with job_client(options.address) as client:
             job = start_job(client, name, folder, {RUN_KEY: name})

@@ -1,4 +1,4 @@
-"""Read a data set, and say what was found, repaired and left out."""
+"""The command `data`, which reads a data set and says what was found, repaired and left out."""
 
 import argparse
 import json
@@ -17,12 +17,14 @@ MOST_LISTED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `data`."""
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     add_data_options(parser)
     parser.add_argument("--json", action="store_true", help="print the counts as JSON")
 
 
 def run(options: argparse.Namespace) -> None:
+    """Prints a data set's counts and the questions that reading changed, as text or JSON."""
     from pipeline.plan.label_notes import DEFAULT_SEARCH, audit_with_defaults
     from trainables.datasets.readers.reading import why_left_out
     from trainables.datasets.sources import find_source, unread_files
@@ -33,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
     given = source.read_as_given()
     try:
         splits = source.divide(given)
-    except InputError as error:  # `evaluate` and `predict` can still use it
+    except InputError as error:  # `evaluate` and `predict` can still use the data.
         warn(f"a search could not use this. {error}")
         splits = given
     counts = {name: split.counts() for name, split in splits.items()}

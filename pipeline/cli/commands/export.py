@@ -1,4 +1,4 @@
-"""Write a run's winner, or a download, as a folder that stands alone, with a model card."""
+"""The command `export`, which writes a run's winner or a download as a folder that stands alone."""
 
 import argparse
 
@@ -12,6 +12,7 @@ from trainables.datasets.examples import Split
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `export`."""
     parser.add_argument("run", metavar="RUN", help="a run's name, hf:OWNER/NAME, or a `transformers` folder")
     parser.add_argument("folder", metavar="DIR", type=user_path, help="a new or empty folder")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export in DIR")
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Exports the named run or download, and prints the folder."""
     from trainables.inference.locating import is_download
 
     asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency, options.mlflow)
@@ -77,7 +79,7 @@ def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:
 
 
 def _read_dev(options: argparse.Namespace) -> Split:
-    """All of a single file, since nothing is trained."""
+    """Reads the questions that a download's threshold is fitted on. A single file is used whole, as nothing trains."""
     from trainables.datasets.sources import find_source
     from trainables.datasets.splitting import named_by_article
 

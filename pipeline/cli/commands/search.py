@@ -1,44 +1,67 @@
-"""Run, resume or extend a search."""
+"""The commands that start from a search file: `search`, `train` and `list`."""
 
 import argparse
+import json
+from dataclasses import replace
 
-from pipeline.cli.options import add_address, add_search_options, as_argument, request_from, whole_number
-from pipeline.plan.request import MOST_SEEDS_TO_CONFIRM, parse_trials
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_search_options(parser)
-    add_address(parser, "a running cluster, as HOST:6379 or auto, or local (default: $RAY_ADDRESS, else local)")
-    parser.add_argument(
-        "--trials",
-        type=as_argument(parse_trials),
-        metavar="N|auto",
-        help="trials in each phase; auto fills --hours (default: the search file's)",
-    )
-    parser.add_argument("--sampler", metavar="NAME", help="tpe, random, grid or gp (default: the search file's)")
-    parser.add_argument(
-        "--ensemble",
-        action=argparse.BooleanOptionalAction,
-        help="whether an ensemble of the best trials may win, where it gains on dev (default: yes)",
-    )
-    parser.add_argument("--warm-start", metavar="RUN", help="try that run's best settings first")
-    parser.add_argument(
-        "--confirm",
-        type=whole_number(1, MOST_SEEDS_TO_CONFIRM),
-        default=0,
-        metavar="N",
-        help="rerun winner and defaults with N seeds",
-    )
+from pipeline.cli.options import add_search_options, request_from
+from pipeline.formatting import counted
+from pipeline.plan.request import SearchRequest
+from search_spaces.schema import SCALES
+from trainables.core.files import read_bytes
 
 
-def run(options: argparse.Namespace) -> None:
+def run_search(options: argparse.Namespace) -> None:
+    """Runs the search that the options describe, and prints its results."""
+    _run_and_print(request_from(options))
+
+
+def add_train_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `train`."""
+    add_search_options(parser, for_train=True)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run_train(options: argparse.Namespace) -> None:
+    """Trains the default settings of each phase in this process, and prints the result."""
+    _run_and_print(replace(request_from(options), defaults_only=True), options.json)
+
+
+def _run_and_print(request: SearchRequest, as_json: bool = False) -> None:
     from pipeline.cli.searching import forecast_request, run_request
 
-    if options.dry_run:
-        forecast_request(request_from(options))
+    if request.dry_run:
+        forecast_request(request)
         return
-    finished = run_request(request_from(options))
+    finished = run_request(request)
 
     from pipeline.cli.summary import print_results
+    from pipeline.views.leaderboard import result_record
 
-    print_results(finished)
+    if as_json:
+        print(json.dumps(result_record(finished), indent=1))
+    else:
+        print_results(finished)
+
+
+def add_list_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `list`."""
+    parser.add_argument("search", nargs="?", metavar="NAME", help="print this search's file, ready to copy")
+    parser.add_argument("--scale", choices=SCALES, default="cpu", help="whose ranges to list (default: cpu)")
+
+
+def run_list(options: argparse.Namespace) -> None:
+    """Prints the ranges of every built-in search, or the file of the one that is named."""
+    from search_spaces.loading import built_in_searches, find_search, load_search
+
+    if options.search:
+        print(read_bytes(find_search(options.search)).decode(errors="replace"), end="")
+        return
+    for name in built_in_searches():
+        search = load_search(name, options.scale)
+        print(f"{name}: {search.description}")
+        for phase_name, phase in search.phases.items():
+            trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
+            print(f"  {phase_name}, {trials} at the {options.scale} scale")
+            for key, dimension in phase.space.items():
+                print(f"    {key:<20}{dimension!s:<34} default {phase.config[key]}")

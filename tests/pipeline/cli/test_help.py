@@ -1,12 +1,15 @@
+import inspect
 import shlex
 from importlib.metadata import version
 
 import pytest
 
+import spantune
 from pipeline.cli import build_parser
-from pipeline.cli.examples import EXAMPLES
 from pipeline.cli.options import request_from
+from pipeline.cli.program import COMMANDS, EXAMPLES
 from pipeline.cluster.bundle import HeadPlaces, pack_search
+from pipeline.plan.request import OPTIONS, SearchRequest
 
 
 def printed(capsys, *arguments):
@@ -20,11 +23,11 @@ def test_the_version_is_printed(capsys):
     assert printed(capsys, "--version") == f"spantune {version('spantune')}\n"
 
 
-@pytest.mark.parametrize("command", EXAMPLES)
+@pytest.mark.parametrize("command", ["spantune", *COMMANDS])
 def test_help_ends_with_examples_that_parse(capsys, command):
     text = printed(capsys, *([] if command == "spantune" else [command]), "--help")
     lines = text.partition("\nexamples:\n")[2].splitlines()
-    assert len(lines) == len(EXAMPLES[command])
+    assert len(lines) == len(EXAMPLES if command == "spantune" else COMMANDS[command].examples)
     for line in lines:
         if not line.endswith("--help"):
             assert build_parser().parse_args(shlex.split(line.partition(" > ")[0])[1:]).handler
@@ -32,7 +35,22 @@ def test_help_ends_with_examples_that_parse(capsys, command):
 
 def test_a_job_carries_every_option_to_the_head(tmp_path):
     typed = "--column context=review --encoding cp1252 --shares 70,15,15 --refit --no-ensemble --trials auto --hours 2"
+    typed += " --name n --scale cpu --dry-run --seed 0 --set layers=1 --set dropout=0 --warm-start old --confirm 2"
     arguments = ["search", "transformer", "--data=sample", "--metric=em", "--sampler=random", *typed.split()]
     request = request_from(build_parser().parse_args(arguments))
     command = pack_search(request, HeadPlaces(None, None, None), tmp_path)
     assert request_from(build_parser().parse_args(command)) == request
+    left_out = {name for name, option in OPTIONS.items() if not any(option.flag[2:] in word for word in command)}
+    assert left_out == {"home", "storage", "tracking_uri", "address"}
+
+
+def test_a_job_gets_the_heads_places_and_none_of_this_machines(tmp_path):
+    request = SearchRequest("transformer", home=tmp_path, tracking_uri="sqlite:///mine.db", address="http://127.0.0.1")
+    command = pack_search(request, HeadPlaces("runs", "/shared", None), tmp_path)
+    assert command == ["search", "transformer", "--home=~/runs", "--storage=/shared"]
+
+
+def test_python_has_a_keyword_for_each_option_and_no_other():
+    keywords = inspect.signature(spantune.search).parameters.keys()
+    assert OPTIONS.keys() - keywords == {"settings", "dry_run"}
+    assert keywords - OPTIONS.keys() == {"search", "set", "columns", "encoding", "shares"}
