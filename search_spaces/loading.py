@@ -19,6 +19,9 @@ from trainables.core.files import user_path
 from trainables.core.registry import BUILT_IN, find_stage, look_for_stages_in
 from trainables.core.reports import BUILT_IN_METRICS, METRIC_NAME
 from trainables.core.settings import StageConfig
+from trainables.core.stage import Stage
+from trainables.stages.base import SOLVER
+from trainables.training.config import TrainingConfig
 
 TRIAL_DRAWS = 200
 PRETRAINING_METRICS, COST_METRICS = {"dev_loss", "dev_mlm_loss", "probe_loss"}, {"megabytes", "latency_ms"}
@@ -150,19 +153,19 @@ def _check_sampler_and_metric(document: Document, keys: Keys, phase: Phase) -> N
     metric, _ = phase.ranking("f1")
     if not METRIC_NAME.fullmatch(metric):
         raise document.error((*keys, "metric"), f"'{phase.metric}' names no metric. Write NAME, NAME:max or NAME:min.")
-    if phase.stage in BUILT_IN and metric not in (reported := _metrics_of(phase.stage)):
+    if phase.stage in BUILT_IN and metric not in (reported := _metrics_of(find_stage(phase.stage))):
         if metric in BUILT_IN_METRICS:
             remedy = "Name another, or rank a phase that has it with --set PHASE.metric=NAME."
             raise document.error((*keys, "metric"), f"stage '{phase.stage}' reports no {metric}. {remedy}")
         raise document.error((*keys, "metric"), f"unknown metric '{metric}'. {suggest(metric, reported)}")
 
 
-def _metrics_of(stage: str) -> frozenset[str]:
+def _metrics_of(stage: Stage[Any]) -> frozenset[str]:
     """Returns the metrics that can rank a built-in stage's trials. By any other, each would fail after training."""
-    if stage == "pretrain":
+    if "answers" not in stage.makes:
         return BUILT_IN_METRICS - COST_METRICS
-    untrained = {"train_loss"} if stage in ("untrained", "ensemble") else set()
-    own = {"accuracy"} if stage.endswith("_classifier") else set()
+    untrained = set() if issubclass(stage.config_type, TrainingConfig) else {"train_loss"}
+    own = {"accuracy"} if SOLVER in stage.inputs else set()
     return (BUILT_IN_METRICS - PRETRAINING_METRICS - untrained) | own
 
 

@@ -8,8 +8,10 @@ from pipeline.plan.label_notes import label_notes
 from pipeline.plan.parents import starts_named
 from pipeline.plan.planning import Plan
 from pipeline.store.overlap import questions_trained_on
+from search_spaces.schema import Phase
+from trainables.core.registry import BUILT_IN, find_stage
+from trainables.training.config import TrainingConfig
 
-FROM_RANDOM_WEIGHTS = frozenset({"scratch", "pretrain", "finetune", "bidaf", "bidaf_classifier"})
 FEWEST_TO_LEARN_FROM = 10_000
 FEWEST_TO_JUDGE_BY = 200
 USUAL_SPREAD = 30.0
@@ -32,13 +34,20 @@ def advice(plan: Plan) -> Iterator[str]:
 
 def _on_little_training_data(plan: Plan) -> Iterator[str]:
     questions, phases = plan.run.record.data_counts["train"]["questions"], plan.search.phases.values()
-    learns_alone = all(phase.stage in FROM_RANDOM_WEIGHTS and not phase.config.get("model") for phase in phases)
+    learns_alone = all(map(_has_no_trained_start, phases))
     is_little = questions < FEWEST_TO_LEARN_FROM and questions != plan.search.max_questions
     if learns_alone and is_little and not plan.in_other_runs:
         yield (
             f"note: this search starts from random weights, and {counted(questions, 'training question')} can teach "
             "those little. `spantune search adapt` starts from a trained reader, and shows what your questions add."
         )
+
+
+def _has_no_trained_start(phase: Phase) -> bool:
+    """Tells whether the phase trains one of Spantune's own networks, and names no weights to start from."""
+    stage = find_stage(phase.stage)
+    trains = phase.stage in BUILT_IN and issubclass(stage.config_type, TrainingConfig)
+    return trains and getattr(stage, "family", "") != "hub" and not phase.config.get("model")
 
 
 def _on_small_splits(plan: Plan) -> Iterator[str]:

@@ -132,7 +132,8 @@ def _start_that_won(other: Run) -> list[TrialRecord]:
     from pipeline.store.winner import is_start, run_winner
 
     best, last = run_winner(other), list(other.record.definition.phases.values())[-1]
-    return [best] if best and is_start(other, best) and not last.stage.endswith("_classifier") else []
+    is_classifier = last.stage in BUILT_IN and SOLVER in find_stage(last.stage).inputs
+    return [best] if best and is_start(other, best) and not is_classifier else []
 
 
 def _best_input_of(other: Run, trial: TrialRecord) -> Parent | None:
