@@ -1,4 +1,4 @@
-"""What MLflow calls to load a logged model. Every logged model names this module, so it can never move."""
+"""The loader that MLflow calls for a logged model. Every logged model names this module, so it can never move."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -10,10 +10,15 @@ from spantune import Answerer, Prediction
 
 @dataclass(frozen=True)
 class _Served:
+    """A model behind MLflow's `pyfunc` interface, which takes and returns data frames."""
+
     answerer: Answerer
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """A signature's parameter cannot be None, so a `threshold` of -1, and 0 for a count, stand for that."""
+        """Answers each row of a table of questions and contexts.
+
+        A signature's parameter cannot be None, so a `threshold` of -1, and 0 for a count, stand for None.
+        """
         params = params or {}
         options: dict[str, Any] = {
             "progress": False,
@@ -26,7 +31,7 @@ class _Served:
         return pd.DataFrame(map(asdict, found), index=table.index, columns=[field.name for field in fields(Prediction)])
 
     def _ranked(self, table: pd.DataFrame, **options: Any) -> pd.DataFrame:
-        """A row for each answer. The rows that share a question are its documents."""
+        """Returns a row for each of the best answers. The rows that share a question are its documents."""
         names = table["document"] if "document" in table else [None] * len(table)
         labels = [str(row if pd.isna(name) else name) for row, name in enumerate(names)]
         asked: dict[str, dict[Any, str]] = {}

@@ -1,1 +1,1 @@
-"""Runs, exports, downloads and prediction files side by side."""
+"""Puts runs, exports, downloads and files of predictions side by side."""

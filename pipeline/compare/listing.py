@@ -1,4 +1,4 @@
-"""A home's runs and their winners."""
+"""Lists a home's runs and their winners."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ KEYS = ("run", "data", "state", "trials", "winner", "dev", "test", "verdict", "e
 
 
 def list_runs(home: Home) -> list[dict[str, Any]]:
-    """The run that was worked on last comes first. One that cannot be read does not hide the others."""
+    """Returns a row for each run, the one last worked on first. A run that cannot be read does not hide the others."""
     rows = []
     for name in reversed(home.run_names()):
         try:

@@ -12,10 +12,9 @@ from trainables.core.errors import InputError
 from trainables.core.storage import MODEL_RECORD
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import SAMPLE, find_source
-from trainables.inference.answering import load_model, threshold_of
+from trainables.inference.answering import predict_split, threshold_of
 from trainables.inference.confidence import Confidence
 from trainables.inference.finishing import measure_cost
-from trainables.inference.progress import showing_progress
 from trainables.models.kinds import ENSEMBLE, ModelRecord
 from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import Calibration
@@ -25,21 +24,23 @@ if TYPE_CHECKING:
     from trainables.inference.converting import Conversion
 
 TOLERATED_LOSS = 1.0
-"""In F1 points."""
+"""The most F1 points that int8 may lose before more layers are left in fp32."""
 SHARES_IN_FP32 = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)
-"""Of the layers of an int8 export. They are tried in turn until it loses no more than is tolerated."""
+"""The shares of an int8 export's layers to leave in fp32, which are tried in turn until the loss is tolerated."""
 
 
 @dataclass(frozen=True)
 class Dev:
+    """The dev questions that an export is fitted and measured on."""
+
     split: Split
     predictions: Predictions
-    """Those of the model as it was trained."""
+    """The spans of the model as it was trained."""
     was_trained_on: bool = False
 
 
 def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, Any]:
-    """Changes the model in place. Returns what was done and measured, for the card."""
+    """Converts and fits the model in place, as the options ask. Returns what was done and measured, for the card."""
     facts: dict[str, Any] = {"runtime": "onnx-int8" if options.int8 else "onnx" if options.onnx else "torch"}
     if options.converts and not options.int8 and dev is None:
         _convert_exactly(folder)
@@ -61,8 +62,8 @@ def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, 
 
 
 def predictions_on(folder: Path, split: Split) -> Predictions:
-    with showing_progress(len(split.questions)) as advance:
-        return load_model(folder).answer(split, advance).predictions
+    """Forwards to `predict_split`, until its callers have moved there."""
+    return predict_split(folder, split, progress=True)
 
 
 def fit(folder: Path, found: Predictions, dev: Split) -> None:
@@ -74,6 +75,7 @@ def fit(folder: Path, found: Predictions, dev: Split) -> None:
 
 
 def check_convertible(model: Path) -> None:
+    """Raises InputError if any network of the model cannot be converted to ONNX."""
     for folder in _networks(model):
         if (kind := ModelRecord.read(folder).kind.name).startswith("bidaf"):
             part = "this model" if folder == model else f"its part {folder.relative_to(model)}"
@@ -100,13 +102,13 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dic
     With no dev questions, the bundled sample stands in for them, and nothing is fitted on it.
     """
     split = dev.split if dev else find_source(SAMPLE).read_as_given()["all"]
-    before = _f1(model, dev.predictions if dev else predictions_on(model, split), split)
+    before = _f1(model, dev.predictions if dev else predict_split(model, split, progress=True), split)
     with tempfile.TemporaryDirectory(dir=model) as scratch:
         conversions = _convert_exactly(model, Path(scratch), split if int8 else None)
         for share in SHARES_IN_FP32 if int8 else [1.0]:
             for conversion in conversions if int8 else ():
                 conversion.quantize(share)
-            found = predictions_on(model, split)
+            found = predict_split(model, split, progress=True)
             if dev and not dev.was_trained_on:
                 fit(model, found, split)
             after = _f1(model, found, split)
@@ -119,10 +121,11 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dic
 
 
 def _f1(model: Path, found: Predictions, split: Split) -> float:
-    return found.choices(split).metrics(threshold_of(model))["f1"]
+    return found.metrics(split, threshold_of(model))["f1"]
 
 
 def _fit_precision(folder: Path, found: Predictions, dev: Split, target: float) -> dict[str, Any]:
+    """Stores the least confidence at which the model reaches the target precision, and returns its figures."""
     confidence = Confidence.of(folder)
     calibration = confidence.calibration or Calibration.fit(found, dev)
     point = replace(confidence, calibration=calibration).figures(found, dev).curve.point_for(target)

@@ -1,1 +1,1 @@
-"""From a data set to arrays of tokens, windows and batches."""
+"""Turns a data set into arrays of tokens, windows and batches."""

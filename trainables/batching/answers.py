@@ -1,4 +1,4 @@
-"""The tokens of every accepted answer, where a question has several."""
+"""Finds the tokens of every accepted answer, where a question has several."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,9 @@ MOST_OTHER_ANSWERS = 7
 
 
 def other_answers(split: Split, data: EncodedSplit) -> NDArray[np.int64] | None:
-    """The first and last token of each further answer, [questions, answers, 2], padded with UNPLACED.
+    """Returns the first and last token of each further answer as [questions, answers, 2], padded with UNPLACED.
 
-    None if no question has one.
+    It returns None if no question has a further answer.
     """
     spans = np.full((len(data.labels), MOST_OTHER_ANSWERS, 2), UNPLACED)
     for number, question in enumerate(split.questions):
@@ -27,7 +27,7 @@ def other_answers(split: Split, data: EncodedSplit) -> NDArray[np.int64] | None:
 
 
 def _places(question: Question, context: str) -> list[tuple[int, int]]:
-    """Only one answer keeps its offset, so each other one is taken where it stands nearest to that."""
+    """Finds each answer's characters. Only one answer keeps its offset, so the others are taken nearest to that."""
     places = []
     for text in filter(None, map(str.strip, question.answers)):
         starts = [context.rfind(text, 0, question.start + len(text)), context.find(text, question.start)]

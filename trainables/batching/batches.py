@@ -1,44 +1,49 @@
-"""The order of the training data. A batch is a function of the seed and the step, so resuming needs no state."""
+"""Orders the training data. A batch is a function of the seed and the step, so resuming needs no state."""
 
 import numpy as np
 
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.windows import Arrays, Indices, Windows
+from trainables.batching.windows import Arrays, Windows
 from trainables.tokenization.config import CLS, SEP
 
 BATCHES_PER_POOL = 32
 
 
 class WindowBatches:
-    """Shuffled windows in batches of one size and similar lengths."""
+    """Gives each step a batch of shuffled windows, all of one size and of similar lengths.
+
+    A batch is a function of the seed and the step, so resuming needs no state.
+    """
 
     def __init__(self, windows: Windows, batch_size: int, seed: int, pad_to_multiple: int) -> None:
         self._windows, self._batch_size, self._seed = windows, batch_size, seed
         self._pad_to_multiple = pad_to_multiple
         self._steps_per_epoch = -(-len(windows.question) // batch_size)
-        self._epoch = 0
-        self._order = self._shuffle()
+        self._shuffle(0)
 
     def __call__(self, step: int) -> Arrays:
+        """Returns the batch of this step."""
         epoch, position = divmod(step, self._steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch = epoch
-            self._order = self._shuffle()
+            self._shuffle(epoch)
         return self._windows.gather(self._order[position], self._pad_to_multiple)
 
-    def _shuffle(self) -> Indices:
-        random, lengths = np.random.default_rng([self._seed, self._epoch]), self._windows.lengths
+    def _shuffle(self, epoch: int) -> None:
+        random, lengths = np.random.default_rng([self._seed, epoch]), self._windows.lengths
         # The last batch is filled up from the first, so that no window is dropped.
         order = np.resize(random.permutation(len(lengths)), (self._steps_per_epoch, self._batch_size))
         for first in range(0, len(order), BATCHES_PER_POOL):
             pool = order[first : first + BATCHES_PER_POOL]
             by_length = pool.ravel()[np.argsort(lengths[pool.ravel()], kind="stable")]
             pool[:] = random.permutation(by_length.reshape(pool.shape))
-        return order
+        self._epoch, self._order = epoch, order
 
 
 class BlockBatches:
-    """Shuffled examples joined as context, SEP, question, SEP, and cut into blocks that open with CLS."""
+    """Gives each step a batch of blocks for pretraining.
+
+    The shuffled examples are joined as context, SEP, question, SEP, and cut into blocks that open with CLS.
+    """
 
     def __init__(self, data: EncodedSplit, block_length: int, batch_size: int, seed: int) -> None:
         self._data, self._seed = data, seed
@@ -50,6 +55,7 @@ class BlockBatches:
         self._shuffle(0)
 
     def __call__(self, step: int) -> Arrays:
+        """Returns the batch of this step."""
         size = self._shape[0] * self._shape[1]
         passes, positions = np.divmod(step * size + np.arange(size), self._pass_length)
         text, within = np.empty(size, np.int64), np.empty(size, np.int64)

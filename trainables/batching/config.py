@@ -1,4 +1,4 @@
-"""Settings for windows."""
+"""The settings for windows."""
 
 from typing import Self
 
@@ -7,17 +7,26 @@ from pydantic import Field, model_validator
 from trainables.core.settings import Settings
 
 MARKERS_PER_WINDOW = 2
-"""One CLS and one SEP. A hub encoder may have more."""
+"""The special tokens of a window: one CLS and one SEP. A hub encoder may have more."""
 
 
 class WindowConfig(Settings):
+    """How a question and its context are cut into model inputs, and how much of the context is read."""
+
     window_length: int = Field(384, ge=16)
+    """The most tokens in one input, counting the question and the special tokens."""
     stride: int = Field(192, ge=1)
+    """The tokens from the start of one window to the next, where a context needs several."""
     question_length: int = Field(64, ge=1)
+    """The most tokens that are read of a question. Of a longer one, the part that asks is read."""
     question_first: bool = True
+    """Whether the question comes before the context in a window, or after it as in paper 1."""
     crop_length: int | None = Field(None, ge=16)
+    """If set, training takes one window of this length a question, placed at random around its answer."""
     focus_length: int | None = Field(None, ge=1)
+    """If set, only the sentences that match the question best are read, as many as fit this many tokens."""
     passages: int | None = Field(None, ge=1)
+    """If set, each question reads only this many windows of its context: the best by BM25."""
 
     @model_validator(mode="after")
     def _windows_leave_no_gap(self) -> Self:

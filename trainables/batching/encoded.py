@@ -13,17 +13,22 @@ from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, Markers
 LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?"), ("widened", "?")])
 ANSWER_LENGTH_QUANTILE = 0.995
 
+Indices = NDArray[np.int64]
+
 
 @dataclass(frozen=True, eq=False)
 class EncodedSplit:
+    """A tokenized split: the tokens of its questions and contexts, and where each answer lies among them."""
+
     texts: EncodedTexts
-    """Every question, then every context."""
+    """The tokens of every question, and then of every context."""
     labels: NDArray[np.void]
-    """For each question: its context's index in `texts`, and its answer's tokens there or UNPLACED."""
+    """For each question, its context's index in `texts`, and its answer's tokens there or UNPLACED."""
     markers: Markers
 
     @classmethod
     def encode(cls, split: Split, tokenizer: AnyTokenizer) -> "EncodedSplit":
+        """Tokenizes a split, and finds the tokens of each answer."""
         texts = tokenizer.encode([q.text for q in split.questions] + [c.text for c in split.contexts])
         labels = []
         for question in split.questions:
@@ -36,19 +41,21 @@ class EncodedSplit:
 
     @classmethod
     def load(cls, folder: Path, markers: Markers) -> "EncodedSplit":
+        """Maps the arrays that `save` wrote into memory, so that workers share them."""
         tokens, bounds, labels = (
             np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in ("tokens", "bounds", "labels")
         )
         return cls(EncodedTexts(tokens, bounds), labels, markers)
 
     def save(self, folder: Path) -> None:
+        """Writes the arrays into a new folder."""
         folder.mkdir()
         np.save(folder / "tokens.npy", self.texts.tokens)
         np.save(folder / "bounds.npy", self.texts.bounds)
         np.save(folder / "labels.npy", self.labels)
 
     def joined(self, other: "EncodedSplit") -> "EncodedSplit":
-        """These questions, and then the other's."""
+        """Returns a split of these questions followed by the other's."""
         ours, theirs = len(self.labels), len(other.labels)
         cuts = self.texts.bounds[ours], other.texts.bounds[theirs]
         own, added, lengths = self.texts.tokens, other.texts.tokens, (self.texts.lengths, other.texts.lengths)
@@ -59,7 +66,7 @@ class EncodedSplit:
         return EncodedSplit(EncodedTexts(tokens, np.cumsum(sizes)), labels, self.markers)
 
     def answer_word_limit(self) -> int:
-        """The length, in words, that nearly all answers keep to."""
+        """Returns the length, in words, that nearly all answers keep to."""
         answered = self.labels[self.labels["first"] != UNPLACED]
         offset, numbers = self.texts.bounds[answered["context"]], self.texts.tokens["word_number"]
         lengths = numbers[offset + answered["last"]] - numbers[offset + answered["first"]] + 1
@@ -67,13 +74,13 @@ class EncodedSplit:
 
 
 def _takes_in_more(context: NDArray[np.void], span: tuple[int, int], question: Question, text: str) -> bool:
-    """Whether the tokens hold letters or digits that the answer lacks. Scoring ignores spaces and punctuation."""
+    """Tells whether the tokens hold letters or digits that the answer lacks. Scoring ignores other characters."""
     added = text[context["start"][span[0]] : question.start] + text[question.end : context["end"][span[1]]]
     return any(character.isalnum() for character in added)
 
 
 def covering_tokens(context: NDArray[np.void], start: int, end: int) -> tuple[int, int]:
-    """The first and last token of the shortest permitted span that holds these characters."""
+    """Returns the first and last token of the shortest permitted span that holds these characters."""
     # A hub tokenizer drops some characters, which can leave an answer's edge outside every token.
     opening = np.flatnonzero(context["opens"])
     first = opening[max(0, int(np.searchsorted(context["start"][opening], start, side="right")) - 1)]

@@ -1,4 +1,4 @@
-"""Where sentences begin, and each question's context cut down to the sentences that share most with it."""
+"""Finds where sentences begin, and cuts each question's context down to the sentences that match it best."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.batching.encoded import EncodedSplit
+from trainables.batching.encoded import EncodedSplit, Indices
+from trainables.batching.ranking import idf
 from trainables.datasets.examples import UNPLACED
 from trainables.tokenization.tokens import STARTS_SENTENCE, EncodedTexts, count_within
 from trainables.tokenization.words import CAPITALISED, RARITY_WEIGHTS, UNKNOWN_RARITY, identity
@@ -19,22 +20,20 @@ UNSPACED_STOPS = [identity(mark) for mark in "\u3002\uff1f\uff01"]
 LONGEST_ABBREVIATION = 2
 
 PAIRS_AT_ONCE = 250_000
-"""Of a question and a sentence. It bounds the memory."""
+"""The most pairs of a question and a sentence that are scored together, which bounds the memory."""
 NEIGHBOUR_SHARES = (0.4, 0.2)
-"""What a hub encoder's sentence gains of the scores one and two sentences away, so that it reads whole passages."""
-
-Indices = NDArray[np.int64]
+"""The shares of the scores one and two sentences away that a sentence gains, so that a hub encoder reads on."""
 
 
 def sentence_starts(tokens: NDArray[np.void]) -> NDArray[np.bool_]:
-    """The tokens that begin a sentence, other than a text's first."""
+    """Marks the tokens that begin a sentence, other than a text's first."""
     if tokens["boundary"].any():
         return tokens["boundary"] == STARTS_SENTENCE
     return _basic_sentence_starts(tokens)
 
 
 def _basic_sentence_starts(tokens: NDArray[np.void]) -> NDArray[np.bool_]:
-    """A capital after a stop and a space, unless the stop closes an initial or "St"."""
+    """Marks each capital after a stop and a space, unless the stop closes an initial or a word like "St"."""
     flat = tokens.ravel()
     first = np.flatnonzero(flat["opens"] & (np.diff(flat["word_number"], prepend=-1) != 0))
     word, start, is_capital = flat["word"][first], flat["start"][first], flat["shape"][first] == CAPITALISED
@@ -54,45 +53,49 @@ def _of_word_before(values: NDArray[Any]) -> NDArray[Any]:
 
 @lru_cache(maxsize=2)  # train and dev, for every rung and probe
 def focused(data: EncodedSplit, length: int) -> EncodedSplit:
-    """Each question gets a context of its own: its best sentence, and the next best while they fit `length` tokens.
+    """Gives each question a context of its own: its best sentence, and the next best while they fit `length` tokens.
 
-    The answer has no say in the choice, nor have the other questions. A question that loses its answer is not
-    trained on.
+    The answer has no say in the choice, nor have the other questions. A question that loses its answer is not trained
+    on.
     """
-    sentences = _Sentences.of(data)
+    sentences = _SentenceIndex.of(data)
     chosen = [_best_sentences(data, sentences, some, length) for some in _in_parts(sentences.counts(data))]
     question, sentence = (np.concatenate(each) for each in zip(*chosen, strict=True))
     return _with_contexts(data, sentences.bounds, question, sentence)
 
 
 @dataclass(frozen=True)
-class _Sentences:
-    """Sentence i is the tokens from `bounds[i]` on, and text j is the sentences from `first[j]` on."""
+class _SentenceIndex:
+    """An inverted index of the sentences of all contexts.
+
+    Sentence i is the tokens from `bounds[i]` on, and text j is the sentences from `first[j]` on.
+    """
 
     bounds: Indices
     first: Indices
     keys: Indices
-    """A context and a stem in one number, sorted, once for each sentence `holder` that has the stem."""
-    holder: Indices
+    """A context and a stem in one number, sorted, once for each sentence that has the stem."""
+    postings: Indices
+    """The sentence behind each key."""
 
     @classmethod
-    def of(cls, data: EncodedSplit) -> "_Sentences":
+    def of(cls, data: EncodedSplit) -> "_SentenceIndex":
         is_first = np.append(sentence_starts(data.texts.tokens), True)
         is_first[data.texts.bounds] = True
         bounds = np.flatnonzero(is_first)
         words, keys = _stem_keys(data.texts, len(data.labels), len(data.texts.bounds) - 1)
         order = np.argsort(keys, kind="stable")
-        keys, holder = keys[order], (np.searchsorted(bounds, words, side="right") - 1)[order]
-        is_new = (np.diff(keys, prepend=-1) != 0) | (np.diff(holder, prepend=-1) != 0)
-        return cls(bounds, np.searchsorted(bounds, data.texts.bounds), keys[is_new], holder[is_new])
+        keys, postings = keys[order], (np.searchsorted(bounds, words, side="right") - 1)[order]
+        is_new = (np.diff(keys, prepend=-1) != 0) | (np.diff(postings, prepend=-1) != 0)
+        return cls(bounds, np.searchsorted(bounds, data.texts.bounds), keys[is_new], postings[is_new])
 
     def counts(self, data: EncodedSplit) -> Indices:
-        """Of each question's context."""
+        """Returns the number of sentences in each question's context."""
         return np.diff(self.first)[data.labels["context"]]
 
 
 def _stem_keys(texts: EncodedTexts, first: int, past: int) -> tuple[Indices, Indices]:
-    """For the words of these texts: the first token, and the text and the stem in one number."""
+    """Returns the first token of each word of these texts, and the word's text and stem in one number."""
     words = texts.bounds[first] + np.flatnonzero(texts.tokens["opens"][texts.bounds[first] : texts.bounds[past]])
     text = np.searchsorted(texts.bounds, words, side="right") - 1
     return words, text << 32 | texts.tokens["stem"][words]
@@ -103,8 +106,8 @@ def _in_parts(counts: Indices) -> Iterator[slice]:
     return map(slice, [0, *edges], [*edges, len(counts)])
 
 
-def _best_sentences(data: EncodedSplit, sentences: _Sentences, some: slice, length: int) -> tuple[Indices, Indices]:
-    """A question and a sentence for each that it keeps, in rising order."""
+def _best_sentences(data: EncodedSplit, sentences: _SentenceIndex, some: slice, length: int) -> tuple[Indices, Indices]:
+    """Returns the question and the sentence of each pair that is kept, in rising order."""
     context = data.labels["context"][some]
     first_sentence = sentences.first[context]
     counts = sentences.first[context + 1] - first_sentence
@@ -113,8 +116,8 @@ def _best_sentences(data: EncodedSplit, sentences: _Sentences, some: slice, leng
     question, first_candidate = np.repeat(np.arange(len(counts)), counts), np.cumsum(counts) - counts
     place = count_within(counts)
     sentence = first_sentence[question] + place
-    asker, holder, weight = _shared_stems(data, sentences, some, counts)
-    candidate = first_candidate[asker] + holder - first_sentence[asker]
+    asker, matched, weight = _shared_stems(data, sentences, some, counts)
+    candidate = first_candidate[asker] + matched - first_sentence[asker]
     scores: NDArray[Any] = np.bincount(candidate, weight, len(question))
     if (data.texts.tokens["rarity"][:1] == UNKNOWN_RARITY).any():
         scores = _with_neighbours(scores, question)
@@ -128,22 +131,26 @@ def _best_sentences(data: EncodedSplit, sentences: _Sentences, some: slice, leng
 
 
 def _shared_stems(
-    data: EncodedSplit, sentences: _Sentences, some: slice, counts: Indices
+    data: EncodedSplit, sentences: _SentenceIndex, some: slice, counts: Indices
 ) -> tuple[Indices, Indices, NDArray[np.float64]]:
-    """A question of `some`, a sentence and a weight for each stem that both hold. Common stems weigh less."""
+    """Returns a question of `some`, a sentence and a weight for each stem that both hold.
+
+    Our own tokenizers know about what idf a word has in the training contexts, which is divided by the root of its
+    document frequency among the context's sentences. A hub tokenizer knows none, so BM25's idf over those sentences
+    stands in.
+    """
     words, keys = _stem_keys(data.texts, some.start, some.stop)
     keys, at = np.unique(keys, return_index=True)
     asker, rarity = (keys >> 32) - some.start, data.texts.tokens["rarity"][words[at]]
     wanted = data.labels["context"][some][asker] << 32 | keys & 0xFFFFFFFF
     first = np.searchsorted(sentences.keys, wanted)
-    found = np.searchsorted(sentences.keys, wanted, side="right") - first
+    document_frequency = np.searchsorted(sentences.keys, wanted, side="right") - first
     if (rarity == UNKNOWN_RARITY).any():
-        # BM25's inverse document frequency, over the sentences of the context.
-        weight = np.log1p((counts[asker] - found + 0.5) / (found + 0.5))
+        weight = idf(counts[asker], document_frequency)
     else:
-        weight = np.array(RARITY_WEIGHTS)[rarity] / np.sqrt(np.maximum(found, 1))
-    hits = np.repeat(first, found) + count_within(found)
-    return np.repeat(asker, found), sentences.holder[hits], np.repeat(weight, found)
+        weight = np.array(RARITY_WEIGHTS)[rarity] / np.sqrt(np.maximum(document_frequency, 1))
+    term = np.repeat(np.arange(len(wanted)), document_frequency)
+    return asker[term], sentences.postings[first[term] + count_within(document_frequency)], weight[term]
 
 
 def _with_neighbours(scores: NDArray[Any], question: Indices) -> NDArray[np.float64]:
@@ -156,12 +163,12 @@ def _with_neighbours(scores: NDArray[Any], question: Indices) -> NDArray[np.floa
 
 
 def _with_contexts(data: EncodedSplit, bounds: Indices, question: Indices, sentence: Indices) -> EncodedSplit:
-    """Question `question[i]` reads the tokens from `bounds[sentence[i]]` to the next bound."""
+    """Builds a split in which question `question[i]` reads the tokens from `bounds[sentence[i]]` to the next bound."""
     labels, questions = data.labels.copy(), len(data.labels)
     start, sizes = bounds[sentence], bounds[sentence + 1] - bounds[sentence]
 
     def kept_before(place: Indices) -> Indices:
-        """How many of the tokens that a question reads lie before this place in its context."""
+        """Counts the tokens that each question reads before this place in its context."""
         token = data.texts.bounds[data.labels["context"]] + place
         return np.bincount(question, np.clip(token[question] - start, 0, sizes), questions).astype(np.int64)
 

@@ -1,4 +1,4 @@
-"""What tokens, focus and windows do to the answers that a model is trained on."""
+"""Counts what tokens, focus and windows do to the answers that a model is trained on."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
@@ -14,7 +14,7 @@ from trainables.datasets.examples import UNPLACED, Split, fixed_subset
 from trainables.tokenization.tokens import AnyTokenizer
 
 WIDENS_ABOVE, WIDENS_UNTIL = 0.5, 0.2
-"""Shares of the answers that a focus loses."""
+"""A focus that loses more than the first share of the answers is widened until it loses at most the second."""
 SAMPLE_QUESTIONS, SAMPLE_CHARACTERS = 5000, 1_500_000
 
 # Each count's wording, the share above which it is a warning, and its remedy.
@@ -35,6 +35,8 @@ FINDINGS = {
 
 @dataclass(frozen=True)
 class LabelAudit:
+    """How many training answers there are, and how many are widened or lost on their way into windows."""
+
     train_answers: int
     widened_labels: int
     lost_to_focus: int
@@ -42,27 +44,27 @@ class LabelAudit:
 
     @classmethod
     def of(cls, data: EncodedSplit, config: WindowConfig) -> Self:
+        """Counts the answers of this split under these window settings."""
         answers = _answers_in(data)
         in_focus = _answers_in(focused(data, config.focus_length)) if config.focus_length else answers
         in_windows = 0
         if in_focus:
             windows = Windows.for_training(data, config, seed=0)
-            labels = windows.data.labels[windows.question]
-            holds = (labels["first"] >= windows.offset) & (labels["last"] < windows.offset + windows.size)
-            in_windows = len(np.unique(windows.question[holds]))
+            in_windows = len(np.unique(windows.question[windows.holds_answer]))
         return cls(answers, int(data.labels["widened"].sum()), answers - in_focus, in_focus - in_windows)
 
     @classmethod
     def from_metrics(cls, metrics: Mapping[str, float]) -> Self | None:
-        """None for a trial that counted nothing."""
+        """Reads the counts from a trial's metrics. Returns None for a trial that counted nothing."""
         names = [field.name for field in fields(cls)]
         return cls(*(round(metrics[name]) for name in names)) if all(name in metrics for name in names) else None
 
     def as_metrics(self) -> dict[str, float]:
+        """Returns the counts as metrics for a trial's report."""
         return {name: float(count) for name, count in asdict(self).items()}
 
     def describe(self, of: str = "training answers") -> list[str]:
-        """A line with the counts, then a warning with its remedy for each large one."""
+        """Returns a line with the counts, and then a warning with its remedy for each large one."""
         lines = [
             f"Of {self.train_answers:,} {of}, tokens widen {self.widened_labels:,}, "
             f"focus loses {self.lost_to_focus:,} and windows lose {self.lost_to_windows:,}."
@@ -74,7 +76,7 @@ class LabelAudit:
 
 
 def widened_focus(data: EncodedSplit, config: WindowConfig) -> WindowConfig:
-    """The config, with a focus that would lose most training answers doubled until it keeps four in five."""
+    """Returns the config, with a focus that would lose most training answers doubled until it keeps four in five."""
     length, answers = config.focus_length, _answers_in(data)
     if length is None or not data.texts.tokens["boundary"][:1].any():  # a run under the basic rules trains as it did
         return config
@@ -91,9 +93,9 @@ def _answers_in(data: EncodedSplit) -> int:
 def preview_labels(
     train: Split, learn: Callable[[list[str], list[str]], AnyTokenizer], config: WindowConfig
 ) -> tuple[LabelAudit, list[str]]:
-    """The audit before any training, and its lines for the user. Of large data it takes a sample, to be quick.
+    """Audits the labels before any training, and returns the audit with its lines for the user.
 
-    `learn` gives the tokenizer from the contexts and the questions.
+    Of large data it takes a sample, to be quick. `learn` gives the tokenizer from the contexts and the questions.
     """
     sample = _sample_of(train)
     tokenizer = learn([each.text for each in sample.contexts], [each.text for each in sample.questions])
@@ -112,7 +114,7 @@ def preview_labels(
 
 
 def _sample_of(train: Split) -> Split:
-    """Whole contexts, so that few are tokenized."""
+    """Samples whole contexts with their questions, so that few are tokenized."""
     characters = sum(len(context.text) for context in train.contexts)
     share = min(1, SAMPLE_QUESTIONS / len(train.questions), SAMPLE_CHARACTERS / characters)
     chosen = set(fixed_subset(len(train.contexts), max(1, round(share * len(train.contexts)))))

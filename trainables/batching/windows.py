@@ -1,4 +1,4 @@
-"""Cutting question and context pairs into inputs of bounded length."""
+"""Cuts pairs of a question and a context into model inputs of bounded length."""
 
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -7,22 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.config import WindowConfig
-from trainables.batching.encoded import EncodedSplit
+from trainables.batching.encoded import EncodedSplit, Indices
 from trainables.batching.focus import focused, sentence_starts
-from trainables.batching.passages import PassageIndex
+from trainables.batching.ranking import WindowIndex
 from trainables.datasets.examples import UNPLACED
 from trainables.tokenization.tokens import count_within
 from trainables.tokenization.words import identity, stem
 
 QUESTION_MARKS = [identity(stem(mark)) for mark in "?\uff1f\u061f"]
 
-Indices = NDArray[np.int64]
 Arrays = dict[str, NDArray[np.generic]]
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Window i holds question `question[i]`, and `size[i]` tokens of its context from `offset[i]` on."""
+    """A list of model inputs, each a question with a stretch of its context.
+
+    Window i holds question `question[i]`, and `size[i]` tokens of its context from `offset[i]` on. No tokens are copied
+    until `gather` is called.
+    """
 
     data: EncodedSplit
     config: WindowConfig
@@ -35,7 +38,7 @@ class Windows:
 
     @classmethod
     def sliding(cls, data: EncodedSplit, config: WindowConfig, questions: Indices) -> "Windows":
-        """Windows over each question's whole context, or only the best `passages` of them."""
+        """Makes windows over each question's whole context, or only the best of them if `config.passages` is set."""
         data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
         stride, whole = _strides(config, context_size, room)
@@ -43,7 +46,7 @@ class Windows:
         offset = count_within(counts) * np.repeat(stride, counts)
         ends, contexts, too_long = np.cumsum(counts), data.labels["context"][questions], np.flatnonzero(counts < whole)
         for context, rows in groupby(sorted(too_long, key=contexts.item), key=contexts.item):
-            index = PassageIndex(data, context)
+            index = WindowIndex(data, context)
             for row in rows:
                 best = index.best(questions[row], np.arange(whole[row]) * stride[row], room[row], counts[row])
                 offset[ends[row] - counts[row] : ends[row]] = best
@@ -52,7 +55,7 @@ class Windows:
 
     @staticmethod
     def count(data: EncodedSplit, config: WindowConfig) -> int:
-        """How many windows cover every question's whole context."""
+        """Counts the windows that cover every question's whole context."""
         data = _as_read(data, config)
         _, context_size, room = _sizes(data, config, np.arange(len(data.labels)), config.window_length)
         return int(_strides(config, context_size, room)[1].sum())
@@ -61,24 +64,24 @@ class Windows:
     def for_training(
         cls, data: EncodedSplit, config: WindowConfig, seed: int, empty_windows: float | None = None
     ) -> "Windows":
-        """Sliding windows, or with `crop_length` one window a question, placed at random around its answer.
+        """Makes sliding windows, or with `crop_length` one window a question, placed at random around its answer.
 
-        Every window with an answer is kept. The others come from the best `passages`, and `empty_windows` caps how
-        many there are to a question.
+        Every window with an answer is kept. The others come from the best `config.passages` windows, and
+        `empty_windows` caps how many there are to a question.
         """
-        questions = np.flatnonzero(_as_read(data, config).labels["trainable"])
+        read = _as_read(data, config)
+        questions = np.flatnonzero(read.labels["trainable"])
         if not len(questions):
             raise ValueError(f"focus_length {config.focus_length} leaves no question its answer. Set it to null")
         if config.crop_length is None:
             return cls._with_answers_and_others(data, config, questions, seed, empty_windows)
-        data = _as_read(data, config)
-        question_size, context_size, room = _sizes(data, config, questions, config.crop_length)
+        question_size, context_size, room = _sizes(read, config, questions, config.crop_length)
         size = np.minimum(room, context_size)
-        first, last = data.labels["first"][questions], data.labels["last"][questions]
+        first, last = read.labels["first"][questions], read.labels["last"][questions]
         latest = np.where(first == UNPLACED, context_size - size, np.minimum(first, context_size - size))
         earliest = np.clip(last + 1 - size, 0, latest)
         offset = earliest + (np.random.default_rng(seed).random(len(size)) * (latest - earliest + 1)).astype(int)
-        return cls(data, config, questions, question_size, offset, size)
+        return cls(read, config, questions, question_size, offset, size)
 
     @classmethod
     def _with_answers_and_others(
@@ -102,36 +105,35 @@ class Windows:
 
     @classmethod
     def of_questions(cls, data: EncodedSplit, questions: Indices) -> "Windows":
-        """CLS, the question and SEP, with none of the context."""
+        """Makes windows of CLS, the question and SEP, with none of the context."""
         config, nothing = WindowConfig(), np.zeros_like(questions)
         return cls(data, config, questions, _sizes(data, config, questions, config.window_length)[0], nothing, nothing)
 
     @property
     def lengths(self) -> Indices:
+        """The number of tokens in each window, with its special tokens."""
         return self.question_size + self.size + self.data.markers.count
 
     @property
     def holds_answer(self) -> NDArray[np.bool_]:
+        """Whether each window holds the whole of its question's answer."""
         labels = self.data.labels[self.question]
         return (labels["first"] >= self.offset) & (labels["last"] < self.offset + self.size)
 
     def count_lost_answers(self, whole: EncodedSplit) -> int:
-        """Of these windows' questions, how many have an answer in `whole` that focus or `passages` left out."""
+        """Counts the questions here whose answer in `whole` starts in text that was not chosen for reading."""
         asked, firsts = np.unique(self.question), self.data.labels["first"][self.question]
         read = self.question[(firsts >= self.offset) & (firsts < self.offset + self.size)]
         return int(np.count_nonzero((whole.labels["first"][asked] != UNPLACED) & ~np.isin(asked, read)))
 
     def with_other_answers(self, spans: Indices | None) -> "Windows":
+        """Returns these windows with the further accepted answers of their questions as labels too."""
         return replace(self, other_answers=spans)
 
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
-        """These windows, padded to [batch, length]: the tokens' fields, the two sides, and the labels."""
+        """Builds a batch of the chosen windows, padded to [batch, length]: the tokens' fields, masks and labels."""
         question, offset, size = self.question[chosen], self.offset[chosen], self.size[chosen]
-        question_size, labels, bounds = (
-            self.question_size[chosen],
-            self.data.labels[question],
-            self.data.texts.bounds,
-        )
+        question_size, labels, bounds = self.question_size[chosen], self.data.labels[question], self.data.texts.bounds
         markers, lengths = self.data.markers, question_size + size + self.data.markers.count
         length = min(-(-int(lengths.max()) // pad_to_multiple) * pad_to_multiple, self.config.window_length)
 
@@ -178,7 +180,7 @@ class Windows:
 
 
 def _part_that_asks(question: NDArray[np.void], size: int) -> Indices:
-    """The tokens that are read of a question above `size`: its sentences that ask, and those before them that fit.
+    """Chooses the tokens to read of a question above `size`: its sentences that ask, and earlier ones that fit.
 
     A piece of a sentence misleads a reader, so one is read only where no whole sentence that asks will do.
     """
@@ -197,7 +199,7 @@ def _part_that_asks(question: NDArray[np.void], size: int) -> Indices:
 
 
 def _around_marks(ends: Indices, length: int, size: int) -> Indices:
-    """The `size` tokens before the first and the last question mark. With none, the text's start and its end."""
+    """Chooses `size` tokens before the first and the last question mark, or with none the text's start and end."""
     half = size // 2
     first, last = (max(ends[0], half), max(ends[-1], size)) if len(ends) else (half, length)
     second = last - (size - half)
@@ -210,7 +212,7 @@ def _as_read(data: EncodedSplit, config: WindowConfig) -> EncodedSplit:
 
 
 def _strides(config: WindowConfig, context_size: Indices, room: Indices) -> tuple[Indices, Indices]:
-    """The step from one window to the next, and how many windows cover each context."""
+    """Returns the step from one window to the next, and how many windows cover each context."""
     stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
     return stride, 1 + -(-np.maximum(context_size - room, 0) // stride)
 
@@ -218,7 +220,7 @@ def _strides(config: WindowConfig, context_size: Indices, room: Indices) -> tupl
 def _sizes(
     data: EncodedSplit, config: WindowConfig, questions: Indices, length: int
 ) -> tuple[Indices, Indices, Indices]:
-    """Tokens in each question once cut, in its context, and left for the context in a window."""
+    """Counts the tokens of each question once cut, of its context, and that a window has left for the context."""
     lengths = data.texts.lengths
     question_size = np.minimum(lengths[questions], min(config.question_length, length - data.markers.count - 1))
     for row in np.flatnonzero(lengths[questions] > question_size):

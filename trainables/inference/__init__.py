@@ -1,1 +1,1 @@
-"""Answers from a saved model."""
+"""Loads saved models, gets their answers, and converts them to ONNX."""

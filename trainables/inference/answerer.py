@@ -1,20 +1,17 @@
-"""A model that is loaded once, then asked. Large libraries are imported only once a folder has passed its checks."""
+"""The Python API for answering: a model that is loaded once and then asked, and the checks of what it is given.
+
+Large libraries are imported only once a model's folder has passed its checks.
+"""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import TYPE_CHECKING
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Literal
 
 from trainables.core.errors import InputError, is_out_of_memory
-from trainables.inference.asking import (
-    Documents,
-    Passages,
-    check_options,
-    checked_documents,
-    checked_pair,
-    checked_question,
-)
+from trainables.core.limits import check_context_length
 from trainables.inference.locating import find_model
 from trainables.inference.manifest import REMEDY
 from trainables.inference.progress import showing_progress
@@ -22,15 +19,22 @@ from trainables.inference.progress import showing_progress
 if TYPE_CHECKING:
     from trainables.scoring.predictions import Predictions
 
+Documents = str | Sequence[str] | Mapping[str, str]
+Passages = int | Literal["all"] | None
+
+MOST_ANSWERS = 100
+
 
 @dataclass(frozen=True)
 class Prediction:
+    """What `Answerer.answer` finds in one context: the best answer, or that there is none."""
+
     answer: str
-    """Always `context[start:end]`. Empty, with both offsets 0, where the model finds no answer."""
+    """The text `context[start:end]`. It is empty, with both offsets 0, where the model finds no answer."""
     start: int
     end: int
     confidence: float
-    """From 0 to 1: how sure the model is of this answer, or that there is none."""
+    """How sure the model is of this answer, or that there is none, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -44,22 +48,25 @@ class Source:
 
 @dataclass(frozen=True)
 class Answer:
+    """One of the ranked answers that `Answerer.ask` finds in documents."""
+
     answer: str
-    """Always the document's characters from `start` to `end`, and never empty."""
+    """The document's characters from `start` to `end`. It is never empty."""
     start: int
     end: int
     confidence: float
     document: str | int
-    """Its name, or its place in the list."""
+    """The document's name, or its place in the list."""
     sources: tuple[Source, ...] = field(default=(), compare=False)
     """This place, and then one in each other document that gives the same answer."""
 
 
 class Answerer:
-    """An export, `hf:OWNER/NAME` or a `transformers` folder. It uses a GPU if there is one, unless it is in ONNX.
+    """Answers questions with an export, `hf:OWNER/NAME` or a `transformers` folder.
 
-    In each method, `threshold` is the least confidence at which to answer, in place of the model's own rule.
-    `passages` is how many of the best passages to read, or "all".
+    It uses a GPU if there is one, unless the model is in ONNX. In each method, `threshold` is the least confidence at
+    which to answer, in place of the model's own rule, and `passages` is how many of the best passages to read, or
+    "all".
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -81,7 +88,7 @@ class Answerer:
     def answer(
         self, question: str, context: str, *, threshold: float | None = None, passages: Passages = None
     ) -> Prediction:
-        """The best answer in the context, or none."""
+        """Returns the best answer in the context, or an empty one if the model finds none."""
         return self.answer_many([(question, context)], progress=False, threshold=threshold, passages=passages)[0]
 
     def answer_many(
@@ -92,7 +99,7 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[Prediction]:
-        """One prediction for each (question, context), in their order. `progress` goes to standard error."""
+        """Returns a prediction for each (question, context), in their order. `progress` goes to standard error."""
         return answer_with_scores(self, pairs, progress, threshold, passages)[0]
 
     def ask(
@@ -104,7 +111,7 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[Answer]:
-        """Up to `top_k` distinct answers, the best first, from a text, a list of texts, or texts by name."""
+        """Returns up to `top_k` distinct answers, the best first, from a text, a list of texts, or texts by name."""
         asked = [(question, documents)]
         return self.ask_many(asked, progress=False, top_k=top_k, threshold=threshold, passages=passages)[0]
 
@@ -117,12 +124,12 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[list[Answer]]:
-        """The answers for each (question, documents), in their order."""
+        """Returns the answers for each (question, documents), in their order."""
         from trainables.scoring.predictions import SPANS_KEPT
 
         check_options(threshold, passages, top_k)
-        asked = [checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
-        named = {key: checked_documents(each) for key, each in {id(each): each for _, each in asked}.items()}
+        asked = [_checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
+        named = {key: _checked_documents(each) for key, each in {id(each): each for _, each in asked}.items()}
         names = {key: tuple(each) for key, each in named.items()}
         texts = {key: tuple(each.values()) for key, each in named.items()}
         results = []
@@ -145,15 +152,65 @@ class Answerer:
 
 
 def answer_with_scores(
-    answerer: Answerer, pairs: Iterable[tuple[str, str]], progress: bool, threshold: float | None, passages: Passages
+    answerer: Answerer,
+    pairs: Iterable[tuple[str, str]],
+    progress: bool = True,
+    threshold: float | None = None,
+    passages: Passages = None,
 ) -> tuple[list[Prediction], "Predictions"]:
-    """What `answer_many` returns, and the raw scores behind it."""
+    """Returns what `Answerer.answer_many` does, and the raw spans behind it."""
     check_options(threshold, passages)
-    asked = [checked_pair(pair, index) for index, pair in enumerate(pairs)]
+    asked = [_checked_pair(pair, index) for index, pair in enumerate(pairs)]
     with showing_progress(len(asked), progress) as advance:
-        found = answerer._reader.predictions(asked, passages, advance)
-    rivals = answerer._confidence.rivals(found, [context for _, context in asked])
-    is_answered, confidences = answerer._confidence.decide(rivals, threshold)
+        found = answerer._reader.predict(asked, passages, advance)
+    is_answered, confidences = answerer._confidence.decide_in(found, [context for _, context in asked], threshold)
     starts, ends = ((side[:, 0] * is_answered).tolist() for side in (found.starts, found.ends))
     rows = zip(asked, starts, ends, confidences.tolist(), strict=True)
     return [Prediction(text[start:end], start, end, confidence) for (_, text), start, end, confidence in rows], found
+
+
+def _checked_pair(pair: object, index: int) -> tuple[str, str]:
+    question, context = _checked_question(pair, index, "context")
+    if not isinstance(context, str):
+        raise InputError(f"the context of pair {index} is {context!r:.60}. Give a string.")
+    check_context_length(context, f"pair {index}")
+    return question, context
+
+
+def _checked_question(pair: object, index: int, second: str) -> tuple[str, object]:
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"pair {index} is {pair!r:.60}. Give a list of (question, {second}) pairs.")
+    if not isinstance(pair[0], str):
+        raise InputError(f"the question of pair {index} is {pair[0]!r:.60}. Give a string.")
+    question = " ".join(pair[0].split())  # as the questions were that it learned from
+    if not question:
+        raise InputError(f"the question of pair {index} is empty. Fill it in, or remove the pair.")
+    return question, pair[1]
+
+
+def _checked_documents(documents: object) -> dict[str | int, str]:
+    """Returns the documents by name, or by their place in the list."""
+    if isinstance(documents, str):
+        documents = [documents]
+    if not isinstance(documents, Iterable) or isinstance(documents, bytes):
+        raise InputError(f"the documents are {documents!r:.60}. Give a text, a list of texts, or texts by name.")
+    named = dict(documents.items() if hasattr(documents, "items") else enumerate(documents))
+    for name, text in named.items():
+        if not isinstance(text, str):
+            raise InputError(f"document {name!r:.60} is {text!r:.60}. Give its text as a string.")
+        check_context_length(text, f"document {name!r:.60}")
+    return named
+
+
+def check_options(threshold: object, passages: object, top_k: object = 1) -> None:
+    """Raises InputError unless these are valid options for the methods of `Answerer`."""
+
+    def is_count(value: object) -> bool:
+        return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise InputError(f"threshold is {threshold!r:.60}. Give a confidence from 0 to 1.")
+    if passages not in (None, "all") and not is_count(passages):
+        raise InputError(f"passages is {passages!r:.60}. Give a whole number of at least 1, or 'all'.")
+    if not is_count(top_k) or top_k not in range(MOST_ANSWERS + 1):
+        raise InputError(f"top_k is {top_k!r:.60}. Give a whole number from 1 to {MOST_ANSWERS}.")

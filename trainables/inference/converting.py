@@ -1,4 +1,4 @@
-"""A saved model's networks as ONNX graphs, in fp32 or with int8 weights."""
+"""Converts a saved model's networks to ONNX graphs, in fp32 or with int8 weights."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from trainables.core.errors import InputError, is_disk_full, is_out_of_memory
 from trainables.datasets.examples import Context, Question, Split, fixed_subset
 from trainables.inference.answering import ALL_TEXT
 from trainables.inference.manifest import ONNX_FILE
-from trainables.inference.onnx_scorer import Array, OnnxScorer, graph_inputs, import_runtime
+from trainables.inference.onnx_backend import Array, OnnxBackend, graph_inputs, import_runtime
 from trainables.inference.quantizing import Quantizer
 from trainables.models.saved import WEIGHTS, SavedModel
 
@@ -28,11 +28,11 @@ TORCH_ONLY = (WEIGHTS, "config.json", "tokenizer_config.json")
 SENTENCE = "The first program was written by Ada Lovelace in 1843. "
 PROFILED_WINDOWS = 16
 TOLERANCE = 0.02
-"""In log-probability. Rounding stays far below it, and a wrongly traced graph far above."""
+"""The most that a graph's log-probabilities may differ from torch's. Rounding stays far below it."""
 
 
 class Conversion:
-    """The one network in a folder, whose weights it replaces by an ONNX graph in fp32.
+    """Replaces the weights of the one network in a folder by an ONNX graph in fp32.
 
     With `examples` of what the network will read, `quantize` can replace that by an int8 graph, again and again.
     """
@@ -57,11 +57,12 @@ class Conversion:
         """Writes the int8 graph, with this share of its layers left as they are."""
         with self._converting():
             self._quantizer.write(self._graph, share_in_fp32)
-            if any(np.isnan(each).any() for each in OnnxScorer(self._graph).run(self._window)):
+            if any(np.isnan(each).any() for each in OnnxBackend(self._graph).run(self._window)):
                 raise ValueError("its int8 graph gives scores that are not numbers")
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:
+        """Silences the exporter, and turns its failures into a message for the user."""
         try:
             with _quietly():
                 yield
@@ -75,6 +76,8 @@ class Conversion:
 
 
 class _WithNamedInputs(nn.Module):
+    """Wraps a network that takes a dict of tensors, so that the exporter can give it a list."""
+
     def __init__(self, model: nn.Module, names: list[str]) -> None:
         super().__init__()
         self.model, self.names = model, names
@@ -118,20 +121,20 @@ def _trace(saved: SavedModel, file: Path) -> None:
 
 @torch.no_grad()
 def _check_agreement(saved: SavedModel, file: Path) -> None:
-    """At other lengths than the traced one, since tracing can freeze a length or a branch."""
-    scorer = OnnxScorer(file)
+    """Holds the graph to torch's scores at other lengths than the traced one, as tracing can freeze a length."""
+    backend = OnnxBackend(file)
     for sentences in (1, 100):
         batch = _window(saved, sentences)
         expected = saved.model({name: torch.from_numpy(each) for name, each in batch.items()})
         for theirs, ours in zip(
-            expected if isinstance(expected, tuple) else [expected], scorer.run(batch), strict=True
+            expected if isinstance(expected, tuple) else [expected], backend.run(batch), strict=True
         ):
             if not np.allclose(ours, theirs.numpy(), atol=TOLERANCE):
                 raise ValueError("its graph gives other scores than torch")
 
 
 def _windows_of(saved: SavedModel, examples: Split) -> list[Mapping[str, Array]]:
-    """A few of the windows that the network reads of these questions."""
+    """Returns a few of the windows that the network reads of these questions."""
     assert saved.rule is not None
     some = examples.cut(PROFILED_WINDOWS)
     data = EncodedSplit.encode(some, saved.tokenizer)
@@ -140,6 +143,7 @@ def _windows_of(saved: SavedModel, examples: Split) -> list[Mapping[str, Array]]
 
 
 def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:
+    """Returns a batch of one made-up window, whose context has this many sentences."""
     assert saved.rule is not None
     split = Split([Context("", SENTENCE * sentences)], [Question("", "Who wrote the first program?", 0)])
     config, first = saved.rule.windows.model_copy(update=ALL_TEXT), np.arange(1)
@@ -149,7 +153,7 @@ def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantizer remark on their own workings, which a user can do nothing about."""
+    """Silences the exporter's and the quantizer's remarks on their own workings, which a user cannot act on."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

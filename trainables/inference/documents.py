@@ -1,51 +1,120 @@
-"""A loaded model, reading contexts whole or documents by their best passages, a bounded part at a time."""
+"""Reads a caller's texts with a loaded model: a context whole, or documents by their best passages."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from trainables.inference.answering import Reading, load_model
-from trainables.inference.asking import Passages, as_split, encodable
-from trainables.inference.manifest import export_format
+from trainables.datasets.examples import Context, Question, Split
+from trainables.inference.answering import load_model
 from trainables.inference.passages import Passage, PassageIndex
-from trainables.inference.pooling import Pool, pool
 from trainables.inference.progress import Advance, scaled
-from trainables.scoring.predictions import SPANS_KEPT, Predictions
+from trainables.scoring.predictions import SPANS_KEPT, Predictions, words_of
 
 DEFAULT_PASSAGES = 8
 LONGEST_READ_WHOLE = 100_000
-"""In characters. A longer context is read by its best passages, unless the caller asks for all of it."""
+"""The most characters of a context that is read whole. A longer one is read by its best passages, by default."""
 QUESTIONS_AT_ONCE = 50_000
-"""Bounds memory. High, so that a dev split gets the very batches, and so the rounding, that its trial gave it."""
+"""The most questions that are read together.
+
+It bounds memory, and is high so that a dev split gets the very batches, and so the rounding, that its trial gave it.
+"""
 PASSAGES_AT_ONCE = 2000
 SPANS_A_PASSAGE = 200
-"""Far more than the answers wanted, because the best spans mostly overlap."""
+"""The spans kept of each passage, which are far more than the answers wanted, as the best spans mostly overlap."""
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Span(NamedTuple):
+    """A stretch of a document, with the lead of its score over no answer."""
+
+    document: int
+    start: int
+    end: int
+    log_odds: float
+
+    def overlaps(self, other: "Span") -> bool:
+        """Tells whether the two spans share a character of one document."""
+        return self.document == other.document and self.start < other.end and other.start < self.end
+
+
+class Pool(NamedTuple):
+    """One question's spans from many passages, as one ranking."""
+
+    predictions: Predictions
+    """One row of the ten best spans, on which a confidence depends, and then the distinct answers."""
+    answers: list[list[Span]]
+    """For each distinct answer, its best span, and then its span in each other document whose best answer it is."""
+
+
+def pool(passages: Sequence[Passage], found: Predictions, count: int) -> Pool:
+    """Ranks the spans that `found` has for each passage together, and picks up to `count` distinct answers.
+
+    Spans rank by their lead over no answer, which compares across passages.
+    """
+    log_odds = found.scores - found.no_answer[:, None]
+    rows, columns = np.unravel_index(np.argsort(-log_odds, axis=None, kind="stable"), log_odds.shape)
+
+    def span_at(row: int, column: int) -> tuple[Span, str]:
+        passage, start, end = passages[row], int(found.starts[row, column]), int(found.ends[row, column])
+        span = Span(passage.document, passage.start + start, passage.start + end, log_odds[row, column])
+        return span, words_of(passage.text[start:end])
+
+    best: list[Span] = []
+    distinct: dict[str, Span] = {}
+    first_places: dict[str, tuple[int, Span]] = {}
+    repeats: list[tuple[int, Span]] = []
+    for row, column in zip(rows, columns, strict=True):
+        if not np.isfinite(log_odds[row, column]) or (len(best) == SPANS_KEPT and len(distinct) == count):
+            break
+        span, words = span_at(row, column)
+        first_row, first = first_places.setdefault(words, (row, span))
+        # An answer that stands in several places is not its own rival, and neither is a span around one of them.
+        if first_row != row or not span.overlaps(first):
+            repeats += [(row, span)] if first == best[0] or words in distinct else []
+            continue
+        if any(row == own and span.overlaps(repeat) for own, repeat in repeats):
+            continue
+        if len(best) < SPANS_KEPT:
+            best.append(span)
+        taken = (*distinct.values(), *(repeat for _, repeat in repeats))
+        if len(distinct) < count and words not in distinct and not any(map(span.overlaps, taken)):
+            distinct[words] = span
+    pooled = Predictions.without_spans(1, SPANS_KEPT + len(distinct))
+    pooled.no_answer[:] = found.no_answer[rows[0]] if best else 0.0
+    for at, span in (*enumerate(best), *enumerate(distinct.values(), SPANS_KEPT)):
+        pooled.starts[0, at], pooled.ends[0, at] = span.start, span.end
+        pooled.scores[0, at] = span.log_odds + pooled.no_answer[0]
+
+    places = {words: {span.document: span} for words, span in distinct.items()}
+    for span, words in (span_at(row, 0) for row in rows[columns == 0] if np.isfinite(log_odds[row, 0])):
+        places.get(words, {}).setdefault(span.document, span)
+    return Pool(pooled, [list(each.values()) for each in places.values()])
 
 
 class DocumentReader:
+    """A loaded model that reads texts of any length and number, a bounded part at a time."""
+
     def __init__(self, folder: Path) -> None:
         self.model = load_model(folder)
-        self._reads_any_length_whole = export_format(folder) == 1  # as it did when it was exported
         self._indexed: tuple[tuple[str, ...], PassageIndex] = (), PassageIndex(())
 
-    def predictions(self, pairs: Sequence[tuple[str, str]], passages: Passages, advance: Advance) -> Predictions:
-        """A row for each (question, context)."""
+    def predict(self, pairs: Sequence[tuple[str, str]], passages: int | str | None, advance: Advance) -> Predictions:
+        """Returns a row of spans for each (question, context), reading a long context by its best passages."""
         whole: list[int] = []
         by_context: dict[str, list[int]] = {}
         for at, (_, context) in enumerate(pairs):
-            is_whole = passages == "all" or (
-                passages is None and (self._reads_any_length_whole or len(context) <= LONGEST_READ_WHOLE)
-            )
+            is_whole = passages == "all" or (passages is None and len(context) <= LONGEST_READ_WHOLE)
             (whole if is_whole else by_context.setdefault(context, [])).append(at)
 
-        parts, reading = [Predictions.without_spans(0)], Reading(all_text=passages == "all")
+        parts = [Predictions.without_spans(0)]
         for first in range(0, len(whole), QUESTIONS_AT_ONCE):
             some = [pairs[at] for at in whole[first : first + QUESTIONS_AT_ONCE]]
-            parts.append(
-                self.model.answer(as_split(some), scaled(advance, len(some) / len(pairs)), reading).predictions
-            )
+            share = scaled(advance, len(some) / len(pairs))
+            parts.append(self.model.predict(_as_split(some), share, all_text=passages == "all"))
         cut = [at for places in by_context.values() for at in places]  # so that each context is indexed once
         asked = [(pairs[at][0], (pairs[at][1],)) for at in cut]
         pools = self.pools(asked, 0, passages, scaled(advance, len(cut) / max(1, len(pairs))))
@@ -53,25 +122,28 @@ class DocumentReader:
         return replace(found.select(np.argsort(np.array(whole + cut, int))), questions=found.questions)
 
     def pools(
-        self, asked: Sequence[tuple[str, tuple[str, ...]]], answers: int, passages: Passages, advance: Advance
+        self, asked: Sequence[tuple[str, tuple[str, ...]]], answers: int, passages: int | str | None, advance: Advance
     ) -> Iterator[Pool]:
-        """For each (question, documents), with up to that many distinct answers."""
-        reading = Reading(SPANS_A_PASSAGE if answers > 1 else SPANS_KEPT, all_text=passages == "all")
-        for group in self._groups(asked, None if passages == "all" else passages or DEFAULT_PASSAGES):
+        """Yields the ranked spans of each (question, documents), with up to that many distinct answers."""
+        kept, all_text = SPANS_A_PASSAGE if answers > 1 else SPANS_KEPT, passages == "all"
+        for group in self._groups(asked, None if all_text else int(passages or DEFAULT_PASSAGES)):
             pairs = [(question, passage.text) for question, chosen in group for passage in chosen]
             share, first = scaled(advance, len(group) / len(asked)), 0
-            found = self.model.answer(as_split(pairs), share, reading).predictions if pairs else None
+            found = (
+                self.model.predict(_as_split(pairs), share, kept, all_text) if pairs else Predictions.without_spans(0)
+            )
             for _, chosen in group:
-                rows = np.arange(first, first := first + len(chosen))
-                yield pool(chosen, (found or Predictions.without_spans(0)).select(rows), answers)
+                yield pool(chosen, found.select(np.arange(first, first + len(chosen))), answers)
+                first += len(chosen)
 
     def _groups(
         self, asked: Sequence[tuple[str, tuple[str, ...]]], count: int | None
     ) -> Iterator[list[tuple[str, list[Passage]]]]:
+        """Yields groups of questions with their best passages, each about as large as can be read at once."""
         group: list[tuple[str, list[Passage]]] = []
         size = 0
         for question, documents in asked:
-            group.append((question, self._index(documents).best(encodable(question), count)))
+            group.append((question, self._index(documents).best(_encodable(question), count)))
             size += len(group[-1][1])
             if size >= PASSAGES_AT_ONCE:
                 yield group
@@ -80,8 +152,23 @@ class DocumentReader:
             yield group
 
     def _index(self, documents: tuple[str, ...]) -> PassageIndex:
-        """The last one is kept, as questions on the same documents tend to follow each other."""
+        """Indexes the documents. The last index is kept, as questions on the same documents tend to come together."""
         indexed = self._indexed  # read once, since a server's threads share it
         if indexed[0] is not documents and indexed[0] != documents:
-            self._indexed = indexed = documents, PassageIndex([encodable(text) for text in documents])
+            self._indexed = indexed = documents, PassageIndex([_encodable(text) for text in documents])
         return indexed[1]
+
+
+def _as_split(pairs: Sequence[tuple[str, str]]) -> Split:
+    """Makes a split of (question, context) pairs, in which questions share a context so that it is tokenized once."""
+    contexts: dict[str, int] = {}
+    questions = [
+        Question(str(index), _encodable(question), contexts.setdefault(context, len(contexts)))
+        for index, (question, context) in enumerate(pairs)
+    ]
+    return Split([Context("", _encodable(text)) for text in contexts], questions)
+
+
+def _encodable(text: str) -> str:
+    """Replaces lone surrogates, which tokenizers refuse. The length stays, so offsets hold for the caller's text."""
+    return LONE_SURROGATE.sub("\ufffd", text)

@@ -1,4 +1,4 @@
-"""From what a user names as a model to a folder in our own format."""
+"""Turns what a user names as a model into a folder in our own format."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ EXPORTED_FILES = ["*.json", "*.safetensors", "*.onnx", "*.onnx.data"]
 
 
 def is_download(name: str) -> bool:
-    """Whether it is `hf:OWNER/NAME`, or a folder that `transformers` wrote and Spantune did not."""
+    """Tells whether the name is `hf:OWNER/NAME`, or a folder that `transformers` wrote and Spantune did not."""
     if name.startswith(HUB_PREFIX):
         return True
     folder = user_path(name)
@@ -23,7 +23,7 @@ def is_download(name: str) -> bool:
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:
-    """An export is checked, and a download is fetched and kept in the user's cache."""
+    """Returns the folder of the named model. An export is checked, and a download is fetched into the user's cache."""
     name = os.fspath(name)
     export = _published_export(name) if name.startswith(HUB_PREFIX) else None
     if export is None and is_download(name):
@@ -34,7 +34,10 @@ def find_model(name: str | os.PathLike[str]) -> Path:
 
 
 def _published_export(name: str) -> Path | None:
-    """An export on the hub is taken whole, so that it keeps its calibration, its parts and its ONNX graph."""
+    """Fetches an export from the hub, or returns None if the repository holds another kind of model.
+
+    The export is taken whole, so that it keeps its calibration, its parts and its ONNX graph.
+    """
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
@@ -48,5 +51,5 @@ def _published_export(name: str) -> Path | None:
 
 
 def download_cache() -> Path:
-    """Not in a home, as answering needs none."""
+    """Returns the folder for downloaded models. It lies in no home, as answering needs none."""
     return user_path(os.environ.get("SPANTUNE_CACHE") or "~/.cache/spantune")

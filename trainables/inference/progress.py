@@ -1,4 +1,4 @@
-"""How far the answering has got, on standard error: a bar on a terminal or in a notebook, plain lines in a log."""
+"""Shows how far answering has got, on standard error: a bar on a terminal or in a notebook, and lines in a log."""
 
 import sys
 import time
@@ -9,19 +9,23 @@ from functools import partial
 SECONDS_BETWEEN_LINES = 10
 
 Advance = Callable[[float], None]
-"""Is told each batch's share of the whole work."""
+"""A function that is told each finished batch's share of the whole work."""
+
+
+def no_progress(share: float) -> None:
+    """Stands in for an `Advance` where nobody watches."""
 
 
 def scaled(advance: Advance, share: float) -> Advance:
-    """For a step that is this share of the work."""
+    """Returns the `Advance` for a step that is this share of the work."""
     return lambda done: advance(done * share)
 
 
 @contextmanager
 def showing_progress(questions: int, is_wanted: bool = True) -> Iterator[Advance]:
-    """Yields what to tell each share of the work."""
+    """Shows the progress of answering this many questions, and yields the `Advance` that moves it."""
     if not (questions and is_wanted):
-        yield lambda _: None
+        yield no_progress
         return
     from rich.console import Console
     from rich.progress import Progress

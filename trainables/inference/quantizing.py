@@ -1,4 +1,4 @@
-"""An ONNX graph with int8 weights, whose activations are quantised as it runs."""
+"""Writes an ONNX graph with int8 weights, whose activations are quantised as it runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,12 +12,12 @@ from onnx.helper import make_node
 from onnx.numpy_helper import from_array, to_array
 
 from trainables.core.storage import fingerprint
-from trainables.inference.onnx_scorer import Array, OnnxScorer, import_runtime
+from trainables.inference.onnx_backend import Array, OnnxBackend, import_runtime
 
 NARROWEST = 8
-"""A layer with fewer outputs is a head. It costs nothing, and its errors would go straight into the scores."""
+"""The fewest outputs of a layer that is quantised. A head has fewer, and its errors would go into the scores."""
 ACTIVATION_STEPS, WEIGHT_STEPS = 255, 64
-"""Across all activations, and from zero to a column's largest weight."""
+"""The steps of int8 across all activations, and from zero to a column's largest weight."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Quantizer:
         self._source, self._layers = source, _profile(source, windows)
 
     def write(self, target: Path, share_in_fp32: float = 0.0) -> None:
-        """Leaves that share of the layers unquantised, the most sensitive first. A share of 1 quantises nothing."""
+        """Writes the graph with that share of its layers left in fp32, the most sensitive first."""
         from onnxruntime.quantization import quantize_dynamic
 
         by_error = sorted(self._layers, key=lambda name: -self._layers[name].error)
@@ -59,7 +59,7 @@ class Quantizer:
 
 
 def _profile(source: Path, windows: Sequence[Mapping[str, Array]]) -> dict[str, _Layer]:
-    """The layers that can be quantised, by the name of their weights."""
+    """Measures the inputs of the layers that can be quantised, and returns the layers by their weights' name."""
     model, uses = onnx.load(source, load_external_data=False), defaultdict(list)
     weights = {each.name: each for each in model.graph.initializer if len(each.dims) == 2}
     for node in model.graph.node:
@@ -71,9 +71,9 @@ def _profile(source: Path, windows: Sequence[Mapping[str, Array]]) -> dict[str, 
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save(model, probe := source.with_name("activations.onnx"))
-    scorer, ranges = OnnxScorer(probe), defaultdict(list)
+    backend, ranges = OnnxBackend(probe), defaultdict(list)
     for window in windows:
-        seen = {name: x.reshape(-1, x.shape[-1]) for name, x in zip(names, scorer.run(window), strict=True)}
+        seen = {name: x.reshape(-1, x.shape[-1]) for name, x in zip(names, backend.run(window), strict=True)}
         for name, values in seen.items():
             ranges[name].append([values.min(axis=0), values.mean(axis=0), values.max(axis=0)])
     probe.unlink()
@@ -93,7 +93,7 @@ def _profile(source: Path, windows: Sequence[Mapping[str, Array]]) -> dict[str, 
 
 
 def _narrows(matrix: Array) -> bool:
-    """Whether it is the second layer of a feed-forward block."""
+    """Tells whether these are the weights of the second layer of a feed-forward block."""
     return bool(matrix.shape[0] > matrix.shape[1])
 
 
@@ -131,7 +131,7 @@ def _rewrite(graph: GraphProto, layers: Mapping[str, _Layer]) -> None:
 
 
 def _smoothed(product: NodeProto, layer: _Layer, matrix: Array, constants: dict[str, Array]) -> list[NodeProto]:
-    """A product whose input is centred and scaled by channel. Adds what the nodes need to `constants`."""
+    """Returns the nodes of a product whose input is centred and scaled by channel, and adds their `constants`."""
     (text, weights), [result] = product.input, product.output
     # Query, key and value have the same inputs, and so share their smoothing.
     centre, scale, centred, smooth = (
@@ -149,7 +149,7 @@ def _smoothed(product: NodeProto, layer: _Layer, matrix: Array, constants: dict[
 
 
 def _scaled_by_token(product: NodeProto) -> list[NodeProto]:
-    """The second layer of a feed-forward block, with each token scaled to at most 1 before it and back after it.
+    """Returns the nodes of a feed-forward block's second layer, with each token scaled to at most 1 within it.
 
     A few tokens have huge activations there. With one scale for the window, they would round all others to nothing.
     """
@@ -166,7 +166,7 @@ def _scaled_by_token(product: NodeProto) -> list[NodeProto]:
 
 
 def _without_guards(nodes: list[NodeProto]) -> Iterator[NodeProto]:
-    """Attention is exported with a slow guard against rows of nothing but padding, and our windows have none."""
+    """Drops attention's slow guard against rows of nothing but padding, of which our windows have none."""
     attention = {node.output[0] for node in nodes if node.op_type == "Softmax"}
     guards = {node.output[0] for node in nodes if node.op_type == "IsNaN" and node.input[0] in attention}
     for node in nodes:

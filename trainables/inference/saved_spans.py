@@ -1,4 +1,4 @@
-"""The answers on dev that a trial saved beside its model."""
+"""Reads the spans on dev that a trial saved beside its model."""
 
 import zlib
 from zipfile import BadZipFile
@@ -10,11 +10,11 @@ from trainables.scoring.predictions import Predictions
 
 
 class DamagedSpans(Damaged):
-    """Most callers can do without them, so the message gives no remedy."""
+    """A trial's saved spans cannot be read. Most callers can do without them, so the message gives no remedy."""
 
 
 def saved_spans(folder: TrialFolder, data_key: str) -> Predictions | None:
-    """None if the trial saved none, or saved them for other data."""
+    """Reads the spans on dev that a trial saved. Returns None if it saved none, or saved them for other data."""
     if fault := fault_in(folder, folder.dev_spans):
         raise DamagedSpans(fault)
     if not folder.dev_spans.exists():

@@ -1,1 +1,1 @@
-"""Decoding and metrics."""
+"""Turns a model's spans into metrics, thresholds, confidences and intervals."""

@@ -1,4 +1,4 @@
-"""From a classifier's windows to each question's log-odds."""
+"""Turns a classifier's scores for windows into each question's log-odds."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,6 +13,7 @@ from trainables.training.device import Device
 
 @torch.no_grad()
 def classify(model: Callable[[Mapping[str, Tensor]], Tensor], windows: Windows, device: Device) -> Scores:
+    """Runs a classifier over the windows, and returns each question's highest log-odds of an answer."""
     question, batches = evaluation_batches(windows, device)
     logits = torch.empty(len(question), device=device.target)
     for rows, batch in batches:

@@ -1,4 +1,4 @@
-"""Several models' predictions as one."""
+"""Combines the spans of several models into those of their ensemble."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,21 +9,24 @@ from trainables.models.config import EnsembleRule
 from trainables.scoring.predictions import Predictions, distinct_spans, keep_best_spans
 
 SMALLEST_SHARE = 1e-6
-"""Keeps the mean defined when every weight is 0."""
+"""The least weight that a member counts with, which keeps the mean defined when every weight is 0."""
 LOWEST_SCORE = -500.0
-"""Its exponential is still above 0."""
+"""The least score that a span counts with, so that its exponential stays above 0."""
 
 
 class Member(NamedTuple):
+    """One model's vote in an ensemble."""
+
     predictions: Predictions
     weight: float
     is_classifier: bool
 
 
 def combine(members: Sequence[Member], rule: EnsembleRule) -> Predictions:
-    """Spans go by their weighted mean probability, and confidence is the weighted mean of the log-odds.
+    """Ranks spans by their weighted mean probability, and takes the weighted mean of the log-odds as the confidence.
 
-    Under "gated" only classifiers decide whether to answer and only solvers what, where there are both.
+    Under "gated", where there are both kinds, only classifiers decide whether to answer and only solvers choose the
+    span.
     """
     classifiers = [member for member in members if member.is_classifier]
     solvers = [member for member in members if not member.is_classifier]

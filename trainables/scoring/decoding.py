@@ -1,4 +1,4 @@
-"""From start and end scores in windows to each question's best spans, by character offset."""
+"""Turns the start and end scores of windows into each question's best spans, by character offset."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.batching.windows import Indices, Windows
+from trainables.batching.encoded import Indices
+from trainables.batching.windows import Windows
 from trainables.scoring.predictions import SPANS_KEPT, Predictions, merge_windows
 from trainables.training.device import Device
 
 MOST_PADDING = 12
-
-SpanScorer = Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]]
+"""The most tokens by which the windows of one batch differ in length on a CPU."""
 
 
 def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Iterator[tuple[slice, dict[str, Tensor]]]]:
-    """The windows' questions, shortest window first, and the batches in that order, each with its rows."""
+    """Sorts the windows by length. Returns their questions in that order, and each batch with its rows."""
     order = np.argsort(windows.lengths, kind="stable")
     slices = _batch_rows(windows.lengths[order], device)
     batches = ((rows, device.put(windows.gather(order[rows], device.pad_to_multiple))) for rows in slices)
@@ -25,18 +25,24 @@ def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Itera
 
 
 def _batch_rows(lengths: Indices, device: Device) -> Iterator[slice]:
-    """A CPU pays for padding in full, which costs more than another batch does."""
+    """Cuts sorted lengths into batches. A CPU pays for padding in full, so its batches end where the length jumps."""
     first = 0
     while first < len(lengths):
         batch = lengths[first : first + device.evaluation_batch]
         size = len(batch) if device.is_gpu else int((batch <= batch[0] + MOST_PADDING).sum())
-        yield slice(first, first := first + size)
+        yield slice(first, first + size)
+        first += size
 
 
 @torch.no_grad()
 def predict(
-    model: SpanScorer, windows: Windows, max_answer_words: int, device: Device, kept: int = SPANS_KEPT
+    model: Callable[[Mapping[str, Tensor]], tuple[Tensor, Tensor]],
+    windows: Windows,
+    max_answer_words: int,
+    device: Device,
+    kept: int = SPANS_KEPT,
 ) -> Predictions:
+    """Runs a solver over the windows, and returns each question's `kept` best spans."""
     question, batches = evaluation_batches(windows, device)
     # Allocated up front: small results kept between a batch's large temporaries fragment the heap by gigabytes.
     offsets = torch.empty(2, len(question), kept, dtype=torch.int32, device=device.target)
@@ -54,7 +60,7 @@ def predict(
 def best_spans(
     start: Tensor, end: Tensor, batch: Mapping[str, Tensor], max_answer_words: int, kept: int = SPANS_KEPT
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each window's best spans as start character, end character and score, [batch, kept]."""
+    """Returns the start character, end character and score of each window's best spans, each as [batch, kept]."""
     length = start.shape[1]
     start, end = (side.masked_fill(~batch["in_context"], -torch.inf) for side in (start, end))
     position, word = torch.arange(length, device=start.device), batch["word_number"]

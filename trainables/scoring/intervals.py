@@ -14,13 +14,15 @@ LARGEST_GAIN = 100.0
 
 
 class Interval(NamedTuple):
+    """A gain in F1, with the ends of its 95% interval."""
+
     gain: float
     low: float
     high: float
 
 
 def paired_interval(differences: NDArray[np.float64], articles: Sequence[str | int], candidates: int = 1) -> Interval:
-    """Student's interval for the mean of [seeds, questions] differences, with errors clustered by article.
+    """Returns Student's interval for the mean of [seeds, questions] differences, with errors clustered by article.
 
     `candidates` is how many systems the first was chosen from on these same questions. The best of many is lucky, so
     the interval widens by Bonferroni's correction. One article says nothing of how articles differ, so its interval
@@ -44,7 +46,7 @@ def paired_interval(differences: NDArray[np.float64], articles: Sequence[str | i
 
 
 def paired_gain(differences: NDArray[np.float64], split: Split, candidates: int = 1) -> dict[str, Any]:
-    """The interval of [questions] or [seeds, questions] differences, as the verdict and `compare` store it."""
+    """Returns the interval of [questions] or [seeds, questions] differences, as the verdict and `compare` store it."""
     articles = articles_by_question(split)
     interval, count = paired_interval(np.atleast_2d(differences), articles, candidates), len(set(articles))
     return {
@@ -56,6 +58,6 @@ def paired_gain(differences: NDArray[np.float64], split: Split, candidates: int 
 
 
 def articles_by_question(split: Split) -> list[int]:
-    """The number of each question's article."""
+    """Returns the number of each question's article."""
     numbers = {name: number for number, name in enumerate(sorted({context.article for context in split.contexts}))}
     return [numbers[split.contexts[question.context].article] for question in split.questions]

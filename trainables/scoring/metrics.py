@@ -1,4 +1,4 @@
-"""The official SQuAD 2.0 scores, and the papers' metrics on top of them. All in percent."""
+"""The official SQuAD 2.0 scores, and the papers' metrics on top of them. All are in percent."""
 
 import re
 import string
@@ -29,7 +29,7 @@ _KOREAN_BRACKETS = re.compile("['\"<>()\u300a\u300b\u3008\u3009\u2018\u2019]")
 
 
 class Outcome(NamedTuple):
-    """How one question went."""
+    """How one question went: whether it has an answer and was given one, and its exact match and F1 from 0 to 1."""
 
     answerable: bool
     answered: bool
@@ -38,35 +38,36 @@ class Outcome(NamedTuple):
 
 
 def normalise(text: str) -> list[str]:
+    """Splits an answer into words as the official script does, without case, punctuation or articles."""
     return _ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split()
 
 
 def normalise_unspaced(text: str) -> list[str]:
-    """Each Chinese or Japanese character is a word. Numbers and Latin words among them stay whole."""
+    """Splits Chinese or Japanese into characters. Numbers and Latin words among them stay whole."""
     plain = unicodedata.normalize("NFKC", text).lower().translate(_PUNCTUATION)
     return _CHARACTER_OR_WORD.findall(_ANY_PUNCTUATION.sub("", plain))
 
 
 def normalise_korean(text: str) -> list[str]:
-    """As KorQuAD does: brackets and quotes part words, and other punctuation goes."""
+    """Splits Korean as KorQuAD does: brackets and quotes part words, and other punctuation is dropped."""
     return _KOREAN_BRACKETS.sub(" ", unicodedata.normalize("NFC", text)).lower().translate(_PUNCTUATION).split()
 
 
 def normalise_by_dictionary(text: str) -> list[str]:
-    """The words of Thai, Lao, Khmer or Burmese, as ICU finds them."""
+    """Splits Thai, Lao, Khmer or Burmese into the words that ICU finds."""
     return find_words(_ANY_PUNCTUATION.sub("", text.lower().translate(_PUNCTUATION).replace("\u200b", " ")))
 
 
 @lru_cache(maxsize=64)  # a context's questions come together
 def is_unspaced(text: str) -> bool:
-    """Whether it is Chinese or Japanese, and does not merely quote some."""
+    """Tells whether the text is Chinese or Japanese, and does not merely quote some."""
     characters = 0 if text.isascii() else len(_UNSPACED_CHARACTER.findall(text))
     return characters > 0 and characters > len(_SPACED_WORD.findall(text))
 
 
 @lru_cache(maxsize=64)
 def _normaliser(text: str, segmentation: Segmentation) -> Callable[[str], list[str]]:
-    """That of the language which most of the text is in."""
+    """Chooses the normaliser of the language that most of the text is in."""
     if segmentation != "basic" and not text.isascii():
         korean, by_dictionary = len(_KOREAN_SYLLABLE.findall(text)), len(_DICTIONARY_LETTERS.findall(text))
         if (korean or by_dictionary) and max(korean, by_dictionary) > len(_OTHER_WORD.findall(text)):
@@ -77,7 +78,11 @@ def _normaliser(text: str, segmentation: Segmentation) -> Callable[[str], list[s
 def judge(
     prediction: str, answers: Sequence[str], context: str = "", segmentation: Segmentation = "unicode"
 ) -> Outcome:
-    """The context's language decides the unit, because SQuAD has Chinese answers too. Without it, the answers' does."""
+    """Scores one predicted answer against a question's gold answers.
+
+    The context's language decides what a word is, because SQuAD has Chinese answers too. Without a context, the
+    language of the answers does.
+    """
     agreed = {_normaliser(text, segmentation) for text in ([context] if context else answers)}
     words_of = agreed.pop() if len(agreed) == 1 else normalise
     predicted = words_of(prediction)
@@ -90,25 +95,20 @@ def judge(
 
 
 def judge_predictions(split: Split, predictions: Mapping[str, str]) -> list[Outcome]:
-    """How each question went, from a user's answers by id."""
+    """Scores answers that are given by question id. A question with none counts as wrong on every metric."""
     outcomes = []
     for question in split.questions:
         context, answer = split.contexts[question.context].text, predictions.get(question.id)
         if answer is None:
-            outcomes.append(judge_missing(question.answers))
+            outcomes.append(Outcome(answerable=bool(question.answers), answered=not question.answers, em=0.0, f1=0.0))
         else:
             answer = "" if answer.strip() == split.marker else in_form_of(context, answer)
             outcomes.append(judge(answer, question.answers, context, split.segmentation))
     return outcomes
 
 
-def judge_missing(answers: Sequence[str]) -> Outcome:
-    """A question with no prediction counts as wrong on every metric."""
-    return Outcome(answerable=bool(answers), answered=not answers, em=0.0, f1=0.0)
-
-
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """Metrics about a class of questions are left out when the data has none of that class."""
+    """Averages the outcomes into metrics. Those about a class of questions that the data lacks are left out."""
     metrics = {
         "f1": percent([o.f1 for o in outcomes]),
         "em": percent([o.em for o in outcomes]),
@@ -125,6 +125,7 @@ def summarise(outcomes: Sequence[Outcome]) -> dict[str, float]:
 
 
 def percent(values: Sequence[float]) -> float:
+    """Returns the mean in percent, or 0 if there are no values."""
     return 100 * fsum(values) / len(values) if values else 0.0
 
 

@@ -1,4 +1,4 @@
-"""What a confidence is worth: precision against coverage, the threshold for a precision, and the calibration error."""
+"""Measures a confidence: precision against coverage, the threshold for a precision, and the calibration error."""
 
 import math
 from dataclasses import dataclass
@@ -15,31 +15,32 @@ Z_95 = 1.96
 
 
 class OperatingPoint(NamedTuple):
-    """A least confidence, and how the dev questions that reach it were answered."""
+    """A least confidence at which to answer, and how the dev questions that reach it were answered."""
 
     least_confidence: float
     precision: float
     coverage: float
     answers: int
     interval: tuple[float, float]
-    """The precision's, at 95%."""
+    """The 95% interval of the precision."""
 
 
 @dataclass(frozen=True)
 class PrecisionCurve:
-    """One point for each distinct confidence, highest first. All but `answers` are shares from 0 to 1."""
+    """Precision against coverage, with one point for each distinct confidence, highest first."""
 
     least_confidence: Scores
     precision: Scores
-    """The right answers among those of at least that confidence."""
+    """The share of right answers among those of at least that confidence."""
     coverage: Scores
-    """Those answers among all questions."""
+    """The share of all questions that those answers make up."""
     answers: NDArray[np.intp]
     independent_answers: Scores
-    """What the answers are worth as evidence, as those on one article go right or wrong together."""
+    """The effective sample size, which is smaller because answers on one article go right or wrong together."""
 
     @classmethod
     def of(cls, confidence: Scores, is_right: NDArray[np.bool_], articles: NDArray[np.intp]) -> "PrecisionCurve":
+        """Builds the curve from each answer's confidence, whether the answer is right, and its article."""
         order = np.argsort(-confidence, kind="stable")
         last = np.flatnonzero(np.diff(confidence[order], append=-1.0))  # no threshold parts equal confidences
         article, answers = articles[order], last + 1
@@ -52,9 +53,9 @@ class PrecisionCurve:
         return cls(confidence[order][last], precision, answers / len(order), answers, answers / design_effect)
 
     def point_for(self, target: float) -> OperatingPoint:
-        """The point that answers most while its precision's whole interval reaches the target.
+        """Finds the point that answers most while the whole interval of its precision reaches the target.
 
-        The point where dev itself just reaches it would miss it on new questions more often than not.
+        The point where dev itself just reaches the target would miss it on new questions more often than not.
         """
         needed, questions = math.ceil(Z_95**2 * target / (1 - target)), self.answers[-1]
         if questions < needed:
@@ -77,13 +78,14 @@ class PrecisionCurve:
 
 
 def _wilson(share: Scores, count: Scores) -> tuple[Scores, Scores]:
+    """Returns the ends of Wilson's 95% interval for each share."""
     pull = Z_95**2 / count
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     return (share + pull / 2 - reach) / (1 + pull), (share + pull / 2 + reach) / (1 + pull)
 
 
 def _correlation(errors: Scores, article: NDArray[np.intp]) -> float:
-    """How alike two errors on one article are, from 0 to 1, by the analysis of variance."""
+    """Estimates the intraclass correlation of errors on one article, from 0 to 1, by the analysis of variance."""
     group = np.unique(article, return_inverse=True)[1]
     sizes, total = np.bincount(group), len(errors)
     if not 1 < len(sizes) < total or not errors.var():
@@ -97,7 +99,7 @@ def _correlation(errors: Scores, article: NDArray[np.intp]) -> float:
 
 @dataclass(frozen=True)
 class Reliability:
-    """One point for each tenth of the confidence that holds any prediction."""
+    """A reliability diagram, with one point for each tenth of the confidence that holds any prediction."""
 
     confidence: Scores
     right: Scores
@@ -105,6 +107,7 @@ class Reliability:
 
     @classmethod
     def of(cls, confidence: Scores, is_right: NDArray[np.bool_]) -> "Reliability":
+        """Bins the predictions by confidence, and takes each bin's mean confidence and share of right ones."""
         tenth = np.unique(np.minimum((confidence * BINS).astype(int), BINS - 1), return_inverse=True)[1]
         counts = np.bincount(tenth)
         return cls(np.bincount(tenth, confidence) / counts, np.bincount(tenth, is_right) / counts, counts)

@@ -1,71 +1,81 @@
-"""Each question's best spans by character offset: what every model gives, whatever its tokenizer."""
+"""Each question's best spans by character offset, which every model gives whatever its tokenizer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.batching.windows import Indices
+from trainables.batching.encoded import Indices
 from trainables.core.errors import Diverged
 from trainables.core.formats import PREDICTIONS_FORMAT
 from trainables.datasets.examples import Split
-from trainables.scoring.abstaining import NEVER, Choices
+from trainables.scoring.abstaining import NEVER, Choices, classification_report
 
 SPANS_KEPT = 10
 IMPOSSIBLE_BELOW = -1e8
 AROUND_AN_ANSWER = " .,;:!?\"'()[]\u201c\u201d\u2018\u2019\u3002\uff0c"
+SPAN_ARRAYS = ("starts", "ends", "scores", "no_answer")
+"""The arrays that are stored, each with a row for each question."""
+
 Scores = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Row i is question `questions[i]`. Its spans come best first; unused slots are empty and score -inf."""
+    """A model's raw output: each question's n-best spans with their scores, and its score for no answer.
+
+    Row i is about question `questions[i]`. Its spans come best first, and unused slots are empty and score -inf.
+    """
 
     questions: Indices
     starts: Indices
     ends: Indices
     scores: Scores
     no_answer: Scores
-    """The lowest over the question's windows: one window that sees an answer is enough."""
+    """The lowest score for no answer among the question's windows, as one window that sees an answer is enough."""
+    classifier_log_odds: Scores | None = None
+    """A classifier's log-odds that each question has an answer, if one gated these spans."""
 
     @classmethod
     def load(cls, path: Path, data_key: str) -> "Predictions | None":
-        """None if they were made on other data."""
+        """Reads the spans that `save` wrote. Returns None if they were made on other data."""
         with np.load(path) as stored:
             PREDICTIONS_FORMAT.check(int(stored["format"]), path)
             if str(stored.get("data")) != data_key:
                 return None
-            rows = np.arange(len(stored["ids"]))
-            return cls(rows, stored["starts"], stored["ends"], stored["scores"], stored["no_answer"])
+            return cls(np.arange(len(stored["ids"])), *(stored[name] for name in SPAN_ARRAYS))
 
     @classmethod
     def without_spans(cls, count: int, kept: int = SPANS_KEPT) -> "Predictions":
+        """Makes `count` rows that hold no span, as for empty contexts."""
         return keep_best_spans(np.arange(count), np.zeros((0, 3), int), np.zeros(0), np.zeros(count), kept)
 
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        """The parts' questions are numbered anew, one part after another."""
-        columns = [np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)[1:]]
+        """Puts the rows of the parts one after another, and numbers their questions anew."""
+        columns = [np.concatenate([getattr(part, name) for part in parts]) for name in SPAN_ARRAYS]
         return cls(np.arange(len(columns[0])), *columns)
 
     @classmethod
     def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "Predictions":
+        """Rebuilds the spans from the rows that `to_rows` gave."""
         spans = np.array([(at, *span) for at, row in enumerate(rows) for span in row["spans"]]).reshape(-1, 4)
         no_answer = np.array([row["no_answer"] for row in rows])
         return keep_best_spans(np.arange(len(rows)), spans[:, :3].astype(int), spans[:, 3], no_answer)
 
     def to_rows(self) -> Iterator[dict[str, Any]]:
-        """For JSON: each question's `spans` as start, end and score, and its score for `no_answer`."""
+        """Yields a JSON row for each question: its `spans` as start, end and score, and its `no_answer` score."""
         for *columns, no_answer in zip(self.starts, self.ends, self.scores, self.no_answer.tolist(), strict=True):
             spans = zip(*(column.tolist() for column in columns), strict=True)
             yield {"spans": [span for span in spans if span[2] > -np.inf], "no_answer": no_answer}
 
     def save(self, path: Path, split: Split, data_key: str) -> None:
+        """Writes the spans to an .npz file, with the ids of their questions and the key of their data."""
         ids = np.array([split.questions[index].id for index in self.questions])
-        spans = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        spans = {name: getattr(self, name) for name in SPAN_ARRAYS}
         with path.open("wb") as file:
             np.savez_compressed(
                 file, allow_pickle=False, format=PREDICTIONS_FORMAT.version, data=data_key, ids=ids, **spans
@@ -73,24 +83,33 @@ class Predictions:
 
     @property
     def confidence(self) -> Scores:
+        """Each question's log-odds of an answer, which is the lead of its best span over no answer."""
         return np.maximum(self.scores[:, 0] - self.no_answer, -NEVER)
 
     def with_confidence(self, confidence: Scores) -> "Predictions":
+        """Returns the same spans, with the scores for no answer moved so that these are the log-odds."""
         best = self.scores[:, 0]
         return replace(self, no_answer=np.where(np.isfinite(best), best - confidence, 0.0))
 
+    def gated_by(self, log_odds: Scores) -> "Predictions":
+        """Applies paper 2's rule: this solver's span is the answer, and a classifier decides whether to give it."""
+        return replace(self.with_confidence(log_odds), classifier_log_odds=log_odds)
+
     def select(self, rows: Indices) -> "Predictions":
-        return Predictions(*(getattr(self, field.name)[rows] for field in fields(self)))
+        """Returns the spans of these rows, without a classifier's log-odds."""
+        return Predictions(self.questions[rows], *(getattr(self, name)[rows] for name in SPAN_ARRAYS))
 
     def contexts(self, split: Split) -> list[str]:
+        """Returns the text of each row's context."""
         return [split.contexts[split.questions[index].context].text for index in self.questions]
 
     def texts(self, split: Split) -> list[str]:
+        """Returns the text of each row's best span, whether or not the model would give it."""
         spans = zip(self.contexts(split), self.starts[:, 0], self.ends[:, 0], strict=True)
         return [context[start:end] for context, start, end in spans]
 
     def without_repeats(self, contexts: Sequence[str]) -> "Predictions":
-        """As if each best answer stood only once: the spans on its other occurrences score -inf.
+        """Returns the spans with those on another occurrence of the best answer scored -inf.
 
         They agree with the best span, and would otherwise count as its rivals.
         """
@@ -104,12 +123,26 @@ class Predictions:
         return replace(self, scores=scores)
 
     def choices(self, split: Split) -> Choices:
+        """Judges each question's best span, and giving no answer, against the split's gold answers."""
         answers = [split.questions[index].answers for index in self.questions]
         return Choices.judge(self.texts(split), self.confidence, answers, self.contexts(split), split.segmentation)
 
+    def metrics(self, split: Split, threshold: float | None = None) -> dict[str, float]:
+        """Scores the best spans at `threshold`, or else at the best one. A classifier adds its own metrics."""
+        choices = self.choices(split)
+        metrics = choices.metrics(threshold)
+        if self.classifier_log_odds is None:
+            return metrics
+        return metrics | classification_report(self.classifier_log_odds, choices.answerable)
+
+    @property
+    def predictions(self) -> "Predictions":
+        """These spans, for the callers that still unwrap `Answers`."""
+        return self
+
 
 def words_of(answer: str) -> str:
-    """What two spans share if they are one answer: all but letter case, spacing and the punctuation around them."""
+    """Strips letter case, spacing and surrounding punctuation, so that two spans of one answer compare equal."""
     words = " ".join(answer.casefold().split())
     return words.strip(AROUND_AN_ANSWER) or words
 
@@ -117,13 +150,9 @@ def words_of(answer: str) -> str:
 def merge_windows(
     question: Indices, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray, no_answer: np.ndarray
 ) -> Predictions:
-    """From each window's best spans and its score for no answer."""
-    if not np.isfinite(no_answer).all():
-        raise Diverged("the model's scores are not finite")
+    """Merges the best spans and the no-answer score of each window into one row for each question."""
+    lowest = -highest_by_question(question, -no_answer)
     questions, row = np.unique(question, return_inverse=True)
-    lowest = np.full(len(questions), np.inf)
-    np.minimum.at(lowest, row, no_answer)
-
     possible = scores > IMPOSSIBLE_BELOW
     spans, which = distinct_spans(row, starts, ends, possible)
     highest = np.full(len(spans), -np.inf)
@@ -131,20 +160,20 @@ def merge_windows(
     return keep_best_spans(questions, spans, highest, lowest, scores.shape[1])
 
 
-def highest_by_question(question: Indices, log_odds: np.ndarray) -> Scores:
-    """For each question, in ascending order, the highest log-odds of any window: one that sees an answer is enough."""
-    if not np.isfinite(log_odds).all():
+def highest_by_question(question: Indices, scores: np.ndarray) -> Scores:
+    """Returns each question's highest score among its windows, in the order of the questions' numbers."""
+    if not np.isfinite(scores).all():
         raise Diverged("the model's scores are not finite")
     questions, row = np.unique(question, return_inverse=True)
     highest = np.full(len(questions), -np.inf)
-    np.maximum.at(highest, row, log_odds)
+    np.maximum.at(highest, row, scores)
     return highest
 
 
 def keep_best_spans(
     questions: Indices, spans: Indices, scores: Scores, no_answer: Scores, count: int = SPANS_KEPT
 ) -> Predictions:
-    """From distinct (row, start, end) triples in any order."""
+    """Keeps each row's `count` best spans, given distinct (row, start, end) triples in any order."""
     order = np.lexsort((-scores, spans[:, 0]))
     owner = spans[order, 0]
     rank = np.arange(len(order)) - np.searchsorted(owner, owner)
@@ -156,7 +185,7 @@ def keep_best_spans(
 
 
 def distinct_spans(row: Indices, starts: Indices, ends: Indices, usable: NDArray[np.bool_]) -> tuple[Indices, Indices]:
-    """The distinct (row, start, end) triples among the usable slots, and which of them each such slot holds."""
+    """Returns the distinct (row, start, end) triples among the usable slots, and which of them each such slot holds."""
     triples = np.stack([np.broadcast_to(row[:, None], starts.shape), starts, ends], axis=-1)[usable]
     order = np.lexsort(triples.T[::-1])  # several times quicker than np.unique over rows
     is_new = np.ones(len(order), dtype=bool)

@@ -9,7 +9,6 @@ from trainables.core.files import user_path
 from trainables.core.sealing import check_saved
 from trainables.core.stage import Config, Fetch, Input, Stage, TrialContext
 from trainables.core.storage import discard_if_damaged
-from trainables.datasets.dataset import Dataset
 from trainables.models.pretrained import family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
 
@@ -22,14 +21,14 @@ ENCODER = Input("encoder")
 ANSWERS = Input("answers")
 MEMBERS = Input("answers", many=True)
 SOLVER = "solver"
-"""As a classifier's `model`, it names the classifier's input."""
+"""The name of a classifier's input. As the classifier's `model`, it means to start from that input's weights."""
 FAMILIES = {
     "hub": ("a hub encoder", "adapt or albert"),
     "encoder": ("Spantune's own encoder", "transformer"),
     "bidaf": ("a BiDAF", "bidaf"),
     "ensemble": ("an ensemble", "ensemble"),
 }
-"""What each is called, and the search that takes it."""
+"""What each family of models is called in messages, and the search that takes it."""
 
 SpanConfig = TypeVar("SpanConfig", bound=SpanTrainingConfig)
 
@@ -62,55 +61,48 @@ VECTORS: Fetch = _fetch_vectors
 
 
 class AnsweringStage(Stage[Config]):
-    """One whose model is in our own format, and answers questions."""
+    """A stage whose model is in our own format and answers questions, so that it can be scored and exported."""
 
     makes: ClassVar[tuple[str, ...]] = ("answers",)
 
-    def score(self, model: Path, dataset: Dataset, split: str) -> dict[str, float]:
-        from trainables.inference.answering import score_saved_model
-
-        return score_saved_model(model, dataset, split)
-
-    def f1_by_question(self, model: Path, dataset: Dataset, split: str, cache: Path) -> list[float]:
-        from trainables.inference.answering import f1_by_question
-
-        return f1_by_question(model, dataset, split, cache)
-
 
 class SpanStage(AnsweringStage[SpanConfig]):
-    """One that trains on windows, and can start from the weights that its setting `model` names."""
+    """A stage that trains on windows, and can start from the weights that its setting `model` names."""
 
     resumes = True
     family: ClassVar[str]
     resources: ClassVar[Mapping[str, Fetch]] = {"model": fetch_model}
     starts_from: ClassVar[str | None] = None
-    """The input that it starts from where `model` is null."""
+    """The input that the stage starts from where `model` is null."""
 
     def check_resources(self, config: SpanConfig, resources: Mapping[str, Path]) -> None:
+        """Raises ValueError if the stage cannot start from what `model` names."""
         if config.model == SOLVER and SOLVER not in self.inputs and "model" not in resources:
             raise ValueError("only a classifier can start from `solver`, so write classifier.model=solver")
         if "model" in resources:
             self.check_start(config, resources["model"], f"'{config.model}'")
 
     def check_models(self, config: SpanConfig, inputs: Mapping[str, Path]) -> None:
+        """Raises ValueError if the stage cannot start from the input whose weights it takes."""
         if (role := self._input_to_start_from(config)) in inputs:
             self.check_start(config, inputs[role], f"its {role}")
 
     def check_start(self, config: SpanConfig, folder: Path, name: str) -> None:
+        """Raises ValueError if the weights in `folder` are of another family, or too short for the windows."""
         check_family(folder, name, self.family)
-        if config.window_length > (limit := longest_input(folder)):
-            raise ValueError(f"window_length {config.window_length} is above the {limit} tokens of {name}")
+        check_window_length(folder, name, config.window_length)
 
     def start_folder(
         self, config: SpanConfig, inputs: Mapping[str, Path], resources: Mapping[str, Path]
     ) -> Path | None:
-        """None for random weights."""
+        """Returns the folder of the weights to start from, or None for random weights."""
         role = self._input_to_start_from(config)
         return resources.get("model") or (inputs[role] if role else None)
 
     def start(
         self, config: SpanConfig, trial: TrialContext, with_head: Callable[[Any], "nn.Module"], dropout: float | None
     ) -> "Start":
+        """Loads the weights to start from. `with_head` puts this stage's head on their encoder."""
         from trainables.models.starting import start_from
 
         folder = self.start_folder(config, trial.inputs, trial.resources)
@@ -125,6 +117,13 @@ class SpanStage(AnsweringStage[SpanConfig]):
 
 
 def check_family(folder: Path, name: str, family: str) -> None:
+    """Raises ValueError unless the model in `folder` is of this family, and names the search that takes it."""
     if (found := family_of(folder)) != family:
         what, search = FAMILIES[found]
         raise ValueError(f"{name} is {what}, and this phase takes {FAMILIES[family][0]}. The search {search} takes it")
+
+
+def check_window_length(folder: Path, name: str, window_length: int) -> None:
+    """Raises ValueError if the model in `folder` cannot read windows this long."""
+    if window_length > (limit := longest_input(folder)):
+        raise ValueError(f"window_length {window_length} is above the {limit} tokens of {name}")

@@ -1,4 +1,4 @@
-"""Finished models as one, from the spans that their trials saved. Nothing is trained."""
+"""The stage `ensemble`, which combines finished models into one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,21 +14,34 @@ from trainables.stages.base import MEMBERS, AnsweringStage
 
 
 class EnsembleConfig(StageConfig):
+    """The settings of the stage `ensemble`."""
+
     examples: int = Field(1, ge=1)
+    """The length that the trial reports. Nothing is trained, so it has no other effect."""
     rule: EnsembleRule = "gated"
+    """How the members vote.
+
+    With `gated`, solvers choose the span and classifiers whether to give it, if there are both. With `weighted`, every
+    member votes on both.
+    """
     weights: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 1.0
+    """The weight of the members' votes: one for all of them, or a list with one for each."""
     threshold: float | None = None
+    """The log-odds above which the ensemble answers. Null takes the best on dev."""
 
 
 class Ensemble(AnsweringStage[EnsembleConfig]):
+    """Combines finished models from the spans that their trials saved. Nothing is trained."""
+
     config_type = EnsembleConfig
     version = 1
     inputs = {"members": MEMBERS}
     per_input = {"weights": "members"}
 
     def run(self, config: EnsembleConfig, trial: TrialContext) -> Iterator[Report]:
+        """Scores and saves the ensemble, and yields its one report."""
         from trainables.core.storage import link_folder, publishing
-        from trainables.inference.answering import Answers, dev_predictions, dev_text, is_classifier, member_folder
+        from trainables.inference.answering import dev_predictions, dev_text, is_classifier, member_folder
         from trainables.inference.finishing import finish_model
         from trainables.scoring.combining import Member, combine
         from trainables.training.device import Device
@@ -39,10 +52,10 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
             Member(dev_predictions(model, trial.dataset, trial.cache), weight, is_classifier(model))
             for model, weight in zip(models, weights, strict=True)
         ]
-        answers = Answers(combine(members, config.rule))
-        metrics = answers.metrics(dev, config.threshold)
+        combined = combine(members, config.rule)
+        metrics = combined.metrics(dev, config.threshold)
         with publishing(trial.folder.dev_spans) as draft:
-            answers.predictions.save(draft, dev, trial.dataset.key)
+            combined.save(draft, dev, trial.dataset.key)
         with publishing(trial.folder.model) as draft:
             if len(models) == 1:  # it is that model, with a threshold for these questions
                 link_folder(models[0], draft)
@@ -52,5 +65,5 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
                     link_folder(model, member_folder(draft, number))
                 record = ModelRecord(ENSEMBLE, {"ensemble": {"rule": config.rule, "weights": weights}}, {})
             replace(record, rule={**(record.rule or {}), "threshold": metrics["threshold"]}).write(draft)
-            cost = finish_model(draft, answers.predictions, dev)
+            cost = finish_model(draft, combined, dev)
         yield Report("complete", config.examples, metrics | cost, device=Device.choose().description)

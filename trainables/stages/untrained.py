@@ -1,4 +1,4 @@
-"""A reader as it was downloaded, scored on dev. Nothing is trained, and only its threshold is fitted."""
+"""The stage `untrained`, which scores a downloaded reader on dev."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,35 +10,46 @@ from trainables.batching.config import WindowConfig
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import TrialContext
-from trainables.models.pretrained import check_is_reader, longest_input
-from trainables.stages.base import AnsweringStage, check_family, fetch_model
+from trainables.models.pretrained import check_is_reader
+from trainables.stages.base import AnsweringStage, check_family, check_window_length, fetch_model
 from trainables.tokenization.config import SegmentationConfig
 
 
 class UntrainedConfig(StageConfig, WindowConfig, SegmentationConfig):
+    """The settings of the stage `untrained`."""
+
     examples: int = Field(1, ge=1)
+    """The length that the trial reports. Nothing is trained, so it has no other effect."""
     model: str = Field("deepset/roberta-base-squad2", min_length=1)
+    """The reader to score: an encoder with a trained span head, by its name on the hub or its folder."""
     cpu_bf16: bool = True
+    """Whether to score in bf16 on a CPU that has the instructions."""
     stride: int = Field(256, ge=1)
+    """The tokens from the start of one window to the next, where a context needs several."""
     crop_length: None = None
+    """Always null, as only training crops windows."""
     question_first: Literal[True] = True
+    """Always true, as readers are trained with the question before the context."""
 
 
 class Untrained(AnsweringStage[UntrainedConfig]):
+    """Scores a reader on dev as it was downloaded, and saves it. Only its threshold and calibration are fitted."""
+
     config_type = UntrainedConfig
     version = 1
     family = "hub"
     resources = {"model": fetch_model}
 
     def check_resources(self, config: UntrainedConfig, resources: Mapping[str, Path]) -> None:
+        """Raises if `model` is no hub reader, or cannot read windows this long."""
         if "model" not in resources:
             raise ValueError(f"model '{config.model}' names no reader")
         check_family(resources["model"], f"'{config.model}'", self.family)
         check_is_reader(config.model, resources["model"])
-        if config.window_length > (limit := longest_input(resources["model"])):
-            raise ValueError(f"window_length {config.window_length} is above the {limit} tokens of '{config.model}'")
+        check_window_length(resources["model"], f"'{config.model}'", config.window_length)
 
     def run(self, config: UntrainedConfig, trial: TrialContext) -> Iterator[Report]:
+        """Scores and saves the reader, and yields its one report."""
         from trainables.batching.corpus import load_corpus
         from trainables.models.saved import SavedModel
         from trainables.tasks.notes import passages_note, shredding_note

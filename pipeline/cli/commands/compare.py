@@ -14,6 +14,7 @@ from trainables.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the options of `compare`."""
     parser.add_argument(
         "systems",
         nargs="*",
@@ -32,12 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Compares the named systems, or lists the runs if none is named."""
     (_compare if options.systems else _list)(options)
 
 
 def _compare(options: argparse.Namespace) -> None:
-    from pipeline.compare.comparison import compare
-    from pipeline.compare.systems import find_system
+    from pipeline.compare.comparison import compare, find_system
     from pipeline.store.runs import Home
     from trainables.datasets.options import DEFAULT_READING
     from trainables.datasets.sources import find_source

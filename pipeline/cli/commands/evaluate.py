@@ -13,6 +13,7 @@ from trainables.datasets.examples import describe_notes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the options of `evaluate`."""
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
     parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Scores the predictions against the data, and prints the metrics."""
     from trainables.datasets.readers.reading import read_predictions
     from trainables.datasets.sources import find_source
     from trainables.scoring.metrics import judge_predictions, summarise
@@ -31,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     split = source.read_one(options.split)
     if split is None:
         raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
-    questions, outcomes = split.questions, judge_predictions(split, predictions)
+    questions = split.questions
     missing = [q.id for q in questions if q.id not in predictions]
     extra = len(predictions) - (len(questions) - len(missing))
     for note in describe_notes(split.counts()):
@@ -39,10 +41,8 @@ def run(options: argparse.Namespace) -> None:
     if missing:
         lacking = "questions have no prediction and score" if missing[1:] else "question has no prediction and scores"
         warn(f"{len(missing):,} {lacking} zero{', such as' if missing[1:] else ':'} {quoted(missing[0])}.")
-    metrics, counts = (
-        summarise(outcomes),
-        {"questions": len(questions), "missing": len(missing), "extra": extra},
-    )
+    metrics = summarise(judge_predictions(split, predictions))
+    counts = {"questions": len(questions), "missing": len(missing), "extra": extra}
     if options.json:
         print(json.dumps({**metrics, **counts, "data": source.label}, indent=1))
         return

@@ -3,11 +3,12 @@
 import argparse
 import codecs
 import json
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 from pipeline.cli.data_options import add_data_options, reading_from
 from pipeline.cli.options import DATA_HELP, whole_number
@@ -15,23 +16,22 @@ from pipeline.cli.terminal import say
 from pipeline.formatting import counted
 from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
-from trainables.core.errors import InputError, printable
-from trainables.core.files import user_path
-from trainables.datasets.examples import NOTES
-from trainables.inference.answerer import Answer, Answerer, answer_with_scores
-from trainables.inference.asking import MOST_ANSWERS, Documents, check_options
+from trainables.core.errors import InputError, printable, printable_errors
+from trainables.core.files import unreadable, user_path
+from trainables.core.limits import check_context_length
+from trainables.core.text import read_text
+from trainables.datasets.examples import NOTES, Context, Question, Split
+from trainables.inference.answerer import MOST_ANSWERS, Answer, Answerer, Documents, answer_with_scores, check_options
 from trainables.inference.locating import HUB_PREFIX, is_download
 from trainables.inference.manifest import MODELS, check_model, model_files
-from trainables.inference.text_folder import read_documents, read_questions, text_files
-
-if TYPE_CHECKING:
-    from trainables.datasets.examples import Split
 
 Row = dict[str, Any]
+DOCUMENT_SUFFIXES = (".txt", ".text", ".md", ".markdown")
 NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document": None, "sources": []}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the options of `predict`."""
     parser.add_argument("model", metavar="MODEL", help=MODELS)
     parser.add_argument("data", metavar="DATA", nargs="?", help=f"{DATA_HELP}; a file needs no answers")
     parser.add_argument(
@@ -66,15 +66,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    """Checks the options and the files, and then answers the one question or all of the data."""
     _check_choice(options)
     check_options(options.threshold, options.passages)
     if not is_download(options.model):
         check_model(user_path(options.model))
-    files, skipped = text_files(options.documents) if options.documents else ({}, [])
+    files, skipped = _text_files(options.documents) if options.documents else ({}, [])
     _check_outputs(options, list(files.values()))
     if skipped:
         warn(f"not read, so no answer can come from {', '.join(map(repr, skipped))}. Save them as .txt or .md.")
-    documents = read_documents(files, reading_from(options).encoding) if files else None
+    documents = _read_documents(files, reading_from(options).encoding) if files else None
     if options.data is None:
         _answer_one(options, documents)
     else:
@@ -145,14 +146,14 @@ def _ranked(options: argparse.Namespace, pairs: Sequence[tuple[str, Documents]])
     )
 
 
-def _read(options: argparse.Namespace) -> "Split":
-    """The questions that `evaluate` takes, given the same DATA and --split."""
+def _read(options: argparse.Namespace) -> Split:
+    """Reads the questions that `evaluate` takes, given the same DATA and --split."""
     from trainables.datasets.sources import find_source
 
     reading = reading_from(options)
     if options.documents and options.data.lower().endswith(".txt"):
         _check_outputs(options, [user_path(options.data)])
-        return read_questions(user_path(options.data), reading.encoding)
+        return _read_questions(user_path(options.data), reading.encoding)
     source = find_source(options.data, reading)
     _check_outputs(options, list(source.files.values()))
     if (split := source.read_one(options.split, with_answers=False)) is None:
@@ -162,7 +163,54 @@ def _read(options: argparse.Namespace) -> "Split":
     return split
 
 
+@printable_errors()
+def _text_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
+    """Finds the documents in a folder and its subfolders, hidden ones aside.
+
+    Returns the text files by their paths in the folder, and the names of the other files and of links to folders.
+    """
+
+    def refuse(error: OSError) -> NoReturn:
+        raise unreadable(Path(error.filename), error)
+
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder. Name a folder of .txt or .md files.")
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        found += [path for name in folders if (path := Path(parent, name)).is_symlink()]
+    named = {path.relative_to(folder).as_posix(): path for path in sorted(found)}
+    read = {
+        name: path for name, path in named.items() if name.lower().endswith(DOCUMENT_SUFFIXES) and not path.is_dir()
+    }
+    if not read:
+        raise InputError(f"{folder}: holds no .txt or .md file. Save the documents there as plain text.")
+    return read, [name for name in named if name not in read]
+
+
+@printable_errors()
+def _read_documents(files: Mapping[str, Path], encoding: str | None) -> dict[str, str]:
+    documents = {}
+    for name, path in files.items():
+        documents[name] = read_text(path, encoding)
+        check_context_length(documents[name], str(path))
+    if not any(map(str.strip, documents.values())):
+        raise InputError("all of the documents are empty. Name a folder whose files hold text.")
+    return documents
+
+
+@printable_errors()
+def _read_questions(path: Path, encoding: str | None) -> Split:
+    """Reads a question from each line that is not blank. They have no context, and are numbered like a table's rows."""
+    lines = [line for line in read_text(path, encoding).split("\n") if line.strip()]
+    if not lines:
+        raise InputError(f"{path}: holds no questions. Write one on each line.")
+    return Split([Context("", "")], [Question(f"row-{number}", line, 0) for number, line in enumerate(lines)])
+
+
 def _check_outputs(options: argparse.Namespace, data_files: list[Path]) -> None:
+    """Refuses output files that are inputs of this command, or that exist and may not be replaced."""
     if options.output and options.output == options.details:
         raise InputError(f"{options.output} is named by both -o and --details. Give each its own file.")
     own = [] if options.model.startswith(HUB_PREFIX) else model_files(user_path(options.model))
@@ -173,7 +221,7 @@ def _check_outputs(options: argparse.Namespace, data_files: list[Path]) -> None:
 
 
 def _as_json(value: object, indent: int | None = None) -> str:
-    """Readable in any script, but with escapes for the characters that could steer a terminal."""
+    """Writes JSON that is readable in any script, but escapes the characters that could steer a terminal."""
     return _escaped(json.dumps(value, ensure_ascii=False, indent=indent), str.isprintable)
 
 

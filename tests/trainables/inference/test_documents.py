@@ -11,11 +11,10 @@ import pytest
 from spantune import Answerer, InputError
 from spantune._mlflow import _load_pyfunc
 from tests.support.exports import refused
-from tests.support.helpers import write_json
 from trainables.batching.windows import Windows
 from trainables.inference import answering, documents
+from trainables.inference.documents import pool
 from trainables.inference.passages import Passage, PassageIndex
-from trainables.inference.pooling import pool
 from trainables.scoring.predictions import Predictions
 
 FILLER = "Nothing much happens here on most days. " * 400
@@ -87,8 +86,6 @@ def test_a_long_context_costs_its_best_passages_unless_all_is_asked_for(made, mo
     answerer = Answerer(model)
     for pair, each in zip(mixed, answerer.answer_many(mixed, threshold=0), strict=True):
         assert asdict(each) == pytest.approx(asdict(answerer.answer(*pair, threshold=0)), abs=1e-3)
-    write_json(model / "export.json", json.loads((model / "export.json").read_text()) | {"format": 1})
-    assert tokens_read(model) == whole
 
 
 @pytest.mark.parametrize("kind", ["scratch", "bidaf_classifier"])

@@ -52,7 +52,7 @@ def test_batches_shrink_until_they_fit_in_memory(made, pairs, kind):
 
     answerer = Answerer(made.folder / kind)
     expected = [each.answer for each in answerer.answer_many(pairs)]
-    answerer._reader.model._scorer.model.register_forward_pre_hook(overflow)
+    answerer._reader.model._backend.model.register_forward_pre_hook(overflow)
     assert [each.answer for each in answerer.answer_many(pairs)] == expected
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from trainables.inference.onnx_scorer import OnnxScorer
+from trainables.inference.onnx_backend import OnnxBackend
 from trainables.inference.quantizing import Quantizer
 
 
@@ -17,9 +17,9 @@ def quantized(folder, operator, weights, seen, share_in_fp32=0.0, **attributes):
     graph = helper.make_graph([node], "one layer", [text], [result], stored)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), folder / "in.onnx")
     Quantizer(folder / "in.onnx", [{"text": seen.astype(np.float32)}]).write(folder / "out.onnx", share_in_fp32)
-    scorer, kept = OnnxScorer(folder / "out.onnx"), onnx.load(folder / "out.onnx").graph.initializer
+    backend, kept = OnnxBackend(folder / "out.onnx"), onnx.load(folder / "out.onnx").graph.initializer
     small = [numpy_helper.to_array(each) for each in kept if each.data_type == TensorProto.INT8]
-    return lambda values: scorer.run({"text": values.astype(np.float32)})[0], small
+    return lambda values: backend.run({"text": values.astype(np.float32)})[0], small
 
 
 def test_the_largest_weights_and_activations_overflow_on_no_cpu(tmp_path):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.answering import Answers
 from trainables.scoring.abstaining import classification_report
 from trainables.scoring.combining import Member, combine
 from trainables.scoring.predictions import keep_best_spans
@@ -22,8 +21,8 @@ def predictions(chances, confidence):
 
 def test_the_papers_rule_forces_a_span_and_blanks_it_where_the_classifier_says_so():
     solver = predictions({FOX: 0.2}, [-5, 5])
-    assert Answers(solver).metrics(SPLIT, 0)["f1"] == 0
-    metrics = Answers.gated(solver, np.array([1.0, -1.0])).metrics(SPLIT, 0)
+    assert solver.metrics(SPLIT, 0)["f1"] == 0
+    metrics = solver.gated_by(np.array([1.0, -1.0])).metrics(SPLIT, 0)
     assert (metrics["f1"], metrics["accuracy"]) == (100, 100)
 
 
@@ -47,7 +46,7 @@ def test_only_the_gated_rule_keeps_solvers_and_classifiers_to_their_jobs(rule, t
 
 def test_a_context_with_no_span_is_never_answered():
     combined = combine([Member(predictions({}, [3, 3]), 0, False)], "gated")
-    assert Answers(combined).metrics(SPLIT, -99)["a"] == 0
+    assert combined.metrics(SPLIT, -99)["a"] == 0
 
 
 def test_the_classification_report():

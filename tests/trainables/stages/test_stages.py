@@ -16,7 +16,7 @@ from trainables.core.registry import find_stage
 from trainables.core.storage import folder_fingerprint
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.sources import find_source
-from trainables.inference.answering import answer
+from trainables.inference.answering import predict_split, threshold_of
 from trainables.models.saved import SavedModel
 from trainables.scoring.predictions import Predictions
 from trainables.training.device import Device
@@ -48,10 +48,10 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
 
     if "answers" in stage.makes:
         assert min(reported["f1"], reported.get("accuracy", 100)) > 90
-        scores = stage.score(moved, dev_is_train, "dev")
+        again = predict_split(moved, dev_is_train.split("dev"))
+        scores = again.metrics(dev_is_train.split("dev"), threshold_of(moved))
         assert scores == {name: reported[name] for name in scores}
         saved = Predictions.load(job.trial.folder.dev_spans, dev_is_train.key)
-        again = answer(moved, dev_is_train.split("dev")).predictions
         assert again.texts(dev_is_train.split("dev")) == saved.texts(dev_is_train.split("dev"))
         np.testing.assert_allclose(again.confidence, saved.confidence, atol=1e-4)
     else:

@@ -1,4 +1,4 @@
-"""A converted network, run by ONNX Runtime. Nothing here needs torch."""
+"""Runs a converted network with ONNX Runtime. Nothing here needs torch."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ ERRORS_ONLY = 3
 
 
 def import_runtime() -> ModuleType:
-    """ONNX Runtime, with its telemetry off. Call it before anything else that imports ONNX Runtime."""
+    """Imports ONNX Runtime with its telemetry off. Call this before anything else that imports ONNX Runtime."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, as it starts
     import onnxruntime
 
@@ -27,12 +27,15 @@ def import_runtime() -> ModuleType:
 
 
 def graph_inputs(batch: Mapping[str, Array]) -> dict[str, Array]:
-    """Whole numbers become int64, the only width for which every operator exists."""
+    """Returns the batch with whole numbers as int64, the only width for which every operator exists."""
     return {name: each.astype(np.int64) if each.dtype.kind in "iu" else each for name, each in batch.items()}
 
 
-class OnnxScorer:
-    """It reads one window at a time. So nothing is padded, and int8's scales do not depend on other questions."""
+class OnnxBackend:
+    """Runs an ONNX graph over windows on the CPU.
+
+    It reads one window at a time, so nothing is padded, and the scales of int8 do not depend on other questions.
+    """
 
     def __init__(self, file: Path) -> None:
         runtime, threads = import_runtime(), os.environ.get("OMP_NUM_THREADS", "")
@@ -43,9 +46,11 @@ class OnnxScorer:
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def run(self, batch: Mapping[str, Array]) -> list[Array]:
+        """Returns the graph's outputs for one batch."""
         return self._session.run(None, graph_inputs({name: batch[name] for name in self._inputs}))
 
     def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> Predictions:
+        """Runs a solver, and returns each question's `kept` best spans."""
         starts, ends = np.zeros((2, len(windows.question), kept), np.int32)
         scores, no_answer = np.full(starts.shape, -np.inf, np.float32), np.empty(len(starts), np.float32)
         for at, (window, (start, end)) in enumerate(self._each(windows, advance)):
@@ -56,6 +61,7 @@ class OnnxScorer:
         return merge_windows(windows.question, starts, ends, scores, no_answer)
 
     def log_odds(self, windows: Windows, advance: Advance) -> Scores:
+        """Runs a classifier, and returns each question's log-odds of an answer."""
         return highest_by_question(windows.question, np.array([each for _, (each,) in self._each(windows, advance)]))
 
     def _each(self, windows: Windows, advance: Advance) -> Iterator[tuple[dict[str, Array], list[Array]]]:
@@ -68,7 +74,10 @@ class OnnxScorer:
 def _best_spans(
     start: Array, end: Array, window: Mapping[str, Array], max_answer_words: int, kept: int
 ) -> tuple[Array, Array, Array]:
-    """The first token, last token and score of each, in no order: `decoding.best_spans` for one window in numpy."""
+    """Returns the first token, last token and score of one window's best spans, in no order.
+
+    It does in numpy what `best_spans` does in torch.
+    """
     inside = np.flatnonzero(window["in_context"])
     word = window["word_number"][inside].astype(np.int64)
     first, last = np.nonzero((inside[:, None] <= inside) & (word < word[:, None] + max_answer_words))
