@@ -25,7 +25,6 @@ def run(options: argparse.Namespace) -> None:
     """Scores the predictions against the data, and prints the metrics."""
     from trainables.datasets.readers.reading import read_predictions
     from trainables.datasets.sources import find_source
-    from trainables.scoring.metrics import judge_predictions, summarise
 
     reading = reading_from(options)
     predictions = read_predictions(options.predictions, reading.encoding)
@@ -33,6 +32,8 @@ def run(options: argparse.Namespace) -> None:
     split = source.read_one(options.split)
     if split is None:
         raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
+    from trainables.scoring.metrics import judge_predictions, summarise  # an input error is spared numpy's import
+
     questions = split.questions
     missing = [q.id for q in questions if q.id not in predictions]
     extra = len(predictions) - (len(questions) - len(missing))
