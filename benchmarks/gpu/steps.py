@@ -76,8 +76,9 @@ class Tests(Step):
         """Returns the pytest command, which writes its outcomes as XML."""
         file = ROOT / "tests" / "trainables" / "training" / "test_fast_path.py"
         options = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--junitxml={attempt.file('xml')}"]
-        # A rehearsal takes one quick test, because the test suite already runs them all on a CPU.
-        return ["pytest", str(file), *options, *(["-k", "a_graph_follows"] if attempt.earlier.rehearsal else [])]
+        # Without a folder of its own, pytest ends by deleting those of earlier test runs, which can take long.
+        options.append(f"--basetemp={attempt.work / attempt.name}")
+        return ["pytest", str(file), *options, *(["-m", "not slow"] if attempt.earlier.rehearsal else [])]
 
     def read(self, attempt: Attempt) -> Reading:
         """Counts the tests that passed, and names those that were skipped."""
