@@ -23,8 +23,9 @@ from trainables.core.errors import InputError
 from trainables.datasets.examples import Split, fixed_subset
 from trainables.datasets.sources import SQUAD, find_source
 from trainables.inference.confidence import Confidence
-from trainables.inference.locating import HUB_PREFIX, find_model
+from trainables.inference.locating import find_model
 from trainables.inference.passages import PassageIndex
+from trainables.models.pretrained import HUB_PREFIX
 from trainables.scoring.calibration import Calibration, is_right
 from trainables.scoring.intervals import paired_interval
 from trainables.scoring.metrics import judge

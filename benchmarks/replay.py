@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from pipeline.engine.promotion import PLANNED_SHARE, Limits, Promoter, TrialProgress, best_first, with_pace
-from pipeline.engine.sampler import Point, Sampler
-from pipeline.engine.scheduler import TRAINING_PER_RUNG, Pruner
+from pipeline.engine.sampler import Point, Sampler, best_first
 from pipeline.execution.embedded_ray import configure
+from pipeline.scheduling.costs import CostModel
+from pipeline.scheduling.promotion import TRAINING_PER_RUNG, Promotion
+from pipeline.scheduling.scheduler import Limits, Stopping, TrialProgress
 from search_spaces.schema import Phase, Range
 
 EXAMPLES = 10_000
@@ -28,6 +29,8 @@ EXAMPLES = 10_000
 
 
 class Run(NamedTuple):
+    """One recorded run: its settings, its score at each step, and its costs."""
+
     point: Point
     scores: Sequence[float]
     training_cost: float = 1.0
@@ -37,7 +40,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Curves:
-    """One task's runs. Every setting is positive, and is searched on a log scale."""
+    """One task's recorded runs. Every setting is positive, and is searched on a log scale."""
 
     family: str
     shares: Sequence[float]
@@ -48,6 +51,7 @@ class Curves:
 
     @classmethod
     def read(cls, path: Path) -> "Curves":
+        """Reads a file of public learning curves."""
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
             stored = json.load(file)
         runs = [Run(run["point"], run["scores"]) for run in stored["runs"]]
@@ -56,7 +60,7 @@ class Curves:
 
     @classmethod
     def read_grid(cls, path: Path) -> "Curves":
-        """A grid of `benchmarks.recording`, with the CPU time that its training and its evaluations took."""
+        """Reads a grid of `benchmarks.recording`, with the CPU time that its training and its evaluations took."""
         stored = json.loads(path.read_text(encoding="utf-8"))
         full_run = statistics.fmean(run["training_seconds"] + run["finish_seconds"] for run in stored["runs"])
         runs = [
@@ -71,12 +75,13 @@ class Curves:
 
     @cached_property
     def space(self) -> dict[str, Range]:
+        """The range that the runs cover in each setting."""
         values = {key: [float(run.point[key]) for run in self.runs] for key in self.runs[0].point}
         return {key: Range(low=min(each), high=max(each), log=True) for key, each in values.items()}
 
     @cached_property
     def ranks(self) -> NDArray[np.float64]:
-        """By final score, from 0 for the best. Runs that tie share the mean of their ranks."""
+        """The runs' ranks by final score, from 0 for the best. Runs that tie share the mean of their ranks."""
         return np.asarray(rankdata([-run.scores[-1] for run in self.runs]) - 1, dtype=float)
 
     @cached_property
@@ -84,17 +89,18 @@ class Curves:
         return np.array([self._place(run.point) for run in self.runs])
 
     def nearest_untried(self, point: Point, tried: Sequence[int]) -> int:
+        """Returns the run that stands in for a proposed point."""
         distances = ((self._places - self._place(point)) ** 2).sum(axis=1)
         distances[list(tried)] = math.inf
         return int(distances.argmin())
 
     def steps(self, shares: Sequence[float]) -> list[int]:
-        """The recorded steps that lie nearest to these rungs, and then the last."""
+        """Returns the recorded steps that lie nearest to these rungs, and then the last."""
         last = len(self.shares) - 1
         return sorted({min(range(last + 1), key=lambda step: abs(self.shares[step] - x)) for x in shares} | {last})
 
     def costs(self, run: int, steps: Sequence[int]) -> list[float]:
-        """What the run costs up to each of these steps from the one before, with its evaluation there."""
+        """Returns what the run costs up to each of these steps from the one before, with its evaluation there."""
         each, shares = self.runs[run], [0.0, *(self.shares[step] for step in steps)]
         return [
             each.training_cost * (end - start) + (each.finish_cost if end == 1 else each.rung_cost)
@@ -106,6 +112,8 @@ class Curves:
 
 
 class Finished(NamedTuple):
+    """A run that a search took to its end."""
+
     run: int
     spent: float
     """What the search had cost when this run finished."""
@@ -144,28 +152,33 @@ class _Trials:
         if step == self._steps[-1]:
             self.progress[number] = trial._replace(status="ended", final=score)
         else:
-            self.progress[number] = trial._replace(status="paused", scores=(*trial.scores, score))
+            self.progress[number] = trial._replace(
+                status="paused", scores=(*trial.scores, score), arrivals=(*trial.arrivals, self.spent)
+            )
         return self.progress[number]
 
-    def paced(self, usual: Sequence[float]) -> list[TrialProgress]:
-        return [with_pace(t, sum(self.costs[t.number][: len(t.scores)]), usual) for t in self.progress]
+    def paced(self, costs: CostModel) -> list[TrialProgress]:
+        """Returns the trials, each with its pace."""
+        rungs = [len(trial.scores) for trial in self.progress]
+        paces = (costs.pace(sum(own[:reached]), reached) for own, reached in zip(self.costs, rungs, strict=True))
+        return [trial._replace(pace=pace) for trial, pace in zip(self.progress, paces, strict=True)]
 
     def prune(self, number: int) -> None:
         self.progress[number] = self.progress[number]._replace(status="ended")
 
 
 def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
-    """Promotion with `--trials auto` and automatic rungs. Only a default is finished whatever it scores."""
+    """Replays promotion with `--trials auto` and automatic rungs. Only a default is finished whatever it scores."""
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto")
     earliest = TRAINING_PER_RUNG * statistics.fmean(run.rung_cost / run.training_cost for run in curves.runs)
     steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES, earliest)])
     baseline = None if default is None else 0
-    promoter = Promoter([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
+    scheduler = Promotion([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
     trials = _Trials(curves, seed, default, steps)
     while trials.spent < budget:
-        costs = [statistics.median(each) for each in zip(*trials.costs, strict=True)]
-        limits = Limits(len(curves.runs) - len(trials.runs), 1, costs, PLANNED_SHARE * (budget - trials.spent))
-        decision = promoter.decide(trials.paced(costs), limits)
+        costs = CostModel([statistics.median(each) for each in zip(*trials.costs, strict=True)])
+        limits = Limits(len(curves.runs) - len(trials.runs), 1, costs if trials.runs else None, budget - trials.spent)
+        decision = scheduler.decide(trials.paced(costs), limits)
         for number in decision.prune:
             trials.prune(number)
         if not decision.promote and not decision.new_trials:
@@ -179,13 +192,13 @@ def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Itera
 
 
 def stopping(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
-    """The product's stopping rule, which judges a trial when it arrives at a rung."""
+    """Replays the product's stopping rule, which judges a trial when it arrives at a rung."""
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto", pruner="stop")
     trials = _Trials(curves, seed, default, curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES)]))
-    pruner = Pruner(phase.reduction, None if default is None else 0)
+    scheduler, baseline = Stopping([], phase.reduction), None if default is None else 0
     while trials.spent < budget and len(trials.runs) < len(curves.runs):
-        trial = trials.advance(number := trials.start(round(2 * budget)))  # a trial costs about half of a run
-        while trial.final is None and not pruner.should_prune(number, len(trial.scores), trial.scores[-1]):
+        trial = trials.advance(number := trials.start(round(2 * budget)))  # A trial costs about half of a run.
+        while trial.final is None and (number == baseline or scheduler.decide(trials.progress, Limits(0)).promote):
             trial = trials.advance(number)
         trials.prune(number)
         if trial.final is not None:
@@ -193,7 +206,7 @@ def stopping(curves: Curves, seed: int, default: int | None, budget: float) -> I
 
 
 def stock(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
-    """Ray's OptunaSearch and ASHAScheduler at their defaults. Only the reports at ASHA's rungs cost an evaluation."""
+    """Replays Ray's OptunaSearch and ASHAScheduler at their defaults. Only reports at rungs cost an evaluation."""
     configure()
     from ray import tune
     from ray.tune.schedulers import ASHAScheduler
@@ -230,7 +243,7 @@ POLICIES = {"ours": ours, "stopping": stopping, "stock": stock}
 
 
 def relative_ranks(curves: Curves, policy: str, seed: int, has_default: bool, budgets: Sequence[float]) -> list[float]:
-    """For each budget, (rank + 1) / (runs + 1) of the best run finished within it. 1 if none was."""
+    """Returns, for each budget, (rank + 1) / (runs + 1) of the best run finished within it, or 1 if none was."""
     good = np.argsort(curves.ranks, kind="stable")[: max(1, len(curves.runs) // 4)]
     default = int(random.Random(seed).choice(list(good))) if has_default else None
     # The stock wiring knows no budget, so its shorter searches are the beginnings of its longest.
@@ -244,5 +257,5 @@ def relative_ranks(curves: Curves, policy: str, seed: int, has_default: bool, bu
 
 
 def from_share(curves: Curves, share: float) -> Curves:
-    """The same task with its first rung forced to this share."""
+    """Returns the same task with its first rung forced to this share."""
     return replace(curves, family=f"{curves.family}, first rung at {share:.0%}", first_rung=share)

@@ -123,8 +123,8 @@ class Phase(Settings):
     """What proposes the trials: TPE, a Gaussian process, random draws or a grid."""
     metric: str | None = switch(None, former=None)
     """What ranks the trials in place of the stage's own choice: NAME, NAME:max or NAME:min."""
-    pruner: Literal["promote", "stop"] = switch("promote", former="stop")
-    """The pruning rule. `promote` pauses trials at rungs and lets the best go on; `stop` judges each as it arrives."""
+    pruner: str = switch("promote", former="stop")
+    """The name of the pruning rule: `promote`, `stop`, or another `Scheduler` in pipeline/scheduling."""
     first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | Literal["auto"] | None = switch(
         "auto", former=USUAL_RUNG_SHARE
     )

@@ -84,16 +84,15 @@ class Run:
     def verdict(self) -> dict[str, Any] | None:
         """What the search gained, as figures and as `text`, or None while the run is unfinished."""
         from pipeline.store.study import read_phases
-        from pipeline.store.trials import winners_key
+        from pipeline.store.winner import current_verdict
         from pipeline.views.verdict import verdict_lines
 
         run = self._stored()
-        phases, figures = read_phases(run), dict(run.record.verdict)
-        is_running = any(trial.state == "running" for trials in phases.values() for trial in trials)
-        if is_running or figures.pop("winners", None) != winners_key(phases):
+        phases = read_phases(run)
+        if (verdict := current_verdict(run, phases)) is None:
             return None
-        figures.pop("winner_key", None)
-        text = "\n".join(verdict_lines(run, list(phases.values()))) or "Only the defaults were trained."
+        figures = verdict.model_dump(exclude={"winners", "winner_key"})
+        text = "\n".join(verdict_lines(run, phases)) or "Only the defaults were trained."
         return {"is_real": False, **figures, "text": text}
 
     def to_dataframe(self) -> "pd.DataFrame":

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from mlflow.entities import ViewType
 
-from pipeline.engine.phase import PhaseRun
+from pipeline.engine.opening import PhaseOpener
 from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
 from pipeline.store.study import open_storage, read_phases
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import TrialRecord
 from pipeline.tracking.connecting import connect
-from pipeline.tracking.experiment import RUN_TAG, STATUS, TRIAL_TAG
+from pipeline.tracking.experiment import STATUS
+from pipeline.tracking.view import RUN_TAG, TRIAL_TAG
 from trainables.core.reports import Report
 from trainables.core.stage import TrialFolder
 
@@ -70,7 +71,7 @@ def changed_results(plan: Plan, interrupted: set[str]) -> int:
     """Trains each interrupted trial again without a break, as far as it got, and counts those whose reports differ."""
     phases, changed = read_phases(plan.run), 0
     for name, trials in phases.items():
-        phase = PhaseRun(plan, name, phases, open_storage(plan.run), lambda *_: None)
+        phase = PhaseOpener(plan, open_storage(plan.run)).open_searched(name, phases)
         for trial in (each for each in trials if each.key in interrupted):
             job = phase.job_of(trial)
             with tempfile.TemporaryDirectory() as folder:

@@ -160,7 +160,8 @@ def _leaderboard(name: str = "done") -> Figures:
 
 def _searched(search: str, name: str) -> Figures:
     _run(*_search(search, name))
-    return _leaderboard(name) | dict(_flat(Home(Path("home")).find_run(name).record.verdict, "verdict"))
+    verdict = Home(Path("home")).find_run(name).record.model_dump()["verdict"]
+    return _leaderboard(name) | dict(_flat(verdict, "verdict"))
 
 
 def _report() -> Figures:

@@ -18,8 +18,7 @@ from benchmarks.gpu.schedule import TimeBudget, budget_for, least_minutes, pendi
 from benchmarks.gpu.steps import STEPS, Attempt, Step
 from benchmarks.gpu.taking import command_line, take
 from pipeline.cli.options import DATA_HELP, whole_number
-from pipeline.cli.program import run_guarded
-from pipeline.cli.terminal import say, timed
+from pipeline.cli.terminal import run_guarded, say, timed
 from pipeline.errors import SearchFailed
 from pipeline.formatting import duration
 from pipeline.outputs import check_creatable, check_writable

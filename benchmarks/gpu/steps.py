@@ -149,7 +149,7 @@ class Training(Step):
             "target_f1": self.target_f1,
             "cut_short": bool(run.record.out_of_time) or any(trial.is_cut_short for trial in trials),
             "notes": sorted({entry.report.note for trial in trials for entry in trial.entries} - {""}),
-            "verdict": list(verdict_lines(run, list(phases.values()))),
+            "verdict": list(verdict_lines(run, phases)),
         }
         scores = winner["metrics"]
         parts = [f"{scores['f1']:.2f} F1 ({scores['f1_unfitted']:.2f} unfitted)", f"{scores['em']:.2f} EM"]

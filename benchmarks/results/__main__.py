@@ -15,8 +15,7 @@ from benchmarks.results.figures import Figures
 from benchmarks.results.measuring import Bench
 from benchmarks.results.rows import ROWS, Row
 from benchmarks.results.tables import with_tables
-from pipeline.cli.program import run_guarded
-from pipeline.cli.terminal import say, timed
+from pipeline.cli.terminal import run_guarded, say, timed
 from pipeline.formatting import duration
 from trainables.core.errors import InputError
 from trainables.core.files import user_path

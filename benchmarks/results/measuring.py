@@ -72,6 +72,8 @@ class Bench:
         # A classifier's row is about the classifier, even where its solver won.
         if row.solver and (classifier := best_trained(run, read_phases(run))):
             winner |= trial_row(run, classifier) | {"trials": [classifier.name]}
+        verdict = run.record.verdict
+        compared = verdict and (verdict.input or verdict.default)
         return Measurement(
             command=row.command_line,
             recipe=row.recipe,
@@ -84,7 +86,7 @@ class Bench:
             trials=len(winner["trials"]),
             examples=winner["examples"],
             metrics={key: round(value, 4) for key, value in winner["metrics"].items()},
-            gain=run.record.verdict.get("input", run.record.verdict).get("gain"),
+            gain=compared.gain if compared else None,
         )
 
     def measure_claims(self, claims: Sequence[Claim]) -> ClaimFigures:

@@ -8,7 +8,6 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
-from pipeline.engine.scheduler import rungs_of
 from pipeline.execution.executor import Executor
 from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
 from pipeline.execution.rehearsal import Rehearsal
@@ -17,12 +16,14 @@ from pipeline.formatting import counted, duration
 from pipeline.notices import warn
 from pipeline.plan.memory import trial_memory
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.promotion import rungs_of
 from search_spaces.schema import Phase
 from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.settings import StageConfig
 
 
 def print_forecast(plan: Plan, executor: Executor) -> None:
+    """Rehearses each phase of a plan, and prints what the search would do and cost."""
     run, nodes, costs = plan.run, executor.nodes(), []
     print(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}")
     with tempfile.TemporaryDirectory(prefix=".dry-run-", dir=run.storage, ignore_cleanup_errors=True) as folder:

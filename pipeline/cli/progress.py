@@ -11,7 +11,7 @@ from rich.live import Live
 
 from pipeline.cli.tables import live_table, make_console
 from pipeline.cli.terminal import say, timed
-from pipeline.engine.events import Event, PhaseOpened, RunStarted, TrialChanged, WinnerChosen
+from pipeline.engine.driver import Event, PhaseOpened, RunStarted, TrialChanged, WinnerChosen
 from pipeline.engine.phase import PhaseRun
 from pipeline.formatting import counted, describe_counts, duration, settings, visible
 from pipeline.plan.planning import Plan
@@ -22,11 +22,11 @@ QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
 LINES_AROUND_TABLE = 10
 SECONDS_BETWEEN_DRAWINGS = 0.5
-"""For mere progress, as each drawing ranks all trials."""
+"""Mere progress redraws the table no more often, as each drawing ranks all trials."""
 
 
 class Progress:
-    """Plain lines."""
+    """Shows a search's events as plain lines."""
 
     def __init__(self, plan: Plan) -> None:
         self._search, self._is_sample, self._ends_at = plan.search, plan.run.record.is_sample, plan.ends_at or math.inf
@@ -36,6 +36,7 @@ class Progress:
         self._notes_shown = {""}
 
     def listen(self, event: Event) -> None:
+        """Shows one event of the engine."""
         match event:
             case RunStarted(run):
                 say(visible(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}"))
@@ -83,7 +84,7 @@ class Progress:
             self._line(self._status(phase))
 
     def _conclude(self) -> None:
-        """The winner is known, and the verdict is still to come."""
+        """Shows that the winner is known and the verdict is still to come. Plain lines say nothing of it."""
 
     def _leave_table(self, phase: PhaseRun) -> None:
         """Prints for good what the display would erase. Plain lines stay by themselves."""
@@ -103,16 +104,16 @@ class Progress:
             parts.append(f"best {info.rank_by} {score} on dev (trial {best.number})")
         if (left := phase.seconds_left()) is not None:
             names = list(self._search.phases)
-            ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # a rerun has none
+            ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # A rerun has none.
             later = sum(self._search.phases[name].time_share for name in ahead)
-            left += (time.monotonic() - self._phase_started + left) * later / phase.phase.time_share
+            left += (time.monotonic() - self._phase_started + left) * later / phase.settings.time_share
             left = min(left, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
         return visible(", ".join(parts)) + (" (on the SAMPLE)" if self._is_sample else "")
 
 
 class LiveProgress(Progress):
-    """A table of the best trials, above a status line whose clock runs also while no trial reports."""
+    """Shows a table of the best trials, above a status line whose clock runs also while no trial reports."""
 
     def __init__(self, plan: Plan, console: Console) -> None:
         super().__init__(plan)
@@ -143,6 +144,7 @@ class LiveProgress(Progress):
 
 @contextmanager
 def show_progress(plan: Plan) -> Iterator[Progress]:
+    """Yields the display that suits the terminal. If the search ends early, it leaves the best trial so far."""
     console = make_console(stderr=True)
     progress = LiveProgress(plan, console) if console.is_interactive else Progress(plan)
     try:
@@ -157,7 +159,7 @@ def show_progress(plan: Plan) -> Iterator[Progress]:
 
 
 def _describe(trial: TrialRecord, was_paused: bool) -> str | None:
-    """A line for a trial's start, rungs and end. None for mere progress."""
+    """Returns a line for a trial's start, rungs and end, or None for mere progress."""
     if not trial.entries:
         return f"{trial.name} started: {settings(trial.params) or 'defaults'}"
     if trial.error:

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pipeline.cli.tables import print_leaderboard
@@ -10,24 +10,26 @@ from pipeline.export.winner import is_exportable
 from pipeline.formatting import counted, settings, visible
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord
-from pipeline.store.winner import UNTRAINED, run_winner, winner_note
-from pipeline.views.verdict import LABELS, NO_TEST_SCORE, describe_model, gain_over_default, verdict_lines, winner_notes
+from pipeline.store.trials import Trials
+from pipeline.store.winner import Winner, run_winner
+from pipeline.views.verdict import verdict_lines
+from pipeline.views.winner import LABELS, NO_TEST_SCORE, describe_model, gain_over_default, winner_note, winner_notes
 
 
 def print_results(run: Run) -> None:
+    """Prints a finished run's leaderboard, its winner, its verdict and the commands to go on with."""
     phases = read_phases(run)
     print_leaderboard(run, phases)
     print()
     best = run_winner(run, phases)
     assert best is not None
-    print("\n".join(map(visible, _summary(run, best, list(phases.values())))))
+    print("\n".join(map(visible, _summary(run, best, phases))))
 
 
-def _summary(run: Run, best: TrialRecord, phases: Sequence[Sequence[TrialRecord]]) -> Iterator[str]:
+def _summary(run: Run, best: Winner, phases: Trials) -> Iterator[str]:
     metrics, counts = best.metrics, run.record.data_counts
     title = "Winner on the SAMPLE" if run.record.is_sample else "Winner"
-    note = winner_note(run, best)
+    note = winner_note(best)
     yield f"{title}: {best.name}" + ("" if note else f" ({settings(best.params) or 'defaults'})")
     yield f"  {note or describe_model(best, phases)}"
     yield f"  Dev: {_scores(metrics)}, on {counted(counts['dev']['questions'], 'question')}"
@@ -37,8 +39,8 @@ def _summary(run: Run, best: TrialRecord, phases: Sequence[Sequence[TrialRecord]
         yield f"  Test, at dev's threshold: {_scores(test)}, on {counted(counts['test']['questions'], 'question')}"
     else:
         yield f"  {NO_TEST_SCORE}"
-    for trials in reversed(phases):
-        if len(trials) > 1 and trials[0].phase.stage != UNTRAINED:
+    for trials in reversed(list(phases.values())):
+        if len(trials) > 1 and not trials[0].phase.is_untrained:
             subject = "Over" if trials[0].key == best.key else f"{trials[0].name} over"
             yield f"  {subject} {trials[0].phase.name}'s trial 0: {gain_over_default(trials)} on dev"
     if floor := metrics["abstain_f1"]:
@@ -49,7 +51,7 @@ def _summary(run: Run, best: TrialRecord, phases: Sequence[Sequence[TrialRecord]
     yield from _next_commands(run, best)
 
 
-def _next_commands(run: Run, best: TrialRecord) -> Iterator[str]:
+def _next_commands(run: Run, best: Winner) -> Iterator[str]:
     commands = {"Open the leaderboard": ["ui", run.name], "Write the report": ["report", run.name]}
     if is_exportable(best.phase.stage):
         commands["Export the winner"] = ["export", run.name, f"{run.name}-model"]

@@ -11,10 +11,10 @@ from rich.table import Table
 from pipeline.formatting import visible
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
-from pipeline.views.glossary import define
 from pipeline.views.leaderboard import (
     SCORES,
     Column,
+    define,
     describe_ranking,
     result_columns,
     setting_columns,

@@ -4,8 +4,7 @@ from typing import Any
 
 from pipeline.store.runs import Home, Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import winners_key
-from pipeline.store.winner import run_winner
+from pipeline.store.winner import current_verdict, run_winner
 from pipeline.views.verdict import word_verdict
 from trainables.core.errors import InputError
 
@@ -27,9 +26,8 @@ def list_runs(home: Home) -> list[dict[str, Any]]:
 def _describe(run: Run) -> dict[str, Any]:
     phases = read_phases(run)
     best, trials = run_winner(run, phases), [trial for each in phases.values() for trial in each]
-    is_running = any(trial.state == "running" for trial in trials)
-    is_finished = not is_running and run.record.verdict.get("winners") == winners_key(phases)
-    wording = word_verdict(run, list(phases.values())) if is_finished else None
+    is_finished = current_verdict(run, phases) is not None
+    wording = word_verdict(run, phases) if is_finished else None
     return {
         "data": run.record.data_label,
         "state": "finished" if is_finished else "unfinished",

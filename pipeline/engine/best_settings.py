@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.engine.per_input import gathered
+from pipeline.engine.opening import gathered
 from pipeline.plan.resources import OPTIONAL
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.runs import Run
@@ -27,7 +27,7 @@ KEPT_OPTIONS = ("first_rung", "reduction", "pruner")
 
 
 def best_search_file(run: Run, scale: str | None = None) -> str:
-    """With `scale`, the built-in search's sizes at that scale take the place of the run's."""
+    """Returns the text of the file. With `scale`, the built-in search's sizes at that scale replace the run's."""
     definition, searched = run.record.definition, read_phases(run)
     resized = _resized(run, searched, scale) if scale and scale != definition.scale else None
     phases = {}
@@ -54,7 +54,7 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
 
 
 def _resized(run: Run, searched: Trials, scale: str) -> Search:
-    """The run's built-in search at another scale, with the user's own settings and the winners' in each `config`."""
+    """Returns the run's built-in search at another scale, with the user's and the winners' settings in `config`."""
     if not run.record.built_in:
         raise InputError(
             f"run '{run.name}' holds no built-in search, so its other scales are not known. "
@@ -76,13 +76,13 @@ def _resized(run: Run, searched: Trials, scale: str) -> Search:
 
 
 def _settled(written: Any) -> list[Any]:
-    """What a run may have stored for a value that its user did not touch."""
+    """Returns what a run may have stored for a value that its user did not touch."""
     is_optional = isinstance(written, str) and written.endswith(OPTIONAL)
     return [written.removesuffix(OPTIONAL), LEARNED] if is_optional else [written]
 
 
 def _worth_writing(config: dict[str, Any], best: TrialRecord) -> dict[str, Any]:
-    """The settings that the search chose, and then the others that differ from the stage's defaults."""
+    """Returns the settings that the search chose, and then the others that differ from the stage's defaults."""
     config_type = find_stage(best.phase.stage).config_type
     defaults = config_type.model_construct().model_dump(mode="json")
     # A search file's conditions do not count: the trial still ran with its `config` value, which may matter.
@@ -93,7 +93,7 @@ def _worth_writing(config: dict[str, Any], best: TrialRecord) -> dict[str, Any]:
 
 
 def _origins(run: Run, written: str | list[str]) -> str | list[str]:
-    """`train` makes one model a phase, so an input that takes a phase's best few takes them from the run."""
+    """Points an input that takes a phase's best few at the run, as `train` makes only one model a phase."""
 
     def moved(text: str) -> str:
         origin = Origin.parse(text)

@@ -1,42 +1,78 @@
-"""Takes a run through its phases."""
+"""Takes a run through its phases, chooses its winner and gives its verdict. It tells of its progress by events."""
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
-from pipeline.engine import refit
-from pipeline.engine.best_input import InputRun, best_in_other_runs, inputs_in_this_run
-from pipeline.engine.budget import Budget
-from pipeline.engine.ensembling import ENSEMBLE, EnsembleRun, judge_ensemble, possible_members, study_of
-from pipeline.engine.events import Listen, PhaseOpened, RunFinished, RunStarted, TrialChanged, WinnerChosen
+from pipeline.engine import ensembling, refit
+from pipeline.engine.evaluator import Compute, Evaluator, answers_questions
 from pipeline.engine.failures import FIRST_FEW, first_few_failed_alike
+from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.phase import PhaseRun
-from pipeline.engine.reruns import SIDES, Rerun
-from pipeline.engine.scorer import Compute, Scorer, answers_questions
-from pipeline.engine.verdict import give_verdict
+from pipeline.engine.verdict import SIDES, give_verdict, rerun_spec
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify, warn
 from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import RunBudget
+from pipeline.store.record import Finalist
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
-from pipeline.store.winner import UNTRAINED, final_study, final_trial, is_start, run_winner
-from pipeline.views.edges import edge_warnings
-from trainables.core.registry import find_stage
+from pipeline.store.verdict import EnsembleGain
+from pipeline.store.winner import Winner, final_study, final_trial, run_winner
+from pipeline.views.winner import edge_warnings
 from trainables.core.sealing import check_saved
-from trainables.stages.base import AnsweringStage
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""
 
-MOST_TIME_FOR_SCORING = 0.5
-"""The share of the time left that scoring on test may take from training."""
+
+@dataclass(frozen=True)
+class RunStarted:
+    """The run is stored, and its first phase is about to open."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class PhaseOpened:
+    """A phase is about to run. This comes also for one that has nothing left to do."""
+
+    phase: PhaseRun
+
+
+@dataclass(frozen=True)
+class TrialChanged:
+    """A trial has started, reported, paused or ended."""
+
+    phase: PhaseRun
+    trial: TrialRecord
+
+
+@dataclass(frozen=True)
+class WinnerChosen:
+    """The winner is known, and its test scores, if there are any, are in the run's record."""
+
+    study: PhaseStudy
+    trial: TrialRecord
+
+
+@dataclass(frozen=True)
+class RunFinished:
+    """The verdict is stored."""
+
+    run: Run
+
+
+Event = RunStarted | PhaseOpened | TrialChanged | WinnerChosen | RunFinished
+Listen = Callable[[Event], None]
 
 
 def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
-    """The run must be stored, and locked by the caller."""
+    """Carries out all that is left of a run, which the caller has stored and locked."""
     listen(RunStarted(plan.run))
     for remark in advice(plan):
         notify(remark)
@@ -46,15 +82,15 @@ def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> Non
 
 class _Driver:
     def __init__(self, plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
-        self._plan, self._run, self._execute, self._listen = plan, plan.run, execute, listen
-        self._storage, self._scorer = open_storage(plan.run), Scorer(plan, compute)
-        self._compute = compute
+        self._plan, self._run, self._execute, self._compute, self._listen = plan, plan.run, execute, compute, listen
+        self._opener = PhaseOpener(plan, open_storage(plan.run), lambda *change: listen(TrialChanged(*change)))
+        self._evaluator = Evaluator(plan, compute)
         self._to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
         phases = plan.search.phases
         shares = [phase.time_share for phase in phases.values()]
         shares += [refit.TIME_SHARE * shares[-1]] if plan.refit else []
         shares += [phases[name].time_share for name in self._to_rerun]
-        self._budget = Budget(plan.ends_at, shares, plan.confirm)
+        self._budget = RunBudget(plan.ends_at, shares, plan.confirm)
         self._searched: dict[str, list[TrialRecord]] = {}
         self._studies: dict[str, PhaseStudy] = {}
 
@@ -69,35 +105,39 @@ class _Driver:
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
         assert best is not None
-        check_saved(self._run.trial_folder(best.phase.study, best.number).model)  # its scores may all be stored
+        # Its scores may all be stored, and then nothing else would notice that its model is damaged.
+        check_saved(self._run.trial_folder(best.phase.study, best.number).model)
         self._score_on_test(best)
         study = self._studies.get(best.phase.study) or final_study(self._run, self._searched)
         assert study is not None
-        self._listen(WinnerChosen(study, best))
-        give_verdict(self._plan, best, self._searched, self._confirm(best), self._scorer, ensemble)
+        self._listen(WinnerChosen(study, study.trials[best.number]))
+        give_verdict(self._plan, best, self._searched, self._confirm(best), self._evaluator, ensemble)
 
     def _search(self, name: str) -> TrialRecord:
-        """Runs a phase, and returns its best trial."""
-        self._keep_time_for_scoring()
-        phase = PhaseRun(self._plan, name, self._searched, self._storage, self._tell, self._budget.next_allowance())
+        """Runs a phase of the search file, and returns its best trial."""
+        # At the end the winner and its rivals answer test: trial 0 or the reruns, an input, and a refit's source.
+        rivals = 0 if self._plan.defaults_only else max(1, SIDES * self._plan.confirm)
+        rivals += bool(self._run.record.best_input) + self._plan.refit
+        self._budget.keep_back(self._evaluator.seconds_for(1 + rivals))
+        phase = self._opener.open_searched(name, self._searched, self._budget.next_phase())
         _make_current(self._run, name, phase.study.info.study)
         trials = self._searched[name] = self._work_through(phase)
         best = _winner_of(phase)
         if phase.is_out_of_time:
             _record_out_of_time(self._run, phase)
-        for warning in edge_warnings(best, phase.phase.space) if len(trials) > 1 else ():
+        for warning in edge_warnings(best, phase.settings.space) if len(trials) > 1 else ():
             warn(warning)
-        if phase.phase.stage == UNTRAINED and self._plan.ends_at:
-            self._scorer.time_untrained(trials)
+        if best.phase.is_untrained and self._plan.ends_at:
+            self._evaluator.time_untrained(best, trials)
         return best
 
     def _find_best_input(self, last: str) -> None:
         """Records the model that the last phase has to beat, if it builds on any that answer questions."""
-        if not isinstance(find_stage(self._plan.search.phases[last].stage), AnsweringStage):
+        if not answers_questions(self._plan.search.phases[last].stage):
             return
-        inputs = inputs_in_this_run(self._plan, last, self._searched)
-        if parent := best_in_other_runs(self._plan, last, self._compute):
-            phase = InputRun(self._plan, parent, self._storage, self._tell)
+        inputs = ensembling.inputs_in_this_run(self._plan, last, self._searched)
+        if parent := ensembling.best_in_other_runs(self._plan, last, self._compute):
+            phase = self._opener.open(ensembling.input_spec(parent))
             self._work_through(phase)
             inputs.append(_winner_of(phase))
         best = max(inputs, key=lambda trial: trial.metrics["f1"], default=None)
@@ -105,83 +145,67 @@ class _Driver:
             self._run.record.best_input = best.key if best else None
             self._run.save()
 
-    def _keep_time_for_scoring(self) -> None:
-        """The winner and its rivals answer test at the end: trial 0 or the reruns, an input, and a refit's source."""
-        if self._plan.ends_at:
-            models = 1 if self._plan.defaults_only else 1 + max(1, SIDES * self._plan.confirm)
-            models += bool(self._run.record.best_input) + self._plan.refit
-            most = MOST_TIME_FOR_SCORING * (self._plan.ends_at - time.time())
-            self._budget.keep_back(min(most, self._scorer.seconds_for(models)))
-
     def _refit(self, trained: TrialRecord) -> None:
-        allowance, best = self._budget.next_allowance(), run_winner(self._run, self._searched)
-        if best and is_start(self._run, best):
+        """Trains the best settings again on train and dev, and keeps the result if it trained in full."""
+        budget, best = self._budget.next_phase(), run_winner(self._run, self._searched)
+        if best and best.is_start:
             notify(f"Training did not beat {best.name} on dev, so there is nothing to --refit.")
             return
-        phase = refit.Refit(self._plan, trained, self._searched, self._storage, self._tell, allowance)
-        self._work_through(phase)
+        phase = refit.open_refit(self._opener, trained, self._searched, budget)
+        (trial,) = self._work_through(phase)
         _check_ended(phase)
-        if cause := phase.why_not_kept():
+        if cause := refit.why_not_kept(trial, trained):
             warn(f"{cause}, so {trained.name} stays the winner.")
         else:
-            self._keep(refit.REFIT, phase, [trained])
+            self._keep("refit", trial, [trained])
 
-    def _try_ensemble(self, trained: TrialRecord) -> dict[str, Any]:
-        """Returns how it fared. It costs several models to answer with, so it is kept only for a real gain."""
+    def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
+        """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain."""
         record = self._run.record
-        if record.final.get("kind") == refit.REFIT and final_trial(self._run, self._searched):
-            return {}
-        before, record.final = record.final, {}
-        goes_by_f1 = trained.phase.rank_by == "f1" and not trained.phase.minimizes
-        is_wanted = record.tries_ensemble and goes_by_f1 and trained.phase.stage != ENSEMBLE
-        if not (is_wanted and answers_questions(trained)):
-            return {}
-        members = possible_members(self._searched[trained.phase.name], self._scorer.has_model)
+        if record.final and record.final.kind == "refit" and final_trial(self._run, self._searched):
+            return None
+        before, record.final = record.final, None
+        trials = self._searched[trained.phase.name] if record.tries_ensemble else []
+        members = ensembling.possible_members(trials, self._evaluator.has_model)
         if len(members) < 2:
-            return {}
-        size, figures = judge_ensemble(self._plan, members, self._scorer.split("dev"))
-        figures["sizes"] = len(members) - 1
-        members = members[:size]
+            return None
+        gain = ensembling.judge_ensemble(self._plan, members, self._evaluator.split("dev"))
+        members = members[: len(gain.trials)]
+        spec = ensembling.ensemble_spec(self._run, members)
         # One that was kept may have been shipped, so it stays for as long as its members are the best.
-        if before.get("study") == study_of(members) or (figures["is_real"] and self._has_time_to_score(members)):
-            phase = EnsembleRun(self._plan, members, self._searched, self._storage, self._tell)
-            self._work_through(phase)
-            together = winner(phase.study.trials.values())
+        if (before and before.study == spec.study) or (gain.is_real and self._has_time_to_score(members)):
+            together = winner(self._work_through(self._opener.open(spec)))
             if together and together.metrics["f1"] > trained.metrics["f1"]:
-                self._keep(ENSEMBLE, phase, members)
-        return {"trials": [member.name for member in members], "split": "dev", **figures, "is_kept": bool(record.final)}
+                self._keep("ensemble", together, members)
+                gain.is_kept = True
+        return gain
 
     def _has_time_to_score(self, members: Sequence[TrialRecord]) -> bool:
-        needed = self._scorer.seconds_for(len({0, *(member.number for member in members)}))
+        needed = self._evaluator.seconds_for(len({0, *(member.number for member in members)}))
         if self._plan.ends_at and time.time() + needed > self._plan.ends_at:
             notify("An ensemble of the best trials gains on dev, but --hours is used up. The same command adds it.")
             return False
         return True
 
-    def _keep(self, kind: str, phase: PhaseRun, behind: Sequence[TrialRecord]) -> None:
-        self._run.record.final = {
-            "kind": kind,
-            "study": phase.study.info.study,
-            "trials": [trial.name for trial in behind],
-            "winners": winners_key(self._searched),
-        }
+    def _keep(self, kind: Literal["refit", "ensemble"], trial: TrialRecord, made_from: Sequence[TrialRecord]) -> None:
+        names, winners = [each.name for each in made_from], winners_key(self._searched)
+        self._run.record.final = Finalist(kind=kind, study=trial.phase.study, trials=names, winners=winners)
         self._run.save()
 
-    def _score_on_test(self, best: TrialRecord) -> None:
-        """Only once it is chosen does the winner get a test score, with the threshold that it has from dev."""
+    def _score_on_test(self, best: Winner) -> None:
+        """Gives the winner its test scores, only now that it is chosen, and with the threshold that it has from dev."""
         record = self._run.record
-        if record.has_test and best.key not in record.test_scores and (scores := self._scorer.test_metrics(best)):
+        if record.has_test and best.key not in record.test_scores and (scores := self._evaluator.test_metrics(best)):
             record.test_scores[best.key] = scores
             self._run.save()
 
-    def _confirm(self, best: TrialRecord) -> dict[str, list[TrialRecord]]:
-        """Reruns nothing where the last phase did not beat what it began with, or both sides would be the defaults."""
+    def _confirm(self, best: Winner) -> dict[str, list[TrialRecord]]:
+        """Runs the reruns of `--confirm`, unless the search gained nothing or both sides would be the defaults."""
         rerun: dict[str, list[TrialRecord]] = {}
-        if not is_start(self._run, best) and any(ranked(self._searched[name])[0].number for name in self._to_rerun):
+        if not best.is_start and any(ranked(self._searched[name])[0].number for name in self._to_rerun):
             for name in self._to_rerun:
-                allowance = self._budget.next_allowance()
-                again = Rerun(self._plan, name, self._searched, dict(rerun), self._storage, self._tell, allowance)
-                rerun[name] = self._work_through(again)
+                spec = rerun_spec(self._plan, name, self._searched, dict(rerun))
+                rerun[name] = self._work_through(self._opener.open(spec, self._budget.next_phase()))
         return rerun
 
     def _work_through(self, phase: PhaseRun) -> list[TrialRecord]:
@@ -191,11 +215,9 @@ class _Driver:
             self._execute(phase)
         return list(phase.study.trials.values())
 
-    def _tell(self, phase: PhaseRun, trial: TrialRecord) -> None:
-        self._listen(TrialChanged(phase, trial))
-
 
 def _make_current(run: Run, phase: str, study: str) -> None:
+    """Records the study that a phase now runs in. A phase whose input has changed has a new one."""
     if run.record.studies.get(phase) != study:
         if replaced := winner(read_phases(run).get(phase, [])):
             notify(
@@ -210,7 +232,8 @@ def _make_current(run: Run, phase: str, study: str) -> None:
 
 def _record_out_of_time(run: Run, phase: PhaseRun) -> None:
     """Marks the phase as ended. If the same command went on with it, a new winner would discard the later phases."""
-    info, asked, started = phase.study.info, phase.asked_trials, len(phase.study.trials)
+    info, started = phase.study.info, len(phase.study.trials)
+    asked = started if phase.settings.trials == "auto" else phase.settings.trials
     before = run.record.out_of_time.get(info.study, 0)
     run.record.out_of_time[info.study] = max(asked, before)
     run.save()
@@ -226,6 +249,7 @@ def _check_ended(phase: PhaseRun) -> None:
 
 
 def _winner_of(phase: PhaseRun) -> TrialRecord:
+    """Returns a finished phase's best trial, or raises with the first error if none completed."""
     _check_ended(phase)
     trials, name = list(phase.study.trials.values()), phase.study.info.name
     if best := winner(trials):

@@ -1,46 +1,132 @@
-"""When to give up on a trial that keeps losing its worker, and on a phase whose trials keep failing."""
+"""When to give up: on a trial that hangs or keeps losing its worker, and on a phase whose trials keep failing."""
 
 import re
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
 
+from pipeline.formatting import duration
+from pipeline.notices import warn
+from pipeline.scheduling.costs import PhaseBudget
 from pipeline.store.trials import TrialRecord
+from trainables.core.heartbeat import last_beat
+from trainables.core.stage import TrialFolder
 
-MOST_DEATHS = 3
+MOST_CRASHES = 3
 FIRST_FEW = 3
 MOST_ALIKE_IN_A_ROW = 8
+IDLE_SECONDS, IDLE_SECONDS_WHEN_LATE = 900, 90
+"""A network disk can hide a heartbeat for a minute."""
+BUSY_SECONDS, BUSY_FACTOR = 1800, 20
+"""A trial that computes may be silent for this long, and for this many times the longest that any report has taken."""
+LATE_FACTOR = 3
+SECONDS_OF_GRACE, SECONDS_FOR_A_FIRST_WINNER, SECONDS_BEFORE_A_NOTICE = 5, 60, 900
+SECONDS_BETWEEN_LOOKS, LONGEST_LOOK = 1, 10
 
 
-class Deaths:
-    """Counted since a trial's last report, so a long trial can outlive any number of workers."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[int, int]] = Counter()
-
-    def is_one_too_many(self, trial: TrialRecord) -> bool:
-        self._counts[trial.number, len(trial.entries)] += 1
-        return self._counts[trial.number, len(trial.entries)] >= MOST_DEATHS
-
-
-class Streak:
-    """Failures that began later, as when a node goes bad. A corner of the space seldom gives so many in a row."""
+class FailureCounts:
+    """Counts the crashes of each trial's workers, and the trials that fail alike in a row."""
 
     def __init__(self) -> None:
-        self._cause, self._length = "", 0
+        self._crashes: Counter[tuple[int, int]] = Counter()
+        self._cause, self._in_a_row = "", 0
 
-    def is_one_too_many(self, ended: TrialRecord) -> bool:
+    def crashed_too_often(self, trial: TrialRecord) -> bool:
+        """Counts a crash. Each report starts the count anew, so a long trial can outlive any number of workers."""
+        self._crashes[trial.number, len(trial.entries)] += 1
+        return self._crashes[trial.number, len(trial.entries)] >= MOST_CRASHES
+
+    def too_many_failed_alike(self, ended: TrialRecord) -> bool:
+        """Counts a trial's end. A node that goes bad gives a long streak, which a corner of the space seldom does."""
         cause = _cause(ended) if ended.entries[-1].report.kind == "failed" else ""
-        self._length = self._length + 1 if cause == self._cause else 1
+        self._in_a_row = self._in_a_row + 1 if cause == self._cause else 1
         self._cause = cause
-        return bool(cause) and self._length >= MOST_ALIKE_IN_A_ROW
+        return bool(cause) and self._in_a_row >= MOST_ALIKE_IN_A_ROW
 
 
 def first_few_failed_alike(trials: Mapping[int, TrialRecord]) -> bool:
+    """Says whether the first few trials all failed for one cause, and none has completed."""
     first = [trials.get(number) for number in range(FIRST_FEW)]
     causes = {_cause(trial) if trial and trial.state == "failed" else None for trial in first}
     return len(causes) == 1 and None not in causes and all(trial.state != "complete" for trial in trials.values())
 
 
 def _cause(trial: TrialRecord) -> str:
-    """Without the numbers, which are often the trial's own settings."""
+    """Returns the first line of a trial's error without its numbers, which are often the trial's own settings."""
     return re.sub(r"\d[\d.e+-]*", "", trial.error.partition("\n")[0])
+
+
+@dataclass
+class _Silence:
+    """The time since a trial's last report, and how much of it passed without a heartbeat."""
+
+    since: float
+    looked_at: float
+    watched: float = 0.0
+    """Its seconds, without those in which the driver itself was stopped or the machine slept."""
+    idle: float = 0.0
+    beat: float | None = None
+
+
+class StallMonitor:
+    """Tells a trial that hangs from one that is only slow, by how long it has gone without a report."""
+
+    def __init__(self, trials: Iterable[TrialRecord], stall_minutes: float | Literal["auto"] | None) -> None:
+        self._longest = max((e.report.seconds for t in trials for e in t.entries if not e.report.error), default=0.0)
+        self._stall_minutes = stall_minutes
+        self._silences: dict[int, _Silence] = {}
+        self._mentioned: set[int] = set()
+
+    def hear(self, number: int, seconds_taken: float = 0.0) -> None:
+        """Notes that a trial has just started, or has sent a report that took this long."""
+        self._silences[number], self._longest = _Silence(time.time(), time.time()), max(self._longest, seconds_taken)
+
+    def seconds(self, number: int) -> float:
+        """Returns the seconds since the trial was last heard."""
+        return time.time() - self._silences[number].since
+
+    def look(self, number: int, folder: TrialFolder) -> None:
+        """Reads the trial's heartbeat, which shows whether it computes."""
+        silence, now = self._silences[number], time.time()
+        if now - silence.looked_at >= SECONDS_BETWEEN_LOOKS:
+            passed, beat = min(now - silence.looked_at, LONGEST_LOOK), last_beat(folder)
+            silence.watched += passed
+            silence.idle = silence.idle + passed if beat == silence.beat else 0.0
+            silence.looked_at, silence.beat = now, beat
+
+    def why_stalled(self, number: int, has_winner: bool) -> str | None:
+        """Says why the trial should be ended, if it should. Until one has finished, no usual time is known."""
+        silence = self._silences[number]
+        if self._stall_minutes == "auto":
+            is_too_long = has_winner and silence.watched > max(BUSY_SECONDS, BUSY_FACTOR * self._longest)
+        else:
+            is_too_long = self._stall_minutes is not None and silence.watched > 60 * self._stall_minutes
+        is_idle = self._stall_minutes == "auto" and silence.idle > IDLE_SECONDS
+        if not (is_too_long or is_idle):
+            return None
+        did = f"computed nothing for {duration(silence.idle)}" if is_idle else self._reported_nothing(number)
+        return f"it had {did}, and was ended. --set stall_minutes changes the limit"
+
+    def why_late(self, number: int, budget: PhaseBudget, has_winner: bool, heeds_deadline: bool) -> str | None:
+        """Says why the trial should be ended past the deadline, if scoring and saving cannot explain its silence."""
+        grace = SECONDS_OF_GRACE if has_winner else max(SECONDS_FOR_A_FIRST_WINNER, budget.seconds)
+        if time.time() <= budget.deadline + grace:
+            return None
+        is_late = self.seconds(number) > LATE_FACTOR * self._longest
+        # A stage that heeds its deadline is setting up or scoring, and the run needs a winner.
+        is_needed = heeds_deadline and not has_winner
+        if (is_late and not is_needed) or self._silences[number].idle > IDLE_SECONDS_WHEN_LATE:
+            return f"it had {self._reported_nothing(number)} when --hours ran out, and was ended"
+        return None
+
+    def warn_of_silence(self, trial: TrialRecord) -> None:
+        """Tells the user, once for each trial, of a silence that is unusually long."""
+        usual = max(SECONDS_BEFORE_A_NOTICE, LATE_FACTOR * self._longest)
+        if trial.number not in self._mentioned and self._silences[trial.number].watched >= usual:
+            self._mentioned.add(trial.number)
+            warn(f"{trial.name} has {self._reported_nothing(trial.number)}. --set stall_minutes puts a limit on that.")
+
+    def _reported_nothing(self, number: int) -> str:
+        return f"reported nothing for {duration(self.seconds(number))}"

@@ -1,23 +1,24 @@
-"""`--refit`: the winning settings once more, on train and dev together."""
+"""`--refit`: trains the winning settings once more, on train and dev together.
+
+Nothing is then held out, so the model takes its threshold, its calibration and its dev figures from its source trial.
+"""
 
 import itertools
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import optuna
-
-from pipeline.engine.budget import Allowance
-from pipeline.engine.per_input import gathered
-from pipeline.engine.phase import Listener, PhaseRun
+from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
+from pipeline.engine.phase import PhaseRun
+from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import PhaseBudget
 from pipeline.store.runs import Run
-from pipeline.store.study import PhaseStudy
-from pipeline.store.trials import PhaseInfo, TrialRecord, Trials, winners_key
+from pipeline.store.trials import TrialRecord, Trials, winners_key
 from trainables.core.errors import Damaged
 from trainables.core.registry import find_stage
 from trainables.core.reports import Report
 from trainables.core.sealing import check_saved, fault_in, seal
-from trainables.core.settings import StageConfig
 from trainables.core.storage import cached, fingerprint, publishing
 from trainables.datasets.dataset import Dataset, write_splits
 from trainables.models.kinds import ModelRecord
@@ -25,92 +26,74 @@ from trainables.scoring.calibration import Calibration
 
 REFIT = "refit"
 TIME_SHARE = 0.5
-"""Of the last phase's."""
+"""A refit's share of `--hours`, as a share of the last phase's."""
 TOKEN_DEV_QUESTIONS = 8
 """A stage ends by scoring dev, which tells nothing once dev is trained on."""
 
 
-class Refit(PhaseRun):
-    """Nothing is held out, so its model takes its threshold, its calibration and its dev figures from `source`."""
+def open_refit(opener: PhaseOpener, source: TrialRecord, searched: Trials, budget: PhaseBudget | None) -> PhaseRun:
+    """Opens the one trial that refits `source`, for as many passes over the data as its kept weights had."""
+    plan, stage = opener.plan, find_stage(source.phase.stage)
+    counts = {name: each["questions"] for name, each in plan.run.record.data_counts.items()}
+    examples = round(_examples_kept(source) * (counts["train"] + counts["dev"]) / counts["train"])
+    config = gathered(source.config, stage) | {"examples": max(1, examples), "keep_best": False, "evaluate_every": None}
+    if "examples_share" in config:  # The examples that were kept are that share already.
+        config["examples_share"] = 1.0
+    settings = plan.search.phases[source.phase.name].model_copy(update={"trials": 1, "space": {}, "first_rung": None})
+    parents = parents_of(settings, plan.run, searched, plan.in_other_runs)
+    study, take_over = f"{REFIT}-of-{winners_key(searched)}", partial(_take_over, plan, source)
+    spec = PhaseSpec(REFIT, study, settings, stage.config_type(**config), parents, adjust_report=take_over)
+    opener = replace(opener, plan=replace(plan, dataset=_with_dev_in_train(plan.dataset, plan.run.storage / "cache")))
+    # A refit that --hours ended too early is made again in a new study, as there may be more time now.
+    for attempt in itertools.count(2):
+        phase = opener.open(spec, budget)
+        if not any(_is_too_short(trial, source) for trial in phase.study.trials.values()):
+            break
+        spec = replace(spec, study=f"{study}-{attempt}")
+    return phase
 
-    def __init__(
-        self,
-        plan: Plan,
-        source: TrialRecord,
-        searched: Trials,
-        storage: optuna.storages.BaseStorage,
-        listener: Listener,
-        allowance: Allowance | None,
-    ) -> None:
-        self._source, self._run, self._study_name = source, plan.run, f"{REFIT}-of-{winners_key(searched)}"
-        self._storage, self._source_data = storage, plan.dataset
-        counts = {name: each["questions"] for name, each in plan.run.record.data_counts.items()}
-        # As many passes over the data as the winning weights had.
-        examples = round(_examples_kept(source) * (counts["train"] + counts["dev"]) / counts["train"])
-        config = gathered(source.config, find_stage(source.phase.stage))
-        config |= {"examples": max(1, examples), "keep_best": False, "evaluate_every": None}
-        if "examples_share" in config:  # the examples that were kept are that share already
-            config["examples_share"] = 1.0
-        changes = {"trials": 1, "config": config, "space": {}, "first_rung": None}
-        phases = plan.search.phases | {REFIT: plan.search.phases[source.phase.name].model_copy(update=changes)}
-        dataset = _with_dev_in_train(plan.dataset, plan.run.storage / "cache")
-        plan = replace(plan, search=plan.search.model_copy(update={"phases": phases}), dataset=dataset)
-        super().__init__(plan, REFIT, searched, storage, listener, allowance)
 
-    def _described(self, info: PhaseInfo) -> PhaseInfo:
-        """A refit that `--hours` ended too early is made again in a new study, as there may be more time now."""
-        names = (self._study_name + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
-        studies = (PhaseStudy.open(self._storage, replace(info, study=name)) for name in names)
-        return next(study.info for study in studies if not any(map(self._is_too_short, study.trials.values())))
+def why_not_kept(refit: TrialRecord, source: TrialRecord) -> str | None:
+    """Says why a refit cannot take its source's place, if it cannot."""
+    if refit.state != "complete":
+        return f"the refit {refit.state} ({refit.error.partition(chr(10))[0]})"
+    if _is_too_short(refit, source):
+        return f"--hours cut the refit short at {refit.examples:,} examples"
+    return None
 
-    def _fitted_config(self, *_: object, **__: object) -> StageConfig:
-        """Its length follows from the source's, and is not fitted to the data or the time again."""
-        return self._stage.config_type(**self.phase.config)
 
-    def record(self, number: int, report: Report) -> bool:
-        if report.kind == "complete":
-            self._take_over_from_source(number)
-            own = {name: x for name, x in report.metrics.items() if name.startswith(("train_", "kept_"))}
-            report = replace(report, metrics=self._source.metrics | own)
-        return super().record(number, report)
+def _is_too_short(refit: TrialRecord, source: TrialRecord) -> bool:
+    return refit.is_cut_short and refit.examples < _examples_kept(source)
 
-    def why_not_kept(self) -> str | None:
-        trial = self.study.trials[0]
-        if trial.state != "complete":
-            return f"the refit {trial.state} ({trial.error.partition(chr(10))[0]})"
-        if self._is_too_short(trial):
-            return f"--hours cut the refit short at {trial.examples:,} examples"
-        return None
 
-    def _is_too_short(self, trial: TrialRecord) -> bool:
-        return trial.is_cut_short and trial.examples < _examples_kept(self._source)
+def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Report) -> Report:
+    """Gives a refit that completes the threshold, the calibration, the dev spans and the dev figures of its source."""
+    from trainables.inference.answering import dev_predictions  # It is slow to import.
 
-    def _take_over_from_source(self, number: int) -> None:
-        from trainables.inference.answering import dev_predictions  # slow to import
-
-        source = self._run.existing_model(self._source.phase.study, self._source.number)
-        spans = dev_predictions(source, self._source_data, self._run.storage / "cache")
-        own = self._run.trial_folder(self.study.info.study, number)
-        check_saved(own.model)
-        record = ModelRecord.read(own.model)
-        threshold = ModelRecord.read(source).threshold
-        replace(record, rule={**(record.rule or {}), "threshold": threshold}).write(own.model)
-        if calibration := Calibration.read(source):
-            calibration.write(own.model)
-        with publishing(own.dev_spans) as draft:
-            spans.save(draft, self._source_data.split("dev"), self._source_data.key)
-        seal(own)
+    if report.kind != "complete":
+        return report
+    model = plan.run.existing_model(source.phase.study, source.number)
+    spans = dev_predictions(model, plan.dataset, plan.run.storage / "cache")
+    own = plan.run.trial_folder(refit.phase.study, refit.number)
+    check_saved(own.model)
+    record = ModelRecord.read(own.model)
+    threshold = ModelRecord.read(model).threshold
+    replace(record, rule={**(record.rule or {}), "threshold": threshold}).write(own.model)
+    if calibration := Calibration.read(model):
+        calibration.write(own.model)
+    with publishing(own.dev_spans) as draft:
+        spans.save(draft, plan.dataset.split("dev"), plan.dataset.key)
+    seal(own)
+    training = {name: x for name, x in report.metrics.items() if name.startswith(("train_", "kept_"))}
+    return replace(report, metrics=source.metrics | training)
 
 
 def check_borrowed_spans(run: Run, trial: TrialRecord) -> None:
-    """A refit was trained on dev, so it must not answer dev itself in place of the spans that it took over."""
+    """Raises if a refit has lost the dev spans that it took over. It was trained on dev, so it must not answer dev."""
     if trial.phase.study.startswith(f"{REFIT}-of-"):
         folder = run.trial_folder(trial.phase.study, trial.number)
-        if (
-            fault := fault_in(folder, folder.dev_spans)
-            if folder.dev_spans.exists()
-            else f"{folder.dev_spans} is missing"
-        ):
+        fault = fault_in(folder, folder.dev_spans) if folder.dev_spans.exists() else f"{folder.dev_spans} is missing"
+        if fault:
             raise Damaged(f"{fault}. Copy the one of the trial that was refitted over it, or pass another --name.")
 
 

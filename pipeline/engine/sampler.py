@@ -13,6 +13,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
+from pipeline.scheduling.scheduler import TrialProgress
+from pipeline.store.trials import TrialRecord
 from search_spaces.conditions import Conditions, is_used
 from search_spaces.schema import FEWEST_RANDOM_TRIALS, Dimension, Range, SamplerName, count_values, extremes, values_of
 from trainables.core.storage import fingerprint
@@ -27,6 +29,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def distribution(dimension: Dimension) -> BaseDistribution:
+    """Returns a dimension of a search space as Optuna's distribution."""
     if not isinstance(dimension, Range):
         return CategoricalDistribution(dimension)
     if isinstance(dimension.low, int) and isinstance(dimension.high, int):
@@ -35,7 +38,7 @@ def distribution(dimension: Dimension) -> BaseDistribution:
 
 
 class Sampler:
-    """It holds no record of trials: each proposal is made from the points that it is given."""
+    """Proposes points in a search space. It keeps no record of trials, so each proposal is given the earlier points."""
 
     def __init__(
         self,
@@ -47,24 +50,24 @@ class Sampler:
     ) -> None:
         self._name, self._seed, self._defaults, self._conditions = name, seed, dict(defaults or {}), conditions or {}
         self.space = {key: dimension for key, dimension in space.items() if self._can_be_used(key, space)}
-        """Without the settings that have no effect at any point."""
+        """The searched settings, without those that have no effect at any point."""
         self.distributions = {key: distribution(dimension) for key, dimension in self.space.items()}
         self._varied = {key: each for key, each in self.distributions.items() if not each.single()}
 
     def used(self, point: Point) -> Point:
-        """The point without the settings that have no effect there."""
+        """Returns the point without the settings that have no effect there."""
         config = self._defaults | point
         return {key: point[key] for key in self.space if key in point and is_used(key, config, self._conditions)}
 
     def count_untried(self, tried: Iterable[Point]) -> float:
-        """Infinite for a space that is too large to be listed."""
+        """Returns how many points are left, which is infinite for a space that is too large to be listed."""
         return math.inf if self._points is None else len(self._points.keys() - map(self._key, tried))
 
     def propose(
         self, number: int, best_first: Sequence[Point], pending: Sequence[Point], tried: Iterable[Point], trials: int
     ) -> Point:
         """Proposes trial `number` of about `trials`. The `pending` points have no result yet, and are kept clear of."""
-        seed = int(fingerprint([self._seed, number])[:8], 16)  # or a reopened study would repeat its first points
+        seed = int(fingerprint([self._seed, number])[:8], 16)  # Or a reopened study would repeat its points.
         chance, taken = random.Random(seed), set(map(self._key, tried))
         first = {key: _draw(dimension, chance) for key, dimension in self.space.items()}
         random_trials = min(MOST_RANDOM_TRIALS, max(FEWEST_RANDOM_TRIALS, trials // 2))
@@ -83,12 +86,12 @@ class Sampler:
     def _modelled(
         self, seed: int, best_first: Sequence[Point], pending: Sequence[Point], chance: random.Random
     ) -> Point:
-        """Optuna sees ranks, not scores, so that paused and finished trials can be told to it together."""
+        """Asks Optuna's sampler for a point. It sees ranks, so that paused and finished trials can be told together."""
         trials: list[FrozenTrial] = []
         for place, point in enumerate((*best_first, *pending)):
             # A random value for an unused setting teaches the sampler nothing about it.
             whole = {key: point[key] if key in point else _draw(self.space[key], chance) for key in self._varied}
-            if all(_holds(self.space[key], value) for key, value in whole.items()):  # a default may lie outside
+            if all(_holds(self.space[key], value) for key, value in whole.items()):  # A default may lie outside.
                 trials.append(self._frozen(len(trials), whole, -place if place < len(best_first) else None))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
@@ -129,6 +132,51 @@ class Sampler:
         return any(is_used(key, config, self._conditions) for config in configs)
 
 
+class Points:
+    """The points of one phase in their order: the defaults, those of a warm start, and then the sampler's."""
+
+    def __init__(self, sampler: Sampler, defaults: Point, warm_start: Iterable[Point]) -> None:
+        self.sampler = sampler
+        self._queued: list[Point] = []
+        for changes in [Point(), *warm_start]:
+            point = sampler.used({key: defaults[key] for key in sampler.space} | changes)
+            if point not in self._queued:
+                self._queued.append(point)
+
+    def count(self, trials: Mapping[int, TrialRecord]) -> float:
+        """Returns how many different points the phase can have in all, which may be infinite."""
+        known = [trial.params for trial in trials.values()] + self._queued[len(trials) :]
+        return len(known) + self.sampler.count_untried(known)
+
+    def choose(
+        self, number: int, trials: Mapping[int, TrialRecord], progress: Sequence[TrialProgress], expected_trials: int
+    ) -> Point:
+        """Returns the point of the trial with this number."""
+        if number < len(self._queued):
+            return self._queued[number]
+        ranked = [trials[each].params for each in best_first(progress)]
+        pending = [trials[each.number].params for each in progress if each.status == "running" and not each.scores]
+        tried = [trial.params for trial in trials.values()]
+        return self.sampler.propose(number, ranked, pending, tried, expected_trials)
+
+
+def best_first(trials: Sequence[TrialProgress]) -> list[int]:
+    """Returns the numbers of the trials that have a result, as the sampler should rank them.
+
+    The first rung orders all. At each later one, those that reached it exchange their places by its scores. Trials
+    that diverged come last.
+    """
+    scored = [t for t in trials if t.status not in ("diverged", "failed") and (t.scores or t.final is not None)]
+    order = sorted(scored, key=lambda trial: -trial.scores[0] if trial.scores else -math.inf)
+    deepest = max((len(trial.scores) for trial in scored), default=0)
+    results = [{t.number: t.scores[k] for t in scored if len(t.scores) > k} for k in range(1, deepest)]
+    numbers = [trial.number for trial in order]
+    for result in (*results, {trial.number: trial.final for trial in scored if trial.final is not None}):
+        better = iter(sorted(result, key=result.__getitem__, reverse=True))
+        numbers = [next(better) if number in result else number for number in numbers]
+    return numbers + [trial.number for trial in trials if trial.status == "diverged"]
+
+
 class _Snapshot(optuna.storages.InMemoryStorage):
     """Shows a sampler a list of trials. Adding them to a real storage would copy each, at every proposal."""
 
@@ -139,10 +187,11 @@ class _Snapshot(optuna.storages.InMemoryStorage):
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
+        """Returns the trials that are shown."""
         return [trial for trial in self._shown if states is None or trial.state in states]
 
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        """A sampler's notes to other processes are not needed."""
+        """Drops a sampler's notes to other processes, which are not needed."""
 
 
 def _draw(dimension: Dimension, chance: random.Random) -> Any:

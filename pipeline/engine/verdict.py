@@ -1,46 +1,86 @@
-"""Compares the winner with what the run began with and with trial 0, question by question."""
+"""Gives the verdict: compares the winner with trial 0 and with what the run began with, question by question.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+With `--confirm`, the winning settings and the defaults are first rerun through every phase, with seeds that the search
+never used, and the reruns are compared.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
-from pipeline.engine.reruns import SIDES, whole_pairs
-from pipeline.engine.scorer import Scorer, answers_questions
+from pipeline.engine.evaluator import Evaluator, answers_questions
+from pipeline.engine.opening import PhaseSpec, gathered
 from pipeline.notices import warn
+from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
-from pipeline.store.winner import beats_on_dev, best_input, best_untrained, final_trial, input_name, is_start
+from pipeline.store.verdict import (
+    DefaultGain,
+    EnsembleGain,
+    FinalistGain,
+    RunnerUpGain,
+    SettingsGain,
+    StartGain,
+    Verdict,
+)
+from pipeline.store.winner import Winner, beats_on_dev, best_input, best_untrained, final_trial, input_name
+from trainables.core.job import Job
+from trainables.core.registry import find_stage
 from trainables.scoring.intervals import paired_gain
 
+SIDES = 2
+"""Even trials rerun the winner, and odd ones the defaults."""
+
 Pair = tuple[TrialRecord, TrialRecord]
-Figures = dict[str, Any]
+
+
+def rerun_spec(plan: Plan, name: str, searched: Trials, rerun: Trials) -> PhaseSpec:
+    """Specifies the reruns of one phase. `rerun` holds those of the phases before it."""
+    best, stage = ranked(searched[name])[0], find_stage(plan.search.phases[name].stage)
+    # A rerun follows the one of its own number, so a phase can go only as far as those before it.
+    reached = [len(list(takewhile(lambda trial: trial.state == "complete", each))) for each in rerun.values()]
+    trials = min([SIDES * plan.confirm, *reached])
+    # Every model stays, also those of an earlier and higher --confirm, as the verdict compares them all.
+    changes = {"trials": trials, "space": {}, "first_rung": None, "keep_models": 10**9}
+    settings = plan.search.phases[name].model_copy(update=changes)
+    config = stage.config_type(**settings.config).fitted_to(plan.dataset.counts()["train"]["questions"])
+    config = config.model_copy(update={"examples": best.phase.config["examples"]})
+
+    def adjust_job(trial: TrialRecord, job: Job) -> Job:
+        repeat, side = divmod(trial.number, SIDES)
+        chosen = gathered((best, trial)[side].config, stage)
+        own = {phase: [each[trial.number]] for phase, each in rerun.items()}
+        parents = parents_of(settings, plan.run, searched, plan.in_other_runs, own)
+        inputs = {role: parent.model for role, parent in parents.items()}
+        seed, resources = job.trial.seed + 1 + repeat, plan.resources.of_trial(settings.stage, chosen)
+        return replace(job, config=chosen, trial=replace(job.trial, inputs=inputs, seed=seed, resources=resources))
+
+    parents = parents_of(settings, plan.run, searched, plan.in_other_runs)
+    study = f"{name}-rerun-{winners_key(searched)}"
+    return PhaseSpec(f"{name}-rerun", study, settings, config, parents, adjust_job, is_rerun=True)
 
 
 def give_verdict(
-    plan: Plan, best: TrialRecord, searched: Trials, rerun: Trials, scorer: Scorer, ensemble: Mapping[str, Any]
+    plan: Plan, best: Winner, searched: Trials, rerun: Trials, evaluator: Evaluator, ensemble: EnsembleGain | None
 ) -> None:
-    """Stores it in the run's record. Without new reruns, one that is confirmed or on the same trials stays.
-
-    `ensemble` says how that candidate fared, if it was tried.
-    """
-    record, last = plan.run.record, ranked(list(searched.values())[-1])
-    pairs = whole_pairs(rerun) if rerun else []
-    if rerun and len(pairs) < plan.confirm:
-        warn(f"only {len(pairs)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
-    about: Figures = {"winners": winners_key(searched), "winner_key": best.key, "winner": best.name}
-    stored: Figures = {"winner_key": last[0].key, "winner": last[0].name} | record.verdict
-    has_same_trials = stored.get("seeds") or stored.get("trials") == len(last)
-    if rerun or not (about.items() <= stored.items() and has_same_trials):
-        stored = about | {"seeds": len(pairs), "trials": len(last)}
-        if answers_questions(last[0]):
-            judge = _Judge(plan.run, best, searched, scorer, ensemble)
-            stored |= judge.against_default(pairs, rerun) | judge.against_starts()
-            stored = ({"is_real": stored["input"]["is_real"]} if "input" in stored else {}) | stored
-    closing = {"runner_up": _against_runner_up(last, scorer), "ensemble": dict(ensemble)}
-    record.verdict = {key: value for key, value in (stored | closing).items() if value != {}}
+    """Stores the verdict in the run's record. Without new reruns, one that is confirmed or on the same trials stays."""
+    last, verdict = ranked(list(searched.values())[-1]), plan.run.record.verdict
+    judge = _Judge(plan.run, best, searched, last, evaluator, len(last) + ((ensemble and ensemble.sizes) or 0))
+    reruns = _whole_pairs(rerun) if rerun else []
+    if rerun and len(reruns) < plan.confirm:
+        warn(f"only {len(reruns)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
+    if rerun or verdict is None or not judge.still_holds(verdict):
+        verdict = Verdict(winners=winners_key(searched), trials=len(last), seeds=len(reruns))
+        if answers_questions(last[0].phase.stage):
+            judge.compare_with_default(verdict, reruns, rerun)
+            judge.compare_with_starts(verdict)
+    verdict.winner_key, verdict.winner = best.key, best.name
+    verdict.runner_up, verdict.ensemble = judge.against_runner_up(), ensemble
+    plan.run.record.verdict = verdict
     plan.run.save()
 
 
@@ -49,92 +89,108 @@ class _Judge:
     """Makes the comparisons of one finished run."""
 
     run: Run
-    best: TrialRecord
+    best: Winner
     searched: Trials
-    scorer: Scorer
-    ensemble: Mapping[str, Any]
+    last: Sequence[TrialRecord]
+    """The last phase's trials, best first."""
+    evaluator: Evaluator
+    candidates: int
+    """How many models dev chose the winner from: the last phase's trials, and the sizes of ensemble."""
 
-    def against_default(self, reruns: Sequence[Pair], rerun: Trials) -> Figures:
-        """Each rerun is the winning settings and the defaults at one seed. With none, the trials are compared."""
-        last, start = self._last, best_input(self.run, self.searched)
-        default = next(trial for trial in last if trial.number == 0)
+    def still_holds(self, verdict: Verdict) -> bool:
+        """Says whether a stored verdict is about this winner, and is confirmed or knew of all the trials."""
+        is_same = (
+            verdict.winners == winners_key(self.searched) and (verdict.winner_key or self.last[0].key) == self.best.key
+        )
+        return is_same and (verdict.seeds > 0 or verdict.trials == len(self.last))
+
+    def compare_with_default(self, verdict: Verdict, reruns: Sequence[Pair], rerun: Trials) -> None:
+        """Compares the reruns of the winning settings with those of the defaults, or else the winner with trial 0."""
+        default, start = next(trial for trial in self.last if trial.number == 0), best_input(self.run, self.searched)
         # A gain over a trial 0 that lost to its own input says nothing of the search.
         if start and default.state == "complete" and not beats_on_dev(default, start, default):
-            return {}
-        names, pairs, figures = ("winner_f1", "default_f1"), list(reruns), Figures()
-        if reruns:
-            figures = self._compare(reruns, names, sum(len(trials) - 1 for trials in self.searched.values()))
-        elif default.state == "complete" and self.best.key != default.key:
-            pairs = [(self.best, default)]
-            figures = self._compare(pairs, names, self._candidates - 1) | self._causes(default)
-        if doubt := _doubt(pairs, rerun):
-            figures |= {"is_real": False, "doubt": doubt}
-        return figures
+            return
+        pairs, tried = reruns, sum(len(trials) - 1 for trials in self.searched.values())
+        if not reruns and default.state == "complete" and self.best.key != default.key:
+            pairs, tried = [(self.best, default)], self.candidates - 1
+        verdict.doubt = _doubt(pairs, rerun)
+        if pairs:
+            verdict.default = DefaultGain(**self._compare(pairs, ("winner_f1", "default_f1"), tried))
+            verdict.is_real = verdict.default.is_real = verdict.default.is_real and not verdict.doubt
+            if not reruns:
+                self._split_gain(verdict.default, default)
+        elif verdict.doubt:
+            verdict.is_real = False
 
-    def against_starts(self) -> Figures:
-        """Against the best untrained reader and the best input. Where one of them won, the search gained nothing."""
-        trained, figures = final_trial(self.run, self.searched) or self._last[0], Figures()
-        starts = {"untrained": best_untrained(self.searched), "input": best_input(self.run, self.searched)}
-        for kind, start in starts.items():
-            if start and start.key != trained.key:
-                # Dev decided that the start won, so its figures are the ones to show.
-                has_won, split = self.best.key == start.key, "dev" if is_start(self.run, self.best) else None
-                model = start.config["model"] if kind == "untrained" else input_name(start)
-                about = {"model": model, "trial": start.name, "trained": trained.name, "has_won": has_won}
-                names = ("trained_f1", f"{kind}_f1")
-                figures[kind] = about | self._compare([(trained, start)], names, self._candidates, split)
-        return figures | ({"is_real": False} if figures and is_start(self.run, self.best) else {})
+    def compare_with_starts(self, verdict: Verdict) -> None:
+        """Compares with the best untrained reader and the best input. Where one of them won, nothing was gained."""
+        verdict.untrained = self._against_start("untrained", best_untrained(self.searched))
+        verdict.input = self._against_start("input", best_input(self.run, self.searched))
+        if verdict.starts and self.best.is_start:
+            verdict.is_real = False
+        elif verdict.input and verdict.is_real is None:
+            verdict.is_real = verdict.input.is_real
 
-    def _causes(self, default: TrialRecord) -> Figures:
-        """For a refit or an ensemble that won, what the settings gained, and what it added to the best trial."""
-        trial, final = self._last[0], final_trial(self.run, self.searched)
-        if final is None or final.key != self.best.key:
-            return {}
-        kind = self.run.record.final["kind"]
-        if self.scorer.held_out == "test":
-            added = self._compare([(final, trial)], ("winner_f1", "best_f1"), 1)
-        elif kind == "refit":  # its dev figures are those of its trial
-            return {}
-        else:
-            added = self._compare([(final, trial)], ("winner_f1", "best_f1"), self._candidates - len(self._last))
-        settings = Figures()
-        if trial.key != default.key:
-            settings = self._compare([(trial, default)], ("best_f1", "default_f1"), len(self._last) - 1)
-        return {"settings": settings, "added": {"kind": kind} | added}
+    def against_runner_up(self) -> RunnerUpGain | None:
+        """Measures how well dev tells the best two trials apart."""
+        two = [trial for trial in self.last[:2] if trial.state == "complete" and self.evaluator.has_model(trial)]
+        if len(two) < 2 or not answers_questions(two[0].phase.stage):
+            return None
+        figures = self._compare([(two[0], two[1])], ("best_f1", "runner_up_f1"), len(self.last), "dev")
+        return RunnerUpGain(best=two[0].name, trial=two[1].name, **figures)
 
-    @property
-    def _last(self) -> list[TrialRecord]:
-        return ranked(list(self.searched.values())[-1])
+    def _against_start(self, kind: str, start: TrialRecord | None) -> StartGain | None:
+        trained = final_trial(self.run, self.searched) or self.last[0]
+        if start is None or start.key == trained.key:
+            return None
+        # Where a start won, dev decided that, so its figures are the ones to show.
+        split = "dev" if self.best.is_start else None
+        return StartGain(
+            model=start.config["model"] if start.phase.is_untrained else input_name(start),
+            trial=start.name,
+            has_won=self.best.key == start.key,
+            trained=trained.name,
+            **self._compare([(trained, start)], ("trained_f1", f"{kind}_f1"), self.candidates, split),
+        )
 
-    @property
-    def _candidates(self) -> int:
-        """How many models dev chose the winner from: the last phase's trials, and the sizes of ensemble."""
-        return len(self._last) + (self.ensemble["sizes"] if self.ensemble else 0)
+    def _split_gain(self, gain: DefaultGain, default: TrialRecord) -> None:
+        """Splits the gain of a refit or an ensemble into what the settings gave and what it added to the best trial."""
+        trial, kind = self.last[0], self.best.kind
+        # A refit's dev figures are those of its trial, so only test can tell them apart.
+        if kind == "ensemble" or (kind == "refit" and self.evaluator.held_out == "test"):
+            added = self._compare([(self.best, trial)], ("winner_f1", "best_f1"), self.candidates - len(self.last))
+            gain.added = FinalistGain(kind=kind, **added)
+            if trial.key != default.key:
+                gain.settings = SettingsGain(
+                    **self._compare([(trial, default)], ("best_f1", "default_f1"), len(self.last) - 1)
+                )
 
-    def _compare(self, pairs: Sequence[Pair], names: tuple[str, str], tried: int, split: str | None = None) -> Figures:
-        """On the held-out split. The number of models `tried` counts only on dev, as test chose none of them."""
-        split = split or self.scorer.held_out
-        return _compare(pairs, self.scorer, split, names, tried if split == "dev" else 1)
+    def _compare(
+        self, pairs: Sequence[Pair], names: Sequence[str], tried: int, split: str | None = None
+    ) -> dict[str, Any]:
+        """Returns the fields of a `Gain`, with the two sides' F1 under these names, on the held-out split by default.
+
+        The number of models `tried` widens the interval only on dev, as test chose none of them.
+        """
+        split = split or self.evaluator.held_out
+        scores = np.array([[self.evaluator.scores(trial, split).f1_by_question for trial in pair] for pair in pairs])
+        sides = {name: float(scores[:, side].mean()) for side, name in enumerate(names)}
+        gain = paired_gain(scores[:, 0] - scores[:, 1], self.evaluator.split(split), tried if split == "dev" else 1)
+        return {"split": split, **sides, **gain}
 
 
-def _against_runner_up(last: Sequence[TrialRecord], scorer: Scorer) -> Figures:
-    """How well dev tells the best two trials apart."""
-    two = [trial for trial in last[:2] if trial.state == "complete" and scorer.has_model(trial)]
-    if len(two) < 2 or not answers_questions(two[0]):
-        return {}
-    figures = _compare([(two[0], two[1])], scorer, "dev", ("best_f1", "runner_up_f1"), len(last))
-    return {"best": two[0].name, "trial": two[1].name} | figures
+def _whole_pairs(rerun: Trials) -> list[Pair]:
+    """Returns the last phase's winner and defaults, for each seed at which both ran in full through every phase."""
+    last = list(rerun.values())[-1]
+    return [
+        (last[first], last[first + 1])
+        for first in range(0, len(last) - 1, SIDES)
+        if all(t.state == "complete" and not t.is_cut_short for each in rerun.values() for t in each[first : first + 2])
+    ]
 
 
 def _doubt(pairs: Sequence[Pair], rerun: Trials) -> str | None:
-    """What makes the comparison favour the winner."""
+    """Says what makes the comparison with the defaults favour the winner, if anything does."""
     if lost := [trial for each in rerun.values() for trial in each[::SIDES] if trial.state in ("diverged", "failed")]:
         return f"A rerun of the winner {lost[0].state}, and only the others are counted."
     return "--hours cut trial 0 short, so it is no fair rival." if pairs and pairs[0][1].is_cut_short else None
-
-
-def _compare(pairs: Sequence[Pair], scorer: Scorer, split: str, names: tuple[str, str], candidates: int) -> Figures:
-    """`names` are the keys of the two sides' F1."""
-    scores = np.array([[scorer.scores(trial, split).f1_by_question for trial in pair] for pair in pairs])
-    sides = {name: float(scores[:, side].mean()) for side, name in enumerate(names)}
-    return {"split": split, **sides, **paired_gain(scores[:, 0] - scores[:, 1], scorer.split(split), candidates)}

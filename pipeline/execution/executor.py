@@ -47,7 +47,7 @@ class Executor(ExitStack):
     def run_phase(self, phase: "PhaseRun") -> None:
         """Runs a phase's trials until none is left."""
         whole = Workers(1, granted_cores(), min(1, count_gpus()))
-        notify(describe_workers(phase.study.info.name, phase.phase, whole, 1, [this_machine()]))
+        notify(describe_workers(phase.study.info.name, phase.settings, whole, 1, [this_machine()]))
         run_in_process(phase)
 
     def compute(self, work: Callable[[], Result]) -> Result:

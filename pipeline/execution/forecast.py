@@ -3,23 +3,22 @@
 import time
 from bisect import bisect_right
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
-from pipeline.engine.estimate import survival_chance
-from pipeline.engine.promotion import quota_after
-from pipeline.engine.scheduler import promotes, rungs_of
 from pipeline.execution.rehearsal import Rehearsed, size_of
 from pipeline.plan.parents import by_role, models_needed
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import CostModel
+from pipeline.scheduling.promotion import can_pause, rungs_of, scheduler_for
 from search_spaces.inputs import origins
 from search_spaces.schema import Phase, Range
 from trainables.core.settings import StageConfig
-from trainables.training.config import TrainingConfig
 
 
 @dataclass(frozen=True)
 class Cost:
+    """The forecast for one phase: the time of a whole trial and of the phase, its disk and its trials."""
+
     trial_seconds: float
     seconds: float
     bytes: float
@@ -27,6 +26,7 @@ class Cost:
 
 
 def rehearsal_inputs(plan: Plan, phase: Phase, models: dict[str, Path]) -> dict[str, Path] | None:
+    """Returns a phase's inputs from the rehearsed `models`, or None if one of them was not rehearsed."""
     found: list[tuple[str, Path]] = []
     for role, origin in origins(phase):
         if origin.run:
@@ -39,25 +39,14 @@ def rehearsal_inputs(plan: Plan, phase: Phase, models: dict[str, Path]) -> dict[
 
 
 def phase_cost(plan: Plan, name: str, config: StageConfig, rehearsed: Rehearsed, at_once: int) -> Cost:
+    """Forecasts a phase on `at_once` workers. With `--trials auto`, it has as many trials as fit its share of time."""
     phase, timing, dev = plan.search.phases[name], rehearsed.timing, plan.run.record.data_counts["dev"]["questions"]
-    unit = timing.evaluation_seconds / rehearsed.config.evaluation_cost(rehearsed.dev_questions)
-    rungs, at_rung, example, ending = rungs_of(phase, config, dev), 0.0, timing.example_seconds, 0.0
-    if isinstance(config, TrainingConfig):
-        at_rung = unit * config.evaluation_cost(min(dev, config.rung_questions))
-        example += at_rung / config.evaluate_every if config.evaluate_every else 0
-        ending = at_rung if config.keep_best else 0
-    ending += unit * config.evaluation_cost(dev)
-
-    stops = (0, *rungs, config.examples)
-    costs = [example * (end - start) + (at_rung if end in rungs else ending) for start, end in pairwise(stops)]
-    whole = sum(costs)
+    rungs, evaluated = rungs_of(phase, config, dev), rehearsed.config.evaluation_cost(rehearsed.dev_questions)
+    costs = CostModel.from_rehearsal(timing, evaluated, config, rungs, dev)
+    scheduler = scheduler_for(phase, rungs, config.examples, can_pause(phase))
 
     def seconds(trials: int) -> float:
-        work = whole + sum(
-            n * cost for n, cost in zip(_passing(phase, trials, len(rungs), at_once), costs, strict=True)
-        )
-        # The workers finish unevenly, by about half a trial.
-        return max(whole, (work + (min(at_once, trials) - 1) * whole / 2) / at_once)
+        return costs.phase_seconds(scheduler.entering(trials, at_once), at_once)
 
     trials = phase.most_trials
     if phase.trials == "auto" and plan.ends_at:
@@ -65,18 +54,8 @@ def phase_cost(plan: Plan, name: str, config: StageConfig, rehearsed: Rehearsed,
         allowed = (plan.ends_at - time.time()) * phase.time_share / shares
         trials = max(1, bisect_right(range(1, trials + 1), allowed, key=seconds))
     kept = min(trials, models_needed(plan.search, name) + 1) * size_of(rehearsed.model.parent)
-    paused = _passing(phase, trials, len(rungs), at_once)[1] if rungs and promotes(phase) else 0
+    paused = scheduler.entering(trials, at_once)[1] if scheduler.pauses else 0
     sizes = phase.space.get("vocab_size", [None])
     caches = (trials if isinstance(sizes, Range) else min(trials, len(sizes))) * rehearsed.cache_bytes
-    return Cost(whole, seconds(trials), kept + (at_once + paused) * timing.checkpoint_bytes + caches, trials)
-
-
-def _passing(phase: Phase, trials: int, rungs: int, workers: int) -> list[float]:
-    """How many trials besides trial 0 start, and then pass each rung."""
-    counts = [float(trials - 1)]
-    for _ in range(rungs):
-        if promotes(phase):
-            counts.append(min(counts[-1], quota_after(int(counts[-1]), phase.reduction, workers - 1)))
-        else:
-            counts.append(counts[-1] * survival_chance(phase.reduction, trials))
-    return counts
+    disk = kept + (at_once + paused) * timing.checkpoint_bytes + caches
+    return Cost(costs.seconds_from(0), seconds(trials), disk, trials)

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 from pipeline.plan.machine import this_machine
 from trainables.core.heartbeat import beating, repeating
 
-if TYPE_CHECKING:  # it imports Optuna, which an input error is spared
+if TYPE_CHECKING:  # It imports Optuna, which an input error is spared.
     from pipeline.engine.phase import PhaseRun
 
 SECONDS_BETWEEN_LOOKS = 1
 
 
 class _Hung(BaseException):
-    """No stage's `except Exception` may swallow it."""
+    """Breaks into a stage that hangs. It is no Exception, so that no stage can swallow it."""
 
 
 def run_in_process(phase: "PhaseRun") -> None:
-    """Trials pause and are promoted, but the stopping rule is not applied."""
+    """Runs all the trials that a phase hands out."""
     phase.set_workers(1)
     device = next((gpu.name for gpu in this_machine().working_gpus), "CPU")
     while phase.waiting:
@@ -41,7 +41,7 @@ def run_in_process(phase: "PhaseRun") -> None:
 
 @contextmanager
 def _interrupted_for(why_hung: Callable[[], str | None]) -> Iterator[None]:
-    """There is no worker to end, so a signal breaks into the stage. Only the main thread can take one."""
+    """Ends a stage that hangs by a signal, as there is no worker to end. Only the main thread can take one."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -50,7 +50,7 @@ def _interrupted_for(why_hung: Callable[[], str | None]) -> Iterator[None]:
     def watch() -> None:
         if cause := why_hung():
             causes.append(cause)
-            signal.pthread_kill(stage, signal.SIGURG)  # which is ignored if it comes too late
+            signal.pthread_kill(stage, signal.SIGURG)  # This signal is ignored if it comes too late.
 
     def interrupt(_number: int, _frame: FrameType | None) -> None:
         if causes and not done.is_set():

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pipeline.engine.driver import Execute, drive
-from pipeline.engine.events import Event, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen
-from pipeline.engine.scorer import Compute
+from pipeline.engine.driver import Event, Execute, Listen, PhaseOpened, RunFinished, TrialChanged, WinnerChosen, drive
+from pipeline.engine.evaluator import Compute
 from pipeline.formatting import duration
 from pipeline.notices import notify, warn
 from pipeline.plan.planning import Plan, store_run

@@ -3,7 +3,6 @@
 import logging
 import os
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from pipeline.engine.phase import PhaseRun
-from pipeline.engine.scheduler import Pruner
 from pipeline.errors import SearchFailed
 from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity
@@ -28,27 +26,27 @@ from trainables.core.job import Job
 from trainables.tune import StageTrainable
 
 TUNE_SETTINGS = {
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # or an autoscaler would be asked for one worker at a time
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots grow with every trial, and are never read
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # Or an autoscaler would be asked for one worker at a time.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots grow with every trial, and are never read.
 }
 MOST_FAILED_STARTS = 5
 
 
 class _Unpickled:
-    """Tune pickles its searcher, scheduler and callbacks for a restore that we never ask for."""
+    """Pickles as nothing. Tune pickles its searcher, scheduler and callbacks for a restore that we never ask for."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
 
 
 class StudySearcher(_Unpickled, Searcher):
-    """A trial of Tune's only asks for a worker, and gets the study's next trial once it has one.
+    """Tune's searcher. A trial of Tune's only asks for a worker, and gets the study's next trial once it has one.
 
     So trials start in their order and TPE sees the latest results, however long an autoscaler takes.
     """
 
     def __init__(self, phase: PhaseRun, workers: Workers, watchdog: Watchdog) -> None:
-        super().__init__(metric="report", mode="max")  # Tune insists on a metric; the study does the ranking
+        super().__init__(metric="report", mode="max")  # Tune insists on a metric, though the study does the ranking.
         self._phase, self._workers, self._watchdog = phase, workers, watchdog
         self._asking: set[str] = set()
         self._held: dict[str, str] = {}
@@ -58,22 +56,24 @@ class StudySearcher(_Unpickled, Searcher):
         """The study's trial that each of Tune's is running."""
 
     def suggest(self, trial_id: str) -> Any:
+        """Asks for another worker if the phase has a job for it, and tells Tune when the phase has ended."""
         open_trials = len(self._asking) + len(self.numbers)
         # Counted anew each time, so that a node which joins is put to work.
-        self._phase.set_workers(self._workers.count_on(self._watchdog.capacity.possible))
+        workers = max(1, self._workers.count_on(self._watchdog.capacity.possible))
+        self._phase.set_workers(workers)
         # No trial waits for the check of one node while another has a worker to spare.
         has_spare = open_trials - len(self._held) < self._workers.count_on(self._watchdog.capacity.sizes)
         excused = len(self._held) if has_spare else 0
-        if open_trials - excused >= self._phase.workers:
+        if open_trials - excused >= workers:
             return None
         if self._phase.waiting <= len(self._asking) - excused:
-            return None if open_trials else self.FINISHED  # a running trial may yet lose its worker
+            return None if open_trials else self.FINISHED  # A running trial may yet lose its worker.
         self._asking.add(trial_id)
         # It is made anew each time, so that it avoids the nodes that are left out by then.
         return {"threads": self._workers.cpus, "request": self._watchdog.request(self._workers)}
 
     def start(self, trial: Trial) -> bool:
-        """Gives this one's worker a job, once its node is found fit. False if it is to get none."""
+        """Gives a worker a job, once its node is found fit. Returns False if it is to get none."""
         if trial.trial_id not in self._asking:
             return False
         node = self._held[trial.trial_id] = self._held.get(trial.trial_id) or node_of(trial)
@@ -81,16 +81,16 @@ class StudySearcher(_Unpickled, Searcher):
             return bool(self._phase.waiting)
         if is_fit and (job := self.job_for(trial.trial_id)):
             self._watchdog.begin()
-            actor_of(trial).take.remote(job)  # it arrives before Tune's next step
+            actor_of(trial).take.remote(job)  # The job arrives before Tune's next step.
         return trial.trial_id in self.numbers
 
     def refuse(self, trial: Trial, why: str) -> None:
-        """The worker has found that it cannot run its job, which is no fault of the trial."""
+        """Takes back a job that its worker cannot run, which is no fault of the trial."""
         self._phase.take_back(self.numbers.pop(trial.trial_id), is_suspect=False)
         self._watchdog.leave_out(node_of(trial), why)
 
     def job_for(self, trial_id: str) -> Job | None:
-        """None if the phase has ended while this one waited for its worker."""
+        """Returns the job for a worker that has come, or None if the phase has ended meanwhile."""
         self._asking.remove(trial_id)
         self._held.pop(trial_id, None)
         self._failed_starts = 0
@@ -100,10 +100,11 @@ class StudySearcher(_Unpickled, Searcher):
         return job
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        """Takes back the job of a lost worker, and gives up if workers keep failing to start."""
         number, never_started = self.numbers.pop(trial_id, None), trial_id in self._asking
         self._asking.discard(trial_id)
         self._held.pop(trial_id, None)
-        if not error:  # an error is only ever a lost worker: a stage's own errors come back as reports
+        if not error:  # An error is always a lost worker, as a stage's own errors come back as reports.
             return
         self._watchdog.look_at_nodes()
         is_suspect = not self._watchdog.has_just_lost_a_node
@@ -115,48 +116,45 @@ class StudySearcher(_Unpickled, Searcher):
             raise SearchFailed(NO_WORKER_STARTS)
 
     def save(self, checkpoint_path: str) -> None:
+        """Writes the file that Tune expects, with nothing in it."""
         Path(checkpoint_path).touch()
 
 
 class StudyScheduler(_Unpickled, FIFOScheduler):
-    """Records results here, because the one that stops a trial never reaches the searcher."""
+    """Tune's scheduler. It passes reports to the phase, as the one that stops a trial never reaches a searcher."""
 
-    def __init__(self, phase: PhaseRun, numbers: Mapping[str, int], searcher: StudySearcher | None = None) -> None:
+    def __init__(self, phase: PhaseRun, searcher: StudySearcher) -> None:
         super().__init__()
-        self._phase, self._numbers, self._searcher = phase, numbers, searcher
-        self._pruner = Pruner(phase.phase.reduction)
-        for number in () if phase.promotes else self._pruner.replay(phase.study.trials.values()):
-            trial = phase.study.trials[number]
-            if trial.state == "running" and trial.entries[-1].report.kind == "rung":  # killed before it was told
-                phase.finish(number)
+        self._phase, self._searcher = phase, searcher
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune then starts trials in order. Given one whose worker is still starting, it would discard that worker."""
+        """Chooses none, so that Tune starts trials in order. It would otherwise discard a worker that is starting."""
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        number, report = self._numbers.get(trial.trial_id), result["report"]
+        """Records a report, and tells Tune whether its trial keeps the worker."""
+        number, report = self._searcher.numbers.get(trial.trial_id), result["report"]
         if number is None:
-            return self.CONTINUE if self._searcher and self._searcher.start(trial) else self.STOP
-        if self._searcher and (why := result.get("unfit")):
+            return self.CONTINUE if self._searcher.start(trial) else self.STOP
+        if why := result.get("unfit"):
             self._searcher.refuse(trial, why)
             return self.STOP
-        is_new = self._phase.record(number, report)
-        if is_new and report.kind == "rung" and self._phase.has_worker(number) and not self._phase.promotes:
-            score = self._phase.study.trials[number].rung_scores[report.examples]
-            if self._pruner.should_prune(number, report.examples, score):
-                self._phase.finish(number)
+        self._phase.record(number, report)
         # Tune's trial ends at a pause too. A promoted trial gets a new one, and finds its own checkpoint.
         return self.CONTINUE if self._phase.has_worker(number) else self.STOP
 
 
 class _Starter(_Unpickled, tune.Callback):
+    """Hands jobs to new workers, and ends the workers of trials that hang."""
+
     def __init__(self, phase: PhaseRun, searcher: StudySearcher, watchdog: Watchdog, workers: Workers) -> None:
         self._phase, self._searcher, self._watchdog, self._workers = phase, searcher, watchdog, workers
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        """Gives the trial's worker a job."""
         self._searcher.start(trial)
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        """Looks after the nodes and the trials that hang."""
         self._watchdog.watch(self._workers, is_waiting=not self._searcher.numbers)
         if hung := self._phase.end_hung_trials():
             for trial in trials:
@@ -165,21 +163,22 @@ class _Starter(_Unpickled, tune.Callback):
 
 
 def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None) -> None:
+    """Runs a phase's trials on Ray, which has been started. Without a `watchdog`, that Ray is a private one."""
     if watchdog is None:
         here = Capacity.present()
         watchdog = Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
-    workers = Workers.sharing(watchdog.expected, phase.phase, phase.trial_memory)
+    workers = Workers.sharing(watchdog.expected, phase.settings, phase.trial_memory)
     phase.set_workers(workers.count_on(watchdog.capacity.possible))
     searcher = StudySearcher(phase, workers, watchdog)
-    scheduler = StudyScheduler(phase, searcher.numbers, searcher)
+    scheduler = StudyScheduler(phase, searcher)
     if not phase.waiting:
         return
     watchdog.begin()
-    check_request(watchdog.expected, phase.study.info.name, phase.phase)
+    check_request(watchdog.expected, phase.study.info.name, phase.settings)
     hosts = [
         watchdog.admission.fit[key] for key, node in watchdog.capacity.live.items() if workers.count_on([node.size])
     ]
-    notify(describe_workers(phase.study.info.name, phase.phase, workers, phase.workers, hosts))
+    notify(describe_workers(phase.study.info.name, phase.settings, workers, phase.workers or 1, hosts))
     os.environ.update(TUNE_SETTINGS)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
@@ -203,5 +202,5 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
         )
         try:
             tuner.fit()
-        except Exception as error:  # Tune wraps what our searcher and scheduler raise
+        except Exception as error:  # Tune wraps what our searcher and scheduler raise.
             raise next((e for e in with_causes(error) if isinstance(e, SearchFailed | InputError)), error)  # noqa: B904

@@ -23,21 +23,23 @@ NO_WORKER_STARTS = (
     "driver's. Once that is mended, the same command goes on."
 )
 MOST_UNFIT_IN_A_ROW, SECONDS_FOR_A_FIT_NODE = 3, 900
-"""An autoscaler would go on renting nodes of the same faulty image."""
+"""The search gives up after these, as an autoscaler would go on renting nodes of the same faulty image."""
 
 
 class OutOfTime(SearchFailed):
-    pass
+    """`--hours` ran out while the search waited for a worker."""
 
 
 class Watchdog:
+    """Keeps track of a Ray's nodes during a phase, and ends a search that can no longer get a worker."""
+
     def __init__(
         self, capacity: Capacity, admission: Admission, ends_at: float | None = None, is_private: bool = False
     ) -> None:
-        """On a private Ray, no other job can be what holds the workers."""
+        """Begins to watch. On a Ray that `is_private`, no other job can be what holds the workers."""
         self.admission, self._is_private = admission, is_private
         self.capacity = capacity
-        """Its live nodes are those that were found fit."""
+        """The cluster now. Its live nodes are those that were found fit."""
         self._ends_at = ends_at or math.inf
         self.expected = capacity.possible
         """The cluster at its largest so far. Trials are sized by it, so that a lost node does not change them."""
@@ -46,24 +48,27 @@ class Watchdog:
 
     @property
     def has_just_lost_a_node(self) -> bool:
+        """Whether a node left so lately that this explains a lost worker."""
         return time.monotonic() - self._lost_at < LOSS_EXPLAINS_SECONDS
 
     def begin(self) -> None:
+        """Starts the clocks of waiting anew."""
         self._busy_at = self._fitted_at = time.monotonic()
         self._said_at = -math.inf
 
     def request(self, workers: Workers) -> PlacementGroupFactory:
+        """Returns Tune's request for one worker, on any node that is not left out."""
         selector = [self.admission.selector] if self.admission.selector else None
         return PlacementGroupFactory([{"CPU": workers.cpus, "GPU": workers.gpus}], bundle_label_selector=selector)
 
     def is_fit(self, node: str) -> bool | None:
-        """None until that is known."""
+        """Says whether a node passed its check, or returns None until that is known."""
         if node not in self.admission.fit and node not in self.admission.left_out:
             self.look_at_nodes()
         return True if node in self.admission.fit else False if node in self.admission.left_out else None
 
     def leave_out(self, node: str, why: str) -> None:
-        """For a fault that a worker has found after its node was checked."""
+        """Leaves a node out for a fault that a worker has found after the node was checked."""
         if self._is_private:
             raise SearchFailed(f"this machine {why} Nothing is lost: the same command goes on from here.")
         if found := self.capacity.live.get(node):
@@ -71,6 +76,7 @@ class Watchdog:
             self.look_at_nodes()
 
     def look_at_nodes(self) -> None:
+        """Asks Ray which nodes there are now, and has the new ones checked."""
         live = Capacity.present().live
         for key in self.capacity.live.keys() - live.keys():
             self._lost_at = time.monotonic()
@@ -82,6 +88,7 @@ class Watchdog:
         self.expected = max(self.capacity.possible, self.expected, key=len)
 
     def watch(self, workers: Workers, is_waiting: bool) -> None:
+        """Says now and then what the search waits for, and raises once waiting cannot help."""
         now = time.monotonic()
         if not is_waiting:
             self.begin()

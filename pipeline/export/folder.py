@@ -10,6 +10,7 @@ from pipeline.export.facts import describe, describe_download, describe_model
 from pipeline.export.options import AS_IT_IS, ExportOptions
 from pipeline.export.winner import find_winner
 from pipeline.notices import warn
+from pipeline.store.overlap import is_refit
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import InputError
@@ -34,7 +35,8 @@ def export_winner(run: Run, folder: Path, overwrite: bool, options: ExportOption
 
 def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = AS_IT_IS) -> None:
     from pipeline.export.preparing import prepare  # imports numpy, which an input error is spared
-    from pipeline.store.winner import UNTRAINED, winner_note
+    from pipeline.store.winner import as_winner
+    from pipeline.views.winner import winner_note
 
     model = run.existing_model(trial.phase.study, trial.number)
     check_model(model)
@@ -50,7 +52,7 @@ def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOpti
             f"{trial.name} was trained on dev too, so dev cannot fit its precision. Search without --refit."
         )
     _copy(model, folder, options)
-    facts = describe(run, trial) | {"note": None if trial.phase.stage == UNTRAINED else winner_note(run, trial)}
+    facts = describe(run, trial) | {"note": None if trial.phase.is_untrained else winner_note(as_winner(run, trial))}
     _finish(folder, facts, prepare(folder, options, dev), options)
 
 
@@ -96,9 +98,7 @@ def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
     except DamagedSpans as error:
         warn(f"{error}, so nothing is measured or fitted on dev for this export.")
         return None
-    final = run.record.final
-    is_refit = final.get("study") == trial.phase.study and final["kind"] == "refit"
-    return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit)
+    return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit(run, trial))
 
 
 def _copy(model: Path, folder: Path, options: ExportOptions) -> None:

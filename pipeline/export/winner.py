@@ -31,7 +31,7 @@ def find_winner(run: Run, max_latency: float | None = None) -> TrialRecord:
     from pipeline.store.winner import run_winner
 
     phases = read_phases(run)
-    best = run_winner(run, phases)
+    best: TrialRecord | None = run_winner(run, phases)
     if best is None:
         raise InputError(
             f"run '{run.name}' has no winner yet: no trial of its last phase, '{name}', is complete. "
@@ -56,7 +56,11 @@ def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> T
     def rank(trial: TrialRecord) -> tuple[bool, bool, float]:
         """Ranks a trial. One that lacks the last phase's ranking metric comes after those that have it."""
         has_metric = ranking.rank_by in trial.metrics
-        return trial is best, has_metric, ranking.final_score(trial.metrics) if has_metric else trial.metrics["f1"]
+        return (
+            trial.key == best.key,
+            has_metric,
+            ranking.final_score(trial.metrics) if has_metric else trial.metrics["f1"],
+        )
 
     others = [each for trials in phases.values() for each in trials if each.state == "complete"]
     timed = [each for each in (best, *others) if is_exportable(each.phase.stage) and "latency_ms" in each.metrics]

@@ -29,7 +29,7 @@ def memory_for_trials() -> int:
 
 def trial_memory(plan: "Plan", phase: Phase) -> float:
     """Estimates the bytes that one trial takes. A pretrained encoder above base size takes more, by its weights."""
-    if getattr(find_stage(phase.stage), "family", "") != "hub":
+    if not find_stage(phase.stage).is_pretrained:
         return SMALL_TRIAL_BYTES
     parents = (parent.model for each in plan.in_other_runs.values() for parent in each)
     models = [*plan.resources.folders.values(), *parents]

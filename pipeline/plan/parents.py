@@ -42,7 +42,7 @@ class Parent:
     """For another run's model, the best model that it was built on, such as a classifier's solver."""
 
 
-def _best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
+def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "") -> list[Parent]:
     """Returns the models of the best `count` complete trials, or of fewer if fewer completed."""
     best = [trial for trial in ranked(trials) if trial.state == "complete"][:count]
     kept = list(
@@ -74,7 +74,7 @@ def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str)
             _check_can_follow(phase, role, other, trials[0].phase.name)
             if not origin.phase and origin.best == 1 and find_stage(phase.stage).inputs[role].kind == "answers":
                 trials = _start_that_won(other) or trials
-            parents = _best_of(other, trials, origin.best, f"{other.name}/")
+            parents = best_of(other, trials, origin.best, f"{other.name}/")
             found[origin] = [replace(each, own_input=_best_input_of(other, trials[0])) for each in parents]
             if other.record.definition.data != data_key:
                 notify(_on_other_data(other, search))
@@ -95,7 +95,7 @@ def parents_of(
     found: list[tuple[str, Parent]] = []
     for role, origin in origins(phase):
         trials = {**earlier, **(in_place_of_winners or {})} if origin.best == 1 else earlier
-        parents = in_other_runs[origin] if origin.run else _best_of(run, trials[str(origin.phase)], origin.best)
+        parents = in_other_runs[origin] if origin.run else best_of(run, trials[str(origin.phase)], origin.best)
         found += [(role, parent) for parent in parents]
     return by_role(phase, found)
 
@@ -129,11 +129,11 @@ def _start_that_won(other: Run) -> list[TrialRecord]:
 
     A classifier's run always stands for its classifier, which may help an ensemble although it lost to its solver.
     """
-    from pipeline.store.winner import is_start, run_winner
+    from pipeline.store.winner import run_winner
 
     best, last = run_winner(other), list(other.record.definition.phases.values())[-1]
     is_classifier = last.stage in BUILT_IN and SOLVER in find_stage(last.stage).inputs
-    return [best] if best and is_start(other, best) and not is_classifier else []
+    return [best] if best and best.is_start and not is_classifier else []
 
 
 def _best_input_of(other: Run, trial: TrialRecord) -> Parent | None:
@@ -143,7 +143,7 @@ def _best_input_of(other: Run, trial: TrialRecord) -> Parent | None:
 
     is_last = trial.phase.name == list(other.record.definition.phases)[-1]
     best = best_input(other, read_phases(other)) if is_last else None
-    return _best_of(other, [best], 1, f"{other.name}/")[0] if best else None
+    return best_of(other, [best], 1, f"{other.name}/")[0] if best else None
 
 
 def _on_other_data(other: Run, search: Search) -> str:
@@ -254,11 +254,11 @@ def _starting_trial(other: Run, phase: str | None) -> TrialRecord:
 
     An ensemble of a phase's trials has no weights of its own, so the best of those trials takes its place.
     """
-    from pipeline.store.winner import is_start, run_winner
+    from pipeline.store.winner import run_winner
 
     trials = _finished_phase(other, phase)
     best = None if phase else run_winner(other)
-    return best if best and (best.phase.stage != "ensemble" or is_start(other, best)) else ranked(trials)[0]
+    return best if best and (best.phase.stage != "ensemble" or best.is_start) else ranked(trials)[0]
 
 
 def check_for_leaks(search: Search, home: Home, dataset: Dataset) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pipeline.formatting import duration
 from pipeline.notices import notify
@@ -32,9 +31,10 @@ from pipeline.plan.resuming import (
     stored_data_key,
 )
 from pipeline.plan.warm_start import warm_points
+from pipeline.scheduling.promotion import check_pruners
 from pipeline.store.databases import is_writable
-from pipeline.store.definition import RunDefinition
-from pipeline.store.runs import Home, Run, RunRecord
+from pipeline.store.record import RunDefinition, RunRecord, WarmStart
+from pipeline.store.runs import Home, Run
 from pipeline.store.tracker import HOME, Tracker
 from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search, stage_folder
@@ -86,6 +86,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         existing = home.open_run(name)
         search, scale = _load(request, existing, has_gpus)
 
+    check_pruners(search)
     hours = _hours_for(request, search)
     if request.refit:
         _check_refittable(search)
@@ -174,7 +175,8 @@ def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], b
     stored = existing.record.definition if existing else None
     scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
-    return load_search(request.search, scale, settings, text, stored.to_stored()["phases"] if stored else None), scale
+    begun_with = stored.model_dump(mode="json")["phases"] if stored else None
+    return load_search(request.search, scale, settings, text, begun_with), scale
 
 
 def _hours_for(request: SearchRequest, search: Search) -> float | None:
@@ -230,13 +232,13 @@ def _check_refittable(search: Search) -> None:
         raise InputError("--refit needs a last stage that is built in, and trains a model to answer. Drop it.")
 
 
-def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> dict[str, Any]:
+def _warm_start(earlier: str | None, home: Home, existing: Run | None, search: Search, scale: str) -> WarmStart | None:
     """Returns what a new run stores of `--warm-start`: the earlier run's name and the points to try first."""
-    if existing and earlier and earlier != existing.record.warm_start.get("run"):
+    if existing and earlier and earlier != (existing.record.warm_start and existing.record.warm_start.run):
         raise InputError(f"run '{existing.name}' began without --warm-start {earlier}. Pass another --name.")
     if existing or not earlier:
-        return {}
-    return {"run": earlier, "points": warm_points(home.find_run(earlier), search, scale)}
+        return None
+    return WarmStart(run=earlier, points=warm_points(home.find_run(earlier), search, scale))
 
 
 def _mention_unused_rate(search: Search, settings: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from pipeline.notices import notify
 from pipeline.plan.request import SearchRequest
-from pipeline.store.definition import RunDefinition
+from pipeline.store.record import RunDefinition
 from pipeline.store.runs import Run
 from search_spaces.loading import built_in_searches, format_1_text
 from search_spaces.schema import Search
@@ -100,7 +100,7 @@ def check_same_definition(run: Run, definition: RunDefinition, data_label: str) 
 
 def _comparable(definition: RunDefinition) -> dict[str, Any]:
     """Returns a definition as a dict, with the settings filled in that were added after its run began."""
-    stored = definition.to_stored()
+    stored = definition.model_dump(mode="json")
     for phase in stored["phases"].values():
         config_type = find_stage(phase["stage"]).config_type
         defaults = config_type.model_construct().model_dump(mode="json")

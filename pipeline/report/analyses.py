@@ -80,10 +80,10 @@ def score_table(results: RunResults, best: TrialRecord) -> Panel:
     columns: dict[str, Mapping[str, float]] = {"Dev": best.metrics}
     if test := record.test_scores.get(best.key):
         columns["Test"] = test
-    if default and default is not best and default.state == "complete":
+    if default and default.key != best.key and default.state == "complete":
         columns["Trial 0, dev"] = default.metrics
     untrained = best_untrained({phase.name: phase.trials for phase in results.phases})
-    if untrained and untrained is not best:
+    if untrained and untrained.key != best.key:
         columns["Untrained, dev"] = untrained.metrics
     rows = [
         Row([label, *(_cell(metrics, label.lower()) for metrics in columns.values()), meaning])

@@ -1,17 +1,17 @@
 """The top of the report: the verdict, the main figures, the winning settings and the leaderboards."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
-from pipeline.store.winner import winner_note
-from pipeline.views.edges import edge_warnings
+from pipeline.store.verdict import Gain
+from pipeline.store.winner import Winner
 from pipeline.views.leaderboard import (
     describe_ranking,
     metric_text,
@@ -20,7 +20,15 @@ from pipeline.views.leaderboard import (
     state_of,
     trial_notes,
 )
-from pipeline.views.verdict import NO_TEST_SCORE, Wording, describe_model, gain_over_default, winner_notes, word_verdict
+from pipeline.views.verdict import Wording, word_verdict
+from pipeline.views.winner import (
+    NO_TEST_SCORE,
+    describe_model,
+    edge_warnings,
+    gain_over_default,
+    winner_note,
+    winner_notes,
+)
 from trainables.core.registry import BUILT_IN
 from trainables.core.reports import is_collapsed
 
@@ -63,12 +71,13 @@ class Opening:
 
 def opening(results: RunResults) -> Opening:
     """Gathers the verdict, the headline figures and the winning settings of a run."""
-    verdict = results.run.record.verdict if results.is_finished else {}
-    comparisons = {"the untrained reader": verdict.get("untrained", {}), "the best input": verdict.get("input", {})}
-    comparisons["the defaults (trial 0)"] = verdict
+    gains: dict[str, Gain | None] = {}
+    if verdict := results.verdict:
+        gains = {"the untrained reader": verdict.untrained, "the best input": verdict.input}
+        gains["the defaults (trial 0)"] = verdict.default
     return Opening(
         wording=_wording(results),
-        gauges=[_gauge(each, rival) for rival, each in comparisons.items() if "gain" in each],
+        gauges=[_gauge(each, rival) for rival, each in gains.items() if each],
         tiles=list(_tiles(results)),
         notes=list(_notes(results, results.best)) if results.best else [],
         settings=[
@@ -79,9 +88,9 @@ def opening(results: RunResults) -> Opening:
 
 def _wording(results: RunResults) -> Wording:
     """Words the verdict, or says why the run has none."""
-    if results.is_finished:
+    if results.verdict:
         alone = Wording("nothing to compare", "Only the defaults were trained. A search tries others.")
-        return word_verdict(results.run, [phase.trials for phase in results.phases]) or alone
+        return word_verdict(results.run, results.by_phase) or alone
     unfinished = "The run is under way, or was stopped: the same command goes on with it."
     if results.best:
         return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {results.best.name}.")
@@ -93,12 +102,12 @@ def _wording(results: RunResults) -> Wording:
     return Wording("no winner", f"No trial of '{stuck.name}' finished. {retry}", causes[:1])
 
 
-def _gauge(comparison: Mapping[str, Any], rival: str) -> Gauge:
-    values = [0.0, comparison["low"], comparison["gain"], comparison["high"]]
+def _gauge(comparison: Gain, rival: str) -> Gauge:
+    values = [0.0, comparison.low, comparison.gain, comparison.high]
     width = max(values) - min(values)
     zero, low, gain, high = (10 + 80 * (value - min(values)) / width if width else 50 for value in values)
-    caption = f"F1 gained on {comparison['split']} over {rival}."
-    return Gauge(zero, low, gain, high, f"{comparison['gain']:+.2f}", caption, comparison["is_real"])
+    caption = f"F1 gained on {comparison.split} over {rival}."
+    return Gauge(zero, low, gain, high, f"{comparison.gain:+.2f}", caption, comparison.is_real)
 
 
 def _tiles(results: RunResults) -> Iterator[Tile]:
@@ -122,9 +131,8 @@ def _tiles(results: RunResults) -> Iterator[Tile]:
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
 
 
-def _notes(results: RunResults, best: TrialRecord) -> Iterator[str]:
-    phases = [phase.trials for phase in results.phases]
-    yield winner_note(results.run, best) or describe_model(best, phases)
+def _notes(results: RunResults, best: Winner) -> Iterator[str]:
+    yield winner_note(best) or describe_model(best, results.by_phase)
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
     if best.key not in results.run.record.test_scores:

@@ -18,8 +18,7 @@ from pipeline.report.results import NoAnswers, RunResults, load_answers
 from pipeline.report.search import importance, learning_curves, loss_curves, parallel_coordinates, score_against_compute
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.winner import UNTRAINED
-from pipeline.views.glossary import define
+from pipeline.views.leaderboard import define
 
 PHASE_PANELS = (score_against_compute, learning_curves, loss_curves, importance, parallel_coordinates)
 
@@ -48,7 +47,7 @@ def render(results: RunResults) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    searched = [phase for phase in reversed(results.phases) if phase.trials and phase.stage != UNTRAINED]
+    searched = [phase for phase in reversed(results.phases) if phase.trials and not phase.trials[0].phase.is_untrained]
     script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
         script=Markup(script),
@@ -93,6 +92,6 @@ def _facts(results: RunResults) -> Iterator[tuple[str, str]]:
     yield "Phases", ", then ".join(f"{phase.name} (stage {phase.stage})" for phase in results.phases)
     yield "Scale and seed", f"{record.definition.scale}, {record.definition.seed}"
     if record.warm_start:
-        yield "Warm start", f"from run '{record.warm_start['run']}'"
+        yield "Warm start", f"from run '{record.warm_start.run}'"
     if times := [entry.time for trial in results.trials for entry in trial.entries]:
         yield "Last report", f"{datetime.fromtimestamp(max(times), UTC):%Y-%m-%d %H:%M} UTC"

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from pipeline.report.panels import Key, evenly_chosen
 from pipeline.store.runs import Run
-from pipeline.store.trials import STATE_ORDER, TrialRecord, winner, winners_key
-from pipeline.store.winner import run_winner, trials_outside_phases
+from pipeline.store.trials import STATE_ORDER, TrialRecord, Trials, winner
+from pipeline.store.verdict import Verdict
+from pipeline.store.winner import Winner, current_verdict, run_winner, trials_outside_phases
 from search_spaces.schema import Dimension
 from trainables.core.errors import InputError
 from trainables.core.registry import BUILT_IN
@@ -70,7 +71,7 @@ class RunResults:
 
     run: Run
     phases: Sequence[PhaseResults]
-    best: TrialRecord | None
+    best: Winner | None
     """The run's winner. It may be of an earlier phase than the last, or of none."""
     outside_phases: Sequence[TrialRecord]
     """The best input from another run, and the refit or the ensemble that was kept after the last phase."""
@@ -94,15 +95,14 @@ class RunResults:
         return [trial for phase in self.with_final for trial in phase.trials]
 
     @property
-    def is_finished(self) -> bool:
-        """Whether no trial is running and the stored verdict is about the present winners.
+    def by_phase(self) -> Trials:
+        """The trials of each phase, best first."""
+        return {phase.name: phase.trials for phase in self.phases}
 
-        The verdict of a run that is being extended may be about winners that have since been beaten. The driver's lock
-        would not tell, because it is still held when a search makes its own report.
-        """
-        if self.best is None or any(trial.state == "running" for trial in self.trials):
-            return False
-        return self.run.record.verdict.get("winners") == winners_key({p.name: p.trials for p in self.phases})
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict, or None while the run is unfinished."""
+        return current_verdict(self.run, self.by_phase)
 
 
 class NoAnswers(Exception):

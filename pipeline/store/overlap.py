@@ -25,7 +25,7 @@ def questions_learned(run: Run, split: Split, trial: TrialRecord) -> int:
 
 
 def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
-    if not run.has_questions or (trial and trial.phase.stage == "untrained"):
+    if not run.has_questions or (trial and trial.phase.is_untrained):
         return []
     return [run.dataset.split(name) for name in (("train", "dev") if is_refit(run, trial) else ("train",))]
 
@@ -33,4 +33,4 @@ def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
 def is_refit(run: Run, trial: TrialRecord | None = None) -> bool:
     """Tells whether the trial, or else the run's winner, was trained on dev too."""
     final = run.record.final
-    return final.get("kind") == "refit" and (trial is None or trial.phase.study == final["study"])
+    return final is not None and final.kind == "refit" and (trial is None or trial.phase.study == final.study)

@@ -9,30 +9,33 @@ from typing import Any
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
+from pydantic import TypeAdapter
 
 from pipeline.store.runs import Run
 from pipeline.store.study_file import open_storage as open_storage
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
-from trainables.core.formats import STUDY_FORMAT
 from trainables.core.reports import Report
 from trainables.core.storage import reading
+from trainables.core.upgrades import STUDY_FORMAT
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 REPORT_PREFIX = "report:"
 POINT_KEY, PAUSED_KEY = "point", "paused"
 MLFLOW_PREFIX = "mlflow_run_id:"
+PHASE_INFO, REPORT = TypeAdapter(PhaseInfo), TypeAdapter(Report)
 
 Choose = Callable[[int], Mapping[str, Any]]
 """Gives the point of the trial with this number."""
 
 
 def read_phases(run: Run) -> dict[str, list[TrialRecord]]:
-    """The trials of each phase that has begun, best first."""
+    """Returns the trials of each phase that has begun, best first."""
     return {phase: ranked(study.trials.values()) for phase, study in open_studies(run).items()}
 
 
 def open_studies(run: Run) -> dict[str, "PhaseStudy"]:
+    """Opens the current study of each phase that has begun."""
     if not run.record.studies:
         return {}
     storage = open_storage(run)
@@ -44,7 +47,7 @@ def open_studies(run: Run) -> dict[str, "PhaseStudy"]:
 
 
 def has_trials(storage: optuna.storages.BaseStorage, study: str) -> bool:
-    """Whether a study of this name has a trial that is complete or may yet be, and so will be gone on with."""
+    """Says whether a study of this name has a trial that is complete or may yet be, and so will be gone on with."""
     try:
         study_id = storage.get_study_id_from_name(study)
     except KeyError:
@@ -53,11 +56,13 @@ def has_trials(storage: optuna.storages.BaseStorage, study: str) -> bool:
 
 
 class PhaseStudy:
+    """One Optuna study, with its trials held as `TrialRecord`s. Every change is written through at once."""
+
     def __init__(self, study: optuna.Study) -> None:
         self._study = study
         attributes = study.user_attrs
         STUDY_FORMAT.check(attributes.get("format", 1), f"study '{study.study_name}'")
-        self.info = PhaseInfo.from_stored(attributes["phase"])
+        self.info = PHASE_INFO.validate_python(attributes["phase"])
         self._frozen_ids: dict[int, int] = {}
         self.trials: dict[int, TrialRecord] = {}
         self._undrawn: list[int] = []
@@ -70,7 +75,7 @@ class PhaseStudy:
 
     @classmethod
     def open(cls, storage: optuna.storages.BaseStorage, info: PhaseInfo) -> "PhaseStudy":
-        """A study whose trials all came to nothing is tried again under a new name: the cause may have passed."""
+        """Opens or creates a study. One whose trials all came to nothing is tried again under a new name."""
         name = info.study
         for attempt in itertools.count(2):
             study = optuna.create_study(storage=storage, study_name=name, direction="maximize", load_if_exists=True)
@@ -84,7 +89,7 @@ class PhaseStudy:
         return opened
 
     def ask(self, space: Mapping[str, BaseDistribution], choose: Choose, number: int | None = None) -> TrialRecord:
-        """A new trial, or the unfinished trial `number`."""
+        """Starts a new trial at the point that `choose` gives, or takes up the unfinished trial `number`."""
         storage = self._study._storage
         if number is not None:
             trial_id = self._frozen_ids[number]
@@ -106,7 +111,7 @@ class PhaseStudy:
         return self._take_in(storage.get_trial(trial_id), None)
 
     def record(self, number: int, report: Report) -> bool:
-        """False for a report that is here already, as happens after a restart."""
+        """Stores a report. Returns False for one that is here already, as happens after a restart."""
         trial = self.trials[number]
         if trial.state != "running" or (not report.is_last and report.examples <= trial.examples):
             return False
@@ -119,7 +124,7 @@ class PhaseStudy:
         return True
 
     def pause(self, number: int) -> TrialRecord:
-        """Marks the trial for those who read the study. `ask` takes the mark off."""
+        """Marks a trial as paused, for those who read the study. `ask` takes the mark off."""
         self._study._storage.set_trial_user_attr(self._frozen_ids[number], PAUSED_KEY, True)
         self.trials[number] = replace(self.trials[number], is_paused=True)
         return self.trials[number]
@@ -140,17 +145,18 @@ class PhaseStudy:
         return self.trials[number]
 
     def link_to_mlflow(self, number: int, run_id: str) -> None:
-        # On the study, because a finished trial cannot be changed, and MLflow may be late.
+        """Stores the id of the MLflow run that mirrors a trial."""
+        # This goes on the study, because a finished trial cannot be changed, and MLflow may be late.
         self._study.set_user_attr(f"{MLFLOW_PREFIX}{number}", run_id)
 
     def _is_drawn(self, frozen: FrozenTrial) -> bool:
-        """A trial without a stored point has its settings if it has reported, or if Optuna holds all of them."""
+        """Says whether a trial has its settings: as a stored point, as Optuna's parameters, or by having reported."""
         has_reported = any(key.startswith(REPORT_PREFIX) for key in frozen.user_attrs)
         return POINT_KEY in frozen.user_attrs or has_reported or frozen.params.keys() >= set(self.info.searched)
 
     def _take_in(self, frozen: FrozenTrial, mlflow_run_id: str | None) -> TrialRecord:
         stored = [value for key, value in sorted(frozen.user_attrs.items()) if key.startswith(REPORT_PREFIX)]
-        entries = tuple(Entry(each["time"], Report.from_stored(each)) for each in stored)
+        entries = tuple(Entry(each["time"], REPORT.validate_python(each)) for each in stored)
         values = frozen.user_attrs.get(POINT_KEY, self.info.config) | frozen.params
         self._frozen_ids[frozen.number] = frozen._trial_id
         self.trials[frozen.number] = TrialRecord(

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
+from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.reports import PRUNE_BY, THRESHOLD_METRICS, Report, is_collapsed, ranking_score
 from trainables.core.storage import fingerprint
 
@@ -14,6 +15,8 @@ STATE_ORDER: tuple[State, ...] = ("complete", "running", "pruned", "diverged", "
 
 
 class Entry(NamedTuple):
+    """A report, with the time at which the study took it in."""
+
     time: float
     report: Report
 
@@ -31,23 +34,14 @@ class PhaseInfo:
     parents: dict[str, str]
     minimizes: bool = False
     rungs: list[int] | None = None
-    """None in a study of format 1."""
+    """The examples at each rung. None if they were not stored, and follow from the phase's settings."""
     promotes: bool = False
+    """Whether the trials can pause at rungs."""
 
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "PhaseInfo":
-        return cls(
-            name=stored["name"],
-            study=stored["study"],
-            stage=stored["stage"],
-            rank_by=stored["rank_by"],
-            config=stored["config"],
-            searched=stored["searched"],
-            parents=stored["parents"],
-            minimizes=stored.get("minimizes", False),
-            rungs=stored.get("rungs"),
-            promotes=stored.get("promotes", False),
-        )
+    @property
+    def is_untrained(self) -> bool:
+        """Whether the trials only score downloads. A user's own stage is not asked, as it may not be at hand."""
+        return self.stage in BUILT_IN and find_stage(self.stage).is_untrained
 
     @property
     def is_ranked_by_f1(self) -> bool:
@@ -55,16 +49,16 @@ class PhaseInfo:
         return self.rank_by in ("f1", "f1_area") and not self.minimizes
 
     def prune_by(self, metrics: Mapping[str, float]) -> str:
-        """Which of a rung's metrics is compared there."""
+        """Returns the name of the metric that is compared at a rung."""
         return self.rank_by if self.rank_by in metrics and self.rank_by not in THRESHOLD_METRICS else PRUNE_BY
 
     def rung_score(self, metrics: Mapping[str, float]) -> float:
-        """Higher is better."""
+        """Returns what a rung compares, from the metrics reported there. Higher is better."""
         name = self.prune_by(metrics)
         return -metrics[name] if self.minimizes and name == self.rank_by else metrics[name]
 
     def final_score(self, metrics: Mapping[str, float]) -> float:
-        """Higher is better."""
+        """Returns what ranks a complete trial, from its last metrics. Higher is better."""
         if self.is_ranked_by_f1:
             return ranking_score(metrics, "f1" if self.rank_by == "f1" else "f1_area")
         return -metrics[self.rank_by] if self.minimizes else metrics[self.rank_by]
@@ -72,6 +66,8 @@ class PhaseInfo:
 
 @dataclass(frozen=True)
 class TrialRecord:
+    """One trial as its study has it: its settings, its state and every report."""
+
     phase: PhaseInfo
     number: int
     state: State
@@ -85,49 +81,54 @@ class TrialRecord:
 
     @property
     def key(self) -> str:
+        """What identifies the trial within its run: its study and its number."""
         return f"{self.phase.study}/{self.number}"
 
     @property
     def name(self) -> str:
+        """What screens call the trial, as in `finetune-3`."""
         return f"{self.phase.name}-{self.number}"
 
     @property
     def config(self) -> dict[str, Any]:
+        """All the trial's settings, searched or not."""
         return self.phase.config | self.params
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """The latest value of each."""
+        """The latest value of each metric."""
         return {name: value for entry in self.entries for name, value in entry.report.metrics.items()}
 
     @cached_property
     def examples(self) -> int:
+        """How many examples the trial has trained on."""
         return max((entry.report.examples for entry in self.entries), default=0)
 
     @property
     def length(self) -> int:
-        """The examples that it was meant to see."""
-        length: int = max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
-        return length
+        """How many examples the trial was meant to train on."""
+        return max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether it was brought to an early end by `--hours`."""
+        """Whether `--hours` brought the trial to an early end."""
         return self.state == "complete" and self.examples < self.length
 
     @cached_property
     def seconds(self) -> float:
+        """The time that the trial has spent on workers."""
         return sum(entry.report.seconds for entry in self.entries)
 
     @property
     def device(self) -> str:
-        """All that it computed on, as a trial can move to another node. Empty in a run that recorded none."""
+        """Every device that the trial computed on, as it can move to another node. Empty if none was recorded."""
         named = [entry.report.device for entry in self.entries if entry.report.device]
         # The report of an error has no precision, nor has one that an older release's checkpoint repeats.
         return "; ".join(dict.fromkeys([device for device in named if ", " in device] or named))
 
     @property
     def error(self) -> str:
+        """Why the trial failed or diverged, or an empty text."""
         return self.entries[-1].report.error if self.entries else ""
 
     @cached_property
@@ -141,20 +142,24 @@ class TrialRecord:
         return self.phase.rung_score(self.metrics) if PRUNE_BY in self.metrics else None
 
     @cached_property
+    def rung_entries(self) -> list[Entry]:
+        """The trial's reports at the rungs that it has reached."""
+        return [entry for entry in self.entries if entry.report.kind == "rung"]
+
+    @cached_property
     def rung_scores(self) -> dict[int, float]:
-        """By the examples at which each rung lies."""
-        rungs = (entry.report for entry in self.entries if entry.report.kind == "rung")
-        return {report.examples: self.phase.rung_score(report.metrics) for report in rungs}
+        """The trial's score at each rung, by the examples at which that lies."""
+        return {report.examples: self.phase.rung_score(report.metrics) for _, report in self.rung_entries}
 
     @cached_property
     def seconds_at(self) -> dict[int, float]:
-        """The seconds that it had taken by each report, by the report's examples."""
+        """The seconds that the trial had taken by each report, by the report's examples."""
         reports = [entry.report for entry in self.entries]
         return dict(zip((r.examples for r in reports), accumulate(r.seconds for r in reports), strict=True))
 
 
 def rank_key(trial: TrialRecord) -> tuple[float, ...]:
-    """What the leaderboard is sorted by, lowest first."""
+    """Returns what the leaderboard sorts a trial by, lowest first."""
     # By another metric, such as AvNA or latency, a model that only abstains could beat one that learns.
     is_useless = trial.state == "complete" and not trial.phase.is_ranked_by_f1 and is_collapsed(trial.metrics)
     rungs_passed = len(trial.rung_scores) if trial.phase.promotes and trial.state != "complete" else 0
@@ -170,11 +175,12 @@ def rank_key(trial: TrialRecord) -> tuple[float, ...]:
 
 
 def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """Complete trials by their score, then the others by how they stood at their last rung."""
+    """Returns the complete trials by their score, and then the others by how they stood at their last rung."""
     return sorted(trials, key=rank_key)
 
 
 def winner(trials: Iterable[TrialRecord]) -> TrialRecord | None:
+    """Returns the best complete trial, if there is one."""
     return next((trial for trial in ranked(trials) if trial.state == "complete"), None)
 
 
@@ -182,4 +188,5 @@ Trials = Mapping[str, Sequence[TrialRecord]]
 
 
 def winners_key(searched: Trials) -> str:
+    """Returns a key of the phases' best trials, which changes when any of them is beaten."""
     return fingerprint([best.key for trials in searched.values() if (best := winner(trials))])[:8]

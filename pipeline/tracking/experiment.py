@@ -17,8 +17,8 @@ from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.tracker import DATABASES, DATABRICKS, Tracker
-from pipeline.store.trials import TrialRecord, winners_key
-from pipeline.store.winner import run_winner
+from pipeline.store.trials import TrialRecord
+from pipeline.store.winner import current_verdict, run_winner
 from pipeline.tracking.connecting import connect
 from pipeline.tracking.results import RESULTS_TAG, log_results
 from pipeline.tracking.view import (
@@ -117,7 +117,7 @@ class Experiment:
         """Logs the verdict, the report and the winner's model, if the search has reached its verdict."""
         run, phases = self._run, read_phases(self._run)
         best = run_winner(run, phases)
-        if best and self._keeps_artifacts and run.record.verdict.get("winners") == winners_key(phases):
+        if best and self._keeps_artifacts and current_verdict(run, phases):
             log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
 
     def mark_current(self) -> None:
@@ -157,7 +157,11 @@ class Experiment:
 
     def _current_tag(self, key: str) -> str:
         record = self._run.record
-        final = record.final.get("study") if record.final.get("winners") == record.verdict.get("winners") else None
+        final = (
+            record.final.study
+            if record.final and record.verdict and record.final.winners == record.verdict.winners
+            else None
+        )
         return str(key == record.best_input or key.partition("/")[0] in (*record.studies.values(), final)).lower()
 
     def _tags(self, trial: TrialRecord) -> dict[str, str]:

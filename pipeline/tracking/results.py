@@ -15,7 +15,7 @@ from pipeline.store.trials import TrialRecord, Trials
 from pipeline.tracking.connecting import is_unsupported
 from pipeline.tracking.model import log_winner
 from pipeline.tracking.view import NOTE_TAG, as_text, describe, leaderboard_page, millis
-from pipeline.views.glossary import define
+from pipeline.views.leaderboard import define
 from trainables.core.storage import fingerprint
 
 RESULTS_TAG = "spantune.results"
@@ -39,14 +39,16 @@ def log_results(
     `existing` is that run if an earlier start made it. Only what is out of date or was refused is written again.
     """
     trials = [trial for each in phases.values() for trial in each]
-    state = fingerprint([run.record.verdict, best.key, [(trial.key, trial.state) for trial in trials]])
+    assert run.record.verdict is not None
+    verdict = run.record.verdict.model_dump()
+    state = fingerprint([verdict, best.key, [(trial.key, trial.state) for trial in trials]])
     tags = existing.data.tags if existing else {}
     is_current, refused_before = tags.get(RESULTS_TAG) == state, tags.get(REFUSED_TAG, "")
     if is_current and not refused_before:
         return
     from pipeline.report.page import render_report  # It imports matplotlib, which is slow.
 
-    run_id = _log_verdict(client, experiment_id, run, [best, *trials], existing)
+    run_id = _log_verdict(client, experiment_id, run, verdict, [best, *trials], existing)
     client.set_tag(run_id, "winner", as_text(best.name))
     writes = {
         "the report": lambda: client.log_text(run_id, without_passwords(render_report(run)), REPORT),
@@ -70,10 +72,15 @@ def log_results(
 
 
 def _log_verdict(
-    client: MlflowClient, experiment_id: str, run: Run, trials: list[TrialRecord], existing: MlflowRun | None
+    client: MlflowClient,
+    experiment_id: str,
+    run: Run,
+    verdict: Mapping[str, Any],
+    trials: list[TrialRecord],
+    existing: MlflowRun | None,
 ) -> str:
     """Logs this verdict's figures in place of any earlier one's, and returns the id of the run "search"."""
-    figures = dict(_figures(run.record.verdict, "verdict"))
+    figures = dict(_figures(verdict, "verdict"))
     if existing and existing.data.metrics.keys() - figures.keys():
         client.delete_run(existing.info.run_id)  # MLflow cannot drop a metric.
         existing = None

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from mlflow.entities import Metric
 
 from pipeline.formatting import markdown_code, visible, without_passwords
-from pipeline.store.definition import PhaseDefinition
+from pipeline.store.record import PhaseDefinition
 from pipeline.store.runs import Run
 from pipeline.store.trials import Entry, TrialRecord, rank_key
 from pipeline.store.winner import BEST_INPUT

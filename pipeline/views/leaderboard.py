@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from pipeline.formatting import csv_cell, duration, setting, visible, without_passwords
@@ -16,19 +16,31 @@ NESTED = ("params", "metrics")
 SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
 COSTS = ("megabytes", "latency_ms")
 MOST_TRIALS_NAMED = 10
+MEANINGS = {
+    "f1": "overlap with an accepted answer",
+    "em": "exact matches",
+    "avna": "right on whether to answer at all",
+    "forced_f1": "F1 on the answerable questions when made to answer",
+    "f1_area": "mean F1 over every threshold for abstaining",
+    "megabytes": "the saved model's size",
+    "latency_ms": "milliseconds to answer one question",
+}
 
 
 class Column(NamedTuple):
+    """One column of a leaderboard, with a cell for each trial."""
+
     name: str
     cells: list[str]
 
 
 def trial_groups(run: Run, phases: Trials) -> list[Sequence[TrialRecord]]:
-    """The trials of each phase that has any, and then each trial that belongs to no phase."""
+    """Returns the trials of each phase that has any, and then each trial that belongs to no phase."""
     return [*filter(None, phases.values()), *([trial] for trial in trials_outside_phases(run, phases))]
 
 
 def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:
+    """Returns a trial as `leaderboard --json` gives it."""
     return {
         "phase": trial.phase.name,
         "trial": trial.number,
@@ -45,11 +57,12 @@ def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:
 
 
 def leaderboard_rows(run: Run, phases: Trials) -> list[dict[str, Any]]:
+    """Returns the rows of all trials, phase by phase and best first."""
     return [trial_row(run, trial) for trials in trial_groups(run, phases) for trial in trials]
 
 
 def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters get a column each, after `params.`. So do metrics, after `metrics.` only if the name is taken."""
+    """Gives each parameter a column after `params.`, and each metric one, after `metrics.` if its name is taken."""
     return (
         {key: value for key, value in row.items() if key not in NESTED}
         | {f"metrics.{name}" if name in row else name: value for name, value in row["metrics"].items()}
@@ -58,6 +71,7 @@ def flat_row(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
+    """Writes leaderboard rows as CSV that a spreadsheet reads as text and numbers."""
     flat = list(map(flat_row, rows))
     writer = csv.DictWriter(file, list({key: None for row in flat for key in row}), lineterminator="\n")
     writer.writeheader()
@@ -65,6 +79,7 @@ def write_csv(rows: Sequence[Mapping[str, Any]], file: TextIO) -> None:
 
 
 def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
+    """Yields the lines under a phase's table: the score of always abstaining, mixed devices, and errors."""
     floor = next((trial.metrics["abstain_f1"] for trial in trials if "abstain_f1" in trial.metrics), 0.0)
     if (marked := any(map(has_collapsed, trials))) or floor:
         fate = "go by f1_area" if trials[0].phase.is_ranked_by_f1 else "rank last"
@@ -83,27 +98,29 @@ def trial_notes(trials: Sequence[TrialRecord]) -> Iterable[str]:
 
 
 def has_collapsed(trial: TrialRecord) -> bool:
-    """Whether it is ranked low for scoring no more than always abstaining does."""
+    """Says whether a trial is ranked low for scoring no more than always abstaining does."""
     return trial.state == "complete" and trial.phase.rank_by != "f1_area" and is_collapsed(trial.metrics)
 
 
 def state_of(trial: TrialRecord) -> str:
-    """As screens show it. In JSON a paused trial is `running`."""
+    """Returns a trial's state as screens show it. In JSON a paused trial is `running`."""
     return "paused" if trial.is_paused else trial.state
 
 
 def describe_ranking(info: PhaseInfo) -> str:
+    """Says what ranks a phase's trials."""
     return f"the lowest {info.rank_by}" if info.minimizes else info.rank_by
 
 
 def metric_text(name: str, value: float) -> str:
+    """Rounds a metric to the digits that matter for it."""
     if name in COSTS:
         return f"{value:.0f}" if value >= 100 else f"{value:.1f}"
     return f"{value:.2f}" if name in SCORES or abs(value) >= 10 else f"{value:.4g}"
 
 
 def result_columns(trials: Sequence[TrialRecord]) -> list[Column]:
-    """How one phase's trials went: their state, their scores with the one that ranks them, and what they cost."""
+    """Returns the columns on how a phase's trials went: their state, their scores and what they cost."""
 
     def metric(name: str) -> Column:
         return Column(name, [metric_text(name, t.metrics[name]) if name in t.metrics else "" for t in trials])
@@ -120,7 +137,7 @@ def result_columns(trials: Sequence[TrialRecord]) -> list[Column]:
 
 
 def setting_columns(trials: Sequence[TrialRecord]) -> list[Column]:
-    """A cell is empty where the setting has no effect in its trial, and no column is left with only such cells."""
+    """Returns a column for each searched setting. A cell is empty where the setting has no effect in its trial."""
     return [
         Column(key, [visible(setting(trial.params[key])) if key in trial.params else "" for trial in trials])
         for key in trials[0].phase.searched
@@ -128,8 +145,14 @@ def setting_columns(trials: Sequence[TrialRecord]) -> list[Column]:
     ]
 
 
+def define(shown: Container[str]) -> str:
+    """Returns a paragraph that explains those of the metrics that are shown."""
+    meanings = "; ".join(f"{name}: {meaning}" for name, meaning in MEANINGS.items() if name in shown)
+    return f"Scores are on dev, in percent. {meanings}." if meanings else ""
+
+
 def result_record(run: Run) -> dict[str, Any]:
-    """The winner's leaderboard row, with its model, its test scores and every phase's rows."""
+    """Returns the winner's leaderboard row, with its model, its test scores and every phase's rows."""
     phases = read_phases(run)
     best = run_winner(run, phases)
     assert best is not None

@@ -56,6 +56,6 @@ def test_the_recorded_grids_are_the_declared_ones(grid):
 def test_the_guard_rescues_the_bidaf_grid_from_a_rung_that_ranks_backwards(monkeypatch):
     tasks = [replay.from_share(Curves.read_grid(CURVES / "second.json"), search.TOO_EARLY)]
     (guarded,) = search.measure(tasks, "ours", False, [5], 12)
-    monkeypatch.setattr("pipeline.engine.promotion.EARLY_SHARE", 0)
+    monkeypatch.setattr("pipeline.scheduling.promotion.EARLY_SHARE", 0)
     (unguarded,) = search.measure(tasks, "ours", False, [5], 12)
     assert guarded["speedup"] > 3 * unguarded["speedup"]

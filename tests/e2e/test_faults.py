@@ -24,8 +24,8 @@ from tests.pipeline.engine.test_study import open_phase, rung
 from tests.support.jobs import complete, without_timings
 from tests.support.toy_stage import Toy, write_search
 from trainables.core.errors import NewerFormat
-from trainables.core.formats import Format
 from trainables.core.storage import cached, publishing
+from trainables.core.upgrades import Format
 from trainables.tasks import span as span_task
 from trainables.training import checkpoint, rungs
 from trainables.training.loop import Trainer

@@ -8,8 +8,8 @@ import numpy as np
 
 from pipeline.report.page import render
 from pipeline.report.results import RunResults
-from pipeline.store.definition import RunDefinition
-from pipeline.store.runs import Home, Run, RunRecord
+from pipeline.store.record import RunRecord
+from pipeline.store.runs import Home, Run
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked, winners_key
 from tests.support.helpers import squad, write_json
 from trainables.core.reports import Report
@@ -80,7 +80,6 @@ def run_of(folder, trials, space, verdict=(), data="data-0", **changes):
     info = trials[0].phase
     phases = {info.name: {"stage": info.stage, "version": 1, "config": {}, "space": space}}
     definition = {"scale": "cpu", "seed": 0, "max_questions": None, "data": data, "phases": phases}
-    definition = RunDefinition.from_stored(definition)
     fields = {"id": "0", "definition": definition, "data_label": "mine.json", "data_counts": COUNTS, "storage": None}
     verdict = {"winners": winners_key({info.name: trials}), "seeds": 0, **dict(verdict)}
     return Run(Home(folder), "mine", RunRecord(**fields | changes, verdict=verdict))

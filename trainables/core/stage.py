@@ -91,6 +91,10 @@ class Stage(ABC, Generic[Config]):
     rank_by: ClassVar[RankBy] = "f1"
     resumes: ClassVar[bool] = False
     """Whether `run` goes on from its checkpoint, so that a trial can pause at a rung."""
+    is_pretrained: ClassVar[bool] = False
+    """Whether its model is a downloaded encoder, for which more memory and time are planned."""
+    is_untrained: ClassVar[bool] = False
+    """Whether it only scores a download. Every point is then tried, and the best is a rival of the run's winner."""
     makes: ClassVar[tuple[str, ...]] = ()
     """What later phases can take from it: "encoder", "answers", or a word of a user's own."""
     inputs: ClassVar[Mapping[str, Input]] = {}

@@ -31,8 +31,9 @@ class Format(NamedTuple):
 
 
 def _upgrade_run(stored: Json) -> Json:
-    """Format 1 did not store the text of a built-in search."""
-    return stored | {"built_in": None} if stored["format"] == 1 else stored
+    """Format 1 did not store the text of a built-in search. Up to format 3, an absent part was an empty object."""
+    parts = {key: stored.get(key) or None for key in ("verdict", "warm_start", "final")}
+    return stored | parts | ({"built_in": None} if stored["format"] == 1 else {})
 
 
 def _upgrade_model(stored: Json) -> Json:
@@ -63,7 +64,7 @@ def _upgrade_calibration(stored: Json) -> Json:
     return stored | {"even_odds": None, "counts_repeats": True} if stored["format"] == 1 else stored
 
 
-RUN_FORMAT = Format("run", 3, _upgrade_run)
+RUN_FORMAT = Format("run", 4, _upgrade_run)
 STUDY_FORMAT = Format("study", 2)
 CACHE_FORMAT = Format("cache", 1)
 DATASET_FORMAT = Format("cache", 1, _upgrade_segmentation)

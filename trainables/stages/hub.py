@@ -46,6 +46,7 @@ class Hub(SpanStage[HubConfig]):
     config_type = HubConfig
     version = 1
     family = "hub"
+    is_pretrained = True
 
     def with_head(self, encoder: "HubEncoder") -> "nn.Module":
         from trainables.models.hub_encoder import HubSolver

@@ -38,6 +38,7 @@ class Untrained(AnsweringStage[UntrainedConfig]):
     config_type = UntrainedConfig
     version = 1
     family = "hub"
+    is_pretrained = is_untrained = True
     resources = {"model": fetch_model}
 
     def check_resources(self, config: UntrainedConfig, resources: Mapping[str, Path]) -> None:

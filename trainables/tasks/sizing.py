@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from trainables.batching.windows import Windows
-from trainables.core.formats import CACHE_FORMAT
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import read_record, write_record
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import Split
 from trainables.models.kinds import ModelRecord
 from trainables.tasks.config import SpanTrainingConfig
+from trainables.training.config import TRAINING_COST
 
 SPEED_RECORD = "speed.json"
-TRAINING_COST = 3.0
-"""Of a token that is trained on, in tokens that are only scored: the backward pass costs two forward ones."""
 PARALLEL_EXPONENT = 0.8
 """n threads are about n to this power times as fast as one."""
 WORDS_PER_WINDOW = 200

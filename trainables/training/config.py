@@ -7,6 +7,9 @@ from pydantic import Field
 
 from trainables.core.settings import Settings, StageConfig
 
+TRAINING_COST = 3.0
+"""What training on a token costs, in tokens that are only scored: the backward pass costs two forward ones."""
+
 PlainOptimizerName = Literal["adamw", "adam", "adadelta"]
 OptimizerName = Literal["muon", PlainOptimizerName]
 """Muon is for our own encoder's blocks."""

@@ -64,6 +64,7 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _differences(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    from pipeline.store.verdict import Difference
     from pipeline.views.verdict import interval_text
 
     for row in (row for row in rows if row["is_fitted"]):
@@ -72,7 +73,7 @@ def _differences(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         finding = "really better" if row["gain"] > 0 else "really worse"
         if not row["is_real"]:
             finding = "no real difference" if row["low"] <= 0 <= row["high"] else "no fair comparison"
-        yield f"{row['name']} against {rows[0]['name']}: {finding}, {interval_text(row)}."
+        yield f"{row['name']} against {rows[0]['name']}: {finding}, {interval_text(Difference(**row))}."
 
 
 def _list(options: argparse.Namespace) -> None:

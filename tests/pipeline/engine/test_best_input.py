@@ -36,8 +36,8 @@ def test_a_solver_wins_over_the_models_that_it_fed_in_its_run_and_in_others(sear
     assert solver.name == "solver-0"
     assert "Verdict: the last phase did not help, so the best input wins. On dev the best trained model, gate-0" in text
     assert "The solver is not a BiDAF, so 'gate' starts from scratch." in text
-    assert run.record.verdict["input"]["input_f1"] == pytest.approx(solver.metrics["f1"])
-    assert "gain" not in run.record.verdict
+    assert run.record.verdict.input.input_f1 == pytest.approx(solver.metrics["f1"])
+    assert run.record.verdict.default is None
 
     # The classifier's run gives its classifier as a member, and the solver behind it is still the one to beat.
     both = phase("ensemble", {"members": ["run:gated", "run:gated/gate"]}) | ONCE

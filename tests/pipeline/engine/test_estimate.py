@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from pipeline.engine.estimate import stretch_seconds
+from pipeline.scheduling.costs import CostModel
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
 from trainables.core.reports import Report
 
@@ -21,6 +21,6 @@ def test_a_trial_that_reports_more_often_than_it_steps_is_timed_by_its_steps(tot
     phase = PhaseInfo("one", "one", "adapt", "f1", {"examples": total, "batch_size": BATCH}, [], {})
     trial = TrialRecord(phase, 0, "running", {}, 0, tuple(entries))
     half = STEP_SECONDS * rung / BATCH
-    assert stretch_seconds([trial], (rung, total), finish_cost=3) == pytest.approx(
+    assert CostModel.from_reports([trial], (rung, total), finish_cost=3).stretches == pytest.approx(
         [half + EVALUATION_SECONDS, half + 3 * EVALUATION_SECONDS]
     )

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from pipeline.cli.summary import print_results
-from pipeline.engine.budget import Budget
 from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
+from pipeline.scheduling.costs import RunBudget
 from pipeline.store.study import read_phases
 from tests.support.helpers import TINY_MODEL
 from trainables.tasks.span import SpanTask
@@ -52,10 +52,10 @@ def clock(monkeypatch):
 
 
 def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):
-    budget = Budget(clock.now + 1000, [1, 3, 1])
-    assert budget.next_allowance().deadline - clock.now == pytest.approx(950 / 5)
+    budget = RunBudget(clock.now + 1000, [1, 3, 1])
+    assert budget.next_phase().deadline - clock.now == pytest.approx(950 / 5)
     clock.now += 150
-    assert budget.next_allowance().deadline - clock.now == pytest.approx(800 * 3 / 4)
+    assert budget.next_phase().deadline - clock.now == pytest.approx(800 * 3 / 4)
 
 
 def test_a_search_ends_within_its_hours_with_fewer_trials(plan_of, clock, capsys):
@@ -82,7 +82,7 @@ def test_a_trial_0_that_was_cut_short_proves_no_gain(plan_of, clock, dev_is_trai
     phase = TWO_PHASES["one"] | {"config": TINY_MODEL | {"examples": 800, "batch_size": 8, "max_epochs": 100}}
     carry_out(plan_of(1, "--data", dev_is_train_folder, "--hours", 0.001, one=phase), run_in_process)
     verdict = carry_out(plan_of(2, "--data", dev_is_train_folder, one=phase), run_in_process).record.verdict
-    assert (verdict["low"] > 0, verdict["is_real"]) == (True, False)
+    assert (verdict.default.low > 0, verdict.is_real) == (True, False)
 
 
 def test_too_little_time_for_one_trial_still_gives_a_cooled_winner(plan_of, clock, capsys):

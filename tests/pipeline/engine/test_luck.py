@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from pipeline.engine import verdict
-from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked
+from pipeline.store.record import Finalist
+from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked, winners_key
+from pipeline.store.winner import as_winner
 from pipeline.views.verdict import word_verdict
 from trainables.core.reports import Report
 from trainables.datasets.examples import Context, Question, Split
@@ -32,12 +34,15 @@ def judged(scores, split, held_out="dev", final=None):
         scores=lambda each, name: SimpleNamespace(f1_by_question=scores[name][places[each.key]]),
     )
     counts = {name: {"questions": QUESTIONS} for name in scores}
-    record = SimpleNamespace(verdict={}, best_input=None, final={"kind": final}, data_counts=counts)
+    record = SimpleNamespace(verdict=None, best_input=None, final=None, data_counts=counts)
     run, searched = SimpleNamespace(record=record, save=lambda: None), {"one": ranked(trials)}
+    if final:
+        record.final = Finalist(kind=final, study=final, trials=[], winners=winners_key(searched))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(verdict, "final_trial", lambda *_: extra)
-        verdict.give_verdict(SimpleNamespace(run=run), extra or searched["one"][0], searched, {}, scorer, {})
-    return run, word_verdict(run, list(searched.values()))
+        best = as_winner(run, extra or searched["one"][0])
+        verdict.give_verdict(SimpleNamespace(run=run), best, searched, {}, scorer, None)
+    return run, word_verdict(run, searched)
 
 
 def split_of(documents, chance):
@@ -87,5 +92,5 @@ def test_a_gain_is_credited_to_what_caused_it(final, best_trial, winner, cause):
     scores = np.array([[50.0], [best_trial], [winner]]) + chance.normal(0, 20, (3, QUESTIONS))
     run, wording = judged({"dev": scores, "test": scores}, split_of(20, chance)[0], "test", final)
     assert wording.finding == f"a real gain over trial 0, from {cause}"
-    parts = [run.record.verdict.get(key, {"gain": 0})["gain"] for key in ("settings", "added")]
-    assert sum(parts) == pytest.approx(run.record.verdict["gain"])
+    gain = run.record.verdict.default
+    assert sum(part.gain for part in (gain.settings, gain.added) if part) == pytest.approx(gain.gain)

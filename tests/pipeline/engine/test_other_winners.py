@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.engine import scorer
+from pipeline.engine import evaluator
 from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.winner import run_winner
@@ -66,8 +66,8 @@ def test_a_download_that_won_is_what_another_run_takes(
         },
     }
     told = []
-    monkeypatch.setattr(scorer, "_time", lambda *_: 4000.0)
-    monkeypatch.setattr(scorer, "warn", told.append)
+    monkeypatch.setattr(evaluator, "_time", lambda *_: 4000.0)
+    monkeypatch.setattr(evaluator, "warn", told.append)
     for _ in range(2):
         run = search(plan_of(1, "--data", all_alike_folder, "--hours=1", **phases))
     assert run_winner(run).name == "untrained-0"

@@ -7,14 +7,16 @@ import time
 import optuna
 import pytest
 
-from pipeline.engine.budget import Allowance
-from pipeline.engine.phase import PhaseRun
-from pipeline.engine.promotion import TrialProgress, best_first
+from pipeline.engine.opening import PhaseOpener
+from pipeline.engine.sampler import best_first
 from pipeline.execution.in_process import run_in_process
+from pipeline.scheduling.costs import PhaseBudget
+from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Scheduler, TrialProgress
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import winner
 from search_spaces.loading import load_search
 from tests.support.toy_stage import CLIMBER, Climber, write_search
+from trainables.core.errors import InputError
 from trainables.core.reports import Report
 
 RANDOM = CLIMBER | {"sampler": "random"}
@@ -36,8 +38,8 @@ def clock(monkeypatch):
 
 
 def open_phase(plan, storage=None, seconds=None):
-    allowance = seconds and Allowance(time.time(), time.time() + seconds)
-    return PhaseRun(plan, "one", {}, storage or optuna.storages.InMemoryStorage(), lambda *_: None, allowance)
+    budget = seconds and PhaseBudget(time.time(), time.time() + seconds)
+    return PhaseOpener(plan, storage or optuna.storages.InMemoryStorage()).open_searched("one", {}, budget)
 
 
 def play(phase, clock, workers, after_each=lambda: None):
@@ -73,7 +75,7 @@ def qualities(phase, state=None):
 def test_the_best_finish_and_so_does_trial_0_for_a_fraction_of_the_time(plan_of, clock):
     phase = open_phase(plan_of(28, one=RANDOM | {"config": {"quality": 0.001}}))
     play(phase, clock, workers=1)
-    assert phase.rungs == (41, 123, 369)
+    assert phase.stops == (41, 123, 369, 1000)
     assert winner(phase.study.trials.values()).params["quality"] == qualities(phase)[0]
     assert phase.study.trials[0].state == "complete"
     assert {trial.state for trial in phase.study.trials.values()} == {"complete", "pruned"}
@@ -143,10 +145,27 @@ def test_a_second_finisher_is_not_promoted_where_it_would_double_the_time(plan_o
 
 def test_a_stage_that_cannot_resume_and_an_old_run_keep_the_stopping_rule(plan_of, tmp_path):
     phase = open_phase(plan_of(3))
-    assert (phase.promotes, phase.rungs) == (False, (phase.examples // 4, 3 * phase.examples // 4))
+    examples = phase.stops[-1]
+    assert (phase.scheduler.name, phase.stops) == ("stop", (examples // 4, 3 * examples // 4, examples))
     begun = {"one": {"config": {}, "first_rung": 0.25, "reduction": 3}}
     old = load_search(str(write_search(tmp_path / "old.yaml", one=CLIMBER)), "cpu", begun_with=begun).phases["one"]
     assert (old.pruner, old.first_rung) == ("stop", 0.25)
+
+
+def test_one_class_adds_a_pruning_rule(plan_of, monkeypatch):
+    with pytest.raises(InputError, match="unknown pruner 'even'"):
+        plan_of(5, "--set=pruner=even", one=RANDOM)
+    monkeypatch.setitem(SCHEDULERS, "even", None)  # This takes the rule out again afterwards.
+
+    class Even(Scheduler):
+        name = "even"
+
+        def decide(self, trials, limits):
+            paused = [trial.number for trial in trials if trial.status == "paused"]
+            return Decision([n for n in paused if n % 2 == 0], [n for n in paused if n % 2], limits.new_trials)
+
+    run_in_process(phase := open_phase(plan_of(5, "--set=pruner=even", one=RANDOM)))
+    assert [trial.state for trial in phase.study.trials.values()] == ["complete", "pruned"] * 2 + ["complete"]
 
 
 def test_the_sampler_ranks_a_trial_that_diverged_after_a_rung_last():
@@ -182,5 +201,5 @@ def test_the_time_left_falls_while_only_trial_0_reports(plan_of, clock):
         clock.now += 5
         phase.record(0, Report("progress", examples, seconds=5))
         left.append(phase.seconds_left())
-    assert phase.promotes
+    assert phase.scheduler.name == "promote"
     assert left == pytest.approx([490, 485, 480], abs=0.5)

@@ -5,15 +5,14 @@ import yaml
 
 from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.driver import drive
-from pipeline.engine.phase import PhaseRun
+from pipeline.engine.opening import PhaseOpener
 from pipeline.execution.in_process import run_in_process
 from pipeline.plan.planning import make_plan, store_run
 from pipeline.plan.request import SearchRequest
 from pipeline.plan.resources import Resources
 from pipeline.store.study import open_storage, read_phases
 from pipeline.store.trials import PhaseInfo, TrialRecord
-from pipeline.views.edges import edge_warnings
-from pipeline.views.verdict import gain_over_default
+from pipeline.views.winner import edge_warnings, gain_over_default
 from search_spaces.loading import load_search
 from search_spaces.schema import Range
 from tests.support.toy_stage import CLIMBER
@@ -32,12 +31,12 @@ def run_without_training(home, search, *settings):
     plan = make_plan(SearchRequest(search, data="sample", home=home, scale="cpu", trials=2, settings=settings))
     (name,) = plan.search.phases
     plan.run.save()
-    phase = PhaseRun(plan, name, {}, open_storage(plan.run), lambda *_: None)
+    phase = PhaseOpener(plan, open_storage(plan.run)).open_searched(name, {})
     plan.run.record.studies[name] = name
     while phase.waiting:
         number, job = phase.next_job()
         job.trial.folder.model.mkdir(parents=True)
-        phase.record(number, Report("complete", phase.examples, {"f1": 60 + number, "f1_area": 1, "abstain_f1": 0}))
+        phase.record(number, Report("complete", phase.stops[-1], {"f1": 60 + number, "f1_area": 1, "abstain_f1": 0}))
     return plan.run, phase.study.trials[1]
 
 
@@ -47,11 +46,11 @@ def test_a_condition_on_an_ensembles_weights_holds_for_each_member(home):
     plan.run.save()
     storage, searched = open_storage(plan.run), {}
     for name in plan.search.phases:
-        phase = PhaseRun(plan, name, searched, storage, lambda *_: None)
+        phase = PhaseOpener(plan, storage).open_searched(name, searched)
         while phase.waiting:
             number, job = phase.next_job()
             job.trial.folder.model.mkdir(parents=True)
-            phase.record(number, Report("complete", phase.examples, {"f1": 60, "f1_area": 1, "abstain_f1": 0}))
+            phase.record(number, Report("complete", phase.stops[-1], {"f1": 60, "f1_area": 1, "abstain_f1": 0}))
         searched[name] = list(phase.study.trials.values())
     drawn = {(trial.params["rule"], *sorted(trial.params)) for trial in searched["ensemble"]}
     assert drawn == {("gated", "rule"), ("weighted", "rule", "weights_1", "weights_2")}

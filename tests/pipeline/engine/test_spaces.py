@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from pipeline.engine.best_settings import best_search_file
-from pipeline.engine.phase import PhaseRun
+from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.sampler import Sampler
 from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
@@ -23,7 +23,7 @@ from trainables.core.reports import Report, ranking_score
 
 
 def searched(plan):
-    run_in_process(phase := PhaseRun(plan, "one", {}, optuna.storages.InMemoryStorage(), lambda *_: None))
+    run_in_process(phase := PhaseOpener(plan, optuna.storages.InMemoryStorage()).open_searched("one", {}))
     return list(phase.study.trials.values())
 
 
@@ -140,14 +140,16 @@ def test_best_carries_the_winner_and_the_users_settings_to_a_larger_scale(home):
         while phase.waiting:
             number, job = phase.next_job()
             job.trial.folder.model.mkdir(parents=True)
-            phase.record(number, Report("complete", phase.examples, {"f1": 60 + number, "f1_area": 1, "abstain_f1": 0}))
+            phase.record(
+                number, Report("complete", phase.stops[-1], {"f1": 60 + number, "f1_area": 1, "abstain_f1": 0})
+            )
 
     request = SearchRequest("transformer", data="sample", home=home, scale="smoke", settings=("weight_decay=0.3",))
     plan = make_plan(request)
     plan.run.record.studies["scratch"] = "scratch"
     plan.run.save()
     storage = optuna.storages.RDBStorage(f"sqlite:///{plan.run.study_file}")
-    report_at_once(phase := PhaseRun(plan, "scratch", {}, storage, lambda *_: None))
+    report_at_once(phase := PhaseOpener(plan, storage).open_searched("scratch", {}))
     text = best_search_file(plan.run, "gpu")
     small, large = (load_search("transformer", scale).phases["scratch"] for scale in ("smoke", "gpu"))
     config = load_search("best", "cpu", text=text).phases["scratch"].config

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 from filelock import FileLock, Timeout
 
-from pipeline.engine import stalls
-from pipeline.engine.budget import Allowance
+from pipeline.engine import failures
+from pipeline.scheduling.costs import PhaseBudget
 from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import CLIMBER, write_search
 from trainables.core import heartbeat
@@ -26,8 +26,8 @@ HANGS = CLIMBER | {"space": {"hangs": [False, True]}, "trials": 2}
 @pytest.fixture
 def world(monkeypatch):
     world = SimpleNamespace(now=0.0, is_computing=False)
-    monkeypatch.setattr(stalls, "time", SimpleNamespace(time=lambda: world.now))
-    monkeypatch.setattr(stalls, "last_beat", lambda folder: world.now if world.is_computing else None)
+    monkeypatch.setattr(failures, "time", SimpleNamespace(time=lambda: world.now))
+    monkeypatch.setattr(failures, "last_beat", lambda folder: world.now if world.is_computing else None)
 
     def minutes_until_ended(phase, most=600):
         for step in range(1, 6 * most):
@@ -70,19 +70,19 @@ def test_a_machine_that_slept_has_no_hung_trial(plan_of, world):
 
 @pytest.mark.parametrize(("is_computing", "is_ended"), [(True, False), (False, True)])
 def test_hours_wait_for_a_first_winner_only_while_it_computes(world, is_computing, is_ended):
-    silences, world.is_computing = stalls.Silences([], "auto"), is_computing
+    silences, world.is_computing = failures.StallMonitor([], "auto"), is_computing
     silences.hear(0)
     for world.now in range(0, 120, 10):
         silences.look(0, None)
-    assert bool(silences.why_late(0, Allowance(0, 30), has_winner=False, heeds_deadline=True)) == is_ended
+    assert bool(silences.why_late(0, PhaseBudget(0, 30), has_winner=False, heeds_deadline=True)) == is_ended
 
 
 def test_a_stage_that_waits_for_other_machines_has_its_grace_after_the_deadline(world):
-    silences, late = stalls.Silences([], "auto"), []
+    silences, late = failures.StallMonitor([], "auto"), []
     silences.hear(0)
     for world.now in range(0, 400, 10):
         silences.look(0, None)
-        late += [world.now] * bool(silences.why_late(0, Allowance(0, 120), has_winner=False, heeds_deadline=False))
+        late += [world.now] * bool(silences.why_late(0, PhaseBudget(0, 120), has_winner=False, heeds_deadline=False))
     assert late[0] == 250
 
 

@@ -6,17 +6,16 @@ from dataclasses import replace
 import optuna
 import pytest
 
-from pipeline.engine.estimate import expected_examples, seconds_left
-from pipeline.engine.phase import PhaseRun
-from pipeline.engine.scheduler import Pruner
+from pipeline.engine.opening import PhaseOpener
 from pipeline.errors import SearchFailed
 from pipeline.execution.admission import Admission
 from pipeline.execution.capacity import Capacity
 from pipeline.execution.in_process import run_in_process
 from pipeline.execution.launch import carry_out
-from pipeline.execution.tuner import StudyScheduler, StudySearcher
+from pipeline.execution.tuner import StudySearcher
 from pipeline.execution.watchdog import Watchdog
 from pipeline.execution.workers import Node, Workers
+from pipeline.scheduling.costs import CostModel
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.study import open_storage, read_phases
 from pipeline.tracking.experiment import Experiment
@@ -27,7 +26,7 @@ from trainables.core.reports import Report
 
 def open_phase(plan):
     plan.run.save()
-    return PhaseRun(plan, "one", {}, open_storage(plan.run), lambda *_: None)
+    return PhaseOpener(plan, open_storage(plan.run)).open_searched("one", {})
 
 
 def rung(value, examples=480):
@@ -38,10 +37,17 @@ def optuna_trials(plan):
     return optuna.load_study(study_name="one", storage=sqlite_uri(plan.run.study_file)).trials
 
 
-def test_asha_prunes_the_worse_but_never_trial_0():
-    pruner = Pruner(reduction=3)
-    assert [pruner.should_prune(n, 10, v) for n, v in [(1, 5), (0, 1), (2, 2), (3, 9)]] == [0, 0, 1, 0]
-    assert [pruner.should_prune(n, 30, v) for n, v in [(3, 9), (1, 6)]] == [0, 1]
+def test_asha_prunes_the_worse_but_never_trial_0(plan_of):
+    phase = open_phase(plan_of(4))
+    for _ in range(4):
+        phase.next_job()
+    first, second = phase.stops[:2]
+    for number, value in [(1, 5), (0, 1), (2, 2), (3, 9)]:
+        phase.record(number, rung(value, first))
+    assert [phase.has_worker(number) for number in range(4)] == [True, True, False, True]
+    for number, value in [(3, 9), (1, 6)]:
+        phase.record(number, rung(value, second))
+    assert [trial.state for trial in phase.study.trials.values()] == ["running", "pruned", "pruned", "running"]
 
 
 @pytest.mark.parametrize(
@@ -66,10 +72,9 @@ def test_a_restart_adopts_running_trials_and_keeps_the_rungs(plan_of):
     first = open_phase(plan)
     jobs = dict(first.next_job() for _ in range(3))
     for number, value in [(0, 5), (1, 9), (2, 1)]:  # the driver dies before it prunes trial 2
-        first.record(number, rung(value))
+        first.study.record(number, rung(value))
 
     second = open_phase(plan)
-    StudyScheduler(second, {})
     assert [trial.state for trial in second.study.trials.values()] == ["running", "running", "pruned"]
     assert second.waiting == 3
     assert [second.next_job() for _ in range(2)] == [(0, jobs[0]), (1, jobs[1])]
@@ -148,14 +153,13 @@ def test_a_deleted_experiment_blocks_neither_its_run_nor_its_name(plan_of):
 
 
 def test_time_left_counts_on_pruning_and_leaves_set_up_out(plan_of):
-    assert expected_examples(0, (10, 30), 100, survival=0.5) == 10 + 20 / 2 + 70 / 4
+    assert CostModel([10, 20, 70]).seconds_from(0, survival=0.5) == 10 + 20 / 2 + 70 / 4
     phase = open_phase(plan_of(1))
     phase.next_job()
-    for examples, seconds in [(100, 60), (200, 1), (300, 1)]:
-        assert seconds_left(list(phase.study.trials.values()), 1, phase.rungs, 3, workers=1) is None
+    for examples, seconds in [(100, 60), (420, 3.2)]:
+        assert phase.seconds_left() is None
         phase.record(0, replace(rung(1, examples), kind="progress", seconds=seconds))
-    left = seconds_left(list(phase.study.trials.values()), 1, phase.rungs, 3, workers=1)
-    assert left == pytest.approx((phase.examples - 300) / 100)
+    assert phase.seconds_left() == pytest.approx((phase.stops[-1] - 420) / 100, abs=0.1)
 
 
 def test_trials_go_in_order_to_whichever_worker_comes_and_none_begins_while_it_waits(plan_of, monkeypatch):
@@ -177,6 +181,6 @@ def test_trials_go_in_order_to_whichever_worker_comes_and_none_begins_while_it_w
 
 def test_an_artifact_store_that_fails_keeps_no_score_from_mlflow(plan_of, home, capsys):
     (home / "artifacts").write_text("not a folder")
-    carry_out(plan_of(3), run_in_process)
+    carry_out(plan_of(3, one={"first_rung": None}), run_in_process)
     assert "not every config.json" in capsys.readouterr().err
     assert [(run.info.status, "f1" in run.data.metrics) for run in mlflow_runs(home)[1]] == [("FINISHED", True)] * 3

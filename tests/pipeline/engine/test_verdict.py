@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
-from pipeline.views.verdict import winner_notes
+from pipeline.views.winner import winner_notes
 from tests.support.exporting import LEARNING
 from tests.support.helpers import TINY_MODEL
 from trainables.core.errors import InputError
@@ -23,7 +23,7 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, many_ar
     options = ("--data", many_articles_folder)
     run, text = summary(plan_of(2, *options, one=HOPELESS))
     best, default = (trial.metrics["f1"] for trial in read_phases(run)["one"])
-    assert run.record.verdict["gain"] == pytest.approx(best - default)
+    assert run.record.verdict.default.gain == pytest.approx(best - default)
     assert "Verdict: a real gain over the default settings. On dev the winner, one-1, has" in text
 
     jobs.clear()
@@ -43,7 +43,7 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, many_ar
 def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
     run, text = summary(plan_of(2, one=HOPELESS))
     assert "Verdict: no real gain over the default settings. On test" in text
-    assert run.record.verdict["winner_f1"] == pytest.approx(next(iter(run.record.test_scores.values()))["f1"])
+    assert run.record.verdict.default.winner_f1 == pytest.approx(next(iter(run.record.test_scores.values()))["f1"])
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, many_article
     run = Job.run
     monkeypatch.setattr(Job, "run", unlucky)
     searched, text = summary(plan_of(2, "--data", many_articles_folder, "--confirm", 2, one=HOPELESS))
-    assert (searched.record.verdict["low"] > 0, searched.record.verdict["is_real"]) == (True, False)
+    assert (searched.record.verdict.default.low > 0, searched.record.verdict.is_real) == (True, False)
     assert "A rerun of the winner diverged" in text
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import spantune
-from pipeline.engine import driver, scorer
+from pipeline.engine import ensembling, evaluator
 from pipeline.engine.ensembling import held_out_gain
 from pipeline.store.study import read_phases
 from pipeline.store.winner import run_winner
@@ -49,10 +49,10 @@ def adapting(plan_of, tiny_download, all_alike_folder):
 @pytest.mark.slow
 def test_the_verdict_holds_the_winner_to_the_download_and_then_to_trial_0(adapting, summary, models_read, cli, home):
     run, text = summary(adapting(0.005, "--hours", 1))
-    against = run.record.verdict["untrained"]
+    against = run.record.verdict.untrained
     assert run_winner(run).name == "tuned-1"
-    assert against["trained_f1"] == pytest.approx(run.record.test_scores[run_winner(run).key]["f1"])
-    assert against["gain"] == pytest.approx(against["trained_f1"] - against["untrained_f1"])
+    assert against.trained_f1 == pytest.approx(run.record.test_scores[run_winner(run).key]["f1"])
+    assert against.gain == pytest.approx(against.trained_f1 - against.untrained_f1)
     assert "Verdict: a real gain over the best untrained reader. On test the winner, tuned-1, has" in text
     assert "\n  A real gain over the default settings. On test the winner, tuned-1, has" in text
     assert len(models_read) == len(set(models_read)) <= 3
@@ -81,7 +81,7 @@ def test_the_download_wins_where_training_does_not_help(adapting, summary, jobs,
 
 @pytest.mark.slow
 def test_hours_keeps_back_what_the_download_took_on_test_for_two_more_models(adapting, summary, jobs, monkeypatch):
-    monkeypatch.setattr(scorer, "_time", lambda *_: 400.0)
+    monkeypatch.setattr(evaluator, "_time", lambda *_: 400.0)
     plan = adapting(0.005, "--hours", 1, examples=8)
     summary(plan)
     assert 2 * 400 < plan.ends_at - jobs[-1].trial.deadline < 3 * 400
@@ -95,7 +95,7 @@ def test_a_test_split_without_answers_is_not_judged_on(plan_of, all_alike_folder
     (folder / "test.json").write_text(json.dumps(document))
     hopeless = SCRATCH | {"config": SCRATCH["config"] | {"examples": 240, "learning_rate": 1e-9}}
     run, text = summary(plan_of(2, "--data", folder, one=hopeless))
-    assert run.record.verdict["split"] == "dev"
+    assert run.record.verdict.default.split == "dev"
     assert run.record.test_scores == {}
     assert "the answers count as withheld" in text
 
@@ -171,14 +171,14 @@ def test_an_ensemble_wins_only_with_a_real_gain_and_time_to_score_it(
         one = SCRATCH | {"config": SCRATCH["config"] | {"examples": 400, "max_epochs": 100}}
         return summary(replace(plan_of(2, "--data", all_alike_folder, *options, one=one), **changes))
 
-    real_run, judge = Job.run, driver.judge_ensemble
+    real_run, judge = Job.run, ensembling.held_out_gain
     run, text = search()
     single = run_winner(run).name
-    assert not run.record.verdict["ensemble"]["is_real"]
+    assert not run.record.verdict.ensemble.is_real
     assert "was not kept. Cross-validated on dev" in text
 
     monkeypatch.setattr(Job, "run", run_job)
-    monkeypatch.setattr(driver, "judge_ensemble", lambda *given: (2, judge(*given)[1] | {"is_real": True}))
+    monkeypatch.setattr(ensembling, "held_out_gain", lambda *given: (2, judge(*given)[1] | {"is_real": True}))
     run, text = search(ends_at=time.time())
     assert run_winner(run).name == single
     assert "--hours is used up" in text
@@ -186,7 +186,7 @@ def test_an_ensemble_wins_only_with_a_real_gain_and_time_to_score_it(
     run, text = search()
     members = [trial.name for trial in read_phases(run)["one"]]
     assert f"Winner: ensemble-0\n  It is an ensemble of {', '.join(members)}" in text
-    assert run.record.verdict["winner_f1"] == pytest.approx(run.record.test_scores[run_winner(run).key]["f1"])
+    assert run.record.verdict.default.winner_f1 == pytest.approx(run.record.test_scores[run_winner(run).key]["f1"])
     assert len(models_read) == 2
     exported = spantune.open_run("toy", home=run.home.path).export(tmp_path / "out")
     assert ModelRecord.read(exported).kind.name == "ensemble"

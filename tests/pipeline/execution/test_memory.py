@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from pipeline.cli.forecast import print_forecast
-from pipeline.engine import phase as phases
+from pipeline.engine import opening
 from pipeline.execution import executor
 from pipeline.execution.capacity import Capacity, LiveNode, workers_of
 from pipeline.execution.executor import RayExecutor
@@ -23,7 +23,7 @@ from trainables.core import memory
 def machine(monkeypatch, tmp_path):
     def machine(cores, free, groups="", limits=None):
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=int(free * GB)))
-        for module in (executor, phases):
+        for module in (executor, opening):
             monkeypatch.setattr(module, "granted_cores", lambda: cores)
         monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
         monkeypatch.setattr(memory, "CGROUPS", tmp_path)

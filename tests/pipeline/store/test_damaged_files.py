@@ -93,7 +93,7 @@ def test_a_refit_is_sealed_with_what_it_took_over_and_never_answers_dev_itself(c
     assert refit.dev_spans.read_bytes() == trial.dev_spans.read_bytes()
     refit.dev_spans.unlink()
     run = Home(Path("spantune-runs")).find_run("real")
-    run.record.verdict = {}  # as if it was killed just before
+    run.record.verdict = None  # as if it was killed just before
     run.save()
     status, _, err = cli(*again)
     assert (status, f"{refit.dev_spans} is missing" in err) == (2, True)
@@ -104,10 +104,10 @@ def test_a_damaged_runner_up_is_left_out_with_a_warning(cli, home, tmp_path, dev
     search = ["search", write_search(tmp_path / "two.yaml", only=only), "--trials=2", "--data", dev_is_train_folder]
     command(*search)
     run = Home(home).find_run("two")
-    assert "runner_up" in run.record.verdict
+    assert run.record.verdict.runner_up
     zero(file := run.trial_folder("only", read_phases(run)["only"][1].number).model / "model.safetensors")
     status, _, err = cli(*search)
-    assert (status, err.count(str(file)), "runner_up" in Home(home).find_run("two").record.verdict) == (0, 1, False)
+    assert (status, err.count(str(file)), Home(home).find_run("two").record.verdict.runner_up) == (0, 1, None)
 
 
 def test_the_model_of_a_users_own_stage_is_checked_before_a_later_phase(plan_of):

@@ -19,6 +19,7 @@ from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import Entry, ranked
+from pipeline.store.verdict import Verdict
 from pipeline.tracking import server
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
@@ -52,10 +53,12 @@ def winners_export(home, name):
 
 def test_the_search_run_holds_the_latest_verdict_and_nothing_of_earlier_ones(plan_of, home):
     run = carry_out(plan_of(2), run_in_process)
-    about, figures = run.record.verdict, {"split": "dev", "over": "9 articles", "is_real": False}
+    about, figures = run.record.verdict.model_dump(), {"split": "dev", "over": "9 articles", "is_real": False}
 
     def mirrored(**verdict):
-        run.record.verdict = about | ({**figures, "winner_f1": 60.0, "default_f1": 59.0} if verdict else {}) | verdict
+        run.record.verdict = Verdict(
+            **about | ({**figures, "winner_f1": 60.0, "default_f1": 59.0} if verdict else {}) | verdict
+        )
         catch_up(run)
         metrics = search_run(home, "toy").data.metrics
         return {name: metrics.get(f"verdict_{name}") for name in ("gain", "low", "high")}

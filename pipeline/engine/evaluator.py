@@ -14,7 +14,7 @@ from pipeline.engine.refit import check_borrowed_spans
 from pipeline.formatting import duration
 from pipeline.notices import warn
 from pipeline.plan.planning import Plan
-from pipeline.store.trials import TrialRecord, winner
+from pipeline.store.trials import TrialRecord
 from trainables.core.cores import granted_cores
 from trainables.core.errors import Damaged
 from trainables.core.registry import find_stage
@@ -26,17 +26,18 @@ Compute = Callable[[Callable[[], Any]], Any]
 
 CORE_SECONDS_A_QUESTION = 0.15
 """What an encoder of RoBERTa-base's size takes on a CPU. It stands in until a model of the run has been timed."""
-PRETRAINED_STAGES = frozenset({"hub", "hub_classifier", "adapt"})
 SAFETY = 1.2
 
 
 class Scores(NamedTuple):
+    """A model's metrics on a split, and its F1 on each question."""
+
     metrics: dict[str, float]
     f1_by_question: NDArray[np.float64]
 
 
-class Scorer:
-    """Every model keeps the threshold that it has from dev."""
+class Evaluator:
+    """Scores the finished trials of one run on dev and test, each with the threshold that it has from dev."""
 
     def __init__(self, plan: Plan, compute: Compute) -> None:
         self._plan, self._compute, self._cache = plan, compute, plan.run.storage / "cache"
@@ -48,6 +49,7 @@ class Scorer:
         self._seconds_a_model = self._guess_seconds()
 
     def scores(self, trial: TrialRecord, split: str) -> Scores:
+        """Returns a trial's scores on a split, which are worked out once."""
         if (trial.key, split) not in self._scores:
             if split == "dev":
                 check_borrowed_spans(self._plan.run, trial)
@@ -57,30 +59,28 @@ class Scorer:
         return self._scores[trial.key, split]
 
     def test_metrics(self, trial: TrialRecord) -> dict[str, float] | None:
-        """None for a model that answers no questions."""
-        if answers_questions(trial):
+        """Returns a trial's metrics on test, or None for a model that answers no questions."""
+        if answers_questions(trial.phase.stage):
             return self.scores(trial, "test").metrics
         return self._compute(
             partial(find_stage(trial.phase.stage).score, self._model(trial), self._plan.dataset, "test")
         )
 
-    def time_untrained(self, trials: Sequence[TrialRecord]) -> None:
+    def time_untrained(self, best: TrialRecord, trials: Sequence[TrialRecord]) -> None:
         """Lets the best untrained reader answer test now, as the verdict will need, to learn what that takes."""
-        best = winner(trials)
-        if best and self.held_out == "test":
+        if self.held_out == "test":
             seconds = self._compute(partial(_time, self._model(best), self._plan.dataset, self._cache))
             # Training may go on from a slower reader than this one.
             slowest = max(trial.seconds for trial in trials if trial.state == "complete")
             self._seconds_a_model = seconds * slowest / best.seconds
-        if best:
-            self._warn_of_little_time(best)
+        self._warn_of_little_time(best)
 
     def seconds_for(self, models: int) -> float:
-        """How long this many more models will take on test."""
+        """Returns how long this many more models will take on test."""
         return SAFETY * models * self._seconds_a_model
 
     def has_model(self, trial: TrialRecord) -> bool:
-        """For a comparison that can be left out. It warns, once, of a model that is there but damaged."""
+        """Says whether a trial can take part in a comparison. It warns, once, of a model that is there but damaged."""
         if trial.key not in self._has_model:
             model = self._plan.run.trial_folder(trial.phase.study, trial.number).model
             try:
@@ -91,7 +91,7 @@ class Scorer:
         return self._has_model[trial.key]
 
     def _warn_of_little_time(self, reader: TrialRecord) -> None:
-        """A trial scores dev as the reader did, and then it and trial 0 answer test. None of that can be cut short."""
+        """Warns if scoring will take all the time. A trial scores dev as the reader did, and then two answer test."""
         plan, needed = self._plan, reader.seconds + self.seconds_for(1 if self._plan.defaults_only else 2)
         has_to_train = not plan.search.phases.keys() <= plan.run.record.studies.keys()
         if has_to_train and plan.ends_at and needed > (left := max(0.0, plan.ends_at - time.time())):
@@ -102,8 +102,8 @@ class Scorer:
             )
 
     def _guess_seconds(self) -> float:
-        record, last = self._plan.run.record, list(self._plan.search.phases.values())[-1]
-        is_slow = record.definition.scale == "cpu" and last.stage in PRETRAINED_STAGES
+        record, last = self._plan.run.record, find_stage(list(self._plan.search.phases.values())[-1].stage)
+        is_slow = record.definition.scale == "cpu" and last.is_pretrained and not last.is_untrained
         if not (is_slow and record.has_test):
             return 0.0
         return CORE_SECONDS_A_QUESTION * record.data_counts["test"]["questions"] / granted_cores()
@@ -112,8 +112,9 @@ class Scorer:
         return self._plan.run.existing_model(trial.phase.study, trial.number)
 
 
-def answers_questions(trial: TrialRecord) -> bool:
-    return isinstance(find_stage(trial.phase.stage), AnsweringStage)
+def answers_questions(stage: str) -> bool:
+    """Says whether a stage's models are in our own format and answer questions, so that they can be compared."""
+    return isinstance(find_stage(stage), AnsweringStage)
 
 
 def _score(model: Path, dataset: Dataset, name: str, cache: Path) -> Scores:
@@ -130,5 +131,5 @@ def _time(model: Path, dataset: Dataset, cache: Path) -> float:
     from trainables.inference.held_out import seconds_to_answer
 
     seconds = seconds_to_answer(model, dataset.split("test"), cache)
-    gc.collect()  # the workers need the memory that the model took
+    gc.collect()  # The workers need the memory that the model took.
     return seconds

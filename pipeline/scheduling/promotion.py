@@ -1,16 +1,26 @@
-"""ASHA as in its paper: trials pause at rungs, and the best are promoted. It keeps no state, so a restart loses none.
+"""The default pruning rule, `pruner: promote`, and the choice of a phase's rule and rungs.
 
-A rung cuts a trial into stretches. Stretch 0 leads to the first rung, and the last one to the trial's end.
+This is ASHA as in its paper: trials pause at rungs, and the best are promoted. It also plans the phase to fit its time.
 """
 
 import heapq
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from pipeline.scheduling.costs import rung_evaluation_cost
+from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Limits, Scheduler, Stopping, TrialProgress
+from search_spaces.schema import Phase, Search
+from trainables.core.errors import InputError, suggest
+from trainables.core.registry import find_stage
+from trainables.core.settings import StageConfig
+from trainables.training.config import TRAINING_COST
+
+TRAINING_PER_RUNG = 2
+"""The training that leads to an automatic rung costs at least this many times its evaluation."""
 EARLY_SHARE = 0.1
 """A rung before this share of a trial has to show that it ranks trials as the next rung does."""
 LEAD_IN_PAIRS = 3
@@ -21,73 +31,58 @@ SPARE = 1
 LEAST_REACH = 0.75
 """A trial is promoted only if the time left takes it at least this share of the way to its end."""
 PLANNED_SHARE = 0.95
-"""Callers plan for this share of the time left, as trials differ in speed."""
+"""The rule plans for this share of the time left, as trials differ in speed."""
 FREE_SHARE = 0.15
 """Promotions beyond the usual share count as free if they lengthen the rest of the phase by no more than this."""
-SLOWEST_PACE = 1.5
 LEADERS = 3
 """The best trials are often the larger models, so later stretches are planned at the slowest pace of this many."""
 
-Status = Literal["running", "paused", "ended", "diverged", "failed"]
+
+def check_pruners(search: Search) -> None:
+    """Raises InputError if a phase names a pruning rule that does not exist."""
+    for name, phase in search.phases.items():
+        if phase.pruner not in SCHEDULERS:
+            raise InputError(f"phase '{name}': unknown pruner '{phase.pruner}'. {suggest(phase.pruner, SCHEDULERS)}")
 
 
-class TrialProgress(NamedTuple):
-    """What the scheduler and the sampler know of a trial."""
-
-    number: int
-    status: Status
-    scores: tuple[float, ...] = ()
-    """At each rung that it has reached. Higher is better."""
-    final: float | None = None
-    done: float = 0.0
-    """The share of its present stretch that a running trial has behind it."""
-    pace: float = 1.0
-    """The time that it has taken, over the usual time to get as far."""
+def can_pause(phase: Phase) -> bool:
+    """Says whether a phase's trials pause at rungs. That takes a rule that pauses, and a stage that can resume."""
+    return SCHEDULERS[phase.pruner].pauses and find_stage(phase.stage).resumes
 
 
-@dataclass(frozen=True)
-class Limits:
-    new_trials: int
-    """How many more may start."""
-    workers: int = 1
-    costs: Sequence[float] | None = None
-    """The seconds that each stretch takes, once that is known."""
-    seconds: float = math.inf
+def rungs_of(phase: Phase, config: StageConfig, dev_questions: int) -> tuple[int, ...]:
+    """Returns the examples at which a phase's trials are compared. Trials that can pause get earlier rungs."""
+    if not can_pause(phase):
+        return phase.rungs(config.examples)
+    scored = min(dev_questions, getattr(config, "rung_questions", 0))
+    rung_cost = rung_evaluation_cost(config, scored) / TRAINING_COST / config.examples
+    return phase.rungs(config.examples, TRAINING_PER_RUNG * rung_cost)
 
 
-@dataclass(frozen=True)
-class Decision:
-    promote: list[int]
-    """The paused trials that may go on now, the most urgent first. They come before new trials."""
-    new_trials: int
-    prune: list[int]
-    """The paused trials that can no longer be promoted."""
-    seconds: float | None
-    """How long all that is planned will take."""
-
-
-def with_pace(trial: TrialProgress, seconds: float, costs: Sequence[float]) -> TrialProgress:
-    """`seconds` is what the trial took up to its last rung. Its start may be slow by chance, so the pace is capped."""
-    usual = sum(costs[: len(trial.scores)])
-    return trial._replace(pace=min(SLOWEST_PACE, seconds / usual)) if usual else trial
+def scheduler_for(phase: Phase, rungs: Sequence[int], examples: int, pauses: bool) -> Scheduler:
+    """Returns the rule that a phase names, or the stopping rule if that one needs pauses which cannot happen."""
+    rule = SCHEDULERS[phase.pruner]
+    if rule.pauses and not (pauses and rungs):
+        rule = Stopping
+    return rule([rung / examples for rung in rungs], phase.reduction)
 
 
 def quota_after(arrivals: int, reduction: int, workers: int) -> int:
-    """How many of the trials at a rung go on. Up to half do, where workers would otherwise stand idle."""
+    """Returns how many of the trials at a rung go on. Up to half do, where workers would otherwise stand idle."""
     return max(1, round(arrivals / reduction), min(workers, math.ceil(arrivals / 2)))
 
 
-@dataclass(frozen=True)
-class Promoter:
-    shares: Sequence[float]
-    """Where the rungs lie, as shares of a trial."""
-    reduction: int
-    baseline: int | None = 0
-    """The trial that never pauses, because the search's gain is measured against it. It takes no other's place."""
+class Promotion(Scheduler):
+    """Pauses every trial at each rung, and promotes the best share. The baseline takes no other trial's place."""
+
+    name = "promote"
+    pauses = True
 
     def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
         """Plans the largest search that fits the limits, and returns its next steps."""
-        ladder = _Ladder(self, trials, limits)
+        new_trials = limits.new_trials if limits.costs or limits.admits_another else 0
+        planned = replace(limits, new_trials=new_trials, seconds=PLANNED_SHARE * limits.seconds)
+        ladder = _Ladder(self, trials, planned)
         size = ladder.largest_size()
         kept = {trial.number for rung in ladder.plan(size) for trial in rung.worth_keeping}
         if size == ladder.most:
@@ -95,18 +90,29 @@ class Promoter:
         rungs = ladder.plan(size)
         new = ladder.new_trials(size)
         promote = [number for rung in reversed(rungs) for number in rung.paused_among(rung.safe_places)]
-        if not promote and not new:  # a worker would idle, so it takes the likeliest without waiting for the rest
+        if not promote and not new:  # An idle worker takes the likeliest without waiting for the rest.
             promote = [number for rung in rungs for number in rung.paused_among(math.ceil(rung.places))]
         paused = [trial for trial in trials if trial.status == "paused"]
         has_hope = any(trial.status == "running" or trial.final is not None for trial in trials)
-        if not (promote or new or has_hope) and paused:  # there must be a winner, whatever the time
+        if not (promote or new or has_hope) and paused:  # There must be a winner, whatever the time.
             promote = [max(paused, key=lambda trial: (len(trial.scores), trial.scores[-1])).number]
         is_over = not (promote or new or any(trial.status == "running" for trial in trials))
         prune = [t.number for t in paused if is_over or (t.number not in kept and t.number not in promote)]
-        return Decision(promote, new, prune, ladder.seconds(size) if limits.costs else None)
+        if limits.workers is None:  # The fate of a paused trial depends on the number of workers, so it stays open.
+            promote, prune = [trial.number for trial in paused], []
+        return Decision(promote, prune, new, ladder.seconds(size) if limits.costs else None)
+
+    def entering(self, trials: int, workers: int) -> list[float]:
+        """Returns the quota of each rung, after the number of trials that start."""
+        counts = [trials - 1]
+        for _ in self.shares:
+            counts.append(min(counts[-1], quota_after(counts[-1], self.reduction, workers - 1)))
+        return [float(count) for count in counts]
 
 
 class _Rung(NamedTuple):
+    """One rung in a plan, with the trials that have reached it, best first."""
+
     number: int
     ranking: list[TrialProgress]
     quota: int
@@ -118,6 +124,7 @@ class _Rung(NamedTuple):
 
     @property
     def arrived(self) -> float:
+        """The share of this rung's trials that have reached it."""
         return len(self.ranking) / max(1, len(self.ranking) + self.coming)
 
     @property
@@ -127,40 +134,44 @@ class _Rung(NamedTuple):
 
     @property
     def safe_places(self) -> int:
-        """Fewer, because a promotion is wasted if later trials push the trial out of the quota."""
+        """The places that can be given now. A promotion is wasted if later trials push the trial out of the quota."""
         return math.floor(self.quota * self.arrived**2 + 1e-9) if self.is_trusted else self.quota
 
     @property
     def worth_keeping(self) -> list[TrialProgress]:
+        """The trials that stand here and may yet be promoted."""
         return [trial for trial in self.ranking[: self.quota + SPARE] if len(trial.scores) == self.number + 1]
 
     def paused_among(self, places: int) -> list[int]:
+        """Returns the trials that are paused here, among the best so many."""
         best = self.ranking[:places] if self.is_in_reach else []
         return [trial.number for trial in best if trial.status == "paused" and len(trial.scores) == self.number + 1]
 
     @property
     def promotions_left(self) -> int:
+        """How many more trials are expected to go on from here."""
         places = round(self.places)
         return len(self.paused_among(places)) + (min(self.coming, self.quota - places) if self.is_in_reach else 0)
 
 
 class _Ladder:
-    """The rungs as they stand. A search's size is its number of trials, the baseline aside."""
+    """The rungs as they stand, and plans for searches of each size. A size counts trials, the baseline aside."""
 
-    def __init__(self, promoter: Promoter, trials: Sequence[TrialProgress], limits: Limits) -> None:
-        self._promoter, self._limits = promoter, limits
-        rivals = [trial for trial in trials if trial.number != promoter.baseline]
+    def __init__(self, rule: Promotion, trials: Sequence[TrialProgress], limits: Limits) -> None:
+        self._rule, self._limits, self._workers = rule, limits, limits.workers or 1
+        rivals = [trial for trial in trials if trial.number != rule.baseline]
         sound = [trial for trial in rivals if trial.status not in ("diverged", "failed")]
-        indices = range(len(promoter.shares))
-        self._started, self._filled = len(rivals), limits.workers
+        indices = range(len(rule.shares))
+        self._started, self._filled = len(rivals), self._workers
         self.most = self._started + limits.new_trials
         self._running = [trial for trial in trials if trial.status == "running"]
         self._rankings = [sorted((t for t in sound if len(t.scores) > k), key=lambda t: -t.scores[k]) for k in indices]
         self._arriving = [sum(t.status == "running" and len(t.scores) == k for t in rivals) for k in indices]
-        self._trusted = _trusted_rungs(trials, promoter.shares)
+        self._trusted = _trusted_rungs(trials, rule.shares)
         self._paused_pace = max([1.0, *(trial.pace for ranking in self._rankings for trial in ranking[:LEADERS])])
 
     def largest_size(self) -> int:
+        """Returns the size of the largest search that fits the time."""
         if not self._limits.costs or self.seconds(self.most) <= self._limits.seconds:
             return self.most
         return max(1, bisect_right(range(1, self.most), self._limits.seconds, key=self.seconds))
@@ -172,19 +183,20 @@ class _Ladder:
             self._filled = filled
             return self.seconds(size)
 
-        if self._limits.costs and self._limits.workers > 1:
-            counts = range(1, self._limits.workers + 1)
+        if self._limits.costs and self._workers > 1:
+            counts = range(1, self._workers + 1)
             self._filled = max(1, bisect_right(counts, (1 + FREE_SHARE) * seconds_with(1), key=seconds_with))
 
     def new_trials(self, size: int) -> int:
-        """None starts that could not be taken to its end."""
+        """Returns how many trials have yet to start. None starts that could not be taken to its end."""
         return max(0, size - self._started) if self._way_from(0) <= self._limits.seconds else 0
 
     def plan(self, size: int) -> list[_Rung]:
+        """Returns each rung with its quota, in a search of this size."""
         rungs, quota, starting = [], size, self.new_trials(size)
         for index, ranking in enumerate(self._rankings):
             if self._trusted[index]:
-                quota = quota_after(quota, self._promoter.reduction, self._filled)
+                quota = quota_after(quota, self._rule.reduction, self._filled)
             is_in_reach = LEAST_REACH * self._way_from(index + 1) <= self._limits.seconds
             coming = starting + self._arriving[index]
             rungs.append(_Rung(index, ranking, quota, coming, self._trusted[index], is_in_reach))
@@ -192,14 +204,14 @@ class _Ladder:
         return rungs
 
     def seconds(self, size: int) -> float:
-        """Deals the work out to the workers, one stretch after another."""
-        costs = self._limits.costs
-        assert costs is not None
-        busy, ends = [0.0] * max(0, self._limits.workers - len(self._running)), [0.0] * len(costs)
+        """Returns the time of a search of this size, by dealing its work out to the workers stretch by stretch."""
+        assert self._limits.costs is not None
+        costs = self._limits.costs.stretches
+        busy, ends = [0.0] * max(0, self._workers - len(self._running)), [0.0] * len(costs)
         for trial in self._running:
             stretch = len(trial.scores)
             busy.append(trial.pace * costs[stretch] * (1 - trial.done))
-            if trial.number == self._promoter.baseline:
+            if trial.number == self._rule.baseline:
                 busy[-1] += trial.pace * self._way_from(stretch + 1)
             else:
                 ends[stretch] = max(ends[stretch], busy[-1])
@@ -213,8 +225,8 @@ class _Ladder:
         return max(ready, min(max(busy), self._limits.seconds))
 
     def _way_from(self, stretch: int) -> float:
-        """The usual time from the start of this stretch to the end. While it is unknown, any time will do."""
-        return sum(self._limits.costs[stretch:]) if self._limits.costs else -math.inf
+        """Returns the usual time from the start of a stretch to the end. While that is unknown, any time will do."""
+        return self._limits.costs.seconds_from(stretch) if self._limits.costs else -math.inf
 
 
 def _deal(busy: list[float], count: int, cost: float, ready: float) -> float:
@@ -251,19 +263,3 @@ def _lead(curves: Sequence[tuple[float, ...]]) -> int:
         change = (one[0] - other[0]) * (one[last] - other[last])
         lead += (change > 0) - (change < 0)
     return lead
-
-
-def best_first(trials: Sequence[TrialProgress]) -> list[int]:
-    """The numbers of the trials that have a result, as the sampler should rank them. Those that diverged are last.
-
-    The first rung orders all. At each later one, those that reached it exchange their places by its scores.
-    """
-    scored = [t for t in trials if t.status not in ("diverged", "failed") and (t.scores or t.final is not None)]
-    order = sorted(scored, key=lambda trial: -trial.scores[0] if trial.scores else -math.inf)
-    deepest = max((len(trial.scores) for trial in scored), default=0)
-    results = [{t.number: t.scores[k] for t in scored if len(t.scores) > k} for k in range(1, deepest)]
-    numbers = [trial.number for trial in order]
-    for result in (*results, {trial.number: trial.final for trial in scored if trial.final is not None}):
-        better = iter(sorted(result, key=result.__getitem__, reverse=True))
-        numbers = [next(better) if number in result else number for number in numbers]
-    return numbers + [trial.number for trial in trials if trial.status == "diverged"]

@@ -1,0 +1,215 @@
+"""Puts a phase together before it runs: its inputs, its study, its points, its scheduler and its jobs."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import optuna
+
+from pipeline.engine.phase import Listener, PhaseRun
+from pipeline.engine.sampler import Points, Sampler
+from pipeline.formatting import counted
+from pipeline.notices import notify
+from pipeline.plan.memory import memory_for_trials, trial_memory, trials_that_fit
+from pipeline.plan.parents import Parent, models_needed, parents_of
+from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import PhaseBudget, rung_evaluation_cost
+from pipeline.scheduling.promotion import can_pause, rungs_of, scheduler_for
+from pipeline.store.cache import uses_of
+from pipeline.store.retention import keep_as_input
+from pipeline.store.study import PhaseStudy, has_trials
+from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
+from search_spaces.conditions import conditions_of
+from search_spaces.schema import MOST_AUTO_TRIALS, Phase
+from trainables.core.cores import granted_cores
+from trainables.core.errors import InputError
+from trainables.core.job import Job
+from trainables.core.registry import find_stage
+from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
+from trainables.core.stage import PhaseFacts, Stage, TrialContext
+from trainables.core.storage import fingerprint, folder_fingerprint
+
+
+@dataclass(frozen=True)
+class PhaseSpec:
+    """What one study is to try. A searched phase, a refit, an ensemble and a rerun differ only in this."""
+
+    name: str
+    study: str
+    settings: Phase
+    config: StageConfig
+    """Trial 0's config, as it is run."""
+    parents: Mapping[str, Parent]
+    """The model behind each of the stage's inputs."""
+    adjust_job: Callable[[TrialRecord, Job], Job] = lambda _, job: job
+    adjust_report: Callable[[TrialRecord, Report], Report] = lambda _, report: report
+    is_rerun: bool = False
+
+
+@dataclass(frozen=True)
+class PhaseOpener:
+    """Opens the phases of one run, whose studies share a storage and a listener."""
+
+    plan: Plan
+    storage: optuna.storages.BaseStorage
+    listener: Listener = lambda _phase, _trial: None
+
+    def open_searched(self, name: str, earlier: Trials, budget: PhaseBudget | None = None) -> PhaseRun:
+        """Opens a phase of the search file, on the winners of the `earlier` phases."""
+        plan, settings = self.plan, self.plan.search.phases[name]
+        parents = parents_of(settings, plan.run, earlier, plan.in_other_runs)
+        study = f"{name}-{content_key(parents)}" if parents else name
+        config = find_stage(settings.stage).config_type(**settings.config)
+        if has_trials(self.storage, study):
+            config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
+        else:
+            config = self._fit_to_time(settings, config, parents, budget)
+        settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
+        return self.open(PhaseSpec(name, study, settings, config, parents), budget)
+
+    def open(self, spec: PhaseSpec, budget: PhaseBudget | None = None) -> PhaseRun:
+        """Opens the study of a spec, which may have been begun before."""
+        plan, settings, record = self.plan, spec.settings, self.plan.run.record
+        for parent in spec.parents.values():
+            keep_as_input(parent.model)
+        dev_questions = plan.dataset.counts()["dev"]["questions"]
+        sampler, info = _describe(spec, record.definition.seed, dev_questions)
+        study = PhaseStudy.open(self.storage, info)
+        info = study.info  # A study that was begun before keeps its length and its rungs.
+        examples = info.config["examples"]
+        rungs = settings.rungs(examples) if info.rungs is None else tuple(info.rungs)
+        points = Points(sampler, info.config, record.warm_start.points.get(spec.name, []) if record.warm_start else [])
+        # Downloads are only scored, and a later phase chooses among them, so none may be left out.
+        tries_all = find_stage(settings.stage).is_untrained and bool(settings.space) and not plan.defaults_only
+        at_rung = rung_evaluation_cost(spec.config, dev_questions)
+        return PhaseRun(
+            run=plan.run,
+            settings=settings,
+            study=study,
+            points=points,
+            scheduler=scheduler_for(settings, rungs, examples, info.promotes),
+            stops=(*rungs, examples),
+            finish_cost=1 + spec.config.evaluation_cost(dev_questions) / max(1, at_rung),
+            trial_memory=trial_memory(plan, settings),
+            most_trials=_most_trials(settings, study, points, tries_all),
+            budget=budget,
+            tries_all=tries_all,
+            is_out_of_time=record.out_of_time.get(info.study, 0)
+            >= (1 if settings.trials == "auto" else settings.trials),
+            is_rerun=spec.is_rerun,
+            job_of=partial(self._job, spec, rungs, budget),
+            accept=lambda trial, report: _checked(trial, spec.adjust_report(trial, report)),
+            listener=self.listener,
+        )
+
+    def _fit_to_time(
+        self, settings: Phase, config: StageConfig, parents: Mapping[str, Parent], budget: PhaseBudget | None
+    ) -> StageConfig:
+        """Lets the stage fit the length of a new study's trials to the data and to the phase's time."""
+        plan = self.plan
+        # Where trials will run is not known yet, so this machine's cores stand in for a worker's.
+        at_once = min(
+            (settings.most_trials + 1) // 2, trials_that_fit(memory_for_trials(), trial_memory(plan, settings))
+        )
+        facts = PhaseFacts(
+            dataset=plan.dataset,
+            cache=plan.run.storage / "cache",
+            inputs={role: parent.model for role, parent in parents.items()},
+            resources=plan.resources.of_trial(settings.stage, settings.config),
+            seconds=budget.seconds if budget else None,
+            cpus=settings.cpus_per_trial or max(1, granted_cores() // at_once),
+        )
+        return find_stage(settings.stage).fitted(config, facts)
+
+    def _job(self, spec: PhaseSpec, rungs: tuple[int, ...], budget: PhaseBudget | None, trial: TrialRecord) -> Job:
+        plan, run, stage = self.plan, self.plan.run, spec.settings.stage
+        config = gathered(trial.config, find_stage(stage))
+        context = TrialContext(
+            dataset=plan.dataset,
+            cache=run.storage / "cache",
+            folder=run.trial_folder(trial.phase.study, trial.number),
+            inputs={role: parent.model for role, parent in spec.parents.items()},
+            rungs=rungs,
+            seed=run.record.definition.seed,
+            resources=plan.resources.of_trial(stage, config),
+            deadline=budget.deadline if budget else None,
+        )
+        return spec.adjust_job(trial, Job(stage, config, context, plan.stage_folder, uses_of(run)))
+
+
+def content_key(parents: Mapping[str, Parent]) -> str:
+    """Keys a study by the content of its input models, so that trials with different parents are never compared."""
+    return fingerprint({role: folder_fingerprint(parent.model) for role, parent in parents.items()})[:8]
+
+
+def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, PhaseInfo]:
+    """Returns the sampler of a spec's space, and what a new study stores about its trials."""
+    settings, stage = spec.settings, find_stage(spec.settings.stage)
+    defaults = spread(spec.config.model_dump(mode="json"), stage, spec.parents, by_position=True)
+    conditions = spread(conditions_of(type(spec.config), settings.conditions), stage, spec.parents)
+    sampler = Sampler(settings.sampler, spread(settings.space, stage, spec.parents), seed, defaults, conditions)
+    rank_by, minimizes = settings.ranking(stage.rank_by)
+    return sampler, PhaseInfo(
+        name=spec.name,
+        study=spec.study,
+        stage=settings.stage,
+        rank_by=rank_by,
+        config=defaults,
+        searched=list(sampler.space),
+        parents={role: parent.name for role, parent in spec.parents.items()},
+        minimizes=minimizes,
+        rungs=list(rungs_of(settings, spec.config, dev_questions)),
+        promotes=can_pause(settings),
+    )
+
+
+def _most_trials(settings: Phase, study: PhaseStudy, points: Points, tries_all: bool) -> int:
+    """Caps the trials at the number of points, as all trials share a seed and a repeat would add nothing."""
+    asked, count = MOST_AUTO_TRIALS if tries_all else settings.most_trials, points.count(study.trials)
+    if not settings.space or count >= asked:
+        return asked
+    if not tries_all and len(study.trials) < count:
+        size = counted(int(count), "different trial")
+        notify(f"The space of '{study.info.name}' holds only {size}, so the phase ends there.")
+    return int(count)
+
+
+def _checked(trial: TrialRecord, report: Report) -> Report:
+    """Fails a trial that completes without the metric that ranks it."""
+    metrics, wanted = trial.metrics | report.metrics, trial.phase.rank_by
+    if report.kind != "complete" or wanted in metrics:
+        return report
+    cause = f"it reports no metric '{wanted}' to be ranked by, only {', '.join(sorted(metrics))}"
+    return replace(report, kind="failed", error=cause)
+
+
+def spread(
+    values: Mapping[str, Any], stage: Stage[Any], inputs: Collection[str], by_position: bool = False
+) -> dict[str, Any]:
+    """Turns each setting that has a value for each model of an input into `weights_1`, `weights_2` and so on.
+
+    With `by_position` a list holds each model's value. Otherwise every model gets the same.
+    """
+    result = {key: value for key, value in values.items() if key not in stage.per_input}
+    for key in values.keys() & stage.per_input:
+        role = stage.per_input[key]
+        count = len(_numbered(role, inputs))
+        each = values[key] if by_position and isinstance(values[key], list) else [values[key]] * count
+        if len(each) != count:
+            raise InputError(f"{key} lists {len(each)} values for {count} {role}. Give one for each, or one for all.")
+        result |= {f"{key}_{number}": value for number, value in enumerate(each, start=1)}
+    return result
+
+
+def gathered(config: Mapping[str, Any], stage: Stage[Any]) -> dict[str, Any]:
+    """Undoes `spread`, for the config that the stage takes. A switch that the study lacks keeps its former value."""
+    result = stage.config_type.former_values() | dict(config)
+    for key in stage.per_input:
+        result[key] = [result.pop(name) for name in _numbered(key, config)]
+    return result
+
+
+def _numbered(stem: str, names: Collection[str]) -> list[str]:
+    return [name for number in range(1, len(names) + 1) if (name := f"{stem}_{number}") in names]

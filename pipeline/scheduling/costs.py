@@ -1,0 +1,143 @@
+"""How long work takes, and how `--hours` is shared out.
+
+The rungs cut a trial into stretches. Stretch 0 leads to the first rung, and the last stretch to the trial's end.
+`CostModel` holds the usual seconds of each. The dry run, `--hours`, promotion and the time left all go by it.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Self
+
+from pipeline.store.trials import TrialRecord
+from trainables.core.settings import StageConfig
+from trainables.core.timing import Timing
+from trainables.training.config import TrainingConfig
+
+MOST_TRIALS_TIMED = 20
+SLOWEST_PACE = 1.5
+CLOSING_SHARE, CLOSING_SECONDS = 0.05, 10.0
+"""The larger of these two is kept back from `--hours` for the verdict and the tracker."""
+SHARE_FOR_EACH_SEED, MOST_CLOSING_SHARE = 0.02, 0.3
+MOST_TIME_FOR_SCORING = 0.5
+"""The share of the time left that scoring on test may take from training."""
+
+
+def rung_evaluation_cost(config: StageConfig, dev_questions: int) -> int:
+    """Returns the work of evaluating at one rung, counted in questions that are only scored."""
+    return config.evaluation_cost(min(dev_questions, getattr(config, "rung_questions", dev_questions)))
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """The usual seconds that a trial of one phase takes for each stretch, with the evaluation at its end."""
+
+    stretches: Sequence[float]
+
+    @classmethod
+    def from_reports(cls, trials: Sequence[TrialRecord], stops: Sequence[int], finish_cost: float) -> Self | None:
+        """Measures a phase under way. Returns None until its trials have reported enough.
+
+        `stops` are the examples at each rung and at the end. A stretch that no trial has done is worked out from the
+        speed of training, and the last one ends with `finish_cost` evaluations.
+        """
+        steps = [
+            (after.report, _trained(trial, after.report.examples) - _trained(trial, before.report.examples))
+            for trial in trials[:MOST_TRIALS_TIMED]
+            for before, after in pairwise(trial.entries)  # A trial's first report also holds its set-up.
+            if after.report.examples > before.report.examples
+        ]
+        speeds = [report.seconds / examples for report, examples in steps if report.kind == "progress" and examples]
+        per_example = median(speeds) if speeds else None
+        extra = [report.seconds - examples * (per_example or 0) for report, examples in steps if report.kind == "rung"]
+        evaluation = max(0.0, median(extra)) if extra and speeds else 0.0
+        costs: list[float] = []
+        for start, end in pairwise((0, *stops)):
+            times = (trial.seconds_at for trial in trials if trial.state in ("running", "pruned", "complete"))
+            if measured := [at[end] - at.get(start, 0) for at in times if end in at]:
+                costs.append(median(measured))
+            elif per_example is not None:
+                costs.append(per_example * (end - start) + evaluation * (finish_cost if end == stops[-1] else 1))
+            elif costs:
+                costs.append(sum(costs) * (end - start) / start)
+            else:
+                return None
+        return cls(costs)
+
+    @classmethod
+    def from_rehearsal(
+        cls, timing: Timing, evaluated: int, config: StageConfig, rungs: Sequence[int], dev_questions: int
+    ) -> Self:
+        """Scales up the reports of a dry run's short trial, whose evaluation was `evaluated` questions' work."""
+        per_question = timing.evaluation_seconds / evaluated
+        at_rung = per_question * rung_evaluation_cost(config, dev_questions)
+        per_example, at_end = timing.example_seconds, per_question * config.evaluation_cost(dev_questions)
+        if isinstance(config, TrainingConfig):
+            per_example += at_rung / config.evaluate_every if config.evaluate_every else 0
+            at_end += at_rung if config.keep_best else 0
+        stretches = pairwise((0, *rungs, config.examples))
+        return cls([per_example * (end - start) + (at_rung if end in rungs else at_end) for start, end in stretches])
+
+    def seconds_from(self, stretch: int, survival: float = 1.0) -> float:
+        """Returns the time from the start of a stretch to the end, if each rung ahead is passed with this chance."""
+        return sum(cost * survival**passed for passed, cost in enumerate(self.stretches[stretch:]))
+
+    def pace(self, seconds: float, rungs_reached: int) -> float:
+        """Returns a trial's time to its last rung over the usual. It is capped, as a start may be slow by chance."""
+        usual = sum(self.stretches[:rungs_reached])
+        return min(SLOWEST_PACE, seconds / usual) if usual else 1.0
+
+    def phase_seconds(self, entering: Sequence[float], workers: int) -> float:
+        """Returns the time of a whole phase, given how many trials besides trial 0 enter each stretch."""
+        whole = self.seconds_from(0)
+        work = whole + sum(count * cost for count, cost in zip(entering, self.stretches, strict=True))
+        # The workers finish unevenly, by about half a trial.
+        return max(whole, (work + min(workers - 1, entering[0]) * whole / 2) / workers)
+
+
+def _trained(trial: TrialRecord, examples: int) -> int:
+    """Rounds examples up to whole batches, as a short trial reports more often than it takes a step."""
+    batch = trial.config.get("batch_size")
+    return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
+
+
+@dataclass(frozen=True)
+class PhaseBudget:
+    """One phase's share of `--hours`, by `time.time`."""
+
+    start: float
+    deadline: float
+
+    @property
+    def seconds(self) -> float:
+        """The whole length of the share."""
+        return self.deadline - self.start
+
+    def admits_another(self, trials: Sequence[TrialRecord]) -> bool:
+        """Says whether a new trial could get halfway. The first trial always starts, so that there is a winner."""
+        usual = min((trial.seconds for trial in trials if trial.state == "complete"), default=self.seconds / 2)
+        return not trials or self.deadline - time.time() > usual / 2
+
+
+class RunBudget:
+    """Shares `--hours` out among the phases in their order. What one phase leaves unused goes to those after it."""
+
+    def __init__(self, ends_at: float | None, shares: Sequence[float], seeds_to_confirm: int = 0) -> None:
+        self._shares, self._ends_at = list(shares), ends_at
+        closing = min(MOST_CLOSING_SHARE, CLOSING_SHARE + SHARE_FOR_EACH_SEED * seeds_to_confirm)
+        self._end = ends_at and ends_at - max(CLOSING_SECONDS, closing * (ends_at - time.time()))
+
+    def keep_back(self, seconds: float) -> None:
+        """Makes the later phases leave this long for scoring on test."""
+        if self._end and self._ends_at:
+            seconds = min(seconds, MOST_TIME_FOR_SCORING * (self._ends_at - time.time()))
+            self._end = min(self._end, self._ends_at - seconds - CLOSING_SECONDS)
+
+    def next_phase(self) -> PhaseBudget | None:
+        """Returns the share of the phase that begins now, or None for a run without `--hours`."""
+        share, now = self._shares.pop(0), time.time()
+        if self._end is None:
+            return None
+        return PhaseBudget(now, now + (self._end - now) * share / (share + sum(self._shares)))

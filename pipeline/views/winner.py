@@ -1,0 +1,116 @@
+"""The winner in words: what it is, what it gained, and what its scores alone do not tell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pipeline.formatting import counted, setting
+from pipeline.store.trials import TrialRecord, Trials
+from pipeline.store.winner import Winner, input_name
+from search_spaces.schema import Dimension, Range, count_values
+from trainables.core.registry import BUILT_IN, find_stage
+from trainables.stages.base import SOLVER
+
+EDGE_SHARE = 0.05
+FEWEST_VALUES = 3
+"""A dimension needs this many values to have an edge, as of two values both are at an end."""
+MOSTLY_ABSTAINS_BELOW = 50.0
+NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
+LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
+MODELS = {
+    "scratch": "a Transformer trained from random weights",
+    "pretrain": "a pretrained Transformer, which answers no questions yet",
+    "bidaf": "a BiDAF model",
+    "bidaf_classifier": "a BiDAF classifier that says when its solver answers",
+    "hub_classifier": "a classifier that says when its solver answers",
+    "ensemble": "an ensemble",
+}
+
+
+def winner_note(best: Winner) -> str | None:
+    """Says what the winner is, where it is not simply the last phase's best trial."""
+    match best.kind:
+        case "untrained":
+            return f"It is {best.config['model']} as it was downloaded, with a no-answer threshold fitted on dev."
+        case "input":
+            return f"It is {input_name(best)}, which the last phase began with and did not beat on dev."
+        case "refit":
+            return (
+                f"It has the settings of {best.made_from[0]}, trained again on train and dev together. "
+                "Its dev figures and its threshold are that trial's."
+            )
+        case "ensemble":
+            return f"It is an ensemble of {', '.join(best.made_from)}, and takes as long to answer as they do together."
+    return None
+
+
+def describe_model(best: TrialRecord, phases: Trials) -> str:
+    """Says what kind of model a trial made, and from what."""
+    by_name = {trial.name: trial for trials in phases.values() for trial in trials}
+    stage, parents = best.phase.stage, list(best.phase.parents.values())
+    readers = [by_name[name].config.get("model") for name in parents if name in by_name]
+    start = best.config.get("model") or (stage == "adapt" and next(iter(readers), None))
+    if start == SOLVER and stage in BUILT_IN:
+        return f"It is {MODELS[stage]}, and began from that solver's encoder."
+    if start and stage in BUILT_IN:
+        return f"It is {start}, finetuned{f' into {MODELS[stage]}' if stage.endswith('_classifier') else ''}."
+    if stage in ("finetune", "adapt"):
+        return f"It is the model of {parents[0]}, finetuned."
+    return f"It is {MODELS.get(stage, f'a model of the stage {stage}')}."
+
+
+def winner_notes(best: TrialRecord) -> Iterator[str]:
+    """Yields sentences on what a winner's scores alone do not tell."""
+    metrics = best.metrics
+    if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
+        yield f"It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
+    if best.is_cut_short:
+        yield f"--hours cut it short, at {best.examples:,} of {best.length:,} examples."
+    if metrics.get("kept_examples", best.examples) < best.examples:
+        yield f"Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
+    if metrics.get("cut_questions"):
+        yield f"question_length cut {counted(round(metrics['cut_questions']), 'dev question')} short."
+    if lost := metrics.get("answers_out_of_focus"):
+        limits = " or ".join(key for key in ("focus_length", "passages") if best.config.get(key)) or "focus_length"
+        yield f"The text that it reads misses {counted(round(lost), 'dev answer')}. Raise {limits} to read more."
+
+
+def gain_over_default(trials: Sequence[TrialRecord]) -> str:
+    """Says what the first of these ranked trials gained over trial 0 on dev."""
+    best, default = trials[0], next(trial for trial in trials if trial.number == 0)
+    if default is best:
+        return "no gain, the defaults won"
+    if default.state != "complete":
+        return f"not known, trial 0 {default.state}"
+    names = dict.fromkeys(["f1", "forced_f1", "f1_area"])
+    if not best.phase.is_ranked_by_f1:  # The metric that chose the winner comes first.
+        names = {best.phase.rank_by: None} | names
+    gains = {n: best.metrics[n] - default.metrics[n] for n in names if n in best.metrics and n in default.metrics}
+    return ", ".join(f"{x:+.2f} {LABELS[n]}" if n in LABELS else f"{x:+.3g} {n}" for n, x in gains.items())
+
+
+def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator[str]:
+    """Yields a warning for each winning value at the end of its range, beyond which better ones may lie."""
+    stage = find_stage(best.phase.stage)
+    for key, dimension in space.items():
+        value, bounds = best.params.get(key), _as_range(dimension)
+        if bounds is None or value is None or type(value) not in (int, float):
+            continue
+        place = bounds.place_of(value)
+        if (isinstance(dimension, Range) and min(place, 1 - place) <= EDGE_SHARE) or value in (bounds.low, bounds.high):
+            end, beyond = ("low", bounds.low - 1e-9) if place < 0.5 else ("high", bounds.high + 1e-9)
+            if _allows(stage.config_type.model_fields[key].metadata, beyond):
+                yield (
+                    f"{best.name}'s {key}, {setting(value)}, is at the {end} end of its range "
+                    f"({bounds}). A wider one may hold better values."
+                )
+
+
+def _as_range(dimension: Dimension) -> Range | None:
+    if isinstance(dimension, Range):
+        return dimension if count_values(dimension) >= FEWEST_VALUES else None
+    numbers: list[Any] = [choice for choice in dimension if type(choice) in (int, float)]
+    return Range(low=min(numbers), high=max(numbers)) if len(numbers) >= FEWEST_VALUES else None
+
+
+def _allows(constraints: list[Any], value: float) -> bool:
+    return all(getattr(each, "ge", value) <= value <= getattr(each, "le", value) for each in constraints)
