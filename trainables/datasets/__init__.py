@@ -1,1 +1,1 @@
-"""From a user's files to checked splits of questions."""
+"""Turns a user's files or a hub data set into checked train, dev and test splits of questions."""

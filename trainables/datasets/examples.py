@@ -1,4 +1,4 @@
-"""Questions and their contexts, whatever file they came from."""
+"""Defines questions, contexts and splits, which are the same whatever file they came from."""
 
 import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,34 +8,41 @@ from trainables.core.text import GUESSED
 from trainables.tokenization.config import Segmentation
 
 UNPLACED = -1
+"""The `start` and `end` of a question that has no answer span in its context."""
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """A passage that questions are asked of. Contexts with the same `article` stay in one split."""
+
     article: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A question with its accepted answers. The order of the fields is stored, and must not change."""
+
     id: str
     text: str
     context: int
-    """Index into the split's contexts."""
+    """The index of the question's context in `Split.contexts`."""
     answers: tuple[str, ...] = ()
-    """Every accepted answer; none if the question is unanswerable."""
+    """Every accepted answer. An unanswerable question has none."""
     start: int = UNPLACED
+    """The first character of the answer to train on, or `UNPLACED` if no answer was found in the context."""
     end: int = UNPLACED
-    """The characters of the answer to train on, if one stands in the context."""
+    """The character after that answer's last, or `UNPLACED`."""
 
     @property
     def trainable(self) -> bool:
+        """Whether the question has a label to train on: it is unanswerable, or its answer was found."""
         return not self.answers or self.start != UNPLACED
 
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A row that gives no question. It is neither trained on nor scored."""
+    """A row of a file that gives no question, with the reason. The row is neither trained on nor scored."""
 
     place: str
     id: str
@@ -44,35 +51,38 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Split:
+    """A set of questions with their contexts, such as train or dev, and what was learned while reading them."""
+
     contexts: list[Context]
     questions: list[Question]
     repaired: frozenset[str] = frozenset()
-    """Ids of the questions whose answer was not as stated, but was found elsewhere or with other spacing."""
+    """The ids of the questions whose answer was found at another offset or in another spelling than the file states."""
     notes: Mapping[str, int] = field(default_factory=dict, compare=False)
-    """What else the user should hear of its files: see `NOTES`."""
+    """Counts of what the user should be told about the files, under the keys of `NOTES`."""
     documents: Mapping[Context, Collection[str]] = field(default_factory=dict, compare=False)
-    """The documents that the files name for a context. They are known until the splits are stored."""
+    """The documents that the files name for each context. They are not stored with the split."""
     marker: str | None = field(default=None, compare=False)
-    """What the files write for no answer, such as CANNOTANSWER."""
+    """The text that the files write for no answer, such as CANNOTANSWER."""
     segmentation: Segmentation = field(default="unicode", compare=False)
-    """The words that answers are scored by. The data of an older run keeps `basic`, so that its trials compare."""
+    """The rules for the words that answers are scored by. An older run keeps `basic`, so that its trials compare."""
     skipped: Sequence[Skipped] = field(default=(), compare=False)
-    """The rows of its files that gave no question. They are known until the splits are stored."""
+    """The rows of the files that gave no question. They are not stored with the split."""
 
     def select(self, questions: Iterable[Question]) -> "Split":
-        """These questions, with only the contexts that they use."""
+        """Returns a split of the given questions, with only the contexts that they use."""
         renumbered: dict[int, int] = {}
         kept = [replace(q, context=renumbered.setdefault(q.context, len(renumbered))) for q in questions]
         repaired = self.repaired.intersection(q.id for q in kept)
         return replace(self, contexts=[self.contexts[index] for index in renumbered], questions=kept, repaired=repaired)
 
     def cut(self, size: int | None) -> "Split":
-        """A fixed random choice of at most `size` questions."""
+        """Returns a split of at most `size` questions, chosen at random but the same each time."""
         if size is None or size >= len(self.questions):
             return self
         return self.select(self.questions[index] for index in fixed_subset(len(self.questions), size))
 
     def counts(self) -> dict[str, int]:
+        """Counts all questions and the unanswerable, repaired and left-out ones, and adds the counts in `notes`."""
         return {
             "questions": len(self.questions),
             "unanswerable": sum(not q.answers for q in self.questions),
@@ -83,7 +93,10 @@ class Split:
 
 
 def fixed_subset(total: int, size: int) -> list[int]:
-    """The same indices for every trial and seed, so that their scores can be compared."""
+    """Draws at most `size` sorted indices below `total`.
+
+    Every trial gets the same ones, so that their scores compare.
+    """
     return sorted(random.Random(0).sample(range(total), min(size, total)))
 
 
@@ -140,15 +153,17 @@ NOTES = {
     "hidden_sheets": "note: sheets skipped, as they are hidden: {:,}",
     "skipped_sheets": "note: sheets skipped, as they have no context and question columns: {:,}",
 }
-"""A key of a split's notes is one of these. After a colon it may have the word that the note is about."""
+"""The message for each key of `Split.notes`. A key may end with a colon and the word that the note is about."""
 
 
 def describe_note(key: str, count: int) -> str:
+    """Returns the message for one key of `Split.notes` and its count."""
     name, _, word = key.partition(":")
     return NOTES[name].format(count, word=word)
 
 
 def describe_notes(counts: Mapping[str, int]) -> list[str]:
+    """Returns the messages for a split's counts in the order of `NOTES`, and warns if no question has an answer."""
     keys = (key for name in NOTES for key in counts if key.partition(":")[0] == name and counts[key])
     notes = [describe_note(key, counts[key]) for key in keys]
     if counts["questions"] == counts["unanswerable"]:

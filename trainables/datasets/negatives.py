@@ -1,7 +1,7 @@
-"""Unanswerable questions that need no label, for training data that has next to none.
+"""Makes unanswerable questions for training data that has almost none.
 
-A model that sees only answerable questions learns to answer every question on every text. These pairs put a question
-to a passage that it was not written for, so that the model keeps its ability to abstain.
+A model that sees only answerable questions learns to answer every question on every text. Each negative pairs a real
+question with a passage that it was not written for, so that the model keeps its ability to abstain.
 """
 
 import itertools
@@ -17,13 +17,13 @@ from trainables.tokenization.segmentation import find_words
 from trainables.tokenization.words import stem
 
 EVERYDAY = Path(__file__).with_name("everyday.txt")
-"""Model-written passages of many kinds, one on each line."""
+"""A file of model-written passages of many kinds, one on each line."""
 FEW_UNANSWERABLE = 0.05
-"""Below this share of the questions, the labels can neither teach abstaining nor fit when to do it."""
+"""The share of unanswerable questions below which labels can neither teach abstaining nor fit its threshold."""
 SHARE, FEWEST = 0.1, 48
-"""How many negatives are made: this share of the training questions, and for small data up to this many."""
+"""The negatives number `SHARE` of the training questions. Small data gets half of its questions, up to `FEWEST`."""
 LONGEST_PASSAGE = 1000
-"""In characters. A longer context gives only an excerpt, so that a negative takes one window."""
+"""The most characters in a negative's passage. A longer context gives an excerpt, which fits one window."""
 RARE_BELOW = 0.05
 """A word is rare if under this share of the contexts have it."""
 SPECIFIC_FROM = 0.5
@@ -31,18 +31,18 @@ SPECIFIC_FROM = 0.5
 MOST_TRIES = 20
 
 Pair = tuple[str, str]
-"""A question and a passage."""
+"""A question and the passage that it is put to."""
 
 
 def made_up_questions(train: Split, held_out: Iterable[Split]) -> Split | None:
-    """The unanswerable questions to train on beside `train`. None if it has enough of its own."""
+    """Returns unanswerable questions to train on beside `train`, or None if `train` has enough of its own."""
     total = len(train.questions)
     if sum(not question.answers for question in train.questions) >= FEW_UNANSWERABLE * total:
         return None
-    chance, count = random.Random(0), max(round(SHARE * total), min(FEWEST, total // 2))
+    rng, count = random.Random(0), max(round(SHARE * total), min(FEWEST, total // 2))
     theirs = {plain(context.text) for split in (train, *held_out) for context in split.contexts}
     everyday = [line for line in EVERYDAY.read_text(encoding="utf-8").splitlines() if plain(line) not in theirs]
-    kinds = _on_passages(train, everyday, chance), _across_articles(train, chance)
+    kinds = _on_passages(train, everyday, rng), _across_articles(train, rng)
     in_turn = (pair for pairs in itertools.zip_longest(*kinds) for pair in pairs if pair)
     pairs = list(itertools.islice(in_turn, count))
     contexts = [Context("", passage) for _, passage in pairs]
@@ -50,18 +50,18 @@ def made_up_questions(train: Split, held_out: Iterable[Split]) -> Split | None:
     return replace(train, contexts=contexts, questions=questions, repaired=frozenset(), notes={}) if pairs else None
 
 
-def _on_passages(train: Split, passages: list[str], chance: random.Random) -> Iterator[Pair]:
-    """The user's questions on these passages, each of which is used as often as the next."""
-    questions = chance.sample(train.questions, len(train.questions))
-    in_turn = itertools.cycle(chance.sample(passages, len(passages)))
+def _on_passages(train: Split, passages: list[str], rng: random.Random) -> Iterator[Pair]:
+    """Pairs the user's questions with the given passages, and uses all passages equally often."""
+    questions = rng.sample(train.questions, len(train.questions))
+    in_turn = itertools.cycle(rng.sample(passages, len(passages)))
     return ((question.text, passage) for question, passage in zip(questions, in_turn, strict=False))
 
 
-def _across_articles(train: Split, chance: random.Random) -> Iterator[Pair]:
-    """Specific questions on another article's passage that lacks all of their rare words.
+def _across_articles(train: Split, rng: random.Random) -> Iterator[Pair]:
+    """Pairs specific questions with a passage of another article that lacks all of their rare words.
 
     A question is specific if it is asked of one article, and shares a rare word with its own context. Where most are
-    not, as in a checklist that is put to every contract, any article may hold an answer, so there are no such pairs.
+    not, as in a checklist that is put to every contract, any article may hold an answer, so no pairs are made.
     """
     stems = [_stems(context.text) for context in train.contexts]
     contexts_with = Counter(each for in_context in stems for each in in_context)
@@ -76,17 +76,17 @@ def _across_articles(train: Split, chance: random.Random) -> Iterator[Pair]:
             specific.append((question, rare))
     if len(specific) < SPECIFIC_FROM * len(train.questions):
         return
-    for question, rare in chance.sample(specific, len(specific)):
-        article, tried = train.contexts[question.context].article, chance.choices(range(len(stems)), k=MOST_TRIES)
+    for question, rare in rng.sample(specific, len(specific)):
+        article, tried = train.contexts[question.context].article, rng.choices(range(len(stems)), k=MOST_TRIES)
         others = (at for at in tried if train.contexts[at].article != article and not rare & stems[at])
         for at in itertools.islice(others, 1):
-            yield question.text, _excerpt(train.contexts[at].text, chance)
+            yield question.text, _excerpt(train.contexts[at].text, rng)
 
 
 def _stems(text: str) -> set[str]:
     return {stem(word) for word in set(find_words(text)) if word.isalnum()}
 
 
-def _excerpt(text: str, chance: random.Random) -> str:
-    start = chance.randint(0, max(0, len(text) - LONGEST_PASSAGE))
+def _excerpt(text: str, rng: random.Random) -> str:
+    start = rng.randint(0, max(0, len(text) - LONGEST_PASSAGE))
     return text[start : start + LONGEST_PASSAGE]

@@ -1,4 +1,4 @@
-"""How a user's files are to be read and divided, where the defaults do not fit."""
+"""Defines the options that say how a user's files are read and divided: --column, --encoding and --shares."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,11 +13,14 @@ COLUMN_FIELDS = ("context", "question", "answer", "answer_start", "id", "title",
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The user's choices for reading and dividing data files, where the defaults do not fit."""
+
     columns: tuple[tuple[str, str], ...] = ()
     """Pairs of a field and its name in the files. An empty name says that the files lack the field."""
     encoding: str | None = None
+    """The text encoding of the files. None detects it."""
     shares: tuple[float, ...] | None = None
-    """Of the questions, for train, dev and test. They add up to 1."""
+    """The shares of the questions for train, dev and test, which add up to 1."""
 
     @classmethod
     def parse(
@@ -26,7 +29,7 @@ class ReadOptions:
         encoding: str | None = None,
         shares: str | Sequence[float] | None = None,
     ) -> Self:
-        """Checks the options as a user gives them, on the command line or in Python."""
+        """Checks and converts the options as a user gives them, on the command line or in Python."""
         if isinstance(columns, Mapping):
             columns = [f"{field}={name}" for field, name in columns.items()]
         return cls(
@@ -37,16 +40,17 @@ class ReadOptions:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any] | None) -> Self:
+        """Restores the options from what `to_stored` returned."""
         stored = stored or {}
         columns = tuple((field, name) for field, name in stored.get("columns", ()))
         return cls(columns, stored.get("encoding"), tuple(stored["shares"]) if stored.get("shares") else None)
 
     def to_stored(self) -> dict[str, Any]:
-        """The options that were given, for JSON. It is empty for the defaults."""
+        """Returns the options that were given, for JSON. The result is empty for the defaults."""
         return {key: value for key, value in asdict(self).items() if value}
 
     def arguments(self) -> list[str]:
-        """The same options for a command line."""
+        """Returns the command-line arguments that give the same options."""
         arguments = [f"--column={field}={name}" for field, name in self.columns]
         if self.encoding:
             arguments.append(f"--encoding={self.encoding}")

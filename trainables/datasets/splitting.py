@@ -1,9 +1,9 @@
-"""Dividing questions into splits by article, and keeping each question in one split."""
+"""Divides questions into splits by article, and keeps each question in only one split."""
 
 import random
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from trainables.core.errors import InputError
@@ -11,14 +11,14 @@ from trainables.datasets.examples import Context, Question, Split
 
 HELD_OUT_SHARE = 0.1
 
-Ties = Callable[[Context], Iterable[Hashable]]
-"""What a context has in common with those that must stay in its split."""
+Ties = list[tuple[int, Hashable]]
+"""Pairs of a context's index and a key, such as its title. Contexts that share a key must stay in one split."""
 
 
 def divide_by_article(whole: Split, shares: Mapping[str, float], place: object) -> dict[str, Split]:
-    """Train, and as many of the held-out splits in `shares` as there are articles for."""
-    whole, article_of = _in_articles(whole)
-    whole = _renamed(whole, article_of)
+    """Divides a split into train and as many of the held-out splits in `shares` as there are articles for."""
+    whole, article_of = _find_articles(whole)
+    whole = _with_articles(whole, article_of)
     articles = sorted(set(article_of))
     if len(articles) < 2:
         raise InputError(
@@ -38,50 +38,49 @@ def divide_by_article(whole: Split, shares: Mapping[str, float], place: object) 
     def part(name: str) -> Split:
         return whole.select(q for q in whole.questions if part_of.get(article_of[q.context], "train") == name)
 
-    # What was noted of the whole file is said once.
+    # The notes on the whole file stay with train, so that the user hears them once.
     return {"train": part("train"), **{name: replace(part(name), notes={}) for name in held_out}}
 
 
 def named_by_article(splits: Mapping[str, Split]) -> dict[str, Split]:
-    """Splits that came divided, with each context named after the article that dividing would have put it in."""
+    """Names the article of each context, for splits that came divided, as `divide_by_article` would have."""
     contexts = [context for split in splits.values() for context in split.contexts]
     documents = {context: names for split in splits.values() for context, names in split.documents.items()}
-    articles = iter(_in_articles(replace(next(iter(splits.values())), contexts=contexts, documents=documents))[1])
-    return {name: _renamed(split, [next(articles) for _ in split.contexts]) for name, split in splits.items()}
+    articles = iter(_find_articles(replace(next(iter(splits.values())), contexts=contexts, documents=documents))[1])
+    return {name: _with_articles(split, [next(articles) for _ in split.contexts]) for name, split in splits.items()}
 
 
-def _renamed(split: Split, articles: list[str]) -> Split:
-    """Intervals go by these names, and the documents behind them are not stored."""
+def _with_articles(split: Split, articles: list[str]) -> Split:
+    """Gives each context the name of its article. Confidence intervals resample by these names."""
     contexts = [Context(name, context.text) for name, context in zip(articles, split.contexts, strict=True)]
     return split if split.segmentation == "basic" else replace(split, contexts=contexts)
 
 
-def _in_articles(whole: Split) -> tuple[Split, list[str]]:
-    """Each context's article. Equal contexts are in one, and so are those of one title or one document."""
+def _find_articles(whole: Split) -> tuple[Split, list[str]]:
+    """Finds each context's article, and notes in the split if the usual rule had to be relaxed.
+
+    Equal contexts are in one article, and so are those of one title or one document.
+    """
     is_basic = whole.segmentation == "basic"  # an older run was divided by titles alone
-
-    def text(context: Context) -> list[Hashable]:
-        return [context.text if is_basic else plain(context.text)]
-
-    def title(context: Context) -> list[Hashable]:
-        return [("title", context.article)]
-
-    def documents(context: Context) -> list[Hashable]:
-        return [("document", name) for name in whole.documents.get(context, ())]
-
-    choices: dict[str, list[Ties]] = {"": [title] if is_basic else [text, title, documents]}
+    contexts = list(enumerate(whole.contexts))
+    text: Ties = [(index, context.text if is_basic else plain(context.text)) for index, context in contexts]
+    title: Ties = [(index, ("title", context.article)) for index, context in contexts]
+    documents: Ties = [
+        (index, ("document", name)) for index, each in contexts for name in whole.documents.get(each, ())
+    ]
+    choices = {"": title if is_basic else text + title + documents}
     if whole.documents and not is_basic:
-        choices |= {"by_document": [text, documents], "by_title": [text, title]}
+        choices |= {"by_document": text + documents, "by_title": text + title}
     for note, ties in choices.items():
-        article_of = _joined(whole.contexts, ties, by_text=note == "by_document")
+        article_of = _group_names(whole.contexts, ties, by_text=note == "by_document")
         if len(set(article_of)) > 1:
             return replace(whole, notes={**whole.notes, note: 1}) if note else whole, article_of
     untitled = [Context(context.text, context.text) for context in whole.contexts]
-    return replace(whole, contexts=untitled, notes={**whole.notes, "one_article": 1}), _joined(untitled, [text])
+    return replace(whole, contexts=untitled, notes={**whole.notes, "one_article": 1}), _group_names(untitled, text)
 
 
-def _joined(contexts: list[Context], ties: list[Ties], by_text: bool = False) -> list[str]:
-    """For each context, the first name among all that it is tied to, also by way of others."""
+def _group_names(contexts: list[Context], ties: Ties, by_text: bool = False) -> list[str]:
+    """Groups the contexts that are tied, also by way of others, and gives each the first name in its group."""
     names = [context.text if by_text else context.article for context in contexts]
     leader = list(range(len(contexts)))
 
@@ -92,15 +91,14 @@ def _joined(contexts: list[Context], ties: list[Ties], by_text: bool = False) ->
         return index
 
     first_with: dict[Hashable, int] = {}
-    for index, context in enumerate(contexts):
-        for key in (key for tie in ties for key in tie(context)):
-            first, second = sorted((find(index), find(first_with.setdefault(key, index))), key=names.__getitem__)
-            leader[second] = first
+    for index, key in ties:
+        first, second = sorted((find(index), find(first_with.setdefault(key, index))), key=names.__getitem__)
+        leader[second] = first
     return [names[find(index)] for index in range(len(contexts))]
 
 
 def plain(text: str) -> str:
-    """The text without spacing and letter case, which make no other text of it."""
+    """Removes spacing and letter case from a text, so that texts which differ only in those compare equal."""
     return "".join(unicodedata.normalize("NFC", text).lower().split())
 
 
@@ -118,17 +116,14 @@ def _take_articles(articles: list[str], sizes: Counter[str], room: float, most: 
 
 
 def articles_of(split: Split) -> frozenset[str]:
+    """Returns the names of a split's articles."""
     return frozenset(context.article for context in split.contexts)
 
 
-def of_articles(split: Split, articles: frozenset[str]) -> Split:
-    return split.select(q for q in split.questions if split.contexts[q.context].article in articles)
+def deduplicate_splits(splits: Mapping[str, Split], place: object) -> dict[str, Split]:
+    """Keeps a question that stands in several splits only in the last, so that no score is on what was learned.
 
-
-def kept_apart(splits: Mapping[str, Split], place: object) -> dict[str, Split]:
-    """Leaves a question that stands in several splits in the last of them, so that no score is on what was learned.
-
-    Where test holds all of dev, those questions stay in dev, which a run needs to choose by.
+    Where test holds all of dev, those questions stay in dev, which a run needs to choose its winner.
     """
     apart = dict(splits)
     if "test" in apart:
@@ -149,7 +144,7 @@ def kept_apart(splits: Mapping[str, Split], place: object) -> dict[str, Split]:
 
 
 def without_questions_of(held_out: Split, split: Split) -> Split:
-    """The split without the questions that `held_out` asks of the same contexts. It notes how many those are."""
+    """Returns `split` without the questions that `held_out` asks of the same contexts, and notes their number."""
     texts = [plain(context.text) for context in held_out.contexts]
     asked = {(texts[question.context], _wording(question)) for question in held_out.questions}
     known, own = set(texts), [plain(context.text) for context in split.contexts]
@@ -163,8 +158,8 @@ def _wording(question: Question) -> str:
     return "".join(each for each in plain(question.text) if not unicodedata.category(each).startswith("P"))
 
 
-def noting_shared_contexts(splits: Mapping[str, Split]) -> dict[str, Split]:
-    """Each split notes how many of its contexts an earlier one has too, whatever their spacing and letter case."""
+def note_shared_contexts(splits: Mapping[str, Split]) -> dict[str, Split]:
+    """Notes in each split how many of its contexts an earlier split has too, ignoring spacing and letter case."""
     texts = {name: {plain(c.text) for c in split.contexts} for name, split in splits.items()}
     noted: dict[str, Split] = {}
     for name, split in splits.items():

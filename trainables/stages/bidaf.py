@@ -1,7 +1,7 @@
-"""BiDAF, as a solver and as a classifier."""
+"""Defines the stages that train BiDAF, as a solver and as a classifier."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,43 +14,53 @@ from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.training.config import PlainOptimizerName
 
-if TYPE_CHECKING:
-    from torch import nn
-
-    from trainables.models.bidaf import BidafEncoder
-
 
 class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, BidafConfig):
+    """The settings of the stage `bidaf`."""
+
     vectors: str = Field(LEARNED, min_length=1)
+    """The word vectors: `learned`, the name of a GloVe set such as `glove.6B.300d`, or the path of a vector file.
+
+    `NAME or learned` falls back to learned vectors if the download fails.
+    """
     vocab_size: int = Field(50_000, ge=260)
+    """The most words that get a learned vector.
+
+    With a vector file, the model keeps this many of the file's first words, beside all training words.
+    """
     question_first: Literal[False] = False
+    """Whether a window begins with the question. BiDAF always takes the context first."""
     optimizer: PlainOptimizerName = "adam"
+    """The optimizer: `adam` (betas 0.9 and 0.999), `adamw` (0.9 and 0.98) or `adadelta`."""
     learning_rate: float = Field(1e-3, gt=0)
+    """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.0, ge=0)
+    """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     gradient_clip: float = Field(5.0, gt=0)
+    """The largest norm of all gradients together. Larger gradients are scaled down to it."""
 
 
 class Bidaf(SpanStage[BidafTrainingConfig]):
+    """The stage that trains BiDAF to select answer spans."""
+
     config_type = BidafTrainingConfig
     version = 2
     family = "bidaf"
     resources = {"vectors": VECTORS, "model": fetch_model}
 
-    def with_head(self, encoder: "BidafEncoder") -> "nn.Module":
-        from trainables.models.bidaf import BidafSolver
-
-        return BidafSolver(encoder)
-
     def run(self, config: BidafTrainingConfig, trial: TrialContext) -> Iterator[Report]:
+        """Builds or loads a BiDAF and trains it, as a classifier if the stage has a solver to gate."""
         import torch
 
         from trainables.batching.corpus import load_corpus, load_word_corpus
-        from trainables.models.bidaf import BidafEncoder
+        from trainables.models.bidaf import BidafEncoder, BidafSolver
+        from trainables.models.classifier import Classifier
         from trainables.models.word_vectors import WordVectors
         from trainables.tasks.span import train_on_windows
 
+        with_head = Classifier if SOLVER in self.inputs else BidafSolver
         if start := self.start_folder(config, trial.inputs, trial.resources):
-            model, loaded = self.start(config, trial, self.with_head, config.dropout)
+            model, loaded = self.start(config, trial, with_head, config.dropout)
             assert isinstance(model.encoder, BidafEncoder)
             model.encoder.question_length = config.question_length
             yield from train_on_windows(model, load_corpus(start, trial.dataset, trial.cache), config, trial, [loaded])
@@ -60,18 +70,21 @@ class Bidaf(SpanStage[BidafTrainingConfig]):
         torch.manual_seed(trial.seed)
         words = WordVectors.starting_from(vectors, corpus.tokenizer.size, config.vector_width)
         encoder = BidafEncoder(config.part(BidafConfig), words, config.question_length)
-        yield from train_on_windows(self.with_head(encoder), corpus, config, trial)
+        yield from train_on_windows(with_head(encoder), corpus, config, trial)
 
 
 class BidafClassifierConfig(BidafTrainingConfig):
+    """The settings of the stage `bidaf_classifier`."""
+
     model: str | None = switch(SOLVER, former=None, min_length=1)
+    """The weights to start from: `solver` for the encoder of the gated solver, a folder or `run:NAME`.
+
+    Null means random weights.
+    """
 
 
 class BidafClassifier(Bidaf):
+    """The stage that trains BiDAF to tell whether a window holds an answer, and so to gate a solver."""
+
     config_type = BidafClassifierConfig
     inputs = {"solver": ANSWERS}
-
-    def with_head(self, encoder: "BidafEncoder") -> "nn.Module":
-        from trainables.models.classifier import Classifier
-
-        return Classifier(encoder)

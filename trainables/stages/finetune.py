@@ -1,4 +1,4 @@
-"""Span finetuning of an earlier phase's encoder, which brings its tokenizer and its shape."""
+"""Defines the stage that finetunes an earlier phase's encoder, which brings its own tokenizer and shape."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,10 +15,15 @@ from trainables.tasks.config import AugmentationConfig, SpanTrainingConfig
 
 
 class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
+    """The settings of the stage `finetune`."""
+
     dropout: float = Field(0.0, ge=0, lt=1)
+    """The dropout rate during finetuning, which replaces the rate that the encoder was pretrained with."""
 
 
 class Finetune(SpanStage[FinetuneConfig]):
+    """The stage that trains a pretrained encoder of Spantune's own to select answer spans."""
+
     config_type = FinetuneConfig
     version = 2
     makes = ("encoder", "answers")
@@ -27,21 +32,24 @@ class Finetune(SpanStage[FinetuneConfig]):
     starts_from = "encoder"
 
     def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
+        """Raises ValueError if the windows do not fit the encoder that the earlier phase will make."""
         if config.model is None and isinstance(inputs.get("encoder"), EncoderConfig):
             inputs["encoder"].check_windows(config)
 
     def check_start(self, config: FinetuneConfig, folder: Path, name: str) -> None:
+        """Raises ValueError if the saved model is of another family, or if the windows do not fit it."""
         super().check_start(config, folder, name)
         EncoderConfig.from_stored(ModelRecord.read(folder).shape["encoder"]).check_windows(config)
 
     def handed_on(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> Any:
-        """The encoder keeps the shape that it came with."""
+        """Returns the config for later phases to check. That is the input's, as an encoder keeps its shape."""
         return config if config.model else inputs.get("encoder", config)
 
     def run(self, config: FinetuneConfig, trial: TrialContext) -> Iterator[Report]:
+        """Augments the training questions if that is asked for, and finetunes the encoder on them."""
         from trainables.batching.corpus import load_corpus
         from trainables.models.heads import SpanModel
-        from trainables.tasks.augmentation import augmented
+        from trainables.tasks.augmentation import augment_corpus
         from trainables.tasks.span import train_on_windows
 
         folder = self.start_folder(config, trial.inputs, trial.resources)
@@ -50,6 +58,6 @@ class Finetune(SpanStage[FinetuneConfig]):
         if config.augment_samples and not ModelRecord.read(folder).kind.predicts_tokens:
             skipped = "augment_samples has no effect here: the encoder was trained on spans, and has no language model."
         elif config.augment_samples:
-            corpus = augmented(corpus, config.part(AugmentationConfig), folder, trial)
+            corpus = augment_corpus(corpus, config.part(AugmentationConfig), folder, trial)
         model, loaded = self.start(config, trial, SpanModel, config.dropout)
         yield from train_on_windows(model, corpus, config, trial, [loaded, skipped])

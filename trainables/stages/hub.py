@@ -1,7 +1,7 @@
-"""Finetuning ALBERT or any other pretrained encoder: as a solver, as a classifier, or on from a trained reader."""
+"""Defines the stages that finetune a hub encoder such as ALBERT: as a solver, as a classifier, or on from a reader."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,52 +14,64 @@ from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import SegmentationConfig
 from trainables.training.config import PlainOptimizerName
 
-if TYPE_CHECKING:
-    from torch import nn
-
-    from trainables.models.hub_encoder import HubEncoder
-
 ALBERT = "albert/albert-base-v2"
 FEWEST_STEPS = 4
-"""However short the time, a trial is planned with room for a rung."""
+"""The fewest steps that a trial is planned with, however short the time, so that it has room for a rung."""
 
 
 class HubConfig(SpanTrainingConfig, SegmentationConfig):
+    """The settings of the stage `hub`."""
+
     used_when = {"freeze_embeddings": {"frozen_layers": [0]}}
 
     model: str | None = Field(ALBERT, min_length=1)
+    """The pretrained encoder to start from: `OWNER/NAME` on the hub, a folder or `run:NAME`."""
     dropout: float | None = Field(None, ge=0, lt=1)
+    """The dropout rate. Null keeps the rates of the pretrained encoder."""
     optimizer: PlainOptimizerName = "adamw"
+    """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
     learning_rate: float = Field(3e-5, gt=0)
+    """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.01, ge=0)
+    """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     hold: float = Field(0.0, ge=0, lt=1)
+    """The share of the run after which the `linear` schedule begins to fall."""
     stride: int = Field(128, ge=1)
+    """The number of tokens between the starts of a context's windows."""
     cpu_bf16: bool = switch(True, former=False)
+    """Whether to train and score in bf16 on a CPU that has the instructions for it."""
     freeze_embeddings: bool = False
+    """Whether to leave the embeddings untrained."""
     frozen_layers: int = Field(0, ge=0)
+    """The number of lowest layers that are left untrained, together with the embeddings.
+
+    The top layer is always trained. ALBERT's layers share their weights, and cannot be frozen.
+    """
     layer_decay: float = Field(1.0, gt=0, le=1)
+    """The factor on each layer's learning rate against that of the layer above. The embeddings come last."""
     word_dropout: Literal[0] = 0
-    """It needs the rarity of a word, which only our own tokenizers know."""
+    """The rate of word dropout, which must be 0: only Spantune's own tokenizers know how rare a word is."""
 
 
 class Hub(SpanStage[HubConfig]):
+    """The stage that finetunes a pretrained hub encoder to select answer spans."""
+
     config_type = HubConfig
     version = 1
     family = "hub"
     is_pretrained = True
 
-    def with_head(self, encoder: "HubEncoder") -> "nn.Module":
-        from trainables.models.hub_encoder import HubSolver
-
-        return HubSolver(encoder)
-
     def run(self, config: HubConfig, trial: TrialContext) -> Iterator[Report]:
+        """Loads the encoder and finetunes it, as a classifier if the stage has a solver to gate."""
         from trainables.batching.corpus import load_corpus
+        from trainables.models.classifier import Classifier
+        from trainables.models.hub_encoder import HubSolver
         from trainables.models.layers import freeze_lower_layers, slow_lower_layers
         from trainables.tasks.notes import shredding_note
         from trainables.tasks.span import train_on_windows
 
-        model, loaded = self.start(config, trial, self.with_head, config.dropout)
+        with_head = Classifier if SOLVER in self.inputs else HubSolver
+        model, loaded = self.start(config, trial, with_head, config.dropout)
         folder = self.start_folder(config, trial.inputs, trial.resources)
         assert folder is not None
         corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
@@ -69,28 +81,32 @@ class Hub(SpanStage[HubConfig]):
 
 
 class HubClassifierConfig(HubConfig):
+    """The settings of the stage `hub_classifier`."""
+
     model: str | None = switch(SOLVER, former=ALBERT, min_length=1)
+    """The encoder to start from: `solver` for that of the gated solver, a hub model, a folder or `run:NAME`."""
 
 
 class HubClassifier(Hub):
+    """The stage that finetunes a hub encoder to tell whether a window holds an answer, and so to gate a solver."""
+
     config_type = HubClassifierConfig
     inputs = {"solver": ANSWERS}
 
-    def with_head(self, encoder: "HubEncoder") -> "nn.Module":
-        from trainables.models.classifier import Classifier
-
-        return Classifier(encoder)
-
 
 class AdaptConfig(HubConfig):
+    """The settings of the stage `adapt`."""
+
     unsearchable = HubConfig.unsearchable | {"trial_time_share"}
 
     model: str | None = Field(None, min_length=1)
+    """The reader to train further: a hub model, a folder or `run:NAME`. Null takes the phase's input `reader`."""
     trial_time_share: float = Field(0.5, gt=0, le=1)
+    """The share of the phase's time that one trial's training may take, if the run has `--hours`."""
 
 
 class Adapt(Hub):
-    """Trains a reader further, for as long as the data and the phase's time allow."""
+    """The stage that trains a reader further, for as long as the data and the phase's time allow."""
 
     config_type = AdaptConfig
     inputs = {"reader": ANSWERS}

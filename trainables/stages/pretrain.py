@@ -1,4 +1,4 @@
-"""Pretraining on the training split's own text, scored by a probe."""
+"""Defines the stage that pretrains an encoder on the training split's own text, and scores it with a probe."""
 
 from collections.abc import Iterator
 from typing import Any, Self
@@ -15,18 +15,28 @@ from trainables.training.config import OptimizerConfig, OptimizerName, TrainingC
 
 
 class ProbeConfig(WindowConfig):
+    """The settings of the probe: a short finetune of a copy of the encoder, whose score on dev ranks the trials."""
+
     probe_examples: int = Field(4000, ge=1)
+    """The number of windows that the probe trains on."""
     probe_batch_size: int = Field(16, ge=1)
+    """The number of windows in one optimizer step of the probe."""
     probe_learning_rate: float = Field(4e-3, gt=0)
+    """The peak learning rate of the probe."""
     probe_optimizer: OptimizerName = "muon"
+    """The optimizer of the probe, with the same choices as `optimizer`."""
 
 
 class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, ProbeConfig):
+    """The settings of the stage `pretrain`."""
+
     unsearchable = TrainingConfig.unsearchable.union(ProbeConfig.model_fields)
     used_when = {"block_length": {"objective": lambda objective: objective != "cloze"}}
 
     block_length: int = Field(512, ge=8)
+    """The number of tokens in a pretraining block, which is filled with shuffled contexts and questions."""
     keep_best: bool = False
+    """Whether a trial ends on the weights whose probe scored best, and not on the last."""
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
@@ -36,20 +46,23 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
         return self
 
     def fitted_to(self, train_questions: int) -> Self:
+        """Returns the config with both `examples` and `probe_examples` capped at `max_epochs`."""
         probe_examples = self._capped(self.probe_examples, train_questions)
         return super().fitted_to(train_questions).model_copy(update={"probe_examples": probe_examples})
 
     def shortened(self, steps: int, batch_size: int) -> Self:
+        """Returns a config whose pretraining and probe both take only a few steps, so that they can be timed."""
         probe_batch_size = self.probe_batch_size if batch_size == self.batch_size else batch_size
         probe = {"probe_examples": steps * batch_size, "probe_batch_size": probe_batch_size}
         return super().shortened(steps, batch_size).model_copy(update=probe)
 
     def evaluation_cost(self, questions: int) -> int:
+        """Returns the cost of one probe that scores this many questions, counted in questions that are only scored."""
         return 3 * self.probe_examples + questions  # a training example costs about three that are only scored
 
     @property
     def probe(self) -> OptimizerConfig:
-        """Takes none of the searched settings, so that every trial is probed alike."""
+        """The optimizer settings of the probe. They take no searched setting, so that every trial is probed alike."""
         return OptimizerConfig(
             examples=self.probe_examples,
             batch_size=self.probe_batch_size,
@@ -60,6 +73,11 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
 
 
 class Pretrain(Stage[PretrainConfig]):
+    """The stage that pretrains Spantune's own encoder.
+
+    A probe ranks its trials, because their losses do not compare.
+    """
+
     config_type = PretrainConfig
     version = 2
     resumes = True
@@ -67,6 +85,7 @@ class Pretrain(Stage[PretrainConfig]):
     rank_by = "f1_area"
 
     def run(self, config: PretrainConfig, trial: TrialContext) -> Iterator[Report]:
+        """Learns a tokenizer and pretrains a new encoder, with a probe at each rung and at the end."""
         import torch
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus
@@ -84,7 +103,7 @@ class Pretrain(Stage[PretrainConfig]):
         spans = SpanTask(corpus, widened_focus(corpus.train, config.part(WindowConfig)), device, trial.seed)
         objective = config.part(PretrainingObjectiveConfig)
         task: Any = (
-            ClozeTask.like(spans, tokenizer, config.examples, config.mask_rate, trial)
+            ClozeTask.from_labelled(spans, tokenizer, config.examples, config.mask_rate, trial)
             if config.objective == "cloze"
             else PretrainingTask(corpus, objective, config.block_length, device, trial.seed)
         )

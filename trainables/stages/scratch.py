@@ -1,4 +1,4 @@
-"""Span training of our own encoder. From random weights, it is what pretraining has to beat."""
+"""Defines the stage that trains Spantune's own encoder without pretraining, which is the baseline for pretraining."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -14,6 +14,8 @@ from trainables.tokenization.config import TokenizerConfig, WordConfig
 
 
 class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConfig):
+    """The settings of the stage `scratch`."""
+
     @model_validator(mode="after")
     def _windows_fit(self) -> Self:
         self.check_windows(self)
@@ -21,6 +23,8 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConf
 
 
 class Scratch(SpanStage[ScratchConfig]):
+    """The stage that trains Spantune's own encoder to select answer spans, by default from random weights."""
+
     config_type = ScratchConfig
     version = 2
     makes = ("encoder", "answers")
@@ -28,6 +32,7 @@ class Scratch(SpanStage[ScratchConfig]):
     resources = {"vectors": VECTORS, "model": fetch_model}
 
     def run(self, config: ScratchConfig, trial: TrialContext) -> Iterator[Report]:
+        """Builds an encoder on subwords or word vectors, or loads the one that `model` names, and trains it."""
         import torch
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus

@@ -1,1 +1,1 @@
-"""What a model is trained to do: its batches, its loss and its score."""
+"""Defines what a model is trained to do: the batches, the loss and the score of each task."""

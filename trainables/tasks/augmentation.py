@@ -1,4 +1,4 @@
-"""Unanswerable questions, made by letting a pretrained language model change a few tokens of real ones."""
+"""Makes unanswerable questions by letting a pretrained language model change a few tokens of real ones."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,7 +20,7 @@ from trainables.datasets.examples import Question, Split, fixed_subset
 from trainables.models.heads import LanguageModel, ReplacementDetector
 from trainables.models.saved import SavedModel
 from trainables.tasks.config import AugmentationConfig
-from trainables.tasks.masking import Masking, corrupt, draw_masking, token_loss
+from trainables.tasks.pretraining import Masking, corrupt, draw_masking, token_loss
 from trainables.tokenization.bpe import Tokenizer
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
@@ -40,8 +40,8 @@ QUESTION_TUNING = OptimizerConfig(
 )
 
 
-def augmented(corpus: Corpus, config: AugmentationConfig, parent: Path, trial: TrialContext) -> Corpus:
-    """The corpus with made-up questions in its training split. Trials with one parent share the work."""
+def augment_corpus(corpus: Corpus, config: AugmentationConfig, parent: Path, trial: TrialContext) -> Corpus:
+    """Returns the corpus with rewritten questions added to train. The result is cached for each parent model."""
     tokenizer = Tokenizer.load(parent)
 
     def build(folder: Path) -> None:
@@ -49,8 +49,10 @@ def augmented(corpus: Corpus, config: AugmentationConfig, parent: Path, trial: T
         total = len(train.questions)
         questions = Windows.of_questions(corpus.train, np.array(fixed_subset(total, config.augment_questions or total)))
         with device.seeded(trial.seed):
-            model = _tuned_on(questions, parent, device, trial.seed)
-            made = _novel(_rewrites(model, questions, train, tokenizer, config, device), train, tokenizer)
+            model = _finetune_on_questions(questions, parent, device, trial.seed)
+            made = _without_real_questions(
+                _rewrites(model, questions, train, tokenizer, config, device), train, tokenizer
+            )
         EncodedSplit.encode(replace(train, questions=train.questions + made), tokenizer).save(folder / "train")
         write_record(
             folder / "questions.json", CACHE_FORMAT, {"questions": {question.id: question.text for question in made}}
@@ -67,8 +69,8 @@ def _predict_masked(model: LanguageModel, batch: Mapping[str, Tensor]) -> tuple[
     return masking, model(masking.ids, batch["in_context"], masking.shapes, masking.positions, padded=True)
 
 
-def _tuned_on(questions: Windows, parent: Path, device: Device, seed: int) -> LanguageModel:
-    """A copy of the parent after one epoch on single questions. Finetuning still starts from the parent itself."""
+def _finetune_on_questions(questions: Windows, parent: Path, device: Device, seed: int) -> LanguageModel:
+    """Trains a copy of the parent on single questions for an epoch. Span finetuning still starts from the parent."""
     loaded = SavedModel.load(parent).model
     model = loaded.generator if isinstance(loaded, ReplacementDetector) else loaded
     if not isinstance(model, LanguageModel):
@@ -79,7 +81,7 @@ def _tuned_on(questions: Windows, parent: Path, device: Device, seed: int) -> La
         return {"loss": token_loss(logits, masking.targets)}
 
     config = QUESTION_TUNING.model_copy(update={"examples": len(questions.question)})
-    # Not padded further, because the number of masked slots follows a batch's length.
+    # The batches get no further padding, because the number of masked slots follows a batch's length.
     batches = WindowBatches(questions, BATCH_SIZE, seed, pad_to_multiple=1)
     Trainer(model, losses, batches, config, device).train_until(config.examples)
     return model.eval()
@@ -94,6 +96,7 @@ def _rewrites(
     config: AugmentationConfig,
     device: Device,
 ) -> Iterator[Question]:
+    """Yields `augment_samples` copies of each question, in which the model has resampled the masked tokens."""
     by_length = np.argsort(questions.lengths, kind="stable")
     predict = device.within_range(partial(_predict_masked, model))
     for sample in range(config.augment_samples):
@@ -108,7 +111,7 @@ def _rewrites(
                 yield Question(f"{source.id}+{sample}", text, source.context)
 
 
-def _novel(candidates: Iterator[Question], train: Split, tokenizer: Tokenizer) -> list[Question]:
-    """Drops what equals a real question on the same context, which may well have an answer."""
+def _without_real_questions(candidates: Iterator[Question], train: Split, tokenizer: Tokenizer) -> list[Question]:
+    """Drops the rewrites that are empty or equal a real question on the same context, which may have an answer."""
     real = {(question.context, tokenizer.words_of(question.text)) for question in train.questions}
     return [each for each in candidates if each.text and (each.context, tokenizer.words_of(each.text)) not in real]

@@ -1,4 +1,4 @@
-"""Settings of the tasks and their losses."""
+"""Defines the settings of the tasks and their losses."""
 
 from typing import Literal, Self
 
@@ -11,6 +11,8 @@ from trainables.training.config import TrainingConfig
 
 
 class PretrainingObjectiveConfig(Settings):
+    """The settings that choose a pretraining objective and shape its loss."""
+
     used_when = {
         "all_tokens_weight": {"objective": ["all_tokens"]},
         "samples": {"objective": ["all_tokens", "replaced_tokens"]},
@@ -23,32 +25,64 @@ class PretrainingObjectiveConfig(Settings):
     }
 
     objective: Literal["mlm", "all_tokens", "replaced_tokens", "denoising", "cloze"] = "all_tokens"
+    """The pretraining objective: `mlm`, `all_tokens`, `replaced_tokens`, `denoising` or `cloze`.
+
+    `mlm` predicts masked tokens, and the next three add a second task to its loss. `cloze` trains span selection on
+    generated questions.
+    """
     mask_rate: float = Field(0.25, gt=0, le=1)
+    """The share of tokens chosen for prediction, of which 80% are masked, 10% replaced and 10% kept.
+
+    For `cloze`, it is the share of the copied words that a question leaves out.
+    """
     samples: int = Field(3, ge=1)
+    """The number of copies of each block whose masks are filled with sampled tokens."""
     temperature: float = Field(2.0, gt=0)
+    """The temperature at which the tokens that fill the masks are sampled."""
     all_tokens_weight: float = Field(16.0, ge=0)
+    """The weight of each filled copy's loss in `all_tokens`, where the masked loss has the weight 1."""
     generator_layers: int = Field(1, ge=1)
+    """The number of layers of the generator that fills the masks in `replaced_tokens`."""
     detection_weight: float = Field(50.0, gt=0)
+    """The weight of the loss for detecting replaced tokens, where the masked loss has the weight 1."""
     rounds: int = Field(3, ge=1, le=16)
+    """The number of rounds of `denoising` after the masked pass."""
     round_temperature: float = Field(0.5, gt=0)
+    """The temperature at which each later round of `denoising` resamples the tokens of the round before."""
     round_weight: float = Field(3.25, gt=0)
+    """The factor by which each round of `denoising` weighs more in the loss than the one before."""
     correction_rate: float = Field(0.1, ge=0, le=1)
+    """The share of the resampled tokens that are set back to the original between rounds of `denoising`."""
 
 
 class AugmentationConfig(Settings):
+    """The settings for adding unanswerable questions, which a language model makes by rewriting real ones."""
+
     used_when = {key: {"augment_samples": bool} for key in ("augment_temperature", "augment_questions")}
 
     augment_samples: int = Field(0, ge=0)
+    """The number of rewrites that are tried for each question. 0 turns augmentation off."""
     augment_temperature: float = Field(1.0, gt=0)
+    """The temperature at which the new tokens of a rewritten question are sampled."""
     augment_questions: int | None = Field(None, ge=1)
+    """The number of training questions to rewrite, as a fixed random choice. Null rewrites all."""
 
 
 class SpanObjectiveConfig(Settings):
+    """The settings of the loss of a solver or a classifier."""
+
     no_answer_weight: float = Field(1.0, gt=0)
+    """The weight in the loss of a window with no answer, where a window with an answer has the weight 1."""
     word_dropout: float = Field(0.0, ge=0, le=1)
+    """The share of the rarest words' tokens that training masks.
+
+    Commoner words are masked less, the commonest never.
+    """
 
 
 class SpanTrainingConfig(TrainingConfig, SpanObjectiveConfig, WindowConfig):
+    """The settings of every stage that trains on windows of labelled questions."""
+
     unsearchable = TrainingConfig.unsearchable | {"cheap_rungs"}
     # Starting weights bring their own tokenizer.
     used_when = {
@@ -58,12 +92,25 @@ class SpanTrainingConfig(TrainingConfig, SpanObjectiveConfig, WindowConfig):
     }
 
     model: str | None = Field(None, min_length=1)
+    """The weights to start from: a model on the hub, a folder, `run:NAME`, or `solver` for a classifier.
+
+    Null means random weights, or the stage's input if it takes one to start from.
+    """
     keep_head: bool = switch(True, former=False)
+    """Whether to keep the trained head of the starting weights, if it is of this stage's kind."""
     cpu_bf16: bool = False
+    """Whether to train and score in bf16 on a CPU that has the instructions for it."""
     examples_share: float = Field(1.0, gt=0, le=1)
+    """The share of `examples` that a trial trains on, which lets a search vary the length of training.
+
+    The schedule is fitted to the shorter run, and later rungs are skipped.
+    """
     empty_windows: float | None = Field(None, ge=0)
+    """The most training windows without an answer, on average for each question. Null keeps all."""
     every_answer: bool = False
+    """Whether the loss sums the probability of all accepted answers. Otherwise only the first is learned."""
     cheap_rungs: bool = switch(True, former=False)
+    """Whether rungs score fewer than `rung_questions` where that would cost more than training to the first rung."""
 
     @model_validator(mode="after")
     def _answers_keep_their_places(self) -> Self:

@@ -1,4 +1,4 @@
-"""What a trial tells the user about how its model reads their text."""
+"""Words the remarks that a trial makes to the user about how its model reads their text."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,14 +11,14 @@ from trainables.core.reports import Report
 
 MULTILINGUAL_READER = "deepset/xlm-roberta-base-squad2"
 MULTILINGUAL_VOCABULARY = 100_000
-"""A vocabulary of this size covers many languages, some of whose words take many pieces in any tokenizer."""
+"""The size from which a vocabulary counts as multilingual. Some languages take many pieces a word in any tokenizer."""
 MOST_PIECES_A_WORD = 1.6
 MOST_UNKNOWN_SHARE = 0.05
 UNKNOWN_TOKENS = ("[UNK]", "<unk>")
 
 
 def with_notes(reports: Iterator[Report], notes: Sequence[str]) -> Iterator[Report]:
-    """Puts one note on each of the first reports, so that a note which trials share is shown once."""
+    """Attaches one note to each of a trial's first reports, so that a note which trials share is shown once."""
     waiting = [note for note in notes if note]
     for report in reports:
         if waiting and report.is_last:
@@ -28,7 +28,7 @@ def with_notes(reports: Iterator[Report], notes: Sequence[str]) -> Iterator[Repo
 
 
 def shredding_note(corpus: Corpus, reader: str = "this model") -> str:
-    """Warns of text that a hub tokenizer does not know, or cuts into far more pieces than its own language."""
+    """Returns a warning if a hub tokenizer does not know the text or cuts it into too many pieces, or else ""."""
     tokens, pieces = corpus.train.texts.tokens, getattr(corpus.tokenizer, "pieces")  # noqa: B009 (a hub tokenizer's)
     unknown_ids = [number for token in UNKNOWN_TOKENS if (number := pieces.token_to_id(token)) is not None]
     unknown = np.isin(tokens["id"], unknown_ids).mean()
@@ -46,7 +46,7 @@ def shredding_note(corpus: Corpus, reader: str = "this model") -> str:
 
 
 def passages_note(corpus: Corpus, dev: Windows) -> str:
-    """Counts what reading only the best passages loses. Empty if that leaves no text out."""
+    """Returns a note on how many dev answers the setting `passages` loses, or "" if it leaves no text out."""
     if dev.config.passages is None:
         return ""
     whole = Windows.count(corpus.dev, dev.config.model_copy(update={"passages": None}))

@@ -1,4 +1,4 @@
-"""Puts windows, a solver or a classifier, and its loss on the loop, and scores the result."""
+"""Trains a solver or a classifier on windows of labelled questions, then scores and saves it."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +40,8 @@ PLAIN_LOSS = SpanObjectiveConfig()
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's predictions on dev, the rule for answering that was fitted to them, and their metrics."""
+
     predictions: Predictions
     rule: AnswerRule
     metrics: dict[str, float]
@@ -47,12 +49,14 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class SpanTask:
+    """Extractive question answering on one corpus: it makes a model's trainer, scores the model and saves it."""
+
     corpus: Corpus
     windows: WindowConfig
     device: Device
     seed: int
     solver: Predictions | None = None
-    """For a classifier: the spans on dev that it gates."""
+    """The solver's predictions on dev, if the model is a classifier that gates them."""
 
     def trainer(
         self,
@@ -61,6 +65,7 @@ class SpanTask:
         loss: SpanObjectiveConfig = PLAIN_LOSS,
         windows: Windows | None = None,
     ) -> Trainer:
+        """Makes a trainer with the model's loss, on `windows` or else on the usual training windows."""
         windows = windows or Windows.for_training(self.corpus.train, self.windows, self.seed)
         batches = WindowBatches(windows, config.batch_size, self.seed, self.device.pad_to_multiple)
         objective = answerability_losses if isinstance(model, Classifier) else span_losses
@@ -74,11 +79,12 @@ class SpanTask:
         return Trainer(model, losses, batches, config, self.device, weigh)
 
     def dev_windows(self, questions: int | None = None) -> Windows:
+        """Returns the windows of all of dev, or of a fixed subset of that many questions."""
         total = len(self.corpus.dev.labels)
         return Windows.sliding(self.corpus.dev, self.windows, np.array(fixed_subset(total, questions or total)))
 
     def evaluate(self, model: nn.Module, questions: int | None = None) -> Evaluation:
-        """On a fixed subset of dev or on all of it, at the threshold that is best there."""
+        """Scores the model on all of dev or on a fixed subset, at the no-answer threshold that is best there."""
         windows, word_limit = self.dev_windows(questions), self.corpus.train.answer_word_limit()
         chosen = np.unique(windows.question)
 
@@ -102,7 +108,7 @@ class SpanTask:
         return Evaluation(answers.predictions, rule, metrics | counts)
 
     def save(self, model: nn.Module, evaluation: Evaluation, trial: TrialContext) -> dict[str, float]:
-        """Saves the model with its evaluation on all of dev. Returns the metrics of that, and the model's cost."""
+        """Saves the model with its evaluation on all of dev. Returns the evaluation's metrics and the model's cost."""
         with publishing(trial.folder.dev_spans) as draft:
             evaluation.predictions.save(draft, self.corpus.dev_text, trial.dataset.key)
         with publishing(trial.folder.model) as draft:
@@ -123,7 +129,10 @@ class SpanTask:
 def train_on_windows(
     model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: TrialContext, notes: Sequence[str] = ()
 ) -> Iterator[Report]:
-    """A classifier gates the trial's input `solver`."""
+    """Trains a span stage's model, and yields the trial's reports with `notes` attached.
+
+    A classifier is scored by gating the spans of the trial's input `solver`.
+    """
     solver = trial.inputs["solver"] if isinstance(model, Classifier) else None
     gated = dev_predictions(solver, trial.dataset, trial.cache) if solver else None
     task = SpanTask(

@@ -1,1 +1,1 @@
-"""The one loop, with its optimizers and checkpoints."""
+"""Provides the one training loop that every model uses, with its optimizers and checkpoints."""

@@ -1,4 +1,4 @@
-"""Settings of the loop."""
+"""Defines the settings of the training loop."""
 
 import math
 from typing import Literal, Self
@@ -12,10 +12,12 @@ TRAINING_COST = 3.0
 
 PlainOptimizerName = Literal["adamw", "adam", "adadelta"]
 OptimizerName = Literal["muon", PlainOptimizerName]
-"""Muon is for our own encoder's blocks."""
+"""The optimizers that a setting can name. Muon works only on the blocks of Spantune's own encoder."""
 
 
 class OptimizerConfig(Settings):
+    """The settings that a `Trainer` needs: the length of the run, its batches, its optimizer and its schedule."""
+
     used_when = {
         "learning_rate": {"optimizer": ["muon", "adamw", "adam"]},
         "adadelta_rate": {"optimizer": ["adadelta"]},
@@ -23,45 +25,76 @@ class OptimizerConfig(Settings):
     }
 
     examples: int = Field(20_000, ge=1)
+    """The length of the run, in windows, pretraining blocks or cloze questions."""
     batch_size: int = Field(32, ge=1)
+    """The number of examples in one optimizer step."""
     tokens_at_once: int | None = Field(None, ge=1)
+    """The size in tokens above which a batch is taken in parts, to bound its memory. The gradients stay the same."""
     optimizer: OptimizerName = "muon"
+    """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999), `adadelta` or `muon`.
+
+    `muon` updates the matrices of Spantune's own encoder, and leaves the other weights to `adamw`.
+    """
     learning_rate: float = Field(4e-3, gt=0)
+    """The peak learning rate of every optimizer but Adadelta."""
     adadelta_rate: float = Field(0.5, gt=0)
+    """The peak learning rate of Adadelta. It is a setting of its own, so that one search can try both kinds."""
     schedule: Literal["linear", "inverse_root", "constant"] = "linear"
+    """The course of the learning rate after the warm-up.
+
+    `linear` stays flat until `hold` and then falls to zero, `inverse_root` falls with the root of the step, and
+    `constant` stays at the peak.
+    """
     warmup: float = Field(0.04, ge=0, lt=1)
+    """The share of the run over which the learning rate rises linearly to its peak."""
     hold: float = Field(0.3, ge=0, lt=1)
+    """The share of the run after which the `linear` schedule begins to fall."""
     weight_decay: float = Field(0.1, ge=0)
+    """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     gradient_clip: float = Field(1.0, gt=0)
+    """The largest norm of all gradients together. Larger gradients are scaled down to it."""
     average_decay: float = Field(0.0, ge=0, lt=1)
+    """The decay of a moving average of the weights, which is scored and saved in their place. 0 keeps no average.
+
+    Early steps use the lower decay (1 + step) / (10 + step).
+    """
     fast_path: Literal["auto", "compiled", "graphs", "plain"] = "auto"
+    """The way a step is run: `plain`, as CUDA `graphs`, or `compiled`, which on a GPU uses graphs too.
+
+    `auto` chooses by the hardware and the length of the run.
+    """
 
     @property
     def steps(self) -> int:
+        """The number of optimizer steps in the run."""
         return math.ceil(self.examples / self.batch_size)
 
     @property
     def peak_rate(self) -> float:
-        """Adadelta's is hundreds of times Adam's, so no one range could serve a search over both."""
+        """The peak learning rate of the chosen optimizer. Adadelta's is hundreds of times Adam's."""
         return self.adadelta_rate if self.optimizer == "adadelta" else self.learning_rate
 
 
 class TrainingConfig(OptimizerConfig, StageConfig):
-    """What every stage on the loop has."""
+    """The settings of every stage that trains on the loop, which add evaluation to those of the optimizer."""
 
     unsearchable = StageConfig.unsearchable | {"max_epochs", "rung_questions"}
 
     max_epochs: float = Field(20.0, gt=0)
+    """The cap on `examples`, as a multiple of the number of training questions. It shortens runs on small data."""
     rung_questions: int = Field(2000, ge=1)
+    """The number of dev questions that are scored at a rung."""
     evaluate_every: int | None = Field(None, ge=1)
+    """The number of examples between further evaluations and checkpoints. Null evaluates only at rungs and the end."""
     keep_best: bool = True
+    """Whether a trial ends on the best weights that it evaluated, and not on the last."""
 
     def fitted_to(self, train_questions: int) -> Self:
-        """Shortens the run on a small data set, which `examples` would go through too many times."""
+        """Returns the config with `examples` capped at `max_epochs` passes over this many questions."""
         return self.model_copy(update={"examples": self._capped(self.examples, train_questions)})
 
     def shortened(self, steps: int, batch_size: int) -> Self:
-        """The same work in small, to be timed."""
+        """Returns a config that does the same kind of work for only a few steps, so that it can be timed."""
         changes = {"examples": steps * batch_size, "batch_size": batch_size, "evaluate_every": None, "keep_best": False}
         return self.model_copy(update=changes | {"rung_questions": steps * batch_size})
 

@@ -1,4 +1,4 @@
-"""Where a trial computes, and what suits that hardware."""
+"""Chooses the device that a trial computes on, with the precision and batch sizes that suit it."""
 
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
@@ -14,12 +14,13 @@ from trainables.core.errors import is_out_of_memory
 from trainables.core.hardware import BF16_FLAGS
 
 Result = TypeVar("Result")
-Scorer = Callable[[Mapping[str, Tensor]], Result]
+Forward = Callable[[Mapping[str, Tensor]], Result]
 
 PRECISION_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 
 def cpu_has_bf16() -> bool:
+    """Tells whether this CPU has instructions for bf16."""
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in BF16_FLAGS)
 
@@ -32,16 +33,21 @@ def release_freed_memory() -> None:
 
 @dataclass(frozen=True)
 class Device:
+    """A CPU or a GPU, with the precision, padding and evaluation batch size to use on it."""
+
     target: torch.device
     bf16: bool
     pad_to_multiple: int
     evaluation_batch: int
     fp16: bool = False
-    """For a GPU without bf16. Training then scales its loss."""
+    """Whether to compute in fp16, as a GPU without bf16 does. Training then scales its loss."""
 
     @classmethod
     def choose(cls, cpu_bf16: bool = False) -> "Device":
-        """With `cpu_bf16`, a CPU that has the instructions computes in bf16. Others would emulate it slowly."""
+        """Chooses the GPU if there is one, or else the CPU.
+
+        With `cpu_bf16`, a CPU that has the instructions computes in bf16. Other CPUs would emulate it slowly.
+        """
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128, fp16=not bf16)
@@ -50,24 +56,30 @@ class Device:
 
     @property
     def is_gpu(self) -> bool:
+        """Whether the device is a CUDA GPU."""
         return self.target.type == "cuda"
 
     @property
     def description(self) -> str:
-        """As in "Tesla T4, fp16". A CPU's begins with "CPU", and the precision follows the last comma."""
+        """The name and precision, as in "Tesla T4, fp16" or "CPU, fp32". The precision follows the last comma."""
         name = torch.cuda.get_device_name(self.target) if self.is_gpu else "CPU"
         return f"{name}, {PRECISION_NAMES[self.precision]}"
 
     @property
     def precision(self) -> torch.dtype:
+        """The floating-point type that forward passes compute in."""
         return torch.bfloat16 if self.bf16 else torch.float16 if self.fp16 else torch.float32
 
     def autocast(self) -> torch.autocast:
+        """Returns the context in which a forward pass runs at the device's precision."""
         is_mixed = self.precision != torch.float32
         return torch.autocast(self.target.type, self.precision if is_mixed else None, enabled=is_mixed)
 
-    def within_range(self, model: Scorer[Result]) -> Scorer[Result]:
-        """Scores a batch again in fp32 if it overflowed fp16, as a model that was trained in bf16 can."""
+    def within_range(self, model: Forward[Result]) -> Forward[Result]:
+        """Wraps a model so that a batch which overflows fp16 is run again in fp32.
+
+        Models trained in bf16 can need it.
+        """
 
         def score(batch: Mapping[str, Tensor]) -> Result:
             output = model(batch)
@@ -80,6 +92,7 @@ class Device:
         return score if self.precision == torch.float16 else model
 
     def put(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        """Copies the arrays of a batch to the device as tensors."""
         tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
         if not self.is_gpu:
             return tensors
@@ -87,7 +100,7 @@ class Device:
         return {name: tensor.pin_memory().to(self.target, non_blocking=True) for name, tensor in tensors.items()}
 
     def within_memory(self, evaluate: Callable[["Device"], Result]) -> Result:
-        """Halves the evaluation batch until it fits."""
+        """Calls `evaluate` with this device, and halves the evaluation batch each time that memory runs out."""
         try:
             return evaluate(self)
         except Exception as error:
@@ -97,15 +110,17 @@ class Device:
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """A random stream of its own, so that evaluating does not change how training goes on."""
+        """Runs a block on a random stream of its own, so that an evaluation does not change how training goes on."""
         with torch.random.fork_rng(devices=[self.target] if self.is_gpu else []):
             torch.manual_seed(seed)
             yield
 
     def random_state(self) -> Tensor:
+        """Returns the state of the device's random generator, for a checkpoint."""
         return torch.cuda.get_rng_state() if self.is_gpu else torch.get_rng_state()
 
     def set_random_state(self, state: Tensor) -> None:
+        """Restores the state that `random_state` returned."""
         if self.is_gpu:
             torch.cuda.set_rng_state(state)
         else:

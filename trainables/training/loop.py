@@ -1,4 +1,4 @@
-"""The one training loop. It knows nothing of the model or the loss that it is given."""
+"""Implements the one training loop, which knows nothing of the model or the loss that it is given."""
 
 import gc
 import math
@@ -11,27 +11,27 @@ import torch
 from torch import Tensor, nn
 
 from trainables.core.errors import Diverged, is_out_of_memory
-from trainables.training.averaging import WeightAverage, average_decay
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device, release_freed_memory
-from trainables.training.fast_path import FastPath
-from trainables.training.graphs import NoRoomToCapture
-from trainables.training.loss_scale import LossScale
-from trainables.training.optimizers import build_optimizers, learning_rate
+from trainables.training.fast_path import FastPath, NoRoomToCapture
+from trainables.training.optimizers import LossScale, WeightAverage, average_decay, build_optimizers, learning_rate
 
 Losses = Callable[[Mapping[str, Tensor]], dict[str, Tensor]]
-"""A batch's named losses, of which "loss" is minimised."""
+"""A function from a batch to its named losses, of which "loss" is minimised."""
 Batches = Callable[[int], Mapping[str, np.ndarray]]
-"""The batch of a step."""
-Weigh = Callable[[Mapping[str, Tensor]], Tensor | int]
-"""What a batch's mean loss is divided by."""
+"""A function from the number of a step to its batch."""
+BatchWeight = Callable[[Mapping[str, Tensor]], Tensor | int]
+"""A function from a batch to the divisor of its mean loss, by which the parts of a batch are weighted."""
 
 
 def count_rows(batch: Mapping[str, Tensor]) -> int:
+    """Counts the examples in a batch."""
     return len(next(iter(batch.values())))
 
 
 class Trainer:
+    """Trains a model step by step. It splits batches when memory runs out, and leaves fp16 when that overflows."""
+
     def __init__(
         self,
         model: nn.Module,
@@ -39,7 +39,7 @@ class Trainer:
         batches: Batches,
         config: OptimizerConfig,
         device: Device,
-        weigh: Weigh = count_rows,
+        weigh: BatchWeight = count_rows,
     ) -> None:
         self.model = model.to(device.target).train()
         self.optimizers = build_optimizers(self.model, config, device)
@@ -59,15 +59,17 @@ class Trainer:
 
     @property
     def note(self) -> str:
+        """A remark for the user on any slower way that training had to take, or ""."""
         parts = self.micro_batches
         in_parts = f"Memory is short, so a trial takes each batch in {parts} parts. Its gradients stay the same."
         in_fp32 = "A trial's numbers are too large for fp16, so it goes on in fp32." if self.has_left_fp16 else ""
         return "\n".join(filter(None, [self.fast_path.note if parts == 1 else in_parts, in_fp32]))
 
     def train_until(self, examples: int, rate_limit: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
-        """Returns the mean losses on the way. They stay on the device until then, so no step waits for it.
+        """Trains until this many examples have been seen in all, and returns the mean losses of those steps.
 
-        `rate_limit` caps each step's share of the peak rate, and ends the training at 0.
+        The losses stay on the device until the end, so that no step waits for it. `rate_limit` caps each step's share
+        of the peak learning rate, and ends the training by returning 0.
         """
         first, last = self.step, math.ceil(examples / self._config.batch_size)
         totals: dict[str, Tensor] = {}
@@ -89,12 +91,12 @@ class Trainer:
         return means
 
     def leave_fp16(self) -> None:
-        """For a model that no scale can help, as one that was pretrained in bf16 can be."""
+        """Goes on in fp32, for a model whose numbers no loss scale keeps within fp16, such as one trained in bf16."""
         self.device, self.loss_scale, self.has_left_fp16 = replace(self.device, fp16=False), None, True
         self.fast_path.capture_anew()
 
     def averaged(self) -> AbstractContextManager[None]:
-        """Within this, the model has the weights that count: their average, if one is kept."""
+        """Returns a context in which the model has its averaged weights, if an average is kept."""
         return self.average.in_place_of_weights() if self.average else nullcontext()
 
     def end(self) -> None:
@@ -105,6 +107,7 @@ class Trainer:
         release_freed_memory()
 
     def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
+        """Takes one optimizer step at no more than `rate_limit` of the peak learning rate, and returns its losses."""
         if not self.model.training:  # an evaluation came between
             self.model.train()
         rate = min(learning_rate(self._config, self.step), rate_limit * self._config.peak_rate)
@@ -122,6 +125,7 @@ class Trainer:
         return losses
 
     def _within_memory(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+        """Runs a step. When memory runs out, it tries again without CUDA graphs, and then in ever smaller parts."""
         while True:
             try:
                 return self.fast_path.run(self._update, self._forward, arrays)
@@ -131,7 +135,7 @@ class Trainer:
                 can_shrink = self.fast_path.graphs is not None or self.micro_batches < self._config.batch_size
                 if not is_out_of_memory(error) or has_moved or not can_shrink:
                     raise
-            # Outside the handler, whose traceback holds the activations.
+            # Memory is freed outside the handler, whose traceback holds the activations.
             if self.fast_path.graphs is not None:  # their own pool of memory can double the peak
                 self.fast_path.drop_graphs("A trial is short of memory")
             else:

@@ -1,5 +1,6 @@
-"""Drives a trainer from rung to rung: reports, evaluations, checkpoints, and the best weights so far."""
+"""Drives a trainer from rung to rung, with reports, evaluations, checkpoints and an optional deadline."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,18 +19,26 @@ from trainables.training.checkpoint import (
 )
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
-from trainables.training.time_limit import TimeLimit
 
 PROGRESS_REPORTS = 20
 SMOOTHING_DECAY = 0.9
 CHECKPOINT_SECONDS = 300
-"""Between rungs that lie further apart, a progress report saves too."""
+"""The time after which a progress report saves a checkpoint too, for rungs that lie far apart."""
 
 Metrics = dict[str, float]
+
+MEASURE_AFTER = 0.25
+"""The share of its time after which a trial that has not been evaluated yet measures what an evaluation costs."""
+COOLDOWN_SHARE = 0.3
+"""The share of a trial's training time over which a deadline brings the learning rate down to zero."""
+SAFETY_FACTOR = 1.5
+"""The factor on the time that is reserved for the final evaluation and for saving."""
 
 
 @dataclass(frozen=True)
 class RungLoop:
+    """Runs a trainer as a trial: it reports progress, evaluates and saves at rungs, and keeps the best weights."""
+
     trainer: Trainer
     config: TrainingConfig
     rank_by: RankBy
@@ -38,10 +47,13 @@ class RungLoop:
     finish: Callable[[], Metrics]
     """Scores the current weights on all of dev, and saves the model."""
     finish_cost: float = 1.0
-    """In calls of `evaluate`."""
+    """The time that `finish` takes, as a multiple of one call of `evaluate`."""
 
     def run(self, rungs: Sequence[int], checkpoint: Path, deadline: float | None = None) -> Iterator[Report]:
-        """After a restart, the reports up to the checkpoint come again: the driver may have missed the last."""
+        """Trains from the checkpoint, if there is one, and yields the trial's reports up to the complete one.
+
+        After a restart, the reports up to the checkpoint come again, because the driver may have missed the last.
+        """
         history = load_checkpoint(checkpoint, self.trainer)
         yield from tuple(history.reports)
         limit = TimeLimit(deadline, self.evaluate, max(1.0, self.finish_cost), history.evaluation_seconds)
@@ -60,7 +72,9 @@ class RungLoop:
                     metrics |= _with_smoothed(limit.evaluate(), history)
                     self._remember_if_best(examples, metrics, history)
             kind: Literal["rung", "progress"] = "rung" if examples in rungs else "progress"
-            history.reports.append(Report(kind, examples, metrics, note=self._note(history), device=self._device))
+            history.reports.append(
+                Report(kind, examples, metrics, note=self._note(history), device=self.trainer.device.description)
+            )
             if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 history.evaluation_seconds = limit.evaluation_seconds
                 save_checkpoint(checkpoint, self.trainer, history)
@@ -77,14 +91,13 @@ class RungLoop:
             metrics |= _with_smoothed(self.finish(), history)
         trace_of(checkpoint).unlink(missing_ok=True)
         note = self._note(history) if history.restart_note or self.trainer.has_left_fp16 else ""
-        yield Report("complete", seen, metrics, note=note, device=self._device)
-
-    @property
-    def _device(self) -> str:
-        return self.trainer.device.description
+        yield Report("complete", seen, metrics, note=note, device=self.trainer.device.description)
 
     def _note(self, history: History) -> str:
-        """Every report tells of a restart: the driver ignores those that it repeats, and only it knows which."""
+        """Returns the note for a report.
+
+        Every report tells of a restart, because the driver ignores repeated reports and only it knows which those are.
+        """
         return "\n".join(filter(None, [history.restart_note, self.trainer.note]))
 
     def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
@@ -102,3 +115,49 @@ def _with_smoothed(metrics: Metrics, history: History) -> Metrics:
         before = next((r.metrics[key] for r in reversed(history.reports) if key in r.metrics), metrics[name])
         smoothed[key] = SMOOTHING_DECAY * before + (1 - SMOOTHING_DECAY) * metrics[name]
     return metrics | smoothed
+
+
+class TimeLimit:
+    """Ends training in time to evaluate and save by a deadline, and first brings the learning rate down to zero."""
+
+    def __init__(
+        self,
+        deadline: float | None,
+        evaluate: Callable[[], Metrics],
+        finish_cost: float,
+        evaluation_seconds: float = 0.0,
+    ) -> None:
+        """Starts the clock. `finish_cost` counts the end of the trial in evaluations, whose seconds may be known."""
+        self._start, self._deadline = time.time(), math.inf if deadline is None else deadline
+        self._evaluate, self._finish_cost = evaluate, finish_cost
+        self.evaluation_seconds, self._cost_known_at = evaluation_seconds, self._start
+
+    def evaluate(self) -> Metrics:
+        """Runs an evaluation and records how long it took."""
+        before = time.perf_counter()
+        metrics = self._evaluate()
+        if not self.evaluation_seconds:
+            self._cost_known_at = time.time()
+        self.evaluation_seconds = time.perf_counter() - before
+        return metrics
+
+    @property
+    def allows_evaluation(self) -> bool:
+        """Whether another evaluation still fits before training must stop."""
+        return time.time() + self.evaluation_seconds < self._stop
+
+    def rate_limit(self) -> float:
+        """Returns the highest share of the peak learning rate that the next step may take. At 0, training ends."""
+        if math.isinf(self._deadline):
+            return 1.0
+        measure_at = self._start + MEASURE_AFTER * (self._deadline - self._start)
+        if not self.evaluation_seconds and measure_at < time.time() < self._deadline:
+            self.evaluate()
+        left = self._stop - time.time()
+        cooldown = min(COOLDOWN_SHARE * (self._stop - self._start), self._stop - self._cost_known_at)
+        return min(1.0, left / cooldown) if left > 0 else 0.0
+
+    @property
+    def _stop(self) -> float:
+        """The time at which training must stop."""
+        return self._deadline - SAFETY_FACTOR * self._finish_cost * self.evaluation_seconds

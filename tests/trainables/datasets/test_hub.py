@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.helpers import finish, leaderboard, mlflow_runs, start
 from trainables.core.errors import InputError
-from trainables.datasets.hub import choose_files
+from trainables.datasets.split_files import choose_files
 
 pytestmark = pytest.mark.slow
 TRAIN = ("train", "electra", "--scale", "smoke")

@@ -79,7 +79,7 @@ def test_a_xet_session_and_an_origin_of_the_users_program_are_neither_used_nor_c
 from huggingface_hub import constants
 from huggingface_hub.utils._xet import get_xet_session
 get_xet_session()
-from trainables.datasets.hub import download_dataset
+from trainables.datasets.split_files import download_dataset
 assert download_dataset("hf:owner/data")[0]["all"][0].read_bytes() == {CONTENT!r}
 assert (constants.HF_HUB_DISABLE_XET, constants.HF_HUB_USER_AGENT_ORIGIN) == (False, "notebook")
 """

@@ -6,8 +6,15 @@ import pytest
 import torch
 
 from trainables.tasks.config import PretrainingObjectiveConfig
-from trainables.tasks.masking import IGNORED, corrupt, draw_masking
-from trainables.tasks.objectives import all_tokens_losses, denoising_losses, mlm_losses, replaced_tokens_losses
+from trainables.tasks.pretraining import (
+    IGNORED,
+    all_tokens_losses,
+    corrupt,
+    denoising_losses,
+    draw_masking,
+    mlm_losses,
+    replaced_tokens_losses,
+)
 from trainables.tasks.span_losses import span_losses, with_words_dropped
 from trainables.tokenization.config import CLS, MASK, SEP
 from trainables.tokenization.words import NO_SHAPE

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from trainables.training import compiling
+from trainables.training import fast_path
 
 
 @pytest.fixture
@@ -11,6 +11,6 @@ def compile_with(monkeypatch):
     def choose(backend):
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
 
-    compiling._compiled.cache_clear()
+    fast_path._compiled.cache_clear()
     yield choose
-    compiling._compiled.cache_clear()
+    fast_path._compiled.cache_clear()

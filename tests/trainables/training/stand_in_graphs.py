@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trainables.training.graphs import StepGraphs
+from trainables.training.fast_path import StepGraphs
 
 
 def _tensors(nest):

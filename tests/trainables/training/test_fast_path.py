@@ -13,11 +13,11 @@ from trainables.batching.corpus import load_corpus
 from trainables.models.saved import SavedModel
 from trainables.tasks.span import SpanTask
 from trainables.tasks.span_losses import span_losses
-from trainables.training import compiling
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
+from trainables.training.fast_path import compiling, repeated_blocks
 from trainables.training.loop import Trainer
-from trainables.training.loss_scale import FIRST_SCALE
+from trainables.training.optimizers import FIRST_SCALE
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
 
@@ -45,8 +45,8 @@ def test_compiled_blocks_give_the_plain_loss_and_gradients(make_job, sample, cac
         loss = span_losses(model, batch, 1.0)["loss"]
         return loss, torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
 
-    blocks, before = compiling.repeated_blocks(model), torch._dynamo.utils.counters["stats"]["unique_graphs"]
-    with compiling.compiling(blocks):
+    blocks, before = repeated_blocks(model), torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    with compiling(blocks):
         fast = loss_and_gradients()
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > before
     torch.testing.assert_close(fast, loss_and_gradients(), rtol=2e-3, atol=2e-4)

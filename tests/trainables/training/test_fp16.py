@@ -10,11 +10,9 @@ from tests.trainables.training.regression import assert_same, regression, state_
 from tests.trainables.training.stand_in_graphs import give_graphs
 from trainables.core.errors import Diverged
 from trainables.core.storage import folder_fingerprint
-from trainables.training import loss_scale
 from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint
 from trainables.training.device import Device
-from trainables.training.loss_scale import FIRST_SCALE
-from trainables.training.muon import orthogonalise
+from trainables.training.optimizers import FIRST_SCALE, orthogonalise
 
 each_optimizer = pytest.mark.parametrize("optimizer", ["muon", "adamw", "adadelta"])
 FP16 = Device(torch.device("cpu"), bf16=False, pad_to_multiple=8, evaluation_batch=16, fp16=True)
@@ -39,7 +37,7 @@ def test_gradients_that_fp16_would_round_to_zero_are_kept(monkeypatch):
 
     exact = momentum(fp16=False)
     assert (momentum(fp16=True) - exact).norm() < 0.02 * exact.norm()
-    monkeypatch.setattr(loss_scale, "FIRST_SCALE", 1.0)
+    monkeypatch.setattr("trainables.training.optimizers.FIRST_SCALE", 1.0)
     assert not momentum(fp16=True).any()
 
 
@@ -69,7 +67,7 @@ def test_a_first_step_that_overflows_leaves_the_optimizer_as_new(optimizer):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])  # on a CPU, Adadelta cannot be captured
 def test_a_graph_skips_overflows_and_grows_the_scale_as_plain_steps_do(monkeypatch, optimizer):
-    monkeypatch.setattr(loss_scale, "STEPS_BEFORE_GROWTH", 3)
+    monkeypatch.setattr("trainables.training.optimizers.STEPS_BEFORE_GROWTH", 3)
     plain, captured = (regression(optimizer, fp16=True, losses=huge_at(4, 5)) for _ in range(2))
     assert_same(state_of(trained(give_graphs(captured, monkeypatch), 10)), state_of(trained(plain, 10)))
     assert captured.fast_path.graphs.count == 1
@@ -78,7 +76,7 @@ def test_a_graph_skips_overflows_and_grows_the_scale_as_plain_steps_do(monkeypat
 
 @each_optimizer
 def test_a_checkpoint_keeps_the_scale_and_the_steps_until_it_grows(monkeypatch, tmp_path, optimizer):
-    monkeypatch.setattr(loss_scale, "STEPS_BEFORE_GROWTH", 4)
+    monkeypatch.setattr("trainables.training.optimizers.STEPS_BEFORE_GROWTH", 4)
     unbroken, resumed = (regression(optimizer, fp16=True, losses=huge_at(1, 2)) for _ in range(2))
     save_checkpoint(tmp_path / "checkpoint", trained(unbroken, 5), History())
     load_checkpoint(tmp_path / "checkpoint", resumed)

@@ -7,8 +7,7 @@ from torch import nn
 from trainables.models.config import EncoderConfig
 from trainables.models.encoder import Encoder
 from trainables.models.hub_encoder import HubEncoder
-from trainables.training.compiling import compiling, repeated_blocks
-from trainables.training.free_dropout import USUAL_RATES, rates_as_inputs
+from trainables.training.fast_path import USUAL_RATES, compiling, rates_as_inputs, repeated_blocks
 
 KINDS = ["ours", "roberta", "albert"]
 IDS = torch.arange(5, 35).view(3, 10)

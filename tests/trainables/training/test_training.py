@@ -8,8 +8,7 @@ from trainables.core.errors import Diverged
 from trainables.training.config import OptimizerConfig, TrainingConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
-from trainables.training.muon import Muon
-from trainables.training.optimizers import learning_rate
+from trainables.training.optimizers import Muon, learning_rate
 from trainables.training.rungs import RungLoop
 
 

@@ -1,1 +1,1 @@
-"""The file formats and layouts that questions come in."""
+"""Reads questions from every supported file format and layout. The module `reading` is the entry point."""

@@ -1,8 +1,10 @@
-"""Finding an answer's characters in its context."""
+"""Finds the characters of an answer in its context, also where the answer is spelled a little differently."""
 
+import html
 import unicodedata
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
@@ -10,21 +12,34 @@ from math import fsum
 
 import regex
 
-from trainables.datasets.readers.spelling import Span, exact_occurrences, loose_occurrences, spellings
-from trainables.tokenization.segmentation import find_words, joins_a_word, sentence_offsets
+from trainables.tokenization.segmentation import Span, find_words, joins_a_word, sentence_offsets
+
+_ALIKE = {
+    **dict.fromkeys("'\"`\u00b4\u02bc\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u00ab\u00bb\u2032\u2033", "'"),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
+    "\u2044": "/",
+    # Haystack's annotation tool writes these for the angle brackets in an answer.
+    "\u2039": "<",
+    "\u203a": ">",
+}
+_QUOTES = "".join(each for each, plain in _ALIKE.items() if plain == "'") + "\u300c\u300d\u300e\u300f"
+_STOPS = ".,;:!?\u2026\u3002\uff0c\uff01\uff1f\u0964\u06d4"
 
 NEARBY_CHARACTERS = 100
 NEARBY_SHARE = 0.05
-"""Offsets that were counted in bytes, or with other line ends, drift along the context."""
+"""The share of an offset by which it may be wrong. Offsets in bytes, or with other line ends, drift along a context."""
 SLIP = 3
-"""An offset that is at most so far off still vouches for a part of a word."""
+"""The most characters by which an offset may be wrong and still select a part of a word."""
 PART_OF_WORD_DISTANCE = 20
-"""So much nearer must the inside of a word be, to be preferred to a whole one."""
+"""The number of characters by which a match inside a word must be nearer, to be preferred to a whole word."""
 LONG_ANSWER_WORDS = 4
-"""So many words do not match by chance, even where they were selected a letter short."""
+"""The number of words from which an answer does not match by chance, even if it was selected a letter short."""
 MOST_OCCURRENCES = 50
 FIRST_MENTION = 1.0
-"""People tend to mark the first occurrence, so a later one must lead by more than a word of its sentence alone."""
+"""The bonus of an answer's first occurrence, which people tend to mark.
+
+It equals one word that only one sentence has.
+"""
 YES_OR_NO = {"yes", "no"}
 
 # These are matched against the text on both sides of an answer's edge, with \0 at the edge.
@@ -38,32 +53,80 @@ _UNIT_OR_CLITIC = regex.compile(r"\d\0\p{L}|[\p{Arabic}\p{Hebrew}]\0")
 _ENDS_A_REPLY = regex.compile(r"(?i)[ \t]*($|[^\w \t-]|-\s|(yes|no)\b)")
 
 
+def _spellings(answer: str) -> Iterator[str]:
+    """Yields the answer, and then what is left of it without HTML escapes, a closing stop and surrounding quotes."""
+    yield answer
+    plain = html.unescape(answer)
+    unstopped = plain.rstrip(_STOPS).rstrip()
+    unquoted = unstopped.strip(_QUOTES).strip()
+    for each in dict.fromkeys((plain, unstopped, unquoted, unquoted.rstrip(_STOPS).rstrip())):
+        if each and each != answer:
+            yield each
+
+
+def _exact_occurrences(answer: str, context: str) -> Iterator[Span]:
+    start = context.find(answer)
+    while start >= 0:
+        yield start, start + len(answer)
+        start = context.find(answer, start + 1)
+
+
+def _loose_occurrences(answer: str, context: str) -> Iterator[Span]:
+    """Yields the answer's spans, ignoring spacing, case, Unicode form, invisible characters and styles of marks."""
+    if not (sought := "".join(map(_plain, answer))):
+        return
+    plain, origins = _plain_with_origins(context)
+    for start, end in _exact_occurrences(sought, plain):
+        # One character may have become several, and the answer must take all of them.
+        if (start == 0 or origins[start - 1] != origins[start]) and origins[end - 1] != origins[end]:
+            yield origins[start], origins[end - 1] + 1
+
+
+@lru_cache(maxsize=4)  # a context's questions come together
+def _plain_with_origins(text: str) -> tuple[str, list[int]]:
+    """Returns the normalised text, and for each of its characters the index in the original."""
+    pieces = list(map(_plain, text))
+    return "".join(pieces), [*(index for index, piece in enumerate(pieces) for _ in piece), len(text)]
+
+
+@lru_cache(maxsize=2**14)
+def _plain(character: str) -> str:
+    parts = _ALIKE.get(character) or unicodedata.normalize("NFKD", character).casefold()
+    return "".join(
+        _ALIKE.get(each, each) for each in parts if not each.isspace() and unicodedata.category(each) != "Cf"
+    )
+
+
 class Fit(IntEnum):
-    """How an occurrence lies among the words around it, the best first."""
+    """How well an occurrence of an answer lines up with the words around it. Lower values are better."""
 
     ALONE = 0
+    """The occurrence is made of whole words."""
     IN_COMPOUND = 1
-    """As "Paris" in "Paris-based"."""
+    """The occurrence is a part of a compound, as "Paris" in "Paris-based"."""
     IN_WORD = 2
-    """As "12" in "12km", or "red fox" in "red foxes"."""
+    """The occurrence is a plausible part of a word, as "12" in "12km", or "red fox" in "red foxes"."""
     BY_CHANCE = 3
-    """As "red" in "covered", or "5" in "2.5"."""
+    """The occurrence is a coincidence, as "red" in "covered", or "5" in "2.5"."""
 
 
 def locate(answer: str, context: str, stated_start: int) -> Span | None:
-    """The occurrence at the stated offset, or else the nearest."""
+    """Finds the answer at its stated offset, or else the nearest occurrence. Returns None if none is convincing."""
     stripped = answer.strip()
     if context.startswith(stripped, stated_start):
         return stated_start, stated_start + len(stripped)
-    return next(filter(None, (_nearest(each, context, stated_start) for each in spellings(stripped))), None)
+    return next(filter(None, (_nearest(each, context, stated_start) for each in _spellings(stripped))), None)
 
 
 def best_occurrences(answer: str, context: str) -> list[Span]:
-    """Those that fit best, in the closest spelling. So "art" means the word, and not the inside of "party"."""
+    """Finds the occurrences of an answer that fit best, in the closest spelling.
+
+    So "art" finds the word, and not the inside of "party".
+    """
     best: list[Span] = []
     best_fit = Fit.BY_CHANCE
-    for spelling in spellings(answer.strip()):
-        for occurrences in (exact_occurrences, loose_occurrences):
+    for spelling in _spellings(answer.strip()):
+        for occurrences in (_exact_occurrences, _loose_occurrences):
             by_fit: dict[Fit, list[Span]] = {fit: [] for fit in Fit}
             for span in occurrences(spelling, context):
                 # The "no" of "There is no gate" does not answer whether the gate is open.
@@ -78,10 +141,10 @@ def best_occurrences(answer: str, context: str) -> list[Span]:
     return best
 
 
-def likeliest(spans: list[Span], context: str, question: str) -> Span | None:
-    """The one whose sentence shares most with the question. Words that few sentences have weigh more."""
-    if len(spans) < 2:
-        return spans[0] if spans else None
+def likeliest_span(spans: list[Span], context: str, question: str) -> Span:
+    """Chooses the span whose sentence shares most words with the question. Words that few sentences have weigh more."""
+    if len(spans) == 1:
+        return spans[0]
     starts, sentences, frequency = _sentences(context)
     asked = set(_words(question))
 
@@ -92,17 +155,21 @@ def likeliest(spans: list[Span], context: str, question: str) -> Span | None:
     return max(spans, key=shared)
 
 
-def whole_occurrences(answer: str, context: str) -> int:
-    """How often it stands in the context as whole words, in the closest spelling that does."""
-    return sum(_fit(span, context, answer) < Fit.IN_WORD for span in best_occurrences(answer, context))
+def occurs_as_words(answer: str, context: str) -> bool:
+    """Tells whether the answer stands in the context as whole words, in any of its spellings."""
+    return any(_fit(span, context, answer) < Fit.IN_WORD for span in best_occurrences(answer, context))
 
 
 def is_yes_or_no(answer: str) -> bool:
-    return any(each.lower() in {*YES_OR_NO, "true", "false"} for each in spellings(answer.strip()))
+    """Tells whether the answer is yes, no, true or false."""
+    return any(each.lower() in {*YES_OR_NO, "true", "false"} for each in _spellings(answer.strip()))
 
 
 def as_in_context(answer: str, context: str) -> str:
-    """With the context's own quotes, dashes and accents, which a prediction has too. Scoring tells them apart."""
+    """Respells an answer with the context's own quotes, dashes and accents.
+
+    A prediction is cut from the context, and scoring would tell the two spellings apart.
+    """
     if answer.strip() in context or not (spans := best_occurrences(answer, context)):
         return answer
     found = context[slice(*spans[0])]
@@ -110,7 +177,7 @@ def as_in_context(answer: str, context: str) -> str:
 
 
 def in_form_of(context: str, answer: str) -> str:
-    """With its accents joined to their letters or apart, as the context has them. They look alike, and score 0."""
+    """Converts an answer to the context's Unicode form, NFC or NFD. The forms look alike, but a mismatch scores 0."""
     if answer.isascii() or answer in context:
         return answer
     forms = (unicodedata.normalize(form, answer) for form in ("NFC", "NFD"))
@@ -118,9 +185,12 @@ def in_form_of(context: str, answer: str) -> str:
 
 
 def _nearest(answer: str, context: str, stated_start: int) -> Span | None:
-    """Far from the offset only a sole occurrence will do, as any other is a guess."""
+    """Finds the occurrence nearest to the offset.
+
+    Far from the offset only a sole occurrence counts, as others are guesses.
+    """
     reach, whole = max(NEARBY_CHARACTERS, NEARBY_SHARE * stated_start), set()
-    for occurrences in (exact_occurrences, loose_occurrences):
+    for occurrences in (_exact_occurrences, _loose_occurrences):
         nearby = []
         for span in occurrences(answer, context):
             distance, fit = abs(span[0] - stated_start), _fit(span, context, answer)
@@ -140,7 +210,10 @@ def _fit(span: Span, context: str, answer: str) -> Fit:
 
 
 def _fit_of_edge(context: str, edge: int, has_ending: bool) -> Fit:
-    """With `has_ending`, letters after the edge are taken for an ending that the answer leaves off."""
+    """Judges one edge of an occurrence.
+
+    With `has_ending`, letters after it count as an ending that the answer omits.
+    """
     before, after = context[max(0, edge - 8) : edge], context[edge : edge + 8]
     around = f"{before}\0{after}"
     if _IN_NUMBER.search(around):
@@ -152,7 +225,7 @@ def _fit_of_edge(context: str, edge: int, has_ending: bool) -> Fit:
 
 @lru_cache(maxsize=4)  # a context's questions come together
 def _sentences(context: str) -> tuple[list[int], list[set[str]], Counter[str]]:
-    """Where each begins, its words, and how many of them hold each word."""
+    """Returns the start and the words of each sentence, and the number of sentences that hold each word."""
     starts = sentence_offsets(context)
     sentences = [set(_words(context[start:end])) for start, end in pairwise([*starts, len(context)])]
     return starts, sentences, Counter(word for each in sentences for word in each)

@@ -1,4 +1,4 @@
-"""A record's answers, in each of the shapes that formats give them."""
+"""Reads the answers of a record, in each of the shapes that formats give them."""
 
 import ast
 import json
@@ -9,20 +9,20 @@ from typing import Any
 
 from trainables.core.errors import quoted
 from trainables.datasets.readers.alignment import as_in_context
-from trainables.datasets.readers.asked import Answer
-from trainables.datasets.readers.faults import cell_fault
-from trainables.datasets.readers.fields import (
+from trainables.datasets.readers.conventions import placeholder
+from trainables.datasets.readers.records import (
     BadRecord,
+    GivenAnswer,
     Record,
     as_flag,
     as_offset,
     as_text,
+    cell_fault,
     column_option,
     fields_of,
     is_blank,
     required,
 )
-from trainables.datasets.readers.placeholders import placeholder
 
 EMPTY_LIST = "[]"
 _SQUAD_KEYS = {"text", "answer_start"}
@@ -32,8 +32,8 @@ _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NUMPY_FORMS = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\barray(?=\()|,\s*dtype=[\w'<]+""")
 
 
-def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
-    """The accepted answers, and those to look for in the context. Only MRQA tells them apart."""
+def answers_of(record: Record, context: str) -> tuple[list[str], list[GivenAnswer]]:
+    """Returns a record's accepted answers, and the answers to look for in the context. The two differ only in MRQA."""
     impossible, detected = as_flag(record.get("is_impossible")), record.get("detected_answers")
     if "answers" not in record and "text" in record and "answer_start" in record:  # Haystack's table
         record = {**record, "answers": record["text"]}
@@ -59,7 +59,7 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[Answer]]:
 
 
 def may_mean_brackets(record: Record, context: str) -> bool:
-    """Whether an answer that was read as an empty list could be the context's own text, as in one about code."""
+    """Tells whether an answer that was read as an empty list could be text of the context, such as code."""
     cell = record.get("answers")
     if not (isinstance(cell, str) and cell.strip() == EMPTY_LIST and EMPTY_LIST in context):
         return False
@@ -67,21 +67,23 @@ def may_mean_brackets(record: Record, context: str) -> bool:
 
 
 def is_written_as_list(cell: str, context: str) -> bool:
+    """Tells whether a cell holds a printed list or object, and not the bare text of an answer."""
     return (cell.strip() == EMPTY_LIST or bool(_PACKED.match(cell))) and cell not in context
 
 
 def _with_line_breaks(answer: str, context: str) -> str:
-    """Label Studio writes a line break within a span as a backslash and an n."""
+    """Restores the line breaks in an answer, which Label Studio writes as a backslash and an n."""
     return answer.replace("\\n", "\n") if "\\n" in answer and answer not in context else answer
 
 
 def _is_not_given(answers: Any) -> bool:
-    """Haystack's tool marks a question without an answer so, and leaves `is_impossible` false."""
+    """Tells whether Haystack's tool marked the question as having no answer. That tool leaves `is_impossible` false."""
     listed = answers if isinstance(answers, list) else []
     return any(isinstance(each, dict) and each.get("answer_category") == "NOT_GIVEN" for each in listed)
 
 
-def _pairs(given: Any, starts: Any) -> list[Answer]:
+def _pairs(given: Any, starts: Any) -> list[GivenAnswer]:
+    """Pairs each answer with its offset, whether the answers come as one text, a list or an object."""
     if isinstance(given, dict):
         answer = given if given.keys() == _SQUAD_KEYS else fields_of(given)
         given = answer["answers"] if "answers" in answer and "text" not in answer else required(answer, "text")
@@ -103,7 +105,7 @@ def _pairs(given: Any, starts: Any) -> list[Answer]:
 
 
 def _unpacked(cell: Any, starts: Any, context: str) -> Any:
-    """A table's cell may hold a list or an object: as JSON, or as Python and numpy print them."""
+    """Parses a cell that holds a list or an object, and returns any other cell as it is."""
     if not isinstance(cell, str):
         return cell
     if cell.strip() == EMPTY_LIST:
@@ -120,7 +122,7 @@ def _unpacked(cell: Any, starts: Any, context: str) -> Any:
 
 
 def parse_cell(cell: str) -> Any:
-    """None if it is neither JSON nor what Python prints."""
+    """Parses a value that is written as JSON, or as Python or numpy print it. Returns None if the text is neither."""
     with suppress(ValueError, RecursionError):
         return json.loads(cell)
     literal = _NUMPY_FORMS.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), cell.strip())
@@ -132,8 +134,8 @@ def parse_cell(cell: str) -> Any:
         return None
 
 
-def _detected(detected: Any, context: str) -> list[Answer]:
-    """MRQA's spans include their last character, and its texts may differ from them in case and spacing."""
+def _detected(detected: Any, context: str) -> list[GivenAnswer]:
+    """Reads MRQA's `detected_answers`. Their spans include the last character, and their texts may differ in case."""
     try:
         if isinstance(detected, dict):  # as the hub has it
             firsts = [(each["start"][0], each["end"][0]) for each in detected["char_spans"]]

@@ -1,4 +1,4 @@
-"""A workbook's cells as the text that they show, whichever program saved them."""
+"""Represents a workbook's sheets, with each cell as the text that it shows, whichever program saved it."""
 
 import datetime
 import math
@@ -11,7 +11,7 @@ from typing import Self
 from trainables.core.limits import check_size
 
 CELL_BYTES = 32
-"""What a cell counts against the limit on size, beside its text."""
+"""The bytes that a cell counts against the limit on size, in addition to its text."""
 SHORT_DATE = "m/d/yyyy"
 # The standard's codes for these are not what Excel shows. The last of them are the dates of East Asian editions.
 BUILT_IN_FORMATS = {
@@ -32,13 +32,13 @@ FORMATS_AS_TYPED = {
     "mmm-yy": ("mmmm yyyy", "mmm yyyy"),
     "0.00%": ("0.0%",),
 }
-"""Excel gives what is typed one of its own formats: "May 2020" shows as May-20, and 2.5% as 2.50%."""
+"""The formats in which people type what Excel shows in another: "May 2020" shows as May-20, and 2.5% as 2.50%."""
 # xlfmt drops the stops of dd.mm.yyyy unless they are quoted.
 _BARE_STOP = re.compile(r'("[^"]*"|\\.)|\.(?!0)')
 
 
-class Typed(str):
-    """The text that a number or a date shows."""
+class FormattedCell(str):
+    """The text that a cell shows for a number or a date, with the value behind it."""
 
     number: float | None
     number_format: str
@@ -47,12 +47,13 @@ class Typed(str):
     def __new__(
         cls, text: str, number: float | None = None, number_format: str = "", date: datetime.date | None = None
     ) -> Self:
+        """Makes the cell's text, and attaches its value and number format."""
         cell = super().__new__(cls, text)
         cell.number, cell.number_format, cell.date = number, number_format, date
         return cell
 
     def spellings(self) -> Iterator[str]:
-        """The same value as people type it, and as other regions show it. A workbook does not store its region."""
+        """Yields the value as people type it and as other regions show it. A workbook does not store its region."""
         from xlfmt import format_value
 
         yield str(self)
@@ -67,8 +68,8 @@ class Typed(str):
             yield from (text.translate({ord("."): decimal, ord(","): thousands}) for text in texts)
 
 
-def shown(value: float, number_format: str, date1904: bool) -> str:
-    """A number, a date or a truth value as Excel shows it in English."""
+def format_cell(value: float, number_format: str, date1904: bool) -> str:
+    """Formats a number, a date or a truth value as an English Excel shows it."""
     from openpyxl.styles.numbers import is_datetime
     from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
     from xlfmt import format_value
@@ -84,12 +85,12 @@ def shown(value: float, number_format: str, date1904: bool) -> str:
             text = " ".join(format_value(value, code, date1904).split())
             if is_date and value >= 1 and value == int(value):
                 date = from_excel(value, MAC_EPOCH if date1904 else WINDOWS_EPOCH)
-    return Typed(text, value, number_format, date)
+    return FormattedCell(text, value, number_format, date)
 
 
 @dataclass
 class Sheet:
-    """Only the cells that hold something are kept, so that a stray one far away costs nothing."""
+    """One sheet of a workbook. Only cells that hold something are kept, so that a stray one far away costs nothing."""
 
     name: str
     file: object
@@ -101,11 +102,15 @@ class Sheet:
     size: int = 0
 
     def add(self, row: int, cells: dict[int, str], repeats: int = 1) -> None:
+        """Stores the filled cells of a row, or of `repeats` equal rows from `row` on."""
         if filled := {column: text for column, text in cells.items() if text and not text.isspace()}:
             self.count(repeats * sum(len(text) + CELL_BYTES for text in filled.values()))
             self.rows |= dict.fromkeys(range(row, row + repeats), filled)
 
     def count(self, size: int) -> None:
-        """A workbook stores a repeated text once, so its own size says little."""
+        """Adds to the sheet's size, and checks the limit.
+
+        A file stores a repeated text once, so its own size says little.
+        """
         self.size += size
         check_size(self.size, f"{self.file}, with its repeated cells written out")

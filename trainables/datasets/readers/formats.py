@@ -1,18 +1,19 @@
-"""From a file in any format to its entries, each with its place. Content decides the format, before the name."""
+"""Detects the format of a file and reads its entries, each with its place for error messages."""
 
+import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, quoted
 from trainables.core.files import read_bytes
-from trainables.core.limits import check_size
+from trainables.core.limits import MAX_NESTING, check_size, too_deep
 from trainables.core.text import decode
-from trainables.datasets.readers.fields import BadRecord, FieldNames, error_at
-from trainables.datasets.readers.json_values import json_values
+from trainables.datasets.readers.annotations import columns_to_read
+from trainables.datasets.readers.records import BadRecord, FieldNames, error_at
 from trainables.datasets.readers.tables import table_rows
-from trainables.datasets.readers.tools import columns_to_read
 from trainables.datasets.readers.workbooks import WORKBOOK_MAGICS, WORKBOOK_SUFFIXES, workbook_rows
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -29,14 +30,18 @@ UNREAD_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull`",
 }
 
+_VISIBLE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
+
 
 def plain_name(name: str) -> str:
+    """Returns a file's name in lower case and without .gz."""
     return name.lower().removesuffix(".gz")
 
 
-def entries(
+def read_entries(
     path: Path, names: FieldNames, encoding: str | None, notes: Counter[str], sheets: Collection[str] = ()
 ) -> Iterator[tuple[str, Any]]:
+    """Yields each row or JSON value of a file with its place. The content decides the format, before the name does."""
     content = read_bytes(path)
     if content.startswith(PARQUET_MAGIC):
         yield from _parquet_rows(content, path, names)
@@ -58,6 +63,7 @@ def entries(
 
 
 def text_of(content: bytes, path: Path, encoding: str | None) -> tuple[str, int | None]:
+    """Decodes a text file, and returns its code page too if that was guessed. Files that cannot be data are refused."""
     for magic, what in UNREAD_FORMATS.items():
         if content.startswith(magic):
             raise InputError(f"{path}: this is {what}.")
@@ -87,3 +93,59 @@ def _parquet_rows(content: bytes, path: Path, names: FieldNames) -> Iterator[tup
         raise error_at(str(path), error) from None
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path}: broken parquet file ({error}). Download or export it again.") from error
+
+
+def json_values(text: str, file: object) -> Iterator[tuple[str, Any]]:
+    """Yields each value of a JSON or JSON Lines text with its place: the file, and the line if there are several."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    line, counted_to, ahead = 1, 0, _VISIBLE.search(text)
+    while ahead:
+        start = ahead.start()
+        line += text.count("\n", counted_to, start)
+        is_first = ahead.pos == 0
+        place = str(file) if is_first else f"{file}, line {line}"
+        value, end = _decode(decoder, text, start, file, place)
+        _check_nesting(value, place)
+        counted_to, ahead = start, _VISIBLE.search(text, end)
+        yield f"{file}, line {line}" if ahead else place, value
+
+
+def _decode(decoder: json.JSONDecoder, text: str, start: int, file: object, place: str) -> tuple[Any, int]:
+    try:
+        return decoder.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        near = text[max(0, error.pos - 20) : error.pos + 20]
+        fix = "Correct it there: JSON has no single quotes, comments, code fences or commas after the last item."
+        if error.msg.startswith("Unterminated string") or not _VISIBLE.search(text, error.pos):
+            fix = "The file ends too early. Download or export it again, or close what is open."
+        raise InputError(
+            f"{file}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), near {near!r}. {fix}"
+        ) from error
+    except RecursionError as error:
+        raise too_deep(place) from error
+    except BadRecord as error:
+        raise error_at(place, error) from error
+    except ValueError as error:
+        raise InputError(f"{place}: not usable as JSON ({error}). Export the file again.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):  # the parser would silently keep the last
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise BadRecord(f"the key {quoted(key)} is given twice in the object {quoted(mapping)}. Keep one")
+    return mapping
+
+
+def _check_nesting(value: Any, place: str) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if type(outer) is dict else outer)
+            if type(inner) is dict or type(inner) is list
+        ]
+        if not level:
+            return
+    raise too_deep(place)

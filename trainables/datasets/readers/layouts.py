@@ -1,4 +1,4 @@
-"""Finding the questions in an entry, be it a whole data set, an article, a paragraph or a flat row."""
+"""Finds the questions in an entry of a file, which may be a whole data set, an article, a paragraph or a flat row."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 from trainables.core.errors import quoted
 from trainables.core.limits import check_context_length
 from trainables.datasets.examples import Context
-from trainables.datasets.readers.alignment import whole_occurrences
-from trainables.datasets.readers.annotations import UNANNOTATED, UNMARKED, Annotation, marked_answers, spans_in
-from trainables.datasets.readers.faults import Fault, text_fault
-from trainables.datasets.readers.fields import (
+from trainables.datasets.readers.alignment import occurs_as_words
+from trainables.datasets.readers.annotations import (
+    UNANNOTATED,
+    UNMARKED,
+    Annotation,
+    annotations_in,
+    columns_to_read,
+    marked_answers,
+    spans_in,
+)
+from trainables.datasets.readers.records import (
     BadRecord,
+    Fault,
     FieldNames,
     Record,
     as_text,
@@ -21,40 +29,45 @@ from trainables.datasets.readers.fields import (
     has_text_as_context,
     is_blank,
     list_in,
+    text_fault,
     text_in,
 )
-from trainables.datasets.readers.tools import annotations_in, columns_to_read
 
 # Whether the passages in each of DPR's lists hold the answer. In `ctxs`, each says so itself.
 DPR_PASSAGES = {"positive_ctxs": True, "ctxs": None, "hard_negative_ctxs": False, "negative_ctxs": False}
 
 
-class Found(NamedTuple):
+class FoundRecord(NamedTuple):
+    """The record of one question, with its place in the file and its context."""
+
     place: str
     context: Context
     record: Record
     document: str = ""
     """The name or id of the document that the context is from."""
     is_annotation: bool = False
-    """Whether it is one annotator's work, so that others may follow for the same question."""
+    """Whether the record is one annotator's work, so that others may follow for the same question."""
     fault: Fault | None = None
-    """Why it has no usable answers."""
+    """The reason why the record has no usable answers, if it has none."""
     may_be_unread: bool = False
-    """Whether it has no answer, and nothing says that an annotator saw it."""
+    """Whether the record has no answer, and nothing says that an annotator saw it."""
 
 
-class Layouts:
+class LayoutReader:
+    """Recognises the layout of each entry of one split, such as SQuAD's, DPR's or a flat row, and walks through it."""
+
     def __init__(self, names: FieldNames, notes: Counter[str], with_answers: bool) -> None:
         self._names, self._notes, self._with_answers = names, notes, with_answers
         self._articles = self._retrievals = 0
 
-    def questions_in(self, entry: Any, place: str) -> Iterator[Found]:
+    def questions_in(self, entry: Any, place: str) -> Iterator[FoundRecord]:
+        """Yields the record of every question in an entry, however deeply it is nested."""
         try:
             yield from self._walk(entry, place)
         except BadRecord as error:
             raise error_at(place, error) from None
 
-    def _walk(self, entry: Any, place: str) -> Iterator[Found]:
+    def _walk(self, entry: Any, place: str) -> Iterator[FoundRecord]:
         if isinstance(entry, list):
             yield from self._each(entry, f"{place}, ")
             return
@@ -86,12 +99,15 @@ class Layouts:
                 "For other names, pass --column context=NAME and the like"
             )
 
-    def _each(self, entries: list[Any], place: str) -> Iterator[Found]:
+    def _each(self, entries: list[Any], place: str) -> Iterator[FoundRecord]:
         for number, entry in enumerate(entries):
             yield from self.questions_in(entry, f"{place}[{number}]")
 
-    def _annotated(self, annotation: Annotation, place: str) -> Found:
-        """Marked spans count before a typed answer, and that before an imported one, unless --column chose another."""
+    def _annotated(self, annotation: Annotation, place: str) -> FoundRecord:
+        """Makes a record of one annotation.
+
+        Marked spans count before a typed answer, and that before an imported one, unless --column chose another.
+        """
         task, work = self._names.fields_of(annotation.task), self._names.fields_of(annotation.work)
         found = _row(task | work | {"answers": []}, place)._replace(is_annotation=True)
         if not self._with_answers or text_fault(found.context.text, "context"):
@@ -111,8 +127,8 @@ class Layouts:
             return found._replace(fault=None if fault is UNANNOTATED else fault)
         return found._replace(fault=fault, may_be_unread=annotation.may_be_unread)
 
-    def _retrieved(self, record: Record, place: str) -> Iterator[Found]:
-        """DPR's layout: a question is asked of each of its passages."""
+    def _retrieved(self, record: Record, place: str) -> Iterator[FoundRecord]:
+        """Reads DPR's layout, and yields the question once for each of its passages."""
         name = as_text(record.get("id"), "id").strip() or f"row-{self._retrievals}"
         self._retrievals += 1
         passages = [
@@ -128,14 +144,14 @@ class Layouts:
                 answers = list_in(record, "answers")
                 if holds is None:
                     holds = any(
-                        whole_occurrences(as_text(x, "answers"), context.text) for x in answers if not is_blank(x)
+                        occurs_as_words(as_text(x, "answers"), context.text) for x in answers if not is_blank(x)
                     )
                 asked["answers"] = answers if holds else []
                 if holds and any(_is_given(each) for each in answers):
                     asked["is_impossible"] = False
-            yield Found(place, context, asked, f"question {name}")  # so that its passages stay in one split
+            yield FoundRecord(place, context, asked, f"question {name}")  # so that its passages stay in one split
 
-    def _article(self, record: Record, place: str) -> Iterator[Found]:
+    def _article(self, record: Record, place: str) -> Iterator[FoundRecord]:
         title = _title(record) or f"#{self._articles}"
         self._articles += 1
         is_single = isinstance(record["paragraphs"], dict)
@@ -146,7 +162,7 @@ class Layouts:
             except BadRecord as error:
                 raise error_at(within, error) from None
 
-    def _paragraph(self, record: Record, place: str, title: str, document: str = "") -> Iterator[Found]:
+    def _paragraph(self, record: Record, place: str, title: str, document: str = "") -> Iterator[FoundRecord]:
         if not (questions := list_in(record, "qas")):
             self._notes["unasked_contexts"] += 1
             return
@@ -154,15 +170,15 @@ class Layouts:
         within = f"{place}.qas" if place.endswith("]") else f"{place}, qas"
         for number, question in enumerate(questions):
             try:
-                yield Found(f"{within}[{number}]", context, self._names.fields_of(question), document)
+                yield FoundRecord(f"{within}[{number}]", context, self._names.fields_of(question), document)
             except BadRecord as error:
                 raise error_at(f"{within}[{number}]", error) from None
 
 
-def _row(record: Record, place: str) -> Found:
+def _row(record: Record, place: str) -> FoundRecord:
     if has_text_as_context(record):
         record["context"] = record.pop("text")
-    return Found(place, _context(record, place, _title(record)), record, _document(record))
+    return FoundRecord(place, _context(record, place, _title(record)), record, _document(record))
 
 
 def _is_given(answers: Any) -> bool:
@@ -186,7 +202,7 @@ def _is_a_name(value: Any) -> bool:
 
 
 def _context(record: Record, place: str, title: str) -> Context:
-    """With no title, it is an article of its own."""
+    """Reads a record's context. A context with no title is an article of its own."""
     text = text_in(record, "context")
     check_context_length(text, place)
     return _shared_context(title or text, text)
@@ -197,7 +213,7 @@ _shared_context = lru_cache(maxsize=1, typed=True)(Context)
 
 
 def _rows_of_columns(entry: Record, names: FieldNames) -> list[Record]:
-    """`datasets` and pandas write a table as one list, or one object by row number, for each column."""
+    """Turns a table of columns into rows. `datasets` writes each column as a list, and pandas as an object by row."""
     columns = {
         key: column if isinstance(column, dict) else dict(enumerate(column))
         for key in columns_to_read(entry, names)

@@ -1,8 +1,14 @@
-"""From files to a split of checked questions, and to predictions."""
+"""Reads data files into a split of checked questions, and a predictions file into answers by id.
+
+A data file passes through these modules in turn: `formats` parses it into entries, `layouts` finds the questions in
+them, `answers` reads their answers, `conventions` settles what only the whole file shows, and `alignment` finds each
+answer in its context.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from trainables.core.errors import InputError, printable_errors, quoted
@@ -10,22 +16,33 @@ from trainables.core.files import read_bytes
 from trainables.core.text import warn_of_code_page
 from trainables.datasets.examples import UNPLACED, Context, Question, Skipped, Split, describe_note
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
-from trainables.datasets.readers.alignment import best_occurrences, is_yes_or_no, likeliest, locate
-from trainables.datasets.readers.asked import Answer, Asked
+from trainables.datasets.readers.alignment import best_occurrences, is_yes_or_no, likeliest_span, locate
+from trainables.datasets.readers.annotations import UNANNOTATED
+from trainables.datasets.readers.answers import answers_of, is_written_as_list, may_mean_brackets
 from trainables.datasets.readers.conventions import (
-    Counting,
-    Stated,
-    find_counting,
-    find_marker,
-    shared_endings,
-    without_marker,
+    OffsetUnit,
+    StatedAnswer,
+    ambiguous_answer,
+    detect_offset_unit,
+    remove_marker,
+    resolve_placeholders,
 )
-from trainables.datasets.readers.fields import FieldNames
-from trainables.datasets.readers.formats import entries, text_of
-from trainables.datasets.readers.gathering import gather
-from trainables.datasets.readers.json_values import json_values
-from trainables.datasets.readers.layouts import Layouts
-from trainables.datasets.readers.placeholders import settle_placeholders
+from trainables.datasets.readers.formats import json_values, read_entries, text_of
+from trainables.datasets.readers.layouts import FoundRecord, LayoutReader
+from trainables.datasets.readers.records import (
+    BadRecord,
+    Fault,
+    FieldNames,
+    GivenAnswer,
+    RawQuestion,
+    Record,
+    as_flag,
+    as_text,
+    cell_fault,
+    error_at,
+    text_fault,
+    text_in,
+)
 
 ANSWER_FIELDS = ("answers", "answer_start", "is_impossible")
 
@@ -34,28 +51,35 @@ ANSWER_FIELDS = ("answers", "answer_start", "is_impossible")
 def read_split(
     *paths: Path, with_answers: bool = True, reading: ReadOptions = DEFAULT_READING, sheets: Collection[str] = ()
 ) -> Split:
-    """Several files are the shards of one split. Of a workbook, `sheets` names those to read."""
+    """Reads one split from a file, or from several files that are its shards. `sheets` picks sheets of a workbook."""
     notes: Counter[str] = Counter()
     names = FieldNames(reading.columns)
-    layouts = Layouts(names, notes, with_answers)
-    listed = (entry for path in paths for entry in entries(path, names, reading.encoding, notes, sheets))
-    asked = gather((found for at, entry in listed for found in layouts.questions_in(entry, at)), with_answers, notes)
+    layouts = LayoutReader(names, notes, with_answers)
+    listed = (entry for path in paths for entry in read_entries(path, names, reading.encoding, notes, sheets))
+    asked = _gather_questions(
+        (found for at, entry in listed for found in layouts.questions_in(entry, at)), with_answers, notes
+    )
     if not asked:
         raise InputError(f"{paths[0]}: holds no questions. Check that this is the right file.")
     for field, name in names.unseen.items():
         if with_answers or field not in ANSWER_FIELDS:
             raise InputError(f"{paths[0]}: has no field {quoted(name)}, which --column names. Correct or drop that.")
 
-    marker = _cut_marker([each for each in asked if not each.fault], notes)
-    settle_placeholders(asked, notes)
-    skipped = _skipped(asked, notes)
+    marker = remove_marker([each for each in asked if not each.fault], notes)
+    resolve_placeholders(asked, notes)
+    skipped = _skipped_rows(asked, notes)
     asked = [each for each in asked if not each.fault]
-    stated = (Stated(each.context.text, *pair) for each in asked for pair in _with_offsets(each.sought))
-    return replace(_placed(asked, find_counting(stated), notes), marker=marker, skipped=skipped)
+    stated = (
+        StatedAnswer(each.context.text, answer, offset)
+        for each in asked
+        for answer, offset in each.to_locate
+        if offset is not None
+    )
+    return replace(_build_split(asked, detect_offset_unit(stated), notes), marker=marker, skipped=skipped)
 
 
-def _skipped(asked: list[Asked], notes: Counter[str]) -> list[Skipped]:
-    """Raises if that is all of them."""
+def _skipped_rows(asked: list[RawQuestion], notes: Counter[str]) -> list[Skipped]:
+    """Lists and counts the skipped questions, and refuses the file if all of them are skipped."""
     faults = [(each, each.fault) for each in asked if each.fault]
     notes.update(fault.note for _, fault in faults)
     if len(faults) == len(asked):
@@ -65,33 +89,8 @@ def _skipped(asked: list[Asked], notes: Counter[str]) -> list[Skipped]:
     return [Skipped(each.place, each.id, fault.cause) for each, fault in faults]
 
 
-def _with_offsets(answers: list[Answer]) -> Iterator[tuple[str, int]]:
-    return ((answer, offset) for answer, offset in answers if offset is not None)
-
-
-def _cut_marker(asked: list[Asked], notes: Counter[str]) -> str | None:
-    """As QuAC scores it: a question has no answer if at least half of its annotators gave the marker."""
-    texts = list(dict.fromkeys(each.context.text for each in asked))
-    endings = shared_endings(texts, (answer for each in asked for answer in each.accepted))
-    if not (marker := find_marker(texts, endings)):
-        if endings:  # it may be a marker in another language, or the "yes no" that is added to be an answer
-            notes["answers_at_the_end"] = sum(any(each.strip() in endings for each in one.accepted) for one in asked)
-        return None
-    cut = {}
-    for context in dict.fromkeys(each.context for each in asked):
-        text = without_marker(context.text, marker)
-        cut[context] = Context(text if context.article == context.text else context.article, text)
-    for each in asked:
-        accepted = [answer for answer in each.accepted if answer.strip() != marker]
-        sought = [pair for pair in each.sought if pair[0].strip() != marker]
-        if each.accepted and 2 * len(accepted) <= len(each.accepted):
-            accepted, sought = [], []
-            notes["marked_unanswerable"] += 1
-        each.context, each.accepted, each.sought = cut[each.context], accepted, sought
-    return marker
-
-
-def _placed(asked: list[Asked], counting: Counting | None, notes: Counter[str]) -> Split:
+def _build_split(asked: list[RawQuestion], unit: OffsetUnit | None, notes: Counter[str]) -> Split:
+    """Locates each question's answer in its context, and collects the questions into a split."""
     contexts: dict[Context, int] = {}
     questions = []
     documents: dict[Context, set[str]] = {}
@@ -100,7 +99,7 @@ def _placed(asked: list[Asked], counting: Counting | None, notes: Counter[str]) 
         index = contexts.setdefault(each.context, len(contexts))
         if each.document:
             documents.setdefault(each.context, set()).add(each.document)
-        span, as_stated = _span_of(each, counting, notes)
+        span, as_stated = _span_of(each, unit, notes)
         questions.append(question := Question(each.id, each.text, index, tuple(each.accepted), *span))
         if not question.trainable and all(map(is_yes_or_no, each.accepted)):
             notes["yes_or_no"] += 1
@@ -109,26 +108,26 @@ def _placed(asked: list[Asked], counting: Counting | None, notes: Counter[str]) 
     return Split(list(contexts), questions, frozenset(repaired), dict(+notes), documents)
 
 
-def _span_of(asked: Asked, counting: Counting | None, notes: Counter[str]) -> tuple[tuple[int, int], bool]:
-    """The characters of the first answer that stands in the context, and whether they are as the file states."""
+def _span_of(asked: RawQuestion, unit: OffsetUnit | None, notes: Counter[str]) -> tuple[tuple[int, int], bool]:
+    """Returns the span of the first answer that stands in the context, and whether the span is as the file states."""
     context = asked.context.text
-    for answer, stated in asked.sought:
+    for answer, stated in asked.to_locate:
         if stated is None:
-            spans = best_occurrences(answer, context)
-            if span := likeliest(spans, context, asked.text):
+            if spans := best_occurrences(answer, context):
+                best = likeliest_span(spans, context, asked.text)
                 notes["one_of_several"] += len(spans) > 1
-                return span, context[slice(*span)] == answer.strip()
+                return best, context[slice(*best)] == answer.strip()
             continue
-        offset = counting.position(context, stated) if counting else stated
+        offset = unit.position(context, stated) if unit else stated
         if span := locate(answer, context, offset):
-            if counting and offset != stated:
-                notes[counting.note] += 1
+            if unit and offset != stated:
+                notes[unit.note] += 1
             return span, offset == stated and context.startswith(answer, offset)
     return (UNPLACED, UNPLACED), True
 
 
 def why_left_out(question: Question, context: str) -> str:
-    """The cause, for a question whose answer could not be placed."""
+    """Explains why a question's answer could not be located, in words that follow "the answer"."""
     if all(map(is_yes_or_no, question.answers)):
         return "answers a yes or no question, which no span does"
     if any(best_occurrences(answer, context) for answer in question.answers):
@@ -140,6 +139,7 @@ def why_left_out(question: Question, context: str) -> str:
 
 @printable_errors()
 def read_predictions(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """Reads a predictions file in SQuAD's format: one JSON object of answers by question id."""
     text, code_page = text_of(read_bytes(path), path, encoding)
     warn_of_code_page(code_page, path)
     (_, predictions), *more = json_values(text, path)
@@ -150,3 +150,100 @@ def read_predictions(path: Path, encoding: str | None = None) -> dict[str, str]:
         if not isinstance(answer, str):
             raise InputError(f"{path}: the value of {quoted(question_id)} is {quoted(answer)}, and not text. {form}")
     return predictions
+
+
+def _gather_questions(entries: Iterable[FoundRecord], with_answers: bool, notes: Counter[str]) -> list[RawQuestion]:
+    """Reads a question from each record, merges the annotations of the same question, and gives each a unique id.
+
+    Skipped questions stay in the list, so that the ids are the same whether or not answers are read.
+    """
+    firsts: dict[Hashable, RawQuestion] = {}
+    repeats: dict[Hashable, list[RawQuestion]] = {}
+    brackets: list[RawQuestion] = []
+    unreached: list[RawQuestion] = []
+    has_lists = False
+    for number, found in enumerate(entries):
+        each = _read_question(found, with_answers)
+        key = (each.id, each.text, each.context.text) if each.id or found.is_annotation else number
+        if firsts.setdefault(key, each) is not each:
+            repeats.setdefault(key, []).append(each)
+        if not with_answers or each.fault:
+            continue
+        if isinstance(cell := found.record.get("answers"), str):
+            if not each.accepted and may_mean_brackets(found.record, each.context.text):
+                brackets.append(each)
+            else:
+                has_lists = has_lists or is_written_as_list(cell, each.context.text)
+        if found.may_be_unread:
+            unreached.append(each)
+        else:
+            unreached.clear()
+    for each in () if has_lists else brackets:
+        each.fault = ambiguous_answer("[]")
+    for each in unreached:  # annotators work from the top, so they have not seen what follows the last span
+        each.fault = UNANNOTATED
+    firsts |= {key: _merge_annotations([firsts[key], *later], notes) for key, later in repeats.items()}
+    asked = list(firsts.values())
+    _assign_ids(asked, notes)
+    return asked
+
+
+def _read_question(found: FoundRecord, with_answers: bool) -> RawQuestion:
+    record, context = found.record, found.context.text
+    given_id, text, is_answerable = "", "", False
+    accepted: list[str] = []
+    to_locate: list[GivenAnswer] = []
+    try:
+        given_id = as_text(record.get("id"), "id").strip()
+        question = text_in(record, "question") if context else ""
+        if not (fault := text_fault(context, "context") or text_fault(question, "question")):
+            # Stray spaces are more common in one class of questions, and would give the label away.
+            text = " ".join(question.split())
+            if with_answers and not (fault := found.fault or _fault_of_answers(record, context)):
+                accepted, to_locate = answers_of(record, context)
+                is_answerable = as_flag(record.get("is_impossible")) is False
+    except BadRecord as error:
+        raise error_at(f"{found.place} (id {quoted(given_id)})" if given_id else found.place, error) from None
+    return RawQuestion(
+        found.place, found.context, found.document, given_id, text, accepted, to_locate, is_answerable, fault
+    )
+
+
+def _fault_of_answers(record: Record, context: str) -> Fault | None:
+    flag, answers = record.get("is_impossible"), record.get("answers", record.get("text"))
+    if isinstance(flag, str) and (fault := cell_fault(flag, "is_impossible")):
+        return fault
+    return cell_fault(answers, "answers", context) if isinstance(answers, str) and not as_flag(flag) else None
+
+
+def _merge_annotations(group: list[RawQuestion], notes: Counter[str]) -> RawQuestion:
+    """Merges the annotations of one question. It gets every answer given, or none if most annotators found none."""
+    first, *others = usable = [each for each in group if not each.fault] or group[:1]
+    answered = [each for each in usable if each.accepted]
+    notes["joined_rows"] += len(others)
+    notes["disputed_answers"] += 0 < len(answered) < len(usable)
+    if 2 * len(answered) < len(usable):
+        answered = []
+    first.accepted = list(dict.fromkeys(answer for each in answered for answer in each.accepted))
+    first.to_locate = [pair for each in answered for pair in each.to_locate]
+    return first
+
+
+def _assign_ids(asked: list[RawQuestion], notes: Counter[str]) -> None:
+    """Gives each question a unique id.
+
+    Merged files repeat their ids, and Haystack gives one id to a question that is asked of every document.
+    """
+    taken = {each.id for each in asked}
+    seen: set[str] = set()
+    numbers: dict[str, count[int]] = {}
+    for number, each in enumerate(asked):
+        given = name = each.id or f"row-{number}"
+        if given in (seen if each.id else taken):
+            notes["repeated_ids"] += 1
+            name = f"{given}/{each.document}" if each.document else given
+            while name in taken:
+                name = f"{given}/{next(numbers.setdefault(given, count(2)))}"
+        each.id = name
+        taken.add(name)
+        seen.add(name)

@@ -1,4 +1,4 @@
-"""CSV and TSV as spreadsheets and scripts save them."""
+"""Reads CSV and TSV files as spreadsheets and scripts save them."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from itertools import islice
 
 from trainables.core.errors import InputError, quoted
 from trainables.core.limits import MAX_FILE_BYTES
-from trainables.datasets.readers.fields import (
+from trainables.datasets.readers.records import (
     BadRecord,
     FieldNames,
     Record,
@@ -24,16 +24,18 @@ HEADER_WITHIN_LINES = 50
 LONGEST_HEADER = 100_000
 
 Row = tuple[str, list[str]]
-"""Its place and its cells."""
+"""The place and the cells of a row."""
 
 
 class NoHeader(InputError):
+    """No row of a table names both a context and a question column."""
+
     known = 0
-    """How many fields the likeliest row names."""
+    """The number of fields that the likeliest row names."""
 
 
 def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) -> list[tuple[str, Record]]:
-    """Each row below the header that is not empty, with its place."""
+    """Detects a table's separator and header, and returns each filled row below the header with its place."""
     csv.field_size_limit(MAX_FILE_BYTES)  # the default is below a long context
     lines = [line[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)]
     readings = ([next(csv.reader([line], delimiter=each)) for each in SEPARATORS] for line in lines)
@@ -62,12 +64,16 @@ def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) 
 
 
 def _lines(text: str) -> Iterator[str]:
-    """Files that were joined keep their byte-order marks, before each header."""
+    """Yields the lines of a text without byte-order marks, which joined files keep before each header."""
     return (found[0].lstrip("\ufeff") for found in re.finditer(r".*\n|.+", text))
 
 
 def find_header(rows: Iterable[list[list[str]]], file: object, names: FieldNames) -> tuple[int, int, list[str]]:
-    """The first row that names a context and a question: its index, which reading of it does so, and its cells."""
+    """Finds the first row that names a context and a question.
+
+    Each row comes as a list of readings, one for each possible separator. Returns the index of the row, the index of
+    the reading, and the header's cells.
+    """
     nearest: tuple[int, int, list[str]] = (-1, 0, [])
     for number, readings in enumerate(rows):
         for which, cells in enumerate(readings):
@@ -122,13 +128,13 @@ def _rows(text: str, file: object, skipped: int, separator: str, is_spaced: bool
 
 
 def _joins_whole_rows(rows: list[Row], text: str, skipped: int, width: int) -> bool:
-    """Whether every line of a TSV is a row, and two stray quotation marks made one cell of all between them."""
+    """Tells whether every line of a TSV is a row, and stray quotation marks have joined some into one cell."""
     tabs = [line.count("\t") for line in islice(_lines(text), skipped, None) if line.strip('"\t\n ')]
     return len(tabs) > len(rows) and set(tabs) == {width - 1}
 
 
 def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
-    """A stray separator moves every later cell into the wrong column, also when the last one is empty."""
+    """Refuses a row of the wrong width. A stray separator shifts every later cell, even if the last one is empty."""
     named = max(number for number, name in enumerate(header, start=1) if name.strip())
     widths = Counter(len(cells) for _, cells in rows)
     for place, cells in rows:
@@ -141,7 +147,7 @@ def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
 
 
 def fill_contexts_down(records: list[Record], keys: dict[str, str]) -> int:
-    """Where a context is written once for several rows, as their answers show. Returns how many rows were filled."""
+    """Copies a context into the blank cells below it, if the answers there stand in it. Returns the rows filled."""
     if "context" not in keys or "answers" not in keys:
         return 0
     context, gaps, above = keys["context"], [], None
@@ -161,7 +167,7 @@ def fill_contexts_down(records: list[Record], keys: dict[str, str]) -> int:
 
 
 def _restore_whole_ids(records: list[Record], column: str) -> None:
-    """pandas writes 7.0 for 7 once a column has a gap."""
+    """Turns ids such as 7.0 back into 7. pandas writes them as floats once a column has a gap."""
     if all(re.fullmatch(r"(\d+\.0)?", record[column]) for record in records):
         for record in records:
             record[column] = record[column].removesuffix(".0")

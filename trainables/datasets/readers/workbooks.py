@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks as rows."""
+"""Reads the sheets of Excel and OpenDocument workbooks as tables of questions."""
 
 import io
 import zipfile
@@ -11,10 +11,9 @@ from pathlib import Path
 from trainables.core.errors import InputError, quoted
 from trainables.core.files import ZIP_MAGIC, read_bytes
 from trainables.core.limits import check_size
-from trainables.datasets.readers.alignment import whole_occurrences
-from trainables.datasets.readers.cells import Sheet, Typed
-from trainables.datasets.readers.faults import NoValue
-from trainables.datasets.readers.fields import FieldNames, Record, has_text_as_context
+from trainables.datasets.readers.alignment import occurs_as_words
+from trainables.datasets.readers.cells import FormattedCell, Sheet
+from trainables.datasets.readers.records import FieldNames, NoValue, Record, has_text_as_context
 from trainables.datasets.readers.tables import HEADER_WITHIN_LINES, NoHeader, fill_contexts_down, find_header
 
 WORKBOOK_MAGICS = (ZIP_MAGIC, b"\xd0\xcf\x11\xe0")
@@ -26,7 +25,7 @@ Rows = list[tuple[str, Record]]
 def workbook_rows(
     content: bytes, file: object, names: FieldNames, notes: Counter[str], chosen: Collection[str] = ()
 ) -> Rows:
-    """The rows of the chosen sheets, or else of every visible one that has a header, each with its place."""
+    """Returns the rows of the chosen sheets, or else of every visible sheet with a header, each with its place."""
     refusals, tables, size = [], [], 0
     for sheet in _sheets(content, file):
         if sheet.is_hidden:
@@ -45,7 +44,7 @@ def workbook_rows(
 
 
 def sheets_with_questions(path: Path, names: FieldNames) -> list[str]:
-    """The visible sheets that have a header and a row below it. A file that is not named as a workbook has none."""
+    """Lists the visible sheets that have a header and a row below it. A file not named as a workbook has none."""
     if not (path.is_file() and path.name.lower().removesuffix(".gz").endswith(WORKBOOK_SUFFIXES)):
         return []
     if not (content := read_bytes(path)).startswith(WORKBOOK_MAGICS):
@@ -59,9 +58,7 @@ def sheets_with_questions(path: Path, names: FieldNames) -> list[str]:
 
 
 def _sheets(content: bytes, file: object) -> Iterator[Sheet]:
-    from trainables.datasets.readers.ods import ods_sheets
-    from trainables.datasets.readers.xls import xls_sheets
-    from trainables.datasets.readers.xlsx import xlsx_sheets
+    from trainables.datasets.readers.workbook_parsers import ods_sheets, xls_sheets, xlsx_sheets
 
     try:
         if not content.startswith(ZIP_MAGIC):
@@ -87,7 +84,7 @@ def _place(sheet: Sheet) -> str:
 
 
 def _header(sheet: Sheet, names: FieldNames) -> tuple[int, dict[int, str]]:
-    """Its row, and the name of each column."""
+    """Returns the number of a sheet's header row, and the name of each column."""
     opening = [sheet.rows.get(row, {}) for row in range(1, HEADER_WITHIN_LINES + 1)]
     above, _, _ = find_header(([list(cells.values())] for cells in opening), _place(sheet), names)
     return above + 1, opening[above]
@@ -108,12 +105,12 @@ def _table(sheet: Sheet, names: FieldNames, notes: Counter[str]) -> Rows:
     records = [record for _, record in rows]
     notes["filled_contexts"] += fill_contexts_down(records, keys)
     for record in records:
-        _settle_cells(record, keys)
+        _resolve_cells(record, keys)
     return rows
 
 
 def _unmerge(sheet: Sheet, body: dict[int, dict[int, str]]) -> None:
-    """A context is often merged down the rows of its questions, and only the first of them stores it."""
+    """Copies a merged cell's text into all of its rows. A context is often merged down the rows of its questions."""
     rows = sorted(body)
     for column, top, bottom in sheet.merged:
         if text := body.get(top, {}).get(column):
@@ -123,16 +120,16 @@ def _unmerge(sheet: Sheet, body: dict[int, dict[int, str]]) -> None:
                 body[row][column] = text
 
 
-def _settle_cells(record: Record, keys: dict[str, str]) -> None:
-    """An offset is its number and not its display, and an answer is spelled as its context spells it."""
+def _resolve_cells(record: Record, keys: dict[str, str]) -> None:
+    """Replaces formatted cells with plain values: an offset by its number, and an answer by the context's spelling."""
     context = record[keys["text" if has_text_as_context(keys) else "context"]]
     answer = keys.get("answers") or keys.get("text")
     for key, cell in record.items():
-        if isinstance(cell, Typed) and key == keys.get("answer_start"):
+        if isinstance(cell, FormattedCell) and key == keys.get("answer_start"):
             record[key] = str(cell) if cell.number is None else cell.number
-        elif isinstance(cell, Typed) and key == answer:
-            record[key] = next((each for each in cell.spellings() if whole_occurrences(each, context)), str(cell))
-        elif isinstance(cell, Typed):
+        elif isinstance(cell, FormattedCell) and key == answer:
+            record[key] = next((each for each in cell.spellings() if occurs_as_words(each, context)), str(cell))
+        elif isinstance(cell, FormattedCell):
             record[key] = str(cell)
     for field in ("id", "title", "document", "document_id"):
         if field in keys and isinstance(record[keys[field]], NoValue):

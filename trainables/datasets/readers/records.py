@@ -1,14 +1,22 @@
-"""The names that a record's fields go by, and their values as people and tools write them."""
+"""Defines a record of a data file: the names of its fields, how their values are read, and why it may be skipped."""
 
 import math
 import re
 from collections.abc import Container, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainables.core.errors import InputError, quoted
+from trainables.datasets.examples import Context
+
+_ERROR = re.compile(r"#(N/A|NAME\?|(VALUE|REF|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|Err:\d{3}")
+
+GivenAnswer = tuple[str, int | None]
+"""An answer's text, and the offset that the file states for it, if any."""
 
 Record = dict[str, Any]
+"""An object or a row of a data file. After `FieldNames.fields_of`, its keys are those of `NAMES`."""
 
 # Each field's names, the preferred first. Letter case, spaces and punctuation make no difference.
 NAMES = {
@@ -33,8 +41,68 @@ FALSE = {"false", "f", "no", "n", "0", "0.0", "falsch", "faux", "falso", "onwaar
 ABSENT = {"", "nan", "none", "null"}
 
 
+class Fault(NamedTuple):
+    """The reason why a row gives no question. The rest of the file is still read."""
+
+    note: str
+    """The key of `NOTES` under which such rows are counted."""
+    cause: str
+
+
+class NoValue(str):
+    """A spreadsheet cell that has no value. Its text says what the cell holds instead."""
+
+
+UNSAVED_FORMULA = NoValue("a formula with no saved value")
+
+
+def error_cell(shown: str) -> NoValue:
+    """Makes the `NoValue` for a cell that shows an error such as #N/A."""
+    return NoValue(f"the error {shown}")
+
+
+def cell_fault(value: Any, field: str, context: str = "") -> Fault | None:
+    """Returns the fault of a cell that holds an error or an unsaved formula, or else None.
+
+    A spreadsheet writes its errors into a CSV as text. Such text is no error if the context holds it too.
+    """
+    if type(value) is str and _ERROR.fullmatch(value) and value not in context:
+        value = error_cell(value)
+    if not isinstance(value, NoValue):
+        return None
+    return Fault("unsaved_formulas" if value == UNSAVED_FORMULA else "rows_with_errors", f"'{field}' holds {value}")
+
+
+def text_fault(text: str, field: str) -> Fault | None:
+    """Returns the fault of a context or a question that is empty or holds an error, or else None."""
+    return cell_fault(text, field) if text else Fault("incomplete_rows", f"'{field}' is empty")
+
+
+@dataclass(slots=True)
+class RawQuestion:
+    """A question as its file gives it, before its answer is located in the context."""
+
+    place: str
+    """The file and the row or path, for messages."""
+    context: Context
+    document: str
+    id: str
+    text: str
+    accepted: list[str]
+    """The answers that a prediction is scored against."""
+    to_locate: list[GivenAnswer]
+    """The answers to look for in the context. The first that is found is trained on."""
+    is_answerable: bool
+    """Whether the file says outright that the question has an answer."""
+    fault: Fault | None
+    """The reason why the question is skipped, if it is."""
+
+
 class BadRecord(Exception):
-    """What is wrong and its fix. Whoever catches it knows the place."""
+    """A record cannot be read.
+
+    The message has the cause and the fix, and the catcher adds the place with `error_at`.
+    """
 
 
 def _letters(name: str) -> str:
@@ -59,7 +127,7 @@ def _keys_of_fields(keys: tuple[str, ...], columns: Columns) -> dict[str, str]:
 
 
 class FieldNames:
-    """The usual names of fields, with those that the user gave by `--column` in their place."""
+    """Maps the keys of a file to fields, by their usual names or by those that the user gave with `--column`."""
 
     def __init__(self, columns: Columns = ()) -> None:
         self._columns = tuple(("answers" if field == "answer" else field, name) for field, name in columns)
@@ -67,10 +135,11 @@ class FieldNames:
         """The user's names that no record has had so far."""
 
     def keys(self, keys: Iterable[str]) -> dict[str, str]:
-        """The key that holds each field."""
+        """Returns, for each field, the one of these keys that holds it."""
         return _keys_of_fields(tuple(keys), self._columns)
 
     def fields_of(self, value: Any) -> Record:
+        """Returns the known fields of a file's object, under their standard names."""
         if not isinstance(value, dict):
             raise BadRecord(f"expected an object, and found {quoted(value)}. Lay the data out as SQuAD does")
         record = {field: value[key] for field, key in self.keys(value).items()}
@@ -79,9 +148,11 @@ class FieldNames:
         return record
 
     def is_chosen(self, field: str) -> bool:
+        """Tells whether the user named this field with `--column`."""
         return field in dict(self._columns)
 
     def name_of(self, field: str) -> str:
+        """Returns the user's name for a field, or else its standard name."""
         return dict(self._columns).get(field) or field
 
 
@@ -89,21 +160,27 @@ fields_of = FieldNames().fields_of
 
 
 def has_text_as_context(fields: Container[str]) -> bool:
-    """Label Studio calls the context `text`. Beside an offset and no other answer, that is Haystack's answer."""
+    """Tells whether the field `text` is the context, as in Label Studio.
+
+    Beside an offset and no other answer, `text` is the answer instead, as in Haystack.
+    """
     return "context" not in fields and "text" in fields and ("answers" in fields or "answer_start" not in fields)
 
 
 def column_option(field: str) -> str:
+    """Returns the `--column` option that names a field, for error messages."""
     return f"--column {'answer' if field == 'answers' else field}=NAME"
 
 
 def is_blank(value: Any) -> bool:
+    """Tells whether a value is None, NaN or only whitespace."""
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def required(record: Record, field: str) -> Any:
+    """Returns a field's value, and raises `BadRecord` if the record lacks the field."""
     if field not in record:
         fix = f"give its name with {column_option(field)}" if field in ("context", "question") else "correct its name"
         raise BadRecord(f"'{field}' is missing. Add it, or {fix}")
@@ -111,17 +188,19 @@ def required(record: Record, field: str) -> Any:
 
 
 def list_in(record: Record, field: str) -> list[Any]:
+    """Returns a required field whose value must be a list."""
     if not isinstance(value := required(record, field), list):
         raise BadRecord(f"'{field}' is {quoted(value)}. It must be a list")
     return value
 
 
 def object_in(entry: Record, key: str) -> Record:
+    """Returns the object under a key, or an empty one if the value is missing or no object."""
     return value if isinstance(value := entry.get(key), dict) else {}
 
 
 def text_in(record: Record, field: str) -> str:
-    """Empty if the field is blank."""
+    """Returns a required field whose value must be text. A blank value gives the empty string."""
     if is_blank(value := required(record, field)):
         return ""
     if not isinstance(value, str):
@@ -130,7 +209,7 @@ def text_in(record: Record, field: str) -> str:
 
 
 def as_text(value: Any, field: str) -> str:
-    """An id, a title or an answer may also be a number, or absent."""
+    """Converts an id, a title or an answer to text. The value may also be a number, or absent."""
     if isinstance(value, str):
         try:
             value.encode()
@@ -145,7 +224,7 @@ def as_text(value: Any, field: str) -> str:
 
 
 def as_offset(value: Any) -> int | None:
-    """Tools write -1 for none."""
+    """Converts a value to a character offset. Returns None if it is absent or negative, as tools write -1 for none."""
     if type(value) is int:
         return value if value >= 0 else None
     written = str(value).strip().lower()
@@ -164,6 +243,7 @@ def as_offset(value: Any) -> int | None:
 
 
 def as_flag(value: Any) -> bool | None:
+    """Converts a value of `is_impossible` to a boolean, or to None if it is absent."""
     if value is None or isinstance(value, bool):
         return value
     written = str(value).strip().lower()
@@ -173,4 +253,5 @@ def as_flag(value: Any) -> bool | None:
 
 
 def error_at(place: str, error: BadRecord) -> InputError:
+    """Turns a `BadRecord` into the error that the user sees, with its place in front."""
     return InputError(f"{place}: {error}.")
