@@ -36,7 +36,7 @@ SQUAD_FILES = {
     "held_out": ["squad_v2/validation-00000-of-00001.parquet"],
 }
 
-# The papers' half of the official dev set. The other 19 articles are the test split.
+# These articles are the papers' half of the official dev set. The other 19 are the test split.
 SQUAD_DEV_ARTICLES = frozenset(
     {
         "1973_oil_crisis", "Computational_complexity_theory", "European_Union_law", "Force",
@@ -87,7 +87,7 @@ class Source:
         """Hashes the content of the files and the reading options, for the key of the cached data set."""
         try:
             for path in self.files.values():
-                check_size(path.stat().st_size, path)  # hashing a huge file would delay its refusal
+                check_size(path.stat().st_size, path)  # Hashing a huge file would delay its refusal.
                 if not path.is_file():
                     raise InputError(f"{self.label}: a pipe or a device can be read only once. Save it as a file.")
             files = {"all": self.files["train"]} if self.sheets else self.files
@@ -135,7 +135,7 @@ class Source:
         name = name or ("all" if "all" in shards else "dev")
         if name == "dev" and shards.keys() >= {"dev", "test"}:
             dev = self._read_files("dev", with_answers)
-            with suppress(InputError):  # a search would refuse that test file, and dev can be read without it
+            with suppress(InputError):  # Dev can be read even if the test file is bad.
                 apart = without_questions_of(self._read_files("test", with_answers=False), dev)
                 return apart if apart.questions else dev
             return dev

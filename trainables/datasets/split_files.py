@@ -30,7 +30,7 @@ NAMES_LISTED = 12
 
 def is_data_file(name: str) -> bool:
     """Tells by a file's name whether it may hold data."""
-    return plain_name(name).endswith(SUFFIXES) and not name.startswith("~$")  # Excel's lock on an open workbook
+    return plain_name(name).endswith(SUFFIXES) and not name.startswith("~$")  # Excel names its lock files so.
 
 
 def files_by_split(names: Iterable[str], place: object) -> dict[str, list[str]]:
@@ -130,7 +130,7 @@ def download_files(
         for file in files:
             with reaching_hub(label, LOCAL_COPY):
                 paths[split].append(Path(hf_hub_download(repository, file, repo_type="dataset", revision=revision)))
-            revision = _commit_of(paths[split][-1])  # an upload meanwhile must not mix two revisions
+            revision = _commit_of(paths[split][-1])  # An upload meanwhile must not mix two revisions.
     return paths, revision
 
 
@@ -172,7 +172,7 @@ def choose_files(files: list[str], repository: str, part: str) -> dict[str, list
         return {"all": [part]}
     data = [file for file in files if is_data_file(file) and PurePosixPath(file).name not in METADATA_FILES]
     inside = [file for file in data if not part or PurePosixPath(file).is_relative_to(part)]
-    inside = [file for file in inside if file.endswith(".parquet")] or inside  # others are then the raw sources
+    inside = [file for file in inside if file.endswith(".parquet")] or inside  # The other files are raw sources.
     subsets: dict[str, list[str]] = {}
     for file in inside:
         folder = PurePosixPath(file).parent

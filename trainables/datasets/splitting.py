@@ -61,7 +61,7 @@ def _find_articles(whole: Split) -> tuple[Split, list[str]]:
 
     Equal contexts are in one article, and so are those of one title or one document.
     """
-    is_basic = whole.segmentation == "basic"  # an older run was divided by titles alone
+    is_basic = whole.segmentation == "basic"  # An older run was divided by titles alone.
     contexts = list(enumerate(whole.contexts))
     text: Ties = [(index, context.text if is_basic else plain(context.text)) for index, context in contexts]
     title: Ties = [(index, ("title", context.article)) for index, context in contexts]

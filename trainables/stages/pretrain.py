@@ -58,7 +58,7 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
 
     def evaluation_cost(self, questions: int) -> int:
         """Returns the cost of one probe that scores this many questions, counted in questions that are only scored."""
-        return 3 * self.probe_examples + questions  # a training example costs about three that are only scored
+        return 3 * self.probe_examples + questions  # Training on an example costs about as much as scoring three.
 
     @property
     def probe(self) -> OptimizerConfig:

@@ -34,7 +34,7 @@ QUESTION_TUNING = OptimizerConfig(
     optimizer="adamw",
     learning_rate=1.1e-3,
     schedule="inverse_root",
-    warmup=0.49,  # paper 1's 500 steps, as a share of one epoch of SQuAD
+    warmup=0.49,  # Paper 1's 500 steps are this share of one epoch of SQuAD.
     weight_decay=0.01,
     gradient_clip=5,
 )

@@ -101,7 +101,7 @@ class _ClozeGenerator:
         words = copied = self._words_around(answer)
         if rng.random() < self._unanswerable_share:
             words = self._swap_words(copied, sentence)
-        is_answerable = words == copied  # also where there was no word to swap
+        is_answerable = words == copied  # A question stays answerable if it had no word to swap.
         if paraphrase_words := self._paraphrase_words[is_answerable]:
             for word in rng.choices(paraphrase_words, k=rng.randint(0, 2)):
                 words.insert(rng.randint(0, len(words)), word)

@@ -73,7 +73,7 @@ def draw_masking(
     shown = torch.where(unusable | (draw >= masked_share + random_share), original, shown)
     return Masking(
         ids=ids.scatter(1, positions, shown),
-        shapes=batch["shape"].scatter(1, positions, NO_SHAPE),  # a word's shape would give it away
+        shapes=batch["shape"].scatter(1, positions, NO_SHAPE),  # A word's shape would give it away.
         positions=positions,
         targets=original.masked_fill(unusable, IGNORED),
     )
@@ -117,7 +117,7 @@ def all_tokens_losses(
     restored = model(copies, batch["in_context"].repeat(config.samples, 1), None)
     all_tokens_loss = token_loss(restored, batch["id"].long().repeat(config.samples, 1))
 
-    weight = config.samples * config.all_tokens_weight  # the mean over the copies stands for their sum
+    weight = config.samples * config.all_tokens_weight  # The mean over the copies stands for their sum.
     loss = (mlm_loss + weight * all_tokens_loss) / (1 + weight)
     return {"loss": loss, "mlm_loss": mlm_loss, "all_tokens_loss": all_tokens_loss}
 
@@ -128,7 +128,7 @@ def replaced_tokens_losses(
     """Computes the original ELECTRA loss: a generator fills the masks, and the encoder detects replaced tokens."""
     masking, logits, mlm_loss = predict_masked(model.generator, batch, config.mask_rate)
     copies = corrupt(masking, logits, config.samples, config.temperature)
-    replaced = copies != batch["id"].repeat(config.samples, 1)  # a right guess counts as the original
+    replaced = copies != batch["id"].repeat(config.samples, 1)  # A right guess counts as the original.
     detected = model(copies, batch["in_context"].repeat(config.samples, 1))
     detection_loss = functional.binary_cross_entropy_with_logits(detected.float(), replaced.float())
     loss = mlm_loss + config.detection_weight * detection_loss

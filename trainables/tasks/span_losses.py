@@ -15,7 +15,7 @@ def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight:
     start, end = model(batch)
     per_window = functional.nll_loss(start, batch["answer_first"], reduction="none")
     per_window = per_window + functional.nll_loss(end, batch["answer_last"], reduction="none")
-    if "other_first" in batch:  # any accepted answer scores, so their probabilities are summed
+    if "other_first" in batch:  # Any accepted answer scores, so their probabilities are summed.
         others = start.gather(1, batch["other_first"]) + end.gather(1, batch["other_last"])
         others = others.masked_fill(batch["other_first"] == 0, -torch.inf)
         per_window = -torch.cat([-per_window[:, None], others], dim=1).logsumexp(dim=1)

@@ -144,15 +144,15 @@ class StepGraphs:
             with self._on_own_stream():
                 _check_capturable(forward, batch)
         kernels = torch.cuda.CUDAGraph()
-        gc.disable()  # collecting an earlier trial's graph would break the capture
+        gc.disable()  # Collecting an earlier trial's graph would break the capture.
         try:
             with (
-                self._on_own_stream(),  # torch stays on the capture's stream if it fails to end it
+                self._on_own_stream(),  # torch stays on the capture's stream if it fails to end the capture.
                 torch.cuda.graph(kernels, self._pool, self._stream, capture_error_mode="thread_local"),
             ):
                 losses = step(batch)
         except Exception as error:
-            if any(map(is_out_of_memory, with_causes(error))):  # ending a broken capture may raise its own
+            if any(map(is_out_of_memory, with_causes(error))):  # Ending a broken capture may raise another error.
                 raise NoRoomToCapture from error
             raise
         finally:
@@ -225,7 +225,7 @@ def compiling(blocks: Sequence[nn.Module]) -> Iterator[None]:
 
 @cache
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(function, dynamic=True)  # one compilation serves every length
+    return torch.compile(function, dynamic=True)  # One compilation serves every length.
 
 
 class TensorDropout(nn.Dropout):

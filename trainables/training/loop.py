@@ -108,7 +108,7 @@ class Trainer:
 
     def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
         """Takes one optimizer step at no more than `rate_limit` of the peak learning rate, and returns its losses."""
-        if not self.model.training:  # an evaluation came between
+        if not self.model.training:  # An evaluation leaves the model in eval mode.
             self.model.train()
         rate = min(learning_rate(self._config, self.step), rate_limit * self._config.peak_rate)
         for optimizer in self.optimizers:
@@ -136,13 +136,13 @@ class Trainer:
                 if not is_out_of_memory(error) or has_moved or not can_shrink:
                     raise
             # Memory is freed outside the handler, whose traceback holds the activations.
-            if self.fast_path.graphs is not None:  # their own pool of memory can double the peak
+            if self.fast_path.graphs is not None:  # The graphs' own pool of memory can double the peak.
                 self.fast_path.drop_graphs("A trial is short of memory")
             else:
                 self.micro_batches = min(2 * self.micro_batches, self._config.batch_size)
             self._is_updating = False
             self.model.zero_grad()
-            gc.collect()  # an error that names its cause can hold a graph in a cycle
+            gc.collect()  # An error that names its cause can hold a graph in a cycle.
             torch.cuda.empty_cache()
 
     def _forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -162,7 +162,7 @@ class Trainer:
             for optimizer in self.optimizers:
                 optimizer.step()
                 optimizer.zero_grad()
-        if self.average:  # at a decay of 1 it stays as it is
+        if self.average:  # After an overflow the decay is 1, which leaves the average as it is.
             self.average.update(self._decay.maximum(scale.overflowed) if scale else self._decay)
         self._is_updating = False
         return losses

@@ -102,14 +102,14 @@ class Muon(torch.optim.Optimizer):
             matrices, rate = group["params"], group["lr"]
             # Pretraining leaves the matrices for alignment unused.
             gradients = torch.stack([torch.zeros_like(each) if each.grad is None else each.grad for each in matrices])
-            state = self.state[matrices[0]]  # holds the whole stack's momentum
+            state = self.state[matrices[0]]  # The first matrix holds the whole stack's momentum.
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - MOMENTUM)
             updates = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM), self._precision)
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
             scale = ADAMW_UPDATE_SIZE * max(matrices[0].shape) ** 0.5
-            torch._foreach_add_(matrices, updates.mul_(-rate * scale).unbind())  # on a GPU the rate is a tensor
+            torch._foreach_add_(matrices, updates.mul_(-rate * scale).unbind())  # On a GPU the rate is a tensor.
 
 
 def orthogonalise(stack: Tensor, precision: torch.dtype) -> Tensor:
@@ -149,7 +149,7 @@ class WeightAverage:
             self._swap()
 
     def _swap(self) -> None:
-        for name, weight in self._weights.items():  # by copying, because a CUDA graph holds their addresses
+        for name, weight in self._weights.items():  # Values are copied, as a CUDA graph holds the addresses.
             kept = weight.clone()
             weight.copy_(self.averages[name])
             self.averages[name].copy_(kept)
@@ -201,7 +201,7 @@ class LossScale:
         undone = [optimizer for optimizer in optimizers if optimizer not in fused]
         before = {tensor: tensor.detach().clone() for tensor in _changed_by(undone)}
         for optimizer in fused:
-            vars(optimizer)["found_inf"] = self.overflowed  # how torch tells its kernel to skip
+            vars(optimizer)["found_inf"] = self.overflowed  # torch's fused kernel skips a step on this flag.
         try:
             yield
         finally:
@@ -213,7 +213,7 @@ class LossScale:
             kept = before[tensor] if tensor in before else tensor.new_zeros(())
             torch.where(overflowed, kept, tensor.detach(), out=tensor.detach())
         torch._amp_update_scale_(self.scale, self.good_steps, self.overflowed, 2.0, 0.5, STEPS_BEFORE_GROWTH)
-        self.scale.clamp_(min=SMALLEST_SCALE)  # near 0, unscaling would itself overflow, and after the check
+        self.scale.clamp_(min=SMALLEST_SCALE)  # Near 0, unscaling would itself overflow, unseen by the check.
         self._skipped += self.overflowed
 
 

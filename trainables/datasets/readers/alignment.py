@@ -45,7 +45,7 @@ YES_OR_NO = {"yes", "no"}
 # These are matched against the text on both sides of an answer's edge, with \0 at the edge.
 _TENS, _UNITS = "(twen|thir|for|fif|six|seven|eigh|nine)ty", "(one|two|three|four|five|six|seven|eight|nine)"
 _IN_NUMBER = regex.compile(rf"(?i)\d(\0[.,:]?|[.,:]\0)\d|{_TENS}(\0-|-\0){_UNITS}")
-_BEFORE_FOOTNOTE = regex.compile(r"\.\d+\0\.\d")  # as in "It is 2.2.9 The next"
+_BEFORE_FOOTNOTE = regex.compile(r"\.\d+\0\.\d")  # In "It is 2.2.9 The next", the 9 is a footnote.
 _IN_COMPOUND = regex.compile(
     r"\w(\0[-/\u2010-\u2013]|[-/\u2010-\u2013]\0)\w|\d\0%|[-\u2212\p{Sc}]\0\d|\d(\0\p{Zs}|\p{Zs}\0)\d{3}\b"
 )
@@ -82,7 +82,7 @@ def _loose_occurrences(answer: str, context: str) -> Iterator[Span]:
             yield origins[start], origins[end - 1] + 1
 
 
-@lru_cache(maxsize=4)  # a context's questions come together
+@lru_cache(maxsize=4)  # The questions on one context come together.
 def _plain_with_origins(text: str) -> tuple[str, list[int]]:
     """Returns the normalised text, and for each of its characters the index in the original."""
     pieces = list(map(_plain, text))
@@ -223,7 +223,7 @@ def _fit_of_edge(context: str, edge: int, has_ending: bool) -> Fit:
     return Fit.IN_COMPOUND if _IN_COMPOUND.search(around) else Fit.ALONE
 
 
-@lru_cache(maxsize=4)  # a context's questions come together
+@lru_cache(maxsize=4)  # The questions on one context come together.
 def _sentences(context: str) -> tuple[list[int], list[set[str]], Counter[str]]:
     """Returns the start and the words of each sentence, and the number of sentences that hold each word."""
     starts = sentence_offsets(context)

@@ -84,7 +84,7 @@ def marked_answers(spans: list[Record], context: str, counts_utf16: bool) -> lis
 def annotations_in(entry: Record, record: Record) -> list[Annotation]:
     """Returns the annotations in an entry, or none if no tool wrote it. `record` holds the entry's known fields."""
     if "data" not in record and "annotation_id" not in record and _TOOL_KEYS.isdisjoint(entry):
-        return []  # most rows are plain, and there may be very many
+        return []  # Most rows are plain, and there may be very many.
     return (
         _label_studio_annotations(entry, record)
         or _prodigy_annotations(entry)
@@ -126,7 +126,7 @@ def _label_studio_task(task: Record) -> list[Annotation]:
             if not annotation.get("was_cancelled"):
                 spans: dict[str, list[Any]] = {}
                 for result in annotation["result"]:
-                    value = result.get("value", {})  # a relation between spans has none
+                    value = result.get("value", {})  # A relation between spans has no value.
                     if "start" in value or "text" in value:
                         spans.setdefault(str(result.get("from_name", "answer")), []).append(value)
                 work = {name: _typed_or_marked(values) for name, values in spans.items()}

@@ -35,7 +35,7 @@ _NUMPY_FORMS = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\barray(?=\()|,\s*dtype
 def answers_of(record: Record, context: str) -> tuple[list[str], list[GivenAnswer]]:
     """Returns a record's accepted answers, and the answers to look for in the context. The two differ only in MRQA."""
     impossible, detected = as_flag(record.get("is_impossible")), record.get("detected_answers")
-    if "answers" not in record and "text" in record and "answer_start" in record:  # Haystack's table
+    if "answers" not in record and "text" in record and "answer_start" in record:  # Haystack's table calls it `text`.
         record = {**record, "answers": record["text"]}
     if "answers" not in record and not impossible and detected is None:
         raise BadRecord(
@@ -44,7 +44,7 @@ def answers_of(record: Record, context: str) -> tuple[list[str], list[GivenAnswe
         )
     starts = record.get("answer_start")
     if isinstance(starts, str) and (placeholder(starts) or cell_fault(starts, "answer_start")):
-        starts = None  # there is no answer, or a formula failed to find it
+        starts = None  # There is no answer, or a formula failed to find it.
     given = _pairs(_unpacked(record.get("answers"), starts, context), starts)
     given = [(_with_line_breaks(text, context), start) for text, start in given]
     placed = _detected(detected, context) if detected else []
@@ -91,7 +91,7 @@ def _pairs(given: Any, starts: Any) -> list[GivenAnswer]:
     texts = given if isinstance(given, list) else [given]
     if isinstance(starts, str) and starts.strip().startswith("["):
         starts = starts.strip("[] ").replace(",", " ").split()
-    if not isinstance(starts, list):  # one offset is the first answer's
+    if not isinstance(starts, list):  # A single offset belongs to the first answer.
         starts = [starts, *[None] * (len(texts) - 1)][: len(texts)]
     if len(starts := starts or [None] * len(texts)) != len(texts):
         raise BadRecord("'answer_start' must list one offset for each answer")
@@ -109,7 +109,7 @@ def _unpacked(cell: Any, starts: Any, context: str) -> Any:
     if not isinstance(cell, str):
         return cell
     if cell.strip() == EMPTY_LIST:
-        # It is text where its offset points at it.
+        # The brackets are text if the offset points at them.
         with suppress(BadRecord):
             if (start := as_offset(starts)) is not None and context.startswith(EMPTY_LIST, start):
                 return cell
@@ -128,7 +128,7 @@ def parse_cell(cell: str) -> Any:
     literal = _NUMPY_FORMS.sub(lambda found: (found[1] or "") + ("," if found[2] else ""), cell.strip())
     try:
         with warnings.catch_warnings(action="ignore"):
-            # Through JSON, so that only what a JSON file could hold comes out.
+            # The round trip through JSON lets out only what a JSON file could hold.
             return json.loads(json.dumps(ast.literal_eval(literal)))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return None
@@ -137,7 +137,7 @@ def parse_cell(cell: str) -> Any:
 def _detected(detected: Any, context: str) -> list[GivenAnswer]:
     """Reads MRQA's `detected_answers`. Their spans include the last character, and their texts may differ in case."""
     try:
-        if isinstance(detected, dict):  # as the hub has it
+        if isinstance(detected, dict):  # The hub's copy has an object of lists.
             firsts = [(each["start"][0], each["end"][0]) for each in detected["char_spans"]]
             spans = list(zip(detected["text"], firsts, strict=True))
         else:

@@ -13,7 +13,7 @@ from trainables.core.limits import check_size
 CELL_BYTES = 32
 """The bytes that a cell counts against the limit on size, in addition to its text."""
 SHORT_DATE = "m/d/yyyy"
-# The standard's codes for these are not what Excel shows. The last of them are the dates of East Asian editions.
+# Excel shows these formats differently from the standard. The last of them are the dates of East Asian editions.
 BUILT_IN_FORMATS = {
     14: SHORT_DATE,
     22: f"{SHORT_DATE} h:mm",
@@ -57,7 +57,7 @@ class FormattedCell(str):
         from xlfmt import format_value
 
         yield str(self)
-        if self.date and self.date.year >= 1900:  # Excel's calendar begins there
+        if self.date and self.date.year >= 1900:  # Excel's calendar begins in 1900.
             formats = FORMATS_AS_TYPED.get(self.number_format.replace("\\", ""), DATE_FORMATS)
             yield from (str(format_value(self.date, each)) for each in formats)
             return
@@ -79,7 +79,7 @@ def format_cell(value: float, number_format: str, date1904: bool) -> str:
     # With no format, a narrow column shows a long id as 1.23E+11, which is not what anyone means by it.
     text, date = str(int(value)) if math.isfinite(value) and value == int(value) else f"{value:.15g}", None
     if number_format.lower() not in ("general", "@"):
-        with suppress(ValueError, ArithmeticError):  # the cell shows #### then
+        with suppress(ValueError, ArithmeticError):  # Excel shows #### for such a value.
             is_date = is_datetime(number_format) in ("date", "datetime")
             code = _BARE_STOP.sub(lambda found: found[1] or '"."', number_format) if is_date else number_format
             text = " ".join(format_value(value, code, date1904).split())

@@ -84,9 +84,9 @@ def _is_pointed_at(asked: RawQuestion, answer: str, offset: int | None) -> bool:
     context = asked.context.text
     if offset is None or not (span := locate(answer, context, offset)):
         return False
-    if _MARK.fullmatch(answer.strip()):  # a script that searched for "-" found the hyphen of "well-known"
+    if _MARK.fullmatch(answer.strip()):  # A script that searches for "-" finds the hyphen of "well-known".
         return span[0] == offset and not (offset and context[offset - 1].isalnum())
-    return offset > 0 or span[0] == 0  # many write 0 for no offset
+    return offset > 0 or span[0] == 0  # Many files write 0 for no offset.
 
 
 def _is_copied(asked: RawQuestion) -> bool:
@@ -155,7 +155,7 @@ OFFSET_UNITS = (
 )
 
 
-@lru_cache(maxsize=4)  # a context's questions come together
+@lru_cache(maxsize=4)  # The questions on one context come together.
 def _ends(unit: OffsetUnit, context: str) -> list[int]:
     return list(accumulate(unit.widths(context)))
 
@@ -192,7 +192,7 @@ def remove_marker(asked: list[RawQuestion], notes: Counter[str]) -> str | None:
     texts = list(dict.fromkeys(each.context.text for each in asked))
     endings = _shared_endings(texts, (answer for each in asked for answer in each.accepted))
     if not (marker := _find_marker(texts, endings)):
-        if endings:  # it may be a marker in another language, or the "yes no" that is added to be an answer
+        if endings:  # The ending may be a marker in another language, or a "yes no" that was added as an answer.
             notes["answers_at_the_end"] = sum(any(each.strip() in endings for each in one.accepted) for one in asked)
         return None
     cut = {}

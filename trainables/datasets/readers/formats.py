@@ -30,7 +30,7 @@ UNREAD_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, and not the data. Run `git lfs pull`",
 }
 
-_VISIBLE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
+_VISIBLE = re.compile(r"[^\s\ufeff]")  # Files that were joined keep their byte-order marks.
 
 
 def plain_name(name: str) -> str:
@@ -83,7 +83,7 @@ def _parquet_rows(content: bytes, path: Path, names: FieldNames) -> Iterator[tup
         file = pq.ParquetFile(pa.BufferReader(content))
         columns = columns_to_read(file.schema_arrow.names, names)
         check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)), path)
-        # That size counts a repeated text once, so the rows are measured too, before any is kept.
+        # The metadata counts a repeated text once, so the rows are measured too, before any is kept.
         size = 0
         for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=columns):
             check_size(size := size + batch.nbytes, path)
@@ -131,7 +131,7 @@ def _decode(decoder: json.JSONDecoder, text: str, start: int, file: object, plac
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
-    if len(mapping) < len(pairs):  # the parser would silently keep the last
+    if len(mapping) < len(pairs):  # The parser would silently keep the last value.
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise BadRecord(f"the key {quoted(key)} is given twice in the object {quoted(mapping)}. Keep one")
     return mapping

@@ -33,7 +33,7 @@ from trainables.datasets.readers.records import (
     text_in,
 )
 
-# Whether the passages in each of DPR's lists hold the answer. In `ctxs`, each says so itself.
+# DPR's lists say whether their passages hold the answer. In `ctxs`, each passage says so itself.
 DPR_PASSAGES = {"positive_ctxs": True, "ctxs": None, "hard_negative_ctxs": False, "negative_ctxs": False}
 
 
@@ -72,11 +72,11 @@ class LayoutReader:
             yield from self._each(entry, f"{place}, ")
             return
         if entry is None or (isinstance(entry, dict) and all(map(is_blank, entry.values()))):
-            return  # an empty row
+            return  # The row is empty.
         record = self._names.fields_of(entry)
         if "paragraphs" in record:
             yield from self._article(record, place)
-        elif "qas" in record:  # simpletransformers and MRQA
+        elif "qas" in record:  # simpletransformers and MRQA have paragraphs without articles.
             yield from self._paragraph(record, place, _title(record))
         elif isinstance(record.get("question"), dict | list) and isinstance(record.get("context"), dict | list):
             yield from self._each(_rows_of_columns(entry, self._names), f"{place}, ")
@@ -88,11 +88,11 @@ class LayoutReader:
             yield _row(record, place)
         elif "data" in record:
             yield from self._each(list_in(record, "data"), f"{place}, data")
-        elif isinstance(entry.get("rows"), list):  # the hub's data set viewer
+        elif isinstance(entry.get("rows"), list):  # The hub's data set viewer writes this.
             yield from self._each(
                 [r.get("row", r) if isinstance(r, dict) else r for r in entry["rows"]], f"{place}, rows"
             )
-        elif list(entry) != ["header"]:  # MRQA's first line
+        elif list(entry) != ["header"]:  # MRQA's first line is a header.
             raise BadRecord(
                 f"no 'data' list, 'paragraphs', 'qas' or 'question' among the keys {quoted(list(entry))}. "
                 "Give SQuAD's layout, or rows with a context, a question and answers. "
@@ -121,7 +121,7 @@ class LayoutReader:
             found.record["answers"] = marked_answers(spans, found.context.text, annotation.counts_utf16)
         elif _is_given(typed):
             found.record["answers"] = typed
-        elif _is_given(imported):  # its annotator may have found it wrong, or only have confirmed it
+        elif _is_given(imported):  # The annotator may have found the imported answer wrong, or confirmed it.
             fault = fault or UNMARKED
         if found.record["answers"]:
             return found._replace(fault=None if fault is UNANNOTATED else fault)
@@ -149,7 +149,7 @@ class LayoutReader:
                 asked["answers"] = answers if holds else []
                 if holds and any(_is_given(each) for each in answers):
                     asked["is_impossible"] = False
-            yield FoundRecord(place, context, asked, f"question {name}")  # so that its passages stay in one split
+            yield FoundRecord(place, context, asked, f"question {name}")  # One document keeps them in one split.
 
     def _article(self, record: Record, place: str) -> Iterator[FoundRecord]:
         title = _title(record) or f"#{self._articles}"

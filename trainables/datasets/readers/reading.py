@@ -180,7 +180,7 @@ def _gather_questions(entries: Iterable[FoundRecord], with_answers: bool, notes:
             unreached.clear()
     for each in () if has_lists else brackets:
         each.fault = ambiguous_answer("[]")
-    for each in unreached:  # annotators work from the top, so they have not seen what follows the last span
+    for each in unreached:  # Annotators work from the top, so they have not seen what follows the last span.
         each.fault = UNANNOTATED
     firsts |= {key: _merge_annotations([firsts[key], *later], notes) for key, later in repeats.items()}
     asked = list(firsts.values())

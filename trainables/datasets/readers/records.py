@@ -18,7 +18,7 @@ GivenAnswer = tuple[str, int | None]
 Record = dict[str, Any]
 """An object or a row of a data file. After `FieldNames.fields_of`, its keys are those of `NAMES`."""
 
-# Each field's names, the preferred first. Letter case, spaces and punctuation make no difference.
+# Each field has these names, the preferred first. Letter case, spaces and punctuation make no difference.
 NAMES = {
     "id": ("id", "qid", "question_id", "query_id"),
     "title": ("title",),
@@ -230,9 +230,9 @@ def as_offset(value: Any) -> int | None:
     written = str(value).strip().lower()
     if written in ABSENT:
         return None
-    if pair := re.fullmatch(r"\((\d{1,15}), ?\d+\)", written):  # SubjQA's start and end
+    if pair := re.fullmatch(r"\((\d{1,15}), ?\d+\)", written):  # SubjQA writes the start and the end.
         return int(pair[1])
-    # Not "1.000", which is a thousand in much of the world.
+    # "1.000" is refused, because it is a thousand in much of the world.
     is_number = re.fullmatch(r"-?\d{1,15}(\.00?|(\.\d+)?e\+?\d\d?)?", written)
     if not (is_number and float(written).is_integer()):
         raise BadRecord(

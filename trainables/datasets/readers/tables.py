@@ -36,7 +36,7 @@ class NoHeader(InputError):
 
 def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) -> list[tuple[str, Record]]:
     """Detects a table's separator and header, and returns each filled row below the header with its place."""
-    csv.field_size_limit(MAX_FILE_BYTES)  # the default is below a long context
+    csv.field_size_limit(MAX_FILE_BYTES)  # The default limit is shorter than a long context.
     lines = [line[:LONGEST_HEADER] for line in islice(_lines(text), HEADER_WITHIN_LINES)]
     readings = ([next(csv.reader([line], delimiter=each)) for each in SEPARATORS] for line in lines)
     header_at, which, header = find_header(readings, file, names)
@@ -53,7 +53,7 @@ def table_rows(text: str, file: object, names: FieldNames, notes: Counter[str]) 
     if is_unquoted:
         rows = list(_rows(text, file, len(above), separator, is_spaced, csv.QUOTE_NONE))
     (_, header), *rows = rows
-    body = [(place, cells) for place, cells in rows if cells != header]  # joined files repeat it
+    body = [(place, cells) for place, cells in rows if cells != header]  # Joined files repeat the header.
     notes["skipped_rows"] += len(rows) - len(body) + sum(bool(line.strip(f'{SEPARATORS}" \n')) for line in above)
     _check_widths(body, header, separator)
     records = [(place, dict(zip(header, cells, strict=False))) for place, cells in body]
@@ -158,7 +158,7 @@ def fill_contexts_down(records: list[Record], keys: dict[str, str]) -> int:
             gaps.append((record, above))
     answers = [(answer, above) for record, above in gaps if (answer := record[keys["answers"]].strip())]
     held = sum(answer.lower() in above[context].lower() for answer, above in answers)
-    if held < 2 or 2 * held <= len(answers):  # one may be chance
+    if held < 2 or 2 * held <= len(answers):  # A single match may be chance.
         return 0
     for record, above in gaps:
         for key in (keys[field] for field in ("context", "title", "document", "document_id") if field in keys):

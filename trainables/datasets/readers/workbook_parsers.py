@@ -200,6 +200,6 @@ def _ods_pieces(element: Element, sheet: Sheet) -> Iterator[str]:
             yield "\t"
         elif child.tag == f"{TEXT}line-break":
             yield "\n"
-        elif child.tag.startswith(TEXT):  # not a comment
+        elif child.tag.startswith(TEXT):  # A cell's comment has another namespace, and is left out.
             yield from _ods_pieces(child, sheet)
         yield child.tail or ""

@@ -72,7 +72,7 @@ def _sheets(content: bytes, file: object) -> Iterator[Sheet]:
                 yield from xlsx_sheets(content, file)
     except (InputError, MemoryError):
         raise
-    except Exception as error:  # the libraries raise whatever a damaged part happens to cause
+    except Exception as error:  # The libraries raise whatever a damaged part happens to cause.
         raise InputError(
             f"{file}: a zip archive, or an Excel workbook that is damaged or has a password ({error}). "
             "Unpack it, or save the sheet again."
