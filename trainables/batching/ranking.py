@@ -7,6 +7,11 @@ from numpy.typing import NDArray
 
 from trainables.batching.encoded import EncodedSplit, Indices
 
+# Three sizes of text are ranked. Saved models depend on each formula, so the differences must stay:
+# - `WindowIndex` ranks the token windows of one context by BM25, without the correction for length.
+# - `PassageIndex` ranks passages of plain text from many documents by full BM25, and ignores punctuation.
+# - `focused` ranks the sentences of one context by the idf of the stems that they hold, however often they hold them.
+
 K1, B = 1.2, 0.75
 """BM25's constants for the saturation of term frequency and for length, at their usual values."""
 
