@@ -6,12 +6,13 @@ import uuid
 from pathlib import Path
 
 from trainables.core.errors import InputError
+from trainables.core.records import publishing
 
 DRAFTS = ".spantune-*.partial"
 
 
 def check_writable(path: Path, overwrite: bool) -> None:
-    """For a file. Call it before the work, so that a bad path costs no time."""
+    """Raises InputError unless a file may be written here. Call it before the work, so a bad path costs no time."""
     if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where this may not look
         raise InputError(f"{path} is a folder, which --overwrite does not replace either. Name a file.")
     if os.path.lexists(path) and not overwrite:
@@ -22,7 +23,7 @@ def check_writable(path: Path, overwrite: bool) -> None:
 
 
 def check_creatable(path: Path) -> None:
-    """Missing folders on the way are made when it is written."""
+    """Raises InputError unless the nearest existing folder above the path can be written to."""
     nearest = next(folder for folder in Path(os.path.realpath(path)).parents if os.path.lexists(folder))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         reason = "is read-only" if nearest.is_dir() else "is not a folder"
@@ -30,19 +31,18 @@ def check_creatable(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """As UTF-8, by one rename. A link is followed, as the shell's `>` would."""
+    """Writes a file atomically, as UTF-8. A link is followed, as the shell's `>` would."""
     path = Path(os.path.realpath(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_beside(path)
-    try:
-        draft.write_bytes(text.encode("utf-8", errors="backslashreplace"))  # JSON input can hold lone surrogates
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with publishing(path, draft_beside(path), _replace_keeping_mode) as draft:
+        draft.write_bytes(text.encode("utf-8", errors="backslashreplace"))  # JSON input can hold lone surrogates.
+
+
+def _replace_keeping_mode(draft: Path, path: Path) -> None:
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path)
 
 
 def draft_beside(path: Path) -> Path:
-    """An unused name on the same disk, which a rename needs."""
+    """Returns an unused name beside the path, so on the same disk, which a rename needs."""
     return path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))

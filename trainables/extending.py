@@ -15,7 +15,10 @@ Trial = TrialContext
 def answer_metrics(
     split: Split, answers: Sequence[tuple[str, float]], threshold: float | None = None
 ) -> dict[str, float]:
-    """Scores a text and a confidence for each question. With no threshold, at the best one, named `threshold`."""
+    """Returns all metrics for a split, given an answer's text and its confidence for each question.
+
+    With no `threshold`, the best one is used, and is returned as the metric `threshold`.
+    """
     import numpy as np
 
     from trainables.scoring.abstaining import Choices

@@ -9,21 +9,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pipeline.outputs import DRAFTS, check_creatable, draft_beside
+from trainables.core.checksums import files_in
 from trainables.core.errors import InputError
-from trainables.inference.manifest import MANIFEST, files_in, listed_files
+from trainables.core.records import publishing
+from trainables.inference.manifest import MANIFEST, Manifest
 
 SECONDS_BETWEEN_TRIES = 0.02
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
-    """It may be new or empty or, with `overwrite`, an export."""
+    """Raises InputError unless the folder is new, is empty or, with `overwrite`, holds an earlier export."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is a file, which --overwrite does not replace either. Name a folder.")
     check_creatable(folder / MANIFEST)
     if not folder.is_dir() or all(entry.match(DRAFTS) for entry in folder.iterdir()):
         return
     try:
-        listed_files(folder)
+        Manifest.read(folder)
     except InputError as error:
         raise InputError(
             f"{folder} holds files and is not an export that this Spantune can read, so even --overwrite leaves it "
@@ -35,28 +37,21 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 @contextmanager
 def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Yields a draft to write to. Until that is whole, `folder` stays as it was."""
+    """Yields an empty draft folder to write an export to. Until the export is whole, `folder` stays as it was."""
     draft = draft_beside(folder / MANIFEST if folder.is_dir() else folder)
     for place in {folder.parent, draft.parent}:
         _clear_abandoned(place)
     new_parents = [each for each in draft.parents if not each.exists()]
-    draft.parent.mkdir(parents=True, exist_ok=True)
-    held = ExitStack()
     try:
-        with _locking(draft.parent):  # so that no other export meets the draft before it is locked
-            draft.mkdir()
-            held.enter_context(_locking(draft))
-        yield draft
-        check_destination(folder, overwrite)  # it may have changed meanwhile
-        if folder.is_dir():  # it may be a mount point or a shell's current folder, so it is not replaced itself
-            _move_into(draft, folder)
-        else:
-            draft.rename(folder)
+        with ExitStack() as held, publishing(folder, draft, _put_in_place):
+            with _locking(draft.parent):  # No other export may meet the draft before it is locked.
+                draft.mkdir()
+                held.enter_context(_locking(draft))
+            yield draft
+            check_destination(folder, overwrite)  # It may have changed meanwhile.
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        held.close()
         for parent in new_parents:
-            with suppress(OSError):  # unless it is empty
+            with suppress(OSError):  # Only an empty folder goes.
                 parent.rmdir()
 
 
@@ -66,12 +61,16 @@ def _clear_abandoned(parent: Path) -> None:
         for draft in parent.glob(DRAFTS):
             with _locking(draft, tries=1) as is_abandoned, suppress(OSError):
                 if is_abandoned and (is_alone or any(draft.iterdir())):
-                    shutil.rmtree(draft)  # which refuses a link
+                    shutil.rmtree(draft)  # This refuses a link.
 
 
 @contextmanager
 def _locking(folder: Path, tries: int = 50) -> Iterator[bool]:
-    """Yields whether it has the lock. Some network disks have none, and another program may keep a folder's."""
+    """Tries to lock a folder, and yields whether it could. Some network disks have no locks.
+
+    The lock is on the folder itself, as `filelock` would leave a file among the user's. Another program may hold it
+    too.
+    """
     is_locked = False
     with ExitStack() as stack:
         with suppress(OSError):
@@ -86,10 +85,17 @@ def _locking(folder: Path, tries: int = 50) -> Iterator[bool]:
         yield is_locked
 
 
-def _move_into(draft: Path, folder: Path) -> None:
-    """At every step the manifest lists all of the model's files, so that `--overwrite` mends what a kill leaves."""
+def _put_in_place(draft: Path, folder: Path) -> None:
+    """Renames the draft to a new folder, or moves its files into an existing one.
+
+    An existing folder may be a mount point or a shell's current folder, so it is not replaced itself. At every step its
+    manifest lists all of the model's files, so that `--overwrite` mends what a kill leaves.
+    """
+    if not folder.is_dir():
+        draft.rename(folder)
+        return
     new, present = files_in(draft), files_in(folder)
-    old = present.keys() & listed_files(folder) if MANIFEST in present else set()
+    old = present.keys() & Manifest.read(folder).files if MANIFEST in present else set()
     if own := sorted(new.keys() & present.keys() - old - {MANIFEST}):
         raise InputError(
             f"{folder / own[0]} is no part of the earlier export, and the new one needs its name. Move it."
@@ -97,7 +103,7 @@ def _move_into(draft: Path, folder: Path) -> None:
     for name in old:
         present[name].unlink()
         for parent in Path(name).parents[:-1]:
-            with suppress(OSError):  # unless it is empty
+            with suppress(OSError):  # Only an empty folder goes.
                 (folder / parent).rmdir()
     new.pop(MANIFEST).replace(folder / MANIFEST)
     for name, file in new.items():

@@ -13,17 +13,19 @@ from pipeline.notices import warn
 from pipeline.store.overlap import is_refit
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from trainables.core.checksums import files_in
 from trainables.core.errors import InputError
 from trainables.core.storage import CACHE_RECORD
 from trainables.datasets.examples import Split
 from trainables.inference.locating import find_model
-from trainables.inference.manifest import CARD, MANIFEST, check_model, files_in, write_manifest
+from trainables.inference.manifest import CARD, MANIFEST, check_model, write_manifest
 
 if TYPE_CHECKING:
     from pipeline.export.preparing import Dev
 
 
 def export_winner(run: Run, folder: Path, overwrite: bool, options: ExportOptions = AS_IT_IS) -> TrialRecord:
+    """Exports a run's winner to the folder that the user named, and returns the trial that was exported."""
     if folder.is_relative_to(run.storage.resolve() / "trials"):
         raise InputError(f"{folder} lies among the trials' own files. Name a folder outside {run.storage}.")
     check_destination(folder, overwrite)
@@ -34,7 +36,8 @@ def export_winner(run: Run, folder: Path, overwrite: bool, options: ExportOption
 
 
 def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = AS_IT_IS) -> None:
-    from pipeline.export.preparing import prepare  # imports numpy, which an input error is spared
+    """Writes a trial's model, converted as the options ask, into an empty folder with its card and its manifest."""
+    from pipeline.export.preparing import prepare  # It imports numpy, which an input error is spared.
     from pipeline.store.winner import as_winner
     from pipeline.views.winner import winner_note
 
@@ -59,7 +62,10 @@ def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOpti
 def export_download(
     name: str, folder: Path, overwrite: bool, options: ExportOptions, data: tuple[str, Split] | None
 ) -> None:
-    """`data` is a name and its dev questions, on which the threshold and the confidence are fitted."""
+    """Exports a reader from the hub or from a `transformers` folder, without any run.
+
+    `data` is a data set's name and its dev questions, on which the threshold and the confidence are fitted.
+    """
     from pipeline.export.preparing import Dev, fit, predictions_on, prepare
     from trainables.inference.confidence import Confidence
     from trainables.inference.finishing import measure_cost
@@ -80,14 +86,14 @@ def export_download(
 
 
 def _check_loads(model: Path) -> None:
-    """Or a damaged model that has no checksums of its own would be given good ones."""
+    """Loads a model that has no checksums of its own, so that a damaged one is not given good ones by the export."""
     from trainables.inference.answering import load_model
 
     load_model(model)
 
 
 def _dev_of(run: Run, trial: TrialRecord) -> "Dev | None":
-    """None where a cache or a trial's spans are deleted or damaged, which does not stop a plain export."""
+    """Returns dev and the trial's answers on it, or None if either is lost, which does not stop a plain export."""
     from pipeline.export.preparing import Dev
     from trainables.inference.saved_spans import DamagedSpans, saved_spans
 
@@ -109,7 +115,7 @@ def _copy(model: Path, folder: Path, options: ExportOptions) -> None:
     for name, file in files_in(model).items():
         if name != CACHE_RECORD:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            # No link, and not the mode either: safetensors leaves its files readable by their owner alone.
+            # Only the content is copied, as safetensors leaves its files readable by their owner alone.
             shutil.copyfile(file, folder / name)
 
 
@@ -119,7 +125,7 @@ def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any], optio
     facts = facts | {"export": describe_model(folder) | prepared}
     (folder / CARD).write_text(model_card(facts), encoding="utf-8")
     if options.mlflow:
-        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read as MLflow is imported
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads this as it is imported.
         from pipeline.export.mlflow_format import write_mlflow_model
 
         write_mlflow_model(folder)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.encoded import EncodedSplit
-from trainables.core.formats import TOKENIZER_FORMAT
-from trainables.core.storage import CACHE_RECORD, cached, file_fingerprint, fingerprint, loading, read_record
+from trainables.core.checksums import file_fingerprint, fingerprint, loading
+from trainables.core.storage import CACHE_RECORD, cached
 from trainables.datasets.dataset import MADE_UP, Dataset
 from trainables.datasets.examples import Split
 from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import Segmentation, TokenizerConfig
 from trainables.tokenization.hub_tokenizer import HubTokenizer
-from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD, AnyTokenizer
+from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD, AnyTokenizer, TokenizerRecord
 from trainables.tokenization.vectors import Vectors
 from trainables.tokenization.word_tokenizer import FIRST_WORD, WordTokenizer
 
@@ -26,6 +26,8 @@ WORD_VECTORS = "word-vectors.npy"
 
 @dataclass(frozen=True)
 class Corpus:
+    """A data set as tokens, with the tokenizer that made them and the text of dev for scoring."""
+
     tokenizer: AnyTokenizer
     train: EncodedSplit
     dev: EncodedSplit
@@ -40,7 +42,7 @@ class Corpus:
 
 
 def learn_tokenizer(config: TokenizerConfig, dataset: Dataset, cache: Path) -> Path:
-    """The folder of a BPE tokenizer learned on the training split alone."""
+    """Returns the cached folder of a BPE tokenizer that is learned on the training split alone."""
 
     def build(folder: Path) -> None:
         Tokenizer.learn(config, *_training_text(dataset)).save(folder)
@@ -52,7 +54,7 @@ def learn_tokenizer(config: TokenizerConfig, dataset: Dataset, cache: Path) -> P
 def load_word_corpus(
     config: TokenizerConfig, vectors_folder: Path | None, dataset: Dataset, cache: Path
 ) -> tuple[Corpus, NDArray[np.float32] | None]:
-    """A corpus of whole words, and each token's vector unless they are to be learned."""
+    """Returns a corpus of whole words, and each token's vector unless the vectors are to be learned."""
 
     def build(folder: Path) -> None:
         vectors = Vectors.load(vectors_folder) if vectors_folder else None
@@ -68,26 +70,31 @@ def load_word_corpus(
 
 
 def _keyed(config: TokenizerConfig) -> dict[str, object]:
-    """Without the switches that an older run lacks, so that it finds the very tokenizer that it began with."""
+    """Returns a cache key's settings, without switches at their former value, so an old run finds its tokenizer."""
     former = config.former_values()
     return {key: value for key, value in config.model_dump().items() if key not in former or value != former[key]}
 
 
 def load_tokenizer(folder: Path, segmentation: Segmentation | None = None) -> AnyTokenizer:
-    """Only a hub tokenizer takes another `segmentation`, as ours have learned their tokens from the words."""
-    record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
+    """Loads the tokenizer in a folder, of whichever kind.
+
+    Only a hub tokenizer takes another `segmentation`, as ours have learned their tokens from the words.
+    """
+    kind = TokenizerRecord.read(folder).kind
     with loading(folder):
-        if record.get("kind") == "words":
-            return WordTokenizer.from_record(record)
-        if record.get("kind") != "hub":
+        if kind == "words":
+            return WordTokenizer.read(folder)
+        if kind != "hub":
             return Tokenizer.load(folder)
-        tokenizer = HubTokenizer.from_record(record, folder)
+        tokenizer = HubTokenizer.load(folder)
     return replace(tokenizer, segmentation=segmentation) if segmentation else tokenizer
 
 
 def load_corpus(
     tokenizer_folder: Path, dataset: Dataset, cache: Path, segmentation: Segmentation | None = None
 ) -> Corpus:
+    """Returns a data set as the tokens of this tokenizer. They are made once, and then mapped from the cache."""
+
     def build(folder: Path) -> None:
         tokenizer = load_tokenizer(tokenizer_folder, segmentation)
         tokenizer.save(folder)
@@ -108,9 +115,9 @@ def _training_text(dataset: Dataset) -> tuple[list[str], list[str]]:
     return [context.text for context in train.contexts], [question.text for question in train.questions]
 
 
-@lru_cache(maxsize=4)  # a reused worker keeps its data from trial to trial
+@lru_cache(maxsize=4)  # A reused worker keeps its data from trial to trial.
 def _open(folder: Path, dataset: Dataset, _built_at: int) -> Corpus:
-    """A folder that was made again is opened again, or its damaged files would stay mapped."""
+    """Maps a cached corpus. A folder that was made again is opened again, or its damaged files would stay mapped."""
     tokenizer = load_tokenizer(folder)
     train, dev = (EncodedSplit.load(folder / name, tokenizer.markers) for name in ("train", "dev"))
     made_up = EncodedSplit.load(folder / MADE_UP, tokenizer.markers) if (folder / MADE_UP).exists() else None

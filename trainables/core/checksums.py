@@ -1,51 +1,102 @@
-"""Tells whether stored files are still what they were."""
+"""Hashes files, both to key cached work by content and to tell whether stored files are still what they were."""
 
 import hashlib
 import json
 import time
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from trainables.core.errors import Damaged, InputError, is_disk_gone, is_out_of_memory
+from trainables.core.records import Record
 
 Result = TypeVar("Result")
 
 SETTLED_SECONDS = 2
-"""A file's times are coarse, so one that changed more lately than this may change again without showing it."""
+"""The age from which a file's hash is remembered. Times are coarse, so a newer file may change unnoticed."""
+
+
+class Fault(NamedTuple):
+    """A stored file that is not as it was written. As text it reads "PATH is missing" or "PATH is damaged"."""
+
+    path: Path
+    state: Literal["missing", "damaged"]
+
+    def __str__(self) -> str:
+        return f"{self.path} is {self.state}"
+
+
+class Checksums(Record):
+    """The hash of each file of a folder, by its relative path. Trials, the cache and exports each keep such a list."""
+
+    files: dict[str, str]
+
+    def first_fault(self, folder: Path, is_checked: Callable[[str], bool] = lambda _: True) -> Fault | None:
+        """Finds the first listed file that is missing or changed, among the names that `is_checked` accepts."""
+        for name in filter(is_checked, self.files):
+            path = folder / name
+            # An export's list may come from anyone, so it cannot have a file outside the folder read.
+            is_inside = path.is_relative_to(folder) and ".." not in Path(name).parts
+            if not (is_inside and path.is_file()):
+                return Fault(path, "missing")
+            try:
+                if _once(file_fingerprint, path) != self.files[name]:
+                    return Fault(path, "damaged")
+            except FileNotFoundError:  # Another process has just replaced the folder.
+                return Fault(path, "missing")
+        return None
+
+
+def fingerprint(value: object) -> str:
+    """Returns a short hash of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_fingerprint(path: Path) -> str:
+    """Returns a short hash of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def folder_fingerprint(folder: Path) -> str:
+    """Returns a short hash of the names and the content of all files in a folder."""
+    return fingerprint(checksums_of(files_in(folder)))
+
+
 def files_in(folder: Path) -> dict[str, Path]:
+    """Lists the files at any depth of a folder, sorted, by their relative paths."""
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
 def checksums_of(files: Mapping[str, Path]) -> dict[str, str]:
+    """Hashes each of the files, and returns the hashes under the same names."""
     return {name: _once(file_fingerprint, path) for name, path in files.items()}
 
 
-def first_changed(folder: Path, checksums: Mapping[str, str]) -> str | None:
-    """Says which of these files is missing or damaged, if any is."""
-    for name, expected in checksums.items():
-        try:
-            if _once(file_fingerprint, folder / name) != expected:
-                return f"{folder / name} is damaged"
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            return f"{folder / name} is missing"
-    return None
+@contextmanager
+def loading(model: Path) -> Iterator[None]:
+    """Turns a library's failure to load a model into Damaged. Without checksums, damage shows only in that way."""
+    try:
+        yield
+    except (InputError, ImportError):
+        raise
+    except Exception as error:  # safetensors, tokenizers and transformers raise all kinds.
+        if is_out_of_memory(error) or is_disk_gone(error):
+            raise
+        cause = first_unreadable(model) or " ".join(f"{type(error).__name__}: {error}".split())[:400]
+        raise Damaged(f"{model}: the model is damaged ({cause}). Restore it from a copy.") from error
 
 
-def first_unreadable(folder: Path) -> str | None:
-    """For a folder that was stored without checksums. It finds only what breaks a file's format."""
-    return next((f"{path} is damaged" for path in files_in(folder).values() if not _once(_parses, path)), None)
+def first_unreadable(folder: Path) -> Fault | None:
+    """Finds the first file that does not parse. This is the only check of a folder stored without checksums."""
+    return next((Fault(path, "damaged") for path in files_in(folder).values() if not _once(_parses, path)), None)
 
 
 def _parses(path: Path) -> bool:
-    import numpy as np  # these are slow to import
+    import numpy as np  # These are slow to import.
     import pyarrow.parquet as pq
     from safetensors import safe_open
 
@@ -64,13 +115,13 @@ def _parses(path: Path) -> bool:
                     return archive.testzip() is None
     except (MemoryError, PermissionError):
         raise
-    except Exception:  # each library has errors of its own
+    except Exception:  # Each library has errors of its own.
         return False
     return True
 
 
 def _once(read: Callable[[Path], Result], path: Path) -> Result:
-    """Every trial checks the same large files, so a process reads one again only once it has been written to."""
+    """Reads a file again only if it has been written to, because every trial checks the same large files."""
     status = path.stat()
     if time.time() - status.st_ctime < SETTLED_SECONDS:
         return read(path)

@@ -2,7 +2,7 @@
 
 
 def granted_cores() -> int:
-    """Within `taskset`, Slurm, a cpuset or a container's quota, these are fewer than the host has."""
-    from joblib import cpu_count  # slow to import
+    """Counts the cores that this process may use, within `taskset`, Slurm, a cpuset or a container's quota."""
+    from joblib import cpu_count  # It is slow to import.
 
     return int(cpu_count())

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 
 class InputError(Exception):
-    """Bad input. The message names the place and the fix."""
+    """The user's input is wrong. The message names the place and the fix."""
 
 
 class NewerFormat(InputError):
-    """Stored by a later release."""
+    """A file or a study was stored by a later release, in a format that this one cannot read."""
 
 
 class Damaged(InputError):
-    """A stored file is not as it was written. The message names it."""
+    """A stored file is not as it was written. The message names the file."""
 
 
 class Diverged(Exception):
@@ -22,7 +22,7 @@ class Diverged(Exception):
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
-    """The sentence that follows "unknown X": the nearest name, or else all of them."""
+    """Returns the sentence that follows "unknown X": it offers the nearest known name, or else all of them."""
     names = sorted(known)
     nearest = difflib.get_close_matches(wrong.lower(), names, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
@@ -32,17 +32,19 @@ LONGEST_QUOTE = 60
 
 
 def printable(text: str) -> str:
+    """Escapes the characters that a terminal would not print, such as control codes."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def quoted(value: object) -> str:
+    """Returns a value's `repr` for a message, cut short if it is long."""
     text = repr(value)
     return text if len(text) <= LONGEST_QUOTE else f"{text[:LONGEST_QUOTE]}..."
 
 
 @contextmanager
 def printable_errors() -> Iterator[None]:
-    """Also a decorator. It covers the names of files and keys, wherever a message takes them in."""
+    """Escapes control codes in the message of any InputError that is raised inside. It also works as a decorator."""
     try:
         yield
     except InputError as error:
@@ -50,17 +52,19 @@ def printable_errors() -> Iterator[None]:
         raise
 
 
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # torch raises a plain RuntimeError on a CPU
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # torch raises a plain RuntimeError on a CPU.
 DISK_FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 DISK_GONE = ("Stale file handle", "Input/output error", "Transport endpoint is not connected")
 DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Tells whether an error of Python or torch means that memory ran out, on a CPU or a GPU."""
     return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY)
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Tells whether an error, or one of its causes, means that a disk or a quota is full."""
     return any(
         getattr(each, "sqlite_errorname", None) in DISK_FULL_CODES or any(phrase in str(each) for phrase in DISK_FULL)
         for each in with_causes(error)
@@ -68,10 +72,12 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def is_disk_gone(error: BaseException) -> bool:
+    """Tells whether an error, or one of its causes, means that a disk has failed or lost its connection."""
     return any(phrase in str(each) for each in with_causes(error) for phrase in DISK_GONE)
 
 
 def with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an error, and then each error that led to it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -15,19 +15,20 @@ CHUNK_BYTES = 2**20
 
 
 def user_path(text: str) -> Path:
+    """Makes a path that the user typed absolute, with `~` expanded and links followed."""
     return Path(os.path.expanduser(text)).resolve()  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
-    """The file's content, unpacked if it is gzipped."""
+    """Returns a file's content, unpacked if it is gzipped. Raises InputError if it is unreadable or too large."""
     try:
         limits.check_size(path.stat().st_size, path, limit)
         with path.open("rb") as file:
-            content = file.read(-1 if path.is_file() else (limit or limits.MAX_FILE_BYTES) + 1)  # a pipe has no size
+            content = file.read(-1 if path.is_file() else (limit or limits.MAX_FILE_BYTES) + 1)  # A pipe has no size.
         limits.check_size(len(content), path, limit)
         if not content.startswith(GZIP_MAGIC):
             return content
-        # Measured before it is kept, so that a file beyond the limit takes no memory.
+        # The content is measured before it is kept, so that a file beyond the limit takes no memory.
         with gzip.open(io.BytesIO(content)) as unpacked:
             while unpacked.read(CHUNK_BYTES):
                 limits.check_size(unpacked.tell(), path, limit)
@@ -40,4 +41,5 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
+    """Returns the error to raise for a file that the system would not let us read."""
     return InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.")

@@ -14,54 +14,63 @@ from typing import Any, NamedTuple
 
 PROBE_SECONDS = 600
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
-"""By CUDA's major version."""
+"""The oldest NVIDIA driver that works, by CUDA's major version."""
 BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
-"""The last is Arm's."""
+"""The CPU flags that announce bf16 instructions. The last is Arm's."""
 CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
 
 
 class Gpu(NamedTuple):
+    """A GPU that the driver lists, with the precision that it trains in or else its fault."""
+
     name: str
     precision: str = ""
     fault: str = ""
-    """Why no kernel ran on it, and the remedy."""
+    """Why no kernel ran on the GPU, and the remedy. It is empty for a GPU that works."""
     is_busy: bool = False
-    """Whether that is only because another process holds it."""
+    """Whether the only fault is that another process holds the GPU."""
 
 
 class Hardware(NamedTuple):
+    """What one machine can compute on."""
+
     cpu_has_bf16: bool = False
     gpus: tuple[Gpu, ...] = ()
     why_no_gpus: str = ""
-    """Where there is a driver, and torch lists no GPU."""
+    """The reason why torch lists no GPU although there is a driver."""
     has_driver: bool = False
 
     @property
     def working_gpus(self) -> list[Gpu]:
+        """The GPUs on which a kernel has run."""
         return [gpu for gpu in self.gpus if not gpu.fault]
 
     @property
     def all_gpus_fail(self) -> bool:
-        """A CPU build of torch is taken for a choice, not for a fault."""
+        """Whether the machine has GPUs and none works. A CPU build of torch counts as a choice, not as a fault."""
         has_fault = self.gpus or (self.why_no_gpus and not self.why_no_gpus.endswith(CPU_BUILD))
         return bool(has_fault) and not self.working_gpus
 
     @property
     def gpu_faults(self) -> str:
+        """The sentences that tell the user why GPUs cannot be used here, and what to do."""
         if not self.has_driver:
             return NO_DRIVER
         faults = " ".join(dict.fromkeys(gpu.fault for gpu in self.gpus if gpu.fault))
         return faults or self.why_no_gpus or "the driver lists no more. See what nvidia-smi says."
 
     def devices(self, on_gpu: bool, cpu_bf16: bool) -> list[tuple[str, str]]:
-        """The names and precisions of what a trial of a built-in stage may compute on."""
+        """Lists the name and the precision of each device that a trial of a built-in stage may compute on."""
         gpus = [(gpu.name, gpu.precision) for gpu in self.working_gpus] if on_gpu else []
         return gpus or [("CPU", "bf16" if cpu_bf16 and self.cpu_has_bf16 else "fp32")]
 
 
 def find_hardware(with_gpus: bool = True, environment: Mapping[str, str] | None = None) -> Hardware:
-    """Tries the GPUs in a process of its own, so that this one neither imports torch nor keeps memory on them."""
+    """Examines this machine.
+
+    The GPUs are tried in a process of its own, so that this one neither imports torch nor keeps memory on them.
+    """
     plain = Hardware(bool(BF16_FLAGS & set(Path("/proc/cpuinfo").read_text().split())), has_driver=has_driver())
     if not (with_gpus and plain.has_driver):
         return plain
@@ -78,11 +87,12 @@ def find_hardware(with_gpus: bool = True, environment: Mapping[str, str] | None 
 
 
 def has_driver() -> bool:
+    """Tells whether an NVIDIA driver is installed, without importing torch."""
     return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 
 
 def try_gpus() -> tuple[list[Gpu], str]:
-    """In this process. The second value says why there is none."""
+    """Runs a small kernel on each GPU, in this process. Returns the GPUs, and the reason if there is none."""
     import torch
 
     if torch.version.cuda is None:

@@ -1,38 +1,39 @@
-"""A sign of life from a trial that is computing between two reports."""
+"""A heartbeat, by which a trial that is computing between two reports is told from one that hangs."""
 
-import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
 from trainables.core.stage import TrialFolder
+from trainables.core.storage import WAITING_THREADS
 
 SECONDS_BETWEEN_BEATS = 5
 BUSY_SHARE = 0.05
-"""Of one core. A Ray worker that only waits uses about a hundredth."""
+"""The share of one core from which a trial counts as computing. An idle Ray worker uses about a hundredth."""
 
 
 def last_beat(folder: TrialFolder) -> float | None:
-    """By the storage's clock, so only a change of it says anything."""
+    """Returns the time of a trial's last heartbeat. It is by the storage's clock, so only a change means anything."""
     try:
-        return _file_of(folder).stat().st_mtime
+        return folder.heartbeat.stat().st_mtime
     except OSError:
         return None
 
 
 @contextmanager
 def beating(folder: TrialFolder) -> Iterator[None]:
-    """Touches a file while this process or its children compute, which a driver on any node can see."""
-    file, stage, before = _file_of(folder), threading.get_ident(), None
+    """Keeps touching a file that a driver on any node can see, while this process or its children compute.
+
+    Waiting for the cache counts too: another trial is then filling it for this one, and is watched itself.
+    """
+    file, stage, before = folder.heartbeat, threading.get_ident(), None
 
     def beat() -> None:
         nonlocal before
         now = _cpu_seconds()
-        if before is None or abs(now - before) > BUSY_SHARE * SECONDS_BETWEEN_BEATS or _waits_for_a_lock(stage):
+        if before is None or abs(now - before) > BUSY_SHARE * SECONDS_BETWEEN_BEATS or stage in WAITING_THREADS:
             with suppress(OSError):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.touch()
@@ -64,10 +65,6 @@ def repeating(work: Callable[[], None], seconds: float, done: threading.Event) -
         thread.join()
 
 
-def _file_of(folder: TrialFolder) -> Path:
-    return folder.path / ".heartbeat"
-
-
 def _cpu_seconds() -> float:
     total, this = 0.0, psutil.Process()
     for process in (this, *this.children(recursive=True)):
@@ -75,9 +72,3 @@ def _cpu_seconds() -> float:
             times = process.cpu_times()
             total += times.user + times.system + times.children_user + times.children_system
     return total
-
-
-def _waits_for_a_lock(thread: int) -> bool:
-    """Another trial is then filling the cache for this one, and is watched itself."""
-    frames = traceback.walk_stack(sys._current_frames()[thread])
-    return any(frame.f_globals.get("__name__", "").startswith("filelock.") for frame, _ in frames)

@@ -11,19 +11,23 @@ TOKEN_REMEDY = "give your token in HF_TOKEN or with `hf auth login`"
 
 
 class HubUnavailable(InputError):
-    pass
+    """A download from the hub failed, for a reason other than a full disk."""
 
 
 @contextmanager
 def reaching_hub(what: str, alternative: str) -> Iterator[None]:
-    from huggingface_hub import constants, errors  # it sets its logger's level when imported
+    """Wraps the download of `what`: it sends no telemetry, and a failure becomes one message with its remedy.
+
+    `alternative` ends the sentence "Check the connection, or ...".
+    """
+    from huggingface_hub import constants, errors  # The import sets its logger's level, so it comes first.
 
     # Its warnings would only repeat the error below.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         with _unreported():
             yield
-    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
+    except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
         failure = f"{what} could not be downloaded from the Hugging Face hub"
         if is_disk_full(error):
             raise InputError(
@@ -41,12 +45,12 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
 
 @contextmanager
 def _unreported() -> Iterator[None]:
-    """Holds back what the hub's own switch for telemetry lets through. The user's program gets its settings back."""
+    """Holds back the telemetry that the hub's own switch lets through. The user's program gets its settings back."""
     from huggingface_hub import constants
 
     before = constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET
-    constants.HF_HUB_USER_AGENT_ORIGIN = None  # hosted notebooks name themselves in it
-    constants.HF_HUB_DISABLE_XET |= XET_MAY_REPORT  # the same files then come over plain HTTP
+    constants.HF_HUB_USER_AGENT_ORIGIN = None  # Hosted notebooks name themselves in it.
+    constants.HF_HUB_DISABLE_XET |= XET_MAY_REPORT  # The same files then come over plain HTTP.
     try:
         yield
     finally:

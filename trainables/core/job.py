@@ -22,16 +22,21 @@ REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1
 
 @dataclass(frozen=True)
 class Job:
+    """All that a worker needs to run one trial: the stage's name, its config and the trial's context."""
+
     stage: str
     config: dict[str, Any]
     trial: TrialContext
     stage_folder: Path | None = None
-    """Where a user's own stage may lie."""
+    """The folder in which the module of a user's own stage may lie."""
     uses: Path | None = None
-    """Where its run records the cached folders that it uses."""
+    """The folder in which the trial's run records the cached folders that it uses."""
 
     def run(self) -> Generator[Report, None, None]:
-        """The stage's reports, timed. What goes wrong becomes the last report, so it is recorded, not retried."""
+        """Runs the stage, and yields its reports, checked and timed.
+
+        An exception becomes the last report, so that it is recorded and not retried.
+        """
         examples, since, repairs = 0, time.perf_counter(), list[str]()
         reports = self._stage_reports()
         try:
@@ -42,9 +47,9 @@ class Job:
                 examples = report.examples
                 metrics = {name: float(value) for name, value in report.metrics.items()}
                 if report.kind == "complete":
-                    reports.close()  # so that the stage closes its files
+                    reports.close()  # This makes the stage close its files.
                     seal(self.trial.folder)
-                # Every report carries them, because those that a resumed trial repeats are not shown.
+                # Every report carries the repairs, because the reports that a resumed trial repeats are not shown.
                 note = "\n".join(filter(None, [*repairs, report.note]))
                 yield replace(report, metrics=metrics, seconds=time.perf_counter() - since, note=note)
                 if report.is_last:
@@ -73,11 +78,12 @@ def _check(report: Report) -> None:
     for name, value in report.metrics.items():
         if not METRIC_NAME.fullmatch(name):
             raise ValueError(f"the metric name {name!r} may hold only letters, digits, spaces and _ / . @ -")
-        if not math.isfinite(value):  # one such value would spoil the rung's cutoff for every trial
+        if not math.isfinite(value):  # One such value would spoil the rung's cutoff for every trial.
             raise Diverged(f"{name} is {value} at {report.examples} examples")
 
 
 def _ending(error: Exception, examples: int) -> Report:
+    """Returns the last report of a trial that raised this error."""
     if isinstance(error, Diverged):
         return Report("diverged", examples, error=str(error))
     if isinstance(error, NewerFormat | Damaged):
@@ -90,5 +96,5 @@ def _ending(error: Exception, examples: int) -> Report:
 
 
 def _describe(error: Exception) -> str:
-    """The cause on the first line, then where it was raised."""
+    """Returns the error on the first line, followed by its traceback."""
     return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"

@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -23,17 +23,25 @@ class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     stored_as: ClassVar[Format]
+    file_name: ClassVar[str] = ""
+    """The name of the file, if it is always the same. `read` and `write` then take the folder that holds it."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Reads a file of this release or an earlier one. Raises InputError if it is missing, damaged or newer."""
-        stored = read_record(path, cls.stored_as)
-        with reading(path):
+        stored = read_record(path / cls.file_name, cls.stored_as)
+        stored.pop("format", None)
+        with reading(path / cls.file_name):
             return cls.model_validate(stored)
+
+    @classmethod
+    def read_if_present(cls, path: Path) -> Self | None:
+        """Reads the file as `read` does, but returns None if there is no such file."""
+        return cls.read(path) if (path / cls.file_name).exists() else None
 
     def write(self, path: Path) -> None:
         """Writes the file atomically, in today's format."""
-        write_record(path, self.stored_as, self.model_dump())
+        write_record(path / self.file_name, self.stored_as, self.model_dump())
 
 
 def read_record(path: Path, form: Format) -> Json:
@@ -66,23 +74,31 @@ def _cause(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-@contextmanager
-def publishing(target: Path) -> Iterator[Path]:
-    """Yields a path to write a file or folder to, which becomes `target` by one rename.
+def _replace(draft: Path, target: Path) -> None:
+    if target.is_dir():
+        remove(target)
+    draft.replace(target)
 
-    One writer at a time: the draft's name is fixed so that the next writer clears a killed one's remains.
+
+@contextmanager
+def publishing(
+    target: Path, draft: Path | None = None, commit: Callable[[Path, Path], None] = _replace
+) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which takes the place of `target` only once it is whole.
+
+    The default `draft` suits one writer at a time: its name is fixed, so the next writer clears a killed one's remains.
+    `commit(draft, target)` puts the draft in place. By default it replaces whatever is there, even a folder.
     """
-    draft = draft_of(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft or draft_of(target)
+    draft.parent.mkdir(parents=True, exist_ok=True)
     remove(draft)
     try:
         yield draft
         _flush(draft)
-        if target.is_dir():
-            remove(target)
-        draft.replace(target)
+        commit(draft, target)
     finally:
-        remove(draft)
+        with suppress(OSError):  # A draft that stays is harmless, and an error here would hide the real one.
+            remove(draft)
 
 
 def draft_of(target: Path) -> Path:
@@ -103,3 +119,15 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def link_folder(source: Path, target: Path) -> None:
+    """Copies a folder by hard links where the disk allows. That is safe because no stored file is ever changed."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copy2(file, copy)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)

@@ -25,17 +25,19 @@ BUILT_IN = {
 
 
 def look_for_stages_in(folder: Path | None) -> None:
+    """Lets Python import a user's own stages from this folder."""
     if folder and str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last, so that a user's file shadows no library
+        sys.path.append(str(folder))  # It goes last, so that a user's file shadows no library.
 
 
 def find_stage(name: str) -> Stage[Any]:
+    """Returns the stage with a built-in name or at `package.module:Class`. Raises InputError if there is none."""
     module_name, colon, class_name = BUILT_IN.get(name, name).partition(":")
     if not colon:
         raise InputError(f"unknown stage '{name}'. {suggest(name, BUILT_IN)}")
     try:
         found = getattr(importlib.import_module(module_name), class_name)
-    except Exception as error:  # a user's module may raise anything
+    except Exception as error:  # A user's module may raise anything.
         raise InputError(
             f"stage '{name}' cannot be imported ({error}). Check its name, and put its module beside the search file."
         ) from error

@@ -9,6 +9,7 @@ _COLLECTED: ContextVar[list[str] | None] = ContextVar("repairs", default=None)
 
 
 def note_repair(note: str) -> None:
+    """Tells the user that something was made again: in the log, or in a trial's reports while it runs."""
     if (collected := _COLLECTED.get()) is None:
         logging.getLogger("spantune").info("%s", note)
     else:
@@ -17,7 +18,7 @@ def note_repair(note: str) -> None:
 
 @contextmanager
 def collecting_repairs(notes: list[str]) -> Iterator[None]:
-    """Meanwhile the notes go to this list, and not to the log."""
+    """Sends the notes on repairs to this list in place of the log, because nobody sees a worker's log."""
     token = _COLLECTED.set(notes)
     try:
         yield

@@ -11,28 +11,31 @@ PRUNE_BY = "f1_area"
 ABSTAIN_MARGIN = 1.0
 METRIC_NAME = re.compile(r"\w[\w/.@ -]{0,249}")
 THRESHOLD_METRICS = frozenset({"f1", "em", "avna", "f1_unfitted", "has_answer_f1", "a", "na", "f1_a", "em_a"})
-"""These depend on when a model abstains. Early in training they reward giving up, so no rung goes by them."""
+"""The metrics that depend on when a model abstains. Early on they reward giving up, so no rung goes by them."""
 BUILT_IN_METRICS = THRESHOLD_METRICS | {"f1_area", "forced_f1", "train_loss", "dev_loss", "dev_mlm_loss", "probe_loss"}
 BUILT_IN_METRICS |= {"megabytes", "latency_ms"}
-"""What a built-in stage's trials can be ranked by."""
+"""The metrics by which a built-in stage's trials can be ranked."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """A trial's state after some number of training examples: its progress, a rung's metrics, or how it ended."""
+
     kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed", "halted"]
     """A "halted" trial is not at fault: the search stops, and the trial goes on with it later."""
     examples: int
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
-    """Since the report before."""
+    """The time since the trial's previous report."""
     error: str = ""
     note: str = ""
-    """Shown once, however many reports carry it."""
+    """A remark for the user. It is shown once, however many reports carry it."""
     device: str = ""
-    """What computed it, as in "NVIDIA H100, bf16" or "CPU, fp32"."""
+    """The device that computed the report, as in "NVIDIA H100, bf16" or "CPU, fp32"."""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Report":
+        """Makes a report from its JSON in a study, and ignores any other keys."""
         return cls(
             kind=stored["kind"],
             examples=stored["examples"],
@@ -44,23 +47,25 @@ class Report:
         )
 
     def computed_on(self, device: str) -> "Report":
-        """For a stage that does not say so itself."""
+        """Returns the report with this device named, unless the stage has named one itself."""
         return self if self.device else replace(self, device=device)
 
     @property
     def is_last(self) -> bool:
+        """Whether the trial ends with this report."""
         return self.kind not in ("progress", "rung")
 
 
 def is_collapsed(metrics: Mapping[str, float]) -> bool:
-    """Whether F1 is within a point of always abstaining, where it says nothing about the model."""
+    """Tells whether F1 is within a point of always abstaining, where it says nothing about the model."""
     return metrics["f1"] < metrics["abstain_f1"] + ABSTAIN_MARGIN
 
 
 def ranking_score(metrics: Mapping[str, float], rank_by: RankBy) -> float:
-    """F1, or for a collapsed model its area, which is a mean of F1 values and so below that of any that is learning.
+    """Returns the score by which a trial is ranked: its F1, or its `f1_area` if the model has collapsed.
 
-    Only at a threshold that was given, not fitted, can the area exceed F1. It then says nothing of this trial.
+    The area is a mean of F1 values, so a collapsed model ranks below any that is learning. Only at a threshold that was
+    given, not fitted, can the area exceed F1, and it then says nothing of this trial.
     """
     if rank_by == "f1_area":
         return metrics["f1_area"]

@@ -14,35 +14,51 @@ if TYPE_CHECKING:
 
 Config = TypeVar("Config", bound=StageConfig)
 Fetch = Callable[[str, Path], Path | None]
-"""Brings what a setting names into the cache, or raises InputError. None if there is nothing to bring."""
+"""A function that brings what a setting names into the cache, and returns its folder or raises InputError.
+
+It returns None if there is nothing to bring.
+"""
 
 
 @dataclass(frozen=True)
 class Input:
+    """A model that a stage takes from an earlier phase, or with `many` a list of them."""
+
     kind: str
-    """One of the `makes` of the stage behind it."""
+    """The kind of model, which the earlier phase's stage must list in its `makes`."""
     many: bool = False
 
 
 @dataclass(frozen=True)
 class TrialFolder:
+    """The folder of one trial, and the places of the files in it."""
+
     path: Path
 
     @property
     def model(self) -> Path:
+        """The folder in which the trial saves its model."""
         return self.path / "model"
 
     @property
     def checkpoint(self) -> Path:
+        """The file from which the trial goes on after a pause or a restart."""
         return self.path / "checkpoint.safetensors"
 
     @property
     def dev_spans(self) -> Path:
+        """The file of the model's best spans for each dev question."""
         return self.path / "dev-spans.npz"
 
     @property
     def checksums(self) -> Path:
+        """The file of the checksums of the model and of its dev spans."""
         return self.path / "trial-checksums.json"
+
+    @property
+    def heartbeat(self) -> Path:
+        """The file that the trial keeps touching while it computes."""
+        return self.path / ".heartbeat"
 
 
 @dataclass(frozen=True)
@@ -59,9 +75,10 @@ class TrialContext:
     resources: Mapping[str, Path] = field(default_factory=dict)
     """The cached folder behind each setting that names one."""
     deadline: float | None = None
-    """By `time.time`. A stage that cannot do all its examples by then should complete early, with what it has."""
+    """The `time.time()` by which to complete, with fewer examples if need be. None if there is no limit."""
 
     def listed(self, role: str) -> list[Path]:
+        """Returns the model folders of an input of many, in their order."""
         return [model for name, model in self.inputs.items() if name.rpartition("_")[0] == role]
 
 
@@ -74,20 +91,20 @@ class PhaseFacts:
     inputs: Mapping[str, Path]
     resources: Mapping[str, Path] = field(default_factory=dict)
     seconds: float | None = None
-    """The phase's share of `--hours`."""
+    """The time that the phase may take, which is its share of `--hours`."""
     cpus: int = 1
     """The cores that one trial gets."""
 
 
 class Stage(ABC, Generic[Config]):
-    """A config, a version, and a run that yields reports. To prune is to stop asking.
+    """One kind of training: a config, a version, and a `run` that yields reports. To prune is to stop asking.
 
     A stage's module imports torch only inside its methods, so that search files are checked quickly.
     """
 
     config_type: type[Config]
     version: ClassVar[int]
-    """Raised when the same config and inputs begin to give another result."""
+    """The stage's version. Raise it when the same config and inputs begin to give another result."""
     rank_by: ClassVar[RankBy] = "f1"
     resumes: ClassVar[bool] = False
     """Whether `run` goes on from its checkpoint, so that a trial can pause at a rung."""
@@ -96,12 +113,12 @@ class Stage(ABC, Generic[Config]):
     is_untrained: ClassVar[bool] = False
     """Whether it only scores a download. Every point is then tried, and the best is a rival of the run's winner."""
     makes: ClassVar[tuple[str, ...]] = ()
-    """What later phases can take from it: "encoder", "answers", or a word of a user's own."""
+    """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
     inputs: ClassVar[Mapping[str, Input]] = {}
     per_input: ClassVar[Mapping[str, str]] = {}
-    """Settings that have one value for each model of an input of many."""
+    """The settings that have one value for each model of an input of many, each with that input's name."""
     resources: ClassVar[Mapping[str, Fetch]] = {}
-    """Settings that name a file or a download, which is fetched before any trial starts."""
+    """The settings that name a file or a download, each with the function that fetches it before any trial starts."""
 
     @abstractmethod
     def run(self, config: Config, trial: TrialContext) -> Iterator[Report]:
@@ -111,19 +128,19 @@ class Stage(ABC, Generic[Config]):
         """Raises ValueError if this config cannot follow its inputs' configs, of which some may be absent."""
 
     def handed_on(self, config: Config, inputs: Mapping[str, Any]) -> Any:
-        """The config that a later phase's `check_inputs` gets for this one, given those of its own inputs."""
+        """Returns the config that a later phase's `check_inputs` gets for this one, given those of its inputs."""
         return config
 
     def check_models(self, config: Config, inputs: Mapping[str, Path]) -> None:
         """Raises ValueError if this config cannot follow its inputs' saved models, of which some may be absent."""
 
     def fitted(self, config: Config, facts: PhaseFacts) -> Config:
-        """The config as the phase's trials run it. It may depend on timings, so it is asked for once and stored."""
+        """Returns the config that the phase's trials run. It may depend on timings, so it is stored once made."""
         return config.fitted_to(facts.dataset.counts()["train"]["questions"])
 
     def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
         """Raises ValueError if this config does not suit what was fetched for it."""
 
     def score(self, model: Path, dataset: "Dataset", split: str) -> dict[str, float] | None:
-        """A saved model's metrics on a split, at its own threshold. None if it answers no questions."""
+        """Returns a saved model's metrics on a split, at its own threshold, or None if it answers no questions."""
         return None

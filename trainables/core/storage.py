@@ -1,26 +1,26 @@
-"""Writing to disk so that a kill at any moment leaves either the old state or the new one."""
+"""The cache: folders that are made once, under a lock, and made again if they are found damaged."""
 
-import hashlib
-import json
-import os
-import shutil
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from trainables.core.checksums import checksums_of, files_in, first_changed, first_unreadable
+from trainables.core.checksums import Checksums, Fault, checksums_of, files_in, first_unreadable
 from trainables.core.checksums import file_fingerprint as file_fingerprint
-from trainables.core.errors import Damaged, InputError, NewerFormat, is_disk_gone, is_out_of_memory
+from trainables.core.checksums import fingerprint as fingerprint
+from trainables.core.checksums import folder_fingerprint as folder_fingerprint
+from trainables.core.errors import Damaged, InputError, NewerFormat
 from trainables.core.records import draft_of as draft_of
+from trainables.core.records import link_folder as link_folder
 from trainables.core.records import publishing as publishing
 from trainables.core.records import read_record as read_record
 from trainables.core.records import reading as reading
 from trainables.core.records import remove as remove
 from trainables.core.records import write_record as write_record
 from trainables.core.repairs import note_repair
-from trainables.core.upgrades import CACHE_FORMAT
+from trainables.core.upgrades import CACHE_CHECKSUMS_FORMAT
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -29,27 +29,16 @@ Result = TypeVar("Result")
 
 MODEL_RECORD = "model.json"
 CACHE_RECORD = "cache.json"
+WAITING_THREADS: set[int] = set()
+"""The threads that wait while another process makes a cached folder. They are idle, but not hung."""
 _USES: ContextVar[Path | None] = ContextVar("uses", default=None)
 
 
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+class CacheChecksums(Checksums):
+    """The checksums of a cached folder's files."""
 
-
-def folder_fingerprint(folder: Path) -> str:
-    return fingerprint(checksums_of(files_in(folder)))
-
-
-def link_folder(source: Path, target: Path) -> None:
-    """A copy that takes no room where hard links work. That is safe because no file is changed once published."""
-
-    def link(file: str, copy: str) -> None:
-        try:
-            os.link(file, copy)
-        except OSError:
-            shutil.copy2(file, copy)
-
-    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+    stored_as = CACHE_CHECKSUMS_FORMAT
+    file_name = CACHE_RECORD
 
 
 def cached(folder: Path, build: Callable[[Path], None]) -> Path:
@@ -57,7 +46,7 @@ def cached(folder: Path, build: Callable[[Path], None]) -> Path:
     if uses := _USES.get():
         record_use(folder, uses)
     if cache_fault(folder):
-        with lock_of(folder):
+        with _holding_lock(folder):
             if fault := cache_fault(folder):
                 if folder.exists():
                     note_repair(f"note: {fault}, so that part of the cache is made again.")
@@ -65,12 +54,12 @@ def cached(folder: Path, build: Callable[[Path], None]) -> Path:
                     draft.mkdir()
                     build(draft)
                     files = {name: path for name, path in files_in(draft).items() if name != CACHE_RECORD}
-                    write_record(draft / CACHE_RECORD, CACHE_FORMAT, {"files": checksums_of(files)})
+                    CacheChecksums(files=checksums_of(files)).write(draft)
     return folder
 
 
 def recording_uses(uses: Path | None, work: Callable[[], Result]) -> Result:
-    """Does the work, and records in `uses` each folder that it asks `cached` for."""
+    """Does the work, and records in the folder `uses` each cached folder that the work asks for."""
     token = _USES.set(uses)
     try:
         return work()
@@ -79,57 +68,58 @@ def recording_uses(uses: Path | None, work: Callable[[], Result]) -> Result:
 
 
 def record_use(folder: Path, uses: Path) -> None:
-    """Notes that a run uses this cached folder, so that the removal of another run leaves it."""
+    """Notes that a run uses this cached folder, so that the removal of another run leaves the folder."""
     if not (uses / folder.name).exists():
         uses.mkdir(parents=True, exist_ok=True)
-        with lock_of(folder):  # a removal either sees this, or has ended before the folder is looked for
+        with _holding_lock(folder):  # A removal either sees this, or has ended before the folder is looked for.
             (uses / folder.name).touch()
 
 
-def cache_fault(folder: Path) -> str | None:
-    """Says why a cached folder cannot be used, if it cannot."""
-    file = folder / CACHE_RECORD
+def cache_fault(folder: Path) -> Fault | None:
+    """Returns the missing or damaged file that makes a cached folder unusable, if there is one."""
     try:
-        listed = read_record(file, CACHE_FORMAT).get("files")
+        listed = CacheChecksums.read(folder)
     except NewerFormat:
         raise
     except InputError:
-        return f"{file} is {'damaged' if file.exists() else 'missing'}"
-    return first_changed(folder, listed) if isinstance(listed, dict) else first_unreadable(folder)
+        return Fault(folder / CACHE_RECORD, "damaged" if (folder / CACHE_RECORD).exists() else "missing")
+    return listed.first_fault(folder) if listed.files else first_unreadable(folder)
 
 
 def check_cached(folder: Path) -> None:
-    """For a reader that cannot make it again. A folder that `cached` did not fill passes."""
+    """Raises Damaged for a damaged cached folder. It is for a reader that cannot make the folder again.
+
+    A folder that `cached` did not fill passes.
+    """
     was_filled = folder.parent.name == "cache" or (folder / CACHE_RECORD).exists()
     if was_filled and (fault := cache_fault(folder)):
         raise Damaged(f"{fault}. Repeat the run's command, which makes it again.")
 
 
 def discard_if_damaged(folder: Path) -> None:
+    """Deletes a cached folder that is damaged, and tells the user that it will be made again."""
     if folder.exists() and cache_fault(folder):
-        with lock_of(folder):
+        with _holding_lock(folder):
             if folder.exists() and (fault := cache_fault(folder)):
                 note_repair(f"note: {fault}, so that part of the cache is made again.")
                 remove(folder)
 
 
 def lock_of(folder: Path) -> "BaseFileLock":
-    """The lock under which a cached folder is made or deleted."""
-    from filelock import FileLock  # slow to import, and input errors must be quick
+    """Returns the lock under which a cached folder is made or deleted."""
+    from filelock import FileLock  # It is slow to import, and input errors must be quick.
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(folder.with_name(f".{folder.name}.lock"))
 
 
 @contextmanager
-def loading(model: Path) -> Iterator[None]:
-    """For a model that has no checksums, whose damage shows only when a library fails to load it."""
+def _holding_lock(folder: Path) -> Iterator[None]:
+    """Holds a cached folder's lock. Until it has the lock, this thread is listed in `WAITING_THREADS`."""
+    WAITING_THREADS.add(threading.get_ident())
     try:
+        held = lock_of(folder).acquire()
+    finally:
+        WAITING_THREADS.discard(threading.get_ident())
+    with held:
         yield
-    except (InputError, ImportError):
-        raise
-    except Exception as error:  # safetensors, tokenizers and transformers raise all kinds
-        if is_out_of_memory(error) or is_disk_gone(error):
-            raise
-        cause = first_unreadable(model) or " ".join(f"{type(error).__name__}: {error}".split())[:400]
-        raise Damaged(f"{model}: the model is damaged ({cause}). Restore it from a copy.") from error

@@ -8,6 +8,8 @@ from trainables.core.job import Job
 
 @dataclass(frozen=True)
 class Timing:
+    """What a short job spent on each training example and on one evaluation, and on what hardware."""
+
     example_seconds: float
     evaluation_seconds: float
     checkpoint_bytes: int
@@ -16,11 +18,12 @@ class Timing:
 
     @property
     def is_on_a_cpu(self) -> bool:
+        """Whether the job ran without a GPU."""
         return "CPU core" in self.hardware
 
 
 def time_job(job: Job, threads: int) -> Timing:
-    """The job has one early rung, up to which it warms up, or else it trains nothing."""
+    """Runs a short job and times it. The job either warms up until its one early rung, or trains nothing."""
     import torch
 
     torch.set_num_threads(threads)
@@ -34,7 +37,7 @@ def time_job(job: Job, threads: int) -> Timing:
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
     if rung is None or not steady:
         return Timing(0, reports[-1].seconds, checkpoint_bytes, hardware, reports[-1].error)
-    # By the median, as one pause of the garbage collector can outlast all of these steps.
+    # The median is taken, as one pause of the garbage collector can outlast all of these steps.
     stepped = [report.seconds for report in steady if report.metrics] or [0.0]
     per_example = statistics.median(stepped) * len(stepped) / (steady[-1].examples - rung.examples)
     return Timing(per_example, rung.seconds, checkpoint_bytes, hardware, reports[-1].error)

@@ -64,11 +64,22 @@ def _upgrade_calibration(stored: Json) -> Json:
     return stored | {"even_odds": None, "counts_repeats": True} if stored["format"] == 1 else stored
 
 
+def _upgrade_cache(stored: Json) -> Json:
+    """The first release listed no checksums in a cached folder."""
+    return {"files": {}} | stored
+
+
+def _upgrade_checkpoint(stored: Json) -> Json:
+    """Earlier releases kept less of a trial's state."""
+    return {"micro_batches": 1, "has_left_fp16": False, "evaluation_seconds": 0.0, "restart_note": ""} | stored
+
+
 RUN_FORMAT = Format("run", 4, _upgrade_run)
 STUDY_FORMAT = Format("study", 2)
 CACHE_FORMAT = Format("cache", 1)
+CACHE_CHECKSUMS_FORMAT = Format("cache", 1, _upgrade_cache)
 DATASET_FORMAT = Format("cache", 1, _upgrade_segmentation)
-CHECKPOINT_FORMAT = Format("checkpoint", 1)
+CHECKPOINT_FORMAT = Format("checkpoint", 1, _upgrade_checkpoint)
 CHECKSUMS_FORMAT = Format("checksums", 1)
 MODEL_FORMAT = Format("model", 2, _upgrade_model)
 TOKENIZER_FORMAT = Format("tokenizer", 2, _upgrade_segmentation)

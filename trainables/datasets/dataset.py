@@ -4,37 +4,54 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from trainables.core.checksums import fingerprint
 from trainables.core.errors import InputError, printable
-from trainables.core.formats import CACHE_FORMAT
-from trainables.core.storage import cache_fault, cached, check_cached, fingerprint, read_record, write_record
+from trainables.core.records import Record
+from trainables.core.storage import cache_fault, cached, check_cached
+from trainables.core.upgrades import DATASET_FORMAT
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.negatives import made_up_questions
 from trainables.datasets.sources import Source
+from trainables.tokenization.config import Segmentation
 
 READER_VERSION = 4
 LAST_BASIC_VERSION = 2
-"""Up to this one, data was divided by titles alone and scored by the basic words."""
+"""The last reader version in which data was divided by titles alone, and scored by the basic words."""
 MADE_UP = "made-up"
+
+
+class DatasetRecord(Record):
+    """The counts of each split of a stored data set, and the rules by which its text is cut into words."""
+
+    stored_as = DATASET_FORMAT
+    file_name = "dataset.json"
+
+    splits: dict[str, dict[str, int]]
+    segmentation: Segmentation
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A folder of stored splits. It is only a path, so it is cheap to send to a worker."""
+
     folder: Path
 
     @property
     def key(self) -> str:
+        """The folder's name, which identifies the data set's content."""
         return self.folder.name
 
     def counts(self) -> dict[str, dict[str, int]]:
-        """For each split: `questions`, `unanswerable`, `repaired`, `left_out`, and any notes."""
+        """Returns each split's counts of `questions`, `unanswerable`, `repaired` and `left_out`, and any notes."""
         check_cached(self.folder)
-        return read_record(self.folder / "dataset.json", CACHE_FORMAT)["splits"]
+        return DatasetRecord.read(self.folder).splits
 
     def split(self, name: str) -> Split:
+        """Reads one split, such as "train" or "dev". Raises Damaged if the stored files have changed."""
         import pyarrow.parquet as pq
 
         check_cached(self.folder)
-        segmentation = read_record(self.folder / "dataset.json", CACHE_FORMAT).get("segmentation", "basic")
+        segmentation = DatasetRecord.read(self.folder).segmentation
         contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
         questions = pq.read_table(self.folder / f"{name}-questions.parquet").to_pydict()
         questions["answers"] = map(tuple, questions["answers"])
@@ -42,11 +59,11 @@ class Dataset:
         return Split(*rows, segmentation=segmentation)
 
     def made_up(self) -> Split | None:
-        """The questions that are trained on beside the training split, if that has too few unanswerable ones."""
+        """Reads the questions that were made up for a training split with too few unanswerable ones, if any were."""
         return self.split(MADE_UP) if (self.folder / f"{MADE_UP}-questions.parquet").exists() else None
 
     def holds(self, splits: Mapping[str, Split]) -> bool:
-        """Whether these are its questions, whatever files they came from."""
+        """Tells whether these splits are the data set's very questions, whatever files they came from."""
 
         def content(split: Split) -> tuple[list[str], list[Question]]:
             return [context.text for context in split.contexts], split.questions
@@ -56,13 +73,13 @@ class Dataset:
 
 
 def dataset_keys(source: Source, max_questions: int | None) -> list[str]:
-    """The key of these files under each version of the readers, today's first."""
+    """Returns the cache key of a source's files under each version of the readers, today's first."""
     content = source.fingerprint()
     return [f"data-{fingerprint([version, content, max_questions])}" for version in range(READER_VERSION, 0, -1)]
 
 
 def read_splits(source: Source, max_questions: int | None, key: str | None = None) -> dict[str, Split]:
-    """With the `key` of a run that an older release began, by that release's rules."""
+    """Reads a source and divides it into splits. With an older release's `key`, that release's rules hold."""
     given = source.read_as_given()
     if key and key in dataset_keys(source, max_questions)[-LAST_BASIC_VERSION:]:
         given = {name: replace(split, segmentation="basic") for name, split in given.items()}
@@ -76,7 +93,10 @@ def read_splits(source: Source, max_questions: int | None, key: str | None = Non
 
 
 def prepare_dataset(source: Source, max_questions: int | None, cache: Path, key: str | None = None) -> Dataset:
-    """Bad data raises before anything is written. A known `key` spares hashing the files again."""
+    """Returns a source's data set, which is read into the cache unless it is there already.
+
+    Bad data raises before anything is written. A known `key` spares hashing the files again.
+    """
     folder = cache / (key or dataset_keys(source, max_questions)[0])
     if cache_fault(folder):
         splits = read_splits(source, max_questions)
@@ -99,6 +119,4 @@ def write_splits(splits: dict[str, Split], folder: Path) -> None:
             columns = {field.name: [getattr(row, field.name) for row in rows] for field in fields(kind)}
             pq.write_table(pa.table(columns), folder / f"{name}-{table}.parquet")
     counts = {name: split.counts() for name, split in splits.items()}
-    write_record(
-        folder / "dataset.json", CACHE_FORMAT, {"splits": counts, "segmentation": splits["train"].segmentation}
-    )
+    DatasetRecord(splits=counts, segmentation=train.segmentation).write(folder)

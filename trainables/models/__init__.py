@@ -1,1 +1,1 @@
-"""The encoder, its heads and the saved form of a model."""
+"""The networks, their heads, their starting weights and the saved form of a model."""

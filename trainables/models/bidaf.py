@@ -16,7 +16,7 @@ CHARACTER_TAPS = 5
 
 
 class BidafEncoder(nn.Module):
-    """Reads windows of the form CLS, context, SEP, question. CLS stands for no answer."""
+    """BiDAF up to its modelling layers. It reads windows of CLS, context, SEP, question, where CLS means no answer."""
 
     def __init__(self, config: BidafConfig, words: WordVectors, question_length: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class BidafEncoder(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """The attention's and the modelling layers' outputs, [batch, length, *], and the contexts' lengths."""
+        """Returns the attention's and the modelling layers' outputs, [batch, length, *], and the contexts' lengths."""
         embedded = self._embed(batch)
         context_lengths, question_lengths = batch["in_context"].sum(1) + 1, batch["in_question"].sum(1) + 1
         length = embedded.shape[1]
@@ -49,6 +49,7 @@ class BidafEncoder(nn.Module):
         return attended, modelled, context_lengths
 
     def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Returns one vector for each window, taken at CLS, for a classifier."""
         attended, modelled, _ = self(batch)
         return torch.cat([attended[:, 0], modelled[:, 0]], dim=-1)
 
@@ -63,7 +64,9 @@ class BidafEncoder(nn.Module):
 
 
 class BidafSolver(nn.Module):
-    sums_losses = True  # as the starter does, whose rate for Adadelta depends on it
+    """BiDAF with its output layer, which finds an answer's start and end."""
+
+    sums_losses = True  # The starter does so, and its rate for Adadelta depends on that.
 
     def __init__(self, encoder: BidafEncoder) -> None:
         super().__init__()
@@ -74,6 +77,7 @@ class BidafSolver(nn.Module):
         self.start, self.end = nn.Linear(2 * width, 1), nn.Linear(2 * width, 1)
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities of the start and of the end, each [batch, length]."""
         attended, modelled, lengths = self.encoder(batch)
         with torch.autocast(attended.device.type, enabled=False):
             sides = torch.cat([self.start(modelled), self.end(self.before_end(modelled, lengths))], dim=-1)
@@ -81,6 +85,8 @@ class BidafSolver(nn.Module):
 
 
 class CharacterEncoder(nn.Module):
+    """A CNN that makes a word's vector from its characters."""
+
     def __init__(self, character_width: int, width: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(CHARACTERS, character_width, padding_idx=0)
@@ -88,23 +94,26 @@ class CharacterEncoder(nn.Module):
         self.highway = Highway(width)
 
     def forward(self, characters: Tensor) -> Tensor:
-        """[batch, length, characters] to [batch, length, width]."""
-        image = self.embedding(characters.int()).permute(0, 3, 1, 2)  # channels last, so there is no copy
+        """Turns character ids, [batch, length, characters], into vectors, [batch, length, width]."""
+        image = self.embedding(characters.int()).permute(0, 3, 1, 2)  # With channels last, there is no copy.
         return self.highway(self.convolution(image).permute(0, 2, 3, 1).amax(dim=2).relu())
 
 
 class Highway(nn.Module):
+    """A highway layer, in which a learned gate mixes the input with a transformation of it."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.gate_and_change = nn.Linear(width, 2 * width)
 
     def forward(self, hidden: Tensor) -> Tensor:
+        """Returns the gated mixture, in the input's shape."""
         gate, change = self.gate_and_change(hidden).chunk(2, dim=-1)
         return hidden + gate.sigmoid() * (change.relu() - hidden)
 
 
 class BiLstm(nn.Module):
-    """Gives what a packed bidirectional LSTM does, by reversing each row within its length.
+    """A bidirectional LSTM that gives what a packed one does, by reversing each row within its length.
 
     Unpacked, the fused kernels of cuDNN and oneDNN apply, and no length is read back from the device.
     """
@@ -115,10 +124,11 @@ class BiLstm(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, hidden: Tensor, lengths: Tensor) -> Tensor:
+        """Returns both directions' states side by side, [batch, length, 2 * width]."""
         position = torch.arange(hidden.shape[1], device=hidden.device)
         mirror = torch.where(position < lengths[:, None], lengths[:, None] - 1 - position, position)
         rows = mirror + hidden.shape[1] * torch.arange(len(hidden), device=hidden.device)[:, None]
-        with torch.autocast(hidden.device.type, enabled=False):  # autocast would give cuDNN fp16, even for bf16
+        with torch.autocast(hidden.device.type, enabled=False):  # autocast would give cuDNN fp16, even for bf16.
             onward = self.onward(hidden.float())[0]
             backward = Mirror.apply(self.backward(Mirror.apply(hidden, rows).float())[0], rows)
         return self.dropout(torch.cat([onward, backward], dim=-1))
@@ -129,15 +139,19 @@ class Mirror(torch.autograd.Function):
 
     @staticmethod
     def forward(context: torch.autograd.function.FunctionCtx, hidden: Tensor, rows: Tensor) -> Tensor:
+        """Gives each position the state at the flat index that `rows` names for it."""
         context.save_for_backward(rows)
         return hidden.flatten(0, 1).index_select(0, rows.flatten()).view(hidden.shape)
 
     @staticmethod
     def backward(context: torch.autograd.function.BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
+        """Applies the same exchange to the gradient."""
         return Mirror.apply(gradient, *context.saved_tensors), None
 
 
 class BidirectionalAttention(nn.Module):
+    """BiDAF's attention from the context to the question, and from the question to the context."""
+
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
         self.of_context, self.of_question = nn.Linear(width, 1), nn.Linear(width, 1, bias=False)
@@ -145,13 +159,14 @@ class BidirectionalAttention(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, context: Tensor, question: Tensor, context_lengths: Tensor, question_lengths: Tensor) -> Tensor:
+        """Returns each context token's state joined with what it attends to, [batch, context, 4 * width]."""
         thinned_context, thinned_question = self.dropout(context), self.dropout(question)
         similarity = (  # [batch, context, question]
             self.of_context(thinned_context)
             + self.of_question(thinned_question).mT
             + thinned_context @ (thinned_question * self.of_product).mT
         )
-        barred = max(BARRED, torch.finfo(similarity.dtype).min)  # fp16 cannot hold BARRED
+        barred = max(BARRED, torch.finfo(similarity.dtype).min)  # fp16 cannot hold BARRED.
         rows = similarity.masked_fill(_past(question_lengths, question)[:, None], barred).softmax(dim=2)
         columns = similarity.masked_fill(_past(context_lengths, context)[..., None], barred).softmax(dim=1)
         to_question, to_context = rows @ question, rows @ (columns.mT @ context)
@@ -159,4 +174,5 @@ class BidirectionalAttention(nn.Module):
 
 
 def _past(lengths: Tensor, texts: Tensor) -> Tensor:
+    """Marks the positions that lie past each text's length."""
     return torch.arange(texts.shape[1], device=texts.device) >= lengths[:, None]

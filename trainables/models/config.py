@@ -9,10 +9,12 @@ from trainables.core.settings import Settings
 
 EnsembleRule = Literal["gated", "weighted"]
 FROM_RANDOM_WEIGHTS = {"model": [None]}
-"""Starting weights bring their own shape."""
+"""The condition for a setting of a network's shape to take effect, as starting weights bring their own shape."""
 
 
 class EncoderConfig(Settings):
+    """The shape of our own Transformer encoder. The defaults are the tuned recipe; the `paper` scale turns them off."""
+
     used_when = {
         **dict.fromkeys(("layers", "width", "head_width", "feed_forward_ratio", "norm"), FROM_RANDOM_WEIGHTS),
         **dict.fromkeys(("positions", "convolution_width", "embedding_scale", "alignment"), FROM_RANDOM_WEIGHTS),
@@ -23,22 +25,39 @@ class EncoderConfig(Settings):
     }
 
     layers: int = Field(3, ge=1)
+    """The number of Transformer blocks."""
     width: int = Field(64, ge=2)
+    """The width of each token's hidden state."""
     head_width: int = Field(64, ge=2, multiple_of=2)
+    """The width of each attention head. It must divide `width`."""
     feed_forward_ratio: int = Field(4, ge=1)
+    """The width of the feed-forward layers, as a multiple of `width`."""
     dropout: float = Field(0.0, ge=0, lt=1)
+    """The dropout rate of the embeddings, the attention weights and each sublayer's output."""
     norm: Literal["pre", "post"] = "pre"
+    """Whether layer normalisation comes before each sublayer (`pre`) or after it (`post`)."""
     positions: Literal["rotary", "learned"] = "rotary"
+    """How positions are encoded: by `rotary` embeddings, or by a `learned` vector for each position."""
     rotary_base: float = Field(1000.0, gt=1)
+    """The base of the wavelengths of rotary positions."""
     max_positions: int = Field(512, ge=16)
+    """The number of learned positions, and so the longest window that they allow."""
     convolution_width: int = Field(5, ge=0)
+    """The width in tokens of a depthwise convolution, added to each attention's input. It is odd, or 0 for none."""
     embedding_scale: float = Field(4.0, gt=0)
+    """The factor by which the sum of the embeddings is multiplied."""
     segment_embedding: bool = True
+    """Whether an embedding tells each token if it is in the question or the context."""
     shape_embedding: bool = True
+    """Whether an embedding tells if a token's word is in lower case, is capitalised or holds digits."""
     match_embedding: bool = True
+    """Whether an embedding tells if a token's word or its stem occurs on the other side, and how rare the word is."""
     overlap_features: bool = True
+    """Whether each token gets twelve numbers on how much of the question stands in its sentence and around it."""
     alignment: bool = True
+    """Whether each block has one more, fixed attention head, by which a word looks at itself on the other side."""
     answerability_head: bool = True
+    """Whether a small network decides if there is an answer. Without it, position 0 competes with the spans."""
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -49,12 +68,14 @@ class EncoderConfig(Settings):
         return self
 
     def check_length(self, key: str, length: int) -> None:
+        """Raises ValueError if the setting `key` asks for more tokens than there are learned positions."""
         if self.positions == "learned" and length > self.max_positions:
             raise ValueError(
                 f"{key} {length} is above max_positions {self.max_positions}, the limit of learned positions"
             )
 
     def check_windows(self, windows: WindowConfig) -> None:
+        """Raises ValueError if these windows need learned positions that the encoder lacks or would never train."""
         self.check_length("window_length", windows.window_length)
         if self.positions == "learned" and windows.crop_length not in (None, windows.window_length):
             raise ValueError(
@@ -64,13 +85,20 @@ class EncoderConfig(Settings):
 
 
 class BidafConfig(Settings):
+    """The shape of BiDAF."""
+
     used_when = {
         **dict.fromkeys(("width", "characters", "match_embedding"), FROM_RANDOM_WEIGHTS),
         "character_width": {"characters": [True], **FROM_RANDOM_WEIGHTS},
     }
 
     width: int = Field(100, ge=1)
+    """The width of the words' projection, and of each direction of each LSTM."""
     dropout: float = Field(0.2, ge=0, lt=1)
+    """The dropout rate of the word vectors, each LSTM's output and the attention's inputs."""
     characters: bool = False
+    """Whether a CNN over each word's first 16 characters is joined to the word's vector."""
     character_width: int = Field(64, ge=1)
+    """The width of each character's embedding."""
     match_embedding: bool = False
+    """Whether an embedding tells if a word or its stem occurs on the other side, and how rare the word is."""

@@ -57,7 +57,7 @@ def convert(name: str, source: Path, folder: Path, repository: str | None) -> in
 
 
 def convert_without_head(name: str, source: Path, folder: Path) -> int | None:
-    """Writes the folder that a run had which began before heads were kept."""
+    """Writes the bare encoder even of a reader, as a run expects that began before heads were kept."""
     tokenizer, encoder = _load_tokenizer(name, source)[1], _load_encoder(name, source)
     _check_reads_pairs(name, encoder, tokenizer)
     encoder.save_pretrained(folder)
@@ -66,7 +66,7 @@ def convert_without_head(name: str, source: Path, folder: Path) -> int | None:
 
 
 def copy_saved_model(name: str, source: Path, folder: Path) -> int | None:
-    """Copies the network alone, without a classifier's solver or an export's card."""
+    """Copies one of our own models, without a classifier's solver or an export's card."""
     for file in (source / each for each in SAVED_FILES):
         if file.exists():
             shutil.copyfile(file, folder / file.name)
@@ -79,15 +79,16 @@ def copy_saved_model(name: str, source: Path, folder: Path) -> int | None:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Makes the loading of a checkpoint repeatable, and turns its failure into a message that names the model."""
     try:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # a pooler that the checkpoint lacks is drawn at random
+            torch.manual_seed(0)  # A pooler that the checkpoint lacks is drawn at random.
             yield
     except pickle.UnpicklingError as error:
         raise InputError(
             f"model '{name}' holds pickled objects that are not weights, and those are never loaded. Name another."
         ) from error
-    except Exception as error:  # transformers raises all kinds
+    except Exception as error:  # transformers raises all kinds.
         if is_disk_full(error):
             raise
         cause = str(error).strip().partition("\n")[0][:200]
@@ -100,13 +101,13 @@ def _load_tokenizer(name: str, source: Path) -> tuple[Any, HubTokenizer]:
 
     with _loading(name):
         pieces = load_pieces(source)
-        if len(pieces) > len(pieces.all_special_ids):  # or else it is what transformers makes of missing files
+        if len(pieces) > len(pieces.all_special_ids):  # Of missing files, transformers makes only special tokens.
             return pieces, HubTokenizer.around(pieces.backend_tokenizer, pieces.pad_token_id or 0)
     raise InputError(f"model '{name}' has no tokenizer. Save one into its folder with `save_pretrained`.")
 
 
 def _load_weights(auto_class: Any, name: str, source: Path, **options: Any) -> tuple[Any, list[str]]:
-    """The model, and the weights that the checkpoint lacks."""
+    """Returns the model, and the names of the weights that the checkpoint lacks."""
     from trainables.models.hub_loading import load_model
 
     with _loading(name):
@@ -124,7 +125,7 @@ def _load_encoder(name: str, source: Path) -> Any:
 
 
 def _load_reader(name: str, source: Path) -> Any:
-    """None unless the checkpoint has our kind of head, which is one layer, and the weights for it."""
+    """Loads a checkpoint with its span head. Returns None unless that head is one trained layer, as ours is."""
     from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
     from trainables.models.hub_loading import read_config
@@ -145,12 +146,12 @@ def _check_reads_pairs(name: str, encoder: Any, tokenizer: HubTokenizer) -> None
 def _longest_input(encoder: Any, tokenizer: HubTokenizer) -> int | None:
     positions = getattr(encoder.config, "max_position_embeddings", 0)
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
-    skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # as RoBERTa counts
+    skipped = 0 if getattr(table, "padding_idx", None) is None else tokenizer.markers.pad + 1  # RoBERTa counts so.
     return positions - skipped if positions > 0 else None
 
 
 def _licence(source: Path) -> dict[str, str]:
-    """As the header of the model's card states it, if it does."""
+    """Returns the licence that the header of the model's card states, if it states one."""
     import yaml
     from huggingface_hub import metadata_load
 

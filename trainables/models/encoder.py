@@ -33,6 +33,7 @@ class MatchInputs(NamedTuple):
 
     @classmethod
     def of(cls, batch: Mapping[str, Tensor], config: EncoderConfig) -> "MatchInputs":
+        """Computes from a batch those of the inputs that the config turns on."""
         matches = match_features(batch) if config.match_embedding else None
         if not (config.overlap_features or config.alignment):
             return cls(matches)
@@ -48,6 +49,8 @@ NO_MATCHES = MatchInputs()
 
 
 class Encoder(nn.Module):
+    """Our Transformer encoder: paper 1's form, with each of our changes as a setting."""
+
     def __init__(self, config: EncoderConfig, vocab_size: int, words: WordVectors | None = None) -> None:
         super().__init__()
         self.config, self.vocab_size, self.words = config, vocab_size, words
@@ -71,8 +74,8 @@ class Encoder(nn.Module):
         matching: MatchInputs = NO_MATCHES,
         padded: bool = True,
     ) -> Tensor:
-        """[batch, length] to [batch, length, width]. Without padding, attention takes its fastest kernel."""
-        if shapes is None:  # for a corrupted text, where hiding only some would show which tokens were replaced
+        """Turns ids, [batch, length], into states, [batch, length, width]. Unpadded, attention is at its fastest."""
+        if shapes is None:  # In a corrupted text, hiding only some would show which tokens were replaced.
             shapes = torch.full_like(ids, NO_SHAPE)
         hidden = self.tokens(ids if self.words is None else self.words(ids))
         for table, indices in ((self.segments, in_context), (self.shapes, shapes), (self.matches, matching.matches)):
@@ -95,9 +98,11 @@ class Encoder(nn.Module):
 
 
 class Block(nn.Module):
+    """One Transformer block: self-attention and a feed-forward network, each with a residual connection."""
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        # Plain attributes, which the compiler takes for constants.
+        # These are plain attributes, which the compiler takes for constants.
         self.is_pre_norm, self.head_width = config.norm == "pre", config.head_width
         width, taps, inner = config.width, config.convolution_width, config.width * config.feed_forward_ratio
         self.convolution = nn.Conv2d(width, width, (1, taps), padding=(0, taps // 2), groups=width) if taps else None
@@ -111,6 +116,7 @@ class Block(nn.Module):
         self.align = nn.Linear(width, width, bias=False) if config.alignment else None
 
     def forward(self, hidden: Tensor, present: Tensor | None, rotation: Tensor | None, linked: Tensor | None) -> Tensor:
+        """Returns the next states. `present` masks padding, and `linked` holds the weights of the alignment head."""
         text = self._convolved(self.attention_norm(hidden) if self.is_pre_norm else hidden, present)
         # Each is [batch, length, heads, head_width].
         query, key, value = self.attention_in(text).unflatten(-1, (3, -1, self.head_width)).unbind(2)
@@ -120,7 +126,7 @@ class Block(nn.Module):
         attended = self.attention(query, key, value, present)
         output = self.attention_out(attended)
         if self.align is not None and linked is not None:
-            # One more head, whose attention is given: each word looks at itself on the other side.
+            # This is one more head, whose attention is given: each word looks at itself on the other side.
             output = output + self.align(linked @ text)
         hidden = hidden + self.dropout(output)
         if self.is_pre_norm:
@@ -136,14 +142,17 @@ class Block(nn.Module):
 
 
 class Attention(nn.Module):
+    """Scaled dot-product attention. It is a module of its own, so that the fast path can find it."""
+
     is_causal = False
-    """As in `transformers`. By it the fast path knows a module that hands its dropout to the attention kernel."""
+    """The attribute, as in `transformers`, by which the fast path knows a module that hands dropout to the kernel."""
 
     def __init__(self, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, present: Tensor | None) -> Tensor:
+        """Attends with inputs of [batch, length, heads, head_width], and returns the heads side by side."""
         attended = functional.scaled_dot_product_attention(
             query.transpose(1, 2),
             key.transpose(1, 2),
@@ -156,6 +165,7 @@ class Attention(nn.Module):
 
 
 def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:
+    """Applies a depthwise convolution along the tokens of [batch, length, width]."""
     if not torch.compiler.is_compiling():
         # Seen as a channels-last image, [batch, length, width] is convolved without a copy.
         return convolution(text[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
@@ -167,7 +177,7 @@ def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:
 
 
 def rotations(config: EncoderConfig, length: int, device: torch.device) -> Tensor:
-    """Rotary positions as cosine and sine, [length, 1, head_width / 2, 2]."""
+    """Returns the rotary positions as cosine and sine, [length, 1, head_width / 2, 2]."""
     pairs = torch.arange(0, config.head_width, 2, device=device)
     speeds = (pairs * (-math.log(config.rotary_base) / config.head_width)).exp()
     angles = torch.arange(length, device=device)[:, None, None] * speeds
@@ -175,8 +185,9 @@ def rotations(config: EncoderConfig, length: int, device: torch.device) -> Tenso
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
+    """Applies rotary positions to queries or keys, by turning each pair of their values."""
     pairs = heads.float().unflatten(-1, (-1, 2))
-    if torch.compiler.is_compiling():  # which cannot fuse complex numbers
+    if torch.compiler.is_compiling():  # The compiler cannot fuse complex numbers.
         (x, y), (cosine, sine) = pairs.unbind(-1), rotation.unbind(-1)
         turned = torch.stack([x * cosine - y * sine, x * sine + y * cosine], dim=-1)
     else:
@@ -185,6 +196,7 @@ def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
 
 
 def initialise(module: nn.Module) -> None:
+    """Gives a layer small normal weights and a zero bias, as BERT does. It is for `nn.Module.apply`."""
     if isinstance(module, nn.Linear | nn.Embedding):
         nn.init.normal_(module.weight, std=INITIAL_STD)
     if isinstance(module, nn.Linear | nn.Conv2d) and module.bias is not None:

@@ -13,7 +13,7 @@ MATCH_KINDS = 3
 
 
 def match_features(batch: Mapping[str, Tensor]) -> Tensor:
-    """Each token's kind of match crossed with its word's rarity, [batch, length]."""
+    """Returns each token's kind of match on the other side, crossed with its word's IDF bucket, [batch, length]."""
     kind = torch.where(_on_other_side(batch, "stem"), STEM_MATCH, NO_MATCH)
     kind = torch.where(_on_other_side(batch, "word"), EXACT_MATCH, kind)
     return kind * RARITIES + batch["rarity"]
@@ -29,25 +29,25 @@ def _on_other_side(batch: Mapping[str, Tensor], field: str) -> Tensor:
 
 OVERLAP_FEATURES = 12
 NEARNESS_SCALES = (3.0, 12.0)
-"""In tokens."""
+"""The distances, in tokens, over which the weight of a nearby question word fades."""
 USUAL_MISSING_WEIGHT = 10.0
 
 
 def shared_words(batch: Mapping[str, Tensor]) -> Tensor:
-    """1 where question word i is context word j, [batch, i, j]."""
+    """Returns 1 where question word i is context word j, [batch, i, j]. A word is its first token's stem."""
     asked = torch.where(batch["in_question"] & batch["opens"], batch["stem"], -1)
     held = torch.where(batch["in_context"] & batch["opens"], batch["stem"], -2)
     return (asked[:, :, None] == held[:, None, :]).float()
 
 
 def counterparts(shared: Tensor) -> Tensor:
-    """Each row averages over the word's occurrences on the other side."""
+    """Returns attention weights by which each word averages over its occurrences on the other side."""
     both_ways = shared + shared.mT
     return both_ways / both_ways.sum(dim=2, keepdim=True).clamp(min=1)
 
 
 def overlap_features(batch: Mapping[str, Tensor], shared: Tensor) -> Tensor:
-    """How much of the question lies around each token, rare words weighing more, [batch, length, OVERLAP_FEATURES]."""
+    """Measures how much of the question lies around each token, weighted by IDF, [batch, length, OVERLAP_FEATURES]."""
     in_context, sentence = batch["in_context"], batch["sentence"]
     is_asked = batch["in_question"] & batch["opens"]
     weight = torch.stack([(batch["rarity"] == level) * each for level, each in enumerate(RARITY_WEIGHTS)]).sum(dim=0)

@@ -14,6 +14,8 @@ BELOW_ANY_STATE = -10.0
 
 
 class LanguageModel(nn.Module):
+    """An encoder with a head that predicts masked tokens. The head shares the encoder's token embeddings."""
+
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
@@ -23,6 +25,7 @@ class LanguageModel(nn.Module):
 
     @property
     def vocab_size(self) -> int:
+        """The number of tokens that the head chooses from."""
         return self.encoder.vocab_size
 
     def forward(
@@ -33,7 +36,7 @@ class LanguageModel(nn.Module):
         positions: Tensor | None = None,
         padded: bool = False,
     ) -> Tensor:
-        """Logits at `positions` ([batch, slots]), or everywhere. The match feature is off: it would tell."""
+        """Returns logits at `positions`, [batch, slots], or everywhere. Match features are off, as they would tell."""
         hidden = self.encoder(ids, in_context, shapes, padded=padded)
         if positions is not None:
             hidden = hidden.take_along_dim(positions[..., None], dim=1)
@@ -53,11 +56,13 @@ class ReplacementDetector(nn.Module):
         self.detect = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, 1)).apply(initialise)
 
     def forward(self, ids: Tensor, in_context: Tensor) -> Tensor:
-        """The logit that each token was replaced, [batch, length]."""
+        """Returns the logit that each token was replaced, [batch, length]."""
         return self.detect(self.encoder(ids, in_context, None, padded=False)).squeeze(-1)
 
 
 class SpanModel(nn.Module):
+    """Our encoder with a head that finds an answer's start and end."""
+
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
@@ -66,10 +71,11 @@ class SpanModel(nn.Module):
         self.answerability = AnswerabilityHead(width).apply(initialise) if encoder.config.answerability_head else None
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities of the start and of the end, each [batch, length]. Position 0 is no answer."""
         hidden = self.encoder(
             batch["id"], batch["in_context"], batch["shape"], MatchInputs.of(batch, self.encoder.config)
         )
-        with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences
+        with torch.autocast(hidden.device.type, enabled=False):  # bf16 is too coarse to order confidences.
             hidden = hidden.float()
             if self.answerability is None:
                 return span_log_probabilities(self.span(hidden), batch)
@@ -84,6 +90,7 @@ class AnswerabilityHead(nn.Module):
         self.decide = nn.Sequential(nn.Linear(4 * width, width), nn.GELU(), nn.Linear(width, 1))
 
     def forward(self, hidden: Tensor, logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities of the start and of the end, with that of no answer at position 0."""
         if_answered = _over_allowed(logits, _answer_edges(batch))
         question = hidden.masked_fill(~batch["in_question"][..., None], BELOW_ANY_STATE).amax(dim=1)
         likely_edges = (if_answered.exp() @ hidden).flatten(1)
@@ -94,7 +101,10 @@ class AnswerabilityHead(nn.Module):
 
 
 def span_log_probabilities(logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """[batch, length, 2] to start and end, [batch, length], over the context and position 0 (no answer)."""
+    """Turns logits, [batch, length, 2], into log-probabilities of the start and of the end, each [batch, length].
+
+    They range over the context and position 0, which stands for no answer.
+    """
     allowed = _answer_edges(batch)
     allowed[:, 0].fill_(True)
     start, end = _over_allowed(logits, allowed).unbind(1)
@@ -106,7 +116,7 @@ def _answer_edges(batch: Mapping[str, Tensor]) -> Tensor:
 
 
 def _over_allowed(logits: Tensor, allowed: Tensor) -> Tensor:
-    """Log-probabilities, [batch, 2, length]: along the last axis, a GPU's softmax is many times quicker."""
+    """Returns log-probabilities as [batch, 2, length], since a GPU's softmax is far quicker along the last axis."""
     logits = logits.masked_fill(~allowed, BARRED).mT
-    # Barred once more, for a context in which nothing is allowed.
+    # They are barred once more, for a context in which nothing is allowed.
     return logits.log_softmax(dim=2).masked_fill(~allowed.mT, BARRED)

@@ -1,5 +1,7 @@
-"""A pretrained encoder from `transformers`, reading our windows."""
+"""A pretrained encoder from `transformers` that reads our windows, with its span head and its saved form."""
 
+import copy
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,14 +9,15 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedModel
+from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModel, AutoModelForQuestionAnswering, PreTrainedModel
 
 from trainables.models.encoder import initialise
 from trainables.models.heads import BARRED, span_log_probabilities
 from trainables.models.hub_loading import build_model, config_from, load_model, read_config
+from trainables.tokenization.hub_tokenizer import HubTokenizer
 
 FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
-"""These take a ready mask. Others make their own, which waits for the device."""
+"""The model types that take a ready attention mask. Others make their own, which waits for the device."""
 SUMMARY_DROPOUT = 0.1
 
 transformers.logging.set_verbosity_error()
@@ -25,13 +28,15 @@ def tuned(config: Any, dropout: float | None = None) -> Any:
     """Changes a config in place: to a quicker activation, and to this dropout unless it is None."""
     for key, value in config.to_dict().items():
         if value == "gelu_new":
-            setattr(config, key, "gelu_pytorch_tanh")  # the same function, as one kernel in place of eight
+            setattr(config, key, "gelu_pytorch_tanh")  # It is the same function, as one kernel in place of eight.
         if dropout is not None and "dropout" in key and isinstance(value, int | float):
             setattr(config, key, dropout)
     return config
 
 
 class HubEncoder(nn.Module):
+    """A `transformers` encoder that takes our batches."""
+
     def __init__(self, pretrained: PreTrainedModel) -> None:
         super().__init__()
         self.pretrained = pretrained
@@ -39,29 +44,33 @@ class HubEncoder(nn.Module):
         self.dropout = nn.Dropout(SUMMARY_DROPOUT)
         config = pretrained.config
         self._takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
-        # What was found when the checkpoint was fetched. A model that lacks it reads as it was trained to.
+        # This was noted when the checkpoint was fetched. A model that lacks it reads as it was trained to.
         found = getattr(config, "spantune", {})
         self.takes_segments: bool = getattr(config, "type_vocab_size", 0) > 1 and found.get("segments", True)
         self.has_global_question: bool = found.get("global_question", False)
 
     @classmethod
     def load(cls, folder: Path, dropout: float | None = None) -> "HubEncoder":
+        """Loads a bare encoder from its folder. `dropout` replaces the checkpoint's own, unless it is None."""
         config = tuned(read_config(folder), dropout)
         return cls(load_model(AutoModel, folder, config, dtype=torch.float32, use_safetensors=True))
 
     @classmethod
     def shaped_as(cls, description: Mapping[str, Any], dropout: float | None = None) -> "HubEncoder":
+        """Builds an encoder with random weights from what `describe` returned."""
         return cls(build_model(AutoModel, tuned(config_from(description), dropout)))
 
     def describe(self) -> dict[str, Any]:
+        """Returns the encoder's config for `model.json`, without the path that it was loaded from."""
         return {key: value for key, value in self.pretrained.config.to_dict().items() if key != "_name_or_path"}
 
     def forward(self, batch: Mapping[str, Tensor]) -> Any:
+        """Runs the encoder on a batch, and returns the output object of `transformers`."""
         present = batch["present"]
         inputs = {"input_ids": batch["id"].long(), "attention_mask": self._choose_attention(present)}
         if self.takes_segments:
             inputs["token_type_ids"] = batch["in_second"].long()
-        if self.has_global_question:  # Longformer's other tokens see only their neighbours
+        if self.has_global_question:  # Longformer's other tokens see only their neighbours.
             opens_window = torch.arange(present.shape[1], device=present.device) == 0
             inputs["global_attention_mask"] = (batch["in_question"] | opens_window).long()
         return self.pretrained(**inputs)
@@ -78,18 +87,78 @@ class HubEncoder(nn.Module):
         return torch.where(mask, 0.0, BARRED).bfloat16() if is_plain else mask
 
     def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Returns one vector for each window, for a classifier: the pooler's output, or the first token's state."""
         output = self(batch)
         pooled = getattr(output, "pooler_output", None)
         return self.dropout(output.last_hidden_state[:, 0] if pooled is None else pooled)
 
 
 class HubSolver(nn.Module):
+    """A hub encoder with one layer that finds an answer's start and end."""
+
     def __init__(self, encoder: HubEncoder) -> None:
         super().__init__()
         self.encoder = encoder
         self.span = nn.Linear(encoder.summary_width, 2).apply(initialise)
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Returns the log-probabilities of the start and of the end, each [batch, length]. Position 0 is no answer."""
         hidden = self.encoder(batch).last_hidden_state
         with torch.autocast(hidden.device.type, enabled=False):
             return span_log_probabilities(self.span(hidden.float()), batch)
+
+
+def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, folder: Path) -> bool:
+    """Saves a solver in the layout of `transformers`, so that one copy of the weights serves that library and us.
+
+    Returns False, with nothing written, unless the encoder's class for question answering has our head of one layer.
+    """
+    assert isinstance(solver, HubSolver)
+    config = copy.deepcopy(solver.encoder.pretrained.config)
+    if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING:
+        return False
+    config.num_labels = 2  # A checkpoint that was a classifier brings its own number.
+    with torch.device("meta"):
+        theirs = build_model(AutoModelForQuestionAnswering, config)
+    ours = solver.encoder.pretrained.state_dict(prefix=f"{theirs.base_model_prefix}.")
+    ours.update(solver.span.state_dict(prefix="qa_outputs."))
+    if theirs.state_dict().keys() - ours.keys():
+        return False
+    theirs.load_state_dict({name: ours[name].cpu() for name in theirs.state_dict()}, assign=True)
+    theirs.save_pretrained(folder)
+    settings = _tokenizer_config(tokenizer, window_length, solver.encoder.takes_segments)
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1), encoding="utf-8")
+    return True
+
+
+def load_solver(folder: Path, dropout: float | None = None) -> HubSolver:
+    """Loads a solver that `save_solver` wrote. `dropout` replaces the one it was trained with, unless it is None."""
+    config = tuned(read_config(folder), dropout)
+    theirs, loading = load_model(
+        AutoModelForQuestionAnswering,
+        folder,
+        config,
+        dtype=torch.float32,
+        use_safetensors=True,
+        output_loading_info=True,
+    )
+    if missing := sorted(loading["missing_keys"]):  # transformers would draw them at random.
+        raise ValueError(f"no weights for {missing[0]}")
+    solver = HubSolver(HubEncoder(theirs.base_model))
+    solver.span = theirs.qa_outputs
+    for weight in solver.parameters():
+        weight.data = weight.data.clone()  # The mapped file may be replaced while the model is in use.
+    return solver
+
+
+def _tokenizer_config(tokenizer: HubTokenizer, window_length: int, has_segments: bool) -> dict[str, Any]:
+    markers, spell = tokenizer.markers, tokenizer.pieces.id_to_token
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",  # It takes tokenizer.json as it is, where others rebuild it.
+        "model_input_names": ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"],
+        "model_max_length": window_length,
+        "split_special_tokens": True,
+        "cls_token": spell(markers.opening[0]),
+        "sep_token": spell(markers.middle[0]),
+        "pad_token": spell(markers.pad),
+    }

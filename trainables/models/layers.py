@@ -28,7 +28,7 @@ def slow_lower_layers(model: nn.Module, decay: float) -> None:
 
 
 def _levels(model: nn.Module) -> list[list[nn.Parameter]]:
-    """The weights of the embeddings, and then of each layer. ALBERT's layers share theirs, so it lists none."""
+    """Lists the weights of the embeddings, and then of each layer. ALBERT's layers share theirs, so none is listed."""
     pretrained: Any = model.get_submodule("encoder.pretrained")
     depth = pretrained.config.num_hidden_layers
     stacks = (each for each in pretrained.modules() if isinstance(each, nn.ModuleList) and len(each) == depth)

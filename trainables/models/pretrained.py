@@ -7,24 +7,34 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
-from trainables.core.formats import CACHE_FORMAT
 from trainables.core.hub import reaching_hub
-from trainables.core.storage import MODEL_RECORD, cached, file_fingerprint, fingerprint, read_record, write_record
-from trainables.models.kinds import ModelRecord
+from trainables.core.records import Record
+from trainables.core.storage import cached
+from trainables.core.upgrades import CACHE_FORMAT
+from trainables.models.kinds import ModelRecord, is_saved_model
 
 HUB_PREFIX = "hf:"
 PRETRAINED_VERSION = 2
 NEEDED = ("*.json", "*.safetensors", "*.txt", "*.model")
-"""No code."""
+"""The files of a checkpoint that are downloaded. None of them is code."""
 TORCH_WEIGHTS = "pytorch_model*.bin"
-"""Taken only where there are no safetensors, and read as tensors alone."""
-RECORD = "pretrained.json"
+"""The pickled weights, which are taken only where there are no safetensors, and are read as tensors alone."""
 NO_LIMIT = 10**9
 HEADLESS_PREFIX = "encoder-"
-"""Names the folders of runs that began before heads were kept."""
+"""The start of the names of the cached folders of runs that began before heads were kept."""
 PINNED = re.compile(r"model-\w+-(?P<revision>[0-9a-f]{40})")
+
+
+class PretrainedRecord(Record):
+    """The most tokens that a fetched hub encoder reads at once."""
+
+    stored_as = CACHE_FORMAT
+    file_name = "pretrained.json"
+
+    longest_input: int
 
 
 def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
@@ -44,7 +54,7 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
         source = _download(repository, pinned["revision"] if pinned else revision or None)
 
     def build(folder: Path) -> None:
-        from trainables.models import converting  # imports torch, which a cached model is spared
+        from trainables.models import converting  # It imports torch, which a cached model is spared.
 
         if is_headless:
             longest = converting.convert_without_head(name, source, folder)
@@ -53,7 +63,7 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
         else:
             longest = converting.convert(name, source, folder, repository)
         if longest:
-            write_record(folder / RECORD, CACHE_FORMAT, {"longest_input": longest})
+            PretrainedRecord(longest_input=longest).write(folder)
 
     if is_headless:
         key = HEADLESS_PREFIX + fingerprint([1, _content(source, NEEDED)])
@@ -76,6 +86,7 @@ def fetch_reader(name: str, cache: Path) -> Path:
 
 
 def check_is_reader(name: str, folder: Path) -> None:
+    """Raises InputError unless a fetched model has a trained head that finds answers."""
     kind = ModelRecord.read(folder).kind if is_saved_model(folder) else None
     if kind is None or not kind.answers or kind.is_classifier:
         raise InputError(
@@ -84,26 +95,22 @@ def check_is_reader(name: str, folder: Path) -> None:
         )
 
 
-def is_saved_model(folder: Path) -> bool:
-    return (folder / MODEL_RECORD).exists()
-
-
 def family_of(folder: Path) -> str:
-    """Returns hub, encoder (our own), bidaf or ensemble."""
+    """Returns the family of the model in a folder: hub, encoder (our own), bidaf or ensemble."""
     shape = ModelRecord.read(folder).shape if is_saved_model(folder) else {}
     return next((family for family in ("encoder", "bidaf", "ensemble") if family in shape), "hub")
 
 
 def longest_input(folder: Path) -> int:
-    """The most tokens that a window can hold. Of a hub encoder that was not fetched, it is not known."""
-    if (folder / RECORD).exists():
-        return read_record(folder / RECORD, CACHE_FORMAT)["longest_input"]
+    """Returns the most tokens that a model's window can hold. For a hub encoder that was not fetched, none is known."""
+    if record := PretrainedRecord.read_if_present(folder):
+        return record.longest_input
     encoder = ModelRecord.read(folder).shape.get("encoder", {}) if is_saved_model(folder) else {}
     return encoder["max_positions"] if encoder.get("positions") == "learned" else NO_LIMIT
 
 
 def _download(repository: str, revision: str | None) -> Path:
-    """The snapshot's folder, whose name is its revision."""
+    """Downloads a model from the hub, and returns the snapshot's folder, whose name is its revision."""
     from huggingface_hub import errors, snapshot_download
 
     def download(patterns: list[str], revision: str | None) -> Path:

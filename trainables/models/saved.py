@@ -1,7 +1,7 @@
 """A model as a folder that stands alone: weights, config, tokenizer and threshold."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,8 @@ from torch import nn
 
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
+from trainables.core.checksums import loading
 from trainables.core.settings import Settings
-from trainables.core.storage import loading
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.classifier import Classifier
 from trainables.models.config import BidafConfig, EncoderConfig
@@ -31,25 +31,32 @@ class AnswerRule(Settings):
     """How a model reads its input, and when it answers."""
 
     windows: WindowConfig
+    """How a question and its context are cut into windows."""
     max_answer_words: int
+    """The most words that an answer may have."""
     threshold: float
+    """The log-odds of an answer above which the model answers."""
     cpu_bf16: bool = False
-    """Whether it was scored in bf16 where a CPU has the instructions."""
+    """Whether the model was scored in bf16 where a CPU has the instructions."""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        """Makes the rule from `model.json`, with the former value for each switch that it or its windows lack."""
         return super().from_stored({**stored, "windows": WindowConfig.from_stored(stored["windows"])})
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A network with all that it needs to be used on its own: its tokenizer and its rule for answering."""
+
     model: nn.Module
-    """An `encoder` with a head."""
+    """The network, which is an `encoder` with a head."""
     tokenizer: AnyTokenizer
     rule: AnswerRule | None = None
-    """None for a model that was only pretrained."""
+    """How the model reads and when it answers. None for a model that was only pretrained."""
 
     def save(self, folder: Path) -> None:
+        """Writes the weights, the tokenizer and `model.json` into a folder."""
         folder.mkdir(exist_ok=True)
         self.tokenizer.save(folder)
         kind, shape = _describe(self.model, self.rule is not None)
@@ -62,24 +69,21 @@ class SavedModel:
     def _save_for_transformers(self, folder: Path) -> bool:
         if self.rule is None or not isinstance(self.tokenizer, HubTokenizer) or isinstance(self.model, Classifier):
             return False
-        from trainables.models.plain_transformers import save_solver
+        from trainables.models.hub_encoder import save_solver
 
         return save_solver(self.model, self.tokenizer, self.rule.windows.window_length, folder)
 
     @classmethod
     def load(cls, folder: Path, dropout: float | None = None) -> "SavedModel":
-        """`dropout` replaces the one that it was trained with."""
+        """Loads the model in a folder. `dropout` replaces the one that it was trained with, unless it is None."""
         record, tokenizer = ModelRecord.read(folder), load_tokenizer(folder)
-        if dropout is not None:
-            own = {key: {**record.shape[key], "dropout": dropout} for key in record.shape.keys() & {"encoder", "bidaf"}}
-            record = replace(record, shape={**record.shape, **own, "hub_dropout": dropout})
-        loader = record.kind.find_loader()
         with loading(folder):
-            model = loader(record, folder, tokenizer.size)
+            model = _load_network(record, folder, tokenizer.size, dropout)
         return cls(model, tokenizer, None if record.rule is None else AnswerRule.from_stored(record.rule))
 
 
 def _describe(model: Any, answers: bool) -> tuple[ModelKind, dict[str, Any]]:
+    """Returns a network's kind and the shape of its parts, as `model.json` stores them."""
     encoder, head = model.encoder, "classifier" if isinstance(model, Classifier) else "solver"
     if not isinstance(encoder, Encoder | BidafEncoder):
         return KINDS[f"hub_{head}"], {"hub": encoder.describe()}
@@ -93,51 +97,38 @@ def _describe(model: Any, answers: bool) -> tuple[ModelKind, dict[str, Any]]:
     return KINDS[f"{family}_{head}" if answers else pretrained], shape
 
 
-def load_language_model(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    return _with_weights(LanguageModel(_encoder(record, vocab_size)), folder)
+def _load_network(record: ModelRecord, folder: Path, vocab_size: int, dropout: float | None) -> nn.Module:
+    if record.kind == TRANSFORMERS_SOLVER:
+        from trainables.models.hub_encoder import load_solver  # transformers takes seconds to import.
 
-
-def load_replacement_detector(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    return _with_weights(ReplacementDetector(_encoder(record, vocab_size), record.shape["generator"]["layers"]), folder)
-
-
-def load_encoder_solver(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    return _with_weights(SpanModel(_encoder(record, vocab_size)), folder)
-
-
-def load_bidaf(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    assert record.rule is not None
-    config, question_length = BidafConfig.from_stored(record.shape["bidaf"]), record.rule["windows"]["question_length"]
-    encoder = BidafEncoder(config, _word_vectors(record.shape["words"]), question_length)
-    return _with_weights(Classifier(encoder) if record.kind.is_classifier else BidafSolver(encoder), folder)
-
-
-def load_hub(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    from trainables.models.hub_encoder import HubEncoder, HubSolver  # transformers takes seconds to import
-
-    encoder = HubEncoder.shaped_as(record.shape["hub"], record.shape.get("hub_dropout"))
-    with safe_open(folder / WEIGHTS, framework="pt") as file:
-        has_pooler = any(".pooler." in key for key in file.keys())  # noqa: SIM118 (not a dict)
-    if not has_pooler and hasattr(encoder.pretrained, "pooler"):  # it started from a reader, which has none
-        setattr(encoder.pretrained, "pooler", None)  # noqa: B010 (typed as a module)
-    return _with_weights(Classifier(encoder) if record.kind.is_classifier else HubSolver(encoder), folder)
-
-
-def load_transformers_solver(record: ModelRecord, folder: Path, vocab_size: int) -> nn.Module:
-    from trainables.models.plain_transformers import load_solver
-
-    return load_solver(folder, record.shape.get("hub_dropout"))
-
-
-def _encoder(record: ModelRecord, vocab_size: int) -> Encoder:
-    words = _word_vectors(record.shape["words"]) if "words" in record.shape else None
-    return Encoder(EncoderConfig.from_stored(record.shape["encoder"]), vocab_size, words)
-
-
-def _word_vectors(stored: Mapping[str, Any]) -> WordVectors:
-    return WordVectors(WordTable(words=stored["words"], width=stored["width"], frozen=stored["frozen"]))
-
-
-def _with_weights(model: nn.Module, folder: Path) -> nn.Module:
+        return load_solver(folder, dropout)
+    model = _build_hub(record, folder, dropout) if "hub" in record.shape else _build_own(record, vocab_size, dropout)
     model.load_state_dict(load_file(folder / WEIGHTS))
     return model
+
+
+def _build_own(record: ModelRecord, vocab_size: int, dropout: float | None) -> nn.Module:
+    """Builds BiDAF or our Transformer with random weights, in the shape that `_describe` stored."""
+    shape, changed = record.shape, {} if dropout is None else {"dropout": dropout}
+    words = WordVectors(WordTable(**shape["words"])) if "words" in shape else None
+    if "bidaf" in shape:
+        assert record.rule is not None and words is not None
+        config = BidafConfig.from_stored(shape["bidaf"] | changed)
+        bidaf = BidafEncoder(config, words, record.rule["windows"]["question_length"])
+        return Classifier(bidaf) if record.kind.is_classifier else BidafSolver(bidaf)
+    encoder = Encoder(EncoderConfig.from_stored(shape["encoder"] | changed), vocab_size, words)
+    if "generator" in shape:
+        return ReplacementDetector(encoder, shape["generator"]["layers"])
+    return LanguageModel(encoder) if record.kind.predicts_tokens else SpanModel(encoder)
+
+
+def _build_hub(record: ModelRecord, folder: Path, dropout: float | None) -> nn.Module:
+    """Builds a hub encoder and its head with random weights."""
+    from trainables.models.hub_encoder import HubEncoder, HubSolver
+
+    encoder = HubEncoder.shaped_as(record.shape["hub"], dropout)
+    with safe_open(folder / WEIGHTS, framework="pt") as file:
+        has_pooler = any(".pooler." in key for key in file.keys())  # noqa: SIM118 (not a dict)
+    if not has_pooler and hasattr(encoder.pretrained, "pooler"):  # It started from a reader, which has none.
+        setattr(encoder.pretrained, "pooler", None)  # noqa: B010 (typed as a module)
+    return Classifier(encoder) if record.kind.is_classifier else HubSolver(encoder)

@@ -8,14 +8,16 @@ import torch
 from torch import nn
 
 from trainables.models.classifier import Classifier
-from trainables.models.pretrained import is_saved_model
+from trainables.models.kinds import is_saved_model
 from trainables.models.saved import SavedModel
 
 
 class Start(NamedTuple):
+    """The network that a trial starts from, and a note for the user."""
+
     model: nn.Module
     note: str
-    """Which weights were loaded, and which are new."""
+    """A sentence on which weights were loaded, and which are new."""
 
 
 def start_from(
@@ -27,7 +29,7 @@ def start_from(
         loaded = SavedModel.load(folder, dropout).model
         encoder = loaded.get_submodule("encoder")
     else:
-        from trainables.models.hub_encoder import HubEncoder  # transformers takes seconds to import
+        from trainables.models.hub_encoder import HubEncoder  # transformers takes seconds to import.
 
         encoder = HubEncoder.load(folder, dropout)
     torch.manual_seed(seed)
@@ -35,9 +37,9 @@ def start_from(
     head = "classifier's head" if isinstance(model, Classifier) else "span head"
     if keep_head and loaded is not None and type(loaded) is type(model):
         return Start(loaded, f"Loaded from {name}: the encoder and its trained {head}. No weights are new.")
-    new = _count(model) - _count(encoder)
+    new = _count_weights(model) - _count_weights(encoder)
     return Start(model, f"Loaded from {name}: the encoder. The {head} is new, with {new:,} random weights.")
 
 
-def _count(module: nn.Module) -> int:
+def _count_weights(module: nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())

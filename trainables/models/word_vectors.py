@@ -14,7 +14,7 @@ LEARNED_STD = 0.1
 
 @dataclass(frozen=True)
 class WordTable:
-    """The shape of the table, as a saved model records it."""
+    """The shape of a table of word vectors, as a saved model records it."""
 
     words: int
     width: int
@@ -22,6 +22,8 @@ class WordTable:
 
 
 class WordVectors(nn.Module):
+    """An embedding of whole words, which is either frozen or learned."""
+
     def __init__(self, table: WordTable) -> None:
         super().__init__()
         self.table = table
@@ -31,6 +33,7 @@ class WordVectors(nn.Module):
 
     @classmethod
     def starting_from(cls, vectors: NDArray[np.float32] | None, words: int, learned_width: int) -> "WordVectors":
+        """Makes a frozen table of the given vectors or, without any, a random one that is learned."""
         if vectors is None:
             return cls(WordTable(words, learned_width, frozen=False))
         module = cls(WordTable(words, vectors.shape[1], frozen=True))
@@ -38,5 +41,6 @@ class WordVectors(nn.Module):
         return module
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Looks up the vector of each token id."""
         markers = nn.functional.embedding(ids.clamp(max=FIRST_WORD - 1), self.markers)
         return torch.where((ids < FIRST_WORD)[..., None], markers, nn.functional.embedding(ids, self.vectors))

@@ -1,4 +1,4 @@
-"""From a model's raw scores to the chance that it is right, by logistic regression on dev (Platt scaling)."""
+"""Turns a model's raw scores into the chance that it is right, by logistic regression on dev (Platt scaling)."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.core.formats import CALIBRATION_FORMAT
-from trainables.core.storage import read_record, reading, write_record
+from trainables.core.records import read_record, reading, write_record
+from trainables.core.upgrades import CALIBRATION_FORMAT
 from trainables.datasets.examples import Split
 from trainables.scoring.abstaining import Choices
 from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
@@ -18,26 +18,28 @@ RIGHT_FROM_F1 = 0.5
 LARGEST_SCORE = 30.0
 SCORE_SCALE = 3.0
 OWN_SCORE = 2
-"""The feature that only format 1 gives a weight. It falls where an answer stands twice in one window."""
+"""The index of a feature that only older calibrations weigh. It falls where an answer stands twice in one window."""
 RIDGE = 1.0
-NEWTON_STEPS = 30
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """Two logistic regressions on a model's scores: for whether a span is right, and for whether there is none."""
+
     answer: tuple[float, ...]
     """The bias and weights for the chance that a span is right."""
     no_answer: tuple[float, ...]
-    """Those for the chance that the context holds no answer."""
+    """The bias and weights for the chance that the context holds no answer."""
     least_confidence: float | None = None
-    """Fitted for a precision. It takes the place of the model's threshold on the log-odds."""
+    """The confidence from which the model answers, if one was fitted for a precision. It replaces the threshold."""
     even_odds: float | None = None
     """The log-odds at which an answer is as likely as none, if dev has too few unanswerable questions to fit it."""
     counts_repeats: bool = False
-    """Whether it was fitted with an answer's other occurrences as its rivals, as in format 1."""
+    """Whether an answer's other occurrences count as its rivals, as they did in older calibrations."""
 
     @classmethod
     def fit(cls, predictions: Predictions, dev: Split) -> "Calibration":
+        """Fits both regressions to a model's predictions on dev."""
         choices, has_span = predictions.choices(dev), np.isfinite(predictions.scores[:, 0])
         features = _features(predictions.without_repeats(predictions.contexts(dev)))[has_span, 0]
         features[:, OWN_SCORE] = 0
@@ -50,6 +52,7 @@ class Calibration:
 
     @classmethod
     def read(cls, model: Path) -> "Calibration | None":
+        """Reads the calibration in a model's folder, or returns None if the model has none."""
         path = model / CALIBRATION_RECORD
         if not path.exists():
             return None
@@ -59,52 +62,55 @@ class Calibration:
             return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"], *later)
 
     def write(self, model: Path) -> None:
+        """Writes the calibration into a model's folder."""
         write_record(model / CALIBRATION_RECORD, CALIBRATION_FORMAT, vars(self))
 
     def of_spans(self, predictions: Predictions) -> Scores:
-        """For each question and span, the chance that the span is right."""
+        """Returns the chance that each span of each question is right."""
         chances = logistic(self.answer[0] + _features(predictions) @ self.answer[1:])
         if self.even_odds is None:
             return chances
         return chances * logistic(predictions.confidence - self.even_odds)[:, None]
 
     def of_no_answer(self, predictions: Predictions) -> Scores:
-        """For each question, the chance that its context holds no answer."""
+        """Returns for each question the chance that its context holds no answer."""
         if self.even_odds is not None:
             return logistic(self.even_odds - predictions.confidence)
         return logistic(self.no_answer[0] - _features(predictions)[:, 0] @ self.no_answer[1:])
 
 
 def is_right(choices: Choices) -> NDArray[np.bool_]:
-    """For each question, whether its best span is."""
+    """Tells for each question whether its best span is a right answer."""
     return np.array([each.answerable and each.f1 >= RIGHT_FROM_F1 for each in choices.forced])
 
 
 def logistic(log_odds: Scores) -> Scores:
-    return (1 + np.tanh(log_odds / 2)) / 2  # this form cannot overflow
+    """Turns log-odds into probabilities."""
+    return (1 + np.tanh(log_odds / 2)) / 2  # This form cannot overflow.
 
 
 def log_shares(predictions: Predictions) -> Scores:
-    """Each span's share of the probability of its question's ten best."""
+    """Returns the logarithm of each span's share of the probability of its question's ten best spans."""
     scores = np.where(np.isfinite(predictions.scores[:, :1]), predictions.scores, 0.0)
     return scores - np.logaddexp.reduce(scores[:, :SPANS_KEPT], axis=1, keepdims=True)
 
 
 def _features(predictions: Predictions) -> Scores:
-    """[questions, spans, 4]. Each rises with the span's score."""
+    """Returns the regressions' inputs, [questions, spans, 4]. Each rises with the span's score."""
     log_odds = predictions.scores - predictions.no_answer[:, None]
     columns = [log_odds, -np.logaddexp(0, -log_odds), predictions.scores, SCORE_SCALE * log_shares(predictions)]
     return np.clip(np.stack(columns, axis=-1), -LARGEST_SCORE, LARGEST_SCORE) / SCORE_SCALE
 
 
 def _regress(features: Scores, is_true: NDArray[np.bool_]) -> tuple[float, ...]:
-    """The bias, then weights of at least 0, so that a higher score never gives a lower chance."""
+    """Fits a bias and then weights of at least 0, so that a higher score never gives a lower chance."""
     yes, no = is_true.sum(), (~is_true).sum()
-    targets = np.where(is_true, (yes + 1) / (yes + 2), 1 / (no + 2))  # Platt's, so a few questions prove no certainty
+    # With Platt's soft targets, a few questions prove no certainty.
+    targets = np.where(is_true, (yes + 1) / (yes + 2), 1 / (no + 2))
     used = np.ones(features.shape[1], bool)
     while len(features):
         mean = features[:, used].mean(axis=0)
-        bias, *fitted = _newton(features[:, used] - mean, targets)
+        bias, *fitted = _fit_logistic(features[:, used] - mean, targets)
         weights = np.zeros(len(used))
         weights[used] = fitted
         if weights.min() >= 0:
@@ -113,12 +119,16 @@ def _regress(features: Scores, is_true: NDArray[np.bool_]) -> tuple[float, ...]:
     return (0.0,) * (1 + len(used))
 
 
-def _newton(features: Scores, targets: Scores) -> Scores:
+def _fit_logistic(features: Scores, targets: Scores) -> Scores:
+    """Returns the bias and the weights that minimise the cross-entropy, with a ridge penalty on the weights."""
+    from scipy.optimize import minimize  # It is slow to import, and answering never needs it.
+
     inputs = np.column_stack([np.ones(len(features)), features])
-    ridge, weights = np.diag([0.0] + [RIDGE] * features.shape[1]), np.zeros(inputs.shape[1])
-    for _ in range(NEWTON_STEPS):
-        chances = logistic(inputs @ weights)
-        curvature = (inputs.T * chances * (1 - chances)) @ inputs + ridge
-        step = np.linalg.solve(curvature, inputs.T @ (chances - targets) + ridge @ weights)
-        weights -= step / max(1.0, np.abs(step).max())  # a long step can overshoot
-    return weights
+    ridge = np.array([0.0] + [RIDGE] * features.shape[1])
+
+    def loss_and_gradient(weights: Scores) -> tuple[float, Scores]:
+        log_odds = inputs @ weights
+        loss = (np.logaddexp(0, log_odds) - targets * log_odds).sum() + ridge @ weights**2 / 2
+        return loss, inputs.T @ (logistic(log_odds) - targets) + ridge * weights
+
+    return minimize(loss_and_gradient, np.zeros(len(ridge)), jac=True, method="BFGS", tol=1e-9).x

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from trainables.core.formats import TOKENIZER_FORMAT
-from trainables.core.storage import read_record, write_record
-from trainables.tokenization import words
+from trainables.core.records import Record
+from trainables.core.upgrades import TOKENIZER_FORMAT
 from trainables.tokenization.config import TokenizerConfig
 from trainables.tokenization.segmentation import find_words
 from trainables.tokenization.tokens import (
@@ -24,23 +23,37 @@ from trainables.tokenization.tokens import (
     Markers,
     encode_by_word,
 )
+from trainables.tokenization.words import learn_rarities, word_features
 
 # The brackets are outside the byte alphabet, so no text can spell a special token.
 SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
 WORDS_PER_CALL = 20_000
 
 
+class BpeRecord(Record):
+    """What a BPE tokenizer stores beside its merges."""
+
+    stored_as = TOKENIZER_FORMAT
+    file_name = TOKENIZER_RECORD
+
+    config: dict[str, Any]
+    rarities: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Tokenizer:
+    """Our own byte-level BPE tokenizer, in which a space byte closes each word."""
+
     markers: ClassVar[Markers] = Markers()
 
     config: TokenizerConfig
     bpe: tokenizers.Tokenizer
     rarities: dict[str, int]
-    """By lower-cased word. Words that are not listed are the rarest."""
+    """The IDF bucket of each lower-cased word. Words that are not listed are in the rarest."""
 
     @classmethod
     def learn(cls, config: TokenizerConfig, contexts: Sequence[str], questions: Sequence[str]) -> "Tokenizer":
+        """Learns the merges from the contexts and the questions, and the words' IDF buckets from the contexts."""
         learner = _byte_level(models.BPE(), config)
         trainer = trainers.BpeTrainer(
             vocab_size=config.vocab_size,
@@ -50,40 +63,41 @@ class Tokenizer:
         )
         spaced = (" ".join(find_words(t, config.split, config.segmentation)) + " " for t in (*contexts, *questions))
         learner.train_from_iterator(spaced, trainer)
-        # A fresh wrapper, because the learner would match special tokens' names in users' text.
-        return cls(config, _byte_level(learner.model, config), words.learn_rarities(config, contexts))
+        # The result gets a fresh wrapper, because the learner would match special tokens' names in users' text.
+        return cls(config, _byte_level(learner.model, config), learn_rarities(config, contexts))
 
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
-        record = read_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT)
+        """Loads the tokenizer that `save` wrote into a folder."""
+        record = BpeRecord.read(folder)
         bpe = tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE))
-        return cls(TokenizerConfig.from_stored(record["config"]), bpe, record["rarities"])
+        return cls(TokenizerConfig.from_stored(record.config), bpe, record.rarities)
 
     def save(self, folder: Path) -> None:
+        """Writes the tokenizer's two files into a folder."""
         self.bpe.save(str(folder / PIECES_FILE))
-        write_record(
-            folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"config": self.config.model_dump(), "rarities": self.rarities}
-        )
+        BpeRecord(config=self.config.model_dump(), rarities=self.rarities).write(folder)
 
     @property
     def size(self) -> int:
-        """Below `vocab_size` when the training text ran out of pairs to merge."""
+        """The number of token ids. It is below `vocab_size` if the training text ran out of pairs to merge."""
         return self.bpe.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        """Cuts texts into subword tokens, each with its characters' offsets and its word's features."""
         return encode_by_word(texts, self.config.split, self.config.segmentation, self._spell)
 
     def words_of(self, text: str) -> tuple[str, ...]:
-        """Equal for two texts exactly when their tokens are."""
+        """Returns a text's words, which are equal for two texts exactly when their tokens are."""
         config = self.config
         return tuple(find_words(text.lower() if config.lowercase else text, config.split, config.segmentation))
 
     def rewrite(self, text: str, tokens: NDArray[np.void], new_ids: Sequence[int]) -> str:
-        """The text with its tokens exchanged. Capitals stay where they were, or their loss would mark the result."""
+        """Returns the text with its tokens exchanged. Capitals stay in place, or their loss would mark the result."""
         decoder, parts, reached = decoders.ByteLevel(), [], 0
         for (old_id, start, end), new_id in zip(tokens[["id", "start", "end"]].tolist(), new_ids, strict=True):
             piece, original = decoder.decode([self.bpe.id_to_token(new_id) or ""]), text[max(start, reached) : end]
-            reached = end  # the bytes of one character share its offsets
+            reached = end  # The bytes of one character share its offsets.
             letters = original if new_id == old_id else piece.strip().replace("\ufffd", "")
             if self.config.lowercase and original[:1].isupper():
                 letters = letters[:1].upper() + letters[1:]
@@ -95,16 +109,16 @@ class Tokenizer:
         for first in range(0, len(distinct), WORDS_PER_CALL):
             some = distinct[first : first + WORDS_PER_CALL]
             for word, encoding in zip(some, self.bpe.encode_batch([f"{word} " for word in some]), strict=True):
-                features = words.features(word, self.rarities)
+                features = word_features(word, self.rarities)
                 for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-                    end = min(end, len(word))  # the closing space is not in the text
+                    end = min(end, len(word))  # The closing space is not in the text.
                     rows.append((token, start, end, 0, *features, *self._edges(start, end, len(word)), UNMARKED))
                 bounds.append(len(rows))
         return EncodedTexts(np.array(rows, dtype=TOKEN), np.array(bounds))
 
     def _edges(self, start: int, end: int, word_length: int) -> tuple[bool, bool]:
         visible = start < end
-        if self.config.split == "whitespace":  # punctuation clings to these words, so answers may cut them
+        if self.config.split == "whitespace":  # Punctuation clings to these words, so answers may cut them.
             return visible, visible
         return start == 0, visible and end == word_length
 

@@ -1,24 +1,21 @@
 """A pretrained encoder's own tokenizer, with its pieces placed in our words."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from trainables.core.formats import TOKENIZER_FORMAT
-from trainables.core.storage import write_record
 from trainables.tokenization.config import Segmentation
 from trainables.tokenization.tokens import (
     PIECES_FILE,
     TOKEN,
-    TOKENIZER_RECORD,
     EncodedTexts,
     Markers,
+    TokenizerRecord,
     Words,
     mark_sentences,
 )
@@ -27,8 +24,17 @@ from trainables.tokenization.words import UNKNOWN_RARITY, identity, stem
 TEXTS_PER_CALL = 2000
 
 
+class HubTokenizerRecord(TokenizerRecord):
+    """What a hub tokenizer stores beside its own `tokenizer.json`."""
+
+    markers: Markers
+    segmentation: Segmentation
+
+
 @dataclass(frozen=True)
 class HubTokenizer:
+    """A pretrained encoder's own tokenizer, with each of its pieces placed in one of our words."""
+
     pieces: tokenizers.Tokenizer
     markers: Markers
     segmentation: Segmentation = "unicode"
@@ -36,31 +42,34 @@ class HubTokenizer:
     def __post_init__(self) -> None:
         self.pieces.no_truncation()
         self.pieces.no_padding()
-        self.pieces.encode_special_tokens = True  # "[SEP]" in a user's text is text
+        self.pieces.encode_special_tokens = True  # "[SEP]" in a user's text is only text.
 
     @classmethod
     def around(cls, pieces: tokenizers.Tokenizer, pad: int) -> "HubTokenizer":
-        """Reads the markers off an encoded pair, so that any model's layout is kept."""
+        """Wraps a checkpoint's tokenizer. The markers are read off an encoded pair, so any model's layout is kept."""
         pair = cls(pieces, Markers()).pieces.encode("a", "b")
         first, second = ([at for at, text in enumerate(pair.sequence_ids) if text == side] for side in (0, 1))
         ids = pair.ids
         return cls(pieces, Markers(ids[: first[0]], ids[first[-1] + 1 : second[0]], ids[second[-1] + 1 :], pad))
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], folder: Path) -> "HubTokenizer":
-        pieces = tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE))
-        return cls(pieces, Markers(**record["markers"]), record.get("segmentation", "basic"))
+    def load(cls, folder: Path) -> "HubTokenizer":
+        """Loads the tokenizer that `save` wrote into a folder."""
+        record = HubTokenizerRecord.read(folder)
+        return cls(tokenizers.Tokenizer.from_file(str(folder / PIECES_FILE)), record.markers, record.segmentation)
 
     def save(self, folder: Path) -> None:
+        """Writes the tokenizer's two files into a folder."""
         self.pieces.save(str(folder / PIECES_FILE))
-        record = {"kind": "hub", "markers": asdict(self.markers), "segmentation": self.segmentation}
-        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, record)
+        HubTokenizerRecord(kind="hub", markers=self.markers, segmentation=self.segmentation).write(folder)
 
     @property
     def size(self) -> int:
+        """The number of token ids."""
         return self.pieces.get_vocab_size()
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        """Cuts texts into the encoder's pieces, and marks those at which a word, and so an answer, may begin or end."""
         parts = [self._encode(texts[first : first + TEXTS_PER_CALL]) for first in range(0, len(texts), TEXTS_PER_CALL)]
         tokens, lengths = map(np.concatenate, zip(*parts, strict=True))
         return EncodedTexts(tokens, np.concatenate([[0], np.cumsum(lengths)]))

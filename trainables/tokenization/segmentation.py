@@ -8,7 +8,7 @@ from trainables.tokenization.config import Segmentation
 
 BY_CHARACTER = r"\p{Han}\p{Hiragana}\p{Katakana}"
 BY_SYLLABLE = r"\p{Hangul}"
-"""Korean writes its particles onto a word, and an answer leaves them out."""
+"""The script in which each syllable is a word: Korean writes particles onto a word, and an answer leaves them out."""
 BY_DICTIONARY = r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 WORD_PATTERNS = {
@@ -23,7 +23,7 @@ _WORD_OR_RUN = regex.compile(
 )
 
 LONGEST_SENTENCE = 600
-"""In characters. Text with no stops, as Thai or a transcript, is cut into passages of half that."""
+"""The most characters in a sentence. Text with no stops, as Thai or a transcript, is cut into parts of half that."""
 _PASSAGE = regex.compile(rf"(?s).{{1,{LONGEST_SENTENCE // 2}}}(?:\s|\Z)|.{{{LONGEST_SENTENCE // 2}}}")
 # Khmer's stop, which sentencex lacks, ends a line too.
 _LINE = regex.compile(r"[^\n\r\v\f\x85\u2028\u2029\u17d4]+\u17d4*")
@@ -37,7 +37,7 @@ Span = tuple[int, int]
 
 
 def word_spans(text: str, split: str = "words", segmentation: Segmentation = "unicode") -> list[Span]:
-    """The characters of each word and of each punctuation mark."""
+    """Returns the start and the end, in characters, of each word and of each punctuation mark."""
     if _is_simple(text, split, segmentation):
         return [found.span() for found in WORD_PATTERNS[split].finditer(text)]
     from icu4py.breakers import WordBreaker
@@ -53,13 +53,14 @@ def word_spans(text: str, split: str = "words", segmentation: Segmentation = "un
 
 
 def find_words(text: str, split: str = "words", segmentation: Segmentation = "unicode") -> list[str]:
+    """Returns a text's words and punctuation marks."""
     if _is_simple(text, split, segmentation):
         return WORD_PATTERNS[split].findall(text)
     return [text[start:end] for start, end in word_spans(text)]
 
 
 def joins_a_word(pair: str) -> bool:
-    """Whether two characters are surely of one word. In a script that needs more than spaces, they may not be."""
+    """Tells whether two characters are surely of one word. In a script that needs more than spaces, they may not be."""
     return bool(WORD_PATTERNS["words"].fullmatch(pair)) and not _NEEDS_MORE.search(pair)
 
 
@@ -68,14 +69,14 @@ def _is_simple(text: str, split: str, segmentation: Segmentation) -> bool:
 
 
 def rows_as_prose(text: str) -> str:
-    """The text at its own length, with commas between the cells of a table's rows and no bars around them."""
+    """Puts commas between the cells of a table's rows, and drops the bars around them. The text keeps its length."""
     if "|" not in text:
         return text
     return _TABLE_ROW.sub(lambda row: f"{row[1]} {row[2].replace('|', ',')} " if row[2].strip() else row[0], text)
 
 
 def sentence_offsets(text: str) -> list[int]:
-    """Where each sentence begins, from 0 on. A line, such as a list's item or a table's row, begins one too."""
+    """Returns where each sentence begins, from 0 on. A line, such as a list's item or a table's row, begins one too."""
     starts = []
     for start, end in _sentences(_unwrapped(rows_as_prose(text))):
         if end - start > LONGEST_SENTENCE:
@@ -96,7 +97,7 @@ def _sentences(text: str) -> Iterator[Span]:
 
 
 def _unwrapped(text: str) -> str:
-    """If this is prose that was wrapped to a page's width, spaces for the line breaks within its sentences."""
+    """Replaces the line breaks within sentences by spaces, if the text is prose that was wrapped to a page's width."""
     if "\n" not in text or not (_PROSE.search(text) and _RUNS_ON.search(text)):
         return text
     return _WRAP.sub(lambda found: " " * len(found[0]), text)

@@ -4,11 +4,13 @@ from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.core.records import Record
+from trainables.core.upgrades import TOKENIZER_FORMAT
 from trainables.tokenization.config import CLS, PAD, SEP, Segmentation
 from trainables.tokenization.segmentation import rows_as_prose, sentence_offsets, word_spans
 
@@ -16,19 +18,19 @@ TOKENIZER_RECORD = "words.json"
 PIECES_FILE = "tokenizer.json"
 
 UNMARKED, WITHIN_SENTENCE, STARTS_SENTENCE = range(3)
-"""A token's `boundary`. Under the basic rules none is marked, and sentences are told from the tokens themselves."""
+"""The values of a token's `boundary`. Under the basic rules none is marked, and the tokens tell the sentences."""
 
 TOKEN = np.dtype(
     [
         ("id", "i4"),
-        ("start", "i4"),  # characters of the text
+        ("start", "i4"),  # These two count the text's characters.
         ("end", "i4"),
-        ("word_number", "i4"),  # counts up along the text
-        ("word", "i4"),  # words.identity of the whole word, and of its first letters
+        ("word_number", "i4"),  # This counts up along the text.
+        ("word", "i4"),  # These two are the `identity` of the whole word and of its stem.
         ("stem", "i4"),
         ("shape", "u1"),
         ("rarity", "u1"),
-        ("opens", "?"),  # an answer may begin, or end, on this token
+        ("opens", "?"),  # These two say whether an answer may begin, or end, on this token.
         ("closes", "?"),
         ("boundary", "u1"),
     ]
@@ -47,6 +49,7 @@ class EncodedTexts:
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """The number of tokens in each text."""
         return np.diff(self.bounds)
 
 
@@ -61,23 +64,39 @@ class Markers:
 
     @property
     def count(self) -> int:
+        """The number of special tokens in one window."""
         return len(self.opening) + len(self.middle) + len(self.closing)
 
 
+class TokenizerRecord(Record):
+    """The start of a tokenizer's `words.json`, which names its kind. A BPE tokenizer names none."""
+
+    stored_as = TOKENIZER_FORMAT
+    file_name = TOKENIZER_RECORD
+
+    kind: Literal["words", "hub"] | None = None
+
+
 class AnyTokenizer(Protocol):
-    @property
-    def markers(self) -> Markers: ...
+    """What batching and answering need of a tokenizer, be it of subwords, of words or from the hub."""
 
     @property
-    def size(self) -> int: ...
+    def markers(self) -> Markers:
+        """The special tokens that the model expects around a window's two texts."""
 
-    def encode(self, texts: Sequence[str]) -> EncodedTexts: ...
+    @property
+    def size(self) -> int:
+        """The number of token ids."""
 
-    def save(self, folder: Path) -> None: ...
+    def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        """Cuts texts into tokens, with the fields of `TOKEN`."""
+
+    def save(self, folder: Path) -> None:
+        """Writes the tokenizer's files into a folder."""
 
 
 def count_within(counts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """[2, 3] becomes [0, 1, 0, 1, 2]."""
+    """Counts from 0 within each of a row of groups, so that the sizes [2, 3] become [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
@@ -92,6 +111,7 @@ class Words:
 
     @classmethod
     def of(cls, texts: Sequence[str], split: str, segmentation: Segmentation) -> "Words":
+        """Cuts texts into words, and numbers the distinct ones."""
         distinct: dict[str, int] = {}
         kinds, starts, bounds = array("i"), array("i"), [0]
         for text in texts:
@@ -105,8 +125,8 @@ class Words:
 def encode_by_word(
     texts: Sequence[str], split: str, segmentation: Segmentation, spell: Callable[[list[str]], EncodedTexts]
 ) -> EncodedTexts:
-    """Spells each distinct word once, then copies its tokens to where the word occurs."""
-    if segmentation != "basic":  # a model that learned from prose has never seen a bar
+    """Encodes texts by having `spell` tokenize each distinct word once, and copying its tokens to where it occurs."""
+    if segmentation != "basic":  # A model that learned from prose has never seen a table's bar.
         texts = list(map(rows_as_prose, texts))
     words = Words.of(texts, split, segmentation)
     spelled = spell(words.distinct)
@@ -123,7 +143,7 @@ def encode_by_word(
 
 
 def mark_sentences(encoded: EncodedTexts, texts: Sequence[str], word_start: NDArray[np.int32]) -> None:
-    """Fills in `boundary`. `word_start` is where each token's word begins, so that no sentence begins inside one."""
+    """Fills in the tokens' `boundary`. `word_start` is where each token's word begins, as no sentence begins in one."""
     boundary = encoded.tokens["boundary"]
     boundary[:] = WITHIN_SENTENCE
     for text, first, past in zip(texts, encoded.bounds[:-1].tolist(), encoded.bounds[1:].tolist(), strict=True):

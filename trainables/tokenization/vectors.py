@@ -1,4 +1,4 @@
-"""Word vectors such as GloVe: from a text, gzip or zip file or from the hub, converted once."""
+"""Reads word vectors such as GloVe from a text, gzip or zip file or from the hub, and converts them once."""
 
 import gzip
 import io
@@ -13,13 +13,15 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError, printable_errors
 from trainables.core.files import GZIP_MAGIC, ZIP_MAGIC, unreadable, user_path
-from trainables.core.formats import CACHE_FORMAT
 from trainables.core.hub import reaching_hub
 from trainables.core.limits import MAX_VECTOR_LINE_CHARACTERS
-from trainables.core.storage import cached, file_fingerprint, fingerprint, read_record, write_record
+from trainables.core.records import Record
+from trainables.core.storage import cached
 from trainables.core.text import unicode_form
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.tokenization.config import LEARNED
 
 VECTORS_VERSION = 1
@@ -33,22 +35,34 @@ OPENING_BYTES = 4096
 LARGEST_VALUE = float(np.finfo(np.float32).max)
 
 
+class VectorsRecord(Record):
+    """The words of a cached table of vectors, in the order of its rows."""
+
+    stored_as = CACHE_FORMAT
+    file_name = "vectors.json"
+
+    words: list[str]
+
+
 @dataclass(frozen=True)
 class Vectors:
+    """A table of word vectors, mapped from the cache."""
+
     rows: dict[str, int]
-    """In the file's order, which is by frequency in GloVe."""
+    """Each word's row in the table. The words are in the file's order, which in GloVe is by frequency."""
     table: NDArray[np.float32]
 
     @classmethod
     def load(cls, folder: Path) -> "Vectors":
-        words = read_record(folder / "vectors.json", CACHE_FORMAT)["words"]
+        """Opens a folder that `fetch_vectors` returned."""
+        words = VectorsRecord.read(folder).words
         table = np.memmap(folder / "vectors.f32", dtype="<f4", mode="r").reshape(len(words), -1)
         return cls({word: row for row, word in enumerate(words)}, table)
 
 
 @printable_errors()
 def fetch_vectors(name: str, cache: Path) -> Path | None:
-    """The cached folder of these vectors. None for those that are learned."""
+    """Converts the named vectors into the cache, and returns their folder. Returns None for those that are learned."""
     if name == LEARNED:
         return None
     path, member = _locate(name)
@@ -67,13 +81,13 @@ def fetch_vectors(name: str, cache: Path) -> Path | None:
                     table.write(vector.tobytes())
         if not words:
             raise InputError(f"{label}: holds no vectors. Each line is a word and then its numbers.")
-        write_record(folder / "vectors.json", CACHE_FORMAT, {"words": list(words)})
+        VectorsRecord(words=list(words)).write(folder)
 
     return cached(cache / f"vectors-{key}", build)
 
 
 def _locate(name: str) -> tuple[Path, str | None]:
-    """The file, and the member if it is an archive that the name reaches into."""
+    """Returns the file of the named vectors, and the member if the name reaches into an archive."""
     path = user_path(name)
     if path.is_file():
         return path, None
@@ -134,7 +148,7 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
             continue
         if not width:
             fields = line.split(" ")
-            if len(fields) == 2 and all(map(str.isdecimal, fields)):  # word2vec's and fastText's header
+            if len(fields) == 2 and all(map(str.isdecimal, fields)):  # This is word2vec's or fastText's header.
                 announced, width = map(int, fields)
                 continue
             width = max(1, len(fields) - 1)
@@ -153,8 +167,8 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
 
 
 def _word_and_vector(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
-    word, *numbers = line.rsplit(" ", width)  # from the right, because some of GloVe's words hold spaces
-    line.encode()  # raises on the bad bytes that were let through
+    word, *numbers = line.rsplit(" ", width)  # Some of GloVe's words hold spaces, so this starts from the right.
+    line.encode()  # This raises on the bad bytes that were let through.
     expected = f"expected a word and {width} numbers, as on the first line"
     if len(numbers) < width:
         raise ValueError(f"{expected}, and found {len(numbers)}")

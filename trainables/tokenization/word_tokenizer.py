@@ -1,35 +1,33 @@
 """One token a word, with its characters."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from trainables.core.errors import InputError
-from trainables.core.formats import TOKENIZER_FORMAT
-from trainables.core.storage import write_record
-from trainables.tokenization import words
 from trainables.tokenization.config import SPECIAL_TOKENS, Segmentation, TokenizerConfig
 from trainables.tokenization.segmentation import find_words
-from trainables.tokenization.tokens import TOKEN, TOKENIZER_RECORD, UNMARKED, EncodedTexts, Markers, encode_by_word
+from trainables.tokenization.tokens import TOKEN, UNMARKED, EncodedTexts, Markers, TokenizerRecord, encode_by_word
+from trainables.tokenization.words import learn_rarities, word_features
 
 UNKNOWN = SPECIAL_TOKENS
 FIRST_WORD = UNKNOWN + 1
 LEAST_COVERAGE = 0.02
 CHARACTERS_PER_WORD = 16
 CHARACTERS = 256
-"""Padding, the unknown character, and the alphabet."""
+"""The number of character ids, which are padding, the unknown character and the alphabet."""
 UNKNOWN_CHARACTER, FIRST_CHARACTER = 1, 2
 WORD_TOKEN = np.dtype([*TOKEN.descr, ("characters", "u1", (CHARACTERS_PER_WORD,))])
 
 
-@dataclass(frozen=True)
-class WordTokenizer:
+class WordTokenizer(TokenizerRecord):
+    """A tokenizer that gives one token for each word, with the word's characters. Its fields are stored as they are."""
+
     markers: ClassVar[Markers] = Markers()
 
     split: str
@@ -37,7 +35,7 @@ class WordTokenizer:
     vocabulary: list[str]
     alphabet: str
     rarities: dict[str, int]
-    segmentation: Segmentation = "unicode"
+    segmentation: Segmentation
 
     @classmethod
     def learn(
@@ -47,7 +45,10 @@ class WordTokenizer:
         questions: Sequence[str],
         with_vectors: Mapping[str, int] | None = None,
     ) -> "WordTokenizer":
-        """The commonest training words; or every one that has a vector, and the vector file's first words."""
+        """Learns a vocabulary of the commonest training words.
+
+        With vectors, it takes every training word that has one, and the first words of the vector file.
+        """
         texts = (*contexts, *questions)
         counts = Counter(word for text in texts for word in find_words(text, config.split, config.segmentation))
         lowercase = config.lowercase and with_vectors is None
@@ -68,23 +69,26 @@ class WordTokenizer:
             vocabulary = list(dict.fromkeys([*filter(None, found), *islice(with_vectors, config.vocab_size)]))
         alphabet = "".join(character for character, _ in characters.most_common(CHARACTERS - FIRST_CHARACTER))
         return cls(
-            config.split, lowercase, vocabulary, alphabet, words.learn_rarities(config, contexts), config.segmentation
+            kind="words",
+            split=config.split,
+            lowercase=lowercase,
+            vocabulary=vocabulary,
+            alphabet=alphabet,
+            rarities=learn_rarities(config, contexts),
+            segmentation=config.segmentation,
         )
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "WordTokenizer":
-        stored = (record[key] for key in ("split", "lowercase", "vocabulary", "alphabet", "rarities"))
-        split, lowercase, vocabulary, alphabet, rarities = stored
-        return cls(split, lowercase, vocabulary, alphabet, rarities, record.get("segmentation", "basic"))
-
     def save(self, folder: Path) -> None:
-        write_record(folder / TOKENIZER_RECORD, TOKENIZER_FORMAT, {"kind": "words", **asdict(self)})
+        """Writes the tokenizer's one file into a folder."""
+        self.write(folder)
 
     @property
     def size(self) -> int:
+        """The number of token ids."""
         return FIRST_WORD + len(self.vocabulary)
 
     def encode(self, texts: Sequence[str]) -> EncodedTexts:
+        """Cuts texts into words, each with its id, its characters and its features."""
         return encode_by_word(texts, self.split, self.segmentation, self._spell)
 
     @cached_property
@@ -99,11 +103,9 @@ class WordTokenizer:
             token = next((self._ids[form] for form in forms if form in self._ids), UNKNOWN)
             characters = [codes.get(character, UNKNOWN_CHARACTER) for character in word[:CHARACTERS_PER_WORD]]
             characters += [0] * (CHARACTERS_PER_WORD - len(characters))
-            rows.append(
-                (token, 0, len(word), 0, *words.features(word, self.rarities), True, True, UNMARKED, characters)
-            )
+            rows.append((token, 0, len(word), 0, *word_features(word, self.rarities), True, True, UNMARKED, characters))
         return EncodedTexts(np.array(rows, dtype=WORD_TOKEN), np.arange(len(rows) + 1))
 
 
-def _spellings(word: str) -> Iterator[str]:
-    yield from (word, word.lower(), word.capitalize(), word.upper())
+def _spellings(word: str) -> list[str]:
+    return [word, word.lower(), word.capitalize(), word.upper()]

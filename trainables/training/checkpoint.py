@@ -4,51 +4,68 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from trainables.core.formats import CHECKPOINT_FORMAT
+from trainables.core.records import Record, publishing
 from trainables.core.reports import Report
-from trainables.core.storage import publishing
+from trainables.core.upgrades import CHECKPOINT_FORMAT
 from trainables.training.loop import Trainer
 
 
 @dataclass
 class History:
+    """What a trial has achieved so far: its reports, and the weights of its best evaluation."""
+
     reports: list[Report] = field(default_factory=list)
     best_score: float | None = None
     best_examples: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     evaluation_seconds: float = 0.0
-    """Kept so that a trial with a deadline need not measure it again after a pause."""
+    """How long an evaluation takes, so that a trial with a deadline need not measure that again after a pause."""
     restart_note: str = ""
-    """Says so, if the trial lost a checkpoint and started again."""
+    """The warning for the user if the trial lost a checkpoint and started again."""
+
+
+class CheckpointRecord(Record):
+    """All of a checkpoint that is not a tensor. It is kept as JSON in the file's metadata."""
+
+    stored_as = CHECKPOINT_FORMAT
+
+    step: int
+    micro_batches: int
+    has_left_fp16: bool
+    best_score: float | None
+    best_examples: int
+    evaluation_seconds: float
+    restart_note: str
+    reports: list[Report]
 
 
 def untied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies on the CPU, which share no memory: safetensors refuses tied weights."""
+    """Copies tensors to the CPU so that they share no memory, because safetensors refuses tied weights."""
     return {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
 
 
 def trained_weights(model: nn.Module) -> dict[str, Tensor]:
-    """The model's state without its frozen weights, which a trial that goes on gets from where it first did."""
+    """Returns a model's state without its frozen weights, which a resumed trial loads from where it first did."""
     frozen = {name for name, weight in model.named_parameters(remove_duplicate=False) if not weight.requires_grad}
     return {name: tensor for name, tensor in model.state_dict().items() if name not in frozen}
 
 
 def load_trained_weights(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Loads what `trained_weights` returned, and leaves the frozen weights as they are."""
     frozen = model.state_dict().keys() - trained_weights(model).keys()
     model.load_state_dict({name: tensor for name, tensor in model.state_dict().items() if name in frozen} | {**weights})
 
 
 def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As `untied`, but it copies only what it must. A copy of all would double a large trial's memory."""
+    """Does what `untied` does, but copies only what it must. A copy of all would double a large trial's memory."""
     result, seen = {}, set()
     for name, tensor in tensors.items():
         storage = tensor.untyped_storage().data_ptr()
@@ -58,6 +75,7 @@ def _unshared(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
+    """Atomically writes the weights, the optimizers, the random state and the history, with a checksum."""
     sections = {
         "model": trained_weights(trainer.model),
         "best": history.best_weights,
@@ -69,30 +87,29 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         for parameter, state in optimizer.state_dict()["state"].items():
             sections[f"optimizer.{number}.{parameter}"] = state
     tensors = _unshared({f"{section}/{name}": t for section, part in sections.items() for name, t in part.items()})
-    record = {
-        "format": CHECKPOINT_FORMAT.version,
-        "step": trainer.step,
-        "micro_batches": trainer.micro_batches,
-        "has_left_fp16": trainer.has_left_fp16,
-        "best_score": history.best_score,
-        "best_examples": history.best_examples,
-        "evaluation_seconds": history.evaluation_seconds,
-        "restart_note": history.restart_note,
-        "reports": [asdict(report) for report in history.reports],
-    }
-    text = json.dumps(record)
+    record = CheckpointRecord(
+        step=trainer.step,
+        micro_batches=trainer.micro_batches,
+        has_left_fp16=trainer.has_left_fp16,
+        best_score=history.best_score,
+        best_examples=history.best_examples,
+        evaluation_seconds=history.evaluation_seconds,
+        restart_note=history.restart_note,
+        reports=history.reports,
+    )
+    text = json.dumps({"format": CHECKPOINT_FORMAT.version, **record.model_dump()})
     with publishing(path) as draft:
         save_file(tensors, draft, metadata={"spantune": text, "crc32": _checksum(text, tensors)})
     trace_of(path).touch()
 
 
 def trace_of(checkpoint: Path) -> Path:
-    """An empty file, by which a checkpoint that was deleted is told from one that was never written."""
+    """Returns the path of an empty file by which a deleted checkpoint is told from one that was never written."""
     return checkpoint.with_name(".checkpointed")
 
 
 def _checksum(record: str, tensors: Mapping[str, Tensor]) -> str:
-    """Reads the tensors where they lie."""
+    """Returns the CRC-32 of the record and the tensors, without copying the tensors."""
     checksum = zlib.crc32(record.encode())
     for name, tensor in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
@@ -100,12 +117,12 @@ def _checksum(record: str, tensors: Mapping[str, Tensor]) -> str:
     return f"{checksum:08x}"
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
-    """The record, and the tensors by section."""
+def _read(path: Path) -> tuple[CheckpointRecord, dict[str, dict[str, Tensor]]]:
+    """Returns a checkpoint's record, and its tensors by section."""
     with safe_open(path, framework="pt") as file:
         metadata = file.metadata()
-        record = json.loads(metadata["spantune"])
-        CHECKPOINT_FORMAT.check(record["format"], path)
+        stored = json.loads(metadata["spantune"])
+        CHECKPOINT_FORMAT.check(stored["format"], path)
         tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
     # Earlier releases wrote no checksum.
     if "crc32" in metadata and metadata["crc32"] != _checksum(metadata["spantune"], tensors):
@@ -113,8 +130,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Tensor]]]:
     sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         section, name = key.split("/")
-        sections[section][name] = tensor if section == "model" else tensor.clone()  # those are kept
-    return record, sections
+        sections[section][name] = tensor if section == "model" else tensor.clone()  # These outlive the file's map.
+    return CheckpointRecord.model_validate(CHECKPOINT_FORMAT.upgrade(stored)), sections
 
 
 def load_checkpoint(path: Path, trainer: Trainer) -> History:
@@ -125,30 +142,30 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         return _restart(path, "missing") if trace_of(path).exists() else History()
     except (SafetensorError, ValueError, KeyError, TypeError):
         return _restart(path, "damaged")
-    trainer.step, trainer.micro_batches = record["step"], record.get("micro_batches", 1)
+    trainer.step, trainer.micro_batches = record.step, record.micro_batches
     load_trained_weights(trainer.model, sections["model"])
     if trainer.average:
         for name, average in trainer.average.averages.items():
             average.copy_(sections["average"][name])
-    if trainer.loss_scale and record.get("has_left_fp16"):
+    if trainer.loss_scale and record.has_left_fp16:
         trainer.leave_fp16()
     if trainer.loss_scale:
-        for name, stored in sections["loss_scale"].items():  # none, if it has not trained in fp16 so far
+        for name, stored in sections["loss_scale"].items():  # There are none if it has not trained in fp16 so far.
             trainer.loss_scale.state[name].copy_(stored)
     for number, optimizer in enumerate(trainer.optimizers):
         prefix = f"optimizer.{number}."
         state = {int(key.removeprefix(prefix)): part for key, part in sections.items() if key.startswith(prefix)}
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    # Absent when the trial has moved between a CPU and a GPU.
+    # The random state is absent when the trial has moved between a CPU and a GPU.
     if (random_state := sections["random"].get(trainer.device.target.type)) is not None:
         trainer.device.set_random_state(random_state)
     return History(
-        [Report.from_stored(report) for report in record["reports"]],
-        record["best_score"],
-        record["best_examples"],
+        record.reports,
+        record.best_score,
+        record.best_examples,
         sections["best"],
-        record.get("evaluation_seconds", 0.0),
-        record.get("restart_note", ""),
+        record.evaluation_seconds,
+        record.restart_note,
     )
 
 

@@ -5,11 +5,9 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
-from filelock import FileLock, Timeout
 
 from pipeline.engine import failures
 from pipeline.scheduling.costs import PhaseBudget
@@ -18,6 +16,7 @@ from tests.support.toy_stage import CLIMBER, write_search
 from trainables.core import heartbeat
 from trainables.core.reports import Report
 from trainables.core.stage import TrialFolder
+from trainables.core.storage import cached, lock_of
 
 DONE = Report("complete", 1000, {"f1": 60, "f1_area": 1, "abstain_f1": 50}, seconds=200)
 HANGS = CLIMBER | {"space": {"hangs": [False, True]}, "trials": 2}
@@ -93,10 +92,16 @@ def compute_in_a_child(_folder, done):
 
 
 def wait_for_a_lock(folder, done):
-    with FileLock(folder / "lock"):
-        while not done.is_set():
-            with suppress(Timeout):
-                FileLock(folder / "lock").acquire(timeout=0.5)
+    is_held = threading.Event()
+
+    def hold():
+        with lock_of(folder / "tokens"):
+            is_held.set()
+            done.wait()
+
+    threading.Thread(target=hold).start()
+    is_held.wait()
+    cached(folder / "tokens", lambda _: None)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.inference.answering import answer
-from trainables.models import plain_transformers
+from trainables.models import hub_encoder
 from trainables.models.saved import SavedModel
 from trainables.scoring.metrics import judge, summarise
 from trainables.scoring.predictions import Predictions
@@ -120,7 +120,7 @@ def test_other_encoders_load_there_unless_their_head_is_another(
 def test_a_hub_solver_in_the_earlier_layout_gives_the_same_answers(made, pairs, tmp_path, monkeypatch):
     saved = SavedModel.load(made.folder / "hub")
     saved.model.encoder.pretrained.pooler = torch.nn.Linear(32, 32)
-    monkeypatch.setattr(plain_transformers, "save_solver", lambda *_: False)
+    monkeypatch.setattr(hub_encoder, "save_solver", lambda *_: False)
     saved.save(tmp_path)
     shutil.copy(made.folder / "hub" / "calibration.json", tmp_path)
     assert Answerer(tmp_path).answer_many(pairs) == Answerer(made.folder / "hub").answer_many(pairs)
