@@ -19,18 +19,17 @@ from pipeline.cli.options import DATA_HELP
 from pipeline.export.folder import export_download
 from pipeline.export.options import ExportOptions
 from spantune import Answerer
+from trainables.batching.ranking import PassageIndex
 from trainables.core.errors import InputError
 from trainables.datasets.examples import Split, fixed_subset
 from trainables.datasets.sources import SQUAD, find_source
-from trainables.inference.confidence import Confidence
-from trainables.inference.locating import find_model
-from trainables.inference.passages import PassageIndex
+from trainables.inference.model_folders import find_model
 from trainables.models.pretrained import HUB_PREFIX
 from trainables.scoring.calibration import Calibration, is_right
+from trainables.scoring.confidence import Confidence, Reliability
 from trainables.scoring.intervals import paired_interval
 from trainables.scoring.metrics import judge
-from trainables.scoring.precision import Reliability
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 
 PARTS = ("speed", "accuracy", "calibration", "passages", "memory")
 ROUND = 16
@@ -127,7 +126,7 @@ def accuracy(int8: str, dev: Split, details: Sequence[Row], questions: int) -> I
 
 def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) -> Iterator[Row]:
     """Fits the confidence on every other article and measures it on the rest, and then the other way round."""
-    found = Predictions.from_rows(details)
+    found = NBestSpans.from_rows(details)
     found = found.without_repeats(found.contexts(dev))
     article = np.unique([dev.contexts[each.context].article for each in dev.questions], return_inverse=True)[1]
     yield {"case": f"all {len(details):,} questions", "F1": f1_of([each["answer"] for each in details], dev).mean()}

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from trainables.batching.batches import BlockBatches
 from trainables.batching.corpus import Corpus
-from trainables.batching.windows import Windows
+from trainables.batching.windows import BlockBatches, Windows
 from trainables.models.bidaf import BidafSolver, BiLstm
 from trainables.models.config import EncoderConfig
 from trainables.stages.pretrain import PretrainConfig
-from trainables.tasks.span_losses import span_losses
+from trainables.tasks.span import span_losses
 from trainables.tokenization.config import MASK, PAD, SPECIAL_TOKENS
 from trainables.training.device import Device
 

@@ -17,11 +17,11 @@ import numpy as np
 
 from benchmarks.jobs import reports_of
 from search_spaces.loading import load_search
-from trainables.core.cores import granted_cores
+from trainables.core.cache import cached
+from trainables.core.checksums import fingerprint
+from trainables.core.hardware import granted_cores
 from trainables.core.job import Job
-from trainables.core.registry import find_stage
-from trainables.core.stage import TrialContext, TrialFolder
-from trainables.core.storage import cached, fingerprint
+from trainables.core.stage import TrialContext, TrialFolder, find_stage
 from trainables.datasets.dataset import Dataset, prepare_dataset, write_splits
 from trainables.datasets.sources import find_source
 from trainables.models.config import EncoderConfig
@@ -147,7 +147,7 @@ def _trained(stages: Mapping[str, Config], dataset: Dataset, cache: Path, seed: 
 
     Each trial is cached, so variants share their pretraining, and a stopped benchmark goes on.
     """
-    from trainables.inference.answering import f1_by_question
+    from trainables.inference.answering import score_model
 
     *earlier, (stage, config) = stages.items()
     parent = _trained(dict(earlier), dataset, cache, seed) if earlier else None
@@ -161,7 +161,7 @@ def _trained(stages: Mapping[str, Config], dataset: Dataset, cache: Path, seed: 
         scores: Config = {"seconds": seconds + (_scores(parent)["seconds"] if parent else 0)}
         if stage != "pretrain":
             scores |= {key: reports[-1].metrics[key] for key in SHOWN}
-            scores["by_question"] = f1_by_question(trial.folder.model, dataset, "dev", cache)
+            scores["by_question"] = score_model(trial.folder.model, dataset, "dev", cache).f1_by_question.tolist()
         (folder / SCORES).write_text(json.dumps(scores))
 
     return cached(cache / f"variant-{fingerprint([recipe_of(stages), dataset.key, seed])}", build)

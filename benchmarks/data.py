@@ -15,8 +15,8 @@ from benchmarks.table import cpu_description
 from pipeline.cli.options import DATA_HELP
 from trainables.batching.corpus import learn_tokenizer, load_corpus, load_tokenizer
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.focus import focused
-from trainables.core.limits import MAX_CONTEXT_CHARACTERS
+from trainables.batching.ranking import focused
+from trainables.core.files import MAX_CONTEXT_CHARACTERS
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.sources import SQUAD, find_source

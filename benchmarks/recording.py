@@ -17,7 +17,7 @@ from pipeline.cli.options import DATA_HELP
 from pipeline.cli.terminal import say
 from pipeline.formatting import settings
 from search_spaces.loading import load_search
-from trainables.core.cores import granted_cores
+from trainables.core.hardware import granted_cores
 from trainables.core.job import Job
 from trainables.core.stage import TrialContext, TrialFolder
 from trainables.datasets.dataset import Dataset, prepare_dataset

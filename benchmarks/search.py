@@ -20,7 +20,7 @@ from typing import Any
 
 from benchmarks.replay import POLICIES, Curves, from_share, relative_ranks
 from pipeline.cli.options import whole_number
-from trainables.core.cores import granted_cores
+from trainables.core.hardware import granted_cores
 
 GRIDS = Path(__file__).with_name("curves")
 BUDGETS = (3, 5, 10)

@@ -3,7 +3,7 @@
 import platform
 from typing import Any
 
-from trainables.core.cores import granted_cores
+from trainables.core.hardware import granted_cores
 
 Row = dict[str, Any]
 

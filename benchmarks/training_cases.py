@@ -13,12 +13,12 @@ from search_spaces.loading import load_search
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus
 from trainables.batching.windows import Windows
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 from trainables.datasets.dataset import Dataset
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.config import BidafConfig, EncoderConfig
+from trainables.models.encoder import WordVectors
 from trainables.models.pretrained import fetch_encoder
-from trainables.models.word_vectors import WordVectors
 from trainables.tasks.config import PretrainingObjectiveConfig
 from trainables.tasks.pretraining import PretrainingTask
 from trainables.tasks.span import SpanTask
@@ -87,7 +87,7 @@ def hub_encoder(search: str, scale: str, phase: str, **changes: Any) -> Callable
 
     def build(who: str, setting: Setting) -> Contender:
         from trainables.models.hub_encoder import HubSolver
-        from trainables.models.starting import start_from
+        from trainables.models.saved import start_from
 
         config = _config(setting, search, scale, phase, **changes)
         folder = fetch_encoder(setting.reader if search == "adapt" else setting.model, setting.cache)

@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 
 from trainables.core.errors import InputError
-from trainables.core.records import publishing
+from trainables.core.storage import atomic_write
 
 DRAFTS = ".spantune-*.partial"
 
@@ -33,7 +33,7 @@ def check_creatable(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     """Writes a file atomically, as UTF-8. A link is followed, as the shell's `>` would."""
     path = Path(os.path.realpath(path))
-    with publishing(path, draft_beside(path), _replace_keeping_mode) as draft:
+    with atomic_write(path, draft_beside(path), _replace_keeping_mode) as draft:
         draft.write_bytes(text.encode("utf-8", errors="backslashreplace"))  # JSON input can hold lone surrogates.
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pipeline.notices import notify, warn
 from pipeline.plan.resuming import keep_dataset
-from pipeline.store.cache import delete, delete_entry, entry_names, free_unneeded, is_only_copy, lock_cache_exclusive
+from pipeline.store.cleanup import delete, delete_entry, entry_names, free_unneeded, is_only_copy, lock_cache_exclusive
 from pipeline.store.runs import Home, Run, RunInUse
 from pipeline.store.tracker import Tracker
-from search_spaces.inputs import Origin
+from search_spaces.schema import Origin
 from trainables.core.errors import InputError, NewerFormat, printable
 
 RUN_ID = "[0-9a-f]" * 8

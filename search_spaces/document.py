@@ -11,9 +11,15 @@ from pydantic import BaseModel, ValidationError
 
 from search_spaces.schema import Search
 from trainables.core.errors import InputError, quoted, suggest
-from trainables.core.files import read_bytes
-from trainables.core.limits import MAX_NESTING, MAX_SEARCH_BYTES, MAX_SEARCH_VALUES, too_deep
-from trainables.core.text import decode, warn_of_code_page
+from trainables.core.files import (
+    MAX_NESTING,
+    MAX_SEARCH_BYTES,
+    MAX_SEARCH_VALUES,
+    decode,
+    read_bytes,
+    too_deep,
+    warn_of_code_page,
+)
 
 Keys = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)

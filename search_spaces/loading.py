@@ -9,17 +9,27 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from search_spaces.conditions import conditions_of, is_used
 from search_spaces.document import Document, Keys, explain
-from search_spaces.inputs import check_kind, needed, origins, origins_of
 from search_spaces.overrides import apply_scale, apply_setting, free_rungs, keep_switches, stage_of
-from search_spaces.schema import Dimension, Phase, Range, Search, count_values, extremes
+from search_spaces.schema import (
+    Dimension,
+    Phase,
+    Range,
+    Search,
+    check_kind,
+    conditions_of,
+    count_values,
+    extremes,
+    is_used,
+    needed,
+    origins,
+    origins_of,
+)
 from trainables.core.errors import InputError, printable_errors, suggest
 from trainables.core.files import user_path
-from trainables.core.registry import BUILT_IN, find_stage, look_for_stages_in
 from trainables.core.reports import BUILT_IN_METRICS, METRIC_NAME
 from trainables.core.settings import StageConfig
-from trainables.core.stage import Stage
+from trainables.core.stage import BUILT_IN, Stage, find_stage, look_for_stages_in
 from trainables.stages.base import SOLVER
 from trainables.training.config import TrainingConfig
 
@@ -107,7 +117,7 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
     }
 
     # A phase that names its starting weights needs nothing pretrained.
-    has_own_start = phase.stage == "finetune" and bool(phase.config.get("model")) and "model" not in space
+    has_own_start = bool(phase.config.get(stage.replaces_inputs or "")) and stage.replaces_inputs not in space
     parents = {} if has_own_start and not phase.inputs else _check_inputs(document, (*keys, "inputs"), phase, earlier)
     try:
         stage.check_inputs(config, parents)

@@ -8,8 +8,7 @@ import yaml
 from search_spaces.document import Document, Keys, parse_value
 from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
-from trainables.core.registry import find_stage
-from trainables.core.stage import Stage
+from trainables.core.stage import Stage, find_stage
 from trainables.stages.base import SOLVER
 
 MERGED_BY_KEY = ("config", "space", "inputs")

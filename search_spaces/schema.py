@@ -1,11 +1,15 @@
-"""What a search file may hold."""
+"""What a search file may hold: phases, their ranges, the origins of their inputs, and conditions on settings."""
 
 import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from trainables.core.settings import Settings, switch
+from trainables.core.settings import Settings, StageConfig, switch
+from trainables.core.stage import find_stage
 
 SCALES = ("smoke", "cpu", "gpu", "paper")
 LAST_RUNG_SHARE = 0.75
@@ -22,6 +26,11 @@ Choice = bool | int | float | str | None
 SamplerName = Literal["tpe", "random", "grid", "gp"]
 FEWEST_RANDOM_TRIALS = 3
 """A sampler that learns from results draws at least this many trials without them."""
+
+ORIGIN = re.compile(r"(run:(?P<run>[^/:]+)(/(?P<of_run>[\w-]+))?|(?P<phase>[\w-]+))(:best(?P<best>[1-9]\d{0,2}))?")
+
+Conditions = Mapping[str, Mapping[str, Any]]
+"""For each conditional setting, the values that it needs of others: a list, or a function that tests one."""
 
 
 class Range(Settings):
@@ -211,3 +220,68 @@ class Search(Settings):
     """The default of `--hours`."""
     phases: dict[str, Phase] = Field(min_length=1)
     """The phases by name, in the order in which they run."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an input's models come from: `PHASE`, `run:NAME` or `run:NAME/PHASE`, each with an optional `:bestK`."""
+
+    run: str | None
+    phase: str | None
+    """None stands for the other run's last phase."""
+    best: int
+    """How many of the best models are taken."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Origin":
+        """Reads an origin as a search file writes it, or raises ValueError."""
+        if not (found := ORIGIN.fullmatch(text)):
+            raise ValueError(f"'{text}' names no input. Write PHASE, run:NAME or run:NAME/PHASE, and :best3 for three")
+        return cls(found["run"], found["phase"] or found["of_run"], int(found["best"] or 1))
+
+
+def origins_of(phase: Phase, role: str) -> list[Origin]:
+    """Returns the origins of one of the phase's inputs."""
+    written = phase.inputs[role]
+    return [Origin.parse(text) for text in ([written] if isinstance(written, str) else written)]
+
+
+def origins(phase: Phase) -> Iterator[tuple[str, Origin]]:
+    """Yields every origin of the phase's inputs, each with the input's name."""
+    return ((role, origin) for role in phase.inputs for origin in origins_of(phase, role))
+
+
+def check_kind(phase: Phase, role: str, parent_stage: str) -> None:
+    """Raises ValueError unless the parent's stage makes what this input takes."""
+    kind = find_stage(phase.stage).inputs[role].kind
+    if kind not in find_stage(parent_stage).makes:
+        raise ValueError(f"'{role}' takes a stage that makes '{kind}', and '{parent_stage}' does not. Name another")
+
+
+def needed(phases: Mapping[str, Phase]) -> dict[str, Phase]:
+    """Returns the phases to run, which leaves out the `on_demand` ones that no later phase takes as input."""
+    wanted = {name for name, phase in phases.items() if not phase.on_demand} | {list(phases)[-1]}
+    for name, phase in reversed(list(phases.items())):
+        if name in wanted:
+            wanted |= {origin.phase for _, origin in origins(phase) if origin.phase and not origin.run}
+    return {name: phase for name, phase in phases.items() if name in wanted}
+
+
+def conditions_of(config_type: type[StageConfig], written: Conditions) -> Conditions:
+    """Returns a phase's conditions: the `used_when` of its config class and bases, merged with those of the file."""
+    merged: dict[str, dict[str, Any]] = {}
+    for declared in (*(vars(base).get("used_when", {}) for base in reversed(config_type.__mro__)), written):
+        for key, needs in declared.items():
+            merged[key] = merged.get(key, {}) | dict(needs)
+    return merged
+
+
+def is_used(key: str, config: Mapping[str, Any], conditions: Conditions, seen: frozenset[str] = frozenset()) -> bool:
+    """Tells whether a setting has an effect in this config. It has none if a setting that it depends on has none."""
+    for other, wanted in conditions.get(key, {}).items():
+        if other not in config or other in seen:
+            continue
+        holds = wanted(config[other]) if callable(wanted) else config[other] in wanted
+        if not holds or not is_used(other, config, conditions, seen | {key}):
+            return False
+    return True

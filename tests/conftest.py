@@ -104,8 +104,7 @@ def plan_of(tmp_path, home):
 @pytest.fixture
 def without_ray(monkeypatch):
     """`search` runs its trials in this process, which spares Ray's start."""
-    from pipeline.execution.executor import RayExecutor
-    from pipeline.execution.in_process import run_in_process
+    from pipeline.execution.executor import RayExecutor, run_in_process
 
     monkeypatch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))
 
@@ -134,8 +133,8 @@ def all_alike_folder(tmp_path_factory):
 @pytest.fixture
 def models_read(monkeypatch):
     """The model folders that answered held-out questions, in order."""
-    from trainables.inference import held_out
+    from trainables.inference import answering
 
-    seen, answer = [], held_out.answer
-    monkeypatch.setattr(held_out, "answer", lambda model, split: seen.append(model) or answer(model, split))
+    seen, answer = [], answering.predict_split
+    monkeypatch.setattr(answering, "predict_split", lambda model, split: seen.append(model) or answer(model, split))
     return seen

@@ -21,7 +21,7 @@ def answer_metrics(
     """
     import numpy as np
 
-    from trainables.scoring.abstaining import Choices
+    from trainables.scoring.metrics import Choices
 
     texts, confidence = [text for text, _ in answers], np.array([each for _, each in answers], dtype=float)
     golds = [question.answers for question in split.questions]

@@ -28,9 +28,9 @@ OUTCOMES = ("same_results", "same_results_with_a_note", "partial_results", "refu
 SLOW_IMPORTS = (
     "torch._dynamo",
     "trainables.tasks.span",
-    "trainables.inference.torch_scorer",
+    "trainables.inference.torch_backend",
     "pipeline.report.page",
-    "pipeline.tracking.model",
+    "pipeline.export.folder",
     "pipeline.export.mlflow_format",
     "pyarrow.dataset",
 )

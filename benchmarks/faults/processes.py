@@ -14,8 +14,8 @@ import psutil
 
 from pipeline.store.runs import Home
 from pipeline.store.tracker import Tracker
+from pipeline.tracking.app import is_answering
 from pipeline.tracking.connecting import connect
-from pipeline.tracking.server import is_answering
 
 PR_SET_CHILD_SUBREAPER = 36
 SECONDS_TO_END, SECONDS_TO_START = 10, 180

@@ -20,8 +20,8 @@ from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
+from trainables.core.cache import CACHE_RECORD
 from trainables.core.checksums import files_in
-from trainables.core.storage import CACHE_RECORD
 from trainables.datasets.sources import find_source
 
 Figures = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from trainables.core.errors import InputError
-from trainables.core.storage import publishing
+from trainables.core.storage import atomic_write
 
 
 class Result(BaseModel):
@@ -52,7 +52,7 @@ class Results(BaseModel):
 
     def save(self, path: Path) -> None:
         """Replaces the file in one step, so that a kill cannot leave half of it."""
-        with publishing(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     def attempts(self, step: str) -> list[Result]:

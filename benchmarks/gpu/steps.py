@@ -13,7 +13,7 @@ from benchmarks.gpu.machine import ROOT
 from benchmarks.gpu.results import Results
 from pipeline.store.runs import Home
 from search_spaces.loading import load_search
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 
 
 @dataclass(frozen=True)

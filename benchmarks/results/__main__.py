@@ -19,7 +19,7 @@ from pipeline.cli.terminal import run_guarded, say, timed
 from pipeline.formatting import duration
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
-from trainables.core.storage import publishing
+from trainables.core.storage import atomic_write
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "results.md"
 ALL_CLAIMS = "claims"
@@ -56,7 +56,7 @@ def rows_to_measure(rows: Sequence[Row], named: Sequence[str] | None, figures: F
 def write_tables(page: Path, rows: Sequence[Row], claims: Sequence[Claim], figures: Figures) -> None:
     """Rewrites the page's tables from the figures."""
     text = with_tables(page.read_text(encoding="utf-8"), rows, claims, figures)
-    with publishing(page) as draft:
+    with atomic_write(page) as draft:
         draft.write_text(text, encoding="utf-8")
 
 

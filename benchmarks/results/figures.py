@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from benchmarks.claims import Claim, recipe_of_claims
 from benchmarks.results.rows import Row
 from trainables.core.errors import InputError
-from trainables.core.storage import publishing
+from trainables.core.storage import atomic_write
 
 
 class Gain(BaseModel):
@@ -71,7 +71,7 @@ class Figures(BaseModel):
 
     def save(self, path: Path) -> None:
         """Replaces the data file in one step, so that a kill cannot leave half of it."""
-        with publishing(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(self.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     def current(self, row: Row) -> Measurement | None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from search_spaces.loading import load_search
-from trainables.core.registry import find_stage
-from trainables.core.storage import fingerprint
+from trainables.core.checksums import fingerprint
+from trainables.core.stage import find_stage
 
 DATA, VECTORS = "SQUAD", "GLOVE"
 """These words stand for paths in a stored command, which must hold on any machine."""

@@ -9,17 +9,16 @@ from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
 from pipeline.execution.executor import Executor
-from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
-from pipeline.execution.rehearsal import Rehearsal
+from pipeline.execution.forecast import Cost, Rehearsal, phase_cost, rehearsal_inputs
 from pipeline.execution.workers import Workers
 from pipeline.formatting import counted, duration
 from pipeline.notices import warn
-from pipeline.plan.memory import trial_memory
+from pipeline.plan.machine import trial_memory
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.promotion import rungs_of
 from search_spaces.schema import Phase
-from trainables.core.registry import BUILT_IN, find_stage
 from trainables.core.settings import StageConfig
+from trainables.core.stage import BUILT_IN, find_stage
 
 
 def print_forecast(plan: Plan, executor: Executor) -> None:

@@ -15,7 +15,7 @@ from pipeline.cli.terminal import run_guarded, say, show_clock
 from pipeline.execution.executor import Executor, RayExecutor
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest, default_storage
-from pipeline.store.cache import holding_cache
+from pipeline.store.cleanup import lock_cache_shared
 from pipeline.store.runs import Home, Run
 from trainables.datasets.options import ReadOptions
 
@@ -51,7 +51,7 @@ def forecast_request(request: SearchRequest) -> None:
 
 def _holding_cache(request: SearchRequest) -> ExitStack:
     """Keeps `remove` from deleting the cache while the search is being planned."""
-    return holding_cache(request.storage or default_storage() or Home(request.home).default_storage)
+    return lock_cache_shared(request.storage or default_storage() or Home(request.home).default_storage)
 
 
 def executor_for(request: SearchRequest) -> Executor:
@@ -60,7 +60,7 @@ def executor_for(request: SearchRequest) -> Executor:
         return Executor()
     if request.address is None or request.address == "local":
         return RayExecutor()
-    from pipeline.execution.cluster_executor import ClusterExecutor
+    from pipeline.execution.executor import ClusterExecutor
 
     return ClusterExecutor(request.address)
 

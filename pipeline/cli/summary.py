@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pipeline.cli.tables import print_leaderboard
-from pipeline.export.winner import is_exportable
+from pipeline.export.folder import is_exportable
 from pipeline.formatting import counted, settings, visible
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases

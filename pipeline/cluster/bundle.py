@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.execution.own_stages import copy_files, stage_files
+from pipeline.execution.connection import copy_files, stage_files
 from pipeline.plan.request import SearchRequest
 from pipeline.store.tracker import Tracker
 from trainables.core.errors import InputError

@@ -13,7 +13,7 @@ from pipeline.store.tracker import HOME, Tracker
 from trainables.core.files import user_path
 
 if TYPE_CHECKING:  # That module imports Ray, which has to be configured first.
-    from pipeline.execution.node_checks import Finding
+    from pipeline.execution.nodes import Finding
 
 
 def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], Path]:
@@ -23,7 +23,7 @@ def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list["Finding"], 
     tracker = Tracker.parse(places.tracking_uri or from_environment("MLFLOW_TRACKING_URI") or HOME)
     storage = user_path(places.storage) if places.storage else default_storage() or home.default_storage
     with connected(address):
-        from pipeline.execution.node_checks import Finding, check_nodes, find_capacity
+        from pipeline.execution.nodes import Finding, check_nodes, find_capacity
 
         capacity = find_capacity()
         findings = [finding for each in check_nodes(capacity.live, storage).values() for finding in each.findings]

@@ -15,22 +15,21 @@ from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, winner
 from trainables.core.errors import InputError, printable, quoted, suggest
 from trainables.core.files import user_path
-from trainables.core.formats import EXPORT_FORMAT
-from trainables.core.registry import BUILT_IN
-from trainables.core.storage import MODEL_RECORD, read_record
+from trainables.core.stage import BUILT_IN
+from trainables.core.storage import read_record
+from trainables.core.upgrades import EXPORT_FORMAT
 from trainables.datasets.dataset import dataset_keys
 from trainables.datasets.examples import Split
 from trainables.datasets.readers.reading import read_predictions
 from trainables.datasets.sources import Source
 from trainables.datasets.splitting import articles_of, named_by_article
 from trainables.inference.answerer import Answerer, answer_with_scores
-from trainables.inference.confidence import Confidence
-from trainables.inference.locating import find_model, is_download
-from trainables.inference.manifest import MANIFEST, check_model
-from trainables.scoring.abstaining import cross_validated
+from trainables.inference.model_folders import MANIFEST, check_model, find_model, is_download
+from trainables.models.config import MODEL_RECORD
+from trainables.scoring.confidence import Confidence
 from trainables.scoring.intervals import articles_by_question, paired_gain
-from trainables.scoring.metrics import Outcome, judge_predictions, summarise
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.metrics import Outcome, cross_validated, judge_predictions, summarise
+from trainables.scoring.spans import NBestSpans
 
 RUN_PREFIX = "run:"
 WHOLE = "all"
@@ -49,20 +48,22 @@ class System:
     predictions: Mapping[str, str] | None = None
     """The answers in a file of predictions, by question id."""
 
-    def predict(self, split: Split) -> Predictions:
+    def predict(self, split: Split) -> NBestSpans:
         """Returns the model's spans. A run's trial has saved those on dev, and its verdict often those on test."""
         assert self.model is not None
         notify(f"{self.name} is answering.")
         if not (self.run and os.access(self.run.storage, os.W_OK)):
             return answer_with_scores(Answerer(self.model), _pairs(split))[1]
-        from trainables.inference.answering import dev_predictions  # slow to import
-        from trainables.inference.held_out import stored_answers
+        from trainables.inference.answering import (
+            spans_on_dev,  # slow to import
+            spans_on_split,
+        )
 
         cache = self.run.storage / "cache"
         # A refit holds the dev answers of the trial that it repeats, and not its own.
         if not is_refit(self.run, self.trial) and _is_dev_of(self.run, split):
-            return dev_predictions(self.model, self.run.dataset, cache)
-        return stored_answers(self.model, split, cache)
+            return spans_on_dev(self.model, self.run.dataset, cache)
+        return spans_on_split(self.model, split, cache)
 
 
 def find_system(name: str, home: Home, encoding: str | None) -> System:

@@ -10,12 +10,10 @@ from pipeline.plan.warm_start import warm_points
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord, Trials, winner
-from search_spaces.conditions import conditions_of, is_used
-from search_spaces.inputs import Origin
 from search_spaces.loading import load_search
-from search_spaces.schema import Phase, Search
+from search_spaces.schema import Origin, Phase, Search, conditions_of, is_used
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 from trainables.tokenization.config import LEARNED
 
 HEADER = """\

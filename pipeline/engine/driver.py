@@ -24,7 +24,7 @@ from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
 from pipeline.store.verdict import EnsembleGain
 from pipeline.store.winner import Winner, final_study, final_trial, run_winner
 from pipeline.views.winner import edge_warnings
-from trainables.core.sealing import check_saved
+from trainables.core.checksums import check_saved
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""

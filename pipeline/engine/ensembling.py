@@ -20,18 +20,16 @@ from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winner
 from pipeline.store.verdict import EnsembleGain
 from pipeline.store.winner import BEST_INPUT
-from search_spaces.inputs import Origin, origins
-from search_spaces.schema import Phase
-from trainables.core.registry import find_stage
+from search_spaces.schema import Origin, Phase, origins
+from trainables.core.checksums import fingerprint
 from trainables.core.reports import is_collapsed
-from trainables.core.storage import MODEL_RECORD, fingerprint
+from trainables.core.stage import find_stage
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
-from trainables.models.kinds import ModelRecord
-from trainables.scoring.abstaining import Choices, cross_validated
-from trainables.scoring.combining import Member, combine
+from trainables.models.config import MODEL_RECORD, ModelRecord
 from trainables.scoring.intervals import articles_by_question, paired_gain
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.metrics import Choices, cross_validated
+from trainables.scoring.spans import Member, NBestSpans, combine
 
 ENSEMBLE = "ensemble"
 """The stage that both kinds of trial run."""
@@ -61,7 +59,7 @@ def judge_ensemble(plan: Plan, members: Sequence[TrialRecord], dev: Split) -> En
     return EnsembleGain(split="dev", trials=[each.name for each in members[:size]], sizes=len(members) - 1, **figures)
 
 
-def held_out_gain(members: Sequence[Predictions], dev: Split) -> tuple[int, dict[str, Any]]:
+def held_out_gain(members: Sequence[NBestSpans], dev: Split) -> tuple[int, dict[str, Any]]:
     """Returns the best size of ensemble and its gain, cross-validated so that no question chooses its own model."""
     sizes = range(2, len(members) + 1)
     alone = [each.choices(dev) for each in members]
@@ -119,10 +117,10 @@ def _answers(model: Path) -> bool:
     return (model / MODEL_RECORD).exists() and ModelRecord.read(model).kind.answers
 
 
-def _dev_spans(models: Sequence[Path], dataset: Dataset, cache: Path) -> list[Predictions]:
-    from trainables.inference.answering import dev_predictions  # It is slow to import.
+def _dev_spans(models: Sequence[Path], dataset: Dataset, cache: Path) -> list[NBestSpans]:
+    from trainables.inference.answering import spans_on_dev  # It is slow to import.
 
-    return [dev_predictions(model, dataset, cache) for model in models]
+    return [spans_on_dev(model, dataset, cache) for model in models]
 
 
 def _dev_f1(models: Sequence[Path], dataset: Dataset, cache: Path) -> list[float]:

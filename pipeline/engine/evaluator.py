@@ -5,20 +5,18 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from pipeline.engine.refit import check_borrowed_spans
 from pipeline.formatting import duration
 from pipeline.notices import warn
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord
-from trainables.core.cores import granted_cores
 from trainables.core.errors import Damaged
-from trainables.core.registry import find_stage
+from trainables.core.hardware import granted_cores
+from trainables.core.stage import find_stage
 from trainables.datasets.dataset import Dataset
+from trainables.inference.answering import SplitScores, score_model, seconds_to_answer
 from trainables.stages.base import AnsweringStage
 
 Compute = Callable[[Callable[[], Any]], Any]
@@ -29,31 +27,24 @@ CORE_SECONDS_A_QUESTION = 0.15
 SAFETY = 1.2
 
 
-class Scores(NamedTuple):
-    """A model's metrics on a split, and its F1 on each question."""
-
-    metrics: dict[str, float]
-    f1_by_question: NDArray[np.float64]
-
-
 class Evaluator:
     """Scores the finished trials of one run on dev and test, each with the threshold that it has from dev."""
 
     def __init__(self, plan: Plan, compute: Compute) -> None:
         self._plan, self._compute, self._cache = plan, compute, plan.run.storage / "cache"
-        self._scores: dict[tuple[str, str], Scores] = {}
+        self._scores: dict[tuple[str, str], SplitScores] = {}
         self._has_model: dict[str, bool] = {}
         self.split = cache(plan.dataset.split)
         self.held_out = "test" if plan.run.record.has_test else "dev"
         """The split that the verdict goes by."""
         self._seconds_a_model = self._guess_seconds()
 
-    def scores(self, trial: TrialRecord, split: str) -> Scores:
+    def scores(self, trial: TrialRecord, split: str) -> SplitScores:
         """Returns a trial's scores on a split, which are worked out once."""
         if (trial.key, split) not in self._scores:
             if split == "dev":
                 check_borrowed_spans(self._plan.run, trial)
-            work = partial(_score, self._model(trial), self._plan.dataset, split, self._cache)
+            work = partial(score_model, self._model(trial), self._plan.dataset, split, self._cache)
             # A trial has saved its spans on dev, so those need no GPU.
             self._scores[trial.key, split] = work() if split == "dev" else self._compute(work)
         return self._scores[trial.key, split]
@@ -117,19 +108,7 @@ def answers_questions(stage: str) -> bool:
     return isinstance(find_stage(stage), AnsweringStage)
 
 
-def _score(model: Path, dataset: Dataset, name: str, cache: Path) -> Scores:
-    from trainables.inference.answering import Answers, dev_predictions, threshold_of  # these import torch
-    from trainables.inference.held_out import stored_answers
-
-    split, threshold = dataset.split(name), threshold_of(model)
-    answers = Answers(dev_predictions(model, dataset, cache)) if name == "dev" else stored_answers(model, split, cache)
-    outcomes = answers.predictions.choices(split).at(threshold)
-    return Scores(answers.metrics(split, threshold), np.array([100 * outcome.f1 for outcome in outcomes]))
-
-
 def _time(model: Path, dataset: Dataset, cache: Path) -> float:
-    from trainables.inference.held_out import seconds_to_answer
-
     seconds = seconds_to_answer(model, dataset.split("test"), cache)
     gc.collect()  # The workers need the memory that the model took.
     return seconds

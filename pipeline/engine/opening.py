@@ -11,25 +11,22 @@ from pipeline.engine.phase import Listener, PhaseRun
 from pipeline.engine.sampler import Points, Sampler
 from pipeline.formatting import counted
 from pipeline.notices import notify
-from pipeline.plan.memory import memory_for_trials, trial_memory, trials_that_fit
+from pipeline.plan.machine import memory_for_trials, trial_memory, trials_that_fit
 from pipeline.plan.parents import Parent, models_needed, parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, rung_evaluation_cost
 from pipeline.scheduling.promotion import can_pause, rungs_of, scheduler_for
-from pipeline.store.cache import uses_of
-from pipeline.store.retention import keep_as_input
+from pipeline.store.cleanup import keep_as_input, uses_folder
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
-from search_spaces.conditions import conditions_of
-from search_spaces.schema import MOST_AUTO_TRIALS, Phase
-from trainables.core.cores import granted_cores
+from search_spaces.schema import MOST_AUTO_TRIALS, Phase, conditions_of
+from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
+from trainables.core.hardware import granted_cores
 from trainables.core.job import Job
-from trainables.core.registry import find_stage
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
-from trainables.core.stage import PhaseFacts, Stage, TrialContext
-from trainables.core.storage import fingerprint, folder_fingerprint
+from trainables.core.stage import PhaseFacts, Stage, TrialContext, find_stage
 
 
 @dataclass(frozen=True)
@@ -136,7 +133,7 @@ class PhaseOpener:
             resources=plan.resources.of_trial(stage, config),
             deadline=budget.deadline if budget else None,
         )
-        return spec.adjust_job(trial, Job(stage, config, context, plan.stage_folder, uses_of(run)))
+        return spec.adjust_job(trial, Job(stage, config, context, plan.stage_folder, uses_folder(run)))
 
 
 def content_key(parents: Mapping[str, Parent]) -> str:

@@ -17,14 +17,14 @@ from pipeline.engine.sampler import Point, Points
 from pipeline.errors import SearchFailed
 from pipeline.scheduling.costs import CostModel, PhaseBudget
 from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, Status, TrialProgress
-from pipeline.store.retention import tidy
+from pipeline.store.cleanup import delete_unneeded_trials
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import TrialRecord, ranked, winner
 from search_spaces.schema import MOST_AUTO_TRIALS, Phase
 from trainables.core.job import Job
-from trainables.core.registry import BUILT_IN
 from trainables.core.reports import Report
+from trainables.core.stage import BUILT_IN
 
 SECONDS_BETWEEN_DECISIONS = 2
 
@@ -70,7 +70,7 @@ class PhaseRun:
         self._failures = FailureCounts()
         self._stalls = StallMonitor(self.study.trials.values(), self.settings.stall_minutes)
         # A kill may have come between a trial's report and what follows from it.
-        tidy(self.run, self.study.info.study, self.study.trials.values(), self.settings.keep_models)
+        delete_unneeded_trials(self.run, self.study.info.study, self.study.trials.values(), self.settings.keep_models)
         for trial in list(self.study.trials.values()):
             if trial.state == "running" and trial.entries and trial.entries[-1].report.is_last:
                 self._finish(trial.number)
@@ -205,7 +205,7 @@ class PhaseRun:
         trial = self.study.finish(number)
         self._handed_out.discard(number)
         self._decision = None
-        tidy(self.run, self.study.info.study, self.study.trials.values(), self.settings.keep_models)
+        delete_unneeded_trials(self.run, self.study.info.study, self.study.trials.values(), self.settings.keep_models)
         self.listener(self, trial)
         if self._failures.too_many_failed_alike(trial) and len(self.study.trials) < self.most_trials:
             raise SearchFailed(

@@ -15,13 +15,14 @@ from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, winners_key
+from trainables.core.cache import cached
+from trainables.core.checksums import check_saved, find_damage, fingerprint, write_checksums
 from trainables.core.errors import Damaged
-from trainables.core.registry import find_stage
 from trainables.core.reports import Report
-from trainables.core.sealing import check_saved, fault_in, seal
-from trainables.core.storage import cached, fingerprint, publishing
+from trainables.core.stage import find_stage
+from trainables.core.storage import atomic_write
 from trainables.datasets.dataset import Dataset, write_splits
-from trainables.models.kinds import ModelRecord
+from trainables.models.config import ModelRecord
 from trainables.scoring.calibration import Calibration
 
 REFIT = "refit"
@@ -68,22 +69,22 @@ def _is_too_short(refit: TrialRecord, source: TrialRecord) -> bool:
 
 def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Report) -> Report:
     """Gives a refit that completes the threshold, the calibration, the dev spans and the dev figures of its source."""
-    from trainables.inference.answering import dev_predictions  # It is slow to import.
+    from trainables.inference.answering import spans_on_dev  # It is slow to import.
 
     if report.kind != "complete":
         return report
     model = plan.run.existing_model(source.phase.study, source.number)
-    spans = dev_predictions(model, plan.dataset, plan.run.storage / "cache")
+    spans = spans_on_dev(model, plan.dataset, plan.run.storage / "cache")
     own = plan.run.trial_folder(refit.phase.study, refit.number)
     check_saved(own.model)
     record = ModelRecord.read(own.model)
     threshold = ModelRecord.read(model).threshold
-    replace(record, rule={**(record.rule or {}), "threshold": threshold}).write(own.model)
-    if calibration := Calibration.read(model):
+    record.with_threshold(threshold).write(own.model)
+    if calibration := Calibration.read_if_present(model):
         calibration.write(own.model)
-    with publishing(own.dev_spans) as draft:
+    with atomic_write(own.dev_spans) as draft:
         spans.save(draft, plan.dataset.split("dev"), plan.dataset.key)
-    seal(own)
+    write_checksums(own)
     training = {name: x for name, x in report.metrics.items() if name.startswith(("train_", "kept_"))}
     return replace(report, metrics=source.metrics | training)
 
@@ -92,7 +93,7 @@ def check_borrowed_spans(run: Run, trial: TrialRecord) -> None:
     """Raises if a refit has lost the dev spans that it took over. It was trained on dev, so it must not answer dev."""
     if trial.phase.study.startswith(f"{REFIT}-of-"):
         folder = run.trial_folder(trial.phase.study, trial.number)
-        fault = fault_in(folder, folder.dev_spans) if folder.dev_spans.exists() else f"{folder.dev_spans} is missing"
+        fault = find_damage(folder, folder.dev_spans) if folder.dev_spans.exists() else f"{folder.dev_spans} is missing"
         if fault:
             raise Damaged(f"{fault}. Copy the one of the trial that was refitted over it, or pass another --name.")
 

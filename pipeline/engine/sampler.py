@@ -15,9 +15,18 @@ from optuna.trial import FrozenTrial, TrialState
 
 from pipeline.scheduling.scheduler import TrialProgress
 from pipeline.store.trials import TrialRecord
-from search_spaces.conditions import Conditions, is_used
-from search_spaces.schema import FEWEST_RANDOM_TRIALS, Dimension, Range, SamplerName, count_values, extremes, values_of
-from trainables.core.storage import fingerprint
+from search_spaces.schema import (
+    FEWEST_RANDOM_TRIALS,
+    Conditions,
+    Dimension,
+    Range,
+    SamplerName,
+    count_values,
+    extremes,
+    is_used,
+    values_of,
+)
+from trainables.core.checksums import fingerprint
 
 MOST_RANDOM_TRIALS = 20
 TRIES_FOR_A_NEW_POINT = 200

@@ -29,7 +29,7 @@ from pipeline.store.verdict import (
 )
 from pipeline.store.winner import Winner, beats_on_dev, best_input, best_untrained, final_trial, input_name
 from trainables.core.job import Job
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 from trainables.scoring.intervals import paired_gain
 
 SIDES = 2

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from pipeline.execution.ray_private import signals_held, without_api_server
 from pipeline.execution.reaper import reaped
-from pipeline.plan.memory import memory_for_trials
-from trainables.core.cores import granted_cores
+from pipeline.plan.machine import memory_for_trials
+from trainables.core.hardware import granted_cores
 
 OBJECT_STORE_BYTES = 100 * 2**20
 """The object store is near Ray's minimum, because only reports pass through it."""

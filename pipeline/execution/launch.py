@@ -10,10 +10,10 @@ from pipeline.engine.evaluator import Compute
 from pipeline.formatting import duration
 from pipeline.notices import notify, warn
 from pipeline.plan.planning import Plan, store_run
-from pipeline.store.cache import uses_of
+from pipeline.store.cleanup import uses_folder
 from pipeline.store.runs import Run
 from pipeline.tracking.mirror import Mirror
-from trainables.core.storage import record_use, recording_uses
+from trainables.core.cache import record_use, recording_uses
 
 
 def carry_out(
@@ -31,7 +31,7 @@ def carry_out(
     """
     with plan.run.home.lock_run(plan.run.name):
         plan = store_run(plan)
-        uses = uses_of(plan.run)
+        uses = uses_folder(plan.run)
         for folder in (plan.dataset.folder, *plan.resources.folders.values()):
             record_use(folder, uses)
         when_stored()

@@ -22,8 +22,7 @@ def probe(node_id: str, tokens: str, has_gpus: bool, wanted: dict[str, str | Non
     """Returns this node's versions and any fault of its storage, and its hardware if the versions are those wanted."""
     seen: dict[str, Any] = {"versions": versions(), "storage": _pass_token(Path(tokens), node_id)}
     if seen["versions"] == wanted:
-        from trainables.core.cores import granted_cores
-        from trainables.core.hardware import find_hardware
+        from trainables.core.hardware import find_hardware, granted_cores
 
         seen |= {"hardware": find_hardware(has_gpus, _with_all_gpus()), "cores": granted_cores()}
     return seen

@@ -1,35 +1,43 @@
-"""Joins a phase to Ray Tune. Every start is a fresh Tuner, and nothing is read back from it."""
+"""Runs work on Ray's workers: a phase's trials through a fresh Tuner, and other work, such as scoring, as a task."""
 
 import logging
 import os
+import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray import tune
+from ray.exceptions import RayError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from pipeline.engine.phase import PhaseRun
 from pipeline.errors import SearchFailed
-from pipeline.execution.admission import Admission
-from pipeline.execution.capacity import Capacity
+from pipeline.execution.nodes import NO_WORKER_STARTS, Admission, Watchdog
 from pipeline.execution.ray_private import actor_of, node_of
-from pipeline.execution.watchdog import NO_WORKER_STARTS, Watchdog
-from pipeline.execution.workers import Workers, check_request, describe_workers
+from pipeline.execution.trainable import StageTrainable, run_pickled
+from pipeline.execution.workers import Capacity, Workers, check_request, describe_workers
 from pipeline.notices import notify
 from pipeline.plan.machine import this_machine
 from trainables.core.errors import InputError, with_causes
 from trainables.core.job import Job
-from trainables.tune import StageTrainable
 
 TUNE_SETTINGS = {
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # Or an autoscaler would be asked for one worker at a time.
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots grow with every trial, and are never read.
 }
 MOST_FAILED_STARTS = 5
+
+MOST_LOST_WORKERS = 3
+SECONDS_BETWEEN_POLLS = 0.1
+
+Result = TypeVar("Result")
 
 
 class _Unpickled:
@@ -204,3 +212,48 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
             tuner.fit()
         except Exception as error:  # Tune wraps what our searcher and scheduler raise.
             raise next((e for e in with_causes(error) if isinstance(e, SearchFailed | InputError)), error)  # noqa: B904
+
+
+def compute_on_a_worker(
+    work: Callable[[], Result], stage_folder: Path | None, workers: Workers, watchdog: Watchdog
+) -> Result:
+    """Does the work on a worker of this size, and tries again if the worker is lost.
+
+    The worker is reserved first, so that its node is known to be fit before the work goes there.
+    """
+    task, pickled, lost = ray.remote(run_pickled), ray.cloudpickle.dumps(work), 0
+    watchdog.begin()
+    while lost < MOST_LOST_WORKERS:
+        group = watchdog.request(workers).to_placement_group()
+        try:
+            if node := _fit_node_of(group, workers, watchdog):
+                there = PlacementGroupSchedulingStrategy(group)
+                options = {"num_cpus": workers.cpus, "num_gpus": workers.gpus, "max_retries": 0}
+                awaited = task.options(scheduling_strategy=there, **options).remote(pickled, stage_folder)
+                while node in watchdog.admission.fit and not _is_ready(awaited):
+                    watchdog.watch(workers, is_waiting=False)
+                if _is_ready(awaited):
+                    return ray.get(awaited)
+        except RayTaskError:
+            raise
+        except RayError:
+            lost += 1
+        finally:
+            remove_placement_group(group)
+    raise SearchFailed(
+        "scoring lost its worker three times, most often from a lack of memory. The same command goes on."
+    )
+
+
+def _fit_node_of(group: PlacementGroup, workers: Workers, watchdog: Watchdog) -> str | None:
+    """Waits for the reservation's node and for its check. Returns the node's id, or None if the node is left out."""
+    while True:
+        time.sleep(SECONDS_BETWEEN_POLLS)
+        node = placement_group_table(group)["bundles_to_node_id"].get(0)
+        if node and (is_fit := watchdog.is_fit(node)) is not None:
+            return node if is_fit else None
+        watchdog.watch(workers, is_waiting=True)
+
+
+def _is_ready(awaited: Any) -> bool:
+    return bool(ray.wait([awaited], timeout=1)[0])

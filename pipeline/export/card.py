@@ -10,8 +10,8 @@ import yaml
 from pipeline.formatting import markdown_code
 from trainables.batching.label_audit import LabelAudit
 from trainables.core.reports import is_collapsed
-from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import RIGHT_FROM_F1
+from trainables.scoring.metrics import NEVER
 
 Facts = Mapping[str, Any]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from pipeline.outputs import DRAFTS, check_creatable, draft_beside
 from trainables.core.checksums import files_in
 from trainables.core.errors import InputError
-from trainables.core.records import publishing
-from trainables.inference.manifest import MANIFEST, Manifest
+from trainables.core.storage import atomic_write
+from trainables.inference.model_folders import MANIFEST, Manifest
 
 SECONDS_BETWEEN_TRIES = 0.02
 
@@ -43,7 +43,7 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
         _clear_abandoned(place)
     new_parents = [each for each in draft.parents if not each.exists()]
     try:
-        with ExitStack() as held, publishing(folder, draft, _put_in_place):
+        with ExitStack() as held, atomic_write(folder, draft, _put_in_place):
             with _locking(draft.parent):  # No other export may meet the draft before it is locked.
                 draft.mkdir()
                 held.enter_context(_locking(draft))

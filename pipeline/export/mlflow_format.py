@@ -13,9 +13,8 @@ from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from trainables.core.storage import MODEL_RECORD
-from trainables.inference.manifest import ONNX_FILE
-from trainables.models.kinds import ModelRecord
+from trainables.inference.model_folders import ONNX_FILE
+from trainables.models.config import MODEL_RECORD, ModelRecord
 
 TOKENIZING = ("icu4py", "numpy", "pydantic", "regex", "rich", "sentencex", "tokenizers")
 INPUTS = {"question": "string", "context": "string"}

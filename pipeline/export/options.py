@@ -38,4 +38,4 @@ def _is_none_or_between(value: object, low: float, high: float) -> bool:
     return value is None or (isinstance(value, Real) and low < float(value) < high)
 
 
-AS_IT_IS = ExportOptions()
+DEFAULT_EXPORT = ExportOptions()

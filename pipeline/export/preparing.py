@@ -9,16 +9,15 @@ from pipeline.export.options import ExportOptions
 from pipeline.formatting import counted
 from pipeline.notices import notify
 from trainables.core.errors import InputError
-from trainables.core.storage import MODEL_RECORD
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import SAMPLE, find_source
 from trainables.inference.answering import predict_split, threshold_of
-from trainables.inference.confidence import Confidence
 from trainables.inference.finishing import measure_cost
-from trainables.models.kinds import ENSEMBLE, ModelRecord
-from trainables.scoring.abstaining import NEVER
+from trainables.models.config import ENSEMBLE, MODEL_RECORD, ModelRecord
 from trainables.scoring.calibration import Calibration
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.confidence import Confidence
+from trainables.scoring.metrics import NEVER
+from trainables.scoring.spans import NBestSpans
 
 if TYPE_CHECKING:
     from trainables.inference.converting import Conversion
@@ -34,7 +33,7 @@ class Dev:
     """The dev questions that an export is fitted and measured on."""
 
     split: Split
-    predictions: Predictions
+    predictions: NBestSpans
     """The spans of the model as it was trained."""
     was_trained_on: bool = False
 
@@ -61,16 +60,11 @@ def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, 
     return facts
 
 
-def predictions_on(folder: Path, split: Split) -> Predictions:
-    """Forwards to `predict_split`, until its callers have moved there."""
-    return predict_split(folder, split, progress=True)
-
-
-def fit(folder: Path, found: Predictions, dev: Split) -> None:
+def fit(folder: Path, found: NBestSpans, dev: Split) -> None:
     """Fits the model's threshold and its calibration on dev. A model that always answers goes on doing so."""
     record = ModelRecord.read(folder)
     if record.threshold > -NEVER:
-        replace(record, rule={**(record.rule or {}), "threshold": found.choices(dev).fit_threshold()}).write(folder)
+        record.with_threshold(found.choices(dev).fit_threshold()).write(folder)
     Calibration.fit(found, dev).write(folder)
 
 
@@ -96,7 +90,7 @@ def _convert_exactly(model: Path, scratch: Path | None = None, examples: Split |
     return [Conversion(folder, scratch, examples) for folder in _networks(model)]
 
 
-def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dict[str, Any]]:
+def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[NBestSpans, dict[str, Any]]:
     """Converts every network of the model. Returns its answers afterwards, and what the conversion cost.
 
     With no dev questions, the bundled sample stands in for them, and nothing is fitted on it.
@@ -120,16 +114,16 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[Predictions, dic
     return found, {"f1_before": before, "f1_after": after, "share_in_fp32": share}
 
 
-def _f1(model: Path, found: Predictions, split: Split) -> float:
+def _f1(model: Path, found: NBestSpans, split: Split) -> float:
     return found.metrics(split, threshold_of(model))["f1"]
 
 
-def _fit_precision(folder: Path, found: Predictions, dev: Split, target: float) -> dict[str, Any]:
+def _fit_precision(folder: Path, found: NBestSpans, dev: Split, target: float) -> dict[str, Any]:
     """Stores the least confidence at which the model reaches the target precision, and returns its figures."""
     confidence = Confidence.of(folder)
     calibration = confidence.calibration or Calibration.fit(found, dev)
     point = replace(confidence, calibration=calibration).figures(found, dev).curve.point_for(target)
-    replace(calibration, least_confidence=point.least_confidence).write(folder)
+    calibration.model_copy(update={"least_confidence": point.least_confidence}).write(folder)
     low, high = point.interval
     notify(
         f"It answers at a confidence of {point.least_confidence:.3f} or more. That covers {point.coverage:.1%} of the "

@@ -16,12 +16,11 @@ from pipeline.notices import notify
 from pipeline.store.overlap import questions_learned
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, ranked, winner
-from search_spaces.inputs import Origin, check_kind, origins, origins_of
-from search_spaces.schema import Phase, Search, extremes
+from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
 from trainables.core.errors import InputError, quoted, suggest
-from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.stage import BUILT_IN, find_stage
 from trainables.datasets.dataset import Dataset
-from trainables.models.kinds import ENSEMBLE, ModelRecord
+from trainables.models.config import ENSEMBLE, ModelRecord
 from trainables.models.pretrained import family_of
 from trainables.stages.base import FAMILIES, SOLVER, SpanStage
 

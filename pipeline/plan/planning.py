@@ -36,12 +36,11 @@ from pipeline.store.databases import is_writable
 from pipeline.store.record import RunDefinition, RunRecord, WarmStart
 from pipeline.store.runs import Home, Run
 from pipeline.store.tracker import HOME, Tracker
-from search_spaces.inputs import Origin
 from search_spaces.loading import find_search, load_search, stage_folder
-from search_spaces.schema import Search
+from search_spaces.schema import Origin, Search
 from trainables.core.errors import InputError, printable
 from trainables.core.hub import HubUnavailable
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 from trainables.datasets.dataset import Dataset, dataset_keys, prepare_dataset
 from trainables.datasets.sources import SAMPLE, SQUAD, Source, find_source
 from trainables.stages.base import AnsweringStage

@@ -6,11 +6,10 @@ from typing import Any
 
 from pipeline.notices import notify
 from search_spaces.schema import Phase, Search
+from trainables.core.cache import cache_fault
 from trainables.core.errors import InputError
 from trainables.core.hub import HubUnavailable
-from trainables.core.registry import find_stage
-from trainables.core.stage import Fetch
-from trainables.core.storage import cache_fault
+from trainables.core.stage import Fetch, find_stage
 from trainables.stages.base import fetch_model
 from trainables.tokenization.config import LEARNED
 

@@ -9,9 +9,10 @@ from pipeline.store.record import RunDefinition
 from pipeline.store.runs import Run
 from search_spaces.loading import built_in_searches, format_1_text
 from search_spaces.schema import Search
+from trainables.core.cache import cache_fault, cached
 from trainables.core.errors import InputError, printable
-from trainables.core.registry import find_stage
-from trainables.core.storage import cache_fault, cached, link_folder, publishing
+from trainables.core.stage import find_stage
+from trainables.core.storage import atomic_write, link_folder
 from trainables.datasets.dataset import Dataset, dataset_keys, read_splits, write_splits
 from trainables.datasets.sources import Source
 
@@ -63,7 +64,7 @@ def keep_dataset(run: Run) -> None:
     if fault := cache_fault(run.data_copy):
         if run.data_copy.exists():
             notify(f"note: {fault}, so the run's copy of its questions is made again.")
-        with publishing(run.data_copy) as draft:
+        with atomic_write(run.data_copy) as draft:
             link_folder(run.dataset.folder, draft)
 
 

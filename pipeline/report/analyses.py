@@ -28,10 +28,9 @@ from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import best_untrained
 from pipeline.views.leaderboard import metric_text
 from trainables.datasets.examples import Split
-from trainables.inference.confidence import ConfidenceFigures
-from trainables.scoring.abstaining import NEVER
 from trainables.scoring.calibration import RIGHT_FROM_F1
-from trainables.scoring.metrics import summarise
+from trainables.scoring.confidence import ConfidenceFigures
+from trainables.scoring.metrics import NEVER, summarise
 
 THRESHOLD_TITLE, LENGTH_TITLE = "F1 against threshold", "F1 and EM by context length"
 PRECISION_TITLE, CALIBRATION_TITLE = "Precision against coverage", "Calibration"

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from pipeline.report.panels import clipped
 from pipeline.report.results import DevAnswers
 from trainables.datasets.examples import UNPLACED
-from trainables.scoring.abstaining import NEVER
-from trainables.scoring.metrics import Outcome
+from trainables.scoring.metrics import NEVER, Outcome
 
 TITLES = {
     "exact": "Exactly right",

@@ -29,8 +29,8 @@ from pipeline.views.winner import (
     winner_note,
     winner_notes,
 )
-from trainables.core.registry import BUILT_IN
 from trainables.core.reports import is_collapsed
+from trainables.core.stage import BUILT_IN
 
 LONGEST_ERROR = 300
 

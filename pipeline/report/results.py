@@ -10,16 +10,15 @@ from pipeline.store.trials import STATE_ORDER, TrialRecord, Trials, winner
 from pipeline.store.verdict import Verdict
 from pipeline.store.winner import Winner, current_verdict, run_winner, trials_outside_phases
 from search_spaces.schema import Dimension
+from trainables.core.checksums import find_damage
 from trainables.core.errors import InputError
-from trainables.core.registry import BUILT_IN
-from trainables.core.sealing import fault_in
+from trainables.core.stage import BUILT_IN
 from trainables.datasets.examples import Split
-from trainables.inference.confidence import Confidence
-from trainables.inference.saved_spans import saved_spans
-from trainables.scoring.abstaining import Choices
+from trainables.inference.answering import saved_spans
 from trainables.scoring.calibration import CALIBRATION_RECORD, Calibration
-from trainables.scoring.metrics import Outcome
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.confidence import Confidence
+from trainables.scoring.metrics import Choices, Outcome
+from trainables.scoring.spans import NBestSpans
 
 MOST_TRIALS_DRAWN = 120
 ROLES = ("winner", "default", *STATE_ORDER)
@@ -114,7 +113,7 @@ class DevAnswers:
     """The winner's answers to the dev questions, with the threshold at which it abstains."""
 
     split: Split
-    predictions: Predictions
+    predictions: NBestSpans
     choices: Choices
     threshold: float
     confidence: Confidence
@@ -139,9 +138,9 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
         if not (dataset := run.dataset).folder.exists():
             raise NoAnswers("The data is no longer in the run's storage. Repeat the run's command to read it again.")
         split, predictions = dataset.split("dev"), saved_spans(folder, dataset.key)
-        if fault := fault_in(folder, folder.model / CALIBRATION_RECORD):
+        if fault := find_damage(folder, folder.model / CALIBRATION_RECORD):
             raise NoAnswers(f"{fault}. Restore it from a copy.")
-        calibration = Calibration.read(folder.model)
+        calibration = Calibration.read_if_present(folder.model)
     except READ_ERRORS as error:
         raise NoAnswers(f"The winner's {spans.name} or the cached data cannot be read ({error}).") from error
     if predictions is None or len(predictions.questions) != len(split.questions):

@@ -12,8 +12,8 @@ from statistics import median
 from typing import Self
 
 from pipeline.store.trials import TrialRecord
+from trainables.core.job import Timing
 from trainables.core.settings import StageConfig
-from trainables.core.timing import Timing
 from trainables.training.config import TrainingConfig
 
 MOST_TRIALS_TIMED = 20

@@ -15,8 +15,8 @@ from pipeline.scheduling.costs import rung_evaluation_cost
 from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Limits, Scheduler, Stopping, TrialProgress
 from search_spaces.schema import Phase, Search
 from trainables.core.errors import InputError, suggest
-from trainables.core.registry import find_stage
 from trainables.core.settings import StageConfig
+from trainables.core.stage import find_stage
 from trainables.training.config import TRAINING_COST
 
 TRAINING_PER_RUNG = 2

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 from pipeline.store.verdict import Verdict
 from search_spaces.schema import Dimension, Phase, Search
 from trainables.core.errors import printable
-from trainables.core.records import Record
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
+from trainables.core.storage import Record
 from trainables.core.upgrades import RUN_FORMAT
 
 FREE_TO_CHANGE = frozenset(

@@ -13,10 +13,11 @@ import regex
 
 from pipeline.notices import warn
 from pipeline.store.record import RunRecord
+from trainables.core.cache import cache_fault
+from trainables.core.checksums import check_saved
 from trainables.core.errors import Damaged, InputError, printable, suggest
-from trainables.core.sealing import check_saved
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import cache_fault, publishing
+from trainables.core.storage import atomic_write
 from trainables.datasets.dataset import Dataset
 
 # Many scripts write a letter with marks and joiners.
@@ -189,7 +190,7 @@ class Run:
     def claim_storage(self) -> None:
         """Notes in a storage outside the home whose the models are, as a copy of the home shares that storage."""
         if self.storage != self.home.default_storage:
-            with publishing(self.trials_folder / OWNER) as draft:
+            with atomic_write(self.trials_folder / OWNER) as draft:
                 draft.write_bytes(os.fsencode(self.home.path.absolute()))
 
     def storage_owner(self) -> Home | None:

@@ -6,9 +6,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.checksums import fingerprint
 from trainables.core.reports import PRUNE_BY, THRESHOLD_METRICS, Report, is_collapsed, ranking_score
-from trainables.core.storage import fingerprint
+from trainables.core.stage import BUILT_IN, find_stage
 
 State = Literal["complete", "running", "pruned", "diverged", "failed"]
 STATE_ORDER: tuple[State, ...] = ("complete", "running", "pruned", "diverged", "failed")

@@ -17,7 +17,7 @@ from pipeline.store.databases import connect_to, is_damage, is_intact
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.tracker import PLUGINS, Tracker
 from trainables.core.errors import Damaged, is_disk_full
-from trainables.core.storage import publishing
+from trainables.core.storage import atomic_write
 
 CONNECT_SECONDS = 10
 LONGEST_CAUSE = 200
@@ -91,7 +91,7 @@ def _make_tables(file: Path) -> None:
         else:
             if file.exists():
                 notify(f"note: {file} is empty, so it is made again. `spantune ui` fills it with every run.")
-            with publishing(file) as draft:
+            with atomic_write(file) as draft:
                 draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
                 SqlAlchemyStore(sqlite_uri(draft), (file.parent / "artifacts").as_uri()).engine.dispose()
 

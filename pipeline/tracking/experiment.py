@@ -40,10 +40,10 @@ from pipeline.tracking.view import (
     saved_view,
 )
 from pipeline.views.leaderboard import state_of
-from search_spaces.conditions import conditions_of, is_used
-from trainables.core.registry import BUILT_IN, find_stage
+from search_spaces.schema import conditions_of, is_used
 from trainables.core.reports import is_collapsed
 from trainables.core.settings import StageConfig
+from trainables.core.stage import BUILT_IN, find_stage
 
 STATUS = {
     "complete": "FINISHED",

@@ -1,28 +1,49 @@
-"""Logs the end of a search to MLflow: the verdict, the report and the winner's model."""
+"""Logs the end of a search to MLflow: the verdict, the report and the winner's model. Every step can be repeated."""
 
+import json
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric
+from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModel, LoggedModelOutput, LoggedModelStatus, Metric
 from mlflow.entities import Run as MlflowRun
+from mlflow.entities.model_registry import RegisteredModel
+from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
 from pipeline.formatting import markdown_code, without_passwords
 from pipeline.notices import warn
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.tracking.connecting import is_unsupported
-from pipeline.tracking.model import log_winner
-from pipeline.tracking.view import NOTE_TAG, as_text, describe, leaderboard_page, millis
-from pipeline.views.leaderboard import define
-from trainables.core.storage import fingerprint
+from pipeline.tracking.view import (
+    NOTE_TAG,
+    RUN_TAG,
+    TRIAL_TAG,
+    as_key,
+    as_text,
+    describe,
+    has_replaced,
+    leaderboard_page,
+    millis,
+    points_of,
+    points_on_test,
+)
+from pipeline.views.leaderboard import COSTS, SCORES, define
+from trainables.core.checksums import fingerprint
 
 RESULTS_TAG = "spantune.results"
 """The tag that says which state of the search was logged. It is set last, so after a kill all is written again."""
 REFUSED_TAG = "spantune.refused"
 """The tag that lists what the tracker would not take. The user has been told, so later tries are silent."""
 REPORT = "report.html"
+
+ALIAS = "winner"
+MODEL_METRICS = (*SCORES, *COSTS, "test_f1", "test_em", "test_avna")
+LONGEST_DATA_NAME = 200
 
 
 def log_results(
@@ -113,3 +134,106 @@ def _refusal(what: str, error: Exception) -> str:
     cause = " ".join(str(error).split())[:150] or type(error).__name__
     action, command = ("keep", "report") if what == "the report" else ("register", "export")
     return f"this MLflow does not {action} {what} ({cause}). It has every score; `spantune {command}` works."
+
+
+def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) -> None:
+    """Logs the trial's export under its MLflow run, and registers it as the `winner` version of the run's model."""
+    from pipeline.export.folder import is_exportable  # It imports the stages, which only the end of a search needs.
+
+    if not is_exportable(trial.phase.stage):
+        return
+    tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
+    model = _logged_model(client, run, trial, run_id, tags)
+    _log_scores(client, run, trial, run_id, model)
+    name = _registered_name(client, run)
+    versions = client.search_model_versions(f"run_id = '{run_id}'")
+    version = next((each for each in versions if each.name == name and tags.items() <= each.tags.items()), None)
+    if version is None:
+        description = as_text(f"{trial.name}: F1 {trial.metrics['f1']:.2f} on dev, of {_data_name(run)}")
+        # The source is a location, because MLflow would look up `models:/` through the global tracking URI.
+        version = client.create_model_version(
+            name, model.artifact_location, run_id, tags, description=description, model_id=model.model_id
+        )
+    # The UI calls a model registered by this tag alone, and only a server sets it unasked.
+    registered = json.dumps([{"name": name, "version": str(version.version)}])
+    client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: registered})
+    client.set_registered_model_alias(name, ALIAS, version.version)
+
+
+def _registered_name(client: MlflowClient, run: Run) -> str:
+    """Registers the run's name, with its id if someone else's model has that name, and returns it."""
+    with_id = f"{run.name}-{run.record.id}"
+    if _find_registered(client, with_id):
+        return with_id
+    namesake = _find_registered(client, run.name)
+    owner = namesake.tags.get(RUN_TAG) if namesake else None
+    if has_replaced(run, owner, client.tracking_uri):
+        client.set_registered_model_tag(run.name, RUN_TAG, run.record.id)  # Its old versions stay.
+    elif owner != run.record.id:
+        name = with_id if namesake else run.name
+        client.create_registered_model(name, {RUN_TAG: run.record.id}, f"The winners of Spantune's run {run.name}")
+        if namesake:
+            warn(f"MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
+        return name
+    return run.name
+
+
+def _find_registered(client: MlflowClient, name: str) -> RegisteredModel | None:
+    try:
+        return client.get_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+
+
+def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, tags: dict[str, str]) -> LoggedModel:
+    """Returns the trial's logged model, after taking any steps of logging it that a kill left undone."""
+    source = client.get_run(run_id)
+    experiment = source.info.experiment_id
+    earlier = client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
+    model = next((each for each in earlier if tags.items() <= each.tags.items()), None)
+    if model is None:
+        run.existing_model(trial.phase.study, trial.number)  # This raises before MLflow gets an empty model.
+        params = {as_key(key): as_text(value) for key, value in trial.params.items()}
+        model = client.create_logged_model(experiment, ALIAS, run_id, tags, params, "question-answering")
+    if model.status != LoggedModelStatus.READY:
+        from pipeline.export.folder import write_export  # Both are slow to import, and seldom needed.
+        from pipeline.export.mlflow_format import write_mlflow_model
+
+        with tempfile.TemporaryDirectory(prefix="spantune-model-") as folder:
+            write_export(run, trial, Path(folder) / "data")
+            write_mlflow_model(Path(folder), "data", model)
+            client.log_model_artifacts(model.model_id, folder)
+        client.finalize_logged_model(model.model_id, LoggedModelStatus.READY)
+    if model.model_id not in [output.model_id for output in (source.outputs.model_outputs if source.outputs else [])]:
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, trial.examples)])
+    return model
+
+
+def _log_scores(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, model: LoggedModel) -> None:
+    """Gives the model the last points of its trial, each with the split that it was measured on."""
+    latest = {point.key: point for point in (*points_of(trial.entries), *points_on_test(run, trial))}
+    logged = {metric.key for metric in model.metrics or ()}
+    datasets, metrics = {}, []
+    for point in (latest[key] for key in MODEL_METRICS if key in latest and key not in logged):
+        split = "test" if point.key.startswith("test_") else "dev"
+        data = datasets[split] = _dataset(run, split)
+        metrics.append(
+            Metric(point.key, point.value, point.timestamp, point.step, model.model_id, data.name, data.digest)
+        )
+    if metrics:
+        inputs = [DatasetInput(data, [InputTag(MLFLOW_DATASET_CONTEXT, split)]) for split, data in datasets.items()]
+        client.log_inputs(run_id, inputs)
+        client.log_batch(run_id, metrics)
+
+
+def _dataset(run: Run, split: str) -> Dataset:
+    digest, source = fingerprint([run.record.definition.data, split])[:8], {"data": as_text(run.record.data_label)}
+    profile = json.dumps({"num_rows": run.record.data_counts[split]["questions"]})
+    return Dataset(f"{_data_name(run)} ({split})", digest, "spantune", json.dumps(source), profile=profile)
+
+
+def _data_name(run: Run) -> str:
+    label = run.record.data_label
+    return as_text(label if label.startswith("hf:") else PurePath(label).name or label)[:LONGEST_DATA_NAME]

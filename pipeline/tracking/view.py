@@ -14,8 +14,8 @@ from pipeline.store.runs import Run
 from pipeline.store.trials import Entry, TrialRecord, rank_key
 from pipeline.store.winner import BEST_INPUT
 from pipeline.views.leaderboard import COSTS, SCORES
-from search_spaces.inputs import Origin
-from trainables.core.storage import fingerprint
+from search_spaces.schema import Origin
+from trainables.core.checksums import fingerprint
 
 RUN_TAG = "spantune.run"
 TRIAL_TAG = "spantune.trial"

@@ -7,7 +7,7 @@ from pipeline.formatting import counted, setting
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.winner import Winner, input_name
 from search_spaces.schema import Dimension, Range, count_values
-from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.stage import BUILT_IN, find_stage
 from trainables.stages.base import SOLVER
 
 EDGE_SHARE = 0.05

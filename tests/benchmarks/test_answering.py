@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import answering
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.confidence import Confidence
+from trainables.scoring.confidence import Confidence
 
 
 @pytest.fixture(autouse=True)

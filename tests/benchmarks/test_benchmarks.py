@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.faults import audit
 from benchmarks.training_cases import CPU_CASES, GPU_CASES, OURS, Setting
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.tracker import Tracker
 from tests.support.helpers import mlflow_runs

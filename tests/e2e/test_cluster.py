@@ -101,7 +101,7 @@ from pathlib import Path
 from pipeline.execution.connection import connected
 
 with connected(sys.argv[1]):
-    from pipeline.execution.node_checks import check_nodes, find_capacity
+    from pipeline.execution.nodes import check_nodes, find_capacity
 
     # The same path on every node, and on each a folder of its own.
     for checked in check_nodes(find_capacity().live, Path("/proc/self/cwd/disk")).values():

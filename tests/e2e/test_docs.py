@@ -6,7 +6,7 @@ import pytest
 from search_spaces.loading import built_in_searches, load_search
 from search_spaces.schema import Phase
 from tests.support.helpers import ROOT, example
-from trainables.core.registry import BUILT_IN, find_stage
+from trainables.core.stage import BUILT_IN, find_stage
 
 
 def test_every_search_stage_and_setting_is_documented():

@@ -15,7 +15,7 @@ from sqlalchemy import event
 
 from pipeline.engine import driver
 from pipeline.errors import SearchFailed
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.execution.ray_private import signals_held
 from pipeline.store.runs import Home, sqlite_uri
@@ -23,8 +23,9 @@ from pipeline.store.study import read_phases
 from tests.pipeline.engine.test_study import open_phase, rung
 from tests.support.jobs import complete, without_timings
 from tests.support.toy_stage import Toy, write_search
+from trainables.core.cache import cached
 from trainables.core.errors import NewerFormat
-from trainables.core.storage import cached, publishing
+from trainables.core.storage import atomic_write
 from trainables.core.upgrades import Format
 from trainables.tasks import span as span_task
 from trainables.training import checkpoint, rungs
@@ -266,6 +267,6 @@ def test_a_checkpoint_in_a_newer_format_halts_the_search_and_stays(make_job, mon
 
 def test_what_a_killed_writer_left_is_cleared_by_the_next(tmp_path):
     (tmp_path / ".model.draft").mkdir()
-    with publishing(tmp_path / "model") as draft:
+    with atomic_write(tmp_path / "model") as draft:
         draft.write_text("whole")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model", "whole")]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.report.page import render_report
 from pipeline.store.winner import run_winner

@@ -16,16 +16,16 @@ from mlflow.entities import ViewType
 
 from pipeline.cli import searching
 from pipeline.execution import launch
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.removal import remove_runs
-from pipeline.store import cache as caches
+from pipeline.store import cleanup
 from pipeline.store.runs import Home
 from tests.released.conftest import release, stored  # noqa: F401 (fixtures)
 from tests.support.exporting import new_home, phase, train
 from tests.support.helpers import qa, squad, write_json
 from tests.support.toy_stage import Toy, write_search
-from trainables.core.storage import cached
+from trainables.core.cache import cached
 
 MARKER = "zyxqwv"
 QUICK = {"examples": 16}
@@ -146,7 +146,7 @@ def test_a_removal_waits_for_a_search_that_has_no_run_yet(cli, home, tmp_path, m
         return plan
 
     removal = threading.Thread(target=remove_old)
-    monkeypatch.setattr(caches, "notify", lambda _: has_paused.set())
+    monkeypatch.setattr(cleanup, "notify", lambda _: has_paused.set())
     monkeypatch.setattr(searching, "make_plan", plan_then_remove)
     status, out, err = cli("train", file, "--data", "sample", "--name", "new", "--json")
     removal.join()

@@ -9,7 +9,7 @@ from search_spaces.loading import built_in_searches, load_search
 from search_spaces.schema import SCALES, Phase, Range
 from tests.support.helpers import ROOT
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
+from trainables.core.stage import find_stage
 
 MINIMAL = "phases:\n  one:\n    stage: scratch\n"
 FINETUNE = "  two:\n    stage: finetune\n    inputs: {encoder: one}\n    space: "

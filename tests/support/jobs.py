@@ -7,8 +7,7 @@ import pytest
 
 from tests.support.helpers import TINY_MODEL
 from trainables.core.job import Job
-from trainables.core.registry import BUILT_IN, find_stage
-from trainables.core.stage import TrialContext, TrialFolder
+from trainables.core.stage import BUILT_IN, TrialContext, TrialFolder, find_stage
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.sources import find_source
 
@@ -84,7 +83,7 @@ def dev_is_train(dev_is_train_folder, cache):
 
 @pytest.fixture(scope="session")
 def sample_words(sample):
-    from trainables.tokenization.segmentation import WORD_PATTERNS
+    from trainables.tokenization.words import WORD_PATTERNS
 
     splits = [sample.split(name) for name in sample.counts()]
     texts = [each.text for split in splits for each in (*split.contexts, *split.questions)]

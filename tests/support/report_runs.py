@@ -12,11 +12,11 @@ from pipeline.store.record import RunRecord
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked, winners_key
 from tests.support.helpers import squad, write_json
+from trainables.core.cache import cached
 from trainables.core.reports import Report
-from trainables.core.storage import cached
 from trainables.datasets.dataset import Dataset, write_splits
 from trainables.datasets.readers.reading import read_split
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 
 COUNTS = {"dev": {"questions": 10, "unanswerable": 4, "repaired": 0, "left_out": 0}}
 UNIT = {"low": 0.0, "high": 1.0, "log": False}
@@ -103,7 +103,7 @@ def answered_run(folder, articles, answers):
         [[dev.contexts[q.context].text.index(span)] for q, span in zip(dev.questions, spans, strict=True)]
     )
     ends = starts + [[len(span)] for span in spans]
-    found = Predictions(np.arange(len(spans)), starts, ends, np.zeros(starts.shape), -np.array(confidence, float))
+    found = NBestSpans(np.arange(len(spans)), starts, ends, np.zeros(starts.shape), -np.array(confidence, float))
     info = PhaseInfo("one", "one", "scratch", "f1", {"examples": 1}, [], {})
     last = Report("complete", 1, found.choices(dev).metrics(0.0))
     trials = [TrialRecord(info, 0, "complete", {}, 0.0, (Entry(0.0, last),))]

@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.encoded import EncodedSplit
+from trainables.core.cache import CACHE_RECORD, cached
 from trainables.core.checksums import file_fingerprint, fingerprint, loading
-from trainables.core.storage import CACHE_RECORD, cached
 from trainables.datasets.dataset import MADE_UP, Dataset
 from trainables.datasets.examples import Split
-from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import Segmentation, TokenizerConfig
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokenizers import FIRST_WORD, HubTokenizer, Tokenizer, WordTokenizer
 from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD, AnyTokenizer, TokenizerRecord
 from trainables.tokenization.vectors import Vectors
-from trainables.tokenization.word_tokenizer import FIRST_WORD, WordTokenizer
 
 TOKENIZER_VERSION = 1
 ENCODING_VERSION = 4

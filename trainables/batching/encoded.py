@@ -15,6 +15,8 @@ ANSWER_LENGTH_QUANTILE = 0.995
 
 Indices = NDArray[np.int64]
 
+MOST_OTHER_ANSWERS = 7
+
 
 @dataclass(frozen=True, eq=False)
 class EncodedSplit:
@@ -87,3 +89,31 @@ def covering_tokens(context: NDArray[np.void], start: int, end: int) -> tuple[in
     closing = first + np.flatnonzero(context["closes"][first:])
     last = closing[min(len(closing) - 1, int(np.searchsorted(context["end"][closing], end)))]
     return int(first), int(last)
+
+
+def other_answers(split: Split, data: EncodedSplit) -> NDArray[np.int64] | None:
+    """Returns the first and last token of each further answer as [questions, answers, 2], padded with UNPLACED.
+
+    It returns None if no question has a further answer.
+    """
+    spans = np.full((len(data.labels), MOST_OTHER_ANSWERS, 2), UNPLACED)
+    for number, question in enumerate(split.questions):
+        context, first, last = (int(data.labels[field][number]) for field in ("context", "first", "last"))
+        if len(question.answers) > 1 and first != UNPLACED:
+            places = _places(question, split.contexts[question.context].text)
+            found = sorted({covering_tokens(data.texts[context], *place) for place in places} - {(first, last)})
+            if found := found[:MOST_OTHER_ANSWERS]:
+                spans[number, : len(found)] = found
+    most = np.count_nonzero(spans[..., 0] != UNPLACED, axis=1).max()
+    return spans[:, :most] if most else None
+
+
+def _places(question: Question, context: str) -> list[tuple[int, int]]:
+    """Finds each answer's characters. Only one answer keeps its offset, so the others are taken nearest to that."""
+    places = []
+    for text in filter(None, map(str.strip, question.answers)):
+        starts = [context.rfind(text, 0, question.start + len(text)), context.find(text, question.start)]
+        if starts := [start for start in starts if start >= 0]:
+            start = min(starts, key=lambda start: abs(start - question.start))
+            places.append((start, start + len(text)))
+    return places

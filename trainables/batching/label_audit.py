@@ -8,7 +8,7 @@ import numpy as np
 
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.focus import focused
+from trainables.batching.ranking import focused
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import UNPLACED, Split, fixed_subset
 from trainables.tokenization.tokens import AnyTokenizer

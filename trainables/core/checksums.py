@@ -10,8 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from trainables.core.errors import Damaged, InputError, is_disk_gone, is_out_of_memory
-from trainables.core.records import Record
+from trainables.core.errors import Damaged, InputError, NewerFormat, is_disk_gone, is_out_of_memory
+from trainables.core.stage import TrialFolder
+from trainables.core.storage import Record
+from trainables.core.upgrades import CHECKSUMS_FORMAT
 
 Result = TypeVar("Result")
 
@@ -131,3 +133,41 @@ def _once(read: Callable[[Path], Result], path: Path) -> Result:
 @lru_cache(maxsize=1024)
 def _remembered(read: Callable[[Path], Any], path: Path, _state: tuple[int, ...]) -> Any:
     return read(path)
+
+
+class TrialChecksums(Checksums):
+    """The checksums of what a trial saved. They lie beside its model, because the model's content is a key."""
+
+    stored_as = CHECKSUMS_FORMAT
+
+
+def write_checksums(folder: TrialFolder) -> None:
+    """Records the checksums of a finished trial's model and of its answers on dev."""
+    import psutil  # It is slow to import, and input errors must be quick.
+
+    # A stage's log may still be open, and grow.
+    growing = {Path(file.path) for file in psutil.Process().open_files() if getattr(file, "mode", "r") != "r"}
+    saved = {name: path for name, path in files_in(folder.model).items() if path.resolve() not in growing}
+    files = {f"{folder.model.name}/{name}": path for name, path in saved.items()}
+    if folder.dev_spans.is_file():
+        files[folder.dev_spans.name] = folder.dev_spans
+    if files:
+        TrialChecksums(files=checksums_of(files)).write(folder.checksums)
+
+
+def find_damage(folder: TrialFolder, part: Path) -> str | None:
+    """Says what has changed in `part`, which is a file or a folder of the trial. A trial without checksums passes."""
+    try:
+        listed = TrialChecksums.read_if_present(folder.checksums)
+    except NewerFormat:
+        raise
+    except InputError as error:
+        raise Damaged(f"{error} Or delete it, and the trial's files are used unchecked.") from error
+    fault = listed.first_fault(folder.path, lambda name: (folder.path / name).is_relative_to(part)) if listed else None
+    return str(fault) if fault else None
+
+
+def check_saved(model: Path) -> None:
+    """Raises Damaged if the folder is a trial's model, and is not as the trial saved it."""
+    if fault := find_damage(TrialFolder(model.parent), model):
+        raise Damaged(f"{fault}, so this model cannot be used. Restore it from a copy, or train under another --name.")

@@ -1,16 +1,17 @@
-"""What a machine can compute on. A GPU counts only if a kernel has run on it, as a driver also lists those that fail.
-
-Run as a script, it prints what `try_gpus` finds.
-"""
+"""Finds the cores, the memory and the working GPUs of a machine. Run as a script, it prints what `try_gpus` finds."""
 
 import json
 import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
+
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""The file that holds a memory limit, by the name of the hierarchy, which is empty in version 2 of cgroups."""
 
 PROBE_SECONDS = 600
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
@@ -19,6 +20,32 @@ BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
 """The CPU flags that announce bf16 instructions. The last is Arm's."""
 CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
+
+
+def granted_cores() -> int:
+    """Counts the cores that this process may use, within `taskset`, Slurm, a cpuset or a container's quota."""
+    from joblib import cpu_count  # It is slow to import.
+
+    return int(cpu_count())
+
+
+def granted_memory() -> int:
+    """Returns the bytes that other programs leave free, within the limit of a container or of a Slurm job."""
+    import psutil  # It is slow to import, and input errors must be quick.
+
+    return min([psutil.virtual_memory().available, *_cgroup_limits()])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Yields the limits of this process's group and all above it. A container sees its own group as the topmost."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, hierarchy, path = line.split(":", 2)
+        if hierarchy in LIMIT_FILES:
+            own = PurePosixPath(path.lstrip("/"))
+            for group in (own, *own.parents):
+                file = CGROUPS / hierarchy / group / LIMIT_FILES[hierarchy]
+                if file.exists() and (limit := file.read_text().strip()) != "max":
+                    yield int(limit)
 
 
 class Gpu(NamedTuple):

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from trainables.core.cache import WAITING_THREADS
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import WAITING_THREADS
 
 SECONDS_BETWEEN_BEATS = 5
 BUSY_SHARE = 0.05

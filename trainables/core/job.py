@@ -1,7 +1,8 @@
-"""One trial's work, as `train` and the Ray trainable both run it."""
+"""Runs and times one trial's work, the same way in `train` and in a Ray worker."""
 
 import math
 import socket
+import statistics
 import time
 import traceback
 from collections.abc import Generator
@@ -9,13 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from trainables.core.cache import check_cached, collecting_repairs, recording_uses
+from trainables.core.checksums import check_saved, write_checksums
 from trainables.core.errors import Damaged, Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
-from trainables.core.registry import find_stage, look_for_stages_in
-from trainables.core.repairs import collecting_repairs
 from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
-from trainables.core.sealing import check_saved, seal
-from trainables.core.stage import TrialContext
-from trainables.core.storage import check_cached, recording_uses
+from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 
@@ -48,7 +47,7 @@ class Job:
                 metrics = {name: float(value) for name, value in report.metrics.items()}
                 if report.kind == "complete":
                     reports.close()  # This makes the stage close its files.
-                    seal(self.trial.folder)
+                    write_checksums(self.trial.folder)
                 # Every report carries the repairs, because the reports that a resumed trial repeats are not shown.
                 note = "\n".join(filter(None, [*repairs, report.note]))
                 yield replace(report, metrics=metrics, seconds=time.perf_counter() - since, note=note)
@@ -98,3 +97,40 @@ def _ending(error: Exception, examples: int) -> Report:
 def _describe(error: Exception) -> str:
     """Returns the error on the first line, followed by its traceback."""
     return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What a short job spent on each training example and on one evaluation, and on what hardware."""
+
+    example_seconds: float
+    evaluation_seconds: float
+    checkpoint_bytes: int
+    hardware: str
+    error: str
+
+    @property
+    def is_on_a_cpu(self) -> bool:
+        """Whether the job ran without a GPU."""
+        return "CPU core" in self.hardware
+
+
+def time_job(job: Job, threads: int) -> Timing:
+    """Runs a short job and times it. The job either warms up until its one early rung, or trains nothing."""
+    import torch
+
+    torch.set_num_threads(threads)
+    reports, checkpoint_bytes = [], 0
+    for report in job.run():
+        reports.append(report)
+        if report.kind == "rung":
+            checkpoint_bytes = job.trial.folder.checkpoint.stat().st_size
+    hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{threads} CPU core{'s' * (threads > 1)}"
+    rung = next((report for report in reports if report.kind == "rung"), None)
+    steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
+    if rung is None or not steady:
+        return Timing(0, reports[-1].seconds, checkpoint_bytes, hardware, reports[-1].error)
+    # The median is taken, as one pause of the garbage collector can outlast all of these steps.
+    stepped = [report.seconds for report in steady if report.metrics] or [0.0]
+    per_example = statistics.median(stepped) * len(stepped) / (steady[-1].examples - rung.examples)
+    return Timing(per_example, rung.seconds, checkpoint_bytes, hardware, reports[-1].error)

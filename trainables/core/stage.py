@@ -1,11 +1,15 @@
-"""What a stage is, and what it is given."""
+"""What a stage is, what it is given, and how it is found by its name."""
 
+import importlib
+import inspect
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from trainables.core.errors import InputError, suggest
 from trainables.core.reports import RankBy, Report
 from trainables.core.settings import StageConfig
 
@@ -18,6 +22,19 @@ Fetch = Callable[[str, Path], Path | None]
 
 It returns None if there is nothing to bring.
 """
+
+BUILT_IN = {
+    "adapt": "trainables.stages.hub:Adapt",
+    "bidaf": "trainables.stages.bidaf:Bidaf",
+    "bidaf_classifier": "trainables.stages.bidaf:BidafClassifier",
+    "ensemble": "trainables.stages.ensemble:Ensemble",
+    "finetune": "trainables.stages.finetune:Finetune",
+    "hub": "trainables.stages.hub:Hub",
+    "hub_classifier": "trainables.stages.hub:HubClassifier",
+    "pretrain": "trainables.stages.pretrain:Pretrain",
+    "scratch": "trainables.stages.scratch:Scratch",
+    "untrained": "trainables.stages.untrained:Untrained",
+}
 
 
 @dataclass(frozen=True)
@@ -115,6 +132,8 @@ class Stage(ABC, Generic[Config]):
     makes: ClassVar[tuple[str, ...]] = ()
     """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
     inputs: ClassVar[Mapping[str, Input]] = {}
+    replaces_inputs: ClassVar[str | None] = None
+    """The setting that makes the inputs needless, where the search gives it one fixed value."""
     per_input: ClassVar[Mapping[str, str]] = {}
     """The settings that have one value for each model of an input of many, each with that input's name."""
     resources: ClassVar[Mapping[str, Fetch]] = {}
@@ -144,3 +163,28 @@ class Stage(ABC, Generic[Config]):
     def score(self, model: Path, dataset: "Dataset", split: str) -> dict[str, float] | None:
         """Returns a saved model's metrics on a split, at its own threshold, or None if it answers no questions."""
         return None
+
+
+def look_for_stages_in(folder: Path | None) -> None:
+    """Lets Python import a user's own stages from this folder."""
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))  # It goes last, so that a user's file shadows no library.
+
+
+def find_stage(name: str) -> Stage[Any]:
+    """Returns the stage with a built-in name or at `package.module:Class`. Raises InputError if there is none."""
+    module_name, colon, class_name = BUILT_IN.get(name, name).partition(":")
+    if not colon:
+        raise InputError(f"unknown stage '{name}'. {suggest(name, BUILT_IN)}")
+    try:
+        found = getattr(importlib.import_module(module_name), class_name)
+    except Exception as error:  # A user's module may raise anything.
+        raise InputError(
+            f"stage '{name}' cannot be imported ({error}). Check its name, and put its module beside the search file."
+        ) from error
+    complete = all(hasattr(found, attribute) for attribute in ("config_type", "version"))
+    if not (isinstance(found, type) and issubclass(found, Stage) and complete) or inspect.isabstract(found):
+        raise InputError(f"'{name}' is not a stage. Subclass Stage, with config_type, version and run.")
+    if not (isinstance(found.config_type, type) and issubclass(found.config_type, StageConfig)):
+        raise InputError(f"'{name}' is not a stage. Make its config_type a subclass of StageConfig.")
+    return found()

@@ -1,125 +1,133 @@
-"""The cache: folders that are made once, under a lock, and made again if they are found damaged."""
+"""Writes files so that a kill at any moment leaves the old state or the new one, and stores records as JSON."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, ClassVar, Self
 
-from trainables.core.checksums import Checksums, Fault, checksums_of, files_in, first_unreadable
-from trainables.core.checksums import file_fingerprint as file_fingerprint
-from trainables.core.checksums import fingerprint as fingerprint
-from trainables.core.checksums import folder_fingerprint as folder_fingerprint
-from trainables.core.errors import Damaged, InputError, NewerFormat
-from trainables.core.records import draft_of as draft_of
-from trainables.core.records import link_folder as link_folder
-from trainables.core.records import publishing as publishing
-from trainables.core.records import read_record as read_record
-from trainables.core.records import reading as reading
-from trainables.core.records import remove as remove
-from trainables.core.records import write_record as write_record
-from trainables.core.repairs import note_repair
-from trainables.core.upgrades import CACHE_CHECKSUMS_FORMAT
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
-Result = TypeVar("Result")
-
-MODEL_RECORD = "model.json"
-CACHE_RECORD = "cache.json"
-WAITING_THREADS: set[int] = set()
-"""The threads that wait while another process makes a cached folder. They are idle, but not hung."""
-_USES: ContextVar[Path | None] = ContextVar("uses", default=None)
+from trainables.core.errors import InputError
+from trainables.core.upgrades import Format, Json
 
 
-class CacheChecksums(Checksums):
-    """The checksums of a cached folder's files."""
+class Record(BaseModel):
+    """The content of a stored JSON file. A subclass names its `stored_as` format and declares its fields.
 
-    stored_as = CACHE_CHECKSUMS_FORMAT
-    file_name = CACHE_RECORD
-
-
-def cached(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Returns `folder`, which `build` fills first if no process has done so yet, or if it is damaged."""
-    if uses := _USES.get():
-        record_use(folder, uses)
-    if cache_fault(folder):
-        with _holding_lock(folder):
-            if fault := cache_fault(folder):
-                if folder.exists():
-                    note_repair(f"note: {fault}, so that part of the cache is made again.")
-                with publishing(folder) as draft:
-                    draft.mkdir()
-                    build(draft)
-                    files = {name: path for name, path in files_in(draft).items() if name != CACHE_RECORD}
-                    CacheChecksums(files=checksums_of(files)).write(draft)
-    return folder
-
-
-def recording_uses(uses: Path | None, work: Callable[[], Result]) -> Result:
-    """Does the work, and records in the folder `uses` each cached folder that the work asks for."""
-    token = _USES.set(uses)
-    try:
-        return work()
-    finally:
-        _USES.reset(token)
-
-
-def record_use(folder: Path, uses: Path) -> None:
-    """Notes that a run uses this cached folder, so that the removal of another run leaves the folder."""
-    if not (uses / folder.name).exists():
-        uses.mkdir(parents=True, exist_ok=True)
-        with _holding_lock(folder):  # A removal either sees this, or has ended before the folder is looked for.
-            (uses / folder.name).touch()
-
-
-def cache_fault(folder: Path) -> Fault | None:
-    """Returns the missing or damaged file that makes a cached folder unusable, if there is one."""
-    try:
-        listed = CacheChecksums.read(folder)
-    except NewerFormat:
-        raise
-    except InputError:
-        return Fault(folder / CACHE_RECORD, "damaged" if (folder / CACHE_RECORD).exists() else "missing")
-    return listed.first_fault(folder) if listed.files else first_unreadable(folder)
-
-
-def check_cached(folder: Path) -> None:
-    """Raises Damaged for a damaged cached folder. It is for a reader that cannot make the folder again.
-
-    A folder that `cached` did not fill passes.
+    The fields are written in the order of their declaration, after `format`. Unknown keys are ignored on reading.
     """
-    was_filled = folder.parent.name == "cache" or (folder / CACHE_RECORD).exists()
-    if was_filled and (fault := cache_fault(folder)):
-        raise Damaged(f"{fault}. Repeat the run's command, which makes it again.")
+
+    model_config = ConfigDict(defer_build=True)
+
+    stored_as: ClassVar[Format]
+    file_name: ClassVar[str] = ""
+    """The name of the file, if it is always the same. `read` and `write` then take the folder that holds it."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Reads a file of this release or an earlier one. Raises InputError if it is missing, damaged or newer."""
+        stored = read_record(path / cls.file_name, cls.stored_as)
+        stored.pop("format", None)
+        with reading(path / cls.file_name):
+            return cls.model_validate(stored)
+
+    @classmethod
+    def read_if_present(cls, path: Path) -> Self | None:
+        """Reads the file as `read` does, but returns None if there is no such file."""
+        return cls.read(path) if (path / cls.file_name).exists() else None
+
+    def write(self, path: Path) -> None:
+        """Writes the file atomically, in today's format."""
+        write_record(path / self.file_name, self.stored_as, self.model_dump())
 
 
-def discard_if_damaged(folder: Path) -> None:
-    """Deletes a cached folder that is damaged, and tells the user that it will be made again."""
-    if folder.exists() and cache_fault(folder):
-        with _holding_lock(folder):
-            if folder.exists() and (fault := cache_fault(folder)):
-                note_repair(f"note: {fault}, so that part of the cache is made again.")
-                remove(folder)
+def read_record(path: Path, form: Format) -> Json:
+    """Returns a file's JSON, with its fields upgraded to today's format."""
+    with reading(path):
+        stored = json.loads(path.read_bytes())
+        form.check(int(stored["format"]), path)
+        return form.upgrade(stored)
 
 
-def lock_of(folder: Path) -> "BaseFileLock":
-    """Returns the lock under which a cached folder is made or deleted."""
-    from filelock import FileLock  # It is slow to import, and input errors must be quick.
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder.with_name(f".{folder.name}.lock"))
+def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
+    """Writes JSON atomically, with today's version under `format`. A model's key depends on this very layout."""
+    with atomic_write(path) as draft:
+        draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8")
 
 
 @contextmanager
-def _holding_lock(folder: Path) -> Iterator[None]:
-    """Holds a cached folder's lock. Until it has the lock, this thread is listed in `WAITING_THREADS`."""
-    WAITING_THREADS.add(threading.get_ident())
+def reading(place: Path | str) -> Iterator[None]:
+    """Turns a stored field that is absent or of the wrong type into a message that names its file."""
     try:
-        held = lock_of(folder).acquire()
-    finally:
-        WAITING_THREADS.discard(threading.get_ident())
-    with held:
         yield
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{place}: missing or damaged ({_cause(error)[:200]}). Restore it from a copy.") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join([*map(str, first["loc"]), first["msg"]])
+    return " ".join(str(error).split())
+
+
+def _replace(draft: Path, target: Path) -> None:
+    if target.is_dir():
+        remove(target)
+    draft.replace(target)
+
+
+@contextmanager
+def atomic_write(
+    target: Path, draft: Path | None = None, commit: Callable[[Path, Path], None] = _replace
+) -> Iterator[Path]:
+    """Yields a path to write a file or folder to, which takes the place of `target` only once it is whole.
+
+    The default `draft` suits one writer at a time: its name is fixed, so the next writer clears a killed one's remains.
+    `commit(draft, target)` puts the draft in place. By default it replaces whatever is there, even a folder.
+    """
+    draft = draft or draft_of(target)
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        _flush(draft)
+        commit(draft, target)
+    finally:
+        with suppress(OSError):  # A draft that stays is harmless, and an error here would hide the real one.
+            remove(draft)
+
+
+def draft_of(target: Path) -> Path:
+    """Returns the hidden path beside `target` at which it is written before it is renamed."""
+    return target.with_name(f".{target.name}.draft")
+
+
+def _flush(path: Path) -> None:
+    """Forces the content to disk, or a machine that loses power could keep the rename but not the content."""
+    for file in (each for each in (path, *path.rglob("*")) if each.is_file()):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def remove(path: Path) -> None:
+    """Deletes a file, a link or a whole folder, if there is one."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def link_folder(source: Path, target: Path) -> None:
+    """Copies a folder by hard links where the disk allows. That is safe because no stored file is ever changed."""
+
+    def link(file: str, copy: str) -> None:
+        try:
+            os.link(file, copy)
+        except OSError:
+            shutil.copy2(file, copy)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from trainables.core.cache import cache_fault, cached, check_cached
 from trainables.core.checksums import fingerprint
 from trainables.core.errors import InputError, printable
-from trainables.core.records import Record
-from trainables.core.storage import cache_fault, cached, check_cached
+from trainables.core.storage import Record
 from trainables.core.upgrades import DATASET_FORMAT
 from trainables.datasets.examples import Context, Question, Split
-from trainables.datasets.negatives import made_up_questions
+from trainables.datasets.negatives import synthetic_negatives
 from trainables.datasets.sources import Source
 from trainables.tokenization.config import Segmentation
 
@@ -110,7 +110,7 @@ def write_splits(splits: dict[str, Split], folder: Path) -> None:
     import pyarrow.parquet as pq
 
     train, held_out = splits["train"], [split for name, split in splits.items() if name != "train"]
-    made_up = None if train.segmentation == "basic" else made_up_questions(train, held_out)
+    made_up = None if train.segmentation == "basic" else synthetic_negatives(train, held_out)
     for name, split in (splits | ({MADE_UP: made_up} if made_up else {})).items():
         for table, kind, rows in (
             ("contexts", Context, split.contexts),

@@ -4,7 +4,7 @@ import random
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from trainables.core.text import GUESSED
+from trainables.core.files import GUESSED
 from trainables.tokenization.config import Segmentation
 
 UNPLACED = -1

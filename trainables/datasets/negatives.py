@@ -13,8 +13,7 @@ from pathlib import Path
 
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.splitting import plain
-from trainables.tokenization.segmentation import find_words
-from trainables.tokenization.words import stem
+from trainables.tokenization.words import find_words, stem
 
 EVERYDAY = Path(__file__).with_name("everyday.txt")
 """A file of model-written passages of many kinds, one on each line."""
@@ -34,7 +33,7 @@ Pair = tuple[str, str]
 """A question and the passage that it is put to."""
 
 
-def made_up_questions(train: Split, held_out: Iterable[Split]) -> Split | None:
+def synthetic_negatives(train: Split, held_out: Iterable[Split]) -> Split | None:
     """Returns unanswerable questions to train on beside `train`, or None if `train` has enough of its own."""
     total = len(train.questions)
     if sum(not question.answers for question in train.questions) >= FEW_UNANSWERABLE * total:

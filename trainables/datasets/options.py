@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from trainables.core.errors import InputError, quoted, suggest
-from trainables.core.text import check_encoding
+from trainables.core.files import check_encoding
 
 COLUMN_FIELDS = ("context", "question", "answer", "answer_start", "id", "title", "document", "is_impossible")
 

@@ -5,10 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError, printable_errors
-from trainables.core.files import unreadable, user_path
-from trainables.core.limits import check_size
-from trainables.core.storage import file_fingerprint, fingerprint
+from trainables.core.files import check_size, unreadable, user_path
 from trainables.datasets.examples import Split
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.reading import read_split

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from trainables.core.errors import InputError, quoted
-from trainables.core.files import unreadable
+from trainables.core.files import check_size, unreadable
 from trainables.core.hub import HubUnavailable, reaching_hub
-from trainables.core.limits import check_size
 from trainables.datasets.readers.formats import SUFFIXES, plain_name
 from trainables.datasets.readers.records import Columns, FieldNames
 from trainables.datasets.readers.workbooks import sheets_with_questions

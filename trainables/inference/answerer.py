@@ -11,13 +11,12 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Literal
 
 from trainables.core.errors import InputError, is_out_of_memory
-from trainables.core.limits import check_context_length
-from trainables.inference.locating import find_model
-from trainables.inference.manifest import REMEDY
+from trainables.core.files import check_context_length
+from trainables.inference.model_folders import REMEDY, find_model
 from trainables.inference.progress import showing_progress
 
 if TYPE_CHECKING:
-    from trainables.scoring.predictions import Predictions
+    from trainables.scoring.spans import NBestSpans
 
 Documents = str | Sequence[str] | Mapping[str, str]
 Passages = int | Literal["all"] | None
@@ -72,8 +71,8 @@ class Answerer:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         path = find_model(folder)
 
-        from trainables.inference.confidence import Confidence
         from trainables.inference.documents import DocumentReader
+        from trainables.scoring.confidence import Confidence
 
         try:
             self._reader, self._confidence = DocumentReader(path), Confidence.of(path)
@@ -125,7 +124,7 @@ class Answerer:
         passages: Passages = None,
     ) -> list[list[Answer]]:
         """Returns the answers for each (question, documents), in their order."""
-        from trainables.scoring.predictions import SPANS_KEPT
+        from trainables.scoring.spans import SPANS_KEPT
 
         check_options(threshold, passages, top_k)
         asked = [_checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
@@ -157,7 +156,7 @@ def answer_with_scores(
     progress: bool = True,
     threshold: float | None = None,
     passages: Passages = None,
-) -> tuple[list[Prediction], "Predictions"]:
+) -> tuple[list[Prediction], "NBestSpans"]:
     """Returns what `Answerer.answer_many` does, and the raw spans behind it."""
     check_options(threshold, passages)
     asked = [_checked_pair(pair, index) for index, pair in enumerate(pairs)]

@@ -1,10 +1,13 @@
-"""Gets the spans of any saved model: a solver, a classifier with the solver that it gates, or an ensemble."""
+"""Gets the spans of any saved model: by running it, from what its trial saved, or through the cache."""
 
+import time
+import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -12,23 +15,23 @@ from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
-from trainables.core.repairs import note_repair
+from trainables.core.cache import cached, note_repair
+from trainables.core.checksums import find_damage, fingerprint, folder_fingerprint
+from trainables.core.errors import Damaged
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import cached, fingerprint, folder_fingerprint
+from trainables.core.storage import read_record, write_record
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
-from trainables.inference.manifest import ONNX_FILE
+from trainables.inference.model_folders import ONNX_FILE
 from trainables.inference.onnx_backend import OnnxBackend
 from trainables.inference.progress import Advance, no_progress, scaled, showing_progress
-from trainables.inference.saved_spans import DamagedSpans, saved_spans
-from trainables.models.config import EnsembleRule
-from trainables.models.kinds import ENSEMBLE, ModelRecord
-from trainables.scoring.combining import Member, combine
-from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
+from trainables.models.config import ENSEMBLE, EnsembleRule, ModelRecord
+from trainables.scoring.spans import SPANS_KEPT, Member, NBestSpans, Scores, combine
 from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, count_within
 
 if TYPE_CHECKING:
-    from trainables.inference.torch_scorer import TorchBackend
+    from trainables.inference.torch_backend import TorchBackend
 
 SOLVER_FOLDER = "solver"
 PREDICTIONS_VERSION = 1
@@ -39,6 +42,8 @@ TOKENS_AT_ONCE = 4_000_000
 
 It bounds memory, and is high so that a dev split gets the very batches, and so the rounding, that its trial gave it.
 """
+
+SPANS, LOG_ODDS, TIMING = "spans.npz", "log-odds.npy", "timing.json"
 
 
 class Network:
@@ -54,7 +59,7 @@ class Network:
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
-    ) -> Predictions:
+    ) -> NBestSpans:
         """Returns each question's `kept` best spans.
 
         With `all_text`, even a model that was trained to read only its best sentences or windows reads every word.
@@ -66,7 +71,7 @@ class Network:
         for part in _parts(EncodedSplit.encode(split, self._tokenizer)):
             count = len(part.labels)
             if not part.texts.lengths[count:].any():  # no token to make a window of
-                spans.append(Predictions.without_spans(count, kept))
+                spans.append(NBestSpans.without_spans(count, kept))
                 log_odds.append(np.zeros(count))
                 continue
             windows = Windows.sliding(part, config, np.arange(count))
@@ -77,13 +82,13 @@ class Network:
                 spans.append(self._backend.spans(windows, self._max_answer_words, kept, own))
         if self._solver:
             return self._solver.predict(split, advance, kept, all_text).gated_by(np.concatenate(log_odds))
-        return Predictions.joined(spans)
+        return NBestSpans.joined(spans)
 
 
 def _load_backend(folder: Path) -> tuple["OnnxBackend | TorchBackend", AnyTokenizer]:
     if (folder / ONNX_FILE).exists():
         return OnnxBackend(folder / ONNX_FILE), load_tokenizer(folder)
-    from trainables.inference.torch_scorer import TorchBackend  # a model in ONNX must run without torch
+    from trainables.inference.torch_backend import TorchBackend  # a model in ONNX must run without torch
 
     return TorchBackend.load(folder)
 
@@ -111,7 +116,7 @@ class LoadedEnsemble:
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
-    ) -> Predictions:
+    ) -> NBestSpans:
         """Returns each question's `kept` best spans, as `Network.predict` does."""
         each = scaled(advance, 1 / len(self._members))
         members = [
@@ -126,7 +131,7 @@ def load_model(folder: Path) -> Network | LoadedEnsemble:
     return LoadedEnsemble(folder) if ModelRecord.read(folder).kind == ENSEMBLE else Network(folder)
 
 
-def predict_split(model: Path, split: Split, progress: bool = False) -> Predictions:
+def predict_split(model: Path, split: Split, progress: bool = False) -> NBestSpans:
     """Loads a saved model, and returns its spans for the questions of a split."""
     with showing_progress(len(split.questions), progress) as advance:
         return load_model(model).predict(split, advance)
@@ -154,7 +159,7 @@ def threshold_of(model: Path) -> float:
     return ModelRecord.read(model).threshold
 
 
-def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:
+def spans_on_dev(model: Path, dataset: Dataset, cache: Path) -> NBestSpans:
     """Returns the spans on dev that the model's trial saved.
 
     If those are damaged, or are of other data, the model reads this dev split once, and the cache keeps the result.
@@ -173,7 +178,7 @@ def dev_predictions(model: Path, dataset: Dataset, cache: Path) -> Predictions:
         predict_split(model, split).save(TrialFolder(folder).dev_spans, split, dataset.key)
 
     key = fingerprint([PREDICTIONS_VERSION, folder_fingerprint(model), dataset.key])
-    return dev_predictions(TrialFolder(cached(cache / f"predictions-{key}", build)).model, dataset, cache)
+    return spans_on_dev(TrialFolder(cached(cache / f"predictions-{key}", build)).model, dataset, cache)
 
 
 @lru_cache(maxsize=1)
@@ -182,34 +187,72 @@ def dev_text(dataset: Dataset) -> Split:
     return dataset.split("dev")
 
 
-# The rest of this file forwards the former names, until their callers have moved to those above.
-answer = predict_split
+class DamagedSpans(Damaged):
+    """A trial's saved spans cannot be read. Most callers can do without them, so the message gives no remedy."""
 
 
-@dataclass(frozen=True)
-class Answers:
-    """A wrapper around spans that adds nothing to them."""
-
-    predictions: Predictions
-
-    @classmethod
-    def gated(cls, solver: Predictions, log_odds: Scores) -> "Answers":
-        """Wraps a solver's spans as a classifier gates them."""
-        return cls(solver.gated_by(log_odds))
-
-    def metrics(self, split: Split, threshold: float | None = None) -> dict[str, float]:
-        """Scores the spans."""
-        return self.predictions.metrics(split, threshold)
+def saved_spans(folder: TrialFolder, data_key: str) -> NBestSpans | None:
+    """Reads the spans on dev that a trial saved. Returns None if it saved none, or saved them for other data."""
+    if fault := find_damage(folder, folder.dev_spans):
+        raise DamagedSpans(fault)
+    if not folder.dev_spans.exists():
+        return None
+    try:
+        return NBestSpans.load(folder.dev_spans, data_key)
+    except (OSError, EOFError, ValueError, KeyError, NotImplementedError, BadZipFile, zlib.error) as error:
+        raise DamagedSpans(f"{folder.dev_spans} is damaged") from error
 
 
-def score_saved_model(model: Path, dataset: Dataset, name: str) -> dict[str, float]:
-    """Scores a saved model on a split, at its own threshold."""
-    split = dataset.split(name)
-    return predict_split(model, split).metrics(split, threshold_of(model))
+class SplitScores(NamedTuple):
+    """How a saved model does on a split, at the threshold that it has from dev."""
+
+    metrics: dict[str, float]
+    f1_by_question: Scores
 
 
-def f1_by_question(model: Path, dataset: Dataset, name: str, cache: Path) -> list[float]:
-    """Returns a saved model's F1 on each question of a split."""
-    split = dataset.split(name)
-    found = dev_predictions(model, dataset, cache) if name == "dev" else predict_split(model, split)
-    return [100 * outcome.f1 for outcome in found.choices(split).at(threshold_of(model))]
+def score_model(model: Path, dataset: Dataset, name: str, cache: Path) -> SplitScores:
+    """Scores a saved model on the split of this name. The model runs only if its spans there are not stored yet."""
+    split, threshold = dataset.split(name), threshold_of(model)
+    found = spans_on_dev(model, dataset, cache) if name == "dev" else spans_on_split(model, split, cache)
+    f1_by_question = np.array([100 * outcome.f1 for outcome in found.choices(split).at(threshold)])
+    return SplitScores(found.metrics(split, threshold), f1_by_question)
+
+
+def spans_on_split(model: Path, split: Split, cache: Path) -> NBestSpans:
+    """Returns a model's spans for any questions, through the cache, so that no model reads the same questions twice.
+
+    An ensemble's spans are combined from those of its members, which may be stored already.
+    """
+    kind = ModelRecord.read(model).kind
+    if kind == ENSEMBLE:
+        rule, weights = read_ensemble(model)
+        members = [
+            Member(spans_on_split(member, split, cache), weight, is_classifier(member))
+            for member, weight in weights.items()
+        ]
+        return combine(members, rule)
+    folder = _cached_spans(model, split, cache)
+    found = NBestSpans.load(folder / SPANS, folder.name)
+    assert found is not None
+    return replace(found, classifier_log_odds=np.load(folder / LOG_ODDS)) if kind.is_classifier else found
+
+
+def seconds_to_answer(model: Path, split: Split, cache: Path) -> float:
+    """Returns how long the model took to load and to answer these questions, the one time that it did."""
+    return read_record(_cached_spans(model, split, cache) / TIMING, CACHE_FORMAT)["seconds"]
+
+
+def _cached_spans(model: Path, split: Split, cache: Path) -> Path:
+    """Returns the cached folder of a network's spans for these questions, and runs the network if there is none."""
+    asked = [[context.text for context in split.contexts], [(each.text, each.context) for each in split.questions]]
+    name = f"answers-{fingerprint([PREDICTIONS_VERSION, folder_fingerprint(model), asked])}"
+
+    def build(folder: Path) -> None:
+        start = time.perf_counter()
+        found = predict_split(model, split)
+        write_record(folder / TIMING, CACHE_FORMAT, {"seconds": time.perf_counter() - start})
+        found.save(folder / SPANS, split, name)
+        if found.classifier_log_odds is not None:
+            np.save(folder / LOG_ODDS, found.classifier_log_odds, allow_pickle=False)
+
+    return cached(cache / name, build)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainables.batching.ranking import Passage, PassageIndex
 from trainables.datasets.examples import Context, Question, Split
 from trainables.inference.answering import load_model
-from trainables.inference.passages import Passage, PassageIndex
 from trainables.inference.progress import Advance, scaled
-from trainables.scoring.predictions import SPANS_KEPT, Predictions, words_of
+from trainables.scoring.spans import SPANS_KEPT, NBestSpans, words_of
 
 DEFAULT_PASSAGES = 8
 LONGEST_READ_WHOLE = 100_000
@@ -44,13 +44,13 @@ class Span(NamedTuple):
 class Pool(NamedTuple):
     """One question's spans from many passages, as one ranking."""
 
-    predictions: Predictions
+    predictions: NBestSpans
     """One row of the ten best spans, on which a confidence depends, and then the distinct answers."""
     answers: list[list[Span]]
     """For each distinct answer, its best span, and then its span in each other document whose best answer it is."""
 
 
-def pool(passages: Sequence[Passage], found: Predictions, count: int) -> Pool:
+def pool(passages: Sequence[Passage], found: NBestSpans, count: int) -> Pool:
     """Ranks the spans that `found` has for each passage together, and picks up to `count` distinct answers.
 
     Spans rank by their lead over no answer, which compares across passages.
@@ -83,7 +83,7 @@ def pool(passages: Sequence[Passage], found: Predictions, count: int) -> Pool:
         taken = (*distinct.values(), *(repeat for _, repeat in repeats))
         if len(distinct) < count and words not in distinct and not any(map(span.overlaps, taken)):
             distinct[words] = span
-    pooled = Predictions.without_spans(1, SPANS_KEPT + len(distinct))
+    pooled = NBestSpans.without_spans(1, SPANS_KEPT + len(distinct))
     pooled.no_answer[:] = found.no_answer[rows[0]] if best else 0.0
     for at, span in (*enumerate(best), *enumerate(distinct.values(), SPANS_KEPT)):
         pooled.starts[0, at], pooled.ends[0, at] = span.start, span.end
@@ -102,7 +102,7 @@ class DocumentReader:
         self.model = load_model(folder)
         self._indexed: tuple[tuple[str, ...], PassageIndex] = (), PassageIndex(())
 
-    def predict(self, pairs: Sequence[tuple[str, str]], passages: int | str | None, advance: Advance) -> Predictions:
+    def predict(self, pairs: Sequence[tuple[str, str]], passages: int | str | None, advance: Advance) -> NBestSpans:
         """Returns a row of spans for each (question, context), reading a long context by its best passages."""
         whole: list[int] = []
         by_context: dict[str, list[int]] = {}
@@ -110,7 +110,7 @@ class DocumentReader:
             is_whole = passages == "all" or (passages is None and len(context) <= LONGEST_READ_WHOLE)
             (whole if is_whole else by_context.setdefault(context, [])).append(at)
 
-        parts = [Predictions.without_spans(0)]
+        parts = [NBestSpans.without_spans(0)]
         for first in range(0, len(whole), QUESTIONS_AT_ONCE):
             some = [pairs[at] for at in whole[first : first + QUESTIONS_AT_ONCE]]
             share = scaled(advance, len(some) / len(pairs))
@@ -118,7 +118,7 @@ class DocumentReader:
         cut = [at for places in by_context.values() for at in places]  # so that each context is indexed once
         asked = [(pairs[at][0], (pairs[at][1],)) for at in cut]
         pools = self.pools(asked, 0, passages, scaled(advance, len(cut) / max(1, len(pairs))))
-        found = Predictions.joined(parts + [each.predictions for each in pools])
+        found = NBestSpans.joined(parts + [each.predictions for each in pools])
         return replace(found.select(np.argsort(np.array(whole + cut, int))), questions=found.questions)
 
     def pools(
@@ -130,7 +130,7 @@ class DocumentReader:
             pairs = [(question, passage.text) for question, chosen in group for passage in chosen]
             share, first = scaled(advance, len(group) / len(asked)), 0
             found = (
-                self.model.predict(_as_split(pairs), share, kept, all_text) if pairs else Predictions.without_spans(0)
+                self.model.predict(_as_split(pairs), share, kept, all_text) if pairs else NBestSpans.without_spans(0)
             )
             for _, chosen in group:
                 yield pool(chosen, found.select(np.arange(first, first + len(chosen))), answers)

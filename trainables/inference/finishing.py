@@ -4,18 +4,18 @@ import statistics
 import time
 from pathlib import Path
 
+from trainables.core.checksums import files_in
 from trainables.datasets.examples import Split
 from trainables.inference.answering import load_model
-from trainables.inference.manifest import files_in
 from trainables.scoring.calibration import Calibration
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 
 COST_METRICS = ("megabytes", "latency_ms")
 TIMED_QUESTIONS = 9
 TIMED_SECONDS = 1.0
 
 
-def finish_model(model: Path, predictions: Predictions, dev: Split) -> dict[str, float]:
+def finish_model(model: Path, predictions: NBestSpans, dev: Split) -> dict[str, float]:
     """Calibrates the whole, saved model on its spans for dev, and returns its cost as metrics."""
     Calibration.fit(predictions, dev).write(model)
     return measure_cost(model, dev)

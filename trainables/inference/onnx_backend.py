@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainables.batching.windows import Windows
 from trainables.inference.progress import Advance
-from trainables.scoring.predictions import Predictions, Scores, highest_by_question, merge_windows
+from trainables.scoring.spans import NBestSpans, Scores, highest_by_question, merge_windows
 
 Array = NDArray[Any]
 ERRORS_ONLY = 3
@@ -49,7 +49,7 @@ class OnnxBackend:
         """Returns the graph's outputs for one batch."""
         return self._session.run(None, graph_inputs({name: batch[name] for name in self._inputs}))
 
-    def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> Predictions:
+    def spans(self, windows: Windows, max_answer_words: int, kept: int, advance: Advance) -> NBestSpans:
         """Runs a solver, and returns each question's `kept` best spans."""
         starts, ends = np.zeros((2, len(windows.question), kept), np.int32)
         scores, no_answer = np.full(starts.shape, -np.inf, np.float32), np.empty(len(starts), np.float32)

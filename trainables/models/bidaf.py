@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from trainables.models.config import BidafConfig
-from trainables.models.features import MATCH_KINDS, match_features
+from trainables.models.encoder import MATCH_KINDS, WordVectors, match_features
 from trainables.models.heads import BARRED, span_log_probabilities
-from trainables.models.word_vectors import WordVectors
-from trainables.tokenization.word_tokenizer import CHARACTERS
-from trainables.tokenization.words import RARITIES
+from trainables.tokenization.tokenizers import CHARACTERS
+from trainables.tokenization.words import IDF_BUCKETS
 
 CHARACTER_TAPS = 5
 
@@ -26,7 +25,7 @@ class BidafEncoder(nn.Module):
         self.words = words
         self.characters = CharacterEncoder(config.character_width, width) if config.characters else None
         self.projection = nn.Linear(words.table.width + width * config.characters, width, bias=False)
-        self.matches = nn.Embedding(MATCH_KINDS * RARITIES, width) if config.match_embedding else None
+        self.matches = nn.Embedding(MATCH_KINDS * IDF_BUCKETS, width) if config.match_embedding else None
         self.highways = nn.Sequential(Highway(width), Highway(width))
         self.reading = BiLstm(width, width, dropout)
         self.attention = BidirectionalAttention(2 * width, dropout)

@@ -1,15 +1,21 @@
-"""The models' settings. The encoder's defaults are the tuned recipe; the `paper` scale turns them off."""
+"""What describes a model without torch: the networks' settings, the kinds of saved model, and `model.json`."""
 
-from typing import Literal, Self
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from trainables.batching.config import WindowConfig
 from trainables.core.settings import Settings
+from trainables.core.storage import Record
+from trainables.core.upgrades import MODEL_FORMAT, Json
 
 EnsembleRule = Literal["gated", "weighted"]
 FROM_RANDOM_WEIGHTS = {"model": [None]}
 """The condition for a setting of a network's shape to take effect, as starting weights bring their own shape."""
+
+MODEL_RECORD = "model.json"
 
 
 class EncoderConfig(Settings):
@@ -102,3 +108,73 @@ class BidafConfig(Settings):
     """The width of each character's embedding."""
     match_embedding: bool = False
     """Whether an embedding tells if a word or its stem occurs on the other side, and how rare the word is."""
+
+
+@dataclass(frozen=True)
+class ModelKind:
+    """A kind of saved model, and what it can do. The name is stored in `model.json`, so it can never change."""
+
+    name: str
+    answers: bool = True
+    is_classifier: bool = False
+    predicts_tokens: bool = False
+    needs_transformers: bool = False
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        ModelKind("language_model", answers=False, predicts_tokens=True),
+        ModelKind("replacement_detector", answers=False, predicts_tokens=True),
+        ModelKind("span_selector", answers=False),
+        ModelKind("encoder_solver"),
+        ModelKind("bidaf_solver"),
+        ModelKind("bidaf_classifier", is_classifier=True),
+        ModelKind("hub_solver", needs_transformers=True),
+        ModelKind("hub_classifier", is_classifier=True, needs_transformers=True),
+        ModelKind("transformers_solver", needs_transformers=True),
+        ModelKind("ensemble"),
+    )
+}
+ENSEMBLE, TRANSFORMERS_SOLVER = KINDS["ensemble"], KINDS["transformers_solver"]
+
+
+def _kind_named(kind: str | ModelKind) -> ModelKind:
+    return KINDS[kind] if isinstance(kind, str) else kind
+
+
+class ModelRecord(Record, extra="allow"):
+    """The content of `model.json`: a saved model's kind, the shape of its parts and its rule for answering."""
+
+    stored_as = MODEL_FORMAT
+    file_name = MODEL_RECORD
+
+    kind: Annotated[ModelKind, BeforeValidator(_kind_named)]
+    rule: Json | None
+    """How the model reads and when it answers. None for a model that was only pretrained."""
+
+    @property
+    def shape(self) -> Json:
+        """The configs of the model's parts, by name. They are all the keys beside `kind` and `rule`."""
+        return self.model_extra or {}
+
+    @model_serializer
+    def _in_stored_order(self) -> Json:
+        """Keeps the order of the keys, because a model's files are the key of the studies that start from it."""
+        return {"kind": self.kind.name, **self.shape, "rule": self.rule}
+
+    def with_threshold(self, threshold: float) -> Self:
+        """Returns a copy of the record with this threshold in its rule."""
+        return self.model_copy(update={"rule": {**(self.rule or {}), "threshold": threshold}})
+
+    @property
+    def threshold(self) -> float:
+        """The log-odds of an answer above which the model answers."""
+        if self.rule is None:
+            raise TypeError("a model that was only pretrained has no threshold")
+        return self.rule["threshold"]
+
+
+def is_saved_model(folder: Path) -> bool:
+    """Tells whether a folder holds one of our models, as opposed to a bare `transformers` checkpoint."""
+    return (folder / MODEL_RECORD).exists()

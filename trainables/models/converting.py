@@ -15,9 +15,9 @@ from torch import nn
 
 from trainables.batching.config import WindowConfig
 from trainables.core.errors import InputError, is_disk_full
-from trainables.core.storage import MODEL_RECORD
+from trainables.models.config import MODEL_RECORD
 from trainables.models.saved import WEIGHTS, AnswerRule, SavedModel
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokenizers import HubTokenizer
 from trainables.tokenization.tokens import PIECES_FILE, TOKENIZER_RECORD
 
 READER_WINDOW = 384

@@ -1,27 +1,132 @@
-"""A Transformer encoder: paper 1's form, with each of our changes as a switch."""
+"""Our Transformer encoder and its inputs: the words that a question shares with its context, and word vectors."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.models.config import EncoderConfig
-from trainables.models.features import (
-    MATCH_KINDS,
-    OVERLAP_FEATURES,
-    counterparts,
-    match_features,
-    overlap_features,
-    shared_words,
-)
-from trainables.models.word_vectors import WordVectors
 from trainables.tokenization.config import PAD
-from trainables.tokenization.words import NO_SHAPE, RARITIES, SHAPES
+from trainables.tokenization.tokenizers import FIRST_WORD
+from trainables.tokenization.words import IDF_BUCKETS, IDF_OF_BUCKET, NO_SHAPE, SHAPES
+
+NO_MATCH, STEM_MATCH, EXACT_MATCH = range(3)
+MATCH_KINDS = 3
+
+LEARNED_STD = 0.1
 
 INITIAL_STD = 0.02
+
+
+def match_features(batch: Mapping[str, Tensor]) -> Tensor:
+    """Returns each token's kind of match on the other side, crossed with its word's IDF bucket, [batch, length]."""
+    kind = torch.where(_on_other_side(batch, "stem"), STEM_MATCH, NO_MATCH)
+    kind = torch.where(_on_other_side(batch, "word"), EXACT_MATCH, kind)
+    return kind * IDF_BUCKETS + batch["rarity"]
+
+
+def _on_other_side(batch: Mapping[str, Tensor], field: str) -> Tensor:
+    # Identities are positive, so with the question's negated, a match is a value's opposite.
+    signed = torch.where(batch["in_question"], -batch[field], batch[field])
+    ordered = signed.sort(dim=1).values
+    nearest = torch.searchsorted(ordered, -signed).clamp(max=signed.shape[1] - 1)
+    return (ordered.gather(1, nearest) == -signed) & (signed != 0)
+
+
+OVERLAP_FEATURES = 12
+NEARNESS_SCALES = (3.0, 12.0)
+"""The distances, in tokens, over which the weight of a nearby question word fades."""
+USUAL_MISSING_WEIGHT = 10.0
+
+
+def shared_words(batch: Mapping[str, Tensor]) -> Tensor:
+    """Returns 1 where question word i is context word j, [batch, i, j]. A word is its first token's stem."""
+    asked = torch.where(batch["in_question"] & batch["opens"], batch["stem"], -1)
+    held = torch.where(batch["in_context"] & batch["opens"], batch["stem"], -2)
+    return (asked[:, :, None] == held[:, None, :]).float()
+
+
+def counterparts(shared: Tensor) -> Tensor:
+    """Returns attention weights by which each word averages over its occurrences on the other side."""
+    both_ways = shared + shared.mT
+    return both_ways / both_ways.sum(dim=2, keepdim=True).clamp(min=1)
+
+
+def overlap_features(batch: Mapping[str, Tensor], shared: Tensor) -> Tensor:
+    """Measures how much of the question lies around each token, weighted by IDF, [batch, length, OVERLAP_FEATURES]."""
+    in_context, sentence = batch["in_context"], batch["sentence"]
+    is_asked = batch["in_question"] & batch["opens"]
+    weight = torch.stack([(batch["rarity"] == level) * each for level, each in enumerate(IDF_OF_BUCKET)]).sum(dim=0)
+    weight = weight * is_asked
+    share = (weight / weight.sum(dim=1, keepdim=True).clamp(min=1))[:, None, :]
+
+    # Whether question word i is anywhere in the sentence of token j.
+    in_sentence = (shared @ (sentence[:, :, None] == sentence[:, None, :]).float()).clamp(max=1)
+    coverage = (share @ in_sentence).squeeze(1)
+    best_coverage, best_at = coverage.max(dim=1, keepdim=True)
+    in_best_sentence = in_sentence.take_along_dim(best_at[..., None], dim=2).squeeze(2)
+    missing = (weight * (1 - in_best_sentence)).sum(dim=1, keepdim=True) / USUAL_MISSING_WEIGHT
+
+    found, position = (share @ shared).squeeze(1), torch.arange(shared.shape[1], device=shared.device)
+    distance = position[:, None] - position
+    fading = ((-distance.abs() / scale).exp() * (side * distance > 0) for scale in NEARNESS_SCALES for side in (1, -1))
+
+    two_in_a_row = shared[:, 1:, 1:] * shared[:, :-1, :-1]
+    in_phrase = (two_in_a_row.sum(dim=1) + two_in_a_row.sum(dim=2)).clamp(max=1)
+    occurrences = shared.sum(dim=2)
+    occurrences = occurrences + (occurrences[:, None, :] @ shared).squeeze(1)
+    columns = [
+        coverage,
+        2 * (best_coverage - coverage) * in_context,
+        best_coverage.expand_as(coverage),
+        missing.expand_as(coverage),
+        in_best_sentence,
+        functional.pad(in_phrase, (1, 0)),
+        functional.pad(in_phrase, (0, 1)),
+        (occurrences > 0) / occurrences.clamp(min=1),
+        *(2 * found @ each * in_context for each in fading),
+    ]
+    return torch.stack(columns, dim=-1)
+
+
+@dataclass(frozen=True)
+class WordTable:
+    """The shape of a table of word vectors, as a saved model records it."""
+
+    words: int
+    width: int
+    frozen: bool
+
+
+class WordVectors(nn.Module):
+    """An embedding of whole words, which is either frozen or learned."""
+
+    def __init__(self, table: WordTable) -> None:
+        super().__init__()
+        self.table = table
+        self.vectors = nn.Parameter(LEARNED_STD * torch.randn(table.words, table.width), not table.frozen)
+        # Markers and the unknown word are in no vector file, so theirs are always learned.
+        self.markers = nn.Parameter(LEARNED_STD * torch.randn(FIRST_WORD, table.width))
+
+    @classmethod
+    def starting_from(cls, vectors: NDArray[np.float32] | None, words: int, learned_width: int) -> "WordVectors":
+        """Makes a frozen table of the given vectors or, without any, a random one that is learned."""
+        if vectors is None:
+            return cls(WordTable(words, learned_width, frozen=False))
+        module = cls(WordTable(words, vectors.shape[1], frozen=True))
+        module.vectors.copy_(torch.from_numpy(vectors))
+        return module
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Looks up the vector of each token id."""
+        markers = nn.functional.embedding(ids.clamp(max=FIRST_WORD - 1), self.markers)
+        return torch.where((ids < FIRST_WORD)[..., None], markers, nn.functional.embedding(ids, self.vectors))
 
 
 class MatchInputs(NamedTuple):
@@ -59,7 +164,7 @@ class Encoder(nn.Module):
         self.positions = nn.Embedding(config.max_positions, width) if config.positions == "learned" else None
         self.segments = nn.Embedding(2, width) if config.segment_embedding else None
         self.shapes = nn.Embedding(SHAPES, width) if config.shape_embedding else None
-        self.matches = nn.Embedding(MATCH_KINDS * RARITIES, width) if config.match_embedding else None
+        self.matches = nn.Embedding(MATCH_KINDS * IDF_BUCKETS, width) if config.match_embedding else None
         self.overlaps = nn.Linear(OVERLAP_FEATURES, width, bias=False) if config.overlap_features else None
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(width)

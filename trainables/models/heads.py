@@ -1,12 +1,17 @@
-"""The encoder with a head: for predicting tokens, for detecting replaced ones, and for finding spans."""
+"""The heads on an encoder: for predicting tokens, detecting replaced ones, finding spans and classifying windows."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.models.encoder import Encoder, MatchInputs, initialise
+
+if TYPE_CHECKING:
+    from trainables.models.bidaf import BidafEncoder
+    from trainables.models.hub_encoder import HubEncoder
 
 BARRED = -1e9
 """The logit of a position that cannot be chosen. Finite, so that sums and gradients stay finite."""
@@ -120,3 +125,18 @@ def _over_allowed(logits: Tensor, allowed: Tensor) -> Tensor:
     logits = logits.masked_fill(~allowed, BARRED).mT
     # They are barred once more, for a context in which nothing is allowed.
     return logits.log_softmax(dim=2).masked_fill(~allowed.mT, BARRED)
+
+
+class Classifier(nn.Module):
+    """Paper 2's classifier: an encoder with one layer that says whether a window holds an answer."""
+
+    def __init__(self, encoder: "BidafEncoder | HubEncoder") -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.answerable = nn.Linear(encoder.summary_width, 1).apply(initialise)
+
+    def forward(self, batch: Mapping[str, Tensor]) -> Tensor:
+        """Returns the log-odds that each window holds an answer, [batch]."""
+        summary = self.encoder.summarise(batch)
+        with torch.autocast(summary.device.type, enabled=False):
+            return self.answerable(summary.float()).squeeze(-1)

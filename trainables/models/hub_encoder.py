@@ -1,4 +1,4 @@
-"""A pretrained encoder from `transformers` that reads our windows, with its span head and its saved form."""
+"""A pretrained encoder from `transformers`: its span head, its saved form, and the freezing of its lower layers."""
 
 import copy
 import json
@@ -14,7 +14,7 @@ from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModel, AutoMo
 from trainables.models.encoder import initialise
 from trainables.models.heads import BARRED, span_log_probabilities
 from trainables.models.hub_loading import build_model, config_from, load_model, read_config
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokenizers import HubTokenizer
 
 FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
 """The model types that take a ready attention mask. Others make their own, which waits for the device."""
@@ -162,3 +162,34 @@ def _tokenizer_config(tokenizer: HubTokenizer, window_length: int, has_segments:
         "sep_token": spell(markers.middle[0]),
         "pad_token": spell(markers.pad),
     }
+
+
+def freeze_lower_layers(model: nn.Module, embeddings: bool, layers: int) -> str:
+    """Freezes the embeddings, and with them the lowest `layers` but never the top one. Returns what fell short."""
+    if not (embeddings or layers):
+        return ""
+    bottom, *stack = _levels(model)
+    frozen = min(layers, max(0, len(stack) - 1))
+    for level in (bottom, *stack[:frozen]):
+        for weight in level:
+            weight.requires_grad_(False)
+    if frozen == layers:
+        return ""
+    return f"frozen_layers is {layers}, but this model has only {frozen} layers that can be frozen apart from the top."
+
+
+def slow_lower_layers(model: nn.Module, decay: float) -> None:
+    """Gives each layer `decay` times the learning rate of the one above it. The optimizer reads `rate_share`."""
+    if decay < 1:
+        for depth, level in enumerate(reversed(_levels(model))):
+            for weight in level:
+                setattr(weight, "rate_share", decay**depth)  # noqa: B010 (not an attribute that torch declares)
+
+
+def _levels(model: nn.Module) -> list[list[nn.Parameter]]:
+    """Lists the weights of the embeddings, and then of each layer. ALBERT's layers share theirs, so none is listed."""
+    pretrained: Any = model.get_submodule("encoder.pretrained")
+    depth = pretrained.config.num_hidden_layers
+    stacks = (each for each in pretrained.modules() if isinstance(each, nn.ModuleList) and len(each) == depth)
+    embeddings = getattr(pretrained, "embeddings", None) or pretrained.get_input_embeddings()
+    return [list(level.parameters()) for level in (embeddings, *next(stacks, ()))]

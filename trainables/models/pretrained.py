@@ -7,14 +7,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from trainables.core.cache import cached
 from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
 from trainables.core.hub import reaching_hub
-from trainables.core.records import Record
-from trainables.core.storage import cached
+from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
-from trainables.models.kinds import ModelRecord, is_saved_model
+from trainables.models.config import ModelRecord, is_saved_model
 
 HUB_PREFIX = "hf:"
 PRETRAINED_VERSION = 2

@@ -1,10 +1,11 @@
-"""A model as a folder that stands alone: weights, config, tokenizer and threshold."""
+"""Saves a model as a folder that stands alone, and loads one to answer with or to start a trial from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -14,13 +15,18 @@ from trainables.batching.corpus import load_tokenizer
 from trainables.core.checksums import loading
 from trainables.core.settings import Settings
 from trainables.models.bidaf import BidafEncoder, BidafSolver
-from trainables.models.classifier import Classifier
-from trainables.models.config import BidafConfig, EncoderConfig
-from trainables.models.encoder import Encoder
-from trainables.models.heads import LanguageModel, ReplacementDetector, SpanModel
-from trainables.models.kinds import KINDS, TRANSFORMERS_SOLVER, ModelKind, ModelRecord
-from trainables.models.word_vectors import WordTable, WordVectors
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.models.config import (
+    KINDS,
+    TRANSFORMERS_SOLVER,
+    BidafConfig,
+    EncoderConfig,
+    ModelKind,
+    ModelRecord,
+    is_saved_model,
+)
+from trainables.models.encoder import Encoder, WordTable, WordVectors
+from trainables.models.heads import Classifier, LanguageModel, ReplacementDetector, SpanModel
+from trainables.tokenization.tokenizers import HubTokenizer
 from trainables.tokenization.tokens import AnyTokenizer
 from trainables.training.checkpoint import untied
 
@@ -64,7 +70,7 @@ class SavedModel:
             kind = TRANSFORMERS_SOLVER
         else:
             save_file(untied(self.model.state_dict()), folder / WEIGHTS)
-        ModelRecord(kind, shape, None if self.rule is None else self.rule.model_dump()).write(folder)
+        ModelRecord(kind=kind, rule=None if self.rule is None else self.rule.model_dump(), **shape).write(folder)
 
     def _save_for_transformers(self, folder: Path) -> bool:
         if self.rule is None or not isinstance(self.tokenizer, HubTokenizer) or isinstance(self.model, Classifier):
@@ -132,3 +138,36 @@ def _build_hub(record: ModelRecord, folder: Path, dropout: float | None) -> nn.M
     if not has_pooler and hasattr(encoder.pretrained, "pooler"):  # It started from a reader, which has none.
         setattr(encoder.pretrained, "pooler", None)  # noqa: B010 (typed as a module)
     return Classifier(encoder) if record.kind.is_classifier else HubSolver(encoder)
+
+
+class Start(NamedTuple):
+    """The network that a trial starts from, and a note for the user."""
+
+    model: nn.Module
+    note: str
+    """A sentence on which weights were loaded, and which are new."""
+
+
+def start_from(
+    folder: Path, name: str, with_head: Callable[[Any], nn.Module], dropout: float | None, keep_head: bool, seed: int
+) -> Start:
+    """Puts a head on the folder's encoder: the trained one, if it is of the kind that `with_head` makes."""
+    loaded = None
+    if is_saved_model(folder):
+        loaded = SavedModel.load(folder, dropout).model
+        encoder = loaded.get_submodule("encoder")
+    else:
+        from trainables.models.hub_encoder import HubEncoder  # transformers takes seconds to import.
+
+        encoder = HubEncoder.load(folder, dropout)
+    torch.manual_seed(seed)
+    model = with_head(encoder)
+    head = "classifier's head" if isinstance(model, Classifier) else "span head"
+    if keep_head and loaded is not None and type(loaded) is type(model):
+        return Start(loaded, f"Loaded from {name}: the encoder and its trained {head}. No weights are new.")
+    new = _count_weights(model) - _count_weights(encoder)
+    return Start(model, f"Loaded from {name}: the encoder. The {head} is new, with {new:,} random weights.")
+
+
+def _count_weights(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())

@@ -1,16 +1,13 @@
 """Turns a model's raw scores into the chance that it is right, by logistic regression on dev (Platt scaling)."""
 
-from dataclasses import dataclass
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.core.records import read_record, reading, write_record
+from trainables.core.storage import Record
 from trainables.core.upgrades import CALIBRATION_FORMAT
 from trainables.datasets.examples import Split
-from trainables.scoring.abstaining import Choices
-from trainables.scoring.predictions import SPANS_KEPT, Predictions, Scores
+from trainables.scoring.metrics import Choices
+from trainables.scoring.spans import SPANS_KEPT, NBestSpans, Scores
 
 CALIBRATION_RECORD = "calibration.json"
 RIGHT_FROM_F1 = 0.5
@@ -22,57 +19,46 @@ OWN_SCORE = 2
 RIDGE = 1.0
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(Record):
     """Two logistic regressions on a model's scores: for whether a span is right, and for whether there is none."""
+
+    stored_as = CALIBRATION_FORMAT
+    file_name = CALIBRATION_RECORD
 
     answer: tuple[float, ...]
     """The bias and weights for the chance that a span is right."""
     no_answer: tuple[float, ...]
     """The bias and weights for the chance that the context holds no answer."""
-    least_confidence: float | None = None
+    least_confidence: float | None
     """The confidence from which the model answers, if one was fitted for a precision. It replaces the threshold."""
-    even_odds: float | None = None
+    even_odds: float | None
     """The log-odds at which an answer is as likely as none, if dev has too few unanswerable questions to fit it."""
-    counts_repeats: bool = False
+    counts_repeats: bool
     """Whether an answer's other occurrences count as its rivals, as they did in older calibrations."""
 
     @classmethod
-    def fit(cls, predictions: Predictions, dev: Split) -> "Calibration":
+    def fit(cls, predictions: NBestSpans, dev: Split) -> "Calibration":
         """Fits both regressions to a model's predictions on dev."""
         choices, has_span = predictions.choices(dev), np.isfinite(predictions.scores[:, 0])
         features = _features(predictions.without_repeats(predictions.contexts(dev)))[has_span, 0]
         features[:, OWN_SCORE] = 0
         is_unanswerable = np.array([not each.answerable for each in choices.forced])
         return cls(
-            _regress(features, is_right(choices)[has_span]),
-            _regress(-features, is_unanswerable[has_span]),
+            answer=_regress(features, is_right(choices)[has_span]),
+            no_answer=_regress(-features, is_unanswerable[has_span]),
+            least_confidence=None,
             even_odds=None if choices.has_enough_unanswerable else choices.fit_threshold(),
+            counts_repeats=False,
         )
 
-    @classmethod
-    def read(cls, model: Path) -> "Calibration | None":
-        """Reads the calibration in a model's folder, or returns None if the model has none."""
-        path = model / CALIBRATION_RECORD
-        if not path.exists():
-            return None
-        stored = read_record(path, CALIBRATION_FORMAT)
-        with reading(path):
-            later = (stored["even_odds"], stored["counts_repeats"])
-            return cls(tuple(stored["answer"]), tuple(stored["no_answer"]), stored["least_confidence"], *later)
-
-    def write(self, model: Path) -> None:
-        """Writes the calibration into a model's folder."""
-        write_record(model / CALIBRATION_RECORD, CALIBRATION_FORMAT, vars(self))
-
-    def of_spans(self, predictions: Predictions) -> Scores:
+    def of_spans(self, predictions: NBestSpans) -> Scores:
         """Returns the chance that each span of each question is right."""
         chances = logistic(self.answer[0] + _features(predictions) @ self.answer[1:])
         if self.even_odds is None:
             return chances
         return chances * logistic(predictions.confidence - self.even_odds)[:, None]
 
-    def of_no_answer(self, predictions: Predictions) -> Scores:
+    def of_no_answer(self, predictions: NBestSpans) -> Scores:
         """Returns for each question the chance that its context holds no answer."""
         if self.even_odds is not None:
             return logistic(self.even_odds - predictions.confidence)
@@ -89,13 +75,13 @@ def logistic(log_odds: Scores) -> Scores:
     return (1 + np.tanh(log_odds / 2)) / 2  # This form cannot overflow.
 
 
-def log_shares(predictions: Predictions) -> Scores:
+def log_shares(predictions: NBestSpans) -> Scores:
     """Returns the logarithm of each span's share of the probability of its question's ten best spans."""
     scores = np.where(np.isfinite(predictions.scores[:, :1]), predictions.scores, 0.0)
     return scores - np.logaddexp.reduce(scores[:, :SPANS_KEPT], axis=1, keepdims=True)
 
 
-def _features(predictions: Predictions) -> Scores:
+def _features(predictions: NBestSpans) -> Scores:
     """Returns the regressions' inputs, [questions, spans, 4]. Each rises with the span's score."""
     log_odds = predictions.scores - predictions.no_answer[:, None]
     columns = [log_odds, -np.logaddexp(0, -log_odds), predictions.scores, SCORE_SCALE * log_shares(predictions)]

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from trainables.core.cache import discard_if_damaged
+from trainables.core.checksums import check_saved
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
-from trainables.core.sealing import check_saved
 from trainables.core.stage import Config, Fetch, Input, Stage, TrialContext
-from trainables.core.storage import discard_if_damaged
 from trainables.models.pretrained import family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from trainables.models.starting import Start
+    from trainables.models.saved import Start
 
 ENCODER = Input("encoder")
 ANSWERS = Input("answers")
@@ -41,7 +41,7 @@ def _fetch_vectors(name: str, cache: Path) -> Path | None:
 
 def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | None:
     """Fetches what the setting `model` names. `before` is the name of its cached folder when the run began."""
-    from trainables.inference.manifest import MANIFEST, ONNX_FILE, check_model
+    from trainables.inference.model_folders import MANIFEST, ONNX_FILE, check_model
 
     if name == SOLVER and before is None:
         return None
@@ -103,7 +103,7 @@ class SpanStage(AnsweringStage[SpanConfig]):
         self, config: SpanConfig, trial: TrialContext, with_head: Callable[[Any], "nn.Module"], dropout: float | None
     ) -> "Start":
         """Loads the weights to start from. `with_head` puts this stage's head on their encoder."""
-        from trainables.models.starting import start_from
+        from trainables.models.saved import start_from
 
         folder = self.start_folder(config, trial.inputs, trial.resources)
         if folder is None:

@@ -54,8 +54,8 @@ class Bidaf(SpanStage[BidafTrainingConfig]):
 
         from trainables.batching.corpus import load_corpus, load_word_corpus
         from trainables.models.bidaf import BidafEncoder, BidafSolver
-        from trainables.models.classifier import Classifier
-        from trainables.models.word_vectors import WordVectors
+        from trainables.models.encoder import WordVectors
+        from trainables.models.heads import Classifier
         from trainables.tasks.span import train_on_windows
 
         with_head = Classifier if SOLVER in self.inputs else BidafSolver

@@ -1,15 +1,13 @@
 """The stage `ensemble`, which combines finished models into one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pydantic import Field, NonNegativeFloat
 
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import TrialContext
-from trainables.models.config import EnsembleRule
-from trainables.models.kinds import ENSEMBLE, ModelRecord
+from trainables.models.config import ENSEMBLE, EnsembleRule, ModelRecord
 from trainables.stages.base import MEMBERS, AnsweringStage
 
 
@@ -40,30 +38,30 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
 
     def run(self, config: EnsembleConfig, trial: TrialContext) -> Iterator[Report]:
         """Scores and saves the ensemble, and yields its one report."""
-        from trainables.core.storage import link_folder, publishing
-        from trainables.inference.answering import dev_predictions, dev_text, is_classifier, member_folder
+        from trainables.core.storage import atomic_write, link_folder
+        from trainables.inference.answering import dev_text, is_classifier, member_folder, spans_on_dev
         from trainables.inference.finishing import finish_model
-        from trainables.scoring.combining import Member, combine
+        from trainables.scoring.spans import Member, combine
         from trainables.training.device import Device
 
         models, dev = trial.listed("members"), dev_text(trial.dataset)
         weights = config.weights if isinstance(config.weights, tuple) else (config.weights,) * len(models)
         members = [
-            Member(dev_predictions(model, trial.dataset, trial.cache), weight, is_classifier(model))
+            Member(spans_on_dev(model, trial.dataset, trial.cache), weight, is_classifier(model))
             for model, weight in zip(models, weights, strict=True)
         ]
         combined = combine(members, config.rule)
         metrics = combined.metrics(dev, config.threshold)
-        with publishing(trial.folder.dev_spans) as draft:
+        with atomic_write(trial.folder.dev_spans) as draft:
             combined.save(draft, dev, trial.dataset.key)
-        with publishing(trial.folder.model) as draft:
+        with atomic_write(trial.folder.model) as draft:
             if len(models) == 1:  # it is that model, with a threshold for these questions
                 link_folder(models[0], draft)
                 record = ModelRecord.read(draft)
             else:
                 for number, model in enumerate(models, start=1):
                     link_folder(model, member_folder(draft, number))
-                record = ModelRecord(ENSEMBLE, {"ensemble": {"rule": config.rule, "weights": weights}}, {})
-            replace(record, rule={**(record.rule or {}), "threshold": metrics["threshold"]}).write(draft)
+                record = ModelRecord(kind=ENSEMBLE, ensemble={"rule": config.rule, "weights": weights}, rule={})
+            record.with_threshold(metrics["threshold"]).write(draft)
             cost = finish_model(draft, combined, dev)
         yield Report("complete", config.examples, metrics | cost, device=Device.choose().description)

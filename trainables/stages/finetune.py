@@ -8,8 +8,7 @@ from pydantic import Field
 
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
-from trainables.models.config import EncoderConfig
-from trainables.models.kinds import ModelRecord
+from trainables.models.config import EncoderConfig, ModelRecord
 from trainables.stages.base import ENCODER, SpanStage
 from trainables.tasks.config import AugmentationConfig, SpanTrainingConfig
 
@@ -30,6 +29,7 @@ class Finetune(SpanStage[FinetuneConfig]):
     inputs = {"encoder": ENCODER}
     family = "encoder"
     starts_from = "encoder"
+    replaces_inputs = "model"
 
     def check_inputs(self, config: FinetuneConfig, inputs: Mapping[str, Any]) -> None:
         """Raises ValueError if the windows do not fit the encoder that the earlier phase will make."""

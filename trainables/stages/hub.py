@@ -64,11 +64,9 @@ class Hub(SpanStage[HubConfig]):
     def run(self, config: HubConfig, trial: TrialContext) -> Iterator[Report]:
         """Loads the encoder and finetunes it, as a classifier if the stage has a solver to gate."""
         from trainables.batching.corpus import load_corpus
-        from trainables.models.classifier import Classifier
-        from trainables.models.hub_encoder import HubSolver
-        from trainables.models.layers import freeze_lower_layers, slow_lower_layers
-        from trainables.tasks.notes import shredding_note
-        from trainables.tasks.span import train_on_windows
+        from trainables.models.heads import Classifier
+        from trainables.models.hub_encoder import HubSolver, freeze_lower_layers, slow_lower_layers
+        from trainables.tasks.span import tokenizer_fit_note, train_on_windows
 
         with_head = Classifier if SOLVER in self.inputs else HubSolver
         model, loaded = self.start(config, trial, with_head, config.dropout)
@@ -77,7 +75,7 @@ class Hub(SpanStage[HubConfig]):
         corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
         frozen = freeze_lower_layers(model, config.freeze_embeddings, config.frozen_layers)
         slow_lower_layers(model, config.layer_decay)
-        yield from train_on_windows(model, corpus, config, trial, [loaded, shredding_note(corpus), frozen])
+        yield from train_on_windows(model, corpus, config, trial, [loaded, tokenizer_fit_note(corpus), frozen])
 
 
 class HubClassifierConfig(HubConfig):

@@ -90,7 +90,7 @@ class Pretrain(Stage[PretrainConfig]):
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus
         from trainables.batching.label_audit import widened_focus
-        from trainables.core.storage import publishing
+        from trainables.core.storage import atomic_write
         from trainables.models.heads import SpanModel
         from trainables.models.saved import SavedModel
         from trainables.tasks.pretraining import ClozeTask, PretrainingTask
@@ -116,7 +116,7 @@ class Pretrain(Stage[PretrainConfig]):
 
         def finish() -> dict[str, float]:
             metrics = evaluate(questions=None)
-            with publishing(trial.folder.model) as draft:
+            with atomic_write(trial.folder.model) as draft:
                 SavedModel(model, corpus.tokenizer).save(draft)
             return metrics
 

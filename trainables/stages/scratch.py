@@ -36,9 +36,8 @@ class Scratch(SpanStage[ScratchConfig]):
         import torch
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus
-        from trainables.models.encoder import Encoder
+        from trainables.models.encoder import Encoder, WordVectors
         from trainables.models.heads import SpanModel
-        from trainables.models.word_vectors import WordVectors
         from trainables.tasks.span import train_on_windows
 
         tokens, dataset, cache = config.part(TokenizerConfig), trial.dataset, trial.cache

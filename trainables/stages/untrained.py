@@ -53,9 +53,8 @@ class Untrained(AnsweringStage[UntrainedConfig]):
         """Scores and saves the reader, and yields its one report."""
         from trainables.batching.corpus import load_corpus
         from trainables.models.saved import SavedModel
-        from trainables.tasks.notes import passages_note, shredding_note
         from trainables.tasks.sizing import recording_speed
-        from trainables.tasks.span import SpanTask
+        from trainables.tasks.span import SpanTask, best_windows_note, tokenizer_fit_note
         from trainables.training.device import Device
 
         folder, device = trial.resources["model"], Device.choose(config.cpu_bf16)
@@ -66,5 +65,5 @@ class Untrained(AnsweringStage[UntrainedConfig]):
         with recording_speed(trial.folder, windows, device.is_gpu):
             evaluation = task.evaluate(model.to(device.target))
         metrics = task.save(model, evaluation, trial)
-        notes = filter(None, [shredding_note(corpus, f"'{config.model}'"), passages_note(corpus, windows)])
+        notes = filter(None, [tokenizer_fit_note(corpus, f"'{config.model}'"), best_windows_note(corpus, windows)])
         yield Report("complete", config.examples, metrics, note="\n".join(notes), device=device.description)

@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.batching.batches import WindowBatches
 from trainables.batching.corpus import ENCODING_VERSION, Corpus
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.windows import Windows
-from trainables.core.formats import CACHE_FORMAT
+from trainables.batching.windows import WindowBatches, Windows
+from trainables.core.cache import cached
+from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.stage import TrialContext
-from trainables.core.storage import cached, fingerprint, folder_fingerprint, write_record
+from trainables.core.storage import write_record
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import Question, Split, fixed_subset
 from trainables.models.heads import LanguageModel, ReplacementDetector
 from trainables.models.saved import SavedModel
 from trainables.tasks.config import AugmentationConfig
 from trainables.tasks.pretraining import Masking, corrupt, draw_masking, token_loss
-from trainables.tokenization.bpe import Tokenizer
+from trainables.tokenization.tokenizers import Tokenizer
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
@@ -98,7 +99,7 @@ def _rewrites(
 ) -> Iterator[Question]:
     """Yields `augment_samples` copies of each question, in which the model has resampled the masked tokens."""
     by_length = np.argsort(questions.lengths, kind="stable")
-    predict = device.within_range(partial(_predict_masked, model))
+    predict = device.with_fp32_fallback(partial(_predict_masked, model))
     for sample in range(config.augment_samples):
         for first in range(0, len(by_length), BATCH_SIZE):
             chosen = by_length[first : first + BATCH_SIZE]

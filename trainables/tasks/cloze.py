@@ -12,8 +12,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trainables.datasets.examples import UNPLACED, Question, Split
-from trainables.tokenization.segmentation import Span, find_words, sentence_offsets, word_spans
-from trainables.tokenization.words import DIGIT, RARITY_BOUNDS, shape, stem
+from trainables.tokenization.words import (
+    DIGIT,
+    DOCUMENT_FREQUENCY_BOUNDS,
+    Span,
+    find_words,
+    sentence_offsets,
+    shape,
+    stem,
+    word_spans,
+)
 
 CLOZE_VERSION = 1
 FEWEST_CONTEXTS_OF_A_COMMON_WORD = 3
@@ -79,7 +87,7 @@ class _ClozeGenerator:
         texts = [context.text for context in train.contexts]
         spans = [word_spans(text, segmentation=train.segmentation) for text in texts]
         held = [{text[start:end].lower() for start, end in each} for text, each in zip(texts, spans, strict=True)]
-        often = max(FEWEST_CONTEXTS_OF_A_COMMON_WORD, RARITY_BOUNDS[0] * len(texts))
+        often = max(FEWEST_CONTEXTS_OF_A_COMMON_WORD, DOCUMENT_FREQUENCY_BOUNDS[0] * len(texts))
         self._common = {word for word, n in Counter(word for each in held for word in each).items() if n >= often}
         self._sentences = [self._split_sentences(number, text, spans[number]) for number, text in enumerate(texts)]
         self._templates: list[_Template] = []

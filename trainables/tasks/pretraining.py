@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.batching.batches import BlockBatches, WindowBatches
 from trainables.batching.corpus import ENCODING_VERSION, Corpus
 from trainables.batching.encoded import EncodedSplit
+from trainables.batching.windows import BlockBatches, WindowBatches
+from trainables.core.cache import cached
+from trainables.core.checksums import fingerprint
 from trainables.core.stage import TrialContext
-from trainables.core.storage import cached, fingerprint
 from trainables.models.config import EncoderConfig
 from trainables.models.encoder import Encoder
 from trainables.models.heads import LanguageModel, ReplacementDetector, SpanModel
 from trainables.tasks.cloze import CLOZE_VERSION, cloze_questions
 from trainables.tasks.config import PretrainingObjectiveConfig, SpanObjectiveConfig
-from trainables.tasks.span import SpanTask
-from trainables.tasks.span_losses import span_losses
+from trainables.tasks.span import SpanTask, span_losses
 from trainables.tokenization.config import MASK, SEP, SPECIAL_TOKENS
 from trainables.tokenization.words import NO_SHAPE
 from trainables.training.config import OptimizerConfig
@@ -247,7 +247,7 @@ class ClozeTask:
 @torch.no_grad()
 def _dev_losses(losses_of: Losses, batches: Batches, steps: int, device: Device) -> dict[str, float]:
     """Averages losses over the same batches and masks each time, so that the curve moves only with the model."""
-    losses_of = device.within_range(losses_of)
+    losses_of = device.with_fp32_fallback(losses_of)
     with device.seeded(0), device.autocast():
         losses = [losses_of(device.put(batches(step))) for step in range(steps)]
     return {f"dev_{name}": torch.stack([each[name] for each in losses]).mean().item() for name in losses[0]}

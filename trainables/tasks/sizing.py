@@ -11,7 +11,7 @@ from trainables.core.stage import TrialFolder
 from trainables.core.storage import read_record, write_record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import Split
-from trainables.models.kinds import ModelRecord
+from trainables.models.config import ModelRecord
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.training.config import TRAINING_COST
 

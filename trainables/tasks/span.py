@@ -1,35 +1,34 @@
-"""Trains a solver or a classifier on windows of labelled questions, then scores and saves it."""
+"""Trains a solver or a classifier on windows of labelled questions, with its losses, its scores and its notes."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from trainables.batching.answers import other_answers
-from trainables.batching.batches import WindowBatches
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus
+from trainables.batching.encoded import other_answers
 from trainables.batching.label_audit import LabelAudit, widened_focus
-from trainables.batching.windows import Windows
+from trainables.batching.windows import WindowBatches, Windows
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
-from trainables.core.storage import link_folder, publishing
+from trainables.core.storage import atomic_write, link_folder
 from trainables.datasets.examples import fixed_subset
-from trainables.inference.answering import SOLVER_FOLDER, Answers, dev_predictions
+from trainables.inference.answering import SOLVER_FOLDER, spans_on_dev
 from trainables.inference.finishing import finish_model
-from trainables.models.classifier import Classifier
+from trainables.inference.torch_backend import TorchBackend
 from trainables.models.encoder import Encoder
-from trainables.models.heads import SpanModel
+from trainables.models.heads import Classifier, SpanModel
 from trainables.models.saved import AnswerRule, SavedModel
-from trainables.scoring.classifying import classify
-from trainables.scoring.decoding import predict
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 from trainables.tasks.config import SpanObjectiveConfig, SpanTrainingConfig
-from trainables.tasks.notes import passages_note, with_notes
 from trainables.tasks.sizing import rung_questions
-from trainables.tasks.span_losses import answerability_losses, class_weights, span_losses, with_words_dropped
+from trainables.tokenization.config import MASK
+from trainables.tokenization.words import IDF_BUCKETS
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
@@ -37,12 +36,19 @@ from trainables.training.rungs import RungLoop
 
 PLAIN_LOSS = SpanObjectiveConfig()
 
+MULTILINGUAL_READER = "deepset/xlm-roberta-base-squad2"
+MULTILINGUAL_VOCABULARY = 100_000
+"""The size from which a vocabulary counts as multilingual. Some languages take many pieces a word in any tokenizer."""
+MOST_PIECES_A_WORD = 1.6
+MOST_UNKNOWN_SHARE = 0.05
+UNKNOWN_TOKENS = ("[UNK]", "<unk>")
+
 
 @dataclass(frozen=True)
 class Evaluation:
     """A model's predictions on dev, the rule for answering that was fitted to them, and their metrics."""
 
-    predictions: Predictions
+    predictions: NBestSpans
     rule: AnswerRule
     metrics: dict[str, float]
 
@@ -55,7 +61,7 @@ class SpanTask:
     windows: WindowConfig
     device: Device
     seed: int
-    solver: Predictions | None = None
+    solver: NBestSpans | None = None
     """The solver's predictions on dev, if the model is a classifier that gates them."""
 
     def trainer(
@@ -87,15 +93,12 @@ class SpanTask:
         """Scores the model on all of dev or on a fixed subset, at the no-answer threshold that is best there."""
         windows, word_limit = self.dev_windows(questions), self.corpus.train.answer_word_limit()
         chosen = np.unique(windows.question)
-
-        def answer(device: Device) -> Answers:
-            score = device.within_range(model.eval())
-            if self.solver is None:
-                return Answers(predict(score, windows, word_limit, device))
-            return Answers.gated(self.solver.select(chosen), classify(score, windows, device))
-
-        answers = self.device.within_memory(answer)
-        metrics = answers.metrics(self.corpus.dev_text)
+        backend = TorchBackend(model.eval(), self.device)
+        if self.solver is None:
+            spans = backend.spans(windows, word_limit)
+        else:
+            spans = self.solver.select(chosen).gated_by(backend.log_odds(windows))
+        metrics = spans.metrics(self.corpus.dev_text)
         rule = AnswerRule(
             windows=self.windows,
             max_answer_words=word_limit,
@@ -105,13 +108,13 @@ class SpanTask:
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
         lost = windows.count_lost_answers(self.corpus.dev)
         counts = {"cut_questions": float(cut.sum()), "answers_out_of_focus": float(lost)}
-        return Evaluation(answers.predictions, rule, metrics | counts)
+        return Evaluation(spans, rule, metrics | counts)
 
     def save(self, model: nn.Module, evaluation: Evaluation, trial: TrialContext) -> dict[str, float]:
         """Saves the model with its evaluation on all of dev. Returns the evaluation's metrics and the model's cost."""
-        with publishing(trial.folder.dev_spans) as draft:
+        with atomic_write(trial.folder.dev_spans) as draft:
             evaluation.predictions.save(draft, self.corpus.dev_text, trial.dataset.key)
-        with publishing(trial.folder.model) as draft:
+        with atomic_write(trial.folder.model) as draft:
             SavedModel(model, self.corpus.tokenizer, evaluation.rule).save(draft)
             if self.solver is not None:
                 link_folder(trial.inputs["solver"], draft / SOLVER_FOLDER)
@@ -134,7 +137,7 @@ def train_on_windows(
     A classifier is scored by gating the spans of the trial's input `solver`.
     """
     solver = trial.inputs["solver"] if isinstance(model, Classifier) else None
-    gated = dev_predictions(solver, trial.dataset, trial.cache) if solver else None
+    gated = spans_on_dev(solver, trial.dataset, trial.cache) if solver else None
     task = SpanTask(
         corpus,
         widened_focus(corpus.train, config.part(WindowConfig)),
@@ -157,4 +160,89 @@ def train_on_windows(
     trainer = task.trainer(model, config, config.part(SpanObjectiveConfig), windows)
     loop = RungLoop(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / at_rungs)
     reports = loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
-    yield from with_notes(reports, [*notes, passages_note(corpus, task.dev_windows()) if config.passages else ""])
+    yield from with_notes(reports, [*notes, best_windows_note(corpus, task.dev_windows()) if config.passages else ""])
+
+
+def span_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight: float) -> dict[str, Tensor]:
+    """Computes a solver's loss: the mean of its start and end losses, or their sum if the model sets `sums_losses`."""
+    start, end = model(batch)
+    per_window = functional.nll_loss(start, batch["answer_first"], reduction="none")
+    per_window = per_window + functional.nll_loss(end, batch["answer_last"], reduction="none")
+    if "other_first" in batch:  # Any accepted answer scores, so their probabilities are summed.
+        others = start.gather(1, batch["other_first"]) + end.gather(1, batch["other_last"])
+        others = others.masked_fill(batch["other_first"] == 0, -torch.inf)
+        per_window = -torch.cat([-per_window[:, None], others], dim=1).logsumexp(dim=1)
+    per_window = per_window / (1 if getattr(model, "sums_losses", False) else 2)
+    return {"loss": class_weighted_mean(per_window, batch, no_answer_weight)}
+
+
+def class_weighted_mean(per_window: Tensor, batch: Mapping[str, Tensor], no_answer_weight: float) -> Tensor:
+    """Averages the losses of windows, weighted by `class_weights`."""
+    weights = class_weights(batch, no_answer_weight)
+    return (per_window * weights).sum() / weights.sum()
+
+
+def class_weights(batch: Mapping[str, Tensor], no_answer_weight: float) -> Tensor:
+    """Returns each window's weight in the loss: `no_answer_weight` if the window has no answer, or else 1."""
+    return torch.where(batch["answer_first"] == 0, no_answer_weight, 1.0)
+
+
+def with_words_dropped(batch: Mapping[str, Tensor], rate: float) -> Mapping[str, Tensor]:
+    """Applies word dropout, so that a model cannot recognise a context by its rare words.
+
+    The rarest tokens are masked at `rate`, and commoner ones less often. Their shapes and match features stay.
+    """
+    if not rate:
+        return batch
+    probability = batch["rarity"] * (rate / (IDF_BUCKETS - 1))
+    return {**batch, "id": batch["id"].masked_fill(torch.rand_like(probability) < probability, MASK)}
+
+
+def answerability_losses(model: nn.Module, batch: Mapping[str, Tensor], no_answer_weight: float) -> dict[str, Tensor]:
+    """Computes a classifier's loss: the binary cross-entropy of whether each window holds an answer."""
+    holds_answer = (batch["answer_first"] != 0).to(torch.float32)
+    per_window = functional.binary_cross_entropy_with_logits(model(batch), holds_answer, reduction="none")
+    return {"loss": class_weighted_mean(per_window, batch, no_answer_weight)}
+
+
+def with_notes(reports: Iterator[Report], notes: Sequence[str]) -> Iterator[Report]:
+    """Attaches one note to each of a trial's first reports, so that a note which trials share is shown once."""
+    waiting = [note for note in notes if note]
+    for report in reports:
+        if waiting and report.is_last:
+            yield replace(report, note="\n".join(filter(None, [report.note, *waiting])))
+        else:
+            yield replace(report, note=waiting.pop(0)) if waiting and not report.note else report
+
+
+def tokenizer_fit_note(corpus: Corpus, reader: str = "this model") -> str:
+    """Returns a warning if a hub tokenizer does not know the text or cuts it into too many pieces, or else ""."""
+    tokens, pieces = corpus.train.texts.tokens, getattr(corpus.tokenizer, "pieces")  # noqa: B009 (a hub tokenizer's)
+    unknown_ids = [number for token in UNKNOWN_TOKENS if (number := pieces.token_to_id(token)) is not None]
+    unknown = np.isin(tokens["id"], unknown_ids).mean()
+    pieces_a_word = len(tokens) / max(1, int(tokens["opens"].sum()))
+    if unknown > MOST_UNKNOWN_SHARE:
+        finding = f"does not know {unknown:.0%} of this text's tokens"
+    elif pieces_a_word > MOST_PIECES_A_WORD and corpus.tokenizer.size < MULTILINGUAL_VOCABULARY:
+        finding = f"cuts this text into {pieces_a_word:.1f} pieces a word"
+    else:
+        return ""
+    return (
+        f"warning: the tokenizer of {reader} {finding}. If the text is not in its language, "
+        f"try a multilingual reader: --set model={MULTILINGUAL_READER}"
+    )
+
+
+def best_windows_note(corpus: Corpus, dev: Windows) -> str:
+    """Returns a note on how many dev answers the setting `passages` loses, or "" if it leaves no text out."""
+    if dev.config.passages is None:
+        return ""
+    whole = Windows.count(corpus.dev, dev.config.model_copy(update={"passages": None}))
+    if whole == len(dev.question):
+        return ""
+    answerable = np.count_nonzero(corpus.dev.labels["first"] >= 0)
+    return (
+        f"Each question reads only its {dev.config.passages} best passages, {len(dev.question):,} of dev's {whole:,}. "
+        f"They miss {dev.count_lost_answers(corpus.dev):,} of its {answerable:,} answers. "
+        "To read all of the text: --set passages=null"
+    )

@@ -9,10 +9,10 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.core.records import Record
+from trainables.core.storage import Record
 from trainables.core.upgrades import TOKENIZER_FORMAT
 from trainables.tokenization.config import CLS, PAD, SEP, Segmentation
-from trainables.tokenization.segmentation import rows_as_prose, sentence_offsets, word_spans
+from trainables.tokenization.words import rows_as_prose, sentence_offsets, word_spans
 
 TOKENIZER_RECORD = "words.json"
 PIECES_FILE = "tokenizer.json"
@@ -26,7 +26,7 @@ TOKEN = np.dtype(
         ("start", "i4"),  # These two count the text's characters.
         ("end", "i4"),
         ("word_number", "i4"),  # This counts up along the text.
-        ("word", "i4"),  # These two are the `identity` of the whole word and of its stem.
+        ("word", "i4"),  # These two are the `word_hash` of the whole word and of its stem.
         ("stem", "i4"),
         ("shape", "u1"),
         ("rarity", "u1"),

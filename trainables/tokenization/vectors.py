@@ -13,14 +13,12 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.core.cache import cached
 from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError, printable_errors
-from trainables.core.files import GZIP_MAGIC, ZIP_MAGIC, unreadable, user_path
+from trainables.core.files import GZIP_MAGIC, MAX_VECTOR_LINE_CHARACTERS, ZIP_MAGIC, unicode_form, unreadable, user_path
 from trainables.core.hub import reaching_hub
-from trainables.core.limits import MAX_VECTOR_LINE_CHARACTERS
-from trainables.core.records import Record
-from trainables.core.storage import cached
-from trainables.core.text import unicode_form
+from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.tokenization.config import LEARNED
 

@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from trainables.core.records import Record, publishing
 from trainables.core.reports import Report
+from trainables.core.storage import Record, atomic_write
 from trainables.core.upgrades import CHECKPOINT_FORMAT
 from trainables.training.loop import Trainer
 
@@ -98,7 +98,7 @@ def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
         reports=history.reports,
     )
     text = json.dumps({"format": CHECKPOINT_FORMAT.version, **record.model_dump()})
-    with publishing(path) as draft:
+    with atomic_write(path) as draft:
         save_file(tensors, draft, metadata={"spantune": text, "crc32": _checksum(text, tensors)})
     trace_of(path).touch()
 

@@ -75,7 +75,7 @@ class Device:
         is_mixed = self.precision != torch.float32
         return torch.autocast(self.target.type, self.precision if is_mixed else None, enabled=is_mixed)
 
-    def within_range(self, model: Forward[Result]) -> Forward[Result]:
+    def with_fp32_fallback(self, model: Forward[Result]) -> Forward[Result]:
         """Wraps a model so that a batch which overflows fp16 is run again in fp32.
 
         Models trained in bf16 can need it.

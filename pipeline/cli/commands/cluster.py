@@ -10,7 +10,7 @@ from pipeline.cli.options import add_search_options, request_from
 from pipeline.cli.terminal import say
 from pipeline.cluster.bundle import HeadPlaces, pack_search, write_command
 from pipeline.errors import SearchFailed
-from pipeline.execution.job_server import RUN_KEY, find_searches, follow_job, job_client, job_row, start_job, stop_job
+from pipeline.execution.connection import RUN_KEY, find_searches, follow_job, job_client, job_row, start_job, stop_job
 from pipeline.formatting import counted, duration
 from pipeline.plan.request import OPTIONS
 from trainables.core.errors import InputError

@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.cli.options import DATA_HELP, add_home
+from pipeline.cli.options import DATA_HELP, add_data_options, add_home, reading_from
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted, visible
 from pipeline.notices import warn

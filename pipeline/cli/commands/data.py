@@ -4,8 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.cli.options import DATA_HELP
+from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
 from pipeline.cli.terminal import say
 from pipeline.formatting import describe_counts
 from pipeline.notices import warn
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Prints a data set's counts and the questions that reading changed, as text or JSON."""
-    from pipeline.plan.label_notes import DEFAULT_SEARCH, audit_with_defaults
+    from pipeline.plan.advice import DEFAULT_SEARCH, audit_with_defaults
     from trainables.datasets.readers.reading import why_left_out
     from trainables.datasets.sources import find_source, unread_files
 

@@ -4,8 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.cli.options import DATA_HELP
+from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
 from pipeline.cli.terminal import say
 from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted

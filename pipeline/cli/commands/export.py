@@ -2,8 +2,7 @@
 
 import argparse
 
-from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.cli.options import add_home, whole_number
+from pipeline.cli.options import add_data_options, add_home, reading_from, whole_number
 from pipeline.cli.terminal import say
 from pipeline.export.options import ExportOptions
 from trainables.core.errors import InputError, printable
@@ -33,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Exports the named run or download, and prints the folder."""
-    from trainables.inference.locating import is_download
+    from trainables.inference.model_folders import is_download
 
     asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency, options.mlflow)
     if options.data is None and (options.max_questions or options.columns or options.encoding or options.shares):

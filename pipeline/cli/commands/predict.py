@@ -10,20 +10,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pipeline.cli.data_options import add_data_options, reading_from
-from pipeline.cli.options import DATA_HELP, whole_number
+from pipeline.cli.options import DATA_HELP, add_data_options, reading_from, whole_number
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted
 from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable, printable_errors
-from trainables.core.files import unreadable, user_path
-from trainables.core.limits import check_context_length
-from trainables.core.text import read_text
+from trainables.core.files import check_context_length, read_text, unreadable, user_path
 from trainables.datasets.examples import NOTES, Context, Question, Split
 from trainables.inference.answerer import MOST_ANSWERS, Answer, Answerer, Documents, answer_with_scores, check_options
-from trainables.inference.locating import HUB_PREFIX, is_download
-from trainables.inference.manifest import MODELS, check_model, model_files
+from trainables.inference.model_folders import MODELS, check_model, is_download, model_files
+from trainables.models.pretrained import HUB_PREFIX
 
 Row = dict[str, Any]
 DOCUMENT_SUFFIXES = (".txt", ".text", ".md", ".markdown")

@@ -67,7 +67,7 @@ def add_ui_arguments(parser: argparse.ArgumentParser) -> None:
 def run_ui(options: argparse.Namespace) -> None:
     """Copies to MLflow what it lacks of the home's runs, and opens its UI on the chosen run."""
     from pipeline.store.tracker import Tracker
-    from pipeline.tracking.server import check_port, serve
+    from pipeline.tracking.app import check_port, serve
 
     chosen = _chosen_run(options)
     tracker = Tracker.of(chosen, Tracker.parse(options.tracking_uri) if options.tracking_uri else None)

@@ -11,7 +11,7 @@ from rich.console import Console
 from pipeline.cli import progress
 from pipeline.cli.tables import live_table, print_leaderboard, trial_tables
 from pipeline.cli.terminal import say, show_clock
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.formatting import describe_counts
 from pipeline.store.trials import ranked

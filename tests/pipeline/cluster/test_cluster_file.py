@@ -6,8 +6,7 @@ import tomllib
 import pytest
 import yaml
 
-from pipeline.execution.capacity import workers_of
-from pipeline.execution.workers import Node
+from pipeline.execution.workers import Node, workers_of
 from tests.support.helpers import ROOT
 
 COMMANDS = ("setup_commands", "head_start_ray_commands", "worker_start_ray_commands")

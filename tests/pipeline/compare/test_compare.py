@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.helpers import TINY_MODEL, qa, squad, write_json
 from tests.support.toy_stage import write_search
-from trainables.inference.answering import answer
+from trainables.inference.answering import predict_split
 
 SCRATCH = {"stage": "scratch", "config": TINY_MODEL | {"examples": 16, "batch_size": 8}, "space": {}}
 
@@ -108,7 +108,7 @@ def test_a_run_does_not_answer_its_dev_split_again_unless_it_was_refitted(cli, h
     write_search(tmp_path / "mine.yaml", one=SCRATCH)
     assert cli("train", "mine.yaml", "--data=sample", *options)[0] == 0
     assert cli("export", "mine", "shipped")[0] == 0
-    with mock.patch("trainables.inference.held_out.answer", wraps=answer) as answering:
+    with mock.patch("trainables.inference.answering.predict_split", wraps=predict_split) as answering:
         run, export = compared(cli, "mine", "shipped", "--split=dev")["systems"]
     assert answering.call_count == readings
     assert run["metrics"] == pytest.approx(export["metrics"])

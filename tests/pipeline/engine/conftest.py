@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.cli.summary import print_results
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from trainables.core.job import Job
 

@@ -7,7 +7,7 @@ from optuna.storages import _CachedStorage
 
 from pipeline.engine.sampler import Sampler
 from pipeline.errors import Interrupted
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.study import open_studies, read_phases
 from pipeline.store.tracker import Tracker

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from pipeline.cli.summary import print_results
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.scheduling.costs import RunBudget
 from pipeline.store.study import read_phases

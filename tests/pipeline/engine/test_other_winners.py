@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from pipeline.engine import evaluator
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.winner import run_winner
 from tests.support.helpers import TINY_MODEL

@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.sampler import best_first
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.scheduling.costs import PhaseBudget
 from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Scheduler, TrialProgress
 from pipeline.store.study import PhaseStudy

@@ -6,7 +6,7 @@ import yaml
 from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.driver import drive
 from pipeline.engine.opening import PhaseOpener
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.plan.planning import make_plan, store_run
 from pipeline.plan.request import SearchRequest
 from pipeline.plan.resources import Resources

@@ -7,19 +7,18 @@ import yaml
 from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.sampler import Sampler
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest
 from pipeline.store.study import read_phases
 from pipeline.store.trials import PhaseInfo, winner
-from search_spaces.conditions import conditions_of
 from search_spaces.loading import load_search
-from search_spaces.schema import Range
+from search_spaces.schema import Range, conditions_of
 from tests.support.toy_stage import CLIMBER, write_search
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
 from trainables.core.reports import Report, ranking_score
+from trainables.core.stage import find_stage
 
 
 def searched(plan):

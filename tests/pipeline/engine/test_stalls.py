@@ -14,9 +14,9 @@ from pipeline.scheduling.costs import PhaseBudget
 from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import CLIMBER, write_search
 from trainables.core import heartbeat
+from trainables.core.cache import cached, lock_of
 from trainables.core.reports import Report
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import cached, lock_of
 
 DONE = Report("complete", 1000, {"f1": 60, "f1_area": 1, "abstain_f1": 50}, seconds=200)
 HANGS = CLIMBER | {"space": {"hangs": [False, True]}, "trials": 2}

@@ -8,13 +8,11 @@ import pytest
 
 from pipeline.engine.opening import PhaseOpener
 from pipeline.errors import SearchFailed
-from pipeline.execution.admission import Admission
-from pipeline.execution.capacity import Capacity
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
+from pipeline.execution.nodes import Admission, Watchdog
 from pipeline.execution.tuner import StudySearcher
-from pipeline.execution.watchdog import Watchdog
-from pipeline.execution.workers import Node, Workers
+from pipeline.execution.workers import Capacity, Node, Workers
 from pipeline.scheduling.costs import CostModel
 from pipeline.store.runs import sqlite_uri
 from pipeline.store.study import open_storage, read_phases

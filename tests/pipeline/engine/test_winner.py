@@ -18,8 +18,8 @@ from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
 from trainables.datasets.examples import Context, Question, Split
-from trainables.models.kinds import ModelRecord
-from trainables.scoring.predictions import keep_best_spans
+from trainables.models.config import ModelRecord
+from trainables.scoring.spans import keep_best_spans
 
 SCRATCH = {
     "stage": "scratch",

@@ -5,12 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.errors import SearchFailed
-from pipeline.execution import node_checks, tuner, watchdog
-from pipeline.execution.admission import Admission
-from pipeline.execution.capacity import Capacity, LiveNode, declared_workers
-from pipeline.execution.node_checks import Checked, Finding
-from pipeline.execution.watchdog import Watchdog
-from pipeline.execution.workers import Node, Workers
+from pipeline.execution import tuner
+from pipeline.execution.nodes import Admission, Checked, Finding, NodeCheck, Watchdog
+from pipeline.execution.workers import Capacity, LiveNode, Node, Workers, declared_workers
 from search_spaces.schema import Phase
 from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import write_search
@@ -70,8 +67,8 @@ def test_workers_to_come_can_be_declared(monkeypatch):
 def world(monkeypatch, capsys):
     """Its nodes and its clock are what a watchdog sees."""
     world = SimpleNamespace(live={"h": HEAD}, now=0.0, answers={})
-    monkeypatch.setattr(watchdog, "time", SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now))
-    monkeypatch.setattr(node_checks, "time", watchdog.time)
+    clock = SimpleNamespace(monotonic=lambda: world.now, time=lambda: world.now)
+    monkeypatch.setattr("pipeline.execution.nodes.time", clock)
     monkeypatch.setattr(Capacity, "present", lambda scales_to=(): Capacity(dict(world.live), list(scales_to)))
 
     def wait(dog, seconds):
@@ -84,7 +81,7 @@ def world(monkeypatch, capsys):
         def __init__(self, key, node):
             self.key, self._began = key, world.now
 
-        is_overdue = node_checks.NodeCheck.is_overdue
+        is_overdue = NodeCheck.is_overdue
 
         def result(self):
             return world.answers.get(self.key)

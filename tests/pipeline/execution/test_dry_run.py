@@ -3,7 +3,6 @@ import re
 import pytest
 
 from pipeline.cli.forecast import print_forecast
-from pipeline.execution import rehearsal
 from pipeline.execution.executor import RayExecutor
 from pipeline.execution.workers import Node
 
@@ -11,7 +10,7 @@ from pipeline.execution.workers import Node
 @pytest.mark.slow
 @pytest.mark.parametrize(("search", "phases"), [("electra", 2), ("ensemble", 4)])
 def test_a_dry_run_shows_phases_rungs_time_and_disk_and_makes_no_run(cli, tmp_path, monkeypatch, search, phases):
-    monkeypatch.setattr(rehearsal, "ENOUGH_SECONDS", 0)
+    monkeypatch.setattr("pipeline.execution.forecast.ENOUGH_SECONDS", 0)
     status, out, err = cli("search", search, "--scale", "smoke", "--data", "sample", "--dry-run")
     assert status == 0, err
     assert len(re.findall(r"^Phase '.*\n.*\n  Rungs: .*\n  Workers: .*\n  About \d+:\d\d", out, re.MULTILINE)) == phases

@@ -9,14 +9,13 @@ import pytest
 from pipeline.cli.forecast import print_forecast
 from pipeline.engine import opening
 from pipeline.execution import executor
-from pipeline.execution.capacity import Capacity, LiveNode, workers_of
 from pipeline.execution.executor import RayExecutor
-from pipeline.execution.workers import Node, Workers
-from pipeline.plan.memory import GB, memory_for_trials, trial_memory
+from pipeline.execution.workers import Capacity, LiveNode, Node, Workers, workers_of
+from pipeline.plan.machine import GB, memory_for_trials, trial_memory
 from search_spaces.schema import Phase
 from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import Toy
-from trainables.core import memory
+from trainables.core import hardware
 
 
 @pytest.fixture
@@ -25,8 +24,8 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=int(free * GB)))
         for module in (executor, opening):
             monkeypatch.setattr(module, "granted_cores", lambda: cores)
-        monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
-        monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+        monkeypatch.setattr(hardware, "OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
         for name, text in {"own": groups, **(limits or {})}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n" if text else "")
@@ -77,7 +76,7 @@ def test_the_trials_that_fit_share_the_cores(machine, tmp_path, cores, free, pha
 )
 def test_the_limit_of_a_container_or_a_job_holds(machine, groups, limits, expected):
     machine(2, 64, groups, limits)
-    assert memory.granted_memory() == expected * GB
+    assert hardware.granted_memory() == expected * GB
 
 
 def test_a_dry_run_and_the_length_of_trials_go_by_the_workers_that_fit(machine, plan_of, capsys, monkeypatch):

@@ -50,7 +50,7 @@ def test_the_autoscalers_file_is_found_by_the_port_of_its_head(tmp_path, process
 def test_a_worker_needs_neither_optuna_nor_mlflow_nor_our_package_named_pipeline():
     from ray import cloudpickle
 
-    from trainables.tune import StageTrainable, run_pickled
+    from pipeline.execution.trainable import StageTrainable, run_pickled
 
     code = (
         "import pickle, sys; sys.modules.update(dict.fromkeys(['pipeline', 'optuna', 'mlflow']));"

@@ -16,11 +16,11 @@ from tests.support.helpers import ROOT, finish, start, write_json
 from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
-from trainables.inference.answering import answer
+from trainables.inference.answering import predict_split
 from trainables.models import hub_encoder
 from trainables.models.saved import SavedModel
 from trainables.scoring.metrics import judge, summarise
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -112,8 +112,8 @@ def test_other_encoders_load_there_unless_their_head_is_another(
     assert (folder / "config.json").exists() == is_plain
     if is_plain:
         assert_same_logits(folder, split)
-    saved = Predictions.load(job.trial.folder.dev_spans, sample.key)
-    loaded = answer(folder, split).predictions
+    saved = NBestSpans.load(job.trial.folder.dev_spans, sample.key)
+    loaded = predict_split(folder, split)
     np.testing.assert_array_equal(loaded.scores, saved.scores)
 
 
@@ -138,7 +138,7 @@ def test_newer_dev_spans_are_refused(made, tmp_path):
         assert stored["format"] == 1
         np.savez(tmp_path / "newer.npz", **{**stored, "format": 2})
     with pytest.raises(InputError, match="Upgrade Spantune"):
-        Predictions.load(tmp_path / "newer.npz", "any data")
+        NBestSpans.load(tmp_path / "newer.npz", "any data")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import yaml
 
 from benchmarks import answering as benchmark
 from pipeline.export import preparing
-from pipeline.export.winner import _best_within
+from pipeline.export.folder import _best_within
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from spantune import Answerer, InputError
@@ -22,8 +22,8 @@ from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
 from tests.support.helpers import ROOT
 from tests.support.servers import ask, serving
-from trainables.inference import quantizing
-from trainables.scoring import precision
+from trainables.inference import converting
+from trainables.scoring.confidence import OperatingPoint, PrecisionCurve
 from trainables.scoring.metrics import judge
 
 WITHOUT_TORCH = """
@@ -149,10 +149,10 @@ def test_a_whole_ensemble_is_converted(cli, made, pairs, tmp_path):
 
 @pytest.mark.slow
 def test_int8_leaves_layers_in_fp32_until_it_loses_at_most_a_point(cli, made, tmp_path, monkeypatch):
-    def badly_smoothed(product, layer, matrix, constants, smoothed=quantizing._smoothed):
+    def badly_smoothed(product, layer, matrix, constants, smoothed=converting._smoothed):
         return smoothed(product, layer, -matrix, constants)
 
-    monkeypatch.setattr(quantizing, "_smoothed", badly_smoothed)
+    monkeypatch.setattr(converting, "_smoothed", badly_smoothed)
     status, _, err = cli("export", "finetune", "model", "--int8", "--home", made.home)
     assert status == 0, err
     assert "of the layers left in fp32" in err
@@ -222,7 +222,7 @@ def test_an_encoder_that_cannot_be_traced_is_refused_by_name(cli, made, tmp_path
 
 @pytest.mark.slow
 def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_reader, tmp_path, monkeypatch):
-    monkeypatch.setattr(quantizing.Quantizer, "write", lambda _, target, __: target.write_bytes(b"broken"))
+    monkeypatch.setattr(converting.Quantizer, "write", lambda _, target, __: target.write_bytes(b"broken"))
     status, _, err = cli("export", tiny_reader, "model", "--int8")
     assert status == 2
     assert "the 'bert' encoder cannot be converted" in err
@@ -232,8 +232,8 @@ def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_r
 @pytest.mark.slow
 def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, monkeypatch):
     """On a tiny reader and a few questions. The conversion is the one that was made above."""
-    point = precision.OperatingPoint(0.1, 0.9, 0.5, 60, (0.8, 1.0))
-    monkeypatch.setattr(precision.PrecisionCurve, "point_for", lambda *_: point)
+    point = OperatingPoint(0.1, 0.9, 0.5, 60, (0.8, 1.0))
+    monkeypatch.setattr(PrecisionCurve, "point_for", lambda *_: point)
     converted = SimpleNamespace(quantize=lambda _: None)
     monkeypatch.setattr(
         preparing, "_convert_exactly", lambda folder, *_: shutil.copy(int8 / "model.onnx", folder) and [converted]

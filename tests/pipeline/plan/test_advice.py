@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.cli import build_parser
 from pipeline.cli.options import request_from
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.advice import advice
 from pipeline.plan.planning import make_plan

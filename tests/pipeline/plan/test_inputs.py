@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from pipeline.cli import main
-from pipeline.execution.executor import RayExecutor
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import RayExecutor, run_in_process
 from search_spaces.loading import load_search
-from trainables.inference.answering import score_saved_model
+from tests.support.saved_models import score_saved_model
 from trainables.models.saved import SavedModel
 from trainables.training.loop import Trainer
 

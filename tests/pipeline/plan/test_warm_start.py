@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
 from trainables.core.errors import InputError

@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 
 from pipeline.cli.summary import print_results
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.report.page import render_report
 from pipeline.store.study import read_phases

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.faults.damage import HARMS, Ending, ending_of, judge, truncate, zero
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
@@ -18,10 +18,10 @@ from tests.support.exports import refused
 from tests.support.jobs import complete, without_timings
 from tests.support.toy_stage import write_search
 from trainables.core import checksums
+from trainables.core.cache import cached
+from trainables.core.checksums import check_saved, folder_fingerprint, write_checksums
 from trainables.core.errors import InputError
-from trainables.core.sealing import check_saved, seal
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import cached, folder_fingerprint
 from trainables.datasets.dataset import Dataset
 from trainables.stages.base import fetch_model
 
@@ -138,7 +138,7 @@ def test_a_log_that_is_still_open_may_grow(tmp_path):
     folder.model.mkdir()
     (folder.model / "weights").write_text("sound")
     with (folder.model / "train.log").open("a") as log:
-        seal(folder)
+        write_checksums(folder)
         log.write("a later trial's line")
     check_saved(folder.model)
     (folder.model / "weights").write_text("other")

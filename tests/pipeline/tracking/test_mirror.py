@@ -11,7 +11,7 @@ import mlflow
 import pytest
 from mlflow import MlflowClient
 
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest
@@ -20,7 +20,7 @@ from pipeline.store.study import read_phases
 from pipeline.store.tracker import Tracker
 from pipeline.store.trials import Entry, ranked
 from pipeline.store.verdict import Verdict
-from pipeline.tracking import server
+from pipeline.tracking import app
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
 from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key, saved_view
@@ -110,7 +110,7 @@ def test_ui_fills_a_deleted_database_with_every_run_that_used_it(plan_of, home, 
     (home / "runs/broken").mkdir()
     (home / "runs/broken/run.json").write_text("{")
     shutil.copy(empty_mlflow_db, home)
-    monkeypatch.setattr(server, "serve", lambda uri, artifacts, port, show: show("http://127.0.0.1"))
+    monkeypatch.setattr(app, "serve", lambda uri, artifacts, port, show: show("http://127.0.0.1"))
     status, _, err = cli("ui", "second", "--port", unused_port())
     assert status == 0, err
     assert "MLflow may lack run 'broken'" in err

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
-from pipeline.tracking.model import log_winner
+from pipeline.tracking.results import log_winner
 from spantune import Answerer
 from tests.support.exporting import LEARNING, new_home, pairs_of, phase, train
 from tests.support.servers import ask, outside, serving, tracking_server

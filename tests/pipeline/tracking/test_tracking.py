@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from mlflow.entities import ViewType
 from sqlalchemy import create_engine, make_url, text
 
-from pipeline.execution.in_process import run_in_process
+from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.store.runs import Home, sqlite_uri
 from pipeline.store.study import read_phases

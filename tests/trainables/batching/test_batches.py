@@ -3,13 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from trainables.batching.batches import BlockBatches, WindowBatches
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import learn_tokenizer, load_corpus
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.windows import Windows
-from trainables.tokenization.bpe import Tokenizer
+from trainables.batching.windows import BlockBatches, WindowBatches, Windows
 from trainables.tokenization.config import CLS, SEP, TokenizerConfig
+from trainables.tokenization.tokenizers import Tokenizer
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,14 @@ import pytest
 
 from tests.support.data_writers import Row, table
 from tests.trainables.tokenization.test_languages import by_bytes
-from trainables.batching import focus
+from trainables.batching import ranking
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.focus import focused
 from trainables.batching.label_audit import LabelAudit, widened_focus
+from trainables.batching.ranking import focused
 from trainables.datasets.examples import Context, Question, Split
-from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokenizers import Tokenizer
 
 CONTEXT = "Bees make honey. Cats sleep all day long in the sun. Dogs chase cats. Ada wrote notes."
 
@@ -50,7 +50,7 @@ def test_a_focus_that_loses_most_answers_widens_but_not_in_an_older_run():
 
 
 def test_data_and_the_start_of_a_run_say_what_is_lost(cli, tmp_path):
-    from pipeline.plan.label_notes import label_notes
+    from pipeline.plan.advice import label_notes
     from pipeline.plan.planning import make_plan
     from pipeline.plan.request import SearchRequest
 
@@ -76,7 +76,7 @@ def test_a_questions_focus_does_not_depend_on_the_others(monkeypatch, tokenizer)
     asked = [("bees", "honey"), ("who chases cats", "Dogs"), ("notes", "Ada"), ("bees", "Ada")]
     together, apart = (encoded(*asked, tokenizer=tokenizer) for _ in range(2))
     together = focused(together, 20)
-    monkeypatch.setattr(focus, "PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr(ranking, "PAIRS_AT_ONCE", 1)
     apart = focused(apart, 20)
     assert together.labels.tolist() == apart.labels.tolist()
     assert together.texts.tokens.tolist() == apart.texts.tokens.tolist()
@@ -85,7 +85,7 @@ def test_a_questions_focus_does_not_depend_on_the_others(monkeypatch, tokenizer)
 @pytest.mark.parametrize("segmentation", ["unicode", "basic"])
 @pytest.mark.parametrize("sentence", ["Bees make honey. ", "bees make honey "])
 def test_memory_does_not_grow_with_questions_times_context(monkeypatch, segmentation, sentence):
-    monkeypatch.setattr(focus, "PAIRS_AT_ONCE", 10_000)
+    monkeypatch.setattr(ranking, "PAIRS_AT_ONCE", 10_000)
     data = encoded(*[("who makes honey", "honey")] * 400, context=sentence * 4000, segmentation=segmentation)
     tracemalloc.start()
     try:

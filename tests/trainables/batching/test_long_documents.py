@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 
-from trainables.batching.answers import other_answers
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus
-from trainables.batching.encoded import EncodedSplit
+from trainables.batching.encoded import EncodedSplit, other_answers
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
 from trainables.tasks.config import SpanTrainingConfig
-from trainables.tasks.notes import passages_note
 from trainables.tasks.sizing import rung_questions
-from trainables.tokenization.bpe import Tokenizer
+from trainables.tasks.span import best_windows_note
 from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokenizers import Tokenizer
 
 FILLER = "The road goes on and on. " * 40
 TEXT = f"{FILLER}The lighthouse was built of granite. {FILLER}Its keeper was Ada. {FILLER}"
@@ -49,13 +48,13 @@ def test_the_best_passages_hold_what_the_question_asks_about_and_the_loss_is_cou
     assert windows.question.tolist() == [0, 0, 1, 1, 2, 2]
     assert set(windows.question[windows.holds_answer]) == {0}
     whole = len(Windows.sliding(corpus.dev, WHOLE, QUESTIONS).question)
-    assert f"6 of dev's {whole}. They miss 1 of its 2 answers." in passages_note(corpus, windows)
+    assert f"6 of dev's {whole}. They miss 1 of its 2 answers." in best_windows_note(corpus, windows)
 
 
 def test_a_context_that_fits_the_passages_is_read_whole_without_a_word(corpus):
     windows = Windows.sliding(corpus.dev, WHOLE.model_copy(update={"passages": 999}), QUESTIONS)
     np.testing.assert_array_equal(windows.offset, Windows.sliding(corpus.dev, WHOLE, QUESTIONS).offset)
-    assert passages_note(corpus, windows) == ""
+    assert best_windows_note(corpus, windows) == ""
 
 
 @pytest.mark.parametrize("config", [WHOLE, BEST])

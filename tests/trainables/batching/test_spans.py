@@ -13,9 +13,10 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.readers.reading import read_split
-from trainables.scoring.decoding import best_spans, merge_windows, predict
-from trainables.tokenization.bpe import Tokenizer
+from trainables.inference.torch_backend import best_spans, predict
+from trainables.scoring.spans import merge_windows
 from trainables.tokenization.config import SPECIAL_TOKENS, TokenizerConfig
+from trainables.tokenization.tokenizers import Tokenizer
 from trainables.training.device import Device
 
 FORMS = [

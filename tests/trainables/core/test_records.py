@@ -8,7 +8,7 @@ from pipeline.outputs import write_text
 from trainables.core.checksums import file_fingerprint
 from trainables.core.errors import InputError, NewerFormat
 from trainables.datasets.dataset import DatasetRecord
-from trainables.inference.manifest import Manifest
+from trainables.inference.model_folders import Manifest
 
 
 def test_an_older_record_is_upgraded_and_written_in_todays_layout(tmp_path):

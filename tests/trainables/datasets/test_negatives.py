@@ -11,12 +11,11 @@ from tests.support.data_writers import table
 from tests.support.jobs import complete
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.examples import Context, Split
-from trainables.datasets.negatives import EVERYDAY, made_up_questions
+from trainables.datasets.negatives import EVERYDAY, synthetic_negatives
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.sources import find_source
 from trainables.models.pretrained import fetch_reader
-from trainables.scoring.abstaining import NEVER, Choices
-from trainables.scoring.metrics import Outcome
+from trainables.scoring.metrics import NEVER, Choices, Outcome
 
 
 def ferries(count, unanswerable=0, general=False):
@@ -39,14 +38,14 @@ def saved(tmp_path, rows):
 
 
 def negatives_of(train, held_out=()):
-    made = made_up_questions(train, held_out)
+    made = synthetic_negatives(train, held_out)
     return [(each.text, made.contexts[each.context].text) for each in made.questions if not each.answers]
 
 
 @pytest.mark.parametrize(("unanswerable", "are_made"), [(0, True), (3, True), (20, False)])
 def test_negatives_are_made_where_next_to_no_question_is_unanswerable(tmp_path, unanswerable, are_made):
     train = read_split(saved(tmp_path, ferries(200, unanswerable)))
-    assert (made_up_questions(train, []) is not None) == are_made
+    assert (synthetic_negatives(train, []) is not None) == are_made
 
 
 def test_a_question_is_put_to_another_of_the_users_passages_only_if_that_cannot_answer_it(tmp_path):
@@ -62,7 +61,7 @@ def test_a_question_is_put_to_another_of_the_users_passages_only_if_that_cannot_
 
 def test_a_bundled_passage_that_the_user_holds_out_is_not_trained_on(tmp_path):
     held_out = Split([Context("", line) for line in EVERYDAY.read_text(encoding="utf-8").splitlines()], [])
-    made = made_up_questions(read_split(saved(tmp_path, ferries(200))), [held_out])
+    made = synthetic_negatives(read_split(saved(tmp_path, ferries(200))), [held_out])
     assert all("ferry" in context.text for context in made.contexts)
 
 

@@ -260,7 +260,7 @@ def test_a_wrong_option_is_refused(cli, option, expected):
 
 def test_the_options_survive_storing_and_a_command_line():
     from pipeline.cli import build_parser
-    from pipeline.cli.data_options import reading_from
+    from pipeline.cli.options import reading_from
 
     reading = ReadOptions.parse({"context": "a=b"}, "Latin-1", "70/15/15")
     assert reading == ReadOptions((("context", "a=b"),), "iso8859-1", (0.7, 0.15, 0.15))

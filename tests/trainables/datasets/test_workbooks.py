@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from tests.trainables.datasets.test_tools import CASES, HEADER, spans, workbook
-from trainables.core import limits
+from trainables.core import files
 from trainables.core.errors import InputError
 from trainables.datasets.options import ReadOptions
 from trainables.datasets.readers.reading import read_split
@@ -164,7 +164,7 @@ def test_a_small_workbook_that_repeats_a_text_beyond_the_limit_is_refused(tmp_pa
         ods(path, ods_row(context, "Q", repeats=40))
     split = read_split(path)
     assert (len(split.questions), [each.text for each in split.contexts]) == (40, [context])
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(InputError, match="with its repeated cells written out: larger than the limit of 1 MiB"):
         read_split(path)
 

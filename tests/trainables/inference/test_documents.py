@@ -11,11 +11,11 @@ import pytest
 from spantune import Answerer, InputError
 from spantune._mlflow import _load_pyfunc
 from tests.support.exports import refused
+from trainables.batching.ranking import Passage, PassageIndex
 from trainables.batching.windows import Windows
 from trainables.inference import answering, documents
 from trainables.inference.documents import pool
-from trainables.inference.passages import Passage, PassageIndex
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 
 FILLER = "Nothing much happens here on most days. " * 400
 
@@ -54,7 +54,7 @@ def test_the_best_of_one_document_is_the_answer_to_that_context(model, pairs):
 def test_spans_rank_by_their_lead_over_no_answer_and_a_repeat_is_no_rival():
     passages = [Passage(0, 0, "Bob Ada"), Passage(1, 100, "ADA wrote")]
     starts, ends = np.array([[0, 4], [0, 0]]), np.array([[3, 7], [3, 9]])
-    found = Predictions(np.arange(2), starts, ends, np.array([[-1.0, -2], [-3, -4]]), np.array([-1.0, -9]))
+    found = NBestSpans(np.arange(2), starts, ends, np.array([[-1.0, -2], [-3, -4]]), np.array([-1.0, -9]))
     pooled = pool(passages, found, 3)
     assert pooled.answers == [[(1, 100, 103, 6)], [(0, 0, 3, 0)]]
     assert pooled.predictions.scores[0, :4].tolist() == [-3, -4, -9, -np.inf]

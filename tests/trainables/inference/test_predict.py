@@ -19,9 +19,9 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.datasets.examples import Context, Question, Split
 from trainables.inference import documents as _documents
 from trainables.inference import progress as _progress
-from trainables.inference.confidence import Confidence
-from trainables.scoring.abstaining import NEVER
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.confidence import Confidence
+from trainables.scoring.metrics import NEVER
+from trainables.scoring.spans import NBestSpans
 
 
 def test_the_command_and_the_api_give_the_same_answer_offsets_and_confidence(cli, made, model, pairs, tmp_path):
@@ -74,7 +74,7 @@ def test_a_guessed_encoding_is_told_and_an_ascii_output_stays_json(cli, model, t
 
 def test_a_trial_scores_chinese_by_its_context_as_evaluate_does():
     split = Split([Context("", "这座楼建于1998年春天。")], [Question("q", "哪年?", 0, ("1998",))])
-    found = Predictions(np.arange(1), np.array([[5]]), np.array([[10]]), np.zeros((1, 1)), np.zeros(1))
+    found = NBestSpans(np.arange(1), np.array([[5]]), np.array([[10]]), np.zeros((1, 1)), np.zeros(1))
     assert found.texts(split) == ["1998年"]
     assert found.choices(split).forced[0].f1 == pytest.approx(2 / 3)
 
@@ -112,7 +112,7 @@ def test_a_large_input_goes_in_parts_and_the_progress_adds_up(made, pairs, monke
 
 def test_an_uncalibrated_confidence_is_the_chance_of_an_answer_times_the_spans_share():
     scores = np.log([[0.6, 0.2], [0.1, 0.1]])
-    found = Predictions(np.arange(2), np.zeros((2, 2)), np.ones((2, 2)), scores, np.log([0.2, 0.4]))
+    found = NBestSpans(np.arange(2), np.zeros((2, 2)), np.ones((2, 2)), scores, np.log([0.2, 0.4]))
     np.testing.assert_allclose(Confidence(0.0).decide(found)[1], [0.75 * 0.75, 0.8])
     np.testing.assert_allclose(Confidence(-NEVER).decide(found)[1], [0.75, 0.5])
 

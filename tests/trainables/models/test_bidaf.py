@@ -10,13 +10,13 @@ from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_word_corpus
 from trainables.batching.windows import Windows
 from trainables.models.bidaf import BidafEncoder, BidafSolver, BidirectionalAttention
-from trainables.models.classifier import Classifier
 from trainables.models.config import BidafConfig
+from trainables.models.encoder import WordVectors
+from trainables.models.heads import Classifier
 from trainables.models.saved import SavedModel
-from trainables.models.word_vectors import WordVectors
-from trainables.tasks.span_losses import span_losses
+from trainables.tasks.span import span_losses
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.word_tokenizer import FIRST_WORD
+from trainables.tokenization.tokenizers import FIRST_WORD
 
 
 @pytest.fixture(scope="module")

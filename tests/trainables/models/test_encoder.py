@@ -7,12 +7,11 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
 from trainables.models.config import EncoderConfig
-from trainables.models.encoder import Encoder, rotate, rotations
-from trainables.models.features import match_features
+from trainables.models.encoder import Encoder, match_features, rotate, rotations
 from trainables.models.heads import SpanModel
-from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.words import RARITIES
+from trainables.tokenization.tokenizers import Tokenizer
+from trainables.tokenization.words import IDF_BUCKETS
 from trainables.training.device import Device
 
 SWITCHES = [
@@ -45,8 +44,8 @@ def model(**switch):
 
 def test_match_features_tell_exact_from_stem_and_carry_rarity():
     features = match_features(batch(16))[0]
-    assert (features // RARITIES).tolist() == [0, 0, 1, 0, 2, 0, 1, 0, 0, 0, 2] + [0] * 5
-    assert (features % RARITIES)[1:5].tolist() == [3, 3, 3, 0]
+    assert (features // IDF_BUCKETS).tolist() == [0, 0, 1, 0, 2, 0, 1, 0, 0, 0, 2] + [0] * 5
+    assert (features % IDF_BUCKETS)[1:5].tolist() == [3, 3, 3, 0]
 
 
 @pytest.mark.parametrize("switch", [{}, *SWITCHES], ids=str)

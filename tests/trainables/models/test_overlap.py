@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.focus import focused, sentence_starts
+from trainables.batching.ranking import focused, sentence_starts
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
-from trainables.models.features import counterparts, overlap_features, shared_words
-from trainables.tokenization.bpe import Tokenizer
+from trainables.models.encoder import counterparts, overlap_features, shared_words
 from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokenizers import Tokenizer
 from trainables.tokenization.words import stem
 
 SENTENCES = ["Ada wrote notes.", "Bees make honey in hives.", "Cats sleep all day.", "Dogs chase cats."]

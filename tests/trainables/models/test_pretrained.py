@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.jobs import complete
+from tests.support.saved_models import score_saved_model
 from tests.trainables.batching.test_spans import decode
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.readers.reading import read_split
-from trainables.inference.answering import score_saved_model
 from trainables.models.pretrained import fetch_encoder, longest_input
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tokenization.tokenizers import HubTokenizer
 
 pytestmark = pytest.mark.slow
 ALBERT = "albert/albert-base-v2"

@@ -8,17 +8,16 @@ import pytest
 
 from trainables.core.errors import InputError
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.confidence import Confidence
 from trainables.scoring.calibration import Calibration, logistic
-from trainables.scoring.precision import PrecisionCurve, Reliability
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.confidence import Confidence, PrecisionCurve, Reliability
+from trainables.scoring.spans import NBestSpans
 
 
 def predicted(log_odds, scores=(-0.1, -4.0)):
     """For "x y x": the first word, and then the others in turn."""
     scores = np.tile(scores, (len(log_odds), 1))
     starts = np.tile(2 * np.arange(scores.shape[1]), (len(log_odds), 1))
-    return Predictions(np.arange(len(log_odds)), starts, starts + 1, scores, scores[:, 0] - log_odds)
+    return NBestSpans(np.arange(len(log_odds)), starts, starts + 1, scores, scores[:, 0] - log_odds)
 
 
 def labelled(answers):
@@ -52,7 +51,7 @@ def test_a_few_right_answers_prove_no_certainty_and_scores_that_mislead_are_not_
     calibration = Calibration.fit(found, labelled("x" if each < 0 else "y" for each in found.confidence))
     assert calibration.answer[1:] == pytest.approx([0] * 4, abs=1e-9)
     calibration.write(tmp_path)
-    assert Calibration.read(tmp_path) == calibration
+    assert Calibration.read_if_present(tmp_path) == calibration
 
 
 def test_a_repeat_of_the_answer_is_no_rival_except_to_a_calibration_of_format_1(tmp_path):
@@ -61,11 +60,12 @@ def test_a_repeat_of_the_answer_is_no_rival_except_to_a_calibration_of_format_1(
         return model.decide(model.rivals(found, ["x y x"]))[1].item()
 
     weights = [0.0, 0.5, 0.0, 0.0, 2.0]
-    for calibration in (None, Calibration(weights, weights)):
+    today = Calibration(answer=weights, no_answer=weights, least_confidence=None, even_odds=None, counts_repeats=False)
+    for calibration in (None, today):
         assert confidence(calibration, -1.4, -4.3, -1.4) == pytest.approx(confidence(calibration, -0.1, -3))
     stored = {"format": 1, "answer": weights, "no_answer": weights, "least_confidence": None}
     (tmp_path / "calibration.json").write_text(json.dumps(stored))
-    assert confidence(Calibration.read(tmp_path), -1.4, -4.3, -1.4) == pytest.approx(0.35, abs=0.01)
+    assert confidence(Calibration.read_if_present(tmp_path), -1.4, -4.3, -1.4) == pytest.approx(0.35, abs=0.01)
 
 
 def answers(chance, questions, documents):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from trainables.datasets.examples import Context, Question, Split
-from trainables.scoring.abstaining import classification_report
-from trainables.scoring.combining import Member, combine
-from trainables.scoring.predictions import keep_best_spans
+from trainables.scoring.metrics import classification_report
+from trainables.scoring.spans import Member, combine, keep_best_spans
 
 SPLIT = Split([Context("T", "red fox")], [Question("a", "?", 0, ("fox",)), Question("b", "?", 0)])
 RED, FOX, BOTH = (0, 3), (4, 7), (0, 7)

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from tests.support.helpers import qa, squad, write_json
 from trainables.core.reports import is_collapsed, ranking_score
 from trainables.datasets.readers.reading import read_split
-from trainables.scoring.abstaining import Choices
-from trainables.scoring.metrics import is_unspaced, judge, summarise
+from trainables.scoring.metrics import Choices, is_unspaced, judge, summarise
 
 
 @pytest.mark.parametrize(

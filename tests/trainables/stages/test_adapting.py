@@ -10,20 +10,18 @@ from safetensors import safe_open
 
 from search_spaces.loading import load_search
 from tests.support.jobs import complete, save_reader, without_timings
+from tests.support.saved_models import score_saved_model
 from trainables.batching.corpus import Corpus, load_tokenizer
 from trainables.batching.encoded import EncodedSplit
+from trainables.core.checksums import folder_fingerprint
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
-from trainables.core.stage import PhaseFacts
-from trainables.core.storage import folder_fingerprint
+from trainables.core.stage import PhaseFacts, find_stage
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.answering import score_saved_model
-from trainables.models.kinds import ModelRecord
+from trainables.models.config import ModelRecord
 from trainables.models.pretrained import fetch_reader
 from trainables.models.saved import SavedModel
-from trainables.tasks.notes import shredding_note
-from trainables.tasks.span_losses import span_losses
-from trainables.tokenization.hub_tokenizer import HubTokenizer
+from trainables.tasks.span import span_losses, tokenizer_fit_note
+from trainables.tokenization.tokenizers import HubTokenizer
 from trainables.training import device
 
 
@@ -154,17 +152,17 @@ def corpus_of(text, tokenizer):
 
 def test_text_that_the_tokenizer_does_not_know_gets_a_warning(untrained, sample):
     tokenizer = load_tokenizer(untrained[0].trial.folder.model)
-    assert shredding_note(corpus_of(sample.split("train").contexts[0].text, tokenizer)) == ""
-    assert "does not know 100%" in shredding_note(corpus_of("Маяк построен из гранита", tokenizer))
+    assert tokenizer_fit_note(corpus_of(sample.split("train").contexts[0].text, tokenizer)) == ""
+    assert "does not know 100%" in tokenizer_fit_note(corpus_of("Маяк построен из гранита", tokenizer))
 
 
 @pytest.mark.slow
 def test_text_that_the_tokenizer_shreds_gets_a_warning_that_names_a_multilingual_reader(sample):
     theirs = transformers.AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
     tokenizer = HubTokenizer.around(theirs.backend_tokenizer, theirs.pad_token_id)
-    assert shredding_note(corpus_of(sample.split("train").contexts[0].text, tokenizer)) == ""
+    assert tokenizer_fit_note(corpus_of(sample.split("train").contexts[0].text, tokenizer)) == ""
     german = "Der Leuchtturm wurde aus Granit gebaut, und seine Wärterin wohnte daneben."
-    assert "model=deepset/xlm-roberta-base-squad2" in shredding_note(corpus_of(german, tokenizer))
+    assert "model=deepset/xlm-roberta-base-squad2" in tokenizer_fit_note(corpus_of(german, tokenizer))
 
 
 def test_windows_above_a_grandparents_learned_positions_are_refused_at_loading():

@@ -8,17 +8,17 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from search_spaces.inputs import origins
 from search_spaces.loading import built_in_searches, load_search
+from search_spaces.schema import origins
 from tests.support.jobs import CASES, CONFIGS, TRAINED, complete, without_timings
+from trainables.core.checksums import folder_fingerprint
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
-from trainables.core.storage import folder_fingerprint
+from trainables.core.stage import find_stage
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.sources import find_source
 from trainables.inference.answering import predict_split, threshold_of
 from trainables.models.saved import SavedModel
-from trainables.scoring.predictions import Predictions
+from trainables.scoring.spans import NBestSpans
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 
@@ -51,7 +51,7 @@ def test_a_stage_overfits_and_its_model_stands_alone_and_a_second_run_hits_the_c
         again = predict_split(moved, dev_is_train.split("dev"))
         scores = again.metrics(dev_is_train.split("dev"), threshold_of(moved))
         assert scores == {name: reported[name] for name in scores}
-        saved = Predictions.load(job.trial.folder.dev_spans, dev_is_train.key)
+        saved = NBestSpans.load(job.trial.folder.dev_spans, dev_is_train.key)
         assert again.texts(dev_is_train.split("dev")) == saved.texts(dev_is_train.split("dev"))
         np.testing.assert_allclose(again.confidence, saved.confidence, atol=1e-4)
     else:
@@ -147,6 +147,9 @@ def test_no_step_reads_a_value_back_from_the_device(make_job, monkeypatch, case)
 def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
     few = {"examples": 2, "batch_size": 1, "probe_examples": 1, "probe_batch_size": 1, "augment_questions": 1}
     few |= {"block_length": 64}
+    monkeypatch.setattr("trainables.inference.finishing.TIMED_QUESTIONS", 1)
+    monkeypatch.setattr("trainables.tasks.pretraining.DEV_BATCH_SIZE", 1)
+    monkeypatch.setattr("trainables.tasks.pretraining.DEV_TOKENS", 1)
     dataset, trained = prepare_dataset(find_source("sample"), 3, cache), {}
     for search in built_in_searches().keys() - {"adapt", "cloze"}:  # no paper has a scale for them
         models = {}

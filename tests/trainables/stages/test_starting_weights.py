@@ -12,14 +12,14 @@ import transformers
 from safetensors.torch import load_file
 
 from tests.support.jobs import complete, save_reader
+from tests.support.saved_models import score_saved_model
 from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
+from trainables.core.checksums import file_fingerprint, fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
-from trainables.core.registry import find_stage
-from trainables.core.storage import file_fingerprint, fingerprint, folder_fingerprint
-from trainables.inference.answering import score_saved_model
-from trainables.models.kinds import ModelRecord
+from trainables.core.stage import find_stage
+from trainables.models.config import ModelRecord
 from trainables.models.pretrained import fetch_encoder, fetch_reader
 from trainables.models.saved import SavedModel
 from trainables.stages.base import fetch_model

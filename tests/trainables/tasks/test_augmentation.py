@@ -3,8 +3,8 @@ import torch
 
 from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
-from trainables.core.formats import CACHE_FORMAT
 from trainables.core.storage import read_record
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import UNPLACED
 from trainables.models.saved import SavedModel
 from trainables.tokenization.tokens import Markers

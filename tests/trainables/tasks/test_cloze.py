@@ -6,7 +6,7 @@ import torch
 from tests.support.jobs import complete
 from trainables.core.errors import InputError
 from trainables.datasets.examples import Context, Question, Split
-from trainables.inference.manifest import check_model
+from trainables.inference.model_folders import check_model
 from trainables.models.saved import SavedModel
 from trainables.tasks.cloze import cloze_questions
 

@@ -15,7 +15,7 @@ from trainables.tasks.pretraining import (
     mlm_losses,
     replaced_tokens_losses,
 )
-from trainables.tasks.span_losses import span_losses, with_words_dropped
+from trainables.tasks.span import span_losses, with_words_dropped
 from trainables.tokenization.config import CLS, MASK, SEP
 from trainables.tokenization.words import NO_SHAPE
 

@@ -12,16 +12,14 @@ from hypothesis import strategies as st
 from tests.trainables.datasets.test_tools import CASES
 from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
-from trainables.batching.focus import sentence_starts
+from trainables.batching.ranking import sentence_starts
 from trainables.datasets.examples import Context, Question, Split
 from trainables.extending import answer_metrics
 from trainables.scoring.metrics import judge
-from trainables.tokenization.bpe import Tokenizer
 from trainables.tokenization.config import TokenizerConfig
-from trainables.tokenization.hub_tokenizer import HubTokenizer
-from trainables.tokenization.segmentation import LONGEST_SENTENCE, sentence_offsets, word_spans
+from trainables.tokenization.tokenizers import HubTokenizer, Tokenizer, WordTokenizer
 from trainables.tokenization.tokens import Markers
-from trainables.tokenization.word_tokenizer import WordTokenizer
+from trainables.tokenization.words import LONGEST_SENTENCE, sentence_offsets, word_spans
 
 ANSWERS = {
     "korean": ("그 화가는 부산에서 태어났다.", "부산"),

@@ -8,8 +8,8 @@ import pytest
 from trainables.core.errors import InputError
 from trainables.tokenization import vectors as reader
 from trainables.tokenization.config import TokenizerConfig
+from trainables.tokenization.tokenizers import UNKNOWN, WordTokenizer
 from trainables.tokenization.vectors import Vectors, fetch_vectors
-from trainables.tokenization.word_tokenizer import UNKNOWN, WordTokenizer
 
 TEXT = "the 1 2 3\nCafé -0.5 1e-2 0\n. . . 4 5 6\n1990 7 8 9\nthe 0 0 0\n"
 BIDAF = ("train", "bidaf", "--scale", "smoke", "--data", "sample", "--set", "examples=16", "--json")

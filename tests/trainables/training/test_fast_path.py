@@ -11,8 +11,7 @@ from tests.trainables.training import regression
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_corpus
 from trainables.models.saved import SavedModel
-from trainables.tasks.span import SpanTask
-from trainables.tasks.span_losses import span_losses
+from trainables.tasks.span import SpanTask, span_losses
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.fast_path import compiling, repeated_blocks

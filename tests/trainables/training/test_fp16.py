@@ -8,8 +8,8 @@ import torch
 from tests.support.jobs import TRAINED, complete, without_timings
 from tests.trainables.training.regression import assert_same, regression, state_of, trained
 from tests.trainables.training.stand_in_graphs import give_graphs
+from trainables.core.checksums import folder_fingerprint
 from trainables.core.errors import Diverged
-from trainables.core.storage import folder_fingerprint
 from trainables.training.checkpoint import History, load_checkpoint, save_checkpoint
 from trainables.training.device import Device
 from trainables.training.optimizers import FIRST_SCALE, orthogonalise
@@ -112,7 +112,7 @@ def test_a_loss_that_fp32_cannot_hold_either_is_divergence():
 
 @pytest.mark.parametrize("shaped", [lambda x: x, lambda x: (None, x), lambda x: {"loss": x}])
 def test_only_a_batch_that_overflows_is_scored_again_in_fp32(shaped):
-    score = FP16.within_range(lambda batch: shaped(batch["x"] @ batch["x"]))
+    score = FP16.with_fp32_fallback(lambda batch: shaped(batch["x"] @ batch["x"]))
     with FP16.autocast():
         small, large = (torch.utils._pytree.tree_leaves(score({"x": torch.full((1, 1), x)}))[-1] for x in (3.0, 300.0))
     assert (small.dtype, small.item(), large.item()) == (torch.float16, 9, 90_000)

@@ -12,7 +12,7 @@ from math import fsum
 
 import regex
 
-from trainables.tokenization.segmentation import Span, find_words, joins_a_word, sentence_offsets
+from trainables.tokenization.words import Span, find_words, joins_a_word, sentence_offsets
 
 _ALIKE = {
     **dict.fromkeys("'\"`\u00b4\u02bc\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u00ab\u00bb\u2032\u2033", "'"),
@@ -176,7 +176,7 @@ def as_in_context(answer: str, context: str) -> str:
     return answer if "".join(found.lower().split()) == "".join(answer.lower().split()) else found
 
 
-def in_form_of(context: str, answer: str) -> str:
+def in_unicode_form_of(context: str, answer: str) -> str:
     """Converts an answer to the context's Unicode form, NFC or NFD. The forms look alike, but a mismatch scores 0."""
     if answer.isascii() or answer in context:
         return answer

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from trainables.core.limits import check_size
+from trainables.core.files import check_size
 
 CELL_BYTES = 32
 """The bytes that a cell counts against the limit on size, in addition to its text."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from trainables.datasets.examples import Context
 from trainables.datasets.readers.alignment import best_occurrences, locate
 from trainables.datasets.readers.records import Fault, RawQuestion
-from trainables.tokenization.segmentation import joins_a_word
+from trainables.tokenization.words import joins_a_word
 
 PLACEHOLDERS = {
     *("n/a", "#n/a", "n.a", "n. a", "na", "nan", "none", "null", "nil", "unknown", "unanswerable", "impossible"),

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trainables.core.errors import InputError, quoted
-from trainables.core.files import read_bytes
-from trainables.core.limits import MAX_NESTING, check_size, too_deep
-from trainables.core.text import decode
+from trainables.core.files import MAX_NESTING, check_size, decode, read_bytes, too_deep
 from trainables.datasets.readers.annotations import columns_to_read
 from trainables.datasets.readers.records import BadRecord, FieldNames, error_at
 from trainables.datasets.readers.tables import table_rows

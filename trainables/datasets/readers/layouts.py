@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from trainables.core.errors import quoted
-from trainables.core.limits import check_context_length
+from trainables.core.files import check_context_length
 from trainables.datasets.examples import Context
 from trainables.datasets.readers.alignment import occurs_as_words
 from trainables.datasets.readers.annotations import (

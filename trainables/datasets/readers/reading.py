@@ -12,8 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from trainables.core.errors import InputError, printable_errors, quoted
-from trainables.core.files import read_bytes
-from trainables.core.text import warn_of_code_page
+from trainables.core.files import read_bytes, warn_of_code_page
 from trainables.datasets.examples import UNPLACED, Context, Question, Skipped, Split, describe_note
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
 from trainables.datasets.readers.alignment import best_occurrences, is_yes_or_no, likeliest_span, locate
@@ -143,7 +142,7 @@ def read_predictions(path: Path, encoding: str | None = None) -> dict[str, str]:
     text, code_page = text_of(read_bytes(path), path, encoding)
     warn_of_code_page(code_page, path)
     (_, predictions), *more = json_values(text, path)
-    form = 'Predictions are one JSON object of {"id": "answer"}, with "" for no answer.'
+    form = 'NBestSpans are one JSON object of {"id": "answer"}, with "" for no answer.'
     if more or not isinstance(predictions, dict):
         raise InputError(f"{path}: not a single JSON object. {form}")
     for question_id, answer in predictions.items():

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from itertools import islice
 
 from trainables.core.errors import InputError, quoted
-from trainables.core.limits import MAX_FILE_BYTES
+from trainables.core.files import MAX_FILE_BYTES
 from trainables.datasets.readers.records import (
     BadRecord,
     FieldNames,

@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from trainables.core.errors import InputError, quoted
-from trainables.core.files import ZIP_MAGIC, read_bytes
-from trainables.core.limits import check_size
+from trainables.core.files import ZIP_MAGIC, check_size, read_bytes
 from trainables.datasets.readers.alignment import occurs_as_words
 from trainables.datasets.readers.cells import FormattedCell, Sheet
 from trainables.datasets.readers.records import FieldNames, NoValue, Record, has_text_as_context

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from trainables.scoring.decoding import _batch_rows
+from trainables.inference.torch_backend import _batch_rows
 from trainables.training.device import Device
 
 LENGTHS = np.array([100, 101, 102, 103, 104, 112, 200, 384])

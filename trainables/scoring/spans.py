@@ -1,18 +1,19 @@
-"""Each question's best spans by character offset, which every model gives whatever its tokenizer."""
+"""Each question's best spans by character offset, which every model gives, and how an ensemble combines them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.encoded import Indices
 from trainables.core.errors import Diverged
-from trainables.core.formats import PREDICTIONS_FORMAT
+from trainables.core.upgrades import PREDICTIONS_FORMAT
 from trainables.datasets.examples import Split
-from trainables.scoring.abstaining import NEVER, Choices, classification_report
+from trainables.models.config import EnsembleRule
+from trainables.scoring.metrics import NEVER, Choices, classification_report
 
 SPANS_KEPT = 10
 IMPOSSIBLE_BELOW = -1e8
@@ -22,9 +23,14 @@ SPAN_ARRAYS = ("starts", "ends", "scores", "no_answer")
 
 Scores = NDArray[np.float64]
 
+SMALLEST_SHARE = 1e-6
+"""The least weight that a member counts with, which keeps the mean defined when every weight is 0."""
+LOWEST_SCORE = -500.0
+"""The least score that a span counts with, so that its exponential stays above 0."""
+
 
 @dataclass(frozen=True)
-class Predictions:
+class NBestSpans:
     """A model's raw output: each question's n-best spans with their scores, and its score for no answer.
 
     Row i is about question `questions[i]`. Its spans come best first, and unused slots are empty and score -inf.
@@ -40,7 +46,7 @@ class Predictions:
     """A classifier's log-odds that each question has an answer, if one gated these spans."""
 
     @classmethod
-    def load(cls, path: Path, data_key: str) -> "Predictions | None":
+    def load(cls, path: Path, data_key: str) -> "NBestSpans | None":
         """Reads the spans that `save` wrote. Returns None if they were made on other data."""
         with np.load(path) as stored:
             PREDICTIONS_FORMAT.check(int(stored["format"]), path)
@@ -49,18 +55,18 @@ class Predictions:
             return cls(np.arange(len(stored["ids"])), *(stored[name] for name in SPAN_ARRAYS))
 
     @classmethod
-    def without_spans(cls, count: int, kept: int = SPANS_KEPT) -> "Predictions":
+    def without_spans(cls, count: int, kept: int = SPANS_KEPT) -> "NBestSpans":
         """Makes `count` rows that hold no span, as for empty contexts."""
         return keep_best_spans(np.arange(count), np.zeros((0, 3), int), np.zeros(0), np.zeros(count), kept)
 
     @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+    def joined(cls, parts: Sequence["NBestSpans"]) -> "NBestSpans":
         """Puts the rows of the parts one after another, and numbers their questions anew."""
         columns = [np.concatenate([getattr(part, name) for part in parts]) for name in SPAN_ARRAYS]
         return cls(np.arange(len(columns[0])), *columns)
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "Predictions":
+    def from_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "NBestSpans":
         """Rebuilds the spans from the rows that `to_rows` gave."""
         spans = np.array([(at, *span) for at, row in enumerate(rows) for span in row["spans"]]).reshape(-1, 4)
         no_answer = np.array([row["no_answer"] for row in rows])
@@ -86,18 +92,18 @@ class Predictions:
         """Each question's log-odds of an answer, which is the lead of its best span over no answer."""
         return np.maximum(self.scores[:, 0] - self.no_answer, -NEVER)
 
-    def with_confidence(self, confidence: Scores) -> "Predictions":
+    def with_confidence(self, confidence: Scores) -> "NBestSpans":
         """Returns the same spans, with the scores for no answer moved so that these are the log-odds."""
         best = self.scores[:, 0]
         return replace(self, no_answer=np.where(np.isfinite(best), best - confidence, 0.0))
 
-    def gated_by(self, log_odds: Scores) -> "Predictions":
+    def gated_by(self, log_odds: Scores) -> "NBestSpans":
         """Applies paper 2's rule: this solver's span is the answer, and a classifier decides whether to give it."""
         return replace(self.with_confidence(log_odds), classifier_log_odds=log_odds)
 
-    def select(self, rows: Indices) -> "Predictions":
+    def select(self, rows: Indices) -> "NBestSpans":
         """Returns the spans of these rows, without a classifier's log-odds."""
-        return Predictions(self.questions[rows], *(getattr(self, name)[rows] for name in SPAN_ARRAYS))
+        return NBestSpans(self.questions[rows], *(getattr(self, name)[rows] for name in SPAN_ARRAYS))
 
     def contexts(self, split: Split) -> list[str]:
         """Returns the text of each row's context."""
@@ -108,7 +114,7 @@ class Predictions:
         spans = zip(self.contexts(split), self.starts[:, 0], self.ends[:, 0], strict=True)
         return [context[start:end] for context, start, end in spans]
 
-    def without_repeats(self, contexts: Sequence[str]) -> "Predictions":
+    def without_repeats(self, contexts: Sequence[str]) -> "NBestSpans":
         """Returns the spans with those on another occurrence of the best answer scored -inf.
 
         They agree with the best span, and would otherwise count as its rivals.
@@ -135,11 +141,6 @@ class Predictions:
             return metrics
         return metrics | classification_report(self.classifier_log_odds, choices.answerable)
 
-    @property
-    def predictions(self) -> "Predictions":
-        """These spans, for the callers that still unwrap `Answers`."""
-        return self
-
 
 def words_of(answer: str) -> str:
     """Strips letter case, spacing and surrounding punctuation, so that two spans of one answer compare equal."""
@@ -149,7 +150,7 @@ def words_of(answer: str) -> str:
 
 def merge_windows(
     question: Indices, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray, no_answer: np.ndarray
-) -> Predictions:
+) -> NBestSpans:
     """Merges the best spans and the no-answer score of each window into one row for each question."""
     lowest = -highest_by_question(question, -no_answer)
     questions, row = np.unique(question, return_inverse=True)
@@ -172,14 +173,14 @@ def highest_by_question(question: Indices, scores: np.ndarray) -> Scores:
 
 def keep_best_spans(
     questions: Indices, spans: Indices, scores: Scores, no_answer: Scores, count: int = SPANS_KEPT
-) -> Predictions:
+) -> NBestSpans:
     """Keeps each row's `count` best spans, given distinct (row, start, end) triples in any order."""
     order = np.lexsort((-scores, spans[:, 0]))
     owner = spans[order, 0]
     rank = np.arange(len(order)) - np.searchsorted(owner, owner)
     kept, slot = order[rank < count], (owner[rank < count], rank[rank < count])
     shape = (len(questions), count)
-    best = Predictions(questions, np.zeros(shape, int), np.zeros(shape, int), np.full(shape, -np.inf), no_answer)
+    best = NBestSpans(questions, np.zeros(shape, int), np.zeros(shape, int), np.full(shape, -np.inf), no_answer)
     best.starts[slot], best.ends[slot], best.scores[slot] = spans[kept, 1], spans[kept, 2], scores[kept]
     return best
 
@@ -193,3 +194,39 @@ def distinct_spans(row: Indices, starts: Indices, ends: Indices, usable: NDArray
     which = np.empty_like(order)
     which[order] = np.cumsum(is_new) - 1
     return triples[order[is_new]], which
+
+
+class Member(NamedTuple):
+    """One model's vote in an ensemble."""
+
+    predictions: NBestSpans
+    weight: float
+    is_classifier: bool
+
+
+def combine(members: Sequence[Member], rule: EnsembleRule) -> NBestSpans:
+    """Ranks spans by their weighted mean probability, and takes the weighted mean of the log-odds as the confidence.
+
+    Under "gated", where there are both kinds, only classifiers decide whether to answer and only solvers choose the
+    span.
+    """
+    classifiers = [member for member in members if member.is_classifier]
+    solvers = [member for member in members if not member.is_classifier]
+    voters, judges = (solvers or members, classifiers or members) if rule == "gated" else (members, members)
+
+    questions = members[0].predictions.questions
+    starts, ends, scores = (
+        np.hstack([getattr(voter.predictions, name) for voter in voters]) for name in ("starts", "ends", "scores")
+    )
+    kept = scores.shape[1] // len(voters)
+    shares = np.repeat(_shares(voters), kept)
+    usable = np.isfinite(scores)
+    spans, which = distinct_spans(np.arange(len(questions)), starts, ends, usable)
+    chances = np.bincount(which, (shares * np.exp(np.maximum(scores, LOWEST_SCORE)))[usable], len(spans))
+    voted = keep_best_spans(questions, spans, np.log(chances), np.zeros(len(questions)), kept)
+    return voted.with_confidence(_shares(judges) @ np.stack([judge.predictions.confidence for judge in judges]))
+
+
+def _shares(members: Sequence[Member]) -> np.ndarray:
+    weights = np.maximum([member.weight for member in members], SMALLEST_SHARE)
+    return weights / weights.sum()

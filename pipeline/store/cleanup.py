@@ -1,4 +1,4 @@
-"""Frees a storage's cache, whole or only what no run needs, without taking anything from a running search."""
+"""Frees disk space in a storage: the files of beaten trials, and the cached folders that no run needs."""
 
 import fcntl
 import os
@@ -10,8 +10,12 @@ from pathlib import Path
 
 from pipeline.notices import notify
 from pipeline.store.runs import Run
-from trainables.core.storage import draft_of, lock_of, remove
+from pipeline.store.trials import TrialRecord, ranked
+from trainables.core.cache import lock_of
+from trainables.core.storage import draft_of, remove
 from trainables.models.pretrained import HEADLESS_PREFIX, PINNED
+
+INPUT_MARK = "is-an-input"
 
 ENTRY = re.compile(r"\.?([a-z][a-z_-]*-[0-9a-f]{16}(?:-[0-9a-f]{40})?)(?:\.lock|\.draft)?")
 """Matches a cached folder, its lock or its draft. Anything else in a cache is the user's."""
@@ -21,12 +25,32 @@ WITHOUT_DATA = ("vectors-", "stages-")
 """The prefixes of cached folders that hold nothing from a run's questions. Any other may, but for a hub download."""
 
 
-def uses_of(run: Run) -> Path:
+def keep_as_input(model: Path) -> None:
+    """Marks a model that a later phase or another run builds on, so that it stays even once it is beaten."""
+    (model.parent / INPUT_MARK).touch()
+
+
+def delete_unneeded_trials(run: Run, study: str, trials: Collection[TrialRecord], best: int) -> None:
+    """Deletes the files of a study's finished trials, except for the models that are still needed.
+
+    Those are the `best` leading ones, the inputs of other work, and trial 0's for the verdict. It goes by what is on
+    disk, so it also clears what a kill left behind.
+    """
+    by_name, parent = {str(trial.number): trial for trial in trials}, run.trial_folder(study, 0).path.parent
+    on_disk = [by_name[path.name] for path in parent.glob("*") if path.name in by_name]
+    for place, trial in enumerate(ranked(each for each in on_disk if each.state != "running")):
+        folder = run.trial_folder(study, trial.number)
+        stays = trial.state == "complete" and (place < best or not trial.number or (folder.path / INPUT_MARK).exists())
+        with suppress(OSError):  # A network disk refuses while a worker has a file open. The next call tries again.
+            remove(folder.checkpoint if stays else folder.path)
+
+
+def uses_folder(run: Run) -> Path:
     """Returns the folder in which a run records the cached folders that it has used."""
     return run.trials_folder / USES
 
 
-def holding_cache(storage: Path) -> ExitStack:
+def lock_cache_shared(storage: Path) -> ExitStack:
     """Takes a shared lock on the cache, which keeps removals waiting until the returned stack is closed.
 
     A search needs it while it has no run yet to record its uses in.

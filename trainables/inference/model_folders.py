@@ -1,18 +1,18 @@
-"""The list of an export's files, by which a damaged one is found before it gives wrong answers."""
+"""Finds the folder of the model that a user names, and checks an export against the list of its files."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from trainables.core.checksums import Checksums, checksums_of
-from trainables.core.checksums import files_in as files_in
+from trainables.core.checksums import Checksums, check_saved, checksums_of, files_in
 from trainables.core.errors import InputError
-from trainables.core.files import unreadable
-from trainables.core.records import read_record, write_record
-from trainables.core.sealing import check_saved
-from trainables.core.storage import MODEL_RECORD
+from trainables.core.files import unreadable, user_path
+from trainables.core.hub import reaching_hub
+from trainables.core.storage import write_record
 from trainables.core.upgrades import EXPORT_FORMAT
-from trainables.models.kinds import ModelRecord
+from trainables.models.config import MODEL_RECORD, ModelRecord
+from trainables.models.pretrained import HUB_PREFIX, fetch_reader
 
 MANIFEST = "export.json"
 ONNX_FILE = "model.onnx"
@@ -21,6 +21,8 @@ EDITABLE = (CARD, "MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"
 """The files that the user may change, as no answer depends on them."""
 MODELS = "a folder that `spantune export` wrote, a `transformers` folder, or hf:OWNER/NAME"
 REMEDY = "Copy the whole folder again, or repeat `spantune export`."
+
+EXPORTED_FILES = ["*.json", "*.safetensors", "*.onnx", "*.onnx.data"]
 
 
 class Manifest(Checksums):
@@ -36,11 +38,6 @@ def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:
     """Writes `export.json`, with the facts about the model and the checksums of every file now in the folder."""
     files = checksums_of(files_in(folder))
     write_record(folder / MANIFEST, EXPORT_FORMAT, {"exported_by": "spantune", **facts, "files": files})
-
-
-def export_format(folder: Path) -> int | None:
-    """None for a model that is no export."""
-    return read_record(folder / MANIFEST, EXPORT_FORMAT)["format"] if (folder / MANIFEST).exists() else None
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -69,3 +66,46 @@ def check_model(folder: Path) -> None:
     if fault:
         state = "missing" if fault.state == "missing" else "damaged, or was changed after the export"
         raise InputError(f"{fault.path}: is {state}. {REMEDY}")
+
+
+def is_download(name: str) -> bool:
+    """Tells whether the name is `hf:OWNER/NAME`, or a folder that `transformers` wrote and Spantune did not."""
+    if name.startswith(HUB_PREFIX):
+        return True
+    folder = user_path(name)
+    return os.path.isfile(folder / "config.json") and not any(  # noqa: PTH113 - Path's raises where it may not look
+        os.path.lexists(folder / each) for each in (MANIFEST, MODEL_RECORD)
+    )
+
+
+def find_model(name: str | os.PathLike[str]) -> Path:
+    """Returns the folder of the named model. An export is checked, and a download is fetched into the user's cache."""
+    name = os.fspath(name)
+    export = _published_export(name) if name.startswith(HUB_PREFIX) else None
+    if export is None and is_download(name):
+        return fetch_reader(name, download_cache() / "readers")
+    folder = export or user_path(name)
+    check_model(folder)
+    return folder
+
+
+def _published_export(name: str) -> Path | None:
+    """Fetches an export from the hub, or returns None if the repository holds another kind of model.
+
+    The export is taken whole, so that it keeps its calibration, its parts and its ONNX graph.
+    """
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
+    with reaching_hub(f"The model '{repository}'", "the name"):
+        with disable_progress_bars():
+            folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=MANIFEST))
+        if not (folder / MANIFEST).exists():
+            return None
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=EXPORTED_FILES))
+
+
+def download_cache() -> Path:
+    """Returns the folder for downloaded models. It lies in no home, as answering needs none."""
+    return user_path(os.environ.get("SPANTUNE_CACHE") or "~/.cache/spantune")

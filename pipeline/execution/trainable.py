@@ -13,8 +13,8 @@ from ray import cloudpickle, get_gpu_ids, tune
 from trainables.core.hardware import Gpu, has_driver, try_gpus
 from trainables.core.heartbeat import beating
 from trainables.core.job import Job
-from trainables.core.registry import look_for_stages_in
 from trainables.core.reports import Report
+from trainables.core.stage import look_for_stages_in
 
 SECONDS_BETWEEN_ASKING = 0.2
 """How long a step lasts on a worker that has no job, as while its node is being checked."""
