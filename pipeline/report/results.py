@@ -101,7 +101,7 @@ class RunResults:
     @property
     def verdict(self) -> Verdict | None:
         """The verdict, or None while the run is unfinished."""
-        return current_verdict(self.run, self.by_phase)
+        return current_verdict(self.run, self.by_phase) if self.best else None
 
 
 class NoAnswers(Exception):

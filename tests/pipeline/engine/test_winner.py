@@ -61,7 +61,7 @@ def test_the_verdict_holds_the_winner_to_the_download_and_then_to_trial_0(adapti
     summary(adapting(0.005, "--hours", 1))
     compared = json.loads(cli("compare", "run:toy/untrained", "toy", "--json", "--home", home)[1])["systems"][1]
     assert [compared[key] for key in ("gain", "low", "high")] == pytest.approx(
-        [against[key] for key in ("gain", "low", "high")]
+        [against.gain, against.low, against.high]
     )
     assert models_read == before
 
