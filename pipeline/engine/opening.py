@@ -117,6 +117,7 @@ class PhaseOpener:
             resources=plan.resources.of_trial(settings.stage, settings.config),
             seconds=budget.seconds if budget else None,
             cpus=settings.cpus_per_trial or max(1, granted_cores() // at_once),
+            throughput={role: parent.throughput for role, parent in parents.items()},
         )
         return find_stage(settings.stage).fitted(config, facts)
 

@@ -18,7 +18,9 @@ from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, ranked, winner
 from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
 from trainables.core.errors import InputError, quoted, suggest
+from trainables.core.reports import Throughput
 from trainables.core.stage import BUILT_IN, find_stage
+from trainables.core.upgrades import throughput_beside
 from trainables.datasets.dataset import Dataset
 from trainables.models.config import ENSEMBLE, ModelRecord
 from trainables.models.pretrained import family_of
@@ -37,6 +39,7 @@ class Parent:
 
     name: str
     model: Path
+    throughput: Throughput | None = None
     own_input: "Parent | None" = None
     """For another run's model, the best model that it was built on, such as a classifier's solver."""
 
@@ -56,7 +59,12 @@ def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "
         notify(
             f"Only {len(best)} of the trials of {prefix}{best[0].phase.name} completed, so there are no best {count}."
         )
-    return [Parent(prefix + trial.name, run.existing_model(trial.phase.study, trial.number)) for trial in best]
+    parents = []
+    for trial in best:
+        model = run.existing_model(trial.phase.study, trial.number)
+        throughput = trial.entries[-1].report.throughput or throughput_beside(model)
+        parents.append(Parent(prefix + trial.name, model, throughput))
+    return parents
 
 
 def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str) -> dict[Origin, list[Parent]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 RankBy = Literal["f1", "f1_area"]
 
@@ -15,6 +15,14 @@ THRESHOLD_METRICS = frozenset({"f1", "em", "avna", "f1_unfitted", "has_answer_f1
 BUILT_IN_METRICS = THRESHOLD_METRICS | {"f1_area", "forced_f1", "train_loss", "dev_loss", "dev_mlm_loss", "probe_loss"}
 BUILT_IN_METRICS |= {"megabytes", "latency_ms"}
 """The metrics by which a built-in stage's trials can be ranked."""
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """How many tokens a model scored in a second, and on how many CPU threads. On a GPU, `threads` is None."""
+
+    tokens_per_second: float
+    threads: int | None
 
 
 @dataclass(frozen=True)
@@ -32,19 +40,8 @@ class Report:
     """A remark for the user. It is shown once, however many reports carry it."""
     device: str = ""
     """The device that computed the report, as in "NVIDIA H100, bf16" or "CPU, fp32"."""
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Report":
-        """Makes a report from its JSON in a study, and ignores any other keys."""
-        return cls(
-            kind=stored["kind"],
-            examples=stored["examples"],
-            metrics=stored["metrics"],
-            seconds=stored["seconds"],
-            error=stored["error"],
-            note=stored["note"],
-            device=stored.get("device", ""),
-        )
+    throughput: Throughput | None = None
+    """From a stage that measures it, how quickly the model scores. A later phase sizes its trials by that."""
 
     def computed_on(self, device: str) -> "Report":
         """Returns the report with this device named, unless the stage has named one itself."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from trainables.core.errors import InputError, suggest
-from trainables.core.reports import RankBy, Report
+from trainables.core.reports import RankBy, Report, Throughput
 from trainables.core.settings import StageConfig
 
 if TYPE_CHECKING:
@@ -111,6 +111,8 @@ class PhaseFacts:
     """The time that the phase may take, which is its share of `--hours`."""
     cpus: int = 1
     """The cores that one trial gets."""
+    throughput: Mapping[str, Throughput | None] = field(default_factory=dict)
+    """How quickly each input's model scores, where its trial reported that."""
 
 
 class Stage(ABC, Generic[Config]):

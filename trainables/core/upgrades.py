@@ -4,11 +4,13 @@ A record's JSON is brought up to today's format as it is read, so no other modul
 field, raise the version of its kind below, and teach that kind's upgrade function the step.
 """
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainables.core.errors import NewerFormat
+from trainables.core.reports import Throughput
 
 Json = dict[str, Any]
 
@@ -72,6 +74,15 @@ def _upgrade_cache(stored: Json) -> Json:
 def _upgrade_checkpoint(stored: Json) -> Json:
     """Earlier releases kept less of a trial's state."""
     return {"micro_batches": 1, "has_left_fp16": False, "evaluation_seconds": 0.0, "restart_note": ""} | stored
+
+
+def throughput_beside(model: Path) -> Throughput | None:
+    """Reads the speed.json in which earlier releases kept what a report now holds. A run can do without it."""
+    try:
+        stored = json.loads(model.with_name("speed.json").read_bytes())
+        return Throughput(stored["tokens_per_second"], stored["threads"])
+    except (OSError, ValueError, KeyError):
+        return None
 
 
 RUN_FORMAT = Format("run", 4, _upgrade_run)

@@ -121,7 +121,8 @@ class Adapt(Hub):
         corpus = load_corpus(reader, facts.dataset, facts.cache, config.segmentation)
         lengths = Windows.for_training(corpus.to_train_on, config.part(WindowConfig), 0, config.empty_windows).lengths
         examples = min(config.examples, round(config.max_epochs * len(lengths)))
-        if facts.seconds and (speed := tokens_trained_a_second(reader, config.frozen_layers, facts.cpus)):
+        if facts.seconds and (measured := facts.throughput.get("reader")):
+            speed = tokens_trained_a_second(reader, measured, config.frozen_layers, facts.cpus)
             steps = config.trial_time_share * facts.seconds * speed / (lengths.mean() * config.batch_size)
             examples = min(examples, config.batch_size * max(FEWEST_STEPS, round(steps)))
         return config.model_copy(update={"examples": max(1, examples)})

@@ -1,5 +1,6 @@
 """The stage `untrained`, which scores a downloaded reader on dev."""
 
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from trainables.batching.config import WindowConfig
-from trainables.core.reports import Report
+from trainables.core.reports import Report, Throughput
 from trainables.core.settings import StageConfig
 from trainables.core.stage import TrialContext
 from trainables.models.pretrained import check_is_reader
@@ -51,9 +52,10 @@ class Untrained(AnsweringStage[UntrainedConfig]):
 
     def run(self, config: UntrainedConfig, trial: TrialContext) -> Iterator[Report]:
         """Scores and saves the reader, and yields its one report."""
+        import torch
+
         from trainables.batching.corpus import load_corpus
         from trainables.models.saved import SavedModel
-        from trainables.tasks.sizing import recording_speed
         from trainables.tasks.span import SpanTask, best_windows_note, tokenizer_fit_note
         from trainables.training.device import Device
 
@@ -62,8 +64,17 @@ class Untrained(AnsweringStage[UntrainedConfig]):
         model = SavedModel.load(folder).model
         task = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
         windows = task.dev_windows()
-        with recording_speed(trial.folder, windows, device.is_gpu):
-            evaluation = task.evaluate(model.to(device.target))
+        began = time.perf_counter()
+        evaluation = task.evaluate(model.to(device.target))
+        speed = float(windows.lengths.sum()) / (time.perf_counter() - began)
+        throughput = Throughput(speed, None if device.is_gpu else torch.get_num_threads())
         metrics = task.save(model, evaluation, trial)
         notes = filter(None, [tokenizer_fit_note(corpus, f"'{config.model}'"), best_windows_note(corpus, windows)])
-        yield Report("complete", config.examples, metrics, note="\n".join(notes), device=device.description)
+        yield Report(
+            "complete",
+            config.examples,
+            metrics,
+            note="\n".join(notes),
+            device=device.description,
+            throughput=throughput,
+        )

@@ -1,47 +1,27 @@
 """How long a trial and its rungs should be, given the data and the time."""
 
 import math
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from trainables.batching.windows import Windows
-from trainables.core.stage import TrialFolder
-from trainables.core.storage import read_record, write_record
-from trainables.core.upgrades import CACHE_FORMAT
+from trainables.core.reports import Throughput
 from trainables.datasets.examples import Split
 from trainables.models.config import ModelRecord
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.training.config import TRAINING_COST
 
-SPEED_RECORD = "speed.json"
 PARALLEL_EXPONENT = 0.8
 """n threads are about n to this power times as fast as one."""
 WORDS_PER_WINDOW = 200
 
 
-@contextmanager
-def recording_speed(folder: TrialFolder, windows: Windows, is_gpu: bool) -> Iterator[None]:
-    """Records how quickly these windows were scored, beside the model, whose content must not depend on a timing."""
-    import torch
-
-    began = time.perf_counter()
-    yield
-    speed = float(windows.lengths.sum()) / (time.perf_counter() - began)
-    threads = None if is_gpu else torch.get_num_threads()
-    write_record(folder.path / SPEED_RECORD, CACHE_FORMAT, {"tokens_per_second": speed, "threads": threads})
-
-
-def tokens_trained_a_second(reader: Path, frozen_layers: int, cpus: int) -> float | None:
-    """Estimated from how quickly this model was scored. None if its trial did not record that."""
-    if not (record := reader.parent / SPEED_RECORD).exists():
-        return None
-    measured, shape = read_record(record, CACHE_FORMAT), ModelRecord.read(reader).shape["hub"]
-    threads = (cpus / measured["threads"]) ** PARALLEL_EXPONENT if measured["threads"] else 1.0
+def tokens_trained_a_second(reader: Path, measured: Throughput, frozen_layers: int, cpus: int) -> float:
+    """Estimates how quickly a reader trains on these cores, from how quickly it was scored."""
+    shape = ModelRecord.read(reader).shape["hub"]
+    threads = (cpus / measured.threads) ** PARALLEL_EXPONENT if measured.threads else 1.0
     layers = 0 if "num_hidden_groups" in shape else shape.get("num_hidden_layers") or shape.get("n_layers", 0)
-    frozen_share = min(frozen_layers, layers - 1) / layers if layers else 0.0  # ALBERT's layers cannot be frozen
-    return measured["tokens_per_second"] * threads / (TRAINING_COST - (TRAINING_COST - 1) * frozen_share)
+    frozen_share = min(frozen_layers, layers - 1) / layers if layers else 0.0  # ALBERT's layers cannot be frozen.
+    return measured.tokens_per_second * threads / (TRAINING_COST - (TRAINING_COST - 1) * frozen_share)
 
 
 def rung_questions(config: SpanTrainingConfig, rungs: Sequence[int], dev: Split) -> int:

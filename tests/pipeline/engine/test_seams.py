@@ -1,5 +1,7 @@
 """Where conditions, metrics, `--trials auto` and `best` meet."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -7,6 +9,7 @@ from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.driver import drive
 from pipeline.engine.opening import PhaseOpener
 from pipeline.execution.executor import run_in_process
+from pipeline.plan.parents import best_of
 from pipeline.plan.planning import make_plan, store_run
 from pipeline.plan.request import SearchRequest
 from pipeline.plan.resources import Resources
@@ -17,7 +20,7 @@ from search_spaces.loading import load_search
 from search_spaces.schema import Range
 from tests.support.toy_stage import CLIMBER
 from trainables.core.errors import InputError
-from trainables.core.reports import Report
+from trainables.core.reports import Report, Throughput
 
 
 def driven(plan):
@@ -102,6 +105,21 @@ def test_a_phase_that_hours_ended_says_what_extends_it(plan_of, capsys, trials):
     run.save()
     assert len(read_phases(driven(plan_of(trials, "--hours=1", one=CLIMBER)))["one"]) == 3
     assert "A --trials above 3 extends it" in capsys.readouterr().err
+
+
+def test_a_later_phase_gets_the_throughput_that_its_input_reported_or_that_a_release_stored(plan_of):
+    run = driven(plan_of(1))
+    (trial,) = read_phases(run)["one"]
+    assert best_of(run, [trial], 1)[0].throughput is None
+    (run.trial_folder("one", 0).path / "speed.json").write_text('{"format": 1, "tokens_per_second": 30, "threads": 2}')
+    assert best_of(run, [trial], 1)[0].throughput == Throughput(30, 2)
+    plan = plan_of(1, "--name=new")
+    plan.run.save()
+    phase = PhaseOpener(plan, open_storage(plan.run)).open_searched("one", {})
+    plan.run.record.studies["one"] = "one"
+    number, job = phase.next_job()
+    phase.record(number, replace(list(job.run())[-1], throughput=Throughput(70, None)))
+    assert best_of(plan.run, read_phases(plan.run)["one"], 1)[0].throughput == Throughput(70, None)
 
 
 def test_a_range_of_two_steps_has_no_edge():

@@ -15,6 +15,7 @@ from trainables.batching.corpus import Corpus, load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.core.checksums import folder_fingerprint
 from trainables.core.errors import InputError
+from trainables.core.reports import Throughput
 from trainables.core.stage import PhaseFacts, find_stage
 from trainables.datasets.examples import Context, Question, Split
 from trainables.models.config import ModelRecord
@@ -132,8 +133,9 @@ def test_plain_attention_in_bf16_takes_no_notice_of_padding(untrained):
 
 def test_the_length_of_a_trial_follows_the_time_up_to_max_epochs(untrained, sample, cache):
     folder, stage = untrained[0].trial.folder, find_stage("adapt")
-    (folder.path / "speed.json").write_text(json.dumps({"format": 1, "tokens_per_second": 3000, "threads": 1}))
-    config, facts = stage.config_type(batch_size=1, max_epochs=5), PhaseFacts(sample, cache, {"reader": folder.model})
+    assert untrained[1].throughput.tokens_per_second > 0
+    config = stage.config_type(batch_size=1, max_epochs=5)
+    facts = PhaseFacts(sample, cache, {"reader": folder.model}, throughput={"reader": Throughput(3000, 1)})
 
     def examples(config=config, **known):
         return stage.fitted(config, replace(facts, **known)).examples
