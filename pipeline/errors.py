@@ -8,5 +8,9 @@ class SearchFailed(Exception):
     """Raised when the input was fine, but there is no result."""
 
 
+class OutOfTime(SearchFailed):
+    """Raised when `--hours` runs out while the search waits for a worker."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Raised on SIGINT, SIGTERM or SIGHUP. It is a KeyboardInterrupt, because Ray lets only that through a wait."""

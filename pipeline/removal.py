@@ -4,7 +4,7 @@ A run's own folder goes last, so a removal that was cut short is finished by the
 """
 
 import glob
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -29,10 +29,7 @@ def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: 
             _check_removable(runs, names)
         for name in names:
             run = runs.pop(name, None)
-            if run and (original := _original_of(run, runs.values())):
-                yield name, _remove_copy(run, original, runs.values(), force)
-            else:
-                yield name, _remove_run(home, name, run, runs.values(), given, force)
+            yield name, _remove_run(home, name, run, runs.values(), given, force)
 
 
 def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
@@ -120,24 +117,15 @@ def _original_of(run: Run, others: Iterable[Run]) -> Run | None:
     return next((other for other in others if other.record.id == run.record.id), None)
 
 
-def _remove_copy(run: Run, original: Run, staying: Collection[Run], force: bool) -> int:
-    """Deletes what a copied run does not share with its original, and returns the bytes that came free."""
-    place = original.study_file.parent
-    notify(f"Run '{run.name}' is a copy of {place}, or that is one of it. The models and records that they share stay.")
-    own_trackers, freed = [Tracker(run.home.tracking_uri)] if original.home != run.home else [], 0
-    if own_trackers:
-        _delete_from_trackers(own_trackers, [run.record.id], force)
-        freed += delete([run.home.path / "artifacts" / run.record.id])
-    if run.trials_folder.resolve() != original.trials_folder.resolve():
-        freed += _delete_stored(run.home, run.storage, [run.trials_folder], staying)
-    _compact(own_trackers, force)
-    return freed + delete([run.study_file.parent])
-
-
 def _remove_run(
     home: Home, name: str, run: Run | None, staying: Collection[Run], given: Tracker | None, force: bool
 ) -> int:
-    """Deletes a run and returns the bytes that came free. `run` is None if its run.json cannot be read."""
+    """Deletes a run and returns the bytes that came free. `run` is None if its run.json cannot be read.
+
+    A copy of another run loses only what the two do not share.
+    """
+    from pipeline.tracking.deleting import compact, delete_records  # It imports MLflow, and input errors must be quick.
+
     named = [Tracker(home.tracking_uri), *([Tracker.of(run)] if run else []), *([given] if given else [])]
     # The given one may add a password. The home's own comes last, as it is the least likely to fail.
     trackers = list(reversed({tracker.stored: tracker for tracker in named}.values()))
@@ -147,10 +135,21 @@ def _remove_run(
         folders = list((home.default_storage / "trials").glob(f"{glob.escape(name)}-{RUN_ID}"))
         warn(f"run '{name}' has no run.json that can be read. Any models outside {home.path} stay.")
     ids = [folder.name.rpartition("-")[2] for folder in folders]
-    _delete_from_trackers(trackers, ids, force)
+    shares_models = False
+    if run and (original := _original_of(run, staying)):
+        place = original.study_file.parent
+        notify(f"Run '{name}' is a copy of {place}, or that is one of it. The models and records that they share stay.")
+        shares_models = run.trials_folder.resolve() == original.trials_folder.resolve()
+        if original.home == home:
+            trackers, ids = [], []
+        else:
+            trackers = [Tracker(home.tracking_uri)]
+    _on_each(trackers, lambda tracker: delete_records(tracker, ids), force, "The run stays")
     freed = delete(home.path / "artifacts" / each for each in ids)
-    freed += _delete_stored(home, run.storage if run else home.default_storage, folders, staying)
-    _compact(trackers, force)  # This needs room on the disk, which the models have just left.
+    if not shares_models:
+        freed += _delete_stored(home, run.storage if run else home.default_storage, folders, staying)
+    # Compacting needs room on the disk, which the models have just left.
+    _on_each(trackers, compact, force, "Its models are gone, and the same command removes the rest")
     return freed + delete([home.run_folder(name)])
 
 
@@ -167,30 +166,14 @@ def _stored_in(storage: Path, runs: Iterable[Run]) -> list[Run]:
     return [run for run in runs if run.storage.resolve() == storage.resolve()]
 
 
-def _delete_from_trackers(trackers: Iterable[Tracker], ids: Sequence[str], force: bool) -> None:
-    from pipeline.tracking.deleting import delete_records  # It imports MLflow, and input errors must be quick.
-
-    for tracker in trackers:
-        with _handling_tracker_errors(tracker, force):
-            delete_records(tracker, ids)
-
-
-def _compact(trackers: Iterable[Tracker], force: bool) -> None:
-    from pipeline.tracking.deleting import compact
-
-    for tracker in trackers:
-        with _handling_tracker_errors(tracker, force, "Its models are gone, and the same command removes the rest"):
-            compact(tracker)
-
-
-@contextmanager
-def _handling_tracker_errors(tracker: Tracker, force: bool, state: str = "The run stays") -> Iterator[None]:
-    """Turns a tracker's failure into an `InputError`, or with `force` into a warning."""
+def _on_each(trackers: Iterable[Tracker], work: Callable[[Tracker], None], force: bool, state: str) -> None:
+    """Does the work on each tracker. A failure is an `InputError` that tells the `state`, or with `force` a warning."""
     from pipeline.tracking.connecting import explain
 
-    try:
-        yield
-    except Exception as error:
-        if not force:
-            raise InputError(f"{explain(tracker, error)} {state}; --force removes it all the same.") from error
-        warn(f"the run's records stay in MLflow. {explain(tracker, error)}")
+    for tracker in trackers:
+        try:
+            work(tracker)
+        except Exception as error:
+            if not force:
+                raise InputError(f"{explain(tracker, error)} {state}; --force removes it all the same.") from error
+            warn(f"the run's records stay in MLflow. {explain(tracker, error)}")

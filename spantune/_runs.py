@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from pipeline.plan.request import SearchRequest
     from pipeline.store import runs
-    from pipeline.store.trials import TrialRecord
+    from pipeline.store.trials import TrialRecord, Trials
 
 PathLike = str | os.PathLike[str]
 FRAME_LABEL = "a data frame"
@@ -63,11 +63,9 @@ class Run:
 
         An input from another run, and a refit or an ensemble that was kept, come last.
         """
-        from pipeline.store.study import read_phases
         from pipeline.store.winner import trials_outside_phases
 
-        run = self._stored()
-        phases = read_phases(run)
+        run, phases = self._with_trials()
         trials = [*(trial for trials in phases.values() for trial in trials), *trials_outside_phases(run, phases)]
         return [_result(run, trial) for trial in trials]
 
@@ -83,12 +81,10 @@ class Run:
     @property
     def verdict(self) -> dict[str, Any] | None:
         """What the search gained, as figures and as `text`, or None while the run is unfinished."""
-        from pipeline.store.study import read_phases
         from pipeline.store.winner import current_verdict
         from pipeline.views.verdict import verdict_lines
 
-        run = self._stored()
-        phases = read_phases(run)
+        run, phases = self._with_trials()
         if (verdict := current_verdict(run, phases)) is None:
             return None
         figures = verdict.model_dump(exclude={"winners", "winner_key"})
@@ -99,11 +95,9 @@ class Run:
         """Returns the leaderboard, with one row a trial and the columns of `spantune leaderboard --csv`."""
         import pandas as pd
 
-        from pipeline.store.study import read_phases
         from pipeline.views.leaderboard import flat_row, leaderboard_rows
 
-        run = self._stored()
-        return pd.DataFrame(map(flat_row, leaderboard_rows(run, read_phases(run))))
+        return pd.DataFrame(map(flat_row, leaderboard_rows(*self._with_trials())))
 
     def report(self, path: PathLike | None = None, *, overwrite: bool = False) -> Path:
         """Writes the HTML report, by default to NAME-report.html, and returns its path."""
@@ -142,6 +136,12 @@ class Run:
         from pipeline.store.runs import Home
 
         return Home(self.home).find_run(self.name)
+
+    def _with_trials(self) -> tuple["runs.Run", "Trials"]:
+        from pipeline.store.study import read_phases
+
+        run = self._stored()
+        return run, read_phases(run)
 
 
 def open_run(name: str | None = None, *, home: PathLike | None = None) -> Run:

@@ -49,11 +49,6 @@ def add_options(parser: argparse.ArgumentParser, *names: str) -> None:
         )
 
 
-def add_home(parser: argparse.ArgumentParser) -> None:
-    """Adds `--home`."""
-    add_options(parser, "home")
-
-
 def add_search_options(parser: argparse.ArgumentParser, for_train: bool = False) -> None:
     """Adds the arguments of `search`, or those of them that `train` has."""
     parser.add_argument("search", metavar="NAME|FILE", help="a built-in search (see `list`) or a YAML file")
@@ -62,12 +57,13 @@ def add_search_options(parser: argparse.ArgumentParser, for_train: bool = False)
             add_options(parser, name)
         if name == "data":
             add_data_options(parser)
+    parser.set_defaults(defaults_only=for_train)
 
 
 def request_from(options: argparse.Namespace) -> SearchRequest:
     """Makes the request from the parsed arguments of `search`, `train` or `cluster submit`."""
     given = {name: value for name, value in vars(options).items() if name in OPTIONS}
-    return SearchRequest(options.search, reading=reading_from(options), **given)
+    return SearchRequest(options.search, reading=reading_from(options), defaults_only=options.defaults_only, **given)
 
 
 def add_data_options(parser: argparse.ArgumentParser) -> None:

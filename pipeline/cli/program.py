@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, NoReturn
 
 from pipeline.cli.commands import cluster, compare, data, evaluate, export, predict, runs, search
@@ -41,7 +42,7 @@ COMMANDS = {
     "train": Command(
         "Run a search's default configuration once, without Ray.",
         search.add_train_arguments,
-        search.run_train,
+        search.run_search,
         ["train transformer --data sample --scale smoke", "train albert --set model=roberta-base --json"],
     ),
     "list": Command(
@@ -140,17 +141,11 @@ class _Formatter(argparse.HelpFormatter):
         return text if "\n" in text else super()._fill_text(text, width, indent)
 
 
-class _Version(argparse.Action):
-    """Prints the version. Unlike argparse's own action, it looks the version up only when asked."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import PackageNotFoundError, version
-
-        try:
-            print(f"spantune {version('spantune')}")
-        except PackageNotFoundError:
-            print("spantune, not installed")
-        parser.exit()
+def _version_text() -> str:
+    try:
+        return f"spantune {version('spantune')}"
+    except PackageNotFoundError:
+        return "spantune, not installed"
 
 
 def _help_of(description: str, examples: Sequence[str]) -> dict[str, Any]:
@@ -162,7 +157,7 @@ def _help_of(description: str, examples: Sequence[str]) -> dict[str, Any]:
 def build_parser() -> argparse.ArgumentParser:
     """Builds the parser of all commands. The parsed `handler` is the function that runs the chosen one."""
     parser = _Parser("spantune", **_help_of("Hyperparameter search for extractive question answering.", EXAMPLES))
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=_version_text(), help="print the version")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (description, add_arguments, run, examples) in COMMANDS.items():
         command = choices.add_parser(name, help=description, allow_abbrev=False, **_help_of(description, examples))

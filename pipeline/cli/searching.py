@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pipeline.cli.terminal import run_guarded, say, show_clock
-from pipeline.execution.executor import Executor, RayExecutor
+from pipeline.execution.executor import ClusterExecutor, Executor, RayExecutor
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.store.cleanup import lock_cache_shared
@@ -60,8 +60,6 @@ def executor_for(request: SearchRequest) -> Executor:
         return Executor()
     if request.address is None or request.address == "local":
         return RayExecutor()
-    from pipeline.execution.executor import ClusterExecutor
-
     return ClusterExecutor(request.address)
 
 

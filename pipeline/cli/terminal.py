@@ -4,6 +4,7 @@ Results go to standard output, and all else to standard error.
 """
 
 import io
+import json
 import logging
 import os
 import signal
@@ -26,6 +27,11 @@ def say(message: str) -> None:
     print(visible(without_passwords(message), keep="\t\n"), file=sys.stderr, flush=True)
 
 
+def print_json(result: object) -> None:
+    """Prints a command's result as `--json` gives it."""
+    print(json.dumps(result, indent=1))
+
+
 def timed(text: str) -> str:
     """Puts the time since the program began before the text."""
     return f"[{duration(time.monotonic() - _STARTED)}] {text}"
@@ -46,6 +52,8 @@ def show_clock(activity: str) -> Iterator[None]:
 
 
 class _Notices(logging.Handler):
+    """Shows the logger's records as messages."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 

@@ -1,7 +1,6 @@
 """What a job takes along to the head: its command, and the user's search file, stages and data."""
 
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from pipeline.plan.request import SearchRequest
 from pipeline.store.tracker import Tracker
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
+from trainables.datasets.sources import SAMPLE, find_source
 
 COMMAND_FILE = "command.json"
 """The file in which the command travels, so that no shell reads it."""
@@ -70,8 +70,6 @@ def _pack_data(data: str, folder: Path) -> str:
 
     An absolute path that is not on this machine is taken to be on the cluster.
     """
-    from trainables.datasets.sources import SAMPLE, find_source
-
     path = user_path(data)
     if data == SAMPLE or data.startswith("hf:") or (data.startswith(("/", "~")) and not path.exists()):
         return data
@@ -82,9 +80,5 @@ def _pack_data(data: str, folder: Path) -> str:
             f"{data}: over {MOST_BYTES >> 20} MiB, which is more than a job can carry. "
             "Copy it to the cluster's storage, and name its path there."
         )
-    (folder / "data").mkdir()
-    if path.is_dir():
-        copy_files(files, path, folder / "data" / path.name)
-    else:
-        shutil.copyfile(path, folder / "data" / path.name)
+    copy_files(files if path.is_dir() else [path], path.parent, folder / "data")
     return f"data/{path.name}"

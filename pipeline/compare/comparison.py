@@ -16,15 +16,13 @@ from pipeline.store.trials import TrialRecord, winner
 from trainables.core.errors import InputError, printable, quoted, suggest
 from trainables.core.files import user_path
 from trainables.core.stage import BUILT_IN
-from trainables.core.storage import read_record
-from trainables.core.upgrades import EXPORT_FORMAT
 from trainables.datasets.dataset import dataset_keys
 from trainables.datasets.examples import Split
 from trainables.datasets.readers.reading import read_predictions
 from trainables.datasets.sources import Source
 from trainables.datasets.splitting import articles_of, named_by_article
 from trainables.inference.answerer import Answerer, answer_with_scores
-from trainables.inference.model_folders import MANIFEST, check_model, find_model, is_download
+from trainables.inference.model_folders import Manifest, check_model, find_model, is_download
 from trainables.models.config import MODEL_RECORD
 from trainables.scoring.confidence import Confidence
 from trainables.scoring.intervals import articles_by_question, paired_gain
@@ -45,6 +43,8 @@ class System:
     model: Path | None = None
     run: Run | None = None
     trial: TrialRecord | None = None
+    candidates: int = 1
+    """How many trials a run's winner was chosen from."""
     predictions: Mapping[str, str] | None = None
     """The answers in a file of predictions, by question id."""
 
@@ -54,10 +54,7 @@ class System:
         notify(f"{self.name} is answering.")
         if not (self.run and os.access(self.run.storage, os.W_OK)):
             return answer_with_scores(Answerer(self.model), _pairs(split))[1]
-        from trainables.inference.answering import (
-            spans_on_dev,  # slow to import
-            spans_on_split,
-        )
+        from trainables.inference.answering import spans_on_dev, spans_on_split  # This is slow to import.
 
         cache = self.run.storage / "cache"
         # A refit holds the dev answers of the trial that it repeats, and not its own.
@@ -92,7 +89,7 @@ def _pairs(split: Split) -> list[tuple[str, str]]:
 
 
 def _of_run(name: str, run: Run, phase: str) -> System:
-    from pipeline.store.study import read_phases  # these import Optuna
+    from pipeline.store.study import read_phases  # These import Optuna.
     from pipeline.store.winner import run_winner
 
     phases, defined = read_phases(run), run.record.definition.phases
@@ -105,7 +102,7 @@ def _of_run(name: str, run: Run, phase: str) -> System:
         raise InputError(f"{name} ends in your own stage, whose model only your code can load. Name its predictions.")
     model = run.existing_model(best.phase.study, best.number)
     check_model(model)
-    return System(name, "run", model, run, best)
+    return System(name, "run", model, run, best, candidates=sum(map(len, phases.values())))
 
 
 def _is_dev_of(run: Run, split: Split) -> bool:
@@ -214,10 +211,7 @@ def _prior_exposure(system: System, questions: Questions, source: Source | None)
         if seen := questions_learned(system.run, questions.split, system.trial):
             return None, [f"{system.name} trained on {counted(seen, 'question')} here, so it scores too high."]
         if system.run.has_questions and _holds(system.run.dataset.split("dev"), questions.split):
-            from pipeline.store.study import read_phases  # imports Optuna
-
-            trials = sum(map(len, read_phases(system.run).values()))
-            return trials, [f"{system.name} was chosen on these questions, so its score leans high."]
+            return system.candidates, [f"{system.name} was chosen on these questions, so its score leans high."]
     elif _was_made_on(system, source) if source else _data_of(system).get("fingerprint") == questions.data_key:
         if questions.split_name != "test":
             return None, [f"{system.name} was trained or chosen on these questions, so its score is too high."]
@@ -237,7 +231,7 @@ def _candidates(systems: Sequence[System], source: Source) -> Iterator[Questions
                 return
         if not any(_was_made_on(system, source) for system in systems):
             yield whole
-        if len(whole.split.contexts) < 2:  # it cannot be divided
+        if len(whole.split.contexts) < 2:  # It cannot be divided.
             return
     for name in ("test", "dev"):
         split = _read_split(source, name)
@@ -289,8 +283,13 @@ def _was_made_on(system: System, source: Source) -> bool:
     return "fingerprint" in data and data["fingerprint"] in dataset_keys(source, data["max_questions"])
 
 
+class _ManifestWithData(Manifest):
+    """An export's manifest, with what it says about the data that the model was made on."""
+
+    data: dict[str, Any] | None = None
+
+
 def _data_of(system: System) -> dict[str, Any]:
     """Returns what an export says about the data of its run."""
-    if system.model is None or not (system.model / MANIFEST).exists():
-        return {}
-    return read_record(system.model / MANIFEST, EXPORT_FORMAT).get("data") or {}
+    manifest = _ManifestWithData.read_if_present(system.model) if system.model else None
+    return manifest.data if manifest and manifest.data else {}

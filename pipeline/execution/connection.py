@@ -158,10 +158,10 @@ def job_row(job: Any) -> dict[str, Any]:
     return {"job": job.submission_id, "run": job.metadata[RUN_KEY], "state": state, "seconds": max(0.0, seconds)}
 
 
-def stage_files(folder: Path | None, stages: Iterable[str]) -> list[Path]:
+def stage_files(folder: Path, stages: Iterable[str]) -> list[Path]:
     """Returns the modules and packages beside a search file, or nothing if none of its stages is among them."""
     names = {stage.partition(":")[0].partition(".")[0] for stage in stages if ":" in stage}
-    if folder is None or not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names):
+    if not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in names):
         return []
     packages = {path.parent for path in folder.glob("*/__init__.py")} | {folder / name for name in names}
     return sorted([*folder.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))])

@@ -12,10 +12,10 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
-from pipeline.errors import SearchFailed
+from pipeline.errors import OutOfTime, SearchFailed
 from pipeline.execution.connection import connected, shared_copy
 from pipeline.execution.embedded_ray import embedded_ray
-from pipeline.execution.workers import Node, Workers, check_request, describe_workers
+from pipeline.execution.workers import Capacity, Node, Workers, check_request, describe_workers
 from pipeline.notices import notify, warn
 from pipeline.plan.machine import (
     check_linux,
@@ -30,10 +30,9 @@ from trainables.core.errors import InputError
 from trainables.core.hardware import granted_cores
 from trainables.core.heartbeat import beating, repeating
 
-if TYPE_CHECKING:  # It imports Optuna, which an input error is spared.
+if TYPE_CHECKING:  # These import Optuna and Ray, which an input error is spared.
     from pipeline.engine.phase import PhaseRun
-    from pipeline.execution.nodes import Admission, Watchdog
-    from pipeline.execution.workers import Capacity
+    from pipeline.execution.nodes import Watchdog
 
 SECONDS_BETWEEN_LOOKS = 1
 
@@ -158,7 +157,7 @@ class ClusterExecutor(RayExecutor):
         self._address = address
 
     @cached_property
-    def capacity(self) -> "Capacity":
+    def capacity(self) -> Capacity:
         """The cluster's nodes at the start. The first use connects to the cluster."""
         self.enter_context(connected(self._address))
         from pipeline.execution.nodes import find_capacity
@@ -183,11 +182,9 @@ class ClusterExecutor(RayExecutor):
                 "name those to come in SPANTUNE_SCALES_TO, or pass --scale cpu or --set gpus_per_trial=0."
             )
         self._check_requests(plan)
-        from pipeline.execution.nodes import Watchdog
-
         stages = shared_copy(plan.stage_folder, [phase.stage for phase in phases], plan.run.storage / "cache")
         self._plan = replace(plan, stage_folder=stages)
-        self._watchdog = Watchdog(self.capacity, self._admit(plan.run.storage), plan.ends_at)
+        self._watchdog = self._watch_nodes(plan.run.storage, plan.ends_at)
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="spantune-")))
         return self._plan
 
@@ -196,7 +193,6 @@ class ClusterExecutor(RayExecutor):
 
         If `--hours` runs out while it waits for one, the work is done here.
         """
-        from pipeline.execution.nodes import OutOfTime
         from pipeline.execution.tuner import compute_on_a_worker
 
         try:
@@ -217,12 +213,12 @@ class ClusterExecutor(RayExecutor):
         last = list(self._plan.search.phases.values())[-1]
         return Workers.sharing(self._watchdog.expected, last, trial_memory(self._plan, last))
 
-    def _admit(self, storage: Path) -> "Admission":
-        """Checks the nodes that are there.
+    def _watch_nodes(self, storage: Path, ends_at: float | None) -> "Watchdog":
+        """Checks the nodes that are there, and returns the watchdog that checks those which join later.
 
-        One that is unfit stops the search, as the user is still there to mend it.
+        An unfit node at the start stops the search, as the user is still there to mend it.
         """
-        from pipeline.execution.nodes import Admission, NodeCheck, check_nodes
+        from pipeline.execution.nodes import Admission, NodeCheck, Watchdog, check_nodes
 
         checked = check_nodes(self.capacity.live, storage)
         for warning in (text for each in checked.values() for text in each.texts("warning")):
@@ -230,4 +226,5 @@ class ClusterExecutor(RayExecutor):
         if problems := [text for each in checked.values() for text in each.texts("problem")]:
             raise SearchFailed("\n".join(problems))
         fit = {key: each.hardware for key, each in checked.items()}
-        return self.enter_context(closing(Admission(fit, partial(NodeCheck, storage=storage))))
+        admission = Admission(fit, partial(NodeCheck, storage=storage))
+        return Watchdog(self.capacity, self.enter_context(closing(admission)), ends_at)

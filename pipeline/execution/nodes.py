@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 import yaml
@@ -15,18 +15,25 @@ from ray.exceptions import GetTimeoutError, RayError
 from ray.tune import PlacementGroupFactory
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pipeline.errors import SearchFailed
+from pipeline.errors import OutOfTime, SearchFailed
 from pipeline.execution import node_probe
-from pipeline.execution.workers import Capacity, LiveNode, Node, Workers, declared_workers, describe_devices, workers_of
+from pipeline.execution.workers import (
+    Capacity,
+    Finding,
+    Level,
+    LiveNode,
+    Node,
+    Workers,
+    declared_workers,
+    describe_devices,
+    workers_of,
+)
 from pipeline.formatting import duration
 from pipeline.notices import notify, warn
 from trainables.core.hardware import PROBE_SECONDS, Hardware
 
 ANSWER_SECONDS = 120
 SHARE_IT = "Mount one shared disk at the same path on every node, and name a folder on it with --storage."
-
-Level = Literal["ok", "warning", "problem"]
-
 NODE_LABEL = "ray.io/node-id"
 
 SECONDS_BETWEEN_LOOKS = 2
@@ -41,13 +48,6 @@ NO_WORKER_STARTS = (
 )
 MOST_UNFIT_IN_A_ROW, SECONDS_FOR_A_FIT_NODE = 3, 900
 """The search gives up after these, as an autoscaler would go on renting nodes of the same faulty image."""
-
-
-class Finding(NamedTuple):
-    """One line of what a check found. A problem bars the node from trials, and a warning does not."""
-
-    level: Level
-    text: str
 
 
 class Checked(NamedTuple):
@@ -223,10 +223,6 @@ class Admission:
         notify(f"Node {node.name} has joined, with {checked.offer}.")
         for warning in checked.texts("warning"):
             warn(warning)
-
-
-class OutOfTime(SearchFailed):
-    """`--hours` ran out while the search waited for a worker."""
 
 
 class Watchdog:

@@ -33,7 +33,6 @@ TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # Tune's own snapshots grow with every trial, and are never read.
 }
 MOST_FAILED_STARTS = 5
-
 MOST_LOST_WORKERS = 3
 SECONDS_BETWEEN_POLLS = 0.1
 
@@ -57,6 +56,7 @@ class StudySearcher(_Unpickled, Searcher):
         super().__init__(metric="report", mode="max")  # Tune insists on a metric, though the study does the ranking.
         self._phase, self._workers, self._watchdog = phase, workers, watchdog
         self._asking: set[str] = set()
+        """The trials of Tune's that have no job yet."""
         self._held: dict[str, str] = {}
         """Those of them that have a worker, with its node, which is being checked."""
         self._failed_starts = 0
@@ -177,10 +177,9 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
         watchdog = Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
     workers = Workers.sharing(watchdog.expected, phase.settings, phase.trial_memory)
     phase.set_workers(workers.count_on(watchdog.capacity.possible))
-    searcher = StudySearcher(phase, workers, watchdog)
-    scheduler = StudyScheduler(phase, searcher)
     if not phase.waiting:
         return
+    searcher = StudySearcher(phase, workers, watchdog)
     watchdog.begin()
     check_request(watchdog.expected, phase.study.info.name, phase.settings)
     hosts = [
@@ -195,7 +194,7 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
             tune.with_resources(StageTrainable, lambda config: config["request"]),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=scheduler,
+                scheduler=StudyScheduler(phase, searcher),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,

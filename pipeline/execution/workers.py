@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pipeline.plan.machine import SMALL_TRIAL_BYTES, trials_that_fit
 from search_spaces.schema import FEWEST_RANDOM_TRIALS, Phase
@@ -16,6 +16,8 @@ from trainables.core.stage import BUILT_IN
 SCALES_TO = "SPANTUNE_SCALES_TO"
 GROUP = re.compile(r"(?P<count>\d{1,4})x(?P<cpus>\d+)cpu(\+(?P<gpus>\d+)gpu)?")
 MOST_NODES = 1000
+
+Level = Literal["ok", "warning", "problem"]
 
 
 class Node(NamedTuple):
@@ -122,6 +124,13 @@ class LiveNode(NamedTuple):
     name: str
     size: Node
     is_head: bool
+
+
+class Finding(NamedTuple):
+    """One line of what a check of the cluster found. A problem bars a node from trials, and a warning does not."""
+
+    level: Level
+    text: str
 
 
 @dataclass(frozen=True)

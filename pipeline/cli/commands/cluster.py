@@ -1,14 +1,14 @@
 """The command `cluster`, which checks a running cluster and runs searches on it as Ray jobs."""
 
 import argparse
-import json
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline.cli.options import add_search_options, request_from
-from pipeline.cli.terminal import say
+from pipeline.cli.terminal import print_json, say
 from pipeline.cluster.bundle import HeadPlaces, pack_search, write_command
+from pipeline.cluster.inspection import inspect_cluster
 from pipeline.errors import SearchFailed
 from pipeline.execution.connection import RUN_KEY, find_searches, follow_job, job_client, job_row, start_job, stop_job
 from pipeline.formatting import counted, duration
@@ -71,8 +71,6 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _check_from_a_node(options: argparse.Namespace) -> None:
-    from pipeline.cluster.inspection import inspect_cluster
-
     findings, storage = inspect_cluster(options.address, _places(options))
     for finding in findings:
         print(f"{finding.level:<8} {finding.text}")
@@ -97,7 +95,7 @@ def _status(options: argparse.Namespace) -> None:
     with job_client(options.address) as client:
         rows = [job_row(job) for job in find_searches(client, options.job)]
     if options.json:
-        print(json.dumps(rows, indent=1))
+        print_json(rows)
         return
     for row in rows:
         print(f"{row['job']}  {row['state']:<9}  {duration(row['seconds']):>8}  run '{row['run']}'")

@@ -1,19 +1,23 @@
-"""Put runs, exports, hub models and prediction files side by side. With none, list the runs and their winners."""
+"""The command `compare`, which puts models and prediction files side by side, or lists the runs."""
 
 import argparse
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.cli.options import DATA_HELP, add_data_options, add_home, reading_from
-from pipeline.cli.terminal import say
+from pipeline.cli.options import DATA_HELP, add_data_options, add_options, reading_from
+from pipeline.cli.terminal import print_json, say
 from pipeline.formatting import counted, visible
 from pipeline.notices import warn
+from pipeline.store.runs import Home
+from pipeline.store.verdict import Difference
+from pipeline.views.verdict import interval_text
 from trainables.core.errors import InputError
+from trainables.datasets.options import DEFAULT_READING
+from trainables.datasets.sources import find_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declares the options of `compare`."""
+    """Adds the arguments of `compare`."""
     parser.add_argument(
         "systems",
         nargs="*",
@@ -27,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("train", "dev", "test", "all"),
         help="default: test, else dev; all of a single file that none of the models trained on",
     )
-    add_home(parser)
+    add_options(parser, "home")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -38,9 +42,6 @@ def run(options: argparse.Namespace) -> None:
 
 def _compare(options: argparse.Namespace) -> None:
     from pipeline.compare.comparison import compare, find_system
-    from pipeline.store.runs import Home
-    from trainables.datasets.options import DEFAULT_READING
-    from trainables.datasets.sources import find_source
 
     reading = reading_from(options)
     if options.data is None and reading != DEFAULT_READING:
@@ -52,7 +53,7 @@ def _compare(options: argparse.Namespace) -> None:
     for warning in (warning for row in rows for warning in row["warnings"]):
         warn(warning)
     if options.json:
-        print(json.dumps(result, indent=1))
+        print_json(result)
         return
     part = "" if result["split"] == "all" else f"the {result['split']} split of "
     print(visible(f"On {part}{result['data']}, {counted(result['questions'], 'question')}:"))
@@ -63,9 +64,6 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _differences(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    from pipeline.store.verdict import Difference
-    from pipeline.views.verdict import interval_text
-
     for row in (row for row in rows if row["is_fitted"]):
         yield f"{row['name']} has a threshold that was fitted on other articles of this data, which beat its own."
     for row in rows[1:]:
@@ -77,13 +75,12 @@ def _differences(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 def _list(options: argparse.Namespace) -> None:
     from pipeline.compare.listing import list_runs
-    from pipeline.store.runs import Home
 
     if options.data is not None or options.split:
         raise InputError("name what to compare on that data: runs, exports, hf:OWNER/NAME or prediction files.")
     rows = list_runs(Home(options.home))
     if options.json:
-        print(json.dumps(rows, indent=1))
+        print_json(rows)
     elif rows:
         _print_table(["run", "data", "winner", "dev F1", "test F1", "verdict"], map(_run_cells, rows))
     else:

@@ -1,15 +1,16 @@
 """The command `data`, which reads a data set and says what was found, repaired and left out."""
 
 import argparse
-import json
 from dataclasses import asdict
 
 from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
-from pipeline.cli.terminal import say
+from pipeline.cli.terminal import print_json, say
 from pipeline.formatting import describe_counts
 from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted
 from trainables.datasets.examples import describe_notes
+from trainables.datasets.readers.reading import why_left_out
+from trainables.datasets.sources import find_source, unread_files
 
 TOTALS = ("questions", "unanswerable", "repaired", "left_out")
 MOST_LISTED = 20
@@ -25,8 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     """Prints a data set's counts and the questions that reading changed, as text or JSON."""
     from pipeline.plan.advice import DEFAULT_SEARCH, audit_with_defaults
-    from trainables.datasets.readers.reading import why_left_out
-    from trainables.datasets.sources import find_source, unread_files
 
     source = find_source(options.data, reading_from(options))
     if unread := unread_files(source):
@@ -58,11 +57,8 @@ def run(options: argparse.Namespace) -> None:
         by_split = {name: {key: each[key] for key in TOTALS} for name, each in counts.items()}
         ids = {"repaired_ids": repaired, "left_out_ids": [each["id"] for each in left_out]}
         lists = {**ids, "left_out_answers": left_out, "skipped": skipped}
-        print(
-            json.dumps(
-                {**totals, "shared_contexts": shared, "splits": by_split, "labels": audit and asdict(audit), **lists},
-                indent=1,
-            )
+        print_json(
+            {**totals, "shared_contexts": shared, "splits": by_split, "labels": audit and asdict(audit), **lists}
         )
         return
     for name, each in ({"all": totals} | counts).items():

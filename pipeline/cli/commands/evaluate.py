@@ -1,18 +1,19 @@
-"""Score a predictions file as the official SQuAD 2.0 script does, with the papers' metrics beside."""
+"""The command `evaluate`, which scores a predictions file as the official SQuAD 2.0 script does."""
 
 import argparse
-import json
 from pathlib import Path
 
 from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
-from pipeline.cli.terminal import say
+from pipeline.cli.terminal import print_json, say
 from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted
 from trainables.datasets.examples import describe_notes
+from trainables.datasets.readers.reading import read_predictions
+from trainables.datasets.sources import find_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declares the options of `evaluate`."""
+    """Adds the arguments of `evaluate`."""
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
     parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
@@ -22,16 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Scores the predictions against the data, and prints the metrics."""
-    from trainables.datasets.readers.reading import read_predictions
-    from trainables.datasets.sources import find_source
-
     reading = reading_from(options)
     predictions = read_predictions(options.predictions, reading.encoding)
     source = find_source(options.data, reading)
     split = source.read_one(options.split)
     if split is None:
         raise InputError(f"{printable(options.data)}: has no {options.split} split. Choose another with --split.")
-    from trainables.scoring.metrics import judge_predictions, summarise  # an input error is spared numpy's import
+    from trainables.scoring.metrics import judge_predictions, summarise  # An input error is spared numpy's import.
 
     questions = split.questions
     missing = [q.id for q in questions if q.id not in predictions]
@@ -44,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     metrics = summarise(judge_predictions(split, predictions))
     counts = {"questions": len(questions), "missing": len(missing), "extra": extra}
     if options.json:
-        print(json.dumps({**metrics, **counts, "data": source.label}, indent=1))
+        print_json({**metrics, **counts, "data": source.label})
         return
     print(f"{'data':<14}{printable(source.label)}")
     for name, value in metrics.items():

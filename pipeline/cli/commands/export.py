@@ -2,12 +2,16 @@
 
 import argparse
 
-from pipeline.cli.options import add_data_options, add_home, reading_from, whole_number
+from pipeline.cli.options import add_data_options, add_options, reading_from, whole_number
 from pipeline.cli.terminal import say
 from pipeline.export.options import ExportOptions
+from pipeline.store.runs import Home
 from trainables.core.errors import InputError, printable
 from trainables.core.files import user_path
 from trainables.datasets.examples import Split
+from trainables.datasets.sources import find_source
+from trainables.datasets.splitting import named_by_article
+from trainables.inference.model_folders import is_download
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", help="for a download: the data whose dev split fits its threshold and confidence")
     parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="with --data: use only so many")
     add_data_options(parser)
-    add_home(parser)
+    add_options(parser, "home")
 
 
 def run(options: argparse.Namespace) -> None:
     """Exports the named run or download, and prints the folder."""
-    from trainables.inference.model_folders import is_download
-
     asked = ExportOptions(options.onnx, options.int8, options.precision, options.max_latency, options.mlflow)
     if options.data is None and (options.max_questions or options.columns or options.encoding or options.shares):
         raise InputError(
@@ -49,7 +51,6 @@ def run(options: argparse.Namespace) -> None:
 
 def _export_run(options: argparse.Namespace, asked: ExportOptions) -> None:
     from pipeline.export.folder import export_winner
-    from pipeline.store.runs import Home
 
     if "/" in options.run:
         raise InputError(
@@ -79,9 +80,6 @@ def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:
 
 def _read_dev(options: argparse.Namespace) -> Split:
     """Reads the questions that a download's threshold is fitted on. A single file is used whole, as nothing trains."""
-    from trainables.datasets.sources import find_source
-    from trainables.datasets.splitting import named_by_article
-
     dev = find_source(options.data, reading_from(options)).read_one("dev" if options.shares else None)
     if dev is None or not any(question.answers for question in dev.questions):
         raise InputError(f"{printable(options.data)}: no dev question has an answer, so nothing can be fitted on it.")

@@ -1,4 +1,4 @@
-"""Answer a data set's questions, or a single one, with an export or a download."""
+"""The command `predict`, which answers a data set's questions, or a single one, with an export or a download."""
 
 import argparse
 import codecs
@@ -17,8 +17,9 @@ from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable, printable_errors
 from trainables.core.files import check_context_length, read_text, unreadable, user_path
-from trainables.datasets.examples import NOTES, Context, Question, Split
-from trainables.inference.answerer import MOST_ANSWERS, Answer, Answerer, Documents, answer_with_scores, check_options
+from trainables.datasets.examples import Context, Question, Split, describe_note
+from trainables.datasets.sources import find_source
+from trainables.inference.answerer import MOST_ANSWERS, Answerer, answer_with_scores, check_options
 from trainables.inference.model_folders import MODELS, check_model, is_download, model_files
 from trainables.models.pretrained import HUB_PREFIX
 
@@ -28,7 +29,7 @@ NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document":
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Declares the options of `predict`."""
+    """Adds the arguments of `predict`."""
     parser.add_argument("model", metavar="MODEL", help=MODELS)
     parser.add_argument("data", metavar="DATA", nargs="?", help=f"{DATA_HELP}; a file needs no answers")
     parser.add_argument(
@@ -103,50 +104,43 @@ def _ranks(options: argparse.Namespace) -> bool:
 
 
 def _answer_one(options: argparse.Namespace, documents: dict[str, str] | None) -> None:
-    if _ranks(options):
-        [answers] = _ranked(options, [(options.question, documents or options.context)])
-        _deliver(_as_json([asdict(each) for each in answers], indent=1), options.output)
-    else:
-        _deliver(_as_json(_best(options, [(options.question, options.context)])[0]), options.output)
+    [row] = _answer(options, [(options.question, options.context)], documents)
+    _deliver(_as_json(row["answers"], indent=1) if _ranks(options) else _as_json(row), options.output)
 
 
 def _answer_data(options: argparse.Namespace, documents: dict[str, str] | None) -> None:
     split = _read(options).cut(options.max_questions)
     pairs = [(question.text, split.contexts[question.context].text) for question in split.questions]
-    if _ranks(options):
-        ranked = _ranked(options, [(question, documents or context) for question, context in pairs])
-        rows = [{**(asdict(each[0]) if each else NO_ANSWER), "answers": list(map(asdict, each))} for each in ranked]
-    else:
-        rows = _best(options, pairs)
+    rows = _answer(options, pairs, documents)
     by_id = {question.id: row for question, row in zip(split.questions, rows, strict=True)}
-    _check_outputs(options, [])  # a file may have appeared meanwhile
+    _check_outputs(options, [])  # A file may have appeared meanwhile.
     _deliver(_as_json({key: row["answer"] for key, row in by_id.items()}, indent=1), options.output)
     if options.details:
         _deliver("\n".join(_as_json({"id": key, **row}) for key, row in by_id.items()), options.details)
     say(f"Found an answer to {sum(bool(row['answer']) for row in rows):,} of {counted(len(rows), 'question')}.")
 
 
-def _best(options: argparse.Namespace, pairs: Sequence[tuple[str, str]]) -> list[Row]:
+def _answer(
+    options: argparse.Namespace, pairs: Sequence[tuple[str, str]], documents: dict[str, str] | None
+) -> list[Row]:
+    """Returns a row with the best answer for each question and context. If answers are ranked, it lists them too."""
     answerer, progress = Answerer(options.model), options.data is not None
+    if _ranks(options):
+        ranked = answerer.ask_many(
+            [(question, documents or context) for question, context in pairs],
+            progress=progress,
+            top_k=options.top_k or 1,
+            threshold=options.threshold,
+            passages=options.passages,
+        )
+        return [{**(asdict(each[0]) if each else NO_ANSWER), "answers": list(map(asdict, each))} for each in ranked]
     found, raw = answer_with_scores(answerer, pairs, progress, options.threshold, options.passages)
     rows = [asdict(each) for each in found]
     return [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)] if options.raw_scores else rows
 
 
-def _ranked(options: argparse.Namespace, pairs: Sequence[tuple[str, Documents]]) -> list[list[Answer]]:
-    return Answerer(options.model).ask_many(
-        pairs,
-        progress=options.data is not None,
-        top_k=options.top_k or 1,
-        threshold=options.threshold,
-        passages=options.passages,
-    )
-
-
 def _read(options: argparse.Namespace) -> Split:
     """Reads the questions that `evaluate` takes, given the same DATA and --split."""
-    from trainables.datasets.sources import find_source
-
     reading = reading_from(options)
     if options.documents and options.data.lower().endswith(".txt"):
         _check_outputs(options, [user_path(options.data)])
@@ -156,7 +150,7 @@ def _read(options: argparse.Namespace) -> Split:
     if (split := source.read_one(options.split, with_answers=False)) is None:
         raise InputError(f"{printable(source.label)}: has no {options.split} split. Choose another with --split.")
     for note, count in split.notes.items():
-        say(NOTES[note].format(count))
+        say(describe_note(note, count))
     return split
 
 
@@ -228,7 +222,7 @@ def _escaped(text: str, is_kept: Callable[[str], bool]) -> str:
 
 def _deliver(text: str, path: Path | None) -> None:
     if path is None:
-        is_utf8 = codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8"  # or it would be no valid JSON
+        is_utf8 = codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8"  # Python's own escapes are no JSON.
         print(text if is_utf8 else _escaped(text, str.isascii))
     else:
         write_text(path, text + "\n")

@@ -1,31 +1,27 @@
 """The commands that show or delete stored runs: `leaderboard`, `ui`, `report`, `best` and `remove`."""
 
 import argparse
-import json
 import sys
 import webbrowser
-from typing import TYPE_CHECKING
 
-from pipeline.cli.options import add_home, add_options, whole_number
-from pipeline.cli.terminal import say, show_clock
+from pipeline.cli.options import add_options, whole_number
+from pipeline.cli.terminal import print_json, say, show_clock
 from pipeline.formatting import counted, visible
+from pipeline.outputs import check_writable, write_text
 from pipeline.plan.request import default_storage
+from pipeline.store.runs import Home, Run
+from pipeline.store.tracker import HOME, Tracker
 from search_spaces.schema import SCALES
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
 
-if TYPE_CHECKING:
-    from pipeline.store.runs import Run
-
 
 def _add_run_choice(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", nargs="?", metavar="RUN", help="the run's name (default: the latest)")
-    add_home(parser)
+    add_options(parser, "home")
 
 
-def _chosen_run(options: argparse.Namespace) -> "Run":
-    from pipeline.store.runs import Home
-
+def _chosen_run(options: argparse.Namespace) -> Run:
     return Home(options.home).find_run(options.run)
 
 
@@ -49,7 +45,7 @@ def run_leaderboard(options: argparse.Namespace) -> None:
     if any(trial.state == "running" for trials in phases.values() for trial in trials) and not chosen.has_driver():
         say("This run was interrupted. Its running trials go on when its command is repeated.")
     if options.json:
-        print(json.dumps(leaderboard_rows(chosen, phases), indent=1))
+        print_json(leaderboard_rows(chosen, phases))
     elif options.csv:
         write_csv(leaderboard_rows(chosen, phases), sys.stdout)
     else:
@@ -66,7 +62,6 @@ def add_ui_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_ui(options: argparse.Namespace) -> None:
     """Copies to MLflow what it lacks of the home's runs, and opens its UI on the chosen run."""
-    from pipeline.store.tracker import Tracker
     from pipeline.tracking.app import check_port, serve
 
     chosen = _chosen_run(options)
@@ -105,8 +100,6 @@ def add_report_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_report(options: argparse.Namespace) -> None:
     """Writes a run's HTML report, and prints the file's path."""
-    from pipeline.outputs import check_writable, write_text
-
     chosen = _chosen_run(options)
     path = options.output or user_path(".") / f"{chosen.name}-report.html"
     check_writable(path, options.overwrite)
@@ -145,8 +138,6 @@ def run_remove(options: argparse.Namespace) -> None:
     from rich.filesize import decimal
 
     from pipeline.removal import remove_cache, remove_runs
-    from pipeline.store.runs import Home
-    from pipeline.store.tracker import HOME, Tracker
 
     if not (options.runs or options.cache):
         raise InputError("name a run to remove, or pass --cache. `spantune compare` lists the runs.")

@@ -1,19 +1,12 @@
 """The commands that start from a search file: `search`, `train` and `list`."""
 
 import argparse
-import json
-from dataclasses import replace
 
 from pipeline.cli.options import add_search_options, request_from
+from pipeline.cli.terminal import print_json
 from pipeline.formatting import counted
-from pipeline.plan.request import SearchRequest
 from search_spaces.schema import SCALES
 from trainables.core.files import read_bytes
-
-
-def run_search(options: argparse.Namespace) -> None:
-    """Runs the search that the options describe, and prints its results."""
-    _run_and_print(request_from(options))
 
 
 def add_train_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +15,11 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def run_train(options: argparse.Namespace) -> None:
-    """Trains the default settings of each phase in this process, and prints the result."""
-    _run_and_print(replace(request_from(options), defaults_only=True), options.json)
-
-
-def _run_and_print(request: SearchRequest, as_json: bool = False) -> None:
+def run_search(options: argparse.Namespace) -> None:
+    """Runs the search that the options describe, or for `train` only its defaults, and prints the results."""
     from pipeline.cli.searching import forecast_request, run_request
 
+    request = request_from(options)
     if request.dry_run:
         forecast_request(request)
         return
@@ -38,8 +28,8 @@ def _run_and_print(request: SearchRequest, as_json: bool = False) -> None:
     from pipeline.cli.summary import print_results
     from pipeline.views.leaderboard import result_record
 
-    if as_json:
-        print(json.dumps(result_record(finished), indent=1))
+    if request.defaults_only and options.json:  # Only `train` has --json.
+        print_json(result_record(finished))
     else:
         print_results(finished)
 

@@ -118,3 +118,10 @@ def test_a_damaged_run_is_named(cli, train, tmp_path, file):
     (tmp_path / "spantune-runs" / file).write_text("damaged" * 999)
     status, _, err = cli("leaderboard")
     assert (status, file in err) == (2, True)
+
+
+def test_predict_tells_which_word_was_read_as_no_answer(cli, tiny_download, tmp_path):
+    rows = [f"Ada wrote book {n}.,Who wrote book {n}?,Ada\nAda wrote book {n}.,Who read it?,N/A" for n in range(20)]
+    (tmp_path / "asked.csv").write_text("\n".join(["context,question,answer", *rows]))
+    status, _, err = cli("predict", tiny_download, tmp_path / "asked.csv", "--split", "train")
+    assert (status, "read as no answer" in err) == (0, True)

@@ -6,8 +6,8 @@ import pytest
 
 from pipeline.errors import SearchFailed
 from pipeline.execution import tuner
-from pipeline.execution.nodes import Admission, Checked, Finding, NodeCheck, Watchdog
-from pipeline.execution.workers import Capacity, LiveNode, Node, Workers, declared_workers
+from pipeline.execution.nodes import Admission, Checked, NodeCheck, Watchdog
+from pipeline.execution.workers import Capacity, Finding, LiveNode, Node, Workers, declared_workers
 from search_spaces.schema import Phase
 from tests.pipeline.engine.test_study import open_phase
 from tests.support.toy_stage import write_search
