@@ -152,8 +152,9 @@ class _Driver:
             notify(f"Training did not beat {best.name} on dev, so there is nothing to --refit.")
             return
         phase = refit.open_refit(self._opener, trained, self._searched, budget)
-        (trial,) = self._work_through(phase)
+        self._work_through(phase)
         _check_ended(phase)
+        trial = phase.study.trials[0]
         if cause := refit.why_not_kept(trial, trained):
             warn(f"{cause}, so {trained.name} stays the winner.")
         else:

@@ -78,6 +78,8 @@ def give_verdict(
         if answers_questions(last[0].phase.stage):
             judge.compare_with_default(verdict, reruns, rerun)
             judge.compare_with_starts(verdict)
+        if verdict.default:  # The two are stored under one key, so they must agree before they are read back too.
+            verdict.default.is_real = bool(verdict.is_real)
     verdict.winner_key, verdict.winner = best.key, best.name
     verdict.runner_up, verdict.ensemble = judge.against_runner_up(), ensemble
     plan.run.record.verdict = verdict
@@ -116,10 +118,10 @@ class _Judge:
         verdict.doubt = _doubt(pairs, rerun)
         if pairs:
             verdict.default = DefaultGain(**self._compare(pairs, ("winner_f1", "default_f1"), tried))
-            verdict.is_real = verdict.default.is_real = verdict.default.is_real and not verdict.doubt
+            verdict.is_real = verdict.default.is_real
             if not reruns:
                 self._split_gain(verdict.default, default)
-        elif verdict.doubt:
+        if verdict.doubt:
             verdict.is_real = False
 
     def compare_with_starts(self, verdict: Verdict) -> None:

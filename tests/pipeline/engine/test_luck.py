@@ -8,6 +8,7 @@ import pytest
 from pipeline.engine import verdict
 from pipeline.store.record import Finalist
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked, winners_key
+from pipeline.store.verdict import Verdict
 from pipeline.store.winner import as_winner
 from pipeline.views.verdict import word_verdict
 from trainables.core.reports import Report
@@ -16,8 +17,8 @@ from trainables.datasets.examples import Context, Question, Split
 QUESTIONS = 500
 
 
-def trial(phase, number, f1):
-    info = PhaseInfo(phase, phase, "scratch", "f1", {"examples": 1}, [], {})
+def trial(phase, number, f1, stage="scratch"):
+    info = PhaseInfo(phase, phase, stage, "f1", {"examples": 1, "model": "reader"}, [], {})
     last = Report("complete", 1, {"f1": f1.mean(), "f1_area": 0.0, "abstain_f1": -100.0})
     return TrialRecord(info, number, "complete", {}, 0.0, (Entry(0.0, last),))
 
@@ -94,3 +95,21 @@ def test_a_gain_is_credited_to_what_caused_it(final, best_trial, winner, cause):
     assert wording.finding == f"a real gain over trial 0, from {cause}"
     gain = run.record.verdict.default
     assert sum(part.gain for part in (gain.settings, gain.added) if part) == pytest.approx(gain.gain)
+
+
+def test_a_download_that_wins_is_no_real_gain_over_trial_0_before_or_after_the_verdict_is_stored():
+    split, _ = split_of(50, np.random.default_rng(0))
+    f1 = {"untrained": np.full(QUESTIONS, 90.0), "one": np.full(QUESTIONS, 10.0)}
+    searched = {"untrained": [trial("untrained", 0, f1["untrained"], "untrained")], "one": [trial("one", 0, f1["one"])]}
+    evaluator = SimpleNamespace(
+        held_out="dev",
+        split=lambda _: split,
+        has_model=lambda _: False,
+        scores=lambda each, _: SimpleNamespace(f1_by_question=f1[each.phase.name]),
+    )
+    run = SimpleNamespace(record=SimpleNamespace(verdict=None, best_input=None, final=None), save=lambda: None)
+    best = as_winner(run, searched["untrained"][0])
+    verdict.give_verdict(SimpleNamespace(run=run), best, searched, {}, evaluator, None)
+    given = run.record.verdict
+    assert (given.default.low > 0, given.default.is_real, given.is_real) == (True, False, False)
+    assert Verdict.model_validate(given.model_dump()) == given

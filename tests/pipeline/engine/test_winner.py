@@ -11,6 +11,8 @@ import pytest
 import spantune
 from pipeline.engine import ensembling, evaluator
 from pipeline.engine.ensembling import held_out_gain
+from pipeline.errors import SearchFailed
+from pipeline.execution.launch import carry_out
 from pipeline.store.study import read_phases
 from pipeline.store.winner import run_winner
 from tests.support.helpers import TINY_MODEL
@@ -126,6 +128,12 @@ def test_a_refit_that_diverges_leaves_the_winner(plan_of, summary, monkeypatch):
     run, text = summary(plan_of(1, "--refit", one=SCRATCH))
     assert run_winner(run).name == "one-0"
     assert "the refit diverged (nan), so one-0 stays the winner" in text
+
+
+def test_a_refit_that_is_stopped_before_it_starts_says_how_to_go_on(plan_of, summary):
+    summary(plan_of(1, one=SCRATCH))
+    with pytest.raises(SearchFailed, match="phase 'refit' stopped early"):
+        carry_out(plan_of(1, "--refit", one=SCRATCH), execute=lambda phase: None)
 
 
 def test_a_refit_is_refused_for_a_stage_that_is_not_ours(plan_of):
