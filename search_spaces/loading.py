@@ -43,7 +43,7 @@ def built_in_searches() -> dict[str, Path]:
 
 
 def format_1_text(name: str) -> str | None:
-    """A built-in search as runs of format 1 knew it, as they did not store it."""
+    """Returns the text that a built-in search had for runs of format 1, which did not store it."""
     path = Path(__file__).with_name("format_1") / f"{name}.yaml"
     return path.read_text(encoding="utf-8") if path.exists() else None
 
@@ -125,8 +125,10 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
         raise document.error((*keys, "config"), f"{error}.") from error
 
     trials = phase.trials if space else 1  # With nothing to vary, more trials would be copies.
-    phase = phase.model_copy(update={"config": config.model_dump(mode="json"), "space": space, "trials": trials})
-    phase = phase.model_copy(update={"conditions": _load_conditions(document, (*keys, "conditions"), phase, config)})
+    conditions = _load_conditions(document, (*keys, "conditions"), phase, config)
+    phase = phase.model_copy(
+        update={"config": config.model_dump(mode="json"), "space": space, "trials": trials, "conditions": conditions}
+    )
     _check_draws(document, (*keys, "space"), phase, config, lambda drawn: stage.check_inputs(drawn, parents))
     _check_sampler_and_metric(document, keys, phase)
     if isinstance(phase.first_rung, float) and phase.first_rung <= (warmup := phase.longest_warmup):

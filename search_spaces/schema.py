@@ -85,11 +85,6 @@ class Range(Settings):
 Dimension = Range | list[Choice]
 
 
-def dimension_from_stored(stored: dict[str, Any] | list[Choice]) -> Dimension:
-    """Rebuilds a range or a list of choices from its stored form."""
-    return Range.from_stored(stored) if isinstance(stored, dict) else stored
-
-
 def extremes(dimension: Dimension) -> list[Any]:
     """Returns the two ends of a range, or all the choices of a list."""
     return [dimension.low, dimension.high] if isinstance(dimension, Range) else dimension
@@ -251,6 +246,14 @@ def origins(phase: Phase) -> Iterator[tuple[str, Origin]]:
     return ((role, origin) for role in phase.inputs for origin in origins_of(phase, role))
 
 
+def ancestors(phases: Mapping[str, Phase], name: str) -> Iterator[Origin]:
+    """Yields the origins of a phase's inputs, and of the inputs of each earlier phase that it builds on."""
+    for _, origin in origins(phases[name]):
+        yield origin
+        if not origin.run:
+            yield from ancestors(phases, str(origin.phase))
+
+
 def check_kind(phase: Phase, role: str, parent_stage: str) -> None:
     """Raises ValueError unless the parent's stage makes what this input takes."""
     kind = find_stage(phase.stage).inputs[role].kind
@@ -261,10 +264,8 @@ def check_kind(phase: Phase, role: str, parent_stage: str) -> None:
 def needed(phases: Mapping[str, Phase]) -> dict[str, Phase]:
     """Returns the phases to run, which leaves out the `on_demand` ones that no later phase takes as input."""
     wanted = {name for name, phase in phases.items() if not phase.on_demand} | {list(phases)[-1]}
-    for name, phase in reversed(list(phases.items())):
-        if name in wanted:
-            wanted |= {origin.phase for _, origin in origins(phase) if origin.phase and not origin.run}
-    return {name: phase for name, phase in phases.items() if name in wanted}
+    taken = {origin.phase for name in wanted for origin in ancestors(phases, name) if not origin.run}
+    return {name: phase for name, phase in phases.items() if name in wanted or name in taken}
 
 
 def conditions_of(config_type: type[StageConfig], written: Conditions) -> Conditions:

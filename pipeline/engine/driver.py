@@ -81,6 +81,8 @@ def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> Non
 
 
 class _Driver:
+    """One pass through a run, with the trials that its phases have had so far and the time that is left."""
+
     def __init__(self, plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
         self._plan, self._run, self._execute, self._compute, self._listen = plan, plan.run, execute, compute, listen
         self._opener = PhaseOpener(plan, open_storage(plan.run), lambda *change: listen(TrialChanged(*change)))
@@ -141,9 +143,8 @@ class _Driver:
             self._work_through(phase)
             inputs.append(_winner_of(phase))
         best = max(inputs, key=lambda trial: trial.metrics["f1"], default=None)
-        if self._run.record.best_input != (best and best.key):
-            self._run.record.best_input = best.key if best else None
-            self._run.save()
+        self._run.record.best_input = best.key if best else None
+        self._run.save()
 
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""

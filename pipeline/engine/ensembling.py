@@ -4,7 +4,7 @@ One is an ensemble of the last phase's best trials. The other is the best model 
 builds on, as an ensemble of one. Judging either takes only the spans that the models saved for dev.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,13 @@ from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winner
 from pipeline.store.verdict import EnsembleGain
 from pipeline.store.winner import BEST_INPUT
-from search_spaces.schema import Origin, Phase, origins
+from search_spaces.schema import Phase, ancestors
 from trainables.core.checksums import fingerprint
 from trainables.core.reports import is_collapsed
 from trainables.core.stage import find_stage
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
+from trainables.inference.answering import spans_on_dev
 from trainables.models.config import MODEL_RECORD, ModelRecord
 from trainables.scoring.intervals import articles_by_question, paired_gain
 from trainables.scoring.metrics import Choices, cross_validated
@@ -55,7 +56,8 @@ def possible_members(trials: Sequence[TrialRecord], has_model: Callable[[TrialRe
 def judge_ensemble(plan: Plan, members: Sequence[TrialRecord], dev: Split) -> EnsembleGain:
     """Finds how many of the members make the best ensemble, and its gain over the best of them alone."""
     models = [plan.run.existing_model(trial.phase.study, trial.number) for trial in members]
-    size, figures = held_out_gain(_dev_spans(models, plan.dataset, plan.run.storage / "cache"), dev)
+    spans = [spans_on_dev(model, plan.dataset, plan.run.storage / "cache") for model in models]
+    size, figures = held_out_gain(spans, dev)
     return EnsembleGain(split="dev", trials=[each.name for each in members[:size]], sizes=len(members) - 1, **figures)
 
 
@@ -91,14 +93,14 @@ def _spec(name: str, key: str, parents: Mapping[str, Parent]) -> PhaseSpec:
 
 def inputs_in_this_run(plan: Plan, name: str, searched: Trials) -> list[TrialRecord]:
     """Returns the best trial of each trained phase that answers questions, and that the phase `name` builds on."""
-    earlier = (str(origin.phase) for origin in _ancestors(plan, name) if not origin.run)
+    earlier = (str(origin.phase) for origin in ancestors(plan.search.phases, name) if not origin.run)
     best = [trial for phase in earlier if (trial := winner(searched[phase]))]
     return [trial for trial in best if answers_questions(trial.phase.stage) and not trial.phase.is_untrained]
 
 
 def best_in_other_runs(plan: Plan, name: str, compute: Compute) -> Parent | None:
     """Returns the model with the best F1 on dev, of those from other runs that the phase `name` builds on."""
-    given = [parent for origin in _ancestors(plan, name) if origin.run for parent in plan.in_other_runs[origin]]
+    given = [each for origin in ancestors(plan.search.phases, name) for each in plan.in_other_runs.get(origin, ())]
     parents = [each for parent in given for each in (parent, parent.own_input) if each and _answers(each.model)]
     if len(parents) < 2:
         return next(iter(parents), None)
@@ -106,23 +108,10 @@ def best_in_other_runs(plan: Plan, name: str, compute: Compute) -> Parent | None
     return parents[scores.index(max(scores))]
 
 
-def _ancestors(plan: Plan, name: str) -> Iterator[Origin]:
-    for _, origin in origins(plan.search.phases[name]):
-        yield origin
-        if not origin.run:
-            yield from _ancestors(plan, str(origin.phase))
-
-
 def _answers(model: Path) -> bool:
     return (model / MODEL_RECORD).exists() and ModelRecord.read(model).kind.answers
 
 
-def _dev_spans(models: Sequence[Path], dataset: Dataset, cache: Path) -> list[NBestSpans]:
-    from trainables.inference.answering import spans_on_dev  # It is slow to import.
-
-    return [spans_on_dev(model, dataset, cache) for model in models]
-
-
 def _dev_f1(models: Sequence[Path], dataset: Dataset, cache: Path) -> list[float]:
     dev = dataset.split("dev")
-    return [spans.choices(dev).metrics()["f1"] for spans in _dev_spans(models, dataset, cache)]
+    return [spans_on_dev(model, dataset, cache).choices(dev).metrics()["f1"] for model in models]

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -31,7 +31,7 @@ class FailureCounts:
 
     def __init__(self) -> None:
         self._crashes: Counter[tuple[int, int]] = Counter()
-        self._cause, self._in_a_row = "", 0
+        self._last_causes: deque[str] = deque(maxlen=MOST_ALIKE_IN_A_ROW)
 
     def crashed_too_often(self, trial: TrialRecord) -> bool:
         """Counts a crash. Each report starts the count anew, so a long trial can outlive any number of workers."""
@@ -41,9 +41,8 @@ class FailureCounts:
     def too_many_failed_alike(self, ended: TrialRecord) -> bool:
         """Counts a trial's end. A node that goes bad gives a long streak, which a corner of the space seldom does."""
         cause = _cause(ended) if ended.entries[-1].report.kind == "failed" else ""
-        self._in_a_row = self._in_a_row + 1 if cause == self._cause else 1
-        self._cause = cause
-        return bool(cause) and self._in_a_row >= MOST_ALIKE_IN_A_ROW
+        self._last_causes.append(cause)
+        return bool(cause) and self._last_causes.count(cause) == MOST_ALIKE_IN_A_ROW
 
 
 def first_few_failed_alike(trials: Mapping[int, TrialRecord]) -> bool:

@@ -22,6 +22,7 @@ from trainables.core.reports import Report
 from trainables.core.stage import find_stage
 from trainables.core.storage import atomic_write
 from trainables.datasets.dataset import Dataset, write_splits
+from trainables.inference.answering import spans_on_dev
 from trainables.models.config import ModelRecord
 from trainables.scoring.calibration import Calibration
 
@@ -69,8 +70,6 @@ def _is_too_short(refit: TrialRecord, source: TrialRecord) -> bool:
 
 def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Report) -> Report:
     """Gives a refit that completes the threshold, the calibration, the dev spans and the dev figures of its source."""
-    from trainables.inference.answering import spans_on_dev  # It is slow to import.
-
     if report.kind != "complete":
         return report
     model = plan.run.existing_model(source.phase.study, source.number)

@@ -102,8 +102,7 @@ class Sampler:
             whole = {key: point[key] if key in point else _draw(self.space[key], chance) for key in self._varied}
             if all(_holds(self.space[key], value) for key, value in whole.items()):  # A default may lie outside.
                 trials.append(self._frozen(len(trials), whole, -place if place < len(best_first) else None))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler: BaseSampler = (
                 GPSampler(seed=seed, n_startup_trials=1)
                 if self._name == "gp"

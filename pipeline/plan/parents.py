@@ -15,7 +15,7 @@ from pipeline.formatting import counted
 from pipeline.notices import notify
 from pipeline.store.overlap import questions_learned
 from pipeline.store.runs import Home, Run
-from pipeline.store.trials import TrialRecord, ranked, winner
+from pipeline.store.trials import TrialRecord, Trials, ranked, winner
 from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
 from trainables.core.errors import InputError, quoted, suggest
 from trainables.core.reports import Throughput
@@ -70,30 +70,27 @@ def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "
 def find_in_other_runs(search: Search, home: Home, own_name: str, data_key: str) -> dict[Origin, list[Parent]]:
     """Finds the models behind each input that names another run, and checks that they suit their phase."""
     found = {}
-    for phase in search.phases.values():
-        for role, origin in origins(phase):
-            if origin.run == own_name:
-                raise InputError(f"run '{own_name}' cannot be its own input. Pass another --name.")
-            if not origin.run:
-                continue
-            other = home.find_run(origin.run)
-            trials = _finished_phase(other, origin.phase)
-            _check_can_follow(phase, role, other, trials[0].phase.name)
-            if not origin.phase and origin.best == 1 and find_stage(phase.stage).inputs[role].kind == "answers":
-                trials = _start_that_won(other) or trials
-            parents = best_of(other, trials, origin.best, f"{other.name}/")
-            found[origin] = [replace(each, own_input=_best_input_of(other, trials[0])) for each in parents]
-            if other.record.definition.data != data_key:
-                notify(_on_other_data(other, search))
+    for phase, role, origin in _inputs_from_other_runs(search):
+        if origin.run == own_name:
+            raise InputError(f"run '{own_name}' cannot be its own input. Pass another --name.")
+        other = home.find_run(origin.run)
+        trials = _finished_phase(other, origin.phase)
+        _check_can_follow(phase, role, other, trials[0].phase.name)
+        if not origin.phase and origin.best == 1 and find_stage(phase.stage).inputs[role].kind == "answers":
+            trials = _start_that_won(other) or trials
+        parents = best_of(other, trials, origin.best, f"{other.name}/")
+        found[origin] = [replace(each, own_input=_best_input_of(other, trials[0])) for each in parents]
+        if other.record.definition.data != data_key:
+            notify(_on_other_data(other, search))
     return found
 
 
 def parents_of(
     phase: Phase,
     run: Run,
-    earlier: Mapping[str, Sequence[TrialRecord]],
+    earlier: Trials,
     in_other_runs: Mapping[Origin, list[Parent]],
-    in_place_of_winners: Mapping[str, Sequence[TrialRecord]] | None = None,
+    in_place_of_winners: Trials | None = None,
 ) -> dict[str, Parent]:
     """Returns the model behind each of a phase's inputs, given the trials of the `earlier` phases.
 
@@ -131,6 +128,11 @@ def phases_to_rerun(search: Search) -> list[str]:
     return [name for name in search.phases if name in names]
 
 
+def _inputs_from_other_runs(search: Search) -> list[tuple[Phase, str, Origin]]:
+    """Returns each origin that names another run, after the phase and the name of the input that it is for."""
+    return [(phase, role, origin) for phase in search.phases.values() for role, origin in origins(phase) if origin.run]
+
+
 def _start_that_won(other: Run) -> list[TrialRecord]:
     """Returns the other run's winner if that is the model which the run began with, or else nothing.
 
@@ -165,14 +167,13 @@ def _on_other_data(other: Run, search: Search) -> str:
 
 def check_models(search: Search, in_other_runs: Mapping[Origin, list[Parent]]) -> None:
     """Raises if a phase cannot follow the saved models that it takes from other runs."""
-    for phase in search.phases.values():
+    for phase, role, origin in _inputs_from_other_runs(search):
         stage = find_stage(phase.stage)
-        for role, origin in origins(phase):
-            try:
-                for config, parent in itertools.product(phase.outermost_configs(), in_other_runs.get(origin, ())):
-                    stage.check_models(stage.config_type(**config), {role: parent.model})
-            except ValueError as error:
-                raise InputError(f"run '{origin.run}' as an input: {error}.") from error
+        try:
+            for config, parent in itertools.product(phase.outermost_configs(), in_other_runs[origin]):
+                stage.check_models(stage.config_type(**config), {role: parent.model})
+        except ValueError as error:
+            raise InputError(f"run '{origin.run}' as an input: {error}.") from error
 
 
 def _finished_phase(other: Run, phase: str | None) -> list[TrialRecord]:
@@ -284,6 +285,6 @@ def _taken_from_other_runs(search: Search, home: Home) -> Iterator[tuple[Run, Tr
     for origin in starts_named(search):
         other = home.find_run(origin.run)
         yield other, _starting_trial(other, origin.phase)
-    for origin in {origin for phase in search.phases.values() for _, origin in origins(phase) if origin.run}:
+    for origin in {origin for _, _, origin in _inputs_from_other_runs(search)}:
         other = home.find_run(origin.run)
         yield other, _starting_trial(other, origin.phase or list(other.record.definition.phases)[-1])

@@ -240,7 +240,7 @@ def _deal(busy: list[float], count: int, cost: float, ready: float) -> float:
 
 
 def _trusted_rungs(trials: Sequence[TrialProgress], shares: Sequence[float]) -> list[bool]:
-    """Whether each rung may hold trials back. An early one may not until trials keep their order from it on.
+    """Says whether each rung may hold trials back. An early one may not until trials keep their order from it on.
 
     A rung that proves misleading puts the next in doubt too. The last is always trusted, as only the end could test it.
     """
@@ -256,7 +256,7 @@ def _trusted_rungs(trials: Sequence[TrialProgress], shares: Sequence[float]) -> 
 
 
 def _lead(curves: Sequence[tuple[float, ...]]) -> int:
-    """How many more pairs keep their first order than swap it, by the last rung that both have reached."""
+    """Counts how many more pairs keep their first order than swap it, by the last rung that both have reached."""
     lead = 0
     for one, other in combinations(curves, 2):
         last = min(len(one), len(other)) - 1

@@ -3,8 +3,7 @@
 import fcntl
 import os
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -107,24 +106,18 @@ class Home:
             raise InputError(f"{self.path}: no run is named '{printable(str(name))}'. {suggest(str(name), names)}")
         return run
 
-    @contextmanager
-    def lock_run(self, name: str) -> Iterator[None]:
-        """Keeps other processes from driving this run meanwhile. Raises RunInUse if one does."""
+    def lock_run(self, name: str) -> AbstractContextManager[object]:
+        """Keeps other processes from driving this run until the returned context ends. Raises RunInUse if one does."""
         from filelock import FileLock, Timeout
 
         folder = self.run_folder(name)
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / "driver.lock", timeout=0.2)  # This outlasts another process's `has_driver`.
         try:
-            lock.acquire()
+            return FileLock(folder / "driver.lock").acquire(timeout=0.2)  # This outlasts a look by `has_driver`.
         except Timeout as error:
             raise RunInUse(
                 f"run '{name}' is in use by another process. Wait for it, or pass another --name."
             ) from error
-        try:
-            yield
-        finally:
-            lock.release()
 
 
 @dataclass(frozen=True)
@@ -203,14 +196,13 @@ class Run:
         return TrialFolder(self.trials_folder / study / str(number))
 
     def has_driver(self) -> bool:
-        """Says whether a process is driving the run now."""
+        """Says whether a process is driving the run now. It writes nothing, as the home may be read-only."""
         try:
-            with self.home.lock_run(self.name):
-                return False
-        except RunInUse:
-            return True
-        except OSError:  # The home is read-only.
-            return _is_locked(self.home.run_folder(self.name) / "driver.lock")
+            with (self.home.run_folder(self.name) / "driver.lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def existing_model(self, study: str, number: int) -> Path:
         """Returns a trial's model folder. Raises unless the model is as the trial saved it."""
@@ -223,12 +215,3 @@ class Run:
     def save(self) -> None:
         """Writes run.json."""
         self.record.write(self.home.run_folder(self.name) / "run.json")
-
-
-def _is_locked(file: Path) -> bool:
-    try:
-        with file.open("rb") as opened:
-            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

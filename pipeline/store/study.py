@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
 from sqlalchemy import text
@@ -39,6 +39,7 @@ JSON_COLUMNS = {
     "trial_user_attributes": "value_json",
     "trial_params": "distribution_json",
 }
+"""The column of JSON text in each of Optuna's tables that has one."""
 
 
 def read_phases(run: Run) -> dict[str, list[TrialRecord]]:
@@ -103,24 +104,22 @@ class PhaseStudy:
     def ask(self, space: Mapping[str, BaseDistribution], choose: Choose, number: int | None = None) -> TrialRecord:
         """Starts a new trial at the point that `choose` gives, or takes up the unfinished trial `number`."""
         storage = self._study._storage
-        if number is not None:
-            trial_id = self._frozen_ids[number]
-        else:
-            trial_id = self._undrawn.pop(0) if self._undrawn else storage.create_new_trial(self._study._study_id)
-        frozen = storage.get_trial(trial_id)
         if number is None:
+            trial_id = self._undrawn.pop(0) if self._undrawn else storage.create_new_trial(self._study._study_id)
+            frozen = storage.get_trial(trial_id)
             point = {**choose(frozen.number), **frozen.params}
             # Optuna stores one parameter at a time, so the whole point goes first, in one write.
             storage.set_trial_user_attr(trial_id, POINT_KEY, point)
         else:
+            frozen = storage.get_trial(self._frozen_ids[number])
             point = self.trials[number].params
             if self.trials[number].is_paused:
-                storage.set_trial_user_attr(trial_id, PAUSED_KEY, False)
+                storage.set_trial_user_attr(frozen._trial_id, PAUSED_KEY, False)
         for key, each in space.items():
             # A default outside its range is still trained, but Optuna cannot hold it.
             if key in point and key not in frozen.params and _holds(each, point[key]):
-                storage.set_trial_param(trial_id, key, each.to_internal_repr(point[key]), each)
-        return self._take_in(storage.get_trial(trial_id), None)
+                storage.set_trial_param(frozen._trial_id, key, each.to_internal_repr(point[key]), each)
+        return self._take_in(storage.get_trial(frozen._trial_id), None)
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report. Returns False for one that is here already, as happens after a restart."""
@@ -135,11 +134,10 @@ class PhaseStudy:
         self.trials[number] = replace(trial, entries=(*trial.entries, entry))
         return True
 
-    def pause(self, number: int) -> TrialRecord:
+    def pause(self, number: int) -> None:
         """Marks a trial as paused, for those who read the study. `ask` takes the mark off."""
         self._study._storage.set_trial_user_attr(self._frozen_ids[number], PAUSED_KEY, True)
         self.trials[number] = replace(self.trials[number], is_paused=True)
-        return self.trials[number]
 
     def finish(self, number: int) -> TrialRecord:
         """Ends a trial as its last report says. One that ends on a rung was pruned."""
@@ -193,7 +191,6 @@ def _final_state(last: Report) -> State:
 def _holds(distribution: BaseDistribution, value: object) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
-    assert isinstance(distribution, FloatDistribution | IntDistribution)
     return isinstance(value, int | float) and distribution._contains(value)
 
 

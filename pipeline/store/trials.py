@@ -158,6 +158,10 @@ class TrialRecord:
         return dict(zip((r.examples for r in reports), accumulate(r.seconds for r in reports), strict=True))
 
 
+Trials = Mapping[str, Sequence[TrialRecord]]
+"""The trials of each phase, by the phase's name."""
+
+
 def rank_key(trial: TrialRecord) -> tuple[float, ...]:
     """Returns what the leaderboard sorts a trial by, lowest first."""
     # By another metric, such as AvNA or latency, a model that only abstains could beat one that learns.
@@ -182,9 +186,6 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
 def winner(trials: Iterable[TrialRecord]) -> TrialRecord | None:
     """Returns the best complete trial, if there is one."""
     return next((trial for trial in ranked(trials) if trial.state == "complete"), None)
-
-
-Trials = Mapping[str, Sequence[TrialRecord]]
 
 
 def winners_key(searched: Trials) -> str:

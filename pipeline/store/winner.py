@@ -30,7 +30,10 @@ WinnerKind = Literal["trial", "refit", "ensemble", "input", "untrained"]
 
 @dataclass(frozen=True, kw_only=True)
 class Winner(TrialRecord):
-    """The trial whose model a run hands over, with the way in which it came to win."""
+    """The trial whose model a run hands over, with the way in which it came to win.
+
+    It is a copy that never equals the study's own record of that trial, so compare the two by `key`.
+    """
 
     kind: WinnerKind
     made_from: list[str]
