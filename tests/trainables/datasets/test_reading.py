@@ -9,7 +9,7 @@ from trainables.batching.corpus import _open, learn_tokenizer, load_corpus
 from trainables.core.checksums import file_fingerprint
 from trainables.core.errors import InputError
 from trainables.datasets.dataset import prepare_dataset
-from trainables.datasets.readers.reading import read_split
+from trainables.datasets.readers.reading import read_predictions, read_split
 from trainables.datasets.sources import find_source
 from trainables.tokenization.config import TokenizerConfig
 
@@ -215,3 +215,9 @@ def test_the_data_command_counts_a_real_annotation_export(cli, shared_data):
 def test_an_ascii_locale_still_gets_its_output(tmp_path):
     path = write_json(tmp_path / "d.json", squad(("T", "x", [qa("é", "absent", 0)])))
     assert "'\\xe9'" in finish(start("data", path, env={"PYTHONIOENCODING": "ascii"}))[0]
+
+
+@pytest.mark.parametrize("content", [["red"], {"a": None}])
+def test_a_predictions_file_of_another_shape_is_told_the_right_one(tmp_path, content):
+    with pytest.raises(InputError, match=r'\. Predictions are one JSON object of \{"id": "answer"\}'):
+        read_predictions(write_json(tmp_path / "p.json", content))

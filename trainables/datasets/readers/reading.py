@@ -142,7 +142,7 @@ def read_predictions(path: Path, encoding: str | None = None) -> dict[str, str]:
     text, code_page = text_of(read_bytes(path), path, encoding)
     warn_of_code_page(code_page, path)
     (_, predictions), *more = json_values(text, path)
-    form = 'NBestSpans are one JSON object of {"id": "answer"}, with "" for no answer.'
+    form = 'Predictions are one JSON object of {"id": "answer"}, with "" for no answer.'
     if more or not isinstance(predictions, dict):
         raise InputError(f"{path}: not a single JSON object. {form}")
     for question_id, answer in predictions.items():
