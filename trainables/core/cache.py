@@ -8,13 +8,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from trainables.core.checksums import (
-    Checksums,
-    Fault,
-    checksums_of,
-    files_in,
-    first_unreadable,
-)
+from trainables.core.checksums import Checksums, Fault, checksums_of, files_in, first_unreadable
 from trainables.core.errors import Damaged, InputError, NewerFormat
 from trainables.core.storage import atomic_write, remove
 from trainables.core.upgrades import CACHE_CHECKSUMS_FORMAT
@@ -28,7 +22,6 @@ CACHE_RECORD = "cache.json"
 WAITING_THREADS: set[int] = set()
 """The threads that wait while another process makes a cached folder. They are idle, but not hung."""
 _USES: ContextVar[Path | None] = ContextVar("uses", default=None)
-
 _COLLECTED: ContextVar[list[str] | None] = ContextVar("repairs", default=None)
 
 

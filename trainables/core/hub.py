@@ -24,9 +24,12 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
 
     # Its warnings would only repeat the error below.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    # These two hold back the telemetry that the hub's own switch lets through.
+    before = constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET
+    constants.HF_HUB_USER_AGENT_ORIGIN = None  # Hosted notebooks name themselves in it.
+    constants.HF_HUB_DISABLE_XET |= XET_MAY_REPORT  # The same files then come over plain HTTP.
     try:
-        with _unreported():
-            yield
+        yield
     except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
         failure = f"{what} could not be downloaded from the Hugging Face hub"
         if is_disk_full(error):
@@ -41,17 +44,5 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
         known = (text for kind, text in remedies.items() for each in with_causes(error) if isinstance(each, kind))
         remedy = next(known, f"Check the connection, or {alternative}")
         raise HubUnavailable(f"{failure} ({type(error).__name__}). {remedy}.") from error
-
-
-@contextmanager
-def _unreported() -> Iterator[None]:
-    """Holds back the telemetry that the hub's own switch lets through. The user's program gets its settings back."""
-    from huggingface_hub import constants
-
-    before = constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET
-    constants.HF_HUB_USER_AGENT_ORIGIN = None  # Hosted notebooks name themselves in it.
-    constants.HF_HUB_DISABLE_XET |= XET_MAY_REPORT  # The same files then come over plain HTTP.
-    try:
-        yield
-    finally:
+    finally:  # The user's program gets its settings back.
         constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET = before

@@ -91,12 +91,8 @@ def _ending(error: Exception, examples: int) -> Report:
         return Report("halted", examples, error=f"the disk is full on {socket.gethostname()} ({error}). Free some.")
     if is_disk_gone(error):
         return Report("halted", examples, error=f"a disk has failed on {socket.gethostname()} ({error}). Restore it.")
-    return Report("out_of_memory" if is_out_of_memory(error) else "failed", examples, error=_describe(error))
-
-
-def _describe(error: Exception) -> str:
-    """Returns the error on the first line, followed by its traceback."""
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"
+    with_traceback = f"{type(error).__name__}: {error}\n{''.join(traceback.format_tb(error.__traceback__))}"
+    return Report("out_of_memory" if is_out_of_memory(error) else "failed", examples, error=with_traceback)
 
 
 @dataclass(frozen=True)

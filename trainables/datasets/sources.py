@@ -52,29 +52,21 @@ class Source:
 
     label: str
     """The name of the data as the user gave it."""
-    files: dict[str, Path]
-    """The file of each split, with keys such as "train+0" for shards. `read` divides the files "all" and "held_out"."""
-    reading: ReadOptions = DEFAULT_READING
+    shards: dict[str, list[Path]]
+    """The files of each split. `read` divides those under the names "all" and "held_out"."""
     revision: str | None = None
     """The commit of a hub data set."""
+    reading: ReadOptions = DEFAULT_READING
     sheets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The sheets of each split, where one workbook holds all splits."""
 
-    @classmethod
-    def of_shards(cls, label: str, shards: Mapping[str, Sequence[Path]], revision: str | None = None) -> "Source":
-        """Makes a source from a list of files for each split."""
-        files: dict[str, Path] = {}
-        for name, paths in shards.items():
-            files |= {name: paths[0]} if len(paths) == 1 else {f"{name}+{n}": path for n, path in enumerate(paths)}
-        return cls(label, files, revision=revision)
-
     @property
-    def shards(self) -> dict[str, list[Path]]:
-        """The list of files of each split."""
-        shards: dict[str, list[Path]] = {}
-        for key, path in self.files.items():
-            shards.setdefault(key.partition("+")[0], []).append(path)
-        return shards
+    def files(self) -> dict[str, Path]:
+        """Every file, under the name of its split. A split with several has keys such as "train+0"."""
+        files: dict[str, Path] = {}
+        for name, paths in self.shards.items():
+            files |= {name: paths[0]} if len(paths) == 1 else {f"{name}+{n}": path for n, path in enumerate(paths)}
+        return files
 
     @property
     def is_sample(self) -> bool:
@@ -130,23 +122,22 @@ class Source:
 
         Without a name, the split is the whole of a single file, or else dev.
         """
-        shards = self.shards
-        name = name or ("all" if "all" in shards else "dev")
-        if name == "dev" and shards.keys() >= {"dev", "test"}:
+        name = name or ("all" if "all" in self.shards else "dev")
+        if name == "dev" and self.shards.keys() >= {"dev", "test"}:
             dev = self._read_files("dev", with_answers)
             with suppress(InputError):  # Dev can be read even if the test file is bad.
                 apart = without_questions_of(self._read_files("test", with_answers=False), dev)
                 return apart if apart.questions else dev
             return dev
-        if name in shards and (name != "train" or shards.keys() & {"dev", "held_out"}):
+        if name in self.shards and (name != "train" or self.shards.keys() & {"dev", "held_out"}):
             return self._read_files(name, with_answers)
-        if "held_out" in shards:
+        if "held_out" in self.shards:
             return _halves_of_squad(self._read_files("held_out", with_answers)).get(name)
         if not with_answers:
             # A row that is skipped for its answer moves the division, which must be the one that a search makes.
             with suppress(InputError):
                 return self.read().get(name)
-        return self.divide({key: self._read_files(key, with_answers) for key in shards}).get(name)
+        return self.divide({key: self._read_files(key, with_answers) for key in self.shards}).get(name)
 
     def _read_files(self, name: str, with_answers: bool = True) -> Split:
         sheets = self.sheets.get(name, ())
@@ -158,7 +149,7 @@ def find_source(name: str, reading: ReadOptions = DEFAULT_READING, revision: str
     """Finds the files that `--data` names. A hub data set is downloaded at `revision`, or else at its latest."""
     source = replace(_find_files(name, revision), reading=reading)
     if "all" in source.files and (sheets := sheets_by_split(source.files["all"], reading.columns)):
-        source = replace(source, files=dict.fromkeys(sheets, source.files["all"]), sheets=sheets)
+        source = replace(source, shards=dict.fromkeys(sheets, source.shards["all"]), sheets=sheets)
     if reading.shares and source.shards.keys() & {"dev", "held_out"}:
         raise InputError(f"{name}: comes with its own dev split. Drop --shares, or name one file to have it divided.")
     return source
@@ -166,26 +157,26 @@ def find_source(name: str, reading: ReadOptions = DEFAULT_READING, revision: str
 
 def _find_files(name: str, revision: str | None) -> Source:
     if name == SAMPLE:
-        return Source(SAMPLE, {"all": Path(__file__).with_name("sample.json")})
+        return Source(SAMPLE, {"all": [Path(__file__).with_name("sample.json")]})
     if name == SQUAD:
         label = f"SQuAD 2.0 ({SQUAD_REPOSITORY})"
-        return Source.of_shards(name, *download_files(SQUAD_REPOSITORY, SQUAD_FILES, revision, label))
+        return Source(name, *download_files(SQUAD_REPOSITORY, SQUAD_FILES, revision, label))
     if name.startswith("hf:"):
-        return Source.of_shards(name, *download_dataset(name, revision))
+        return Source(name, *download_dataset(name, revision))
     path = user_path(name)
     if name and path.is_dir():
-        return Source.of_shards(name, files_in_folder(path))
+        return Source(name, files_in_folder(path))
     if not name or not path.exists():
         raise InputError(
             f"'{name}': no such file or folder. Name a JSON, JSON Lines, parquet, Excel, CSV or TSV file, "
             f"a folder of train and dev files, hf:OWNER/NAME or {SAMPLE}."
         )
-    return Source(name, {"all": path})
+    return Source(name, {"all": [path]})
 
 
 def unread_files(source: Source) -> list[str]:
     """Lists the files in the source's folder that look like data, but belong to no split."""
-    if source.label == SAMPLE or not (folder := user_path(source.label)).is_dir():
+    if source.is_sample or not (folder := user_path(source.label)).is_dir():
         return []
     others = set(folder.iterdir()) - set(source.files.values())
     return sorted(path.name for path in others if is_data_file(path.name) and not path.name.startswith("."))

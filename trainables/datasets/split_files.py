@@ -1,10 +1,11 @@
 """Finds the files or sheets that hold each split: in a folder, in a workbook, or in a data set on the hub."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from trainables.core.checksums import files_in
 from trainables.core.errors import InputError, quoted
 from trainables.core.files import check_size, unreadable
 from trainables.core.hub import HubUnavailable, reaching_hub
@@ -140,7 +141,7 @@ def _commit_of(download: Path) -> str | None:
 
 def _file_sizes(repository: str, revision: str | None) -> dict[str, int]:
     """Lists a data set's files with their sizes. Offline, it lists an earlier download, so that a run can go on."""
-    from huggingface_hub import list_repo_tree
+    from huggingface_hub import list_repo_tree, snapshot_download
     from huggingface_hub.hf_api import RepoFile
 
     try:
@@ -148,18 +149,11 @@ def _file_sizes(repository: str, revision: str | None) -> dict[str, int]:
             tree = list_repo_tree(repository, repo_type="dataset", recursive=True, revision=revision)
             return {each.path: each.size for each in tree if isinstance(each, RepoFile)}
     except HubUnavailable:
-        if earlier := _downloaded_files(repository, revision):
-            return earlier
+        with suppress(OSError, ValueError):
+            folder = snapshot_download(repository, repo_type="dataset", revision=revision, local_files_only=True)
+            if downloaded := files_in(Path(folder)):
+                return dict.fromkeys(downloaded, 0)
         raise
-
-
-def _downloaded_files(repository: str, revision: str | None) -> dict[str, int]:
-    from huggingface_hub import snapshot_download
-
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(repository, repo_type="dataset", revision=revision, local_files_only=True))
-        return {path.relative_to(folder).as_posix(): 0 for path in folder.rglob("*") if path.is_file()}
-    return {}
 
 
 def choose_files(files: list[str], repository: str, part: str) -> dict[str, list[str]]:
@@ -194,5 +188,5 @@ def choose_files(files: list[str], repository: str, part: str) -> dict[str, list
     )
 
 
-def _listed_names(names: list[str] | dict[str, list[str]]) -> str:
+def _listed_names(names: Collection[str]) -> str:
     return ", ".join(list(names)[:NAMES_LISTED]) + (", ..." if len(names) > NAMES_LISTED else "")

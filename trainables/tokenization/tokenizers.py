@@ -41,17 +41,18 @@ from trainables.tokenization.words import (
 # The brackets are outside the byte alphabet, so no text can spell a special token.
 SPECIAL_NAMES = ["⟨pad⟩", "⟨cls⟩", "⟨sep⟩", "⟨mask⟩"]
 WORDS_PER_CALL = 20_000
+TEXTS_PER_CALL = 2000
 
 UNKNOWN = SPECIAL_TOKENS
+"""The id that the word tokenizer gives a word outside its vocabulary."""
 FIRST_WORD = UNKNOWN + 1
 LEAST_COVERAGE = 0.02
+"""The share of the training text that must have a vector. Below it, the vectors are of another language."""
 CHARACTERS_PER_WORD = 16
 CHARACTERS = 256
 """The number of character ids, which are padding, the unknown character and the alphabet."""
 UNKNOWN_CHARACTER, FIRST_CHARACTER = 1, 2
 WORD_TOKEN = np.dtype([*TOKEN.descr, ("characters", "u1", (CHARACTERS_PER_WORD,))])
-
-TEXTS_PER_CALL = 2000
 
 
 class BpeRecord(Record):

@@ -134,7 +134,7 @@ def _choose_member(archive: zipfile.ZipFile, path: Path, member: str | None) -> 
 
 
 def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    width, announced = 0, None
+    width, announced = 0, 0
     for number, line in enumerate(iter(lambda: lines.readline(MAX_VECTOR_LINE_CHARACTERS + 1), ""), start=1):
         if len(line) > MAX_VECTOR_LINE_CHARACTERS:
             raise InputError(
@@ -159,8 +159,8 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
             ) from error
         except ValueError as error:
             raise InputError(f"{label}, line {number}: {error}. Correct or remove that line.") from error
-        announced = None if announced is None else announced - 1
-    if announced is not None and announced > 0:
+        announced -= 1
+    if announced > 0:
         raise InputError(f"{label}: ends {announced:,} vectors short of its first line's count. Download it again.")
 
 

@@ -180,7 +180,7 @@ def test_sheets_that_are_named_as_splits_are_those_splits(tmp_path):
     splits = source.read()
     assert {name: spans(split) for name, split in splits.items()} == {"train": [*"abc"], "dev": ["d"], "test": ["t"]}
     assert (source.read_one(None), source.read_one("test")) == (splits["dev"], splits["test"])
-    assert source.fingerprint() == Source(str(path), {"all": path}).fingerprint()
+    assert source.fingerprint() == Source(str(path), {"all": [path]}).fingerprint()
     with pytest.raises(InputError, match="its own dev split"):
         find_source(str(path), ReadOptions.parse(shares="80,20"))
 

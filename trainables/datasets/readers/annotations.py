@@ -12,18 +12,14 @@ UNANNOTATED = Fault("unannotated_tasks", "nobody has annotated it")
 REJECTED = Fault("rejected_tasks", "its annotator rejected, ignored or discarded it")
 UNMARKED = Fault("unmarked_tasks", "it was imported with an answer, and no annotator marked one")
 
-
 PRODIGY_KEYS = {"_task_hash", "_input_hash", "_view_id", "spans"}
-
 ARGILLA_KEYS = {"_server_id", "responses", "external_id"}
+DOCCANO_KEYS = ("label", "labels", "entities", "annotations")
+"""The keys under which doccano's versions and kinds of project keep the spans."""
+_TOOL_KEYS = {*ARGILLA_KEYS, *PRODIGY_KEYS, *DOCCANO_KEYS, "status"}
 
 Response = tuple[str, Any, Any, Any]
 """An Argilla response: the name of the question, the user, the value and the status."""
-
-DOCCANO_KEYS = ("label", "labels", "entities", "annotations")
-"""The keys under which doccano's versions and kinds of project keep the spans."""
-
-_TOOL_KEYS = {*ARGILLA_KEYS, *PRODIGY_KEYS, *DOCCANO_KEYS, "status"}
 
 
 class Annotation(NamedTuple):

@@ -1,10 +1,7 @@
 """Represents a workbook's sheets, with each cell as the text that it shows, whichever program saved it."""
 
 import datetime
-import math
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -12,16 +9,6 @@ from trainables.core.files import check_size
 
 CELL_BYTES = 32
 """The bytes that a cell counts against the limit on size, in addition to its text."""
-SHORT_DATE = "m/d/yyyy"
-# Excel shows these formats differently from the standard. The last of them are the dates of East Asian editions.
-BUILT_IN_FORMATS = {
-    14: SHORT_DATE,
-    22: f"{SHORT_DATE} h:mm",
-    44: '"$"#,##0.00;("$"#,##0.00)',
-    47: "mm:ss.0",
-    **dict.fromkeys((*range(27, 32), 36, *range(50, 59)), "yyyy/m/d"),
-    **dict.fromkeys(range(32, 36), "h:mm"),
-}
 DATE_FORMATS = (
     *("d mmmm yyyy", "mmmm d, yyyy", "d mmm yyyy", "mmm d, yyyy", "yyyy-mm-dd", "yyyy/m/d", "yyyy/mm/dd"),
     *("d/m/yyyy", "dd/mm/yyyy", "m/d/yyyy", "mm/dd/yyyy", 'd"."m"."yyyy', 'dd"."mm"."yyyy', "dd-mm-yyyy"),
@@ -33,8 +20,6 @@ FORMATS_AS_TYPED = {
     "0.00%": ("0.0%",),
 }
 """The formats in which people type what Excel shows in another: "May 2020" shows as May-20, and 2.5% as 2.50%."""
-# xlfmt drops the stops of dd.mm.yyyy unless they are quoted.
-_BARE_STOP = re.compile(r'("[^"]*"|\\.)|\.(?!0)')
 
 
 class FormattedCell(str):
@@ -66,26 +51,6 @@ class FormattedCell(str):
             texts += [str(format_value(self.number, each)) for each in FORMATS_AS_TYPED.get(self.number_format, ())]
         for decimal, thousands in (".,", ",.", ", ", ".'"):
             yield from (text.translate({ord("."): decimal, ord(","): thousands}) for text in texts)
-
-
-def format_cell(value: float, number_format: str, date1904: bool) -> str:
-    """Formats a number, a date or a truth value as an English Excel shows it."""
-    from openpyxl.styles.numbers import is_datetime
-    from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
-    from xlfmt import format_value
-
-    if isinstance(value, bool):
-        return str(value).upper()
-    # With no format, a narrow column shows a long id as 1.23E+11, which is not what anyone means by it.
-    text, date = str(int(value)) if math.isfinite(value) and value == int(value) else f"{value:.15g}", None
-    if number_format.lower() not in ("general", "@"):
-        with suppress(ValueError, ArithmeticError):  # Excel shows #### for such a value.
-            is_date = is_datetime(number_format) in ("date", "datetime")
-            code = _BARE_STOP.sub(lambda found: found[1] or '"."', number_format) if is_date else number_format
-            text = " ".join(format_value(value, code, date1904).split())
-            if is_date and value >= 1 and value == int(value):
-                date = from_excel(value, MAC_EPOCH if date1904 else WINDOWS_EPOCH)
-    return FormattedCell(text, value, number_format, date)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +38,13 @@ def plain_name(name: str) -> str:
 
 def read_entries(
     path: Path, names: FieldNames, encoding: str | None, notes: Counter[str], sheets: Collection[str] = ()
-) -> Iterator[tuple[str, Any]]:
-    """Yields each row or JSON value of a file with its place. The content decides the format, before the name does."""
+) -> Iterable[tuple[str, Any]]:
+    """Reads each row or JSON value of a file with its place. The content decides the format, before the name does."""
     content = read_bytes(path)
     if content.startswith(PARQUET_MAGIC):
-        yield from _parquet_rows(content, path, names)
-        return
+        return _parquet_rows(content, path, names)
     if content.startswith(WORKBOOK_MAGICS):
-        yield from workbook_rows(content, path, names, notes, sheets)
-        return
+        return workbook_rows(content, path, names, notes, sheets)
     text, code_page = text_of(content, path, encoding)
     del content
     if code_page:
@@ -55,9 +53,8 @@ def read_entries(
     opening = text[:100].lstrip()
     is_json = opening.startswith(("{", "[")) and not name.endswith(TABLE_SUFFIXES)
     if is_json or opening.startswith(('{"', "[{")) or name.endswith(JSON_SUFFIXES):
-        yield from json_values(text, path)
-    else:
-        yield from table_rows(text, path, names, notes)
+        return json_values(text, path)
+    return table_rows(text, path, names, notes)
 
 
 def text_of(content: bytes, path: Path, encoding: str | None) -> tuple[str, int | None]:

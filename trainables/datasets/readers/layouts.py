@@ -192,13 +192,10 @@ def _title(record: Record) -> str:
 
 def _document(record: Record) -> str:
     for field in ("document_id", "document"):
-        if field in record and _is_a_name(record[field]):
-            return as_text(record[field], "document").strip()
+        name = record.get(field)
+        if not is_blank(name) and not isinstance(name, dict | list | bytes):
+            return as_text(name, "document").strip()
     return ""
-
-
-def _is_a_name(value: Any) -> bool:
-    return not is_blank(value) and not isinstance(value, dict | list | bytes)
 
 
 def _context(record: Record, place: str, title: str) -> Context:

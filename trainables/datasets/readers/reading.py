@@ -156,16 +156,14 @@ def _gather_questions(entries: Iterable[FoundRecord], with_answers: bool, notes:
 
     Skipped questions stay in the list, so that the ids are the same whether or not answers are read.
     """
-    firsts: dict[Hashable, RawQuestion] = {}
-    repeats: dict[Hashable, list[RawQuestion]] = {}
+    groups: dict[Hashable, list[RawQuestion]] = {}
     brackets: list[RawQuestion] = []
     unreached: list[RawQuestion] = []
     has_lists = False
     for number, found in enumerate(entries):
         each = _read_question(found, with_answers)
         key = (each.id, each.text, each.context.text) if each.id or found.is_annotation else number
-        if firsts.setdefault(key, each) is not each:
-            repeats.setdefault(key, []).append(each)
+        groups.setdefault(key, []).append(each)
         if not with_answers or each.fault:
             continue
         if isinstance(cell := found.record.get("answers"), str):
@@ -181,8 +179,7 @@ def _gather_questions(entries: Iterable[FoundRecord], with_answers: bool, notes:
         each.fault = ambiguous_answer("[]")
     for each in unreached:  # Annotators work from the top, so they have not seen what follows the last span.
         each.fault = UNANNOTATED
-    firsts |= {key: _merge_annotations([firsts[key], *later], notes) for key, later in repeats.items()}
-    asked = list(firsts.values())
+    asked = [_merge_annotations(group, notes) if len(group) > 1 else group[0] for group in groups.values()]
     _assign_ids(asked, notes)
     return asked
 

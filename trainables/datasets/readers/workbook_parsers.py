@@ -5,24 +5,40 @@ This module is imported only when a workbook is read, because openpyxl and xlrd 
 
 import datetime
 import io
+import math
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any
 from xml.etree.ElementTree import Element, fromstring, iterparse
 
 import xlrd
 from openpyxl.reader.excel import ExcelReader, _find_workbook_part
-from openpyxl.styles.numbers import BUILTIN_FORMATS
-from openpyxl.utils.datetime import MAC_EPOCH, to_excel
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_datetime
+from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, to_excel
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from openpyxl.xml.constants import ARC_STYLE, REL_NS, SHEET_MAIN_NS
+from xlfmt import format_value
 
 from trainables.core.errors import InputError
-from trainables.datasets.readers.cells import BUILT_IN_FORMATS, FormattedCell, Sheet, format_cell
+from trainables.datasets.readers.cells import FormattedCell, Sheet
 from trainables.datasets.readers.records import UNSAVED_FORMULA, error_cell
+
+SHORT_DATE = "m/d/yyyy"
+# Excel shows these formats differently from the standard. The last of them are the dates of East Asian editions.
+EXCEL_FORMATS = {
+    14: SHORT_DATE,
+    22: f"{SHORT_DATE} h:mm",
+    44: '"$"#,##0.00;("$"#,##0.00)',
+    47: "mm:ss.0",
+    **dict.fromkeys((*range(27, 32), 36, *range(50, 59)), "yyyy/m/d"),
+    **dict.fromkeys(range(32, 36), "h:mm"),
+}
+# xlfmt drops the stops of dd.mm.yyyy unless they are quoted.
+_BARE_STOP = re.compile(r'("[^"]*"|\\.)|\.(?!0)')
 
 OFFICE, STYLE, TABLE, TEXT = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "style", "table", "text")
@@ -30,6 +46,22 @@ OFFICE, STYLE, TABLE, TEXT = (
 LIBREOFFICE_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 LAST_COLUMN = 2**14
 VALUES = ("string-value", "value", "date-value", "time-value", "boolean-value")
+
+
+def _format_cell(value: float, number_format: str, date1904: bool) -> str:
+    """Formats a number, a date or a truth value as an English Excel shows it."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    # With no format, a narrow column shows a long id as 1.23E+11, which is not what anyone means by it.
+    text, date = str(int(value)) if math.isfinite(value) and value == int(value) else f"{value:.15g}", None
+    if number_format.lower() not in ("general", "@"):
+        with suppress(ValueError, ArithmeticError):  # Excel shows #### for such a value.
+            is_date = is_datetime(number_format) in ("date", "datetime")
+            code = _BARE_STOP.sub(lambda found: found[1] or '"."', number_format) if is_date else number_format
+            text = " ".join(format_value(value, code, date1904).split())
+            if is_date and value >= 1 and value == int(value):
+                date = from_excel(value, MAC_EPOCH if date1904 else WINDOWS_EPOCH)
+    return FormattedCell(text, value, number_format, date)
 
 
 def xlsx_sheets(content: bytes, file: object) -> Iterator[Sheet]:
@@ -92,8 +124,8 @@ class _XlsxParser(WorkSheetParser):  # type: ignore[misc]
         if isinstance(value, str):
             return value if kind == "s" else _unescaped(value)
         if kind == "d":
-            return format_cell(to_excel(value), self._formats.get(style, "yyyy-mm-dd"), date1904=False)
-        return format_cell(value, self._formats.get(style, "General"), self._date1904)
+            return _format_cell(to_excel(value), self._formats.get(style, "yyyy-mm-dd"), date1904=False)
+        return _format_cell(value, self._formats.get(style, "General"), self._date1904)
 
 
 def _fill_from_xlsx(sheet: Sheet, parser: _XlsxParser) -> None:
@@ -106,7 +138,7 @@ def _fill_from_xlsx(sheet: Sheet, parser: _XlsxParser) -> None:
 def _number_formats(styles: Element) -> dict[int, str]:
     """Returns the number format of each cell style."""
     own = {int(each.attrib["numFmtId"]): each.attrib["formatCode"] for each in styles.iterfind("{*}numFmts/{*}numFmt")}
-    codes = BUILTIN_FORMATS | BUILT_IN_FORMATS | own
+    codes = BUILTIN_FORMATS | EXCEL_FORMATS | own
     used = (int(each.get("numFmtId", 0)) for each in styles.iterfind("{*}cellXfs/{*}xf"))
     return {style: codes.get(code, "General") for style, code in enumerate(used)}
 
@@ -119,7 +151,7 @@ def xls_sheets(content: bytes, file: object) -> Iterator[Sheet]:
     """Yields the sheets of an Excel 97 to 2003 workbook, .xls."""
     # Without a log file, xlrd prints its remarks on standard output.
     book = xlrd.open_workbook(file_contents=content, formatting_info=True, ragged_rows=True, logfile=io.StringIO())
-    codes = {code: each.format_str for code, each in book.format_map.items()} | BUILT_IN_FORMATS
+    codes = {code: each.format_str for code, each in book.format_map.items()} | EXCEL_FORMATS
     formats = [codes.get(style.format_key) or "General" for style in book.xf_list]
 
     def text(cell: xlrd.sheet.Cell) -> str:
@@ -128,7 +160,7 @@ def xls_sheets(content: bytes, file: object) -> Iterator[Sheet]:
         if isinstance(cell.value, str):
             return cell.value.replace("\r\n", "\n")
         value = bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
-        return format_cell(value, formats[cell.xf_index], bool(book.datemode))
+        return _format_cell(value, formats[cell.xf_index], bool(book.datemode))
 
     for stored in book.sheets():
         sheet = Sheet(stored.name, file, bool(stored.visibility))
