@@ -12,10 +12,9 @@ from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, Markers
 
 LABEL = np.dtype([("context", "i8"), ("first", "i8"), ("last", "i8"), ("trainable", "?"), ("widened", "?")])
 ANSWER_LENGTH_QUANTILE = 0.995
+MOST_OTHER_ANSWERS = 7
 
 Indices = NDArray[np.int64]
-
-MOST_OTHER_ANSWERS = 7
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Counts what tokens, focus and windows do to the answers that a model is trained on."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -55,13 +55,9 @@ class LabelAudit:
 
     @classmethod
     def from_metrics(cls, metrics: Mapping[str, float]) -> Self | None:
-        """Reads the counts from a trial's metrics. Returns None for a trial that counted nothing."""
+        """Reads the counts from a trial's metrics, which bear the fields' names. Returns None if it counted nothing."""
         names = [field.name for field in fields(cls)]
         return cls(*(round(metrics[name]) for name in names)) if all(name in metrics for name in names) else None
-
-    def as_metrics(self) -> dict[str, float]:
-        """Returns the counts as metrics for a trial's report."""
-        return {name: float(count) for name, count in asdict(self).items()}
 
     def describe(self, of: str = "training answers") -> list[str]:
         """Returns a line with the counts, and then a warning with its remedy for each large one."""
@@ -78,7 +74,7 @@ class LabelAudit:
 def widened_focus(data: EncodedSplit, config: WindowConfig) -> WindowConfig:
     """Returns the config, with a focus that would lose most training answers doubled until it keeps four in five."""
     length, answers = config.focus_length, _answers_in(data)
-    if length is None or not data.texts.tokens["boundary"][:1].any():  # a run under the basic rules trains as it did
+    if length is None or not data.texts.tokens["boundary"][:1].any():  # Runs under the basic rules never widen.
         return config
     limit = WIDENS_ABOVE
     while answers - _answers_in(focused(data, length)) > limit * answers:

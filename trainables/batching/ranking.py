@@ -158,7 +158,7 @@ def _of_word_before(values: NDArray[Any]) -> NDArray[Any]:
     return np.insert(values, 0, 0)[:-1]
 
 
-@lru_cache(maxsize=2)  # train and dev, for every rung and probe
+@lru_cache(maxsize=2)  # Every rung and probe asks for the same train and dev.
 def focused(data: EncodedSplit, length: int) -> EncodedSplit:
     """Gives each question a context of its own: its best sentence, and the next best while they fit `length` tokens.
 

@@ -1,6 +1,6 @@
 """Cuts questions and contexts into model inputs of bounded length, and orders those into training batches."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
@@ -15,10 +15,10 @@ from trainables.tokenization.tokens import count_within
 from trainables.tokenization.words import stem, word_hash
 
 QUESTION_MARKS = [word_hash(stem(mark)) for mark in "?\uff1f\u061f"]
+BATCHES_PER_POOL = 32
+"""The number of shuffled batches among which windows are sorted by length."""
 
 Arrays = dict[str, NDArray[np.generic]]
-
-BATCHES_PER_POOL = 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class Windows:
         """Makes windows over each question's whole context, or only the best of them if `config.passages` is set."""
         data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
-        stride, whole = _strides(config, context_size, room)
+        stride = np.minimum(config.stride, room)  # A hub encoder's markers can leave less room than the config knew.
+        whole = 1 + -(-np.maximum(context_size - room, 0) // stride)  # This many windows cover each context.
         counts = whole if config.passages is None else np.minimum(whole, config.passages)
         offset = count_within(counts) * np.repeat(stride, counts)
         ends, contexts, too_long = np.cumsum(counts), data.labels["context"][questions], np.flatnonzero(counts < whole)
@@ -54,13 +55,6 @@ class Windows:
                 offset[ends[row] - counts[row] : ends[row]] = best
         size = np.minimum(np.repeat(room, counts), np.repeat(context_size, counts) - offset)
         return cls(data, config, np.repeat(questions, counts), np.repeat(question_size, counts), offset, size)
-
-    @staticmethod
-    def count(data: EncodedSplit, config: WindowConfig) -> int:
-        """Counts the windows that cover every question's whole context."""
-        data = _as_read(data, config)
-        _, context_size, room = _sizes(data, config, np.arange(len(data.labels)), config.window_length)
-        return int(_strides(config, context_size, room)[1].sum())
 
     @classmethod
     def for_training(
@@ -127,10 +121,6 @@ class Windows:
         asked, firsts = np.unique(self.question), self.data.labels["first"][self.question]
         read = self.question[(firsts >= self.offset) & (firsts < self.offset + self.size)]
         return int(np.count_nonzero((whole.labels["first"][asked] != UNPLACED) & ~np.isin(asked, read)))
-
-    def with_other_answers(self, spans: Indices | None) -> "Windows":
-        """Returns these windows with the further accepted answers of their questions as labels too."""
-        return replace(self, other_answers=spans)
 
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
         """Builds a batch of the chosen windows, padded to [batch, length]: the tokens' fields, masks and labels."""
@@ -213,12 +203,6 @@ def _as_read(data: EncodedSplit, config: WindowConfig) -> EncodedSplit:
     return focused(data, config.focus_length) if config.focus_length else data
 
 
-def _strides(config: WindowConfig, context_size: Indices, room: Indices) -> tuple[Indices, Indices]:
-    """Returns the step from one window to the next, and how many windows cover each context."""
-    stride = np.minimum(config.stride, room)  # a hub encoder's markers can leave less room than the config knew
-    return stride, 1 + -(-np.maximum(context_size - room, 0) // stride)
-
-
 def _sizes(
     data: EncodedSplit, config: WindowConfig, questions: Indices, length: int
 ) -> tuple[Indices, Indices, Indices]:
@@ -274,9 +258,6 @@ class BlockBatches:
         self._data, self._seed = data, seed
         self._shape = (batch_size, block_length - 1)
         self._lengths = data.texts.lengths
-        questions = len(data.labels)
-        self._pass_length = int(self._lengths[:questions].sum() + self._lengths[data.labels["context"]].sum())
-        self._pass_length += 2 * questions
         self._shuffle(0)
 
     def __call__(self, step: int) -> Arrays:
@@ -307,3 +288,4 @@ class BlockBatches:
         self._texts = np.stack([self._data.labels["context"][questions], questions], axis=1).ravel()
         sizes = self._lengths[self._texts] + 1
         self._starts = np.cumsum(sizes) - sizes
+        self._pass_length = int(sizes.sum())

@@ -25,21 +25,25 @@ READER_WINDOW = 384
 SAVED_FILES = (MODEL_RECORD, WEIGHTS, PIECES_FILE, TOKENIZER_RECORD, "config.json", "tokenizer_config.json")
 
 
-def convert(name: str, source: Path, folder: Path, repository: str | None) -> int | None:
-    """Writes a saved model if the checkpoint has a trained span head, and else its bare encoder."""
-    from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned
+def convert(name: str, source: Path, folder: Path, repository: str | None, is_headless: bool) -> int | None:
+    """Writes a saved model if the checkpoint has a trained span head, and else its bare encoder.
+
+    `is_headless` is for a run that began before heads were kept. It gets the bare encoder even of a reader, unchanged.
+    """
+    from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned  # This also quiets transformers.
 
     pieces, tokenizer = _load_tokenizer(name, source)
-    reader = _load_reader(name, source)
+    reader = None if is_headless else _load_reader(name, source)
     encoder = _load_encoder(name, source) if reader is None else reader.base_model
     _check_reads_pairs(name, encoder, tokenizer)
-    segments = pieces("a", "b", return_token_type_ids=True)["token_type_ids"]
-    encoder.config.spantune = {
-        "segments": any(segments),
-        "global_question": hasattr(encoder.config, "attention_window"),
-    }
-    if repository:
-        encoder.config.spantune["base_model"] = {"name": repository, "revision": source.name, **_licence(source)}
+    if not is_headless:
+        segments = pieces("a", "b", return_token_type_ids=True)["token_type_ids"]
+        encoder.config.spantune = {
+            "segments": any(segments),
+            "global_question": hasattr(encoder.config, "attention_window"),
+        }
+        if repository:
+            encoder.config.spantune["base_model"] = {"name": repository, "revision": source.name, **_licence(source)}
     longest = _longest_input(encoder, tokenizer)
     if reader is None:
         encoder.save_pretrained(folder)
@@ -54,15 +58,6 @@ def convert(name: str, source: Path, folder: Path, repository: str | None) -> in
         rule = AnswerRule(windows=windows, max_answer_words=length, threshold=0.0, cpu_bf16=True)
         SavedModel(solver, tokenizer, rule).save(folder)
     return longest
-
-
-def convert_without_head(name: str, source: Path, folder: Path) -> int | None:
-    """Writes the bare encoder even of a reader, as a run expects that began before heads were kept."""
-    tokenizer, encoder = _load_tokenizer(name, source)[1], _load_encoder(name, source)
-    _check_reads_pairs(name, encoder, tokenizer)
-    encoder.save_pretrained(folder)
-    tokenizer.save(folder)
-    return _longest_input(encoder, tokenizer)
 
 
 def copy_saved_model(name: str, source: Path, folder: Path) -> int | None:
@@ -96,7 +91,6 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def _load_tokenizer(name: str, source: Path) -> tuple[Any, HubTokenizer]:
-    from trainables.models import hub_encoder  # noqa: F401 (quiets transformers)
     from trainables.models.hub_loading import load_pieces
 
     with _loading(name):

@@ -19,9 +19,15 @@ from trainables.tokenization.words import IDF_BUCKETS, IDF_OF_BUCKET, NO_SHAPE, 
 NO_MATCH, STEM_MATCH, EXACT_MATCH = range(3)
 MATCH_KINDS = 3
 
-LEARNED_STD = 0.1
+OVERLAP_FEATURES = 12
+NEARNESS_SCALES = (3.0, 12.0)
+"""The distances, in tokens, over which the weight of a nearby question word fades."""
+USUAL_MISSING_WEIGHT = 10.0
 
+LEARNED_STD = 0.1
+"""The standard deviation of the word vectors that start at random."""
 INITIAL_STD = 0.02
+"""The standard deviation of a new layer's weights."""
 
 
 def match_features(batch: Mapping[str, Tensor]) -> Tensor:
@@ -37,12 +43,6 @@ def _on_other_side(batch: Mapping[str, Tensor], field: str) -> Tensor:
     ordered = signed.sort(dim=1).values
     nearest = torch.searchsorted(ordered, -signed).clamp(max=signed.shape[1] - 1)
     return (ordered.gather(1, nearest) == -signed) & (signed != 0)
-
-
-OVERLAP_FEATURES = 12
-NEARNESS_SCALES = (3.0, 12.0)
-"""The distances, in tokens, over which the weight of a nearby question word fades."""
-USUAL_MISSING_WEIGHT = 10.0
 
 
 def shared_words(batch: Mapping[str, Tensor]) -> Tensor:
@@ -125,8 +125,8 @@ class WordVectors(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         """Looks up the vector of each token id."""
-        markers = nn.functional.embedding(ids.clamp(max=FIRST_WORD - 1), self.markers)
-        return torch.where((ids < FIRST_WORD)[..., None], markers, nn.functional.embedding(ids, self.vectors))
+        markers = functional.embedding(ids.clamp(max=FIRST_WORD - 1), self.markers)
+        return torch.where((ids < FIRST_WORD)[..., None], markers, functional.embedding(ids, self.vectors))
 
 
 class MatchInputs(NamedTuple):

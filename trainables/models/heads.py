@@ -24,14 +24,10 @@ class LanguageModel(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
+        self.vocab_size = encoder.vocab_size
         width = encoder.config.width
         self.transform = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.LayerNorm(width)).apply(initialise)
         self.bias = nn.Parameter(torch.zeros(encoder.vocab_size))
-
-    @property
-    def vocab_size(self) -> int:
-        """The number of tokens that the head chooses from."""
-        return self.encoder.vocab_size
 
     def forward(
         self,

@@ -56,12 +56,10 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
     def build(folder: Path) -> None:
         from trainables.models import converting  # It imports torch, which a cached model is spared.
 
-        if is_headless:
-            longest = converting.convert_without_head(name, source, folder)
-        elif is_saved_model(source):
+        if is_saved_model(source) and not is_headless:
             longest = converting.copy_saved_model(name, source, folder)
         else:
-            longest = converting.convert(name, source, folder, repository)
+            longest = converting.convert(name, source, folder, repository, is_headless)
         if longest:
             PretrainedRecord(longest_input=longest).write(folder)
 

@@ -1,6 +1,7 @@
-"""What the built-in stages share: their base classes, their inputs, and what they fetch."""
+"""What the built-in stages share: their base classes, and the fetching and checking of what they start from."""
 
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -8,18 +9,17 @@ from trainables.core.cache import discard_if_damaged
 from trainables.core.checksums import check_saved
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
-from trainables.core.stage import Config, Fetch, Input, Stage, TrialContext
+from trainables.core.reports import Report
+from trainables.core.stage import Config, Fetch, Stage, TrialContext
 from trainables.models.pretrained import family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from trainables.models.saved import Start
+    from trainables.batching.corpus import Corpus
+    from trainables.tokenization.config import Segmentation
 
-ENCODER = Input("encoder")
-ANSWERS = Input("answers")
-MEMBERS = Input("answers", many=True)
 SOLVER = "solver"
 """The name of a classifier's input. As the classifier's `model`, it means to start from that input's weights."""
 FAMILIES = {
@@ -31,10 +31,13 @@ FAMILIES = {
 """What each family of models is called in messages, and the search that takes it."""
 
 SpanConfig = TypeVar("SpanConfig", bound=SpanTrainingConfig)
+Setup = tuple["nn.Module", "Corpus", list[str]]
+"""What a trial trains: the network, the data as its tokens, and notes for the user."""
 
 
-def _fetch_vectors(name: str, cache: Path) -> Path | None:
-    from trainables.tokenization.vectors import fetch_vectors  # imports numpy, and input errors must be quick
+def fetch_word_vectors(name: str, cache: Path) -> Path | None:
+    """Fetches what the setting `vectors` names."""
+    from trainables.tokenization.vectors import fetch_vectors  # It imports numpy, and input errors must be quick.
 
     return fetch_vectors(name, cache)
 
@@ -57,9 +60,6 @@ def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | Non
     return fetch_encoder(name, cache, before)
 
 
-VECTORS: Fetch = _fetch_vectors
-
-
 class AnsweringStage(Stage[Config]):
     """A stage whose model is in our own format and answers questions, so that it can be scored and exported."""
 
@@ -74,6 +74,17 @@ class SpanStage(AnsweringStage[SpanConfig]):
     resources: ClassVar[Mapping[str, Fetch]] = {"model": fetch_model}
     starts_from: ClassVar[str | None] = None
     """The input that the stage starts from where `model` is null."""
+
+    @abstractmethod
+    def prepare(self, config: SpanConfig, trial: TrialContext) -> Setup:
+        """Builds or loads the network to train, and tokenizes the data for it."""
+
+    def run(self, config: SpanConfig, trial: TrialContext) -> Iterator[Report]:
+        """Trains the network that `prepare` returns, and yields the trial's reports."""
+        from trainables.tasks.span import train_on_windows
+
+        model, corpus, notes = self.prepare(config, trial)
+        yield from train_on_windows(model, corpus, config, trial, notes)
 
     def check_resources(self, config: SpanConfig, resources: Mapping[str, Path]) -> None:
         """Raises ValueError if the stage cannot start from what `model` names."""
@@ -92,25 +103,30 @@ class SpanStage(AnsweringStage[SpanConfig]):
         check_family(folder, name, self.family)
         check_window_length(folder, name, config.window_length)
 
-    def start_folder(
-        self, config: SpanConfig, inputs: Mapping[str, Path], resources: Mapping[str, Path]
-    ) -> Path | None:
+    def start_folder(self, config: SpanConfig, trial: TrialContext) -> Path | None:
         """Returns the folder of the weights to start from, or None for random weights."""
         role = self._input_to_start_from(config)
-        return resources.get("model") or (inputs[role] if role else None)
+        return trial.resources.get("model") or (trial.inputs[role] if role else None)
 
     def start(
-        self, config: SpanConfig, trial: TrialContext, with_head: Callable[[Any], "nn.Module"], dropout: float | None
-    ) -> "Start":
-        """Loads the weights to start from. `with_head` puts this stage's head on their encoder."""
+        self,
+        config: SpanConfig,
+        trial: TrialContext,
+        with_head: Callable[[Any], "nn.Module"],
+        dropout: float | None,
+        segmentation: "Segmentation | None" = None,
+    ) -> Setup:
+        """Loads the weights to start from, and the data as their tokens. `with_head` puts a head on their encoder."""
+        from trainables.batching.corpus import load_corpus
         from trainables.models.saved import start_from
 
-        folder = self.start_folder(config, trial.inputs, trial.resources)
+        folder = self.start_folder(config, trial)
         if folder is None:
             raise InputError("this stage needs weights to start from. Set `model`.")
         self.check_models(config, trial.inputs)
         name = f"'{config.model}'" if "model" in trial.resources else f"the input {self._input_to_start_from(config)}"
-        return start_from(folder, name, with_head, dropout, config.keep_head, trial.seed)
+        model, note = start_from(folder, name, with_head, dropout, config.keep_head, trial.seed)
+        return model, load_corpus(folder, trial.dataset, trial.cache, segmentation), [note]
 
     def _input_to_start_from(self, config: SpanConfig) -> str:
         return SOLVER if config.model == SOLVER else (config.model is None and self.starts_from) or ""

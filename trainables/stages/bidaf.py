@@ -1,15 +1,13 @@
 """Defines the stages that train BiDAF, as a solver and as a classifier."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
 
-from trainables.core.reports import Report
 from trainables.core.settings import switch
-from trainables.core.stage import TrialContext
+from trainables.core.stage import Input, TrialContext
 from trainables.models.config import BidafConfig
-from trainables.stages.base import ANSWERS, SOLVER, VECTORS, SpanStage, fetch_model
+from trainables.stages.base import SOLVER, Setup, SpanStage, fetch_model, fetch_word_vectors
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import LEARNED, TokenizerConfig, WordConfig
 from trainables.training.config import PlainOptimizerName
@@ -46,31 +44,29 @@ class Bidaf(SpanStage[BidafTrainingConfig]):
     config_type = BidafTrainingConfig
     version = 2
     family = "bidaf"
-    resources = {"vectors": VECTORS, "model": fetch_model}
+    resources = {"vectors": fetch_word_vectors, "model": fetch_model}
 
-    def run(self, config: BidafTrainingConfig, trial: TrialContext) -> Iterator[Report]:
-        """Builds or loads a BiDAF and trains it, as a classifier if the stage has a solver to gate."""
+    def prepare(self, config: BidafTrainingConfig, trial: TrialContext) -> Setup:
+        """Builds or loads a BiDAF, as a classifier if the stage has a solver to gate."""
         import torch
 
-        from trainables.batching.corpus import load_corpus, load_word_corpus
+        from trainables.batching.corpus import load_word_corpus
         from trainables.models.bidaf import BidafEncoder, BidafSolver
         from trainables.models.encoder import WordVectors
         from trainables.models.heads import Classifier
-        from trainables.tasks.span import train_on_windows
 
         with_head = Classifier if SOLVER in self.inputs else BidafSolver
-        if start := self.start_folder(config, trial.inputs, trial.resources):
-            model, loaded = self.start(config, trial, with_head, config.dropout)
+        if self.start_folder(config, trial):
+            model, corpus, notes = self.start(config, trial, with_head, config.dropout)
             assert isinstance(model.encoder, BidafEncoder)
             model.encoder.question_length = config.question_length
-            yield from train_on_windows(model, load_corpus(start, trial.dataset, trial.cache), config, trial, [loaded])
-            return
+            return model, corpus, notes
         folder = trial.resources.get("vectors")
         corpus, vectors = load_word_corpus(config.part(TokenizerConfig), folder, trial.dataset, trial.cache)
         torch.manual_seed(trial.seed)
         words = WordVectors.starting_from(vectors, corpus.tokenizer.size, config.vector_width)
         encoder = BidafEncoder(config.part(BidafConfig), words, config.question_length)
-        yield from train_on_windows(with_head(encoder), corpus, config, trial)
+        return with_head(encoder), corpus, []
 
 
 class BidafClassifierConfig(BidafTrainingConfig):
@@ -87,4 +83,4 @@ class BidafClassifier(Bidaf):
     """The stage that trains BiDAF to tell whether a window holds an answer, and so to gate a solver."""
 
     config_type = BidafClassifierConfig
-    inputs = {"solver": ANSWERS}
+    inputs = {"solver": Input("answers")}

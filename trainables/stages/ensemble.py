@@ -6,9 +6,10 @@ from pydantic import Field, NonNegativeFloat
 
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
-from trainables.core.stage import TrialContext
+from trainables.core.stage import Input, TrialContext
+from trainables.core.storage import atomic_write, link_folder
 from trainables.models.config import ENSEMBLE, EnsembleRule, ModelRecord
-from trainables.stages.base import MEMBERS, AnsweringStage
+from trainables.stages.base import AnsweringStage
 
 
 class EnsembleConfig(StageConfig):
@@ -33,12 +34,11 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
 
     config_type = EnsembleConfig
     version = 1
-    inputs = {"members": MEMBERS}
+    inputs = {"members": Input("answers", many=True)}
     per_input = {"weights": "members"}
 
     def run(self, config: EnsembleConfig, trial: TrialContext) -> Iterator[Report]:
         """Scores and saves the ensemble, and yields its one report."""
-        from trainables.core.storage import atomic_write, link_folder
         from trainables.inference.answering import dev_text, is_classifier, member_folder, spans_on_dev
         from trainables.inference.finishing import finish_model
         from trainables.scoring.spans import Member, combine
@@ -55,7 +55,7 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
         with atomic_write(trial.folder.dev_spans) as draft:
             combined.save(draft, dev, trial.dataset.key)
         with atomic_write(trial.folder.model) as draft:
-            if len(models) == 1:  # it is that model, with a threshold for these questions
+            if len(models) == 1:  # An ensemble of one is that model, with a threshold for these questions.
                 link_folder(models[0], draft)
                 record = ModelRecord.read(draft)
             else:

@@ -1,15 +1,14 @@
 """Defines the stage that finetunes an earlier phase's encoder, which brings its own tokenizer and shape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from trainables.core.reports import Report
-from trainables.core.stage import TrialContext
+from trainables.core.stage import Input, TrialContext
 from trainables.models.config import EncoderConfig, ModelRecord
-from trainables.stages.base import ENCODER, SpanStage
+from trainables.stages.base import Setup, SpanStage
 from trainables.tasks.config import AugmentationConfig, SpanTrainingConfig
 
 
@@ -26,7 +25,7 @@ class Finetune(SpanStage[FinetuneConfig]):
     config_type = FinetuneConfig
     version = 2
     makes = ("encoder", "answers")
-    inputs = {"encoder": ENCODER}
+    inputs = {"encoder": Input("encoder")}
     family = "encoder"
     starts_from = "encoder"
     replaces_inputs = "model"
@@ -45,19 +44,18 @@ class Finetune(SpanStage[FinetuneConfig]):
         """Returns the config for later phases to check. That is the input's, as an encoder keeps its shape."""
         return config if config.model else inputs.get("encoder", config)
 
-    def run(self, config: FinetuneConfig, trial: TrialContext) -> Iterator[Report]:
-        """Augments the training questions if that is asked for, and finetunes the encoder on them."""
-        from trainables.batching.corpus import load_corpus
+    def prepare(self, config: FinetuneConfig, trial: TrialContext) -> Setup:
+        """Loads the encoder, and augments the training questions if that is asked for."""
         from trainables.models.heads import SpanModel
         from trainables.tasks.augmentation import augment_corpus
-        from trainables.tasks.span import train_on_windows
 
-        folder = self.start_folder(config, trial.inputs, trial.resources)
+        model, corpus, notes = self.start(config, trial, SpanModel, config.dropout)
+        folder = self.start_folder(config, trial)
         assert folder is not None
-        corpus, skipped = load_corpus(folder, trial.dataset, trial.cache), ""
         if config.augment_samples and not ModelRecord.read(folder).kind.predicts_tokens:
-            skipped = "augment_samples has no effect here: the encoder was trained on spans, and has no language model."
+            notes.append(
+                "augment_samples has no effect here: the encoder was trained on spans, and has no language model."
+            )
         elif config.augment_samples:
             corpus = augment_corpus(corpus, config.part(AugmentationConfig), folder, trial)
-        model, loaded = self.start(config, trial, SpanModel, config.dropout)
-        yield from train_on_windows(model, corpus, config, trial, [loaded, skipped])
+        return model, corpus, notes

@@ -1,15 +1,13 @@
 """Defines the stages that finetune a hub encoder such as ALBERT: as a solver, as a classifier, or on from a reader."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import Field
 
 from trainables.batching.config import WindowConfig
-from trainables.core.reports import Report
 from trainables.core.settings import switch
-from trainables.core.stage import PhaseFacts, TrialContext
-from trainables.stages.base import ANSWERS, SOLVER, SpanStage
+from trainables.core.stage import Input, PhaseFacts, TrialContext
+from trainables.stages.base import SOLVER, Setup, SpanStage
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import SegmentationConfig
 from trainables.training.config import PlainOptimizerName
@@ -61,21 +59,17 @@ class Hub(SpanStage[HubConfig]):
     family = "hub"
     is_pretrained = True
 
-    def run(self, config: HubConfig, trial: TrialContext) -> Iterator[Report]:
-        """Loads the encoder and finetunes it, as a classifier if the stage has a solver to gate."""
-        from trainables.batching.corpus import load_corpus
+    def prepare(self, config: HubConfig, trial: TrialContext) -> Setup:
+        """Loads the encoder, as a classifier if the stage has a solver to gate, and holds back its lower layers."""
         from trainables.models.heads import Classifier
         from trainables.models.hub_encoder import HubSolver, freeze_lower_layers, slow_lower_layers
-        from trainables.tasks.span import tokenizer_fit_note, train_on_windows
+        from trainables.tasks.span import tokenizer_fit_note
 
         with_head = Classifier if SOLVER in self.inputs else HubSolver
-        model, loaded = self.start(config, trial, with_head, config.dropout)
-        folder = self.start_folder(config, trial.inputs, trial.resources)
-        assert folder is not None
-        corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
+        model, corpus, notes = self.start(config, trial, with_head, config.dropout, config.segmentation)
         frozen = freeze_lower_layers(model, config.freeze_embeddings, config.frozen_layers)
         slow_lower_layers(model, config.layer_decay)
-        yield from train_on_windows(model, corpus, config, trial, [loaded, tokenizer_fit_note(corpus), frozen])
+        return model, corpus, [*notes, tokenizer_fit_note(corpus), frozen]
 
 
 class HubClassifierConfig(HubConfig):
@@ -89,7 +83,7 @@ class HubClassifier(Hub):
     """The stage that finetunes a hub encoder to tell whether a window holds an answer, and so to gate a solver."""
 
     config_type = HubClassifierConfig
-    inputs = {"solver": ANSWERS}
+    inputs = {"solver": Input("answers")}
 
 
 class AdaptConfig(HubConfig):
@@ -107,7 +101,7 @@ class Adapt(Hub):
     """The stage that trains a reader further, for as long as the data and the phase's time allow."""
 
     config_type = AdaptConfig
-    inputs = {"reader": ANSWERS}
+    inputs = {"reader": Input("answers")}
     starts_from = "reader"
 
     def fitted(self, config: HubConfig, facts: PhaseFacts) -> HubConfig:

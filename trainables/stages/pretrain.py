@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from trainables.batching.config import WindowConfig
 from trainables.core.reports import Report
 from trainables.core.stage import Stage, TrialContext
+from trainables.core.storage import atomic_write
 from trainables.models.config import EncoderConfig
 from trainables.tasks.config import PretrainingObjectiveConfig
 from trainables.tokenization.config import TokenizerConfig
@@ -90,13 +91,12 @@ class Pretrain(Stage[PretrainConfig]):
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus
         from trainables.batching.label_audit import widened_focus
-        from trainables.core.storage import atomic_write
         from trainables.models.heads import SpanModel
         from trainables.models.saved import SavedModel
         from trainables.tasks.pretraining import ClozeTask, PretrainingTask
         from trainables.tasks.span import SpanTask
         from trainables.training.device import Device
-        from trainables.training.rungs import RungLoop
+        from trainables.training.rungs import train_by_rungs
 
         tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
         corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
@@ -121,5 +121,6 @@ class Pretrain(Stage[PretrainConfig]):
             return metrics
 
         finish_cost = config.evaluation_cost(len(corpus.dev.labels)) / config.evaluation_cost(config.rung_questions)
-        loop = RungLoop(task.trainer(model, config), config, self.rank_by, evaluate, finish, finish_cost)
-        yield from loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
+        yield from train_by_rungs(
+            task.trainer(model, config), config, trial, self.rank_by, evaluate, finish, finish_cost
+        )

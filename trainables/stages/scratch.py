@@ -1,14 +1,12 @@
 """Defines the stage that trains Spantune's own encoder without pretraining, which is the baseline for pretraining."""
 
-from collections.abc import Iterator
 from typing import Self
 
 from pydantic import model_validator
 
-from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
 from trainables.models.config import EncoderConfig
-from trainables.stages.base import VECTORS, SpanStage, fetch_model
+from trainables.stages.base import Setup, SpanStage, fetch_model, fetch_word_vectors
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import TokenizerConfig, WordConfig
 
@@ -29,22 +27,19 @@ class Scratch(SpanStage[ScratchConfig]):
     version = 2
     makes = ("encoder", "answers")
     family = "encoder"
-    resources = {"vectors": VECTORS, "model": fetch_model}
+    resources = {"vectors": fetch_word_vectors, "model": fetch_model}
 
-    def run(self, config: ScratchConfig, trial: TrialContext) -> Iterator[Report]:
-        """Builds an encoder on subwords or word vectors, or loads the one that `model` names, and trains it."""
+    def prepare(self, config: ScratchConfig, trial: TrialContext) -> Setup:
+        """Builds an encoder on subwords or word vectors, or loads the one that `model` names."""
         import torch
 
         from trainables.batching.corpus import learn_tokenizer, load_corpus, load_word_corpus
         from trainables.models.encoder import Encoder, WordVectors
         from trainables.models.heads import SpanModel
-        from trainables.tasks.span import train_on_windows
 
+        if self.start_folder(config, trial):
+            return self.start(config, trial, SpanModel, config.dropout)
         tokens, dataset, cache = config.part(TokenizerConfig), trial.dataset, trial.cache
-        if folder := self.start_folder(config, trial.inputs, trial.resources):
-            model, loaded = self.start(config, trial, SpanModel, config.dropout)
-            yield from train_on_windows(model, load_corpus(folder, dataset, cache), config, trial, [loaded])
-            return
         if config.vectors is None:
             corpus, vectors = load_corpus(learn_tokenizer(tokens, dataset, cache), dataset, cache), None
         else:
@@ -52,4 +47,4 @@ class Scratch(SpanStage[ScratchConfig]):
         torch.manual_seed(trial.seed)
         size = corpus.tokenizer.size
         words = WordVectors.starting_from(vectors, size, config.vector_width) if config.vectors else None
-        yield from train_on_windows(SpanModel(Encoder(config.part(EncoderConfig), size, words)), corpus, config, trial)
+        return SpanModel(Encoder(config.part(EncoderConfig), size, words)), corpus, []

@@ -15,7 +15,7 @@ from trainables.batching.windows import WindowBatches, Windows
 from trainables.core.cache import cached
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.stage import TrialContext
-from trainables.core.storage import write_record
+from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import Question, Split, fixed_subset
 from trainables.models.heads import LanguageModel, ReplacementDetector
@@ -41,6 +41,15 @@ QUESTION_TUNING = OptimizerConfig(
 )
 
 
+class AddedQuestions(Record):
+    """The text of the questions that augmentation made, by their ids. Training reads only their tokens."""
+
+    stored_as = CACHE_FORMAT
+    file_name = "questions.json"
+
+    questions: dict[str, str]
+
+
 def augment_corpus(corpus: Corpus, config: AugmentationConfig, parent: Path, trial: TrialContext) -> Corpus:
     """Returns the corpus with rewritten questions added to train. The result is cached for each parent model."""
     tokenizer = Tokenizer.load(parent)
@@ -55,9 +64,7 @@ def augment_corpus(corpus: Corpus, config: AugmentationConfig, parent: Path, tri
                 _rewrites(model, questions, train, tokenizer, config, device), train, tokenizer
             )
         EncodedSplit.encode(replace(train, questions=train.questions + made), tokenizer).save(folder / "train")
-        write_record(
-            folder / "questions.json", CACHE_FORMAT, {"questions": {question.id: question.text for question in made}}
-        )
+        AddedQuestions(questions={question.id: question.text for question in made}).write(folder)
 
     versions = [AUGMENTATION_VERSION, ENCODING_VERSION]
     key = fingerprint([versions, config.model_dump(), folder_fingerprint(parent), trial.dataset.key, trial.seed])

@@ -1,4 +1,4 @@
-"""How long a trial and its rungs should be, given the data and the time."""
+"""Estimates how long a trial and its rungs should be, given the data and the time."""
 
 import math
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ from trainables.tokenization.words import IDF_BUCKETS
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
-from trainables.training.rungs import RungLoop
+from trainables.training.rungs import train_by_rungs
 
 PLAIN_LOSS = SpanObjectiveConfig()
 
@@ -130,7 +130,7 @@ class SpanTask:
 
 
 def train_on_windows(
-    model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: TrialContext, notes: Sequence[str] = ()
+    model: nn.Module, corpus: Corpus, config: SpanTrainingConfig, trial: TrialContext, notes: Sequence[str]
 ) -> Iterator[Report]:
     """Trains a span stage's model, and yields the trial's reports with `notes` attached.
 
@@ -147,7 +147,7 @@ def train_on_windows(
     )
     windows = Windows.for_training(corpus.to_train_on, task.windows, trial.seed, config.empty_windows)
     if config.every_answer:
-        windows = windows.with_other_answers(other_answers(trial.dataset.split("train"), corpus.to_train_on))
+        windows = replace(windows, other_answers=other_answers(trial.dataset.split("train"), corpus.to_train_on))
     at_rungs = rung_questions(config, trial.rungs, corpus.dev_text)
     config = config.model_copy(update={"examples": max(1, round(config.examples * config.examples_share))})
 
@@ -155,11 +155,10 @@ def train_on_windows(
         return task.evaluate(model, at_rungs).metrics
 
     def finish() -> dict[str, float]:
-        return task.save(model, task.evaluate(model), trial) | LabelAudit.of(corpus.train, task.windows).as_metrics()
+        return task.save(model, task.evaluate(model), trial) | asdict(LabelAudit.of(corpus.train, task.windows))
 
     trainer = task.trainer(model, config, config.part(SpanObjectiveConfig), windows)
-    loop = RungLoop(trainer, config, "f1", evaluate, finish, len(corpus.dev.labels) / at_rungs)
-    reports = loop.run(trial.rungs, trial.folder.checkpoint, trial.deadline)
+    reports = train_by_rungs(trainer, config, trial, "f1", evaluate, finish, len(corpus.dev.labels) / at_rungs)
     yield from with_notes(reports, [*notes, best_windows_note(corpus, task.dev_windows()) if config.passages else ""])
 
 
@@ -237,7 +236,8 @@ def best_windows_note(corpus: Corpus, dev: Windows) -> str:
     """Returns a note on how many dev answers the setting `passages` loses, or "" if it leaves no text out."""
     if dev.config.passages is None:
         return ""
-    whole = Windows.count(corpus.dev, dev.config.model_copy(update={"passages": None}))
+    reading_all = dev.config.model_copy(update={"passages": None})
+    whole = len(Windows.sliding(corpus.dev, reading_all, np.arange(len(corpus.dev.labels))).question)
     if whole == len(dev.question):
         return ""
     answerable = np.count_nonzero(corpus.dev.labels["first"] >= 0)

@@ -1,4 +1,4 @@
-"""All that a trial needs to go on, in one safetensors file."""
+"""Saves and loads all that a trial needs to go on, as one safetensors file."""
 
 import json
 import zlib
@@ -30,6 +30,12 @@ class History:
     """How long an evaluation takes, so that a trial with a deadline need not measure that again after a pause."""
     restart_note: str = ""
     """The warning for the user if the trial lost a checkpoint and started again."""
+
+    def remember_if_best(self, model: nn.Module, score: float, examples: int) -> None:
+        """Keeps a copy of the model's weights if their score is the best so far."""
+        if self.best_score is None or score > self.best_score:
+            self.best_score, self.best_examples = score, examples
+            self.best_weights = untied(trained_weights(model))
 
 
 class CheckpointRecord(Record):

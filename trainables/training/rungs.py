@@ -2,30 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from trainables.core.reports import RankBy, Report, ranking_score
-from trainables.training.checkpoint import (
-    History,
-    load_checkpoint,
-    load_trained_weights,
-    save_checkpoint,
-    trace_of,
-    trained_weights,
-    untied,
-)
+from trainables.core.stage import TrialContext
+from trainables.training.checkpoint import History, load_checkpoint, load_trained_weights, save_checkpoint, trace_of
 from trainables.training.config import TrainingConfig
 from trainables.training.loop import Trainer
+
+Metrics = dict[str, float]
 
 PROGRESS_REPORTS = 20
 SMOOTHING_DECAY = 0.9
 CHECKPOINT_SECONDS = 300
 """The time after which a progress report saves a checkpoint too, for rungs that lie far apart."""
-
-Metrics = dict[str, float]
 
 MEASURE_AFTER = 0.25
 """The share of its time after which a trial that has not been evaluated yet measures what an evaluation costs."""
@@ -35,76 +26,69 @@ SAFETY_FACTOR = 1.5
 """The factor on the time that is reserved for the final evaluation and for saving."""
 
 
-@dataclass(frozen=True)
-class RungLoop:
-    """Runs a trainer as a trial: it reports progress, evaluates and saves at rungs, and keeps the best weights."""
+def train_by_rungs(
+    trainer: Trainer,
+    config: TrainingConfig,
+    trial: TrialContext,
+    rank_by: RankBy,
+    evaluate: Callable[[], Metrics],
+    finish: Callable[[], Metrics],
+    finish_cost: float = 1.0,
+) -> Iterator[Report]:
+    """Trains from the trial's checkpoint, if there is one, and yields its reports up to the complete one.
 
-    trainer: Trainer
-    config: TrainingConfig
-    rank_by: RankBy
-    evaluate: Callable[[], Metrics]
-    """Scores the current weights on the rungs' subset of dev."""
-    finish: Callable[[], Metrics]
-    """Scores the current weights on all of dev, and saves the model."""
-    finish_cost: float = 1.0
-    """The time that `finish` takes, as a multiple of one call of `evaluate`."""
+    `evaluate` scores the current weights on the rungs' subset of dev. `finish` scores them on all of dev and saves the
+    model, which takes `finish_cost` times as long.
 
-    def run(self, rungs: Sequence[int], checkpoint: Path, deadline: float | None = None) -> Iterator[Report]:
-        """Trains from the checkpoint, if there is one, and yields the trial's reports up to the complete one.
+    After a restart, the reports up to the checkpoint come again, because the driver may have missed the last.
+    """
+    history = load_checkpoint(trial.folder.checkpoint, trainer)
+    yield from tuple(history.reports)
+    limit = TimeLimit(trial.deadline, evaluate, max(1.0, finish_cost), history.evaluation_seconds)
+    reached = history.reports[-1].examples if history.reports else 0
+    total, every = config.examples, config.evaluate_every
+    evaluations = {*trial.rungs, *(range(every, total, every) if every else ())}
+    progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
+    saved_at = time.monotonic()
+    for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
+        metrics = {f"train_{name}": x for name, x in trainer.train_until(examples, limit.rate_limit).items()}
+        seen = min(examples, trainer.step * config.batch_size)
+        if examples == total or seen < examples or (examples in evaluations and not limit.allows_evaluation):
+            break
+        if examples in evaluations:
+            with trainer.averaged():
+                metrics |= _with_smoothed(limit.evaluate(), history)
+                if config.keep_best:
+                    history.remember_if_best(trainer.model, ranking_score(metrics, rank_by), examples)
+        kind: Literal["rung", "progress"] = "rung" if examples in trial.rungs else "progress"
+        history.reports.append(
+            Report(kind, examples, metrics, note=_note(trainer, history), device=trainer.device.description)
+        )
+        if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            history.evaluation_seconds = limit.evaluation_seconds
+            save_checkpoint(trial.folder.checkpoint, trainer, history)
+            saved_at = time.monotonic()
+        yield history.reports[-1]
 
-        After a restart, the reports up to the checkpoint come again, because the driver may have missed the last.
-        """
-        history = load_checkpoint(checkpoint, self.trainer)
-        yield from tuple(history.reports)
-        limit = TimeLimit(deadline, self.evaluate, max(1.0, self.finish_cost), history.evaluation_seconds)
-        reached = history.reports[-1].examples if history.reports else 0
-        total, every = self.config.examples, self.config.evaluate_every
-        evaluations = {*rungs, *(range(every, total, every) if every else ())}
-        progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
-        saved_at = time.monotonic()
-        for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
-            metrics = {f"train_{name}": x for name, x in self.trainer.train_until(examples, limit.rate_limit).items()}
-            seen = min(examples, self.trainer.step * self.config.batch_size)
-            if examples == total or seen < examples or (examples in evaluations and not limit.allows_evaluation):
-                break
-            if examples in evaluations:
-                with self.trainer.averaged():
-                    metrics |= _with_smoothed(limit.evaluate(), history)
-                    self._remember_if_best(examples, metrics, history)
-            kind: Literal["rung", "progress"] = "rung" if examples in rungs else "progress"
-            history.reports.append(
-                Report(kind, examples, metrics, note=self._note(history), device=self.trainer.device.description)
-            )
-            if examples in evaluations or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-                history.evaluation_seconds = limit.evaluation_seconds
-                save_checkpoint(checkpoint, self.trainer, history)
-                saved_at = time.monotonic()
-            yield history.reports[-1]
+    trainer.end()
+    metrics["kept_examples"] = seen
+    with trainer.averaged():
+        best = history.best_score if limit.allows_evaluation else None
+        if best is not None and best > ranking_score(evaluate(), rank_by):
+            load_trained_weights(trainer.model, history.best_weights)
+            metrics["kept_examples"] = history.best_examples
+        metrics |= _with_smoothed(finish(), history)
+    trace_of(trial.folder.checkpoint).unlink(missing_ok=True)
+    note = _note(trainer, history) if history.restart_note or trainer.has_left_fp16 else ""
+    yield Report("complete", seen, metrics, note=note, device=trainer.device.description)
 
-        self.trainer.end()
-        metrics["kept_examples"] = seen
-        with self.trainer.averaged():
-            best = history.best_score if limit.allows_evaluation else None
-            if best is not None and best > ranking_score(self.evaluate(), self.rank_by):
-                load_trained_weights(self.trainer.model, history.best_weights)
-                metrics["kept_examples"] = history.best_examples
-            metrics |= _with_smoothed(self.finish(), history)
-        trace_of(checkpoint).unlink(missing_ok=True)
-        note = self._note(history) if history.restart_note or self.trainer.has_left_fp16 else ""
-        yield Report("complete", seen, metrics, note=note, device=self.trainer.device.description)
 
-    def _note(self, history: History) -> str:
-        """Returns the note for a report.
+def _note(trainer: Trainer, history: History) -> str:
+    """Returns the note for a report.
 
-        Every report tells of a restart, because the driver ignores repeated reports and only it knows which those are.
-        """
-        return "\n".join(filter(None, [history.restart_note, self.trainer.note]))
-
-    def _remember_if_best(self, examples: int, metrics: Metrics, history: History) -> None:
-        score = ranking_score(metrics, self.rank_by)
-        if self.config.keep_best and (history.best_score is None or score > history.best_score):
-            history.best_score, history.best_examples = score, examples
-            history.best_weights = untied(trained_weights(self.trainer.model))
+    Every report tells of a restart, because the driver ignores repeated reports and only it knows which those are.
+    """
+    return "\n".join(filter(None, [history.restart_note, trainer.note]))
 
 
 def _with_smoothed(metrics: Metrics, history: History) -> Metrics:

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import asdict
 
 import pytest
 
@@ -35,7 +36,7 @@ def test_each_kind_of_loss_is_counted_with_its_remedy():
     assert LabelAudit.of(data, WindowConfig()) == LabelAudit(4, 1, 0, 0)
     audit = LabelAudit.of(data, WindowConfig(window_length=16, question_length=4, stride=4, focus_length=4))
     assert audit == LabelAudit(train_answers=4, widened_labels=1, lost_to_focus=1, lost_to_windows=1)
-    assert LabelAudit.from_metrics({"f1": 3.0} | audit.as_metrics()) == audit
+    assert LabelAudit.from_metrics({"f1": 3.0} | asdict(audit)) == audit
     counts, widened, windows = audit.describe()
     assert counts == "Of 4 training answers, tokens widen 1, focus loses 1 and windows lose 1."
     assert "split=whitespace" in widened

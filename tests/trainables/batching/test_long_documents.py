@@ -1,5 +1,7 @@
 """Which windows of a long context are read, and which are trained on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -70,7 +72,7 @@ def test_training_keeps_every_answer_and_every_label_and_caps_the_other_windows(
 
 
 def test_a_window_is_labelled_with_every_accepted_answer_that_it_holds(corpus):
-    windows = Windows.for_training(corpus.train, WHOLE, 0).with_other_answers(other_answers(SPLIT, corpus.train))
+    windows = replace(Windows.for_training(corpus.train, WHOLE, 0), other_answers=other_answers(SPLIT, corpus.train))
     batch = windows.gather(np.arange(len(windows.question)))
     rows, slots = np.nonzero(batch["other_first"])
     starts, ends = (

@@ -3,10 +3,9 @@ import torch
 
 from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
-from trainables.core.storage import read_record
-from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.examples import UNPLACED
 from trainables.models.saved import SavedModel
+from trainables.tasks.augmentation import AddedQuestions
 from trainables.tokenization.tokens import Markers
 
 
@@ -21,7 +20,7 @@ def test_augmentation_adds_new_unanswerable_questions_once_for_each_parent(make_
         job.trial.inputs["encoder"] = parent.trial.folder.model
         complete(job)
     (folder,) = set(cache.glob("augmented-*")) - before
-    made, real = read_record(folder / "questions.json", CACHE_FORMAT)["questions"], sample.split("train").questions
+    made, real = AddedQuestions.read(folder).questions, sample.split("train").questions
     labels, sources = (
         EncodedSplit.load(folder / "train", Markers()).labels,
         {question.id: question for question in real},

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from trainables.core.stage import TrialContext, TrialFolder
 from trainables.training.config import TrainingConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
+from trainables.training.rungs import train_by_rungs
 
 BATCH_SIZE = 4
 STEADY = {"batch_size": BATCH_SIZE, "schedule": "constant", "warmup": 0, "average_decay": 0.9, "fast_path": "plain"}
@@ -31,6 +33,11 @@ def regression(optimizer="muon", fp16=False, inputs=lambda step: 1.0, losses=lam
 def trained(trainer, steps):
     trainer.train_until(steps * BATCH_SIZE)
     return trainer
+
+
+def run_as_trial(trainer, config, evaluate, rungs, folder):
+    trial = TrialContext(None, folder, TrialFolder(folder), {}, rungs, seed=0)
+    return train_by_rungs(trainer, config, trial, "f1_area", evaluate, evaluate)
 
 
 def state_of(trainer):

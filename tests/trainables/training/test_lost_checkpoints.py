@@ -12,9 +12,8 @@ from pipeline.store.study import read_phases
 from tests.support.helpers import TINY_MODEL
 from tests.support.jobs import SHORT
 from tests.support.toy_stage import write_search
-from tests.trainables.training.regression import assert_same, regression, state_of
+from tests.trainables.training.regression import assert_same, regression, run_as_trial, state_of
 from trainables.training.config import TrainingConfig
-from trainables.training.rungs import RungLoop
 
 
 def rewriting(change):
@@ -46,8 +45,8 @@ def run(checkpoint, until=None):
     def evaluate():
         return {"f1_area": trainer.model["head"].bias.item()}
 
-    loop = RungLoop(trainer, TrainingConfig(examples=24, batch_size=4), "f1_area", evaluate, evaluate)
-    for report in loop.run([8, 16], checkpoint):
+    config = TrainingConfig(examples=24, batch_size=4)
+    for report in run_as_trial(trainer, config, evaluate, (8, 16), checkpoint.parent):
         reports.append(report)
         if report.examples == until:
             break
@@ -56,8 +55,8 @@ def run(checkpoint, until=None):
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_the_trial_starts_again_and_ends_as_an_unbroken_one(tmp_path, damage):
-    unbroken, _, expected = run(tmp_path / "other" / "checkpoint")
-    run(checkpoint := tmp_path / "checkpoint", until=8)
+    unbroken, _, expected = run(tmp_path / "other" / "checkpoint.safetensors")
+    run(checkpoint := tmp_path / "checkpoint.safetensors", until=8)
     DAMAGES[damage](checkpoint)
     trainer, steps, reports = run(checkpoint)
     assert steps == list(range(6))
@@ -70,7 +69,7 @@ def test_the_trial_starts_again_and_ends_as_an_unbroken_one(tmp_path, damage):
 
 
 def test_the_note_outlasts_a_pause_before_the_trial_has_caught_up(tmp_path):
-    run(checkpoint := tmp_path / "checkpoint", until=16)
+    run(checkpoint := tmp_path / "checkpoint.safetensors", until=16)
     checkpoint.unlink()
     run(checkpoint, until=8)
     _, steps, reports = run(checkpoint)
@@ -78,11 +77,12 @@ def test_the_note_outlasts_a_pause_before_the_trial_has_caught_up(tmp_path):
 
 
 def test_a_checkpoint_without_a_checksum_is_gone_on_from(tmp_path):
-    run(checkpoint := tmp_path / "checkpoint", until=8)
+    run(checkpoint := tmp_path / "checkpoint.safetensors", until=8)
     with safe_open(checkpoint, framework="pt") as file:
         record = json.loads(file.metadata()["spantune"])
     del record["restart_note"], record["has_left_fp16"]
-    save_file(load_file(checkpoint), older := tmp_path / "older", {"spantune": json.dumps(record)})
+    (older := tmp_path / "older" / checkpoint.name).parent.mkdir()
+    save_file(load_file(checkpoint), older, {"spantune": json.dumps(record)})
     _, steps, reports = run(older)
     assert (steps[0], {report.note for report in reports}) == (2, {""})
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from tests.trainables.training.regression import run_as_trial
 from trainables.core.errors import Diverged
 from trainables.training.config import OptimizerConfig, TrainingConfig
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 from trainables.training.optimizers import Muon, learning_rate
-from trainables.training.rungs import RungLoop
 
 
 def climber(config, device=None, slope=-1.0):
@@ -69,7 +69,7 @@ def test_a_curve_that_peaks_midway_ends_on_its_best_weights(tmp_path, keep_best,
         weight = trainer.model.weight.item()
         return {"f1_area": -abs(weight - 0.5), "a": 100 * weight}
 
-    reports = list(RungLoop(trainer, config, "f1_area", evaluate, evaluate).run([5], tmp_path / "checkpoint"))
+    reports = list(run_as_trial(trainer, config, evaluate, (5,), tmp_path))
     assert [(r.kind, r.examples) for r in reports if "a" in r.metrics] == [
         ("rung", 5), ("progress", 10), ("progress", 15), ("complete", 20)
     ]  # fmt: skip
@@ -97,7 +97,7 @@ def test_the_average_is_what_is_evaluated_and_training_goes_on_from_the_plain_we
     def evaluate():
         return {"f1_area": trainer.model.weight.item()}
 
-    reports = RungLoop(trainer, config, "f1_area", evaluate, evaluate).run([5], tmp_path / "checkpoint")
+    reports = run_as_trial(trainer, config, evaluate, (5,), tmp_path)
     assert [r.metrics["f1_area"] for r in reports if r.kind != "progress"] == pytest.approx(
         [expected[5], expected[20]], rel=1e-4
     )
@@ -110,6 +110,6 @@ def test_the_best_weights_that_are_kept_are_averaged_ones(tmp_path):
     def evaluate():
         return {"f1_area": -trainer.model.weight.item()}
 
-    reports = RungLoop(trainer, config, "f1_area", evaluate, evaluate).run([5], tmp_path / "checkpoint")
+    reports = run_as_trial(trainer, config, evaluate, (5,), tmp_path)
     at_rung, at_end = (report.metrics["f1_area"] for report in reports if report.kind != "progress")
     assert -5 < at_end == at_rung < -4
