@@ -27,7 +27,7 @@ from trainables.core.cache import cached
 from trainables.core.errors import NewerFormat
 from trainables.core.storage import atomic_write
 from trainables.core.upgrades import Format
-from trainables.tasks import span as span_task
+from trainables.inference import torch_backend
 from trainables.training import checkpoint, rungs
 from trainables.training.loop import Trainer
 
@@ -78,14 +78,14 @@ def test_a_trial_ends_when_even_one_example_does_not_fit(make_job, monkeypatch):
 
 
 def test_evaluation_halves_its_batch_too(make_job, monkeypatch):
-    expected, predict = without_timings(complete(make_job("scratch", examples=48)))[-1], span_task.predict
+    expected, predict = without_timings(complete(make_job("scratch", examples=48)))[-1], torch_backend.predict
 
-    def limited(model, windows, word_limit, device):
+    def limited(model, windows, word_limit, device, kept):
         if device.evaluation_batch > 4:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-        return predict(model, windows, word_limit, device)
+        return predict(model, windows, word_limit, device, kept)
 
-    monkeypatch.setattr(span_task, "predict", limited)
+    monkeypatch.setattr(torch_backend, "predict", limited)
     found = without_timings(complete(make_job("scratch", examples=48)))[-1]
     assert found.metrics == pytest.approx(expected.metrics, abs=1e-3)
 
