@@ -4,7 +4,6 @@ import platform
 import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
@@ -27,12 +26,10 @@ def write_mlflow_model(folder: Path, data: str | None = None, logged: LoggedMode
 
     MLflow's `save_model` is not used, as it would copy the weights twice and take in the current folder's uv project.
     """
+    root = Path(__file__).parents[2]
     for package in ("spantune", "trainables"):  # Spantune is not on PyPI, so its code is copied.
-        spec = find_spec(package)
-        assert spec is not None and spec.origin is not None
-        source = Path(spec.origin).parent
-        for file in source.rglob("*.py"):
-            copy = folder / "code" / file.relative_to(source.parent)
+        for file in (root / package).rglob("*.py"):
+            copy = folder / "code" / file.relative_to(root)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     _write_environment(folder)

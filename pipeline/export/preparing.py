@@ -1,19 +1,31 @@
-"""Makes a copied model ready to ship: converts it, fits when it answers, and measures it on dev."""
+"""Writes an export: copies a model, converts it, fits when it answers, measures it on dev and gathers its facts."""
 
+import os
+import shutil
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from pipeline.export.options import ExportOptions
+from pipeline.export.card import model_card
+from pipeline.export.options import DEFAULT_EXPORT, ExportOptions
 from pipeline.formatting import counted
-from pipeline.notices import notify
+from pipeline.notices import notify, warn
+from pipeline.store.overlap import is_refit
+from pipeline.store.runs import Run
+from pipeline.store.trials import TrialRecord
+from search_spaces.schema import conditions_of, is_used
+from trainables.core.cache import CACHE_RECORD
+from trainables.core.checksums import files_in
 from trainables.core.errors import InputError
+from trainables.core.stage import BUILT_IN, find_stage
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import SAMPLE, find_source
-from trainables.inference.answering import predict_split, threshold_of
-from trainables.inference.finishing import measure_cost
-from trainables.models.config import ENSEMBLE, MODEL_RECORD, ModelRecord
+from trainables.inference.answering import DamagedSpans, load_model, predict_split, saved_spans, threshold_of
+from trainables.inference.finishing import measure_cost, megabytes
+from trainables.inference.model_folders import CARD, ONNX_FILE, check_model, write_manifest
+from trainables.models.config import ENSEMBLE, MODEL_RECORD, TRANSFORMERS_SOLVER, ModelRecord
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.confidence import Confidence
 from trainables.scoring.metrics import NEVER
@@ -38,7 +50,82 @@ class Dev:
     was_trained_on: bool = False
 
 
-def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, Any]:
+def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = DEFAULT_EXPORT) -> None:
+    """Writes a trial's model, converted as the options ask, into an empty folder with its card and its manifest."""
+    from pipeline.store.winner import as_winner  # These import Optuna, which a download does not need.
+    from pipeline.views.winner import winner_note
+
+    model = run.existing_model(trial.phase.study, trial.number)
+    check_model(model)
+    if not run.trial_folder(trial.phase.study, trial.number).checksums.exists():
+        load_model(model)  # Otherwise a damaged model would be given good checksums by the export.
+    dev = _dev_of(run, trial)
+    if options.precision is not None and dev is None:
+        raise InputError(
+            f"run '{run.name}' has lost its dev questions or its answers to them, so no precision can be fitted."
+        )
+    if options.precision is not None and dev is not None and dev.was_trained_on:
+        raise InputError(
+            f"{trial.name} was trained on dev too, so dev cannot fit its precision. Search without --refit."
+        )
+    _copy(model, folder, options)
+    facts = _describe(run, trial) | {"note": None if trial.phase.is_untrained else winner_note(as_winner(run, trial))}
+    _finish(folder, facts, _prepare(folder, options, dev), options)
+
+
+def write_download(
+    name: str, model: Path, folder: Path, options: ExportOptions, data: tuple[str, Split] | None
+) -> None:
+    """Writes a downloaded model as `write_export` does a trial's, fitted on the dev questions in `data` if any."""
+    _copy(model, folder, options)
+    facts: dict[str, Any] = {"download": without_path(name), "scores": {}}
+    dev = None
+    if data is not None:
+        label, split = data
+        facts["data"] = {"name": without_path(label), "is_sample": label == "sample", "splits": {"dev": split.counts()}}
+        dev = Dev(split, predict_split(folder, split, progress=True))
+        _fit(folder, dev.predictions, split)
+        cost = {} if options.converts else measure_cost(folder, split)
+        facts["scores"] = {"dev": Confidence.of(folder).metrics(dev.predictions, split) | cost}
+    _finish(folder, facts, _prepare(folder, options, dev), options)
+
+
+def _dev_of(run: Run, trial: TrialRecord) -> Dev | None:
+    """Returns dev and the trial's answers on it, or None if either is lost, which does not stop a plain export."""
+    if not run.has_questions:
+        return None
+    try:
+        predictions = saved_spans(run.trial_folder(trial.phase.study, trial.number), run.dataset.key)
+    except DamagedSpans as error:
+        warn(f"{error}, so nothing is measured or fitted on dev for this export.")
+        return None
+    return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit(run, trial))
+
+
+def _copy(model: Path, folder: Path, options: ExportOptions) -> None:
+    """Copies a model's files, unless the options ask for a conversion that one of its networks does not allow."""
+    if options.converts:
+        _check_convertible(model)
+    for name, file in files_in(model).items():
+        if name != CACHE_RECORD:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            # Only the content is copied, as safetensors leaves its files readable by their owner alone.
+            shutil.copyfile(file, folder / name)
+
+
+def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any], options: ExportOptions) -> None:
+    """Adds the card, MLflow's files if they are asked for, and last the manifest that lists them all."""
+    facts = facts | {"export": _describe_model(folder) | prepared}
+    (folder / CARD).write_text(model_card(facts), encoding="utf-8")
+    if options.mlflow:
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads this as it is imported.
+        from pipeline.export.mlflow_format import write_mlflow_model
+
+        write_mlflow_model(folder)
+    write_manifest(folder, facts)
+
+
+def _prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, Any]:
     """Converts and fits the model in place, as the options ask. Returns what was done and measured, for the card."""
     facts: dict[str, Any] = {"runtime": "onnx-int8" if options.int8 else "onnx" if options.onnx else "torch"}
     if options.converts and not options.int8 and dev is None:
@@ -60,7 +147,7 @@ def prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, 
     return facts
 
 
-def fit(folder: Path, found: NBestSpans, dev: Split) -> None:
+def _fit(folder: Path, found: NBestSpans, dev: Split) -> None:
     """Fits the model's threshold and its calibration on dev. A model that always answers goes on doing so."""
     record = ModelRecord.read(folder)
     if record.threshold > -NEVER:
@@ -68,7 +155,7 @@ def fit(folder: Path, found: NBestSpans, dev: Split) -> None:
     Calibration.fit(found, dev).write(folder)
 
 
-def check_convertible(model: Path) -> None:
+def _check_convertible(model: Path) -> None:
     """Raises InputError if any network of the model cannot be converted to ONNX."""
     for folder in _networks(model):
         if (kind := ModelRecord.read(folder).kind.name).startswith("bidaf"):
@@ -84,7 +171,7 @@ def _networks(model: Path) -> list[Path]:
 
 
 def _convert_exactly(model: Path, scratch: Path | None = None, examples: Split | None = None) -> list["Conversion"]:
-    from trainables.inference.converting import Conversion  # imports torch
+    from trainables.inference.converting import Conversion  # It imports torch.
 
     notify("Converting to ONNX.")
     return [Conversion(folder, scratch, examples) for folder in _networks(model)]
@@ -104,7 +191,7 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[NBestSpans, dict
                 conversion.quantize(share)
             found = predict_split(model, split, progress=True)
             if dev and not dev.was_trained_on:
-                fit(model, found, split)
+                _fit(model, found, split)
             after = _f1(model, found, split)
             if before - after <= TOLERATED_LOSS:
                 break
@@ -130,3 +217,86 @@ def _fit_precision(folder: Path, found: NBestSpans, dev: Split, target: float) -
         f"dev questions, at a precision of {point.precision:.1%} (95% interval {low:.1%} to {high:.1%})."
     )
     return {"target": target, **point._asdict()}
+
+
+def _describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
+    """Returns the facts about a trial that go into its card and `export.json`.
+
+    `inputs` holds the same for each trial that this one began from, or only the names if that trial's run is gone.
+    """
+    definition, label = run.record.definition, run.record.data_label
+    return {
+        "run": run.name,
+        "trial": trial.name,
+        "stage": trial.phase.stage,
+        "scale": definition.scale,
+        "seed": definition.seed,
+        "data": {
+            "name": without_path(label),
+            "is_sample": run.record.is_sample,
+            "fingerprint": definition.data,
+            "max_questions": definition.max_questions,
+            "splits": run.record.data_counts,
+        },
+        "examples": trial.examples,
+        "searched": trial.phase.searched,
+        "settings": _settings_without_paths(trial),
+        "telling": _notable_settings(trial),
+        "scores": {"dev": trial.metrics, "test": run.record.test_scores.get(trial.key)},
+        "inputs": {role: _describe_parent(run, trial, name) for role, name in trial.phase.parents.items()},
+    }
+
+
+def _describe_model(folder: Path) -> dict[str, Any]:
+    """Returns the facts that a model's own files give: its size, its answering rule and its base models."""
+    record = ModelRecord.read(folder)
+    parts = [ModelRecord.read(each.parent) for each in sorted(folder.rglob(MODEL_RECORD))]
+    bases = [part.shape.get("hub", {}).get("spantune", {}).get("base_model") for part in parts]
+    return {
+        "megabytes": megabytes(folder),
+        "rule": record.rule,
+        "is_calibrated": (folder / Calibration.file_name).exists(),
+        "is_plain_transformers": record.kind == TRANSFORMERS_SOLVER and not (folder / ONNX_FILE).exists(),
+        "base_models": list({base["name"]: base for base in bases if base}.values()),
+    }
+
+
+def without_path(label: str) -> str:
+    """Cuts the label of local data or of a local model to its last part. A name on the hub stays whole."""
+    return label if label.startswith("hf:") else PurePath(label).name or label
+
+
+def _notable_settings(trial: TrialRecord) -> list[str]:
+    """Names the settings that had an effect, and were searched or are not at their stage's defaults."""
+    config = trial.config
+    if trial.phase.stage not in BUILT_IN:
+        return list(config)
+    config_type = find_stage(trial.phase.stage).config_type
+    defaults = {key: each.default for key, each in config_type.model_fields.items()}
+    # A setting with a value for each input is stored as KEY_1, KEY_2 and so on.
+    changed = [key for key in config if config[key] != defaults.get(key, defaults.get(key.rpartition("_")[0]))]
+    conditions = conditions_of(config_type, {})
+    return [key for key in config if (key in trial.params or key in changed) and is_used(key, config, conditions)]
+
+
+def _settings_without_paths(trial: TrialRecord) -> dict[str, Any]:
+    """Returns the trial's settings, with each local path cut to its last part."""
+    fetched = find_stage(trial.phase.stage).resources if trial.phase.stage in BUILT_IN else {}
+
+    def is_path(key: str, value: object) -> bool:
+        return isinstance(value, str) and value.startswith(("/", "~", ".") if key in fetched else ("/", "~"))
+
+    return {key: PurePath(value).name if is_path(key, value) else value for key, value in trial.config.items()}
+
+
+def _describe_parent(run: Run, child: TrialRecord, name: str) -> dict[str, Any]:
+    from pipeline.store.study import read_phases  # It imports Optuna, which a download does not need.
+
+    other_run, _, trial_name = name.rpartition("/")
+    with suppress(InputError):
+        if owner := run.home.open_run(other_run) if other_run else run:
+            for trial in (trial for trials in read_phases(owner).values() for trial in trials):
+                # Another run may have been started afresh since, and then the name is a later trial's.
+                if trial.name == trial_name and (owner is run or trial.started < child.started):
+                    return _describe(owner, trial)
+    return {"run": other_run or run.name, "trial": trial_name}

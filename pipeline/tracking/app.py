@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
-from importlib.resources import files
 from pathlib import Path
 
 from pipeline.errors import SearchFailed
@@ -35,9 +34,11 @@ def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[s
     # It gets one worker and no job runner, as the defaults start over a dozen processes that a leaderboard never uses.
     command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "pipeline.tracking.app:create_app"]
     command += ["--app-dir", str(Path(__file__).parents[2]), "--host", HOST, "--port", str(port), "--workers", "1"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = artifacts.as_uri()
-    environment["MLFLOW_BACKEND_STORE_URI"] = tracking_uri  # A command line would show its password to all.
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": artifacts.as_uri(),
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri,  # A command line would show its password to all.
+    }
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
@@ -86,7 +87,7 @@ def create_app() -> Callable[..., object]:
 
     from mlflow.server.fastapi_app import app  # It reads those settings as it is imported.
 
-    script = files("pipeline.tracking").joinpath("leaderboard.js").read_text(encoding="utf-8")
+    script = Path(__file__).with_name("leaderboard.js").read_text(encoding="utf-8")
     index = Path(str(flask_app.static_folder), "index.html").read_text(encoding="utf-8")
     page = index.replace("<head>", f"<head><script>{script}</script>", 1)
 

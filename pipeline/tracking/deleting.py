@@ -15,7 +15,7 @@ from sqlalchemy.pool import NullPool
 from pipeline.store.databases import connect_to
 from pipeline.store.tracker import Tracker
 from pipeline.tracking.connecting import connect, database_file, is_unsupported
-from pipeline.tracking.experiment import ERROR_TAG, runs_in
+from pipeline.tracking.experiment import ERROR_TAG, restored_experiments, runs_in
 from pipeline.tracking.view import RUN_TAG
 from trainables.core.storage import remove
 
@@ -29,12 +29,9 @@ def delete_records(tracker: Tracker, run_ids: Iterable[str]) -> None:
         return
     client = connect(tracker)
     for run_id in run_ids:
-        ours = f"tags.`{RUN_TAG}` = '{run_id}'"
         with _ignoring_unsupported():
-            _delete_registered(client, ours)
-        for experiment in client.search_experiments(ViewType.ALL, filter_string=ours):
-            if experiment.lifecycle_stage == LifecycleStage.DELETED:  # Nothing in a deleted one can be changed.
-                client.restore_experiment(experiment.experiment_id)
+            _delete_registered(client, run_id)
+        for experiment in restored_experiments(client, run_id):
             if tracker.is_local:
                 client.delete_experiment(experiment.experiment_id)
                 _purge_experiment(tracker, experiment.experiment_id)
@@ -42,8 +39,9 @@ def delete_records(tracker: Tracker, run_ids: Iterable[str]) -> None:
                 _delete_on_server(client, experiment, run_id)
 
 
-def _delete_registered(client: MlflowClient, ours: str) -> None:
+def _delete_registered(client: MlflowClient, run_id: str) -> None:
     """Deletes a run's model versions. A registered model goes too, unless it also holds others' versions."""
+    ours = f"tags.`{RUN_TAG}` = '{run_id}'"
     for version in client.search_model_versions(ours):
         client.delete_model_version(version.name, version.version)
     for model in client.search_registered_models(ours):

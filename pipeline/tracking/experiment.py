@@ -88,7 +88,8 @@ class Experiment:
         self._run, self._tracker, self._client = run, tracker, connect(tracker)
         # A server knows where its artifacts go.
         self._artifact_location = (run.home.path / "artifacts" / run.record.id).as_uri() if tracker.is_local else None
-        found = self._find() or self._client.get_experiment(self._create_experiment())
+        earlier = next(restored_experiments(self._client, run.record.id), None)
+        found = earlier or self._client.get_experiment(self._create_experiment())
         self.id: str = found.experiment_id
         self.name: str = found.name
         self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
@@ -214,13 +215,6 @@ class Experiment:
         except Exception as error:
             self.artifact_error = error
 
-    def _find(self) -> MlflowExperiment | None:
-        ours = f"tags.`{RUN_TAG}` = '{self._run.record.id}'"
-        found = next(iter(self._client.search_experiments(ViewType.ALL, filter_string=ours)), None)
-        if found and found.lifecycle_stage == "deleted":
-            self._client.restore_experiment(found.experiment_id)
-        return found
-
     def _create_experiment(self) -> str:
         run, client, name = self._run, self._client, self._run.name
         if self._tracker.scheme in DATABRICKS:  # Its experiments are paths in the workspace.
@@ -252,6 +246,14 @@ class Experiment:
         else:
             self.artifact_error = LookupError(f"the experiment keeps its files at {location}, which is out of reach")
         return is_ours
+
+
+def restored_experiments(client: MlflowClient, run_id: str) -> Iterator[MlflowExperiment]:
+    """Yields the experiments of a run. A deleted one is restored first, because nothing in it could be changed."""
+    for experiment in client.search_experiments(ViewType.ALL, filter_string=f"tags.`{RUN_TAG}` = '{run_id}'"):
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        yield experiment
 
 
 def runs_in(client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIVE_ONLY) -> Iterator[MlflowRun]:

@@ -4,7 +4,7 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -14,6 +14,8 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
+from pipeline.export.folder import is_exportable
+from pipeline.export.preparing import without_path, write_export
 from pipeline.formatting import markdown_code, without_passwords
 from pipeline.notices import warn
 from pipeline.store.runs import Run
@@ -138,8 +140,6 @@ def _refusal(what: str, error: Exception) -> str:
 
 def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) -> None:
     """Logs the trial's export under its MLflow run, and registers it as the `winner` version of the run's model."""
-    from pipeline.export.folder import is_exportable  # It imports the stages, which only the end of a search needs.
-
     if not is_exportable(trial.phase.stage):
         return
     tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
@@ -198,8 +198,7 @@ def _logged_model(client: MlflowClient, run: Run, trial: TrialRecord, run_id: st
         params = {as_key(key): as_text(value) for key, value in trial.params.items()}
         model = client.create_logged_model(experiment, ALIAS, run_id, tags, params, "question-answering")
     if model.status != LoggedModelStatus.READY:
-        from pipeline.export.folder import write_export  # Both are slow to import, and seldom needed.
-        from pipeline.export.mlflow_format import write_mlflow_model
+        from pipeline.export.mlflow_format import write_mlflow_model  # It is slow to import, and seldom needed.
 
         with tempfile.TemporaryDirectory(prefix="spantune-model-") as folder:
             write_export(run, trial, Path(folder) / "data")
@@ -235,5 +234,4 @@ def _dataset(run: Run, split: str) -> Dataset:
 
 
 def _data_name(run: Run) -> str:
-    label = run.record.data_label
-    return as_text(label if label.startswith("hf:") else PurePath(label).name or label)[:LONGEST_DATA_NAME]
+    return as_text(without_path(run.record.data_label))[:LONGEST_DATA_NAME]

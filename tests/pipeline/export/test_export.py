@@ -174,7 +174,7 @@ def test_a_full_disk_leaves_the_earlier_export(cli, made, model, tmp_path, monke
         raise OSError("No space left on device")
 
     before = contents(tmp_path)
-    monkeypatch.setattr("pipeline.export.folder.write_manifest", fail)
+    monkeypatch.setattr("pipeline.export.preparing.write_manifest", fail)
     assert [cli("export", "hub", name, "--overwrite", "--home", made.home)[0] for name in ("model", "new")] == [1, 1]
     assert contents(tmp_path) == before
 
