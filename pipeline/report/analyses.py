@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
-from numpy.typing import NDArray
 
 from pipeline.report.panels import (
     COLOURS,
@@ -31,6 +30,7 @@ from trainables.datasets.examples import Split
 from trainables.scoring.calibration import RIGHT_FROM_F1
 from trainables.scoring.confidence import ConfidenceFigures
 from trainables.scoring.metrics import NEVER, summarise
+from trainables.scoring.spans import Scores
 
 THRESHOLD_TITLE, LENGTH_TITLE = "F1 against threshold", "F1 and EM by context length"
 PRECISION_TITLE, CALIBRATION_TITLE = "Precision against coverage", "Calibration"
@@ -58,8 +58,6 @@ WHAT_IS_RIGHT = f"An answer is right if its F1 is at least {100 * RIGHT_FROM_F1:
 THRESHOLD_STEPS = 160
 THRESHOLD_LABEL = "threshold in log-odds (higher abstains more)"
 
-Values = NDArray[np.float64]
-
 MOST_LENGTH_GROUPS, FEWEST_QUESTIONS_A_GROUP = 5, 20
 TAIL_SHARE = 0.03
 """The share of the longest contexts that gets its own group, because a model runs out of room there."""
@@ -81,7 +79,7 @@ def score_table(results: RunResults, best: TrialRecord) -> Panel:
         columns["Test"] = test
     if default and default.key != best.key and default.state == "complete":
         columns["Trial 0, dev"] = default.metrics
-    untrained = best_untrained({phase.name: phase.trials for phase in results.phases})
+    untrained = best_untrained(results.by_phase)
     if untrained and untrained.key != best.key:
         columns["Untrained, dev"] = untrained.metrics
     rows = [
@@ -157,8 +155,6 @@ def answer_panels(answers: DevAnswers) -> list[Panel]:
 def _precision_panel(figures: ConfidenceFigures) -> Panel:
     curve = figures.curve
     points = 100 * np.array(evenly_chosen(list(zip(curve.coverage, curve.precision, strict=True)), MOST_POINTS))
-    if not len(points):
-        return Panel(PRECISION_TITLE, None, "It found no span for any dev question.")
 
     def draw(axes: Axes) -> list[Key]:
         axes.plot(*points.T, color=COLOURS["winner"], linewidth=2, clip_on=False)
@@ -234,31 +230,14 @@ def threshold_panels(answers: DevAnswers) -> Iterator[Panel]:
         )
 
 
-def sweep(answers: DevAnswers, thresholds: Values) -> dict[str, Values]:
+def sweep(answers: DevAnswers, thresholds: Scores) -> dict[str, Scores]:
     """Computes each metric at each threshold. A and NA are left out where no question is of their class."""
-    choices = answers.choices
-    order = np.argsort(-choices.confidence)
-    answered = np.searchsorted(-choices.confidence[order], -thresholds)  # This counts the answers above each.
-
-    def mean(if_answered: list[float], if_not: list[float], count: int) -> Values:
-        gains = np.concatenate([[0.0], np.subtract(if_answered, if_not)[order].cumsum()])
-        return 100 * (sum(if_not) + gains[answered]) / count
-
-    forced, abstained = choices.forced, choices.abstained
-    total, answerable = len(forced), sum(o.answerable for o in forced)
-    curves = {
-        "F1": mean([o.f1 for o in forced], [o.f1 for o in abstained], total),
-        "EM": mean([o.em for o in forced], [o.em for o in abstained], total),
-    }
-    if answerable:
-        curves["A"] = mean([float(o.answerable and o.answered) for o in forced], [0.0] * total, answerable)
-    if answerable < total:
-        silent = [float(not o.answerable and not o.answered) for o in forced]
-        curves["NA"] = mean(silent, [float(not o.answerable) for o in forced], total - answerable)
-    return curves
+    scores = [summarise(answers.choices.at(threshold)) for threshold in thresholds]
+    labels = [label for label in ("F1", "EM", "A", "NA") if label.lower() in scores[0]]
+    return {label: np.array([each[label.lower()] for each in scores]) for label in labels}
 
 
-def _thresholds(answers: DevAnswers) -> Values:
+def _thresholds(answers: DevAnswers) -> Scores:
     """Chooses the thresholds to plot. They span the confidences, outliers aside, and include the model's own."""
     confidence = answers.choices.confidence
     usual = confidence[np.abs(confidence) < NEVER]

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from pipeline.report.panels import clipped
 from pipeline.report.results import DevAnswers
-from trainables.datasets.examples import UNPLACED
+from trainables.datasets.examples import UNPLACED, Question
 from trainables.scoring.metrics import NEVER, Outcome
 
 TITLES = {
@@ -19,9 +18,9 @@ TITLES = {
     "invented": "Answered, though there is none",
 }
 WRONG = ("invented", "missed", "elsewhere", "partial")
-EXAMPLES_A_KIND, MOST_ACCEPTED = 6, 3
-SURROUNDINGS, LONGEST_TEXT = 170, 400
-"""How many characters are shown on each side of a span, and of a question or an answer."""
+EXAMPLES_A_KIND = 6
+SURROUNDINGS = 170
+"""How many characters are shown on each side of a span."""
 
 
 class Piece(NamedTuple):
@@ -34,16 +33,13 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Example:
-    """One wrong answer, with its question, the accepted answers and an excerpt of its context."""
+    """One wrong answer, with its question and an excerpt of its context."""
 
-    id: str
-    question: str
+    question: Question
+    outcome: Outcome
     span: str
     """What the model answered, or would have if it had not abstained."""
-    is_answered: bool
-    accepted: Sequence[str]
     confidence: float | None
-    f1: float
     excerpt: Sequence[Piece]
 
 
@@ -123,12 +119,9 @@ def _example(answers: DevAnswers, index: int) -> Example:
     if question.answers and question.start != UNPLACED:
         spans["accepted"] = (question.start, question.end)
     return Example(
-        id=clipped(question.id, LONGEST_TEXT),
-        question=clipped(question.text, LONGEST_TEXT),
-        span=clipped(context[start:end], LONGEST_TEXT),
-        is_answered=outcome.answered,
-        accepted=[clipped(answer, LONGEST_TEXT) for answer in dict.fromkeys(question.answers)][:MOST_ACCEPTED],
+        question=question,
+        outcome=outcome,
+        span=context[start:end],
         confidence=confidence if abs(confidence) < NEVER else None,
-        f1=100 * outcome.f1,
         excerpt=excerpt(context, spans),
     )

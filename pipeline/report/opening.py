@@ -1,16 +1,14 @@
 """The top of the report: the verdict, the main figures, the winning settings and the leaderboards."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.trials import STATE_ORDER, TrialRecord
-from pipeline.store.verdict import Gain
+from pipeline.store.verdict import Gain, Verdict
 from pipeline.store.winner import Winner
 from pipeline.views.leaderboard import (
     describe_ranking,
@@ -33,7 +31,6 @@ from trainables.core.reports import is_collapsed
 from trainables.core.stage import BUILT_IN
 
 LONGEST_ERROR = 300
-
 ROWS_UNFOLDED, MOST_ROWS = 10, 300
 MOST_NOTES, LONGEST_NOTE = 6, 300
 
@@ -53,40 +50,11 @@ class Gauge(NamedTuple):
     low: float
     gain: float
     high: float
-    label: str
-    caption: str
-    is_real: bool
+    comparison: Gain
+    rival: str
 
 
-@dataclass(frozen=True)
-class Opening:
-    """Everything that the page shows above the leaderboard."""
-
-    wording: Wording
-    gauges: Sequence[Gauge]
-    tiles: Sequence[Tile]
-    notes: Sequence[str]
-    settings: Sequence[Panel]
-
-
-def opening(results: RunResults) -> Opening:
-    """Gathers the verdict, the headline figures and the winning settings of a run."""
-    gains: dict[str, Gain | None] = {}
-    if verdict := results.verdict:
-        gains = {"the untrained reader": verdict.untrained, "the best input": verdict.input}
-        gains["the defaults (trial 0)"] = verdict.default
-    return Opening(
-        wording=_wording(results),
-        gauges=[_gauge(each, rival) for rival, each in gains.items() if each],
-        tiles=list(_tiles(results)),
-        notes=list(_notes(results, results.best)) if results.best else [],
-        settings=[
-            _settings(phase, phase.best) for phase in reversed(results.phases) if phase.best and phase.best.params
-        ],
-    )
-
-
-def _wording(results: RunResults) -> Wording:
+def verdict_wording(results: RunResults) -> Wording:
     """Words the verdict, or says why the run has none."""
     if results.verdict:
         alone = Wording("nothing to compare", "Only the defaults were trained. A search tries others.")
@@ -102,15 +70,23 @@ def _wording(results: RunResults) -> Wording:
     return Wording("no winner", f"No trial of '{stuck.name}' finished. {retry}", causes[:1])
 
 
-def _gauge(comparison: Gain, rival: str) -> Gauge:
-    values = [0.0, comparison.low, comparison.gain, comparison.high]
-    width = max(values) - min(values)
-    zero, low, gain, high = (10 + 80 * (value - min(values)) / width if width else 50 for value in values)
-    caption = f"F1 gained on {comparison.split} over {rival}."
-    return Gauge(zero, low, gain, high, f"{comparison.gain:+.2f}", caption, comparison.is_real)
+def gauges(verdict: Verdict) -> Iterator[Gauge]:
+    """Yields a gauge for each rival that the verdict compares the winner with."""
+    rivals = {
+        "the untrained reader": verdict.untrained,
+        "the best input": verdict.input,
+        "the defaults (trial 0)": verdict.default,
+    }
+    for rival, comparison in rivals.items():
+        if comparison:
+            values = [0.0, comparison.low, comparison.gain, comparison.high]
+            width = max(values) - min(values)
+            zero, low, gain, high = (10 + 80 * (value - min(values)) / width if width else 50 for value in values)
+            yield Gauge(zero, low, gain, high, comparison, rival)
 
 
-def _tiles(results: RunResults) -> Iterator[Tile]:
+def tiles(results: RunResults) -> Iterator[Tile]:
+    """Yields the headline figures: the winner's scores and latency, and what the search took."""
     if best := results.best:
         dev, test = best.metrics, results.run.record.test_scores.get(best.key, {})
         for split, metrics in (("Dev", dev), ("Test", test)):
@@ -131,7 +107,8 @@ def _tiles(results: RunResults) -> Iterator[Tile]:
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
 
 
-def _notes(results: RunResults, best: Winner) -> Iterator[str]:
+def notes_on(results: RunResults, best: Winner) -> Iterator[str]:
+    """Yields what a reader should know about the winner, beginning with what it is."""
     yield winner_note(best) or describe_model(best, results.by_phase)
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
@@ -146,7 +123,8 @@ def _notes(results: RunResults, best: Winner) -> Iterator[str]:
         yield f"Its best member from this run, {strongest.name}, has {strongest.metrics['f1']:.2f} dev F1 alone."
 
 
-def _settings(phase: PhaseResults, best: TrialRecord) -> Panel:
+def settings_table(phase: PhaseResults, best: TrialRecord) -> Panel:
+    """Makes the table of the settings of a phase's best trial, beside the defaults if there was a search."""
     if len(phase.trials) == 1:
         rows = [Row([_label(best, key), setting(value)]) for key, value in best.params.items()]
         return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))
@@ -184,9 +162,9 @@ def leaderboard(phase: PhaseResults) -> Panel:
         notes.append("The scores are the probe's: a short finetune of a copy, the same for every trial.")
     if len(rows) < len(phase.trials):
         notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: the leaderboard command has all.")
-    remarks = iter(trial_notes(phase.trials))
-    notes += (clipped(note, LONGEST_NOTE) for note in islice(remarks, MOST_NOTES))
-    if more := sum(1 for _ in remarks):
-        notes.append(f"And {counted(more, 'other error')}.")
+    remarks = list(trial_notes(phase.trials))
+    notes += (clipped(note, LONGEST_NOTE) for note in remarks[:MOST_NOTES])
+    if len(remarks) > MOST_NOTES:
+        notes.append(f"And {counted(len(remarks) - MOST_NOTES, 'other error')}.")
     headers = ["trial", *(column.name for column in columns)]
     return Panel(phase.name, Table(headers, rows, word_columns=(0, 1)), "\n".join(notes), is_wide=True)

@@ -12,8 +12,8 @@ from markupsafe import Markup
 from pipeline.formatting import describe_counts, visible, without_passwords
 from pipeline.report.analyses import ANSWER_TITLES, answer_panels, classifier_reports, f1_against_latency, score_table
 from pipeline.report.mistakes import Kind, kinds_of_answer
-from pipeline.report.opening import leaderboard, opening
-from pipeline.report.panels import Panel
+from pipeline.report.opening import gauges, leaderboard, notes_on, settings_table, tiles, verdict_wording
+from pipeline.report.panels import Panel, clipped
 from pipeline.report.results import NoAnswers, RunResults, load_answers
 from pipeline.report.search import importance, learning_curves, loss_curves, parallel_coordinates, score_against_compute
 from pipeline.store.runs import Run
@@ -47,6 +47,7 @@ def render(results: RunResults) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["clipped"] = clipped
     searched = [phase for phase in reversed(results.phases) if phase.trials and not phase.trials[0].phase.is_untrained]
     script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
@@ -54,7 +55,13 @@ def render(results: RunResults) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         run=results.run,
         results=results,
-        opening=opening(results),
+        wording=verdict_wording(results),
+        gauges=list(gauges(results.verdict)) if results.verdict else [],
+        tiles=list(tiles(results)),
+        notes=list(notes_on(results, results.best)) if results.best else [],
+        settings=[
+            settings_table(each, each.best) for each in reversed(results.phases) if each.best and each.best.params
+        ],
         leaderboards=[leaderboard(phase) for phase in reversed(results.with_final)],
         glossary=define({name for trial in results.trials for name in trial.metrics}),
         histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in searched},
@@ -89,7 +96,7 @@ def _facts(results: RunResults) -> Iterator[tuple[str, str]]:
     record = results.run.record
     yield "Data", results.run.data_description
     yield from ((split.capitalize(), describe_counts(counts)) for split, counts in record.data_counts.items())
-    yield "Phases", ", then ".join(f"{phase.name} (stage {phase.stage})" for phase in results.phases)
+    yield "Phases", ", then ".join(f"{name} (stage {phase.stage})" for name, phase in record.definition.phases.items())
     yield "Scale and seed", f"{record.definition.scale}, {record.definition.seed}"
     if record.warm_start:
         yield "Warm start", f"from run '{record.warm_start.run}'"

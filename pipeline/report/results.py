@@ -15,14 +15,13 @@ from trainables.core.errors import InputError
 from trainables.core.stage import BUILT_IN
 from trainables.datasets.examples import Split
 from trainables.inference.answering import saved_spans
-from trainables.scoring.calibration import CALIBRATION_RECORD, Calibration
+from trainables.scoring.calibration import Calibration
 from trainables.scoring.confidence import Confidence
 from trainables.scoring.metrics import Choices, Outcome
 from trainables.scoring.spans import NBestSpans
 
 MOST_TRIALS_DRAWN = 120
 ROLES = ("winner", "default", *STATE_ORDER)
-
 READ_ERRORS = (OSError, ValueError, KeyError, TypeError, InputError)
 
 
@@ -31,7 +30,6 @@ class PhaseResults:
     """A phase's search space and its trials."""
 
     name: str
-    stage: str
     space: Mapping[str, Dimension]
     trials: Sequence[TrialRecord]
     """The trials, best first. There are none until the phase begins."""
@@ -70,23 +68,18 @@ class RunResults:
 
     run: Run
     phases: Sequence[PhaseResults]
+    with_final: Sequence[PhaseResults]
+    """The phases, and then as phases of their own the best input from another run and a kept refit or ensemble."""
     best: Winner | None
     """The run's winner. It may be of an earlier phase than the last, or of none."""
-    outside_phases: Sequence[TrialRecord]
-    """The best input from another run, and the refit or the ensemble that was kept after the last phase."""
 
     @classmethod
     def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
         """Gathers a run's results from the ranked trials of each phase that has begun."""
         defined = run.record.definition.phases
-        phases = [PhaseResults(name, each.stage, each.space, trials.get(name, [])) for name, each in defined.items()]
-        return cls(run, phases, run_winner(run, trials), trials_outside_phases(run, trials))
-
-    @property
-    def with_final(self) -> list[PhaseResults]:
-        """The phases, followed by each trial outside them as a phase of its own."""
-        others = (PhaseResults(each.phase.name, each.phase.stage, {}, [each]) for each in self.outside_phases)
-        return [*self.phases, *others]
+        phases = [PhaseResults(name, each.space, trials.get(name, [])) for name, each in defined.items()]
+        others = [PhaseResults(each.phase.name, {}, [each]) for each in trials_outside_phases(run, trials)]
+        return cls(run, phases, phases + others, run_winner(run, trials))
 
     @property
     def trials(self) -> list[TrialRecord]:
@@ -138,7 +131,7 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
         if not (dataset := run.dataset).folder.exists():
             raise NoAnswers("The data is no longer in the run's storage. Repeat the run's command to read it again.")
         split, predictions = dataset.split("dev"), saved_spans(folder, dataset.key)
-        if fault := find_damage(folder, folder.model / CALIBRATION_RECORD):
+        if fault := find_damage(folder, folder.model / Calibration.file_name):
             raise NoAnswers(f"{fault}. Restore it from a copy.")
         calibration = Calibration.read_if_present(folder.model)
     except READ_ERRORS as error:

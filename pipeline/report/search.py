@@ -78,7 +78,7 @@ def learning_curves(phase: PhaseResults) -> Panel:
     """Plots the metric that prunes trials against the examples seen, and marks the rungs."""
     title = "Learning curves"
     info = phase.trials[0].phase
-    at_rungs = [entry.report for trial in phase.trials for entry in trial.entries if entry.report.kind == "rung"]
+    at_rungs = [entry.report for trial in phase.trials for entry in trial.rung_entries]
     metric = info.prune_by(at_rungs[0].metrics if at_rungs else {})
     scored = [trial for trial in phase.trials if metric in trial.metrics]
     if not any(trial.state != "complete" or len(_points(trial, metric)) > 1 for trial in scored):

@@ -9,7 +9,6 @@ from trainables.datasets.examples import Split
 from trainables.scoring.metrics import Choices
 from trainables.scoring.spans import SPANS_KEPT, NBestSpans, Scores
 
-CALIBRATION_RECORD = "calibration.json"
 RIGHT_FROM_F1 = 0.5
 """An answer is right if its F1 is at least this. Exact match would fail most good answers that are long."""
 LARGEST_SCORE = 30.0
@@ -23,7 +22,7 @@ class Calibration(Record):
     """Two logistic regressions on a model's scores: for whether a span is right, and for whether there is none."""
 
     stored_as = CALIBRATION_FORMAT
-    file_name = CALIBRATION_RECORD
+    file_name = "calibration.json"
 
     answer: tuple[float, ...]
     """The bias and weights for the chance that a span is right."""
@@ -42,10 +41,9 @@ class Calibration(Record):
         choices, has_span = predictions.choices(dev), np.isfinite(predictions.scores[:, 0])
         features = _features(predictions.without_repeats(predictions.contexts(dev)))[has_span, 0]
         features[:, OWN_SCORE] = 0
-        is_unanswerable = np.array([not each.answerable for each in choices.forced])
         return cls(
             answer=_regress(features, is_right(choices)[has_span]),
-            no_answer=_regress(-features, is_unanswerable[has_span]),
+            no_answer=_regress(-features, ~choices.answerable[has_span]),
             least_confidence=None,
             even_odds=None if choices.has_enough_unanswerable else choices.fit_threshold(),
             counts_repeats=False,
