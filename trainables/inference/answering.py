@@ -19,7 +19,7 @@ from trainables.core.cache import cached, note_repair
 from trainables.core.checksums import find_damage, fingerprint, folder_fingerprint
 from trainables.core.errors import Damaged
 from trainables.core.stage import TrialFolder
-from trainables.core.storage import read_record, write_record
+from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
@@ -43,7 +43,7 @@ TOKENS_AT_ONCE = 4_000_000
 It bounds memory, and is high so that a dev split gets the very batches, and so the rounding, that its trial gave it.
 """
 
-SPANS, LOG_ODDS, TIMING = "spans.npz", "log-odds.npy", "timing.json"
+SPANS, LOG_ODDS = "spans.npz", "log-odds.npy"
 
 
 class Network:
@@ -237,9 +237,18 @@ def spans_on_split(model: Path, split: Split, cache: Path) -> NBestSpans:
     return replace(found, classifier_log_odds=np.load(folder / LOG_ODDS)) if kind.is_classifier else found
 
 
+class Timing(Record):
+    """How long a model took to give the cached spans beside this file."""
+
+    stored_as = CACHE_FORMAT
+    file_name = "timing.json"
+
+    seconds: float
+
+
 def seconds_to_answer(model: Path, split: Split, cache: Path) -> float:
     """Returns how long the model took to load and to answer these questions, the one time that it did."""
-    return read_record(_cached_spans(model, split, cache) / TIMING, CACHE_FORMAT)["seconds"]
+    return Timing.read(_cached_spans(model, split, cache)).seconds
 
 
 def _cached_spans(model: Path, split: Split, cache: Path) -> Path:
@@ -250,7 +259,7 @@ def _cached_spans(model: Path, split: Split, cache: Path) -> Path:
     def build(folder: Path) -> None:
         start = time.perf_counter()
         found = predict_split(model, split)
-        write_record(folder / TIMING, CACHE_FORMAT, {"seconds": time.perf_counter() - start})
+        Timing(seconds=time.perf_counter() - start).write(folder)
         found.save(folder / SPANS, split, name)
         if found.classifier_log_odds is not None:
             np.save(folder / LOG_ODDS, found.classifier_log_odds, allow_pickle=False)

@@ -73,9 +73,11 @@ class Conversion:
 
     @contextlib.contextmanager
     def _converting(self) -> Iterator[None]:
-        """Silences the exporter, and turns its failures into a message for the user."""
+        """Turns the exporter's and the quantizer's failures into a message, and silences their other remarks."""
+        disabled_before = logging.root.manager.disable
+        logging.disable(logging.ERROR)
         try:
-            with _quietly():
+            with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
                 yield
         except Exception as error:  # the exporter raises all kinds
             if is_disk_full(error) or is_out_of_memory(error):
@@ -84,6 +86,8 @@ class Conversion:
             raise InputError(
                 f"{self._name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
             ) from error
+        finally:
+            logging.disable(disabled_before)
 
 
 class _WithNamedInputs(nn.Module):
@@ -160,18 +164,6 @@ def _window(saved: SavedModel, sentences: int) -> Mapping[str, Array]:
     config, first = saved.rule.windows.model_copy(update=ALL_TEXT), np.arange(1)
     batch = Windows.sliding(EncodedSplit.encode(split, saved.tokenizer), config, first).gather(first)
     return graph_inputs({name: each for name, each in batch.items() if not name.startswith("answer_")})
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Silences the exporter's and the quantizer's remarks on their own workings, which a user cannot act on."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(before)
 
 
 @dataclass(frozen=True)

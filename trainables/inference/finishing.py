@@ -10,7 +10,6 @@ from trainables.inference.answering import load_model
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.spans import NBestSpans
 
-COST_METRICS = ("megabytes", "latency_ms")
 TIMED_QUESTIONS = 9
 TIMED_SECONDS = 1.0
 
