@@ -93,6 +93,8 @@ class Scheduler(ABC):
     """The trial that is never paused or pruned, because the search's gain is measured against it."""
 
     def __init_subclass__(cls) -> None:
+        if cls.name in SCHEDULERS:
+            raise TypeError(f"{cls.__name__} needs a `name` of its own, as '{cls.name}' is taken.")
         SCHEDULERS[cls.name] = cls
 
     @abstractmethod

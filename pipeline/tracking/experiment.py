@@ -17,8 +17,8 @@ from pipeline.formatting import without_passwords
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.tracker import DATABASES, DATABRICKS, Tracker
-from pipeline.store.trials import TrialRecord
-from pipeline.store.winner import current_verdict, run_winner
+from pipeline.store.trials import TrialRecord, winners_key
+from pipeline.store.winner import run_winner
 from pipeline.tracking.connecting import connect
 from pipeline.tracking.results import RESULTS_TAG, log_results
 from pipeline.tracking.view import (
@@ -118,7 +118,9 @@ class Experiment:
         """Logs the verdict, the report and the winner's model, if the search has reached its verdict."""
         run, phases = self._run, read_phases(self._run)
         best = run_winner(run, phases)
-        if best and self._keeps_artifacts and current_verdict(run, phases):
+        # A run that was extended and then stopped keeps its results for as long as its winners stand.
+        verdict = run.record.verdict
+        if best and self._keeps_artifacts and verdict and verdict.winners == winners_key(phases):
             log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
 
     def mark_current(self) -> None:

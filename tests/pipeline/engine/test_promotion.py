@@ -152,10 +152,12 @@ def test_a_stage_that_cannot_resume_and_an_old_run_keep_the_stopping_rule(plan_o
     assert (old.pruner, old.first_rung) == ("stop", 0.25)
 
 
-def test_one_class_adds_a_pruning_rule(plan_of, monkeypatch):
+def test_one_class_adds_a_pruning_rule(plan_of, request):
     with pytest.raises(InputError, match="unknown pruner 'even'"):
         plan_of(5, "--set=pruner=even", one=RANDOM)
-    monkeypatch.setitem(SCHEDULERS, "even", None)  # This takes the rule out again afterwards.
+    request.addfinalizer(lambda: SCHEDULERS.pop("even"))
+    with pytest.raises(TypeError, match="'stop' is taken"):
+        type("Nameless", (SCHEDULERS["stop"],), {})
 
     class Even(Scheduler):
         name = "even"
