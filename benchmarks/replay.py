@@ -20,7 +20,8 @@ from scipy.stats import rankdata
 from pipeline.engine.sampler import Point, Sampler, best_first
 from pipeline.execution.embedded_ray import configure
 from pipeline.scheduling.costs import CostModel
-from pipeline.scheduling.promotion import TRAINING_PER_RUNG, Promotion
+from pipeline.scheduling.promotion import Promotion
+from pipeline.scheduling.rules import TRAINING_PER_RUNG
 from pipeline.scheduling.scheduler import Limits, Stopping, TrialProgress
 from search_spaces.schema import Phase, Range
 

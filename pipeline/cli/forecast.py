@@ -15,7 +15,7 @@ from pipeline.formatting import counted, duration
 from pipeline.notices import warn
 from pipeline.plan.machine import trial_memory
 from pipeline.plan.planning import Plan
-from pipeline.scheduling.promotion import rungs_of
+from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
 from search_spaces.schema import Phase
 from trainables.core.settings import StageConfig
 from trainables.core.stage import BUILT_IN, find_stage
@@ -56,12 +56,13 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
 def _print_phase(
     name: str, phase: Phase, config: StageConfig, at: Sequence[int], workers: Workers, at_once: int
 ) -> None:
+    one_in = 1 / scheduler_for(phase, at, config.examples, can_pause(phase)).pass_share
     rungs = ", ".join(f"{rung:,}" for rung in at)
     per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
     trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
     print(f"Phase '{name}' ({phase.stage}): {trials} of {config.examples:,} examples")
     print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
-    print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {phase.reduction}' if rungs else 'none'}")
+    print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")
     print(f"  Workers: {at_once} at once, each with {workers}{per_gpu}")
 
 

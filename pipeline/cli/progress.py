@@ -15,7 +15,7 @@ from pipeline.engine.driver import Event, PhaseOpened, RunStarted, TrialChanged,
 from pipeline.engine.phase import PhaseRun
 from pipeline.formatting import counted, describe_counts, duration, settings, visible
 from pipeline.plan.planning import Plan
-from pipeline.store.trials import TrialRecord, ranked, winner
+from pipeline.store.trials import TrialRecord, best_complete, ranked
 from pipeline.views.leaderboard import SCORES, metric_text, trial_notes
 
 QUIET_SECONDS = 60
@@ -99,7 +99,7 @@ class Progress:
         parts = [f"{info.name}: {ended} of {counted(expected, 'trial')} ended"]
         if paused := sum(trial.is_paused for trial in trials):
             parts.append(f"{paused} paused")
-        if best := winner(trials):
+        if best := best_complete(trials):
             score = metric_text(info.rank_by, best.metrics[info.rank_by])
             parts.append(f"best {info.rank_by} {score} on dev (trial {best.number})")
         if (left := phase.seconds_left()) is not None:

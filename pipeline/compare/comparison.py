@@ -12,7 +12,7 @@ from pipeline.formatting import counted
 from pipeline.notices import notify
 from pipeline.store.overlap import is_refit, questions_learned, questions_trained_on
 from pipeline.store.runs import Home, Run
-from pipeline.store.trials import TrialRecord, winner
+from pipeline.store.trials import TrialRecord, best_complete
 from trainables.core.errors import InputError, printable, quoted, suggest
 from trainables.core.files import user_path
 from trainables.core.stage import BUILT_IN
@@ -95,7 +95,7 @@ def _of_run(name: str, run: Run, phase: str) -> System:
     phases, defined = read_phases(run), run.record.definition.phases
     if phase and phase not in defined:
         raise InputError(f"run '{run.name}' has no phase {quoted(phase)}. {suggest(phase, defined)}")
-    best = winner(phases.get(phase, ())) if phase else run_winner(run, phases)
+    best = best_complete(phases.get(phase, ())) if phase else run_winner(run, phases)
     if best is None:
         raise InputError(f"{name} has no winner yet. Wait for its search, or repeat the command to go on with it.")
     if best.phase.stage not in BUILT_IN:

@@ -9,7 +9,7 @@ from pipeline.plan.resources import OPTIONAL
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord, Trials, winner
+from pipeline.store.trials import TrialRecord, Trials, best_complete
 from search_spaces.loading import load_search
 from search_spaces.schema import Origin, Phase, Search, conditions_of, is_used
 from trainables.core.errors import InputError
@@ -21,7 +21,7 @@ HEADER = """\
 # --data to repeat the winner, or `--set PHASE.examples=N` to train longer. Your own stage must lie beside the file.
 """
 KEPT_OPTIONS = ("first_rung", "reduction", "pruner")
-"""These place the rungs, where a trial may keep its best weights."""
+"""The phase's keys that are copied. They place the rungs, and so decide which weights `keep_best` can keep."""
 
 
 def best_search_file(run: Run, scale: str | None = None) -> str:
@@ -30,12 +30,12 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
     resized = _resized(run, searched, scale) if scale and scale != definition.scale else None
     phases = {}
     for name, defined in definition.phases.items():
-        if (best := winner(searched.get(name, ()))) is None:
+        if (best := best_complete(searched.get(name, ()))) is None:
             raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
         config, options = gathered(best.config, find_stage(defined.stage)), defined.options
         if resized and name in resized.phases:
             config, options = resized.phases[name].config, resized.phases[name].model_dump()
-        inputs = {role: _origins(run, written) for role, written in defined.options.get("inputs", {}).items()}
+        inputs = {role: _inputs_from_run(run, written) for role, written in defined.options.get("inputs", {}).items()}
         phases[name] = {
             "stage": defined.stage,
             **({"inputs": inputs} if inputs else {}),
@@ -63,8 +63,8 @@ def _resized(run: Run, searched: Trials, scale: str) -> Search:
     points, phases = warm_points(run, other, scale), {}
     for name, defined in run.record.definition.phases.items():
         if name in own.phases and name in other.phases:
-            built_in, best = own.phases[name], winner(searched.get(name, ()))
-            chosen = {key: x for key, x in defined.config.items() if x not in _settled(built_in.config[key])}
+            built_in, best = own.phases[name], best_complete(searched.get(name, ()))
+            chosen = {key: x for key, x in defined.config.items() if x not in _untouched_values(built_in.config[key])}
             found = {key: value for key, value in points.get(name, [{}])[0].items() if key in defined.space}
             # A dimension of the user's own has no counterpart at the other scale, so its value stays as it is.
             params = best.params if best else {}
@@ -73,7 +73,7 @@ def _resized(run: Run, searched: Trials, scale: str) -> Search:
     return other.model_copy(update={"phases": phases})
 
 
-def _settled(written: Any) -> list[Any]:
+def _untouched_values(written: Any) -> list[Any]:
     """Returns what a run may have stored for a value that its user did not touch."""
     is_optional = isinstance(written, str) and written.endswith(OPTIONAL)
     return [written.removesuffix(OPTIONAL), LEARNED] if is_optional else [written]
@@ -90,7 +90,7 @@ def _worth_writing(config: dict[str, Any], best: TrialRecord) -> dict[str, Any]:
     return {key: used[key] for key in best.params if key in used} | changed
 
 
-def _origins(run: Run, written: str | list[str]) -> str | list[str]:
+def _inputs_from_run(run: Run, written: str | list[str]) -> str | list[str]:
     """Points an input that takes a phase's best few at the run, as `train` makes only one model a phase."""
 
     def moved(text: str) -> str:

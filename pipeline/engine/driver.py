@@ -1,4 +1,4 @@
-"""Takes a run through its phases, chooses its winner and gives its verdict. It tells of its progress by events."""
+"""Takes a run through its phases, tries a refit or an ensemble, and gives the verdict. It emits events on the way."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -20,9 +20,9 @@ from pipeline.scheduling.costs import RunBudget
 from pipeline.store.record import Finalist
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
-from pipeline.store.trials import TrialRecord, ranked, winner, winners_key
+from pipeline.store.trials import TrialRecord, best_complete, ranked, winners_key
 from pipeline.store.verdict import EnsembleGain
-from pipeline.store.winner import Winner, final_study, final_trial, run_winner
+from pipeline.store.winner import Winner, final_study, final_trial, run_winner, start_that_wins
 from pipeline.views.winner import edge_warnings
 from trainables.core.checksums import check_saved
 
@@ -107,7 +107,7 @@ class _Driver:
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
         assert best is not None
-        # Its scores may all be stored, and then nothing else would notice that its model is damaged.
+        # The winner's files are checked now, as it is never loaded if its scores are all stored.
         check_saved(self._run.trial_folder(best.phase.study, best.number).model)
         self._score_on_test(best)
         study = self._studies.get(best.phase.study) or final_study(self._run, self._searched)
@@ -117,7 +117,7 @@ class _Driver:
 
     def _search(self, name: str) -> TrialRecord:
         """Runs a phase of the search file, and returns its best trial."""
-        # At the end the winner and its rivals answer test: trial 0 or the reruns, an input, and a refit's source.
+        # Time is kept to score the winner and its rivals on test: trial 0 or reruns, an input and a refit's source.
         rivals = 0 if self._plan.defaults_only else max(1, SIDES * self._plan.confirm)
         rivals += bool(self._run.record.best_input) + self._plan.refit
         self._budget.keep_back(self._evaluator.seconds_for(1 + rivals))
@@ -148,9 +148,10 @@ class _Driver:
 
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""
-        budget, best = self._budget.next_phase(), run_winner(self._run, self._searched)
-        if best and best.is_start:
-            notify(f"Training did not beat {best.name} on dev, so there is nothing to --refit.")
+        budget = self._budget.next_phase()
+        # A refit has its trial's dev figures, so it would lose too, and displace an ensemble that had won.
+        if start := start_that_wins(self._run, self._searched, trained):
+            notify(f"Training did not beat {start.name} on dev, so there is nothing to --refit.")
             return
         phase = refit.open_refit(self._opener, trained, self._searched, budget)
         self._work_through(phase)
@@ -176,7 +177,7 @@ class _Driver:
         spec = ensembling.ensemble_spec(self._run, members)
         # One that was kept may have been shipped, so it stays for as long as its members are the best.
         if (before and before.study == spec.study) or (gain.is_real and self._has_time_to_score(members)):
-            together = winner(self._work_through(self._opener.open(spec)))
+            together = best_complete(self._work_through(self._opener.open(spec)))
             if together and together.metrics["f1"] > trained.metrics["f1"]:
                 self._keep("ensemble", together, members)
                 gain.is_kept = True
@@ -221,7 +222,7 @@ class _Driver:
 def _make_current(run: Run, phase: str, study: str) -> None:
     """Records the study that a phase now runs in. A phase whose input has changed has a new one."""
     if run.record.studies.get(phase) != study:
-        if replaced := winner(read_phases(run).get(phase, [])):
+        if replaced := best_complete(read_phases(run).get(phase, [])):
             notify(
                 f"'{phase}' starts afresh from a new input. Its best so far had {replaced.metrics['f1']:.2f} F1, "
                 f"and stays in {run.trial_folder(replaced.phase.study, replaced.number).model}"
@@ -254,7 +255,7 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
     """Returns a finished phase's best trial, or raises with the first error if none completed."""
     _check_ended(phase)
     trials, name = list(phase.study.trials.values()), phase.study.info.name
-    if best := winner(trials):
+    if best := best_complete(trials):
         return best
     first = next((trial for trial in trials if trial.error), trials[0])
     stop = f"the first {FIRST_FEW} trials failed alike, so " if first_few_failed_alike(phase.study.trials) else ""

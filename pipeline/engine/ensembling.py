@@ -17,7 +17,7 @@ from pipeline.engine.opening import PhaseSpec, content_key
 from pipeline.plan.parents import Parent, best_of
 from pipeline.plan.planning import Plan
 from pipeline.store.runs import Run
-from pipeline.store.trials import TrialRecord, Trials, ranked, winner
+from pipeline.store.trials import TrialRecord, Trials, best_complete, ranked
 from pipeline.store.verdict import EnsembleGain
 from pipeline.store.winner import BEST_INPUT
 from search_spaces.schema import Phase, ancestors
@@ -94,7 +94,7 @@ def _spec(name: str, key: str, parents: Mapping[str, Parent]) -> PhaseSpec:
 def inputs_in_this_run(plan: Plan, name: str, searched: Trials) -> list[TrialRecord]:
     """Returns the best trial of each trained phase that answers questions, and that the phase `name` builds on."""
     earlier = (str(origin.phase) for origin in ancestors(plan.search.phases, name) if not origin.run)
-    best = [trial for phase in earlier if (trial := winner(searched[phase]))]
+    best = [trial for phase in earlier if (trial := best_complete(searched[phase]))]
     return [trial for trial in best if answers_questions(trial.phase.stage) and not trial.phase.is_untrained]
 
 

@@ -15,7 +15,7 @@ from pipeline.plan.machine import memory_for_trials, trial_memory, trials_that_f
 from pipeline.plan.parents import Parent, models_needed, parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, rung_evaluation_cost
-from pipeline.scheduling.promotion import can_pause, rungs_of, scheduler_for
+from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
 from pipeline.store.cleanup import keep_as_input, uses_folder
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
@@ -97,7 +97,7 @@ class PhaseOpener:
             >= (1 if settings.trials == "auto" else settings.trials),
             is_rerun=spec.is_rerun,
             job_of=partial(self._job, spec, rungs, budget),
-            accept=lambda trial, report: _checked(trial, spec.adjust_report(trial, report)),
+            adjust_report=lambda trial, report: _checked(trial, spec.adjust_report(trial, report)),
             listener=self.listener,
         )
 

@@ -20,7 +20,7 @@ from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, Status, T
 from pipeline.store.cleanup import delete_unneeded_trials
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy
-from pipeline.store.trials import TrialRecord, ranked, winner
+from pipeline.store.trials import TrialRecord, best_complete, ranked
 from search_spaces.schema import MOST_AUTO_TRIALS, Phase
 from trainables.core.job import Job
 from trainables.core.reports import Report
@@ -56,8 +56,9 @@ class PhaseRun:
     is_out_of_time: bool
     """Whether `--hours` has ended the phase before all its trials started."""
     is_rerun: bool
+    """Whether the trials are reruns for `--confirm`, which MLflow does not show."""
     job_of: Callable[[TrialRecord], Job]
-    accept: Callable[[TrialRecord, Report], Report]
+    adjust_report: Callable[[TrialRecord, Report], Report]
     """Returns a trial's report as it is to be stored."""
     listener: Listener
     workers: int | None = None
@@ -103,7 +104,7 @@ class PhaseRun:
 
     def seconds_left(self) -> float | None:
         """Estimates the rest of the phase. Returns None until enough has been reported to tell the speed."""
-        # A long stretch brings no new decision. One made for the screen is not kept, lest it change the search.
+        # The kept decision may be old. A fresh one for display is not kept, as that could change the search.
         is_old = self._decision and time.time() - self._decided_at >= SECONDS_BETWEEN_DECISIONS
         planned = (self.scheduler.decide(*self._state()) if is_old else self._decide()).seconds
         return self.scheduler.seconds_left(*self._state()) if planned is None else planned
@@ -131,16 +132,16 @@ class PhaseRun:
         """Stores a report, and ends or pauses its trial if that follows. Returns False if it was stored before."""
         if report.kind == "halted":
             raise SearchFailed(f"{report.error} Nothing is lost: the same command goes on from here.")
-        report = self.accept(self.study.trials[number], report)
+        report = self.adjust_report(self.study.trials[number], report)
         self._stalls.hear(number, 0.0 if report.error else report.seconds)
-        # A trial that goes on repeats its reports first. Their time is what going on has cost.
+        # A resumed trial replays its stored reports first. That time is charged to its next new report.
         report = replace(report, seconds=report.seconds + self._repeated_seconds.pop(number, 0))
         if not self.study.record(number, report):
             self._repeated_seconds[number] = report.seconds
             return False
         # A stage may pay no heed to its deadline. It goes on only until there is a winner.
         is_late = self.budget and time.time() > self.budget.deadline and not self.tries_all
-        if report.is_last or (is_late and winner(self.study.trials.values())):
+        if report.is_last or (is_late and best_complete(self.study.trials.values())):
             self._finish(number)
         elif self._is_at_rung(self.study.trials[number]):
             self._judge(number)
@@ -171,7 +172,7 @@ class PhaseRun:
             return None
         stalls.look(number, self.run.trial_folder(trial.phase.study, number))
         has_winner = any(each.state == "complete" for each in self.study.trials.values())
-        # One download says nothing of how long the next takes to score.
+        # Downloads differ in speed, so earlier trials say nothing of how long this one may be silent.
         cause = stalls.why_stalled(number, has_winner and not self.tries_all)
         if not cause and self.budget:
             cause = stalls.why_late(number, self.budget, has_winner, self.settings.stage in BUILT_IN)
@@ -192,6 +193,7 @@ class PhaseRun:
         if number in decision.promote:
             self._handed_out.add(number)
         elif number not in decision.prune:
+            assert self.scheduler.pauses, f"pruner '{self.scheduler.name}' must promote or prune trial {number}"
             self.study.pause(number)
         self.listener(self, self.study.trials[number])
         self._prune()

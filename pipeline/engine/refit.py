@@ -29,8 +29,8 @@ from trainables.scoring.calibration import Calibration
 REFIT = "refit"
 TIME_SHARE = 0.5
 """A refit's share of `--hours`, as a share of the last phase's."""
-TOKEN_DEV_QUESTIONS = 8
-"""A stage ends by scoring dev, which tells nothing once dev is trained on."""
+PLACEHOLDER_DEV_QUESTIONS = 8
+"""The size of a refit's dev split. A stage ends by scoring dev, which tells nothing once dev is trained on."""
 
 
 def open_refit(opener: PhaseOpener, source: TrialRecord, searched: Trials, budget: PhaseBudget | None) -> PhaseRun:
@@ -106,6 +106,6 @@ def _with_dev_in_train(dataset: Dataset, cache: Path) -> Dataset:
         train, dev = dataset.split("train"), dataset.split("dev")
         added = [replace(question, context=question.context + len(train.contexts)) for question in dev.questions]
         both = replace(train, contexts=[*train.contexts, *dev.contexts], questions=[*train.questions, *added])
-        write_splits({"train": both, "dev": dev.cut(TOKEN_DEV_QUESTIONS)}, folder)
+        write_splits({"train": both, "dev": dev.cut(PLACEHOLDER_DEV_QUESTIONS)}, folder)
 
     return Dataset(cached(cache / f"data-{fingerprint([REFIT, dataset.key])}", build))

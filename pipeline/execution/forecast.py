@@ -12,7 +12,7 @@ from pipeline.errors import SearchFailed
 from pipeline.plan.parents import by_role, models_needed
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import CostModel
-from pipeline.scheduling.promotion import can_pause, rungs_of, scheduler_for
+from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
 from search_spaces.schema import Phase, Range, origins
 from trainables.core.job import Job, Timing, time_job
 from trainables.core.settings import StageConfig

@@ -15,7 +15,7 @@ from pipeline.formatting import counted
 from pipeline.notices import notify
 from pipeline.store.overlap import questions_learned
 from pipeline.store.runs import Home, Run
-from pipeline.store.trials import TrialRecord, Trials, ranked, winner
+from pipeline.store.trials import TrialRecord, Trials, best_complete, ranked
 from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
 from trainables.core.errors import InputError, quoted, suggest
 from trainables.core.reports import Throughput
@@ -185,7 +185,7 @@ def _finished_phase(other: Run, phase: str | None) -> list[TrialRecord]:
     if name not in defined:
         raise InputError(f"run '{other.name}' has no phase '{name}'. {suggest(name, defined)}")
     trials = read_phases(other).get(name, [])
-    if not winner(trials) or any(trial.state == "running" for trial in trials):
+    if not best_complete(trials) or any(trial.state == "running" for trial in trials):
         raise InputError(f"run '{other.name}' has not finished its phase '{name}'. Finish it first, or name another.")
     return trials
 

@@ -31,7 +31,7 @@ from pipeline.plan.resuming import (
     stored_data_key,
 )
 from pipeline.plan.warm_start import warm_points
-from pipeline.scheduling.promotion import check_pruners
+from pipeline.scheduling.rules import check_pruners
 from pipeline.store.databases import is_writable
 from pipeline.store.record import RunDefinition, RunRecord, WarmStart
 from pipeline.store.runs import Home, Run

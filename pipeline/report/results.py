@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pipeline.report.panels import Key, evenly_chosen
 from pipeline.store.runs import Run
-from pipeline.store.trials import STATE_ORDER, TrialRecord, Trials, winner
+from pipeline.store.trials import STATE_ORDER, TrialRecord, Trials, best_complete
 from pipeline.store.verdict import Verdict
 from pipeline.store.winner import Winner, current_verdict, run_winner, trials_outside_phases
 from search_spaces.schema import Dimension
@@ -37,7 +37,7 @@ class PhaseResults:
     @cached_property
     def best(self) -> TrialRecord | None:
         """The phase's best complete trial, if it has one."""
-        return winner(self.trials)
+        return best_complete(self.trials)
 
     def role(self, trial: TrialRecord) -> str:
         """Returns what a trial is coloured as: "winner", "default", or else its state."""

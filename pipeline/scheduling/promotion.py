@@ -1,4 +1,4 @@
-"""The default pruning rule, `pruner: promote`, and the choice of a phase's rule and rungs.
+"""The default pruning rule, `pruner: promote`.
 
 This is ASHA as in its paper: trials pause at rungs, and the best are promoted. It also plans the phase to fit its time.
 """
@@ -11,21 +11,14 @@ from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
-from pipeline.scheduling.costs import rung_evaluation_cost
-from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Limits, Scheduler, Stopping, TrialProgress
-from search_spaces.schema import Phase, Search
-from trainables.core.errors import InputError, suggest
-from trainables.core.settings import StageConfig
-from trainables.core.stage import find_stage
-from trainables.training.config import TRAINING_COST
+from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, TrialProgress
 
-TRAINING_PER_RUNG = 2
-"""The training that leads to an automatic rung costs at least this many times its evaluation."""
 EARLY_SHARE = 0.1
 """A rung before this share of a trial has to show that it ranks trials as the next rung does."""
 LEAD_IN_PAIRS = 3
 """It has shown that once this many more pairs of trials keep their order than swap it."""
 ENOUGH_WITNESSES, MOST_WITNESSES = 8, 30
+"""How many trials that went on from a rung suffice to call it misleading, and how many are looked at."""
 SPARE = 1
 """Paused trials that are kept beyond a rung's quota, to take the place of one that diverges."""
 LEAST_REACH = 0.75
@@ -36,35 +29,6 @@ FREE_SHARE = 0.15
 """Promotions beyond the usual share count as free if they lengthen the rest of the phase by no more than this."""
 LEADERS = 3
 """The best trials are often the larger models, so later stretches are planned at the slowest pace of this many."""
-
-
-def check_pruners(search: Search) -> None:
-    """Raises InputError if a phase names a pruning rule that does not exist."""
-    for name, phase in search.phases.items():
-        if phase.pruner not in SCHEDULERS:
-            raise InputError(f"phase '{name}': unknown pruner '{phase.pruner}'. {suggest(phase.pruner, SCHEDULERS)}")
-
-
-def can_pause(phase: Phase) -> bool:
-    """Says whether a phase's trials pause at rungs. That takes a rule that pauses, and a stage that can resume."""
-    return SCHEDULERS[phase.pruner].pauses and find_stage(phase.stage).resumes
-
-
-def rungs_of(phase: Phase, config: StageConfig, dev_questions: int) -> tuple[int, ...]:
-    """Returns the examples at which a phase's trials are compared. Trials that can pause get earlier rungs."""
-    if not can_pause(phase):
-        return phase.rungs(config.examples)
-    scored = min(dev_questions, getattr(config, "rung_questions", 0))
-    rung_cost = rung_evaluation_cost(config, scored) / TRAINING_COST / config.examples
-    return phase.rungs(config.examples, TRAINING_PER_RUNG * rung_cost)
-
-
-def scheduler_for(phase: Phase, rungs: Sequence[int], examples: int, pauses: bool) -> Scheduler:
-    """Returns the rule that a phase names, or the stopping rule if that one needs pauses which cannot happen."""
-    rule = SCHEDULERS[phase.pruner]
-    if rule.pauses and not (pauses and rungs):
-        rule = Stopping
-    return rule([rung / examples for rung in rungs], phase.reduction)
 
 
 def quota_after(arrivals: int, reduction: int, workers: int) -> int:
@@ -120,7 +84,9 @@ class _Rung(NamedTuple):
     coming: int
     """How many have yet to reach it."""
     is_trusted: bool
+    """Whether the rung may hold trials back."""
     is_in_reach: bool
+    """Whether the time left would take a trial from here most of the way to its end."""
 
     @property
     def arrived(self) -> float:
@@ -134,7 +100,10 @@ class _Rung(NamedTuple):
 
     @property
     def safe_places(self) -> int:
-        """The places that can be given now. A promotion is wasted if later trials push the trial out of the quota."""
+        """The places that can be given now.
+
+        A promotion is wasted if later trials push the trial out of the quota, so the share that has arrived is squared.
+        """
         return math.floor(self.quota * self.arrived**2 + 1e-9) if self.is_trusted else self.quota
 
     @property
@@ -177,7 +146,7 @@ class _Ladder:
         return max(1, bisect_right(range(1, self.most), self._limits.seconds, key=self.seconds))
 
     def fill_only_idle_workers(self, size: int) -> None:
-        """Lowers the quotas that are there to fill the workers, where they would make the phase end later."""
+        """Drops the extra promotions that only keep workers busy, where they would make the phase end later."""
 
         def seconds_with(filled: int) -> float:
             self._filled = filled

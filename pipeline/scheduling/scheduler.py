@@ -1,7 +1,8 @@
 """The interface of a pruning rule, and the simplest rule, `pruner: stop`.
 
-To add a rule, write a subclass of `Scheduler` in this file, with a `name` and a `decide`. A search file then chooses it
-with `pruner: NAME`. The other built-in rule, `pruner: promote`, is in promotion.py.
+To add a rule, write one class in this file, and a search file can choose it with `pruner: NAME`. For a rule that judges
+a trial as it arrives at a rung, subclass `Stopping`, with a `name`, a `cutoff` and its `pass_share`. For any other,
+subclass `Scheduler`, with a `name` and a `decide`, as promotion.py does. rules.py places the rungs.
 """
 
 import math
@@ -23,7 +24,7 @@ class TrialProgress(NamedTuple):
 
     number: int
     status: Status
-    """A "paused" trial stands at a rung and awaits the scheduler's decision. An "ended" one is complete or pruned."""
+    """A "paused" trial awaits a decision at a rung, also if it has just arrived. "ended" is complete or pruned."""
     scores: tuple[float, ...] = ()
     """Its score at each rung that it has reached. Higher is better."""
     final: float | None = None
@@ -36,7 +37,10 @@ class TrialProgress(NamedTuple):
     """The time that it has taken, over the usual time to get as far."""
 
     def scores_before(self, trials: Sequence["TrialProgress"]) -> list[float]:
-        """Returns the scores that the other trials had at this trial's latest rung when this one got there."""
+        """Returns the scores that the other trials had at this trial's latest rung when this one got there.
+
+        The baseline counts, and so does a trial that has since been pruned or has failed.
+        """
         rung = len(self.scores) - 1
         reached = (other for other in trials if other.number != self.number and len(other.scores) > rung)
         return [other.scores[rung] for other in reached if other.arrivals[rung] <= self.arrivals[rung]]
@@ -93,17 +97,22 @@ class Scheduler(ABC):
     """The trial that is never paused or pruned, because the search's gain is measured against it."""
 
     def __init_subclass__(cls) -> None:
-        if cls.name in SCHEDULERS:
-            raise TypeError(f"{cls.__name__} needs a `name` of its own, as '{cls.name}' is taken.")
+        if "name" not in vars(cls) or cls.name in SCHEDULERS:
+            raise TypeError(f"{cls.__name__} needs a `name` that no other rule has.")
         SCHEDULERS[cls.name] = cls
 
     @abstractmethod
     def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
         """Judges the paused trials. Unless the rule `pauses`, it must promote or prune each of them."""
 
+    @property
+    def pass_share(self) -> float:
+        """The share of trials that passes a rung in the long run. The dry run and the time left go by it."""
+        return 1 / self.reduction
+
     def survival(self, trials: int) -> float:
         """Returns the chance of passing a rung, for estimates of time. It is higher while few trials have arrived."""
-        return min(1.0, 1 / self.reduction + 1 / trials)
+        return min(1.0, self.pass_share + 1 / trials)
 
     def entering(self, trials: int, workers: int) -> list[float]:
         """Returns how many trials besides the baseline are expected to enter each stretch, for the dry run."""
@@ -126,13 +135,15 @@ class Stopping(Scheduler):
 
     name = "stop"
 
-    def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
-        """Judges each trial as it arrives, and starts new ones for as long as there is time."""
+    def cutoff(self, earlier: Sequence[float]) -> float:
+        """Returns the lowest score that passes a rung, given the scores of those that got there before."""
         import numpy as np  # It is slow to import, and input errors must be quick.
 
-        promote, prune = list[int](), list[int]()
-        for trial in (trial for trial in trials if trial.status == "paused"):
-            earlier = trial.scores_before(trials)
-            falls_short = earlier and trial.scores[-1] < np.quantile(earlier, 1 - 1 / self.reduction)
-            (prune if falls_short else promote).append(trial.number)
+        return float(np.quantile(earlier, 1 - self.pass_share)) if earlier else -math.inf
+
+    def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
+        """Judges each trial as it arrives, and starts new ones for as long as there is time."""
+        paused = [trial for trial in trials if trial.status == "paused"]
+        prune = [trial.number for trial in paused if trial.scores[-1] < self.cutoff(trial.scores_before(trials))]
+        promote = [trial.number for trial in paused if trial.number not in prune]
         return Decision(promote, prune, limits.new_trials if limits.admits_another else 0)

@@ -183,11 +183,11 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     return sorted(trials, key=rank_key)
 
 
-def winner(trials: Iterable[TrialRecord]) -> TrialRecord | None:
+def best_complete(trials: Iterable[TrialRecord]) -> TrialRecord | None:
     """Returns the best complete trial, if there is one."""
     return next((trial for trial in ranked(trials) if trial.state == "complete"), None)
 
 
 def winners_key(searched: Trials) -> str:
     """Returns a key of the phases' best trials, which changes when any of them is beaten."""
-    return fingerprint([best.key for trials in searched.values() if (best := winner(trials))])[:8]
+    return fingerprint([best.key for trials in searched.values() if (best := best_complete(trials))])[:8]

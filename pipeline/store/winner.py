@@ -1,15 +1,20 @@
 """How a run's winner is chosen. The winner is the model that the run hands over, and every screen asks here for it.
 
-Only dev chooses. Test is scored afterwards, for the verdict.
+Only dev chooses. Test is scored afterwards, and `--confirm` reruns settings afterwards, both for the verdict alone.
 
-1. The best complete trial of the last phase leads. Trials are ranked by the phase's metric, which is F1 unless the
-   user names another, and a tie goes to the earlier trial. A model that does no better than always abstaining never
-   outranks one that has learned. `trials.rank_key` has this order.
-2. A finalist takes its place if the driver kept one, for as long as the trials that it was made from are the best. A
-   refit (`--refit`) is kept if it trained in full. Without one, an ensemble of the best two or three trials is kept if
-   its cross-validated gain on dev is real.
-3. What the run had before its last phase takes the lead unless the leader beats it on dev: first the best input, such
-   as a classifier's solver, and then the best untrained reader. So a search never hands over less than it began with.
+1. The best complete trial of the last phase leads. Trials are ranked by the phase's metric: F1, or `f1_area` for
+   pretraining, unless the user names another. A tie goes to the better score at the last rung, and then to the earlier
+   trial. Except by `f1_area`, a model within a point of always abstaining never outranks one that has learned.
+   `trials.rank_key` has this order.
+2. A finalist takes the lead if the run has kept one, until any phase gets a new best trial. engine/driver.py makes it:
+   - With `--refit`, the leader's settings are trained again on train and dev together. The refit is kept if it saw at
+     least as many examples as the leader's weights had. It cannot be scored on dev, so it has the leader's dev figures.
+   - Otherwise, where F1 ranks the trials, an ensemble of the best two or three is tried. It is kept if the 95% interval
+     of its cross-validated gain on dev lies above zero, its dev F1 is above the leader's, and `--hours` leaves time to
+     score it. Once kept, it stays for as long as its members are the best.
+3. A model that the run began its last phase with takes the lead, unless the leader beats it on dev by the phase's
+   metric. First comes the input with the best F1, such as a classifier's solver, and then the best untrained reader. So
+   a search hands over no less than it began with, except that ranking by `accuracy` asks for the classifier.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -19,8 +24,9 @@ import optuna
 
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
-from pipeline.store.trials import TrialRecord, Trials, winner, winners_key
+from pipeline.store.trials import TrialRecord, Trials, best_complete, winners_key
 from pipeline.store.verdict import Verdict
+from trainables.core.reports import is_collapsed
 
 BEST_INPUT = "input"
 """The name of the one-trial phase that holds another run's model for this run."""
@@ -52,10 +58,17 @@ def run_winner(run: Run, phases: Trials | None = None) -> Winner | None:
     if trained is None:
         return None
     leader = final_trial(run, phases) or trained
+    return as_winner(run, start_that_wins(run, phases, leader) or leader)
+
+
+def start_that_wins(run: Run, phases: Trials, leader: TrialRecord) -> TrialRecord | None:
+    """Returns the input or the untrained reader that takes the lead from this trial in step 3, if either does."""
+    trained, best = best_trained(run, phases) or leader, leader
     for start in (best_input(run, phases), best_untrained(phases)):
-        if start and start.phase != trained.phase and not beats_on_dev(leader, start, trained):
-            leader = start
-    return as_winner(run, leader)
+        # Where the last phase itself scores untrained readers, they have been ranked already.
+        if start and start.phase != trained.phase and not beats_on_dev(best, start, trained):
+            best = start
+    return None if best is leader else best
 
 
 def as_winner(run: Run, trial: TrialRecord) -> Winner:
@@ -74,13 +87,13 @@ def as_winner(run: Run, trial: TrialRecord) -> Winner:
 
 def best_trained(run: Run, phases: Trials) -> TrialRecord | None:
     """Returns the best complete trial of the last phase, whose settings are what the search found."""
-    return winner(phases.get(list(run.record.definition.phases)[-1], ()))
+    return best_complete(phases.get(list(run.record.definition.phases)[-1], ()))
 
 
 def final_trial(run: Run, phases: Trials) -> TrialRecord | None:
     """Returns the refit or the ensemble that was kept, while the trials behind it are still the best."""
     study = final_study(run, phases)
-    return winner(study.trials.values()) if study else None
+    return best_complete(study.trials.values()) if study else None
 
 
 def best_input(run: Run, phases: Trials) -> TrialRecord | None:
@@ -92,7 +105,7 @@ def best_input(run: Run, phases: Trials) -> TrialRecord | None:
 
 def best_untrained(phases: Trials) -> TrialRecord | None:
     """Returns the best of the downloaded readers that the run scored as they were."""
-    return winner(trial for trials in phases.values() for trial in trials if trial.phase.is_untrained)
+    return best_complete(trial for trials in phases.values() for trial in trials if trial.phase.is_untrained)
 
 
 def beats_on_dev(trial: TrialRecord, rival: TrialRecord, ranked_like: TrialRecord) -> bool:
@@ -103,6 +116,8 @@ def beats_on_dev(trial: TrialRecord, rival: TrialRecord, ranked_like: TrialRecor
     if not all(ranked_like.phase.rank_by in each.metrics for each in (trial, rival)):
         wants_classifier = ranked_like.phase.rank_by == "accuracy" and "accuracy" in trial.metrics
         return wants_classifier or trial.metrics["f1"] > rival.metrics["f1"]
+    if not ranked_like.phase.is_ranked_by_f1 and is_collapsed(trial.metrics) != is_collapsed(rival.metrics):
+        return is_collapsed(rival.metrics)
     ours, theirs = (replace(each, phase=ranked_like.phase).score or 0.0 for each in (trial, rival))
     return ours > theirs
 
@@ -126,7 +141,7 @@ def studies_outside_phases(run: Run, phases: Trials) -> list[PhaseStudy]:
 
 def trials_outside_phases(run: Run, phases: Trials) -> list[TrialRecord]:
     """Returns the complete trials of the studies that belong to no phase."""
-    return [trial for study in studies_outside_phases(run, phases) if (trial := winner(study.trials.values()))]
+    return [trial for study in studies_outside_phases(run, phases) if (trial := best_complete(study.trials.values()))]
 
 
 def final_study(run: Run, phases: Trials) -> PhaseStudy | None:

@@ -53,7 +53,7 @@ def read_record(path: Path, form: Format) -> Json:
 
 
 def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
-    """Writes JSON atomically, with today's version under `format`. A model's key depends on this very layout."""
+    """Writes JSON atomically, with its `format`. Models are keyed by these bytes, so the layout stays."""
     with atomic_write(path) as draft:
         draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8")
 

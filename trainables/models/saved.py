@@ -151,7 +151,7 @@ class Start(NamedTuple):
 def start_from(
     folder: Path, name: str, with_head: Callable[[Any], nn.Module], dropout: float | None, keep_head: bool, seed: int
 ) -> Start:
-    """Puts a head on the folder's encoder: the trained one, if it is of the kind that `with_head` makes."""
+    """Loads a folder's encoder and adds a head. With `keep_head`, a saved head of the same kind is used again."""
     loaded = None
     if is_saved_model(folder):
         loaded = SavedModel.load(folder, dropout).model

@@ -129,7 +129,10 @@ class SpanStage(AnsweringStage[SpanConfig]):
         return model, load_corpus(folder, trial.dataset, trial.cache, segmentation), [note]
 
     def _input_to_start_from(self, config: SpanConfig) -> str:
-        return SOLVER if config.model == SOLVER else (config.model is None and self.starts_from) or ""
+        """Returns the role of the input whose weights a trial starts from, or an empty text if there is none."""
+        if config.model is None:
+            return self.starts_from or ""
+        return SOLVER if config.model == SOLVER else ""
 
 
 def check_family(folder: Path, name: str, family: str) -> None:

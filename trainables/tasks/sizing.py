@@ -1,4 +1,4 @@
-"""Estimates how long a trial and its rungs should be, given the data and the time."""
+"""Estimates how quickly a reader trains, and caps the questions that are scored at a rung."""
 
 import math
 from collections.abc import Sequence

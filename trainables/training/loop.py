@@ -65,15 +65,15 @@ class Trainer:
         in_fp32 = "A trial's numbers are too large for fp16, so it goes on in fp32." if self.has_left_fp16 else ""
         return "\n".join(filter(None, [self.fast_path.note if parts == 1 else in_parts, in_fp32]))
 
-    def train_until(self, examples: int, rate_limit: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
+    def train_until(self, examples: int, rate_cap: Callable[[], float] = lambda: 1.0) -> dict[str, float]:
         """Trains until this many examples have been seen in all, and returns the mean losses of those steps.
 
-        The losses stay on the device until the end, so that no step waits for it. `rate_limit` caps each step's share
+        The losses stay on the device until the end, so that no step waits for it. `rate_cap` caps each step's share
         of the peak learning rate, and ends the training by returning 0.
         """
         first, last = self.step, math.ceil(examples / self._config.batch_size)
         totals: dict[str, Tensor] = {}
-        while self.step < last and (limit := rate_limit()):
+        while self.step < last and (limit := rate_cap()):
             for name, loss in self.take_step(limit).items():
                 totals[name] = loss + totals.get(name, 0.0)
         release_freed_memory()
@@ -85,7 +85,7 @@ class Trainer:
                 # The steps that overflowed moved no weight, so as many are taken again.
                 self.step = max(first, self.step - max(1, skipped))
                 self.leave_fp16()
-                return self.train_until(examples, rate_limit)
+                return self.train_until(examples, rate_cap)
         if not is_finite:
             raise Diverged(f"the loss is {means['loss']} by step {self.step}")
         return means
@@ -106,11 +106,11 @@ class Trainer:
             optimizer.state.clear()
         release_freed_memory()
 
-    def take_step(self, rate_limit: float = 1.0) -> dict[str, Tensor]:
-        """Takes one optimizer step at no more than `rate_limit` of the peak learning rate, and returns its losses."""
+    def take_step(self, rate_cap: float = 1.0) -> dict[str, Tensor]:
+        """Takes one optimizer step at no more than `rate_cap` of the peak learning rate, and returns its losses."""
         if not self.model.training:  # An evaluation leaves the model in eval mode.
             self.model.train()
-        rate = min(learning_rate(self._config, self.step), rate_limit * self._config.peak_rate)
+        rate = min(learning_rate(self._config, self.step), rate_cap * self._config.peak_rate)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 share = group.get("rate_share", 1.0)

@@ -51,7 +51,7 @@ def train_by_rungs(
     progress = {total * number // PROGRESS_REPORTS for number in range(1, PROGRESS_REPORTS)}
     saved_at = time.monotonic()
     for examples in sorted(point for point in evaluations | progress | {total} if reached < point <= total):
-        metrics = {f"train_{name}": x for name, x in trainer.train_until(examples, limit.rate_limit).items()}
+        metrics = {f"train_{name}": x for name, x in trainer.train_until(examples, limit.learning_rate_cap).items()}
         seen = min(examples, trainer.step * config.batch_size)
         if examples == total or seen < examples or (examples in evaluations and not limit.allows_evaluation):
             break
@@ -92,7 +92,7 @@ def _note(trainer: Trainer, history: History) -> str:
 
 
 def _with_smoothed(metrics: Metrics, history: History) -> Metrics:
-    """Adds paper 1's moving averages of A and NA, which swing from one evaluation to the next."""
+    """Adds moving averages of A and NA, the shares of right decisions to answer and to abstain, as both swing."""
     smoothed = {}
     for name in metrics.keys() & {"a", "na"}:
         key = f"{name}_smoothed"
@@ -130,8 +130,11 @@ class TimeLimit:
         """Whether another evaluation still fits before training must stop."""
         return time.time() + self.evaluation_seconds < self._stop
 
-    def rate_limit(self) -> float:
-        """Returns the highest share of the peak learning rate that the next step may take. At 0, training ends."""
+    def learning_rate_cap(self) -> float:
+        """Returns the highest share of the peak learning rate that the next step may take. At 0, training ends.
+
+        Early in a trial it runs one evaluation, to learn how much time the last will need.
+        """
         if math.isinf(self._deadline):
             return 1.0
         measure_at = self._start + MEASURE_AFTER * (self._deadline - self._start)

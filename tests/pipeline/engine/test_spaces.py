@@ -12,7 +12,7 @@ from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.plan.request import SearchRequest
 from pipeline.store.study import read_phases
-from pipeline.store.trials import PhaseInfo, winner
+from pipeline.store.trials import PhaseInfo, best_complete
 from search_spaces.loading import load_search
 from search_spaces.schema import Range, conditions_of
 from tests.support.toy_stage import CLIMBER, write_search
@@ -65,7 +65,7 @@ def test_a_sampler_by_name(name, learns):
 def test_a_metric_with_a_slash_ranks_and_promotes_in_either_direction(plan_of):
     for metric, choose in [("val/loss:min", min), ("val/loss", max)]:
         trials = searched(plan_of(9, "--name", choose.__name__, "--set", f"metric={metric}", one=CLIMBER))
-        assert winner(trials).params["quality"] == choose(trial.params["quality"] for trial in trials)
+        assert best_complete(trials).params["quality"] == choose(trial.params["quality"] for trial in trials)
 
 
 def test_a_trial_without_the_metric_fails_and_names_those_it_has(plan_of):
@@ -130,7 +130,7 @@ def test_best_prints_a_file_that_trains_the_winner_again(plan_of, cli, tmp_path)
     status, _, err = cli("train", "best.yaml", "--data", "sample")
     assert status == 0, err
     (again,) = read_phases(run.home.find_run("best"))["one"]
-    assert again.config == winner(read_phases(run)["one"]).config
+    assert again.config == best_complete(read_phases(run)["one"]).config
     assert "holds no built-in search" in cli("best", run.name, "--scale", "gpu")[2]
 
 

@@ -11,12 +11,11 @@ from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.sampler import best_first
 from pipeline.execution.executor import run_in_process
 from pipeline.scheduling.costs import PhaseBudget
-from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Scheduler, TrialProgress
+from pipeline.scheduling.scheduler import TrialProgress
 from pipeline.store.study import PhaseStudy
-from pipeline.store.trials import winner
+from pipeline.store.trials import best_complete
 from search_spaces.loading import load_search
 from tests.support.toy_stage import CLIMBER, Climber, write_search
-from trainables.core.errors import InputError
 from trainables.core.reports import Report
 
 RANDOM = CLIMBER | {"sampler": "random"}
@@ -76,7 +75,7 @@ def test_the_best_finish_and_so_does_trial_0_for_a_fraction_of_the_time(plan_of,
     phase = open_phase(plan_of(28, one=RANDOM | {"config": {"quality": 0.001}}))
     play(phase, clock, workers=1)
     assert phase.stops == (41, 123, 369, 1000)
-    assert winner(phase.study.trials.values()).params["quality"] == qualities(phase)[0]
+    assert best_complete(phase.study.trials.values()).params["quality"] == qualities(phase)[0]
     assert phase.study.trials[0].state == "complete"
     assert {trial.state for trial in phase.study.trials.values()} == {"complete", "pruned"}
     assert clock.now < 6 * 100
@@ -150,24 +149,6 @@ def test_a_stage_that_cannot_resume_and_an_old_run_keep_the_stopping_rule(plan_o
     begun = {"one": {"config": {}, "first_rung": 0.25, "reduction": 3}}
     old = load_search(str(write_search(tmp_path / "old.yaml", one=CLIMBER)), "cpu", begun_with=begun).phases["one"]
     assert (old.pruner, old.first_rung) == ("stop", 0.25)
-
-
-def test_one_class_adds_a_pruning_rule(plan_of, request):
-    with pytest.raises(InputError, match="unknown pruner 'even'"):
-        plan_of(5, "--set=pruner=even", one=RANDOM)
-    request.addfinalizer(lambda: SCHEDULERS.pop("even"))
-    with pytest.raises(TypeError, match="'stop' is taken"):
-        type("Nameless", (SCHEDULERS["stop"],), {})
-
-    class Even(Scheduler):
-        name = "even"
-
-        def decide(self, trials, limits):
-            paused = [trial.number for trial in trials if trial.status == "paused"]
-            return Decision([n for n in paused if n % 2 == 0], [n for n in paused if n % 2], limits.new_trials)
-
-    run_in_process(phase := open_phase(plan_of(5, "--set=pruner=even", one=RANDOM)))
-    assert [trial.state for trial in phase.study.trials.values()] == ["complete", "pruned"] * 2 + ["complete"]
 
 
 def test_the_sampler_ranks_a_trial_that_diverged_after_a_rung_last():
