@@ -122,8 +122,9 @@ def test_a_fault_that_begins_later_does_not_use_up_the_trials(plan_of, tmp_path)
 def test_a_network_disk_that_goes_away_fails_no_trial(plan_of, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SearchFailed, match="a disk has failed"):
         patch.setattr(Toy, "run", mock.Mock(side_effect=OSError(errno.ESTALE, os.strerror(errno.ESTALE))))
-        carry_out(plan_of(2), run_in_process)
-    assert [trial.state for trial in read_phases(carry_out(plan_of(2), run_in_process))["one"]] == ["complete"] * 2
+        carry_out(plan_of(2, one={"first_rung": None}), run_in_process)
+    again = carry_out(plan_of(2, one={"first_rung": None}), run_in_process)
+    assert [trial.state for trial in read_phases(again)["one"]] == ["complete"] * 2
 
 
 def test_storage_that_was_moved_into_the_home_is_found(plan_of, tmp_path, home):
@@ -211,7 +212,7 @@ def test_a_disk_that_fills_under_a_checkpoint_halts_the_trial_and_it_goes_on_unh
 
 
 def test_a_full_disk_fails_no_trial_and_the_search_resumes(plan_of, tmp_path):
-    phase = {"config": {"fate": "full_disk", "gate": str(tmp_path / "freed")}}
+    phase = {"first_rung": None, "config": {"fate": "full_disk", "gate": str(tmp_path / "freed")}}
     with pytest.raises(SearchFailed, match="the disk is full"):
         carry_out(plan_of(3, one=phase), run_in_process)
     (tmp_path / "freed").touch()

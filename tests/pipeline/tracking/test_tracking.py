@@ -22,7 +22,7 @@ from pipeline.store.tracker import Tracker
 from pipeline.tracking.mirror import catch_up
 from spantune import Answerer
 from tests.support.exporting import phase, train
-from tests.support.helpers import unused_port, wait_until
+from tests.support.helpers import STATUS, unused_port, wait_until
 from tests.support.servers import proxy_to, tracking_server
 from tests.support.toy_stage import write_search
 
@@ -68,7 +68,7 @@ def runs_in(address, run):
 def assert_mirrored(address, run):
     client, found = runs_in(address, run)
     trials = [each for each in found if "spantune.trial" in each.data.tags]
-    expected = {trial.mlflow_run_id: ("FINISHED", trial.metrics["f1"]) for trial in read_phases(run)["one"]}
+    expected = {trial.mlflow_run_id: (STATUS[trial.state], trial.metrics["f1"]) for trial in read_phases(run)["one"]}
     assert {each.info.run_id: (each.info.status, each.data.metrics["f1"]) for each in trials} == expected
     for trial in read_phases(run)["one"]:
         reported = [entry for entry in trial.entries if "f1" in entry.report.metrics]
