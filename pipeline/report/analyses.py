@@ -232,9 +232,26 @@ def threshold_panels(answers: DevAnswers) -> Iterator[Panel]:
 
 def sweep(answers: DevAnswers, thresholds: Scores) -> dict[str, Scores]:
     """Computes each metric at each threshold. A and NA are left out where no question is of their class."""
-    scores = [summarise(answers.choices.at(threshold)) for threshold in thresholds]
-    labels = [label for label in ("F1", "EM", "A", "NA") if label.lower() in scores[0]]
-    return {label: np.array([each[label.lower()] for each in scores]) for label in labels}
+    choices = answers.choices
+    order = np.argsort(-choices.confidence)
+    answered = np.searchsorted(-choices.confidence[order], -thresholds)  # This counts the answers above each.
+
+    def mean(if_answered: list[float], if_not: list[float], count: int) -> Scores:
+        gains = np.concatenate([[0.0], np.subtract(if_answered, if_not)[order].cumsum()])
+        return 100 * (sum(if_not) + gains[answered]) / count
+
+    forced, abstained = choices.forced, choices.abstained
+    total, answerable = len(forced), sum(o.answerable for o in forced)
+    curves = {
+        "F1": mean([o.f1 for o in forced], [o.f1 for o in abstained], total),
+        "EM": mean([o.em for o in forced], [o.em for o in abstained], total),
+    }
+    if answerable:
+        curves["A"] = mean([float(o.answerable and o.answered) for o in forced], [0.0] * total, answerable)
+    if answerable < total:
+        silent = [float(not o.answerable and not o.answered) for o in forced]
+        curves["NA"] = mean(silent, [float(not o.answerable) for o in forced], total - answerable)
+    return curves
 
 
 def _thresholds(answers: DevAnswers) -> Scores:
