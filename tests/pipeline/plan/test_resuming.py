@@ -51,9 +51,11 @@ def test_the_users_own_change_is_refused(cli, built_in):
 def test_a_later_reader_does_not_change_a_runs_questions(cli, built_in, home, monkeypatch, keeps_cache):
     search(cli, 1)
     (folder,) = home.glob("storage/cache/data-*")
-    before, read = dataset.Dataset(folder).split("train"), Source.read
+    before, read = dataset.Dataset(folder).split("train"), Source.read_as_given
     monkeypatch.setattr(dataset, "READER_VERSION", dataset.READER_VERSION + 1)
-    monkeypatch.setattr(Source, "read", lambda self: {name: split.cut(1) for name, split in read(self).items()})
+    monkeypatch.setattr(
+        Source, "read_as_given", lambda self: {name: split.cut(1) for name, split in read(self).items()}
+    )
     if not keeps_cache:
         shutil.rmtree(home / "storage/cache")
     assert len(search(cli, 2)) == 2
