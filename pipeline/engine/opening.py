@@ -81,6 +81,8 @@ class PhaseOpener:
         # Downloads are only scored, and a later phase chooses among them, so none may be left out.
         tries_all = find_stage(settings.stage).is_untrained and bool(settings.space) and not plan.defaults_only
         at_rung = rung_evaluation_cost(spec.config, dev_questions)
+        # A phase that --hours ended stays ended, until --trials exceeds the number that was asked for then.
+        ended_at = record.out_of_time.get(info.study, 0)
         return PhaseRun(
             run=plan.run,
             settings=settings,
@@ -93,8 +95,7 @@ class PhaseOpener:
             most_trials=_most_trials(settings, study, points, tries_all),
             budget=budget,
             tries_all=tries_all,
-            is_out_of_time=record.out_of_time.get(info.study, 0)
-            >= (1 if settings.trials == "auto" else settings.trials),
+            is_out_of_time=ended_at >= (1 if settings.trials == "auto" else settings.trials),
             is_rerun=spec.is_rerun,
             job_of=partial(self._job, spec, rungs, budget),
             adjust_report=lambda trial, report: _checked(trial, spec.adjust_report(trial, report)),

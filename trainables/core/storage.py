@@ -1,4 +1,4 @@
-"""Writes files so that a kill at any moment leaves the old state or the new one, and stores records as JSON."""
+"""Writes files and folders so that a kill never leaves a part of a new one, and stores records as JSON."""
 
 import json
 import os
