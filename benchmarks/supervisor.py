@@ -8,8 +8,11 @@ import ctypes
 import select
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -18,6 +21,8 @@ PR_SET_CHILD_SUBREAPER = 36
 SECONDS_TO_LEAVE, SECONDS_TO_FOLLOW, SECONDS_TO_END = 8, 3, 15
 """The time to end that is given to the command, then to the processes that it started, and to both together."""
 SIGNAL_BASE = 128
+SECONDS_BETWEEN_SAMPLES = 2
+LONGEST_SECONDS = 24 * 3600
 
 
 def run_within(
@@ -43,6 +48,34 @@ def run_within(
     finally:
         with suppress(subprocess.TimeoutExpired):  # a process that is stuck in a driver cannot be killed
             supervisor.communicate(timeout=SECONDS_TO_END)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a command ended, how long it took, and the peak memory of all its processes."""
+
+    status: int | None
+    seconds: float
+    gigabytes: float
+
+
+def run_measured(command: Sequence[str], environment: Mapping[str, str], output: Path, errors: Path) -> Usage:
+    """Runs a command as `run_within` does, for up to a day, and measures it."""
+    from trainables.core.heartbeat import repeating  # As a script, this file may not find the package.
+
+    sizes, start = [0], time.monotonic()
+    with repeating(lambda: sizes.append(_bytes_of_children()), SECONDS_BETWEEN_SAMPLES, threading.Event()):
+        status = run_within(LONGEST_SECONDS, command, environment, output, errors)
+    return Usage(status, time.monotonic() - start, max(sizes) / 1e9)
+
+
+def _bytes_of_children() -> int:
+    """Sums the proportional set sizes of all descendants, which counts the libraries that workers share once."""
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += child.memory_full_info().pss
+    return total
 
 
 def _supervise(command: Sequence[str]) -> int:

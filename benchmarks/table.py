@@ -18,6 +18,13 @@ def row(case: str, ours: float, baseline: float, unit: str, target: float | None
     return {"case": case, "ours": ours, "baseline": baseline, "speedup": speedup, **targets, "unit": unit, **more}
 
 
+def cpu_name() -> str:
+    """Names the processor, as in "AMD EPYC"."""
+    import torch
+
+    return str(torch.cpu.get_capabilities()["cpu_name"])
+
+
 def cpu_description() -> str:
     """Names the cores that this process may use, as in "2 cores, x86_64"."""
     return f"{granted_cores()} cores, {platform.machine()}"

@@ -21,7 +21,7 @@ phases:
     config:
       examples: 262000  # at most: max_epochs and trial_time_share set the length
       max_epochs: 3
-      trial_time_share: 0.55
+      trial_time_share: 0.7
       examples_share: 1
       batch_size: 8
       tokens_at_once: 1200
@@ -40,8 +40,6 @@ phases:
     space:
       learning_rate: {low: 2.5e-5, high: 1.2e-4, log: true}
       examples_share: {low: 0.6, high: 1, step: 0.1}
-      no_answer_weight: {low: 0.3, high: 3, log: true}
-      frozen_layers: {low: 2, high: 5}
 
 scales:
   smoke:
@@ -84,7 +82,7 @@ scales:
         space:
           learning_rate: {low: 1e-5, high: 1e-4, log: true}
           examples_share: {low: 0.3, high: 1, step: 0.1}
-          frozen_layers: null
+          no_answer_weight: {low: 0.3, high: 3, log: true}
           layer_decay: {low: 0.75, high: 1}
 
   # No paper describes this search.

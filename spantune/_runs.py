@@ -40,7 +40,7 @@ class TrialResult:
     """One of complete, running, pruned, diverged and failed."""
     params: dict[str, Any]
     metrics: dict[str, float]
-    """The scores on dev."""
+    """The scores on dev. Those of an average are cross-validated on train and dev, and a fold's are on that fold."""
     test_metrics: dict[str, float] | None
     """The scores on test, which only a winner has."""
     examples: int
@@ -61,13 +61,12 @@ class Run:
     def trials(self) -> list[TrialResult]:
         """All trials, phase by phase and best first.
 
-        An input from another run, and a refit or an ensemble that was kept, come last.
+        The folds of a cross-validation, an input from another run, and an average, a refit or an ensemble come last.
         """
-        from pipeline.store.winner import trials_outside_phases
+        from pipeline.views.leaderboard import trial_groups
 
         run, phases = self._with_trials()
-        trials = [*(trial for trials in phases.values() for trial in trials), *trials_outside_phases(run, phases)]
-        return [_result(run, trial) for trial in trials]
+        return [_result(run, trial) for trials in trial_groups(run, phases) for trial in trials]
 
     @property
     def winner(self) -> TrialResult | None:

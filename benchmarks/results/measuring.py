@@ -3,31 +3,22 @@
 import json
 import os
 import sys
-import threading
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from benchmarks.claims import SEEDS, Claim, measure_claims, recipe_of_claims
 from benchmarks.results.figures import ClaimFigures, Measurement
 from benchmarks.results.rows import Row
-from benchmarks.supervisor import run_within
-from benchmarks.table import cpu_description
+from benchmarks.supervisor import Usage, run_measured
+from benchmarks.table import cpu_description, cpu_name
 from pipeline.errors import SearchFailed
 from pipeline.plan.machine import VISIBLE
 from pipeline.store.runs import Home
-from trainables.core.heartbeat import repeating
 from trainables.core.storage import remove
-
-SECONDS_BETWEEN_SAMPLES = 2
-LONGEST_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -64,10 +55,8 @@ class Bench:
         options = ["--scale=cpu", self._storage(row), "--tracking-uri=home"]
         options += ["--address=local"] if row.command == "search" else []
         vectors = json.dumps(self.vectors, ensure_ascii=False)  # quoted, as `--set` reads YAML
-        sizes, start = [0], time.monotonic()
-        with repeating(lambda: sizes.append(_bytes_of_children()), SECONDS_BETWEEN_SAMPLES, threading.Event()):
-            self._spantune(row, [*row.arguments(self.data, vectors), *options], self.log(row))
-        seconds, run = time.monotonic() - start, self.home(row).find_run(row.name)
+        usage = self._spantune(row, [*row.arguments(self.data, vectors), *options], self.log(row))
+        run = self.home(row).find_run(row.name)
         winner = result_record(run)
         # A classifier's row is about the classifier, even where its solver won.
         if row.solver and (classifier := best_trained(run, read_phases(run))):
@@ -81,8 +70,8 @@ class Bench:
             questions={split: counts["questions"] for split, counts in run.record.data_counts.items()},
             **_setting(),
             device=winner["device"],
-            seconds=round(seconds),
-            gigabytes=round(max(sizes) / 1e9, 2),
+            seconds=round(usage.seconds),
+            gigabytes=round(usage.gigabytes, 2),
             trials=len(winner["trials"]),
             examples=winner["examples"],
             metrics={key: round(value, 4) for key, value in winner["metrics"].items()},
@@ -110,25 +99,15 @@ class Bench:
     def _storage(self, row: Row) -> str:
         return f"--storage={self.home(row).default_storage}"
 
-    def _spantune(self, row: Row, arguments: list[str], log: Path) -> None:
+    def _spantune(self, row: Row, arguments: list[str], log: Path) -> Usage:
         command = [sys.executable, "-m", "pipeline", *arguments, f"--home={self.home(row).path}"]
-        output = log.with_suffix(".out")
-        if run_within(LONGEST_SECONDS, command, os.environ | {VISIBLE: ""}, output, log) != 0:
+        usage = run_measured(command, os.environ | {VISIBLE: ""}, log.with_suffix(".out"), log)
+        if usage.status != 0:
             cause = "".join(log.read_text(errors="replace").strip().splitlines()[-1:]).removeprefix("error: ")
             raise SearchFailed(f"{row.name} gave no figures: {cause} See {log}.")
-
-
-def _bytes_of_children() -> int:
-    """Sums the proportional set sizes of all descendants, which counts the libraries that workers share once."""
-    total = 0
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += child.memory_full_info().pss
-    return total
+        return usage
 
 
 def _setting() -> dict[str, Any]:
-    import torch
-
-    hardware = f"{torch.cpu.get_capabilities()['cpu_name']}, {cpu_description()}"
+    hardware = f"{cpu_name()}, {cpu_description()}"
     return {"hardware": hardware, "torch": version("torch"), "date": datetime.now(UTC).date().isoformat()}

@@ -34,6 +34,7 @@ class Progress:
         self._searched: list[PhaseRun] = []
         self._paused: set[str] = set()
         self._notes_shown = {""}
+        self._seconds_after = 0.0
 
     def listen(self, event: Event) -> None:
         """Shows one event of the engine."""
@@ -42,7 +43,8 @@ class Progress:
                 say(visible(f"Run '{run.name}' at the {run.record.definition.scale} scale, on {run.data_description}"))
                 for split, counts in run.record.data_counts.items():
                     say(f"  {split}: {describe_counts(counts)}")
-            case PhaseOpened(phase):
+            case PhaseOpened(phase, seconds_after):
+                self._seconds_after = seconds_after
                 self._open(phase)
             case TrialChanged(phase, trial):
                 self._update(phase, trial)
@@ -107,7 +109,7 @@ class Progress:
             ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # A rerun has none.
             later = sum(self._search.phases[name].time_share for name in ahead)
             left += (time.monotonic() - self._phase_started + left) * later / phase.settings.time_share
-            left = min(left, max(0.0, self._ends_at - time.time()))
+            left = min(left + self._seconds_after, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
         return visible(", ".join(parts)) + (" (on the SAMPLE)" if self._is_sample else "")
 

@@ -8,12 +8,21 @@ from pathlib import Path
 from pipeline.cli.tables import print_leaderboard
 from pipeline.export.folder import is_exportable
 from pipeline.formatting import counted, settings, visible
+from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Trials
 from pipeline.store.winner import Winner, run_winner
 from pipeline.views.verdict import verdict_lines
-from pipeline.views.winner import LABELS, NO_TEST_SCORE, describe_model, gain_over_default, winner_note, winner_notes
+from pipeline.views.winner import (
+    LABELS,
+    describe_model,
+    dev_label,
+    gain_over_default,
+    winner_note,
+    winner_notes,
+    without_test_score,
+)
 
 
 def print_results(run: Run) -> None:
@@ -32,19 +41,21 @@ def _summary(run: Run, best: Winner, phases: Trials) -> Iterator[str]:
     note = winner_note(best)
     yield f"{title}: {best.name}" + ("" if note else f" ({settings(best.params) or 'defaults'})")
     yield f"  {note or describe_model(best, phases)}"
-    yield f"  Dev: {_scores(metrics)}, on {counted(counts['dev']['questions'], 'question')}"
+    questions = round(metrics["questions"]) if best.kind == "average" else counts["dev"]["questions"]
+    yield f"  {dev_label(best)}: {_scores(metrics)}, on {counted(questions, 'question')}"
     if "accuracy" in metrics:
         yield f"  Its classifier: {_classification(metrics)}"
     if test := run.record.test_scores.get(best.key):
-        yield f"  Test, at dev's threshold: {_scores(test)}, on {counted(counts['test']['questions'], 'question')}"
+        whose = "that" if best.kind == "average" else "dev's"
+        yield f"  Test, at {whose} threshold: {_scores(test)}, on {counted(counts['test']['questions'], 'question')}"
     else:
-        yield f"  {NO_TEST_SCORE}"
+        yield f"  {without_test_score(best)}"
     for trials in reversed(list(phases.values())):
         if len(trials) > 1 and not trials[0].phase.is_untrained:
             subject = "Over" if trials[0].key == best.key else f"{trials[0].name} over"
             yield f"  {subject} {trials[0].phase.name}'s trial 0: {gain_over_default(trials)} on dev"
     if floor := metrics["abstain_f1"]:
-        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1 on dev"
+        yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1 on {scored_on(run, best)}"
     yield from (f"  {note}" for note in winner_notes(best))
     yield f"  Model: {_short(run.trial_folder(best.phase.study, best.number).model)}"
     yield from verdict_lines(run, phases)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.formatting import counted
 from pipeline.notices import notify
-from pipeline.store.overlap import is_refit, questions_learned, questions_trained_on
+from pipeline.store.overlap import has_learned_dev, questions_learned, questions_trained_on
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, best_complete
 from trainables.core.errors import InputError, printable, quoted, suggest
@@ -57,8 +57,8 @@ class System:
         from trainables.inference.answering import spans_on_dev, spans_on_split  # This is slow to import.
 
         cache = self.run.storage / "cache"
-        # A refit holds the dev answers of the trial that it repeats, and not its own.
-        if not is_refit(self.run, self.trial) and _is_dev_of(self.run, split):
+        # An average or a refit holds the answers of the trials behind it, and not its own.
+        if not has_learned_dev(self.run, self.trial) and _is_dev_of(self.run, split):
             return spans_on_dev(self.model, self.run.dataset, cache)
         return spans_on_split(self.model, split, cache)
 

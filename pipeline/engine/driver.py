@@ -1,11 +1,10 @@
-"""Takes a run through its phases, tries a refit or an ensemble, and gives the verdict. It emits events on the way."""
+"""Takes a run through its phases, makes a finalist of its best trials, and gives the verdict. It emits events."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from pipeline.engine import ensembling, refit
+from pipeline.engine import cross_validation, ensembling, refit
 from pipeline.engine.evaluator import Compute, Evaluator, answers_questions
 from pipeline.engine.failures import FIRST_FEW, first_few_failed_alike
 from pipeline.engine.opening import PhaseOpener
@@ -16,15 +15,25 @@ from pipeline.notices import notify, warn
 from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
-from pipeline.scheduling.costs import RunBudget
+from pipeline.scheduling.costs import PhaseBudget, RunBudget
 from pipeline.store.record import Finalist
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, best_complete, ranked, winners_key
-from pipeline.store.verdict import EnsembleGain
-from pipeline.store.winner import Winner, final_study, final_trial, run_winner, start_that_wins
+from pipeline.store.verdict import EnsembleGain, FinalistKind
+from pipeline.store.winner import (
+    Winner,
+    best_input,
+    best_untrained,
+    final_study,
+    final_trial,
+    run_winner,
+    start_that_wins,
+)
 from pipeline.views.winner import edge_warnings
 from trainables.core.checksums import check_saved
+from trainables.core.storage import remove
+from trainables.datasets.dataset import ALL_LABELS
 
 Execute = Callable[[PhaseRun], None]
 """Runs all the trials that a phase hands out."""
@@ -42,6 +51,8 @@ class PhaseOpened:
     """A phase is about to run. This comes also for one that has nothing left to do."""
 
     phase: PhaseRun
+    seconds_after: float = 0.0
+    """The time that is planned after the search file's phases, for the folds and for scoring."""
 
 
 @dataclass(frozen=True)
@@ -95,15 +106,21 @@ class _Driver:
         self._budget = RunBudget(plan.ends_at, shares, plan.confirm)
         self._searched: dict[str, list[TrialRecord]] = {}
         self._studies: dict[str, PhaseStudy] = {}
+        self._seconds_to_score = self._seconds_for_folds = 0.0
 
     def drive(self) -> None:
         *earlier, last = self._plan.search.phases
         for name in earlier:
-            self._search(name)
+            self._keep_back_for_scoring()
+            self._search(name, self._budget.next_phase())
         self._find_best_input(last)
-        trained = self._search(last)
-        if self._plan.refit:
-            self._refit(trained)
+        self._keep_back_for_scoring()
+        if self._cross_validates(last):
+            trained = self._search_and_average(last)
+        else:
+            trained = self._search(last, self._budget.next_phase())
+            if self._plan.refit:
+                self._refit(trained)
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
         assert best is not None
@@ -115,13 +132,17 @@ class _Driver:
         self._listen(WinnerChosen(study, study.trials[best.number]))
         give_verdict(self._plan, best, self._searched, self._confirm(best), self._evaluator, ensemble)
 
-    def _search(self, name: str) -> TrialRecord:
-        """Runs a phase of the search file, and returns its best trial."""
-        # Time is kept to score the winner and its rivals on test: trial 0 or reruns, an input and a refit's source.
+    def _keep_back_for_scoring(self, will_average: bool = False) -> None:
+        """Keeps time to score the winner and its rivals on test: trial 0 or reruns, an input, a finalist's source."""
         rivals = 0 if self._plan.defaults_only else max(1, SIDES * self._plan.confirm)
-        rivals += bool(self._run.record.best_input) + self._plan.refit
-        self._budget.keep_back(self._evaluator.seconds_for(1 + rivals))
-        phase = self._opener.open_searched(name, self._searched, self._budget.next_phase())
+        rivals += bool(self._run.record.best_input) + (self._plan.refit or will_average)
+        averaging = cross_validation.SECONDS_TO_AVERAGE if will_average else 0.0
+        self._seconds_to_score = self._evaluator.seconds_for(1 + rivals) + averaging
+        self._budget.keep_back(self._seconds_to_score)
+
+    def _search(self, name: str, budget: PhaseBudget | None) -> TrialRecord:
+        """Runs a phase of the search file, and returns its best trial."""
+        phase = self._opener.open_searched(name, self._searched, budget)
         _make_current(self._run, name, phase.study.info.study)
         trials = self._searched[name] = self._work_through(phase)
         best = _winner_of(phase)
@@ -146,6 +167,68 @@ class _Driver:
         self._run.record.best_input = best.key if best else None
         self._run.save()
 
+    def _cross_validates(self, last: str) -> bool:
+        """Says whether the last phase's winning settings are cross-validated, which a run decides once."""
+        record = self._run.record
+        if record.cross_validates is None and not self._plan.defaults_only:
+            whole = self._budget.upcoming(1 + self._plan.refit)
+            exploring = whole and whole.first_part(cross_validation.EXPLORING_SHARE)
+            record.cross_validates = cross_validation.is_worthwhile(self._opener, last, self._searched, exploring)
+            self._run.save()
+        return bool(record.cross_validates) and not self._plan.defaults_only
+
+    def _search_and_average(self, last: str) -> TrialRecord:
+        """Runs the last phase in a part of its time, and cross-validates in the rest. Returns the best trial."""
+        if self._plan.refit:
+            notify("This run cross-validates, so its winner learns from train and dev without --refit.")
+        # The average will meet these models on all labels. They answer now, as the time for that is not known.
+        starts = filter(None, [best_input(self._run, self._searched), best_untrained(self._searched)])
+        rivals = {start.key: self._evaluator.scores(start, ALL_LABELS).metrics for start in starts}
+        self._keep_back_for_scoring(will_average=True)
+        whole = self._budget.next_phase(1 + self._plan.refit)
+        self._seconds_for_folds = whole.seconds * (1 - cross_validation.EXPLORING_SHARE) if whole else 0.0
+        trained = self._search(last, whole and whole.first_part(cross_validation.EXPLORING_SHARE))
+        self._seconds_for_folds, record = 0.0, self._run.record
+        if not (record.final and record.final.kind == "average" and final_trial(self._run, self._searched)):
+            self._average(trained, self._train_folds(trained, whole), rivals)
+        if record.folds:  # The average holds all that is needed of their models.
+            remove(self._run.trial_folder(record.folds.study, 0).path.parent)
+        return trained
+
+    def _train_folds(self, trained: TrialRecord, budget: PhaseBudget | None) -> list[TrialRecord]:
+        """Trains the folds that the run has planned for this trial, or else plans them. Returns none if none fit."""
+        record = self._run.record
+        if record.folds and record.folds.winners != winners_key(self._searched):
+            remove(self._run.trial_folder(record.folds.study, 0).path.parent)
+            record.folds = None
+        folds = record.folds or cross_validation.plan_folds(self._opener, trained, self._searched, budget)
+        if folds is None:
+            return []
+        phase = self._opener.open(cross_validation.folds_spec(self._opener, trained, self._searched, folds), budget)
+        record.folds = folds.model_copy(update={"study": phase.study.info.study})
+        self._run.save()
+        if phase.waiting:
+            notify(f"Cross-validating the settings of {trained.name} on {folds.count} more folds, by article.")
+        trials = self._work_through(phase)
+        _check_ended(phase)
+        return trials
+
+    def _average(self, trained: TrialRecord, folds: Sequence[TrialRecord], rivals: dict[str, dict[str, float]]) -> None:
+        """Keeps the average of the folds and the search's best trials, or says why there is none."""
+        if not (cause := cross_validation.why_not_averaged(folds)):
+            members = cross_validation.members_from_search(self._searched[trained.phase.name], self._evaluator)
+            phase = self._opener.open(cross_validation.average_spec(self._plan, members, folds))
+            trials = self._work_through(phase)
+            _check_ended(phase)
+            if not (cause := cross_validation.why_not_averaged(trials)):
+                self._keep("average", trials[0], [*members, *folds], rivals)
+                return
+        warn(f"{cause}, so there is no cross-validated average. The same command tries again.")
+        if stale := self._run.record.folds:
+            self._run.record.folds = None
+            self._run.save()
+            remove(self._run.trial_folder(stale.study, 0).path.parent)
+
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""
         budget = self._budget.next_phase()
@@ -165,7 +248,7 @@ class _Driver:
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
         """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain."""
         record = self._run.record
-        if record.final and record.final.kind == "refit" and final_trial(self._run, self._searched):
+        if record.final and record.final.kind != "ensemble" and final_trial(self._run, self._searched):
             return None
         before, record.final = record.final, None
         trials = self._searched[trained.phase.name] if record.tries_ensemble else []
@@ -190,9 +273,15 @@ class _Driver:
             return False
         return True
 
-    def _keep(self, kind: Literal["refit", "ensemble"], trial: TrialRecord, made_from: Sequence[TrialRecord]) -> None:
-        names, winners = [each.name for each in made_from], winners_key(self._searched)
-        self._run.record.final = Finalist(kind=kind, study=trial.phase.study, trials=names, winners=winners)
+    def _keep(
+        self,
+        kind: FinalistKind,
+        trial: TrialRecord,
+        made_from: Sequence[TrialRecord],
+        rivals: dict[str, dict[str, float]] | None = None,
+    ) -> None:
+        names, winners, study = [each.name for each in made_from], winners_key(self._searched), trial.phase.study
+        self._run.record.final = Finalist(kind=kind, study=study, trials=names, winners=winners, rivals=rivals or {})
         self._run.save()
 
     def _score_on_test(self, best: Winner) -> None:
@@ -213,7 +302,7 @@ class _Driver:
 
     def _work_through(self, phase: PhaseRun) -> list[TrialRecord]:
         self._studies[phase.study.info.study] = phase.study
-        self._listen(PhaseOpened(phase))
+        self._listen(PhaseOpened(phase, self._seconds_for_folds + self._seconds_to_score))
         if phase.waiting:
             self._execute(phase)
         return list(phase.study.trials.values())

@@ -1,6 +1,5 @@
 """Scores finished trials question by question, and knows what that costs in time."""
 
-import gc
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -11,6 +10,7 @@ from pipeline.engine.refit import check_borrowed_spans
 from pipeline.formatting import duration
 from pipeline.notices import warn
 from pipeline.plan.planning import Plan
+from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import Damaged
 from trainables.core.hardware import granted_cores
@@ -42,11 +42,12 @@ class Evaluator:
     def scores(self, trial: TrialRecord, split: str) -> SplitScores:
         """Returns a trial's scores on a split, which are worked out once."""
         if (trial.key, split) not in self._scores:
-            if split == "dev":
+            if split != "test":
                 check_borrowed_spans(self._plan.run, trial)
             work = partial(score_model, self._model(trial), self._plan.dataset, split, self._cache)
-            # A trial has saved its spans on dev, so those need no GPU.
-            self._scores[trial.key, split] = work() if split == "dev" else self._compute(work)
+            # The spans that a trial has saved need no GPU.
+            is_saved = split == scored_on(self._plan.run, trial)
+            self._scores[trial.key, split] = work() if is_saved else self._compute(work)
         return self._scores[trial.key, split]
 
     def test_metrics(self, trial: TrialRecord) -> dict[str, float] | None:
@@ -109,6 +110,4 @@ def answers_questions(stage: str) -> bool:
 
 
 def _time(model: Path, dataset: Dataset, cache: Path) -> float:
-    seconds = seconds_to_answer(model, dataset.split("test"), cache)
-    gc.collect()  # The workers need the memory that the model took.
-    return seconds
+    return seconds_to_answer(model, dataset.split("test"), cache)

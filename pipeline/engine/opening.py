@@ -11,7 +11,7 @@ from pipeline.engine.phase import Listener, PhaseRun
 from pipeline.engine.sampler import Points, Sampler
 from pipeline.formatting import counted
 from pipeline.notices import notify
-from pipeline.plan.machine import memory_for_trials, trial_memory, trials_that_fit
+from pipeline.plan.machine import Sharing, trial_memory
 from pipeline.plan.parents import Parent, models_needed, parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, rung_evaluation_cost
@@ -22,7 +22,6 @@ from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
 from search_spaces.schema import MOST_AUTO_TRIALS, Phase, conditions_of
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
-from trainables.core.hardware import granted_cores
 from trainables.core.job import Job
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
@@ -31,7 +30,7 @@ from trainables.core.stage import PhaseFacts, Stage, TrialContext, find_stage
 
 @dataclass(frozen=True)
 class PhaseSpec:
-    """What one study is to try. A searched phase, a refit, an ensemble and a rerun differ only in this."""
+    """What one study is to try. A searched phase, the folds, a finalist and a rerun differ only in this."""
 
     name: str
     study: str
@@ -43,6 +42,8 @@ class PhaseSpec:
     adjust_job: Callable[[TrialRecord, Job], Job] = lambda _, job: job
     adjust_report: Callable[[TrialRecord, Report], Report] = lambda _, report: report
     is_rerun: bool = False
+    needs_all: bool = False
+    """Whether every trial must run, however late it is."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ class PhaseOpener:
         plan, settings = self.plan, self.plan.search.phases[name]
         parents = parents_of(settings, plan.run, earlier, plan.in_other_runs)
         study = f"{name}-{content_key(parents)}" if parents else name
-        config = find_stage(settings.stage).config_type(**settings.config)
         if has_trials(self.storage, study):
+            config = find_stage(settings.stage).config_type(**settings.config)
             config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
         else:
-            config = self._fit_to_time(settings, config, parents, budget)
+            config = self.fitted(name, earlier, budget)
         settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
         return self.open(PhaseSpec(name, study, settings, config, parents), budget)
 
@@ -94,7 +95,7 @@ class PhaseOpener:
             trial_memory=trial_memory(plan, settings),
             most_trials=_most_trials(settings, study, points, tries_all),
             budget=budget,
-            tries_all=tries_all,
+            tries_all=tries_all or spec.needs_all,
             is_out_of_time=ended_at >= (1 if settings.trials == "auto" else settings.trials),
             is_rerun=spec.is_rerun,
             job_of=partial(self._job, spec, rungs, budget),
@@ -102,25 +103,24 @@ class PhaseOpener:
             listener=self.listener,
         )
 
-    def _fit_to_time(
-        self, settings: Phase, config: StageConfig, parents: Mapping[str, Parent], budget: PhaseBudget | None
-    ) -> StageConfig:
-        """Lets the stage fit the length of a new study's trials to the data and to the phase's time."""
-        plan = self.plan
-        # Where trials will run is not known yet, so this machine's cores stand in for a worker's.
-        at_once = min(
-            (settings.most_trials + 1) // 2, trials_that_fit(memory_for_trials(), trial_memory(plan, settings))
-        )
+    def workers(self, settings: Phase) -> Sharing:
+        """Returns how the trials of a phase will share the machines."""
+        return self.plan.sharing(settings, trial_memory(self.plan, settings))
+
+    def fitted(self, name: str, earlier: Trials, budget: PhaseBudget | None) -> StageConfig:
+        """Returns trial 0's config for a new study, with the length that its stage fits to the data and the time."""
+        plan, settings = self.plan, self.plan.search.phases[name]
+        stage, parents = find_stage(settings.stage), parents_of(settings, plan.run, earlier, plan.in_other_runs)
         facts = PhaseFacts(
             dataset=plan.dataset,
             cache=plan.run.storage / "cache",
             inputs={role: parent.model for role, parent in parents.items()},
             resources=plan.resources.of_trial(settings.stage, settings.config),
             seconds=budget.seconds if budget else None,
-            cpus=settings.cpus_per_trial or max(1, granted_cores() // at_once),
+            cpus=self.workers(settings).cpus,
             throughput={role: parent.throughput for role, parent in parents.items()},
         )
-        return find_stage(settings.stage).fitted(config, facts)
+        return stage.fitted(stage.config_type(**settings.config), facts)
 
     def _job(self, spec: PhaseSpec, rungs: tuple[int, ...], budget: PhaseBudget | None, trial: TrialRecord) -> Job:
         plan, run, stage = self.plan, self.plan.run, spec.settings.stage

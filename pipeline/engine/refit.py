@@ -13,6 +13,7 @@ from pipeline.engine.phase import PhaseRun
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget
+from pipeline.store.overlap import has_learned_dev
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, winners_key
 from trainables.core.cache import cached
@@ -21,7 +22,7 @@ from trainables.core.errors import Damaged
 from trainables.core.reports import Report
 from trainables.core.stage import find_stage
 from trainables.core.storage import atomic_write
-from trainables.datasets.dataset import Dataset, write_splits
+from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
 from trainables.inference.answering import spans_on_dev
 from trainables.models.config import ModelRecord
 from trainables.scoring.calibration import Calibration
@@ -45,7 +46,7 @@ def open_refit(opener: PhaseOpener, source: TrialRecord, searched: Trials, budge
     parents = parents_of(settings, plan.run, searched, plan.in_other_runs)
     study, take_over = f"{REFIT}-of-{winners_key(searched)}", partial(_take_over, plan, source)
     spec = PhaseSpec(REFIT, study, settings, stage.config_type(**config), parents, adjust_report=take_over)
-    opener = replace(opener, plan=replace(plan, dataset=_with_dev_in_train(plan.dataset, plan.run.storage / "cache")))
+    opener = replace(opener, plan=replace(plan, dataset=with_dev_in_train(plan.dataset, plan.run.storage / "cache")))
     # A refit that --hours ended too early is made again in a new study, as there may be more time now.
     for attempt in itertools.count(2):
         phase = opener.open(spec, budget)
@@ -89,23 +90,25 @@ def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Repo
 
 
 def check_borrowed_spans(run: Run, trial: TrialRecord) -> None:
-    """Raises if a refit has lost the dev spans that it took over. It was trained on dev, so it must not answer dev."""
-    if trial.phase.study.startswith(f"{REFIT}-of-"):
+    """Raises if a refit or an average has lost the spans that it took over. It learned dev, so must not answer it."""
+    if has_learned_dev(run, trial):
         folder = run.trial_folder(trial.phase.study, trial.number)
         fault = find_damage(folder, folder.dev_spans) if folder.dev_spans.exists() else f"{folder.dev_spans} is missing"
         if fault:
-            raise Damaged(f"{fault}. Copy the one of the trial that was refitted over it, or pass another --name.")
+            is_refit = trial.phase.name == REFIT
+            remedy = "Copy the one of the trial that was refitted over it" if is_refit else "Restore it from a copy"
+            raise Damaged(f"{fault}. {remedy}, or pass another --name.")
 
 
 def _examples_kept(trial: TrialRecord) -> float:
     return trial.metrics.get("kept_examples", trial.examples)
 
 
-def _with_dev_in_train(dataset: Dataset, cache: Path) -> Dataset:
+def with_dev_in_train(dataset: Dataset, cache: Path) -> Dataset:
+    """Returns the data set whose train split holds all labels, and whose dev split is only a placeholder."""
+
     def build(folder: Path) -> None:
-        train, dev = dataset.split("train"), dataset.split("dev")
-        added = [replace(question, context=question.context + len(train.contexts)) for question in dev.questions]
-        both = replace(train, contexts=[*train.contexts, *dev.contexts], questions=[*train.questions, *added])
-        write_splits({"train": both, "dev": dev.cut(PLACEHOLDER_DEV_QUESTIONS)}, folder)
+        placeholder = dataset.split("dev").cut(PLACEHOLDER_DEV_QUESTIONS)
+        write_splits({"train": dataset.split(ALL_LABELS), "dev": placeholder}, folder)
 
     return Dataset(cached(cache / f"data-{fingerprint([REFIT, dataset.key])}", build))

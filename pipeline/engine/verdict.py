@@ -16,6 +16,7 @@ from pipeline.engine.opening import PhaseSpec, gathered
 from pipeline.notices import warn
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
+from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
 from pipeline.store.verdict import (
@@ -113,8 +114,11 @@ class _Judge:
         if start and default.state == "complete" and not beats_on_dev(default, start, default):
             return
         pairs, tried = reruns, sum(len(trials) - 1 for trials in self.searched.values())
-        if not reruns and default.state == "complete" and self.best.key != default.key:
-            pairs, tried = [(self.best, default)], self.candidates - 1
+        # Only test can compare an average with trial 0, as it has learned dev. Without one, its settings are judged.
+        is_unseen = self.best.kind != "average" or self.evaluator.held_out == "test"
+        judged = self.best if is_unseen else self.last[0]
+        if not reruns and default.state == "complete" and judged.key != default.key:
+            pairs, tried = [(judged, default)], self.candidates - 1
         verdict.doubt = _doubt(pairs, rerun)
         if pairs:
             verdict.default = DefaultGain(**self._compare(pairs, ("winner_f1", "default_f1"), tried))
@@ -145,8 +149,8 @@ class _Judge:
         trained = final_trial(self.run, self.searched) or self.last[0]
         if start is None or start.key == trained.key:
             return None
-        # Where a start won, dev decided that, so its figures are the ones to show.
-        split = "dev" if self.best.is_start else None
+        # Where a start won, the questions that decided that are the ones to show.
+        split = scored_on(self.run, trained) if self.best.is_start or self.evaluator.held_out == "dev" else "test"
         return StartGain(
             model=start.config["model"] if start.phase.is_untrained else input_name(start),
             trial=start.name,
@@ -156,10 +160,10 @@ class _Judge:
         )
 
     def _split_gain(self, gain: DefaultGain, default: TrialRecord) -> None:
-        """Splits the gain of a refit or an ensemble into what the settings gave and what it added to the best trial."""
+        """Splits the gain of a finalist into what the settings gave and what it added to the best trial."""
         trial, kind = self.last[0], self.best.kind
-        # A refit's dev figures are those of its trial, so only test can tell them apart.
-        if kind == "ensemble" or (kind == "refit" and self.evaluator.held_out == "test"):
+        # An average and a refit have learned dev, so only test can tell them from their trial.
+        if kind == "ensemble" or ((kind == "average" or kind == "refit") and self.evaluator.held_out == "test"):
             added = self._compare([(self.best, trial)], ("winner_f1", "best_f1"), self.candidates - len(self.last))
             gain.added = FinalistGain(kind=kind, **added)
             if trial.key != default.key:
@@ -172,12 +176,12 @@ class _Judge:
     ) -> dict[str, Any]:
         """Returns the fields of a `Gain`, with the two sides' F1 under these names, on the held-out split by default.
 
-        The number of models `tried` widens the interval only on dev, as test chose none of them.
+        The number of models `tried` widens the interval except on test, which chose none of them.
         """
         split = split or self.evaluator.held_out
         scores = np.array([[self.evaluator.scores(trial, split).f1_by_question for trial in pair] for pair in pairs])
         sides = {name: float(scores[:, side].mean()) for side, name in enumerate(names)}
-        gain = paired_gain(scores[:, 0] - scores[:, 1], self.evaluator.split(split), tried if split == "dev" else 1)
+        gain = paired_gain(scores[:, 0] - scores[:, 1], self.evaluator.split(split), 1 if split == "test" else tried)
         return {"split": split, **sides, **gain}
 
 

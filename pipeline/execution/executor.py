@@ -18,6 +18,7 @@ from pipeline.execution.embedded_ray import embedded_ray
 from pipeline.execution.workers import Capacity, Node, Workers, check_request, describe_workers
 from pipeline.notices import notify, warn
 from pipeline.plan.machine import (
+    Sharing,
     check_linux,
     count_gpus,
     leave_out_failing_gpus,
@@ -26,6 +27,7 @@ from pipeline.plan.machine import (
     trial_memory,
 )
 from pipeline.plan.planning import Plan
+from search_spaces.schema import Phase
 from trainables.core.errors import InputError
 from trainables.core.hardware import granted_cores
 from trainables.core.heartbeat import beating, repeating
@@ -132,7 +134,7 @@ class RayExecutor(Executor):
     def prepare(self, plan: Plan) -> Plan:
         """Returns the plan, or raises if a trial asks for more than this machine has."""
         self._check_requests(super().prepare(plan))
-        return plan
+        return replace(plan, sharing=self._sharing)
 
     def run_phase(self, phase: "PhaseRun") -> None:
         """Runs a phase's trials through Ray Tune."""
@@ -141,6 +143,10 @@ class RayExecutor(Executor):
         from pipeline.execution.tuner import tune_phase  # This imports Ray, which had to be configured first.
 
         tune_phase(phase, self._scratch, self._watchdog)
+
+    def _sharing(self, phase: Phase, trial_bytes: float) -> Sharing:
+        workers = Workers.sharing(self.nodes(), phase, trial_bytes)
+        return Sharing(max(1, workers.count_on(self.nodes())), workers.cpus)
 
     def _check_requests(self, plan: Plan) -> None:
         for name, phase in plan.search.phases.items():
@@ -183,7 +189,7 @@ class ClusterExecutor(RayExecutor):
             )
         self._check_requests(plan)
         stages = shared_copy(plan.stage_folder, [phase.stage for phase in phases], plan.run.storage / "cache")
-        self._plan = replace(plan, stage_folder=stages)
+        self._plan = replace(plan, stage_folder=stages, sharing=self._sharing)
         self._watchdog = self._watch_nodes(plan.run.storage, plan.ends_at)
         self._scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="spantune-")))
         return self._plan

@@ -53,8 +53,8 @@ class Workers:
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial
         # Few trials spread over the GPUs before any share one.
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
-        # So few trials are all drawn at random, and holding one back would idle the cores that it may not use.
-        all_at_once = wanted or (phase.cpus_per_trial and trials <= FEWEST_RANDOM_TRIALS)
+        # Where no trial waits for results to be drawn by, holding one back would idle the cores that it may not use.
+        all_at_once = wanted or (phase.cpus_per_trial and (trials <= FEWEST_RANDOM_TRIALS or not phase.space))
         least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together, memory)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
             return least

@@ -143,9 +143,12 @@ def _scores(facts: Facts) -> Iterator[str]:
     if scores := facts["scores"].get("test"):
         test = "Test had no say." if "test" in splits else f"As it was trained, it had {scores['f1']:.2f} test F1."
     fitted = "This model was chosen" if "trial" in facts else "Its threshold was fitted"
-    yield f"{fitted} on dev, so expect less than its dev scores on new questions. {test}"
+    origin = f"{fitted} on dev, so expect less than its dev scores on new questions."
+    is_average = facts.get("stage") == "average" and dev["questions"] > facts["data"]["splits"]["dev"]["questions"]
+    yield f"{'Its dev scores are cross-validated on train and dev.' if is_average else origin} {test}"
     if conversion := export.get("conversion"):
-        yield f"The conversion took its dev F1 from {conversion['f1_before']:.2f} to {conversion['f1_after']:.2f}."
+        score = "F1 on questions that it has learned" if conversion.get("on_learned_questions") else "dev F1"
+        yield f"The conversion took its {score} from {conversion['f1_before']:.2f} to {conversion['f1_after']:.2f}."
     if is_collapsed(facts["scores"]["dev"]):
         yield "**Its F1 is less than a point above never answering, so it has learned little.**"
     if facts.get("scale") == "smoke":
@@ -232,7 +235,7 @@ def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
         return
     settings = facts["settings"]
     line += f", stage {_code(facts['stage'])} on {_code(facts['data']['name'])}"
-    line += "" if facts["stage"] in ("ensemble", "untrained") else f" for {facts['examples']:,} examples"
+    line += "" if facts["stage"] in ("average", "ensemble", "untrained") else f" for {facts['examples']:,} examples"
     measure = "a short finetune's dev F1" if facts["stage"] == "pretrain" else "dev F1"
     line += f", {measure} {facts['scores']['dev']['f1']:.2f}"
     shown = [key for key in settings if key in facts["searched"] or (key in LINEAGE_SETTINGS and settings[key])]

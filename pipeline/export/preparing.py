@@ -12,7 +12,7 @@ from pipeline.export.card import model_card
 from pipeline.export.options import DEFAULT_EXPORT, ExportOptions
 from pipeline.formatting import counted
 from pipeline.notices import notify, warn
-from pipeline.store.overlap import is_refit
+from pipeline.store.overlap import has_learned_dev, scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from search_spaces.schema import conditions_of, is_used
@@ -38,6 +38,8 @@ TOLERATED_LOSS = 1.0
 """The most F1 points that int8 may lose before more layers are left in fp32."""
 SHARES_IN_FP32 = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0)
 """The shares of an int8 export's layers to leave in fp32, which are tried in turn until the loss is tolerated."""
+MOST_QUESTIONS_TO_CHECK = 500
+"""How many questions a conversion is checked on, where the model has saved no answers of its own."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,10 @@ class Dev:
 
     split: Split
     predictions: NBestSpans
-    """The spans of the model as it was trained."""
+    """The spans of the model as it was trained, or of the models behind it if it has learned these questions."""
     was_trained_on: bool = False
+    is_cross_validated: bool = False
+    """Whether the spans are the held-out answers of the models that were averaged."""
 
 
 def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = DEFAULT_EXPORT) -> None:
@@ -64,7 +68,7 @@ def write_export(run: Run, trial: TrialRecord, folder: Path, options: ExportOpti
         raise InputError(
             f"run '{run.name}' has lost its dev questions or its answers to them, so no precision can be fitted."
         )
-    if options.precision is not None and dev is not None and dev.was_trained_on:
+    if options.precision is not None and dev is not None and dev.was_trained_on and not dev.is_cross_validated:
         raise InputError(
             f"{trial.name} was trained on dev too, so dev cannot fit its precision. Search without --refit."
         )
@@ -94,12 +98,15 @@ def _dev_of(run: Run, trial: TrialRecord) -> Dev | None:
     """Returns dev and the trial's answers on it, or None if either is lost, which does not stop a plain export."""
     if not run.has_questions:
         return None
+    name = scored_on(run, trial)
     try:
-        predictions = saved_spans(run.trial_folder(trial.phase.study, trial.number), run.dataset.key)
+        predictions = saved_spans(run.trial_folder(trial.phase.study, trial.number), run.dataset.key_of(name))
     except DamagedSpans as error:
         warn(f"{error}, so nothing is measured or fitted on dev for this export.")
         return None
-    return None if predictions is None else Dev(run.dataset.split("dev"), predictions, is_refit(run, trial))
+    if predictions is None:
+        return None
+    return Dev(run.dataset.split(name), predictions, has_learned_dev(run, trial), name != "dev")
 
 
 def _copy(model: Path, folder: Path, options: ExportOptions) -> None:
@@ -136,13 +143,15 @@ def _prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str,
         return facts
     if options.converts:
         facts["cost"] = measure_cost(folder, dev.split)
-    else:
+    # A model's own answers to questions that it has learned would flatter it.
+    if not options.converts or dev.was_trained_on:
         found = dev.predictions
     if options.precision is not None:
         facts["precision"] = _fit_precision(folder, found, dev.split, options.precision)
     if options.converts or options.precision is not None:
         facts["dev"] = Confidence.of(folder).metrics(found, dev.split)
-    if not dev.was_trained_on and (figures := Confidence.of(folder).figures(found, dev.split)).is_calibrated:
+    is_fitted_on_them = dev.is_cross_validated or not dev.was_trained_on
+    if is_fitted_on_them and (figures := Confidence.of(folder).figures(found, dev.split)).is_calibrated:
         facts["calibration_error"] = figures.reliability.error
     return facts
 
@@ -183,7 +192,9 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[NBestSpans, dict
     With no dev questions, the bundled sample stands in for them, and nothing is fitted on it.
     """
     split = dev.split if dev else find_source(SAMPLE).read_as_given()["all"]
-    before = _f1(model, dev.predictions if dev else predict_split(model, split, progress=True), split)
+    own = dev.predictions if dev and not dev.was_trained_on else None
+    split = split if own else split.cut(MOST_QUESTIONS_TO_CHECK)
+    before = _f1(model, own or predict_split(model, split, progress=True), split)
     with tempfile.TemporaryDirectory(dir=model) as scratch:
         conversions = _convert_exactly(model, Path(scratch), split if int8 else None)
         for share in SHARES_IN_FP32 if int8 else [1.0]:
@@ -195,10 +206,13 @@ def _convert(model: Path, int8: bool, dev: Dev | None) -> tuple[NBestSpans, dict
             after = _f1(model, found, split)
             if before - after <= TOLERATED_LOSS:
                 break
-    questions = counted(len(split.questions), "dev question" if dev else "sample question")
+    questions = counted(
+        len(split.questions), "dev question" if own else "learned question" if dev else "sample question"
+    )
     kept = f", with the most sensitive {share:.0%} of the layers left in fp32" if int8 and share else ""
     notify(f"On {questions}, F1 was {before:.2f}, and is {after:.2f} in {'int8' if int8 else 'ONNX'}{kept}.")
-    return found, {"f1_before": before, "f1_after": after, "share_in_fp32": share}
+    learned = {"on_learned_questions": True} if dev and not own else {}
+    return found, {"f1_before": before, "f1_after": after, "share_in_fp32": share, **learned}
 
 
 def _f1(model: Path, found: NBestSpans, split: Split) -> float:
@@ -290,12 +304,14 @@ def _settings_without_paths(trial: TrialRecord) -> dict[str, Any]:
 
 
 def _describe_parent(run: Run, child: TrialRecord, name: str) -> dict[str, Any]:
-    from pipeline.store.study import read_phases  # It imports Optuna, which a download does not need.
+    from pipeline.store.study import read_phases  # These import Optuna, which a download does not need.
+    from pipeline.store.winner import fold_trials
 
     other_run, _, trial_name = name.rpartition("/")
     with suppress(InputError):
         if owner := run.home.open_run(other_run) if other_run else run:
-            for trial in (trial for trials in read_phases(owner).values() for trial in trials):
+            phases = read_phases(owner)
+            for trial in (trial for trials in (*phases.values(), fold_trials(owner, phases)) for trial in trials):
                 # Another run may have been started afresh since, and then the name is a later trial's.
                 if trial.name == trial_name and (owner is run or trial.started < child.started):
                     return _describe(owner, trial)

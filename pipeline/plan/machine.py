@@ -3,12 +3,12 @@
 import os
 import platform
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.notices import warn
 from search_spaces.schema import Phase, Search
 from trainables.core.errors import InputError
-from trainables.core.hardware import Hardware, find_hardware, granted_memory
+from trainables.core.hardware import Hardware, find_hardware, granted_cores, granted_memory
 from trainables.core.stage import find_stage
 
 if TYPE_CHECKING:
@@ -22,6 +22,18 @@ DRIVER_BYTES = 2.5 * GB
 SMALL_TRIAL_BYTES, PRETRAINED_TRIAL_BYTES = 1 * GB, 2.5 * GB
 BYTES_BESIDE_WEIGHTS, COPIES_OF_WEIGHTS = 0.5 * GB, 4
 """Training holds the weights, their gradients and Adam's two moments."""
+
+
+class Sharing(NamedTuple):
+    """How many of a phase's trials run at once, and the cores that each gets."""
+
+    at_once: int
+    cpus: int
+
+
+def one_at_a_time(_phase: Phase, _trial_bytes: float) -> Sharing:
+    """Returns the sharing of trials that run in this process."""
+    return Sharing(1, granted_cores())
 
 
 def check_linux() -> None:

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from pipeline.formatting import counted
 from pipeline.notices import notify
-from pipeline.store.overlap import questions_learned
+from pipeline.store.overlap import has_learned_dev, questions_learned
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, Trials, best_complete, ranked
 from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
@@ -275,10 +275,22 @@ def check_for_leaks(search: Search, home: Home, dataset: Dataset) -> None:
         for name in sorted(dataset.counts().keys() - {"train"}):
             split = dataset.split(name)
             if (learned := questions_learned(other, split, trial)) > HARMLESS_SHARE * len(split.questions):
+                phase = list(other.record.definition.phases)[-1]
+                before = f" run:{other.name}/{phase} did not learn its own dev." * has_learned_dev(other, trial)
                 raise InputError(
                     f"run '{other.name}' trained {trial.name} on {counted(learned, f'{name} question')} of this data, "
                     "so its scores here would be of memorised answers. Hold out other questions, or train without it."
+                    + before
                 )
+
+
+def start_has_learned_train(search: Search, home: Home, dataset: Dataset) -> bool:
+    """Says whether the search builds on another run's model that has learned this run's training questions."""
+    for other, trial in _taken_from_other_runs(search, home):
+        train = dataset.split("train")
+        if questions_learned(other, train, trial) > HARMLESS_SHARE * len(train.questions):
+            return True
+    return False
 
 
 def _taken_from_other_runs(search: Search, home: Home) -> Iterator[tuple[Run, TrialRecord]]:

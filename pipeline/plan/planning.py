@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeline.formatting import duration
 from pipeline.notices import notify
-from pipeline.plan.machine import count_gpus
+from pipeline.plan.machine import Sharing, count_gpus, one_at_a_time
 from pipeline.plan.parents import (
     Parent,
     check_for_leaks,
@@ -18,6 +18,7 @@ from pipeline.plan.parents import (
     find_in_other_runs,
     phases_to_rerun,
     resolve_start,
+    start_has_learned_train,
     with_classifier_starts,
 )
 from pipeline.plan.request import SearchRequest, default_storage
@@ -37,7 +38,7 @@ from pipeline.store.record import RunDefinition, RunRecord, WarmStart
 from pipeline.store.runs import Home, Run
 from pipeline.store.tracker import HOME, Tracker
 from search_spaces.loading import find_search, load_search, stage_folder
-from search_spaces.schema import Origin, Search
+from search_spaces.schema import Origin, Phase, Search
 from trainables.core.errors import InputError, printable
 from trainables.core.hub import HubUnavailable
 from trainables.core.stage import find_stage
@@ -69,6 +70,8 @@ class Plan:
     refit: bool = False
     ensemble: bool | None = None
     """Whether to try an ensemble. None keeps what the run has stored."""
+    sharing: Callable[[Phase, float], Sharing] = one_at_a_time
+    """Says how a phase's trials of so many bytes each will share the machines. The executor sets it."""
 
 
 def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: count_gpus() > 0) -> Plan:
@@ -128,6 +131,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             built_in={request.search: text} if text else {},
             data_revision=source.revision,
             tries_ensemble=True,
+            cross_validates=False if start_has_learned_train(named, home, dataset) else None,
         )
         run = Run(home, name, record)
     return Plan(

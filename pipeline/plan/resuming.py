@@ -14,6 +14,7 @@ from trainables.core.errors import InputError, printable
 from trainables.core.stage import find_stage
 from trainables.core.storage import atomic_write, link_folder
 from trainables.datasets.dataset import Dataset, dataset_keys, read_splits, write_splits
+from trainables.datasets.examples import Split
 from trainables.datasets.sources import Source
 
 TELLING_COUNTS = ("questions", "unanswerable", "left_out")
@@ -51,7 +52,7 @@ def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
             f"{fault}, and only the very files that run '{run.name}' began with can make it again. "
             "Name those with --data, restore it from a copy, or pass another --name."
         )
-    if not (run.dataset.folder.exists() and run.dataset.holds(read_splits(source, max_questions, key))):
+    if not (run.dataset.folder.exists() and run.dataset.holds(_read_as_stored(run, source))):
         _refuse(run, _other_data(run, source.label))
     return key
 
@@ -75,13 +76,19 @@ def restore_dataset(run: Run, source: Source) -> Dataset:
         return Dataset(folder)
     if not cache_fault(run.data_copy):
         return Dataset(cached(folder, lambda draft: link_folder(run.data_copy, draft)))
-    splits = read_splits(source, run.record.definition.max_questions, folder.name)
+    splits = _read_as_stored(run, source)
     if _telling({name: split.counts() for name, split in splits.items()}) != _telling(run.record.data_counts):
         raise InputError(
             f"run '{run.name}' has lost its questions, {folder}, and this Spantune reads {source.label} differently. "
             "Restore that folder, or pass another --name. The run still opens."
         )
     return Dataset(cached(folder, lambda draft: write_splits(splits, draft)))
+
+
+def _read_as_stored(run: Run, source: Source) -> dict[str, Split]:
+    """Reads a source by the rules that the run's questions were divided by."""
+    definition = run.record.definition
+    return read_splits(source, definition.max_questions, definition.data, "test" in run.record.data_counts)
 
 
 def check_same_definition(run: Run, definition: RunDefinition, data_label: str) -> None:

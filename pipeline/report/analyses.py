@@ -23,9 +23,11 @@ from pipeline.report.panels import (
     running_best,
 )
 from pipeline.report.results import DevAnswers, RunResults
+from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
-from pipeline.store.winner import best_untrained
+from pipeline.store.winner import Winner, best_untrained, rescored
 from pipeline.views.leaderboard import metric_text
+from pipeline.views.winner import dev_label
 from trainables.datasets.examples import Split
 from trainables.scoring.calibration import RIGHT_FROM_F1
 from trainables.scoring.confidence import ConfidenceFigures
@@ -70,24 +72,25 @@ LOG_SCALE_FROM = 10
 """Latency is drawn on a log scale if the slowest trial takes over this many times as long as the fastest."""
 
 
-def score_table(results: RunResults, best: TrialRecord) -> Panel:
+def score_table(results: RunResults, best: Winner) -> Panel:
     """Makes the table of the winner's recorded scores, beside those of trial 0 and of an untrained reader."""
     record = results.run.record
     default = next((trial for trial in results.phases[-1].trials if trial.number == 0), None)
-    columns: dict[str, Mapping[str, float]] = {"Dev": best.metrics}
+    columns: dict[str, Mapping[str, float]] = {dev_label(best): best.metrics}
     if test := record.test_scores.get(best.key):
         columns["Test"] = test
     if default and default.key != best.key and default.state == "complete":
         columns["Trial 0, dev"] = default.metrics
     untrained = best_untrained(results.by_phase)
     if untrained and untrained.key != best.key:
-        columns["Untrained, dev"] = untrained.metrics
+        columns[f"Untrained, {scored_on(results.run, best)}"] = rescored(results.run, untrained, best).metrics
     rows = [
         Row([label, *(_cell(metrics, label.lower()) for metrics in columns.values()), meaning])
         for label, meaning in MEANINGS.items()
         if label.lower() in best.metrics
     ]
-    notes = ["In percent, at the threshold from dev." if "threshold" in best.metrics else "As its stage reported."]
+    fitted = f"In percent, at the threshold from {scored_on(results.run, best)}."
+    notes = [fitted if "threshold" in best.metrics else "As its stage reported."]
     if sum("a" in entry.report.metrics for entry in best.entries) >= FEWEST_TO_SMOOTH:
         notes += (
             f"{label} is {cell} when smoothed over its evaluations."
@@ -102,8 +105,10 @@ def score_table(results: RunResults, best: TrialRecord) -> Panel:
 
 def classifier_reports(results: RunResults, best: TrialRecord) -> Iterator[Panel]:
     """Yields precision, recall and F1 for each classifier that won a phase, and for the winner's abstaining."""
-    counts = results.run.record.data_counts["dev"]
-    support = (counts["questions"] - counts["unanswerable"], counts["unanswerable"])
+    split = scored_on(results.run, best)
+    counts = [results.run.record.data_counts[name] for name in (("dev",) if split == "dev" else ("train", "dev"))]
+    questions, unanswerable = (sum(each[key] for each in counts) for key in ("questions", "unanswerable"))
+    support = (questions - unanswerable, unanswerable)
     if not all(support):
         yield Panel("Classifier's report", None, ALL_ANSWERABLE if support[0] else "No dev question has an answer.")
         return
@@ -114,7 +119,7 @@ def classifier_reports(results: RunResults, best: TrialRecord) -> Iterator[Panel
         note = f"The decision of {trial.name} on dev, at even odds."
         yield Panel("Classifier's report", _classification(recalls, support), note)
     if {"a", "na"} <= best.metrics.keys():
-        note = "The winner's choice to answer or abstain on dev, at its threshold."
+        note = f"The winner's choice to answer or abstain on {split}, at its threshold."
         note += "" if classifiers else " No phase of this run trains a separate classifier."
         yield Panel(
             "Classification report: answer or abstain",

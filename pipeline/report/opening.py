@@ -7,9 +7,10 @@ from typing import NamedTuple
 from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
+from pipeline.store.overlap import scored_on
 from pipeline.store.trials import STATE_ORDER, TrialRecord
 from pipeline.store.verdict import Gain, Verdict
-from pipeline.store.winner import Winner
+from pipeline.store.winner import Winner, fold_trials
 from pipeline.views.leaderboard import (
     describe_ranking,
     metric_text,
@@ -20,12 +21,13 @@ from pipeline.views.leaderboard import (
 )
 from pipeline.views.verdict import Wording, word_verdict
 from pipeline.views.winner import (
-    NO_TEST_SCORE,
     describe_model,
+    dev_label,
     edge_warnings,
     gain_over_default,
     winner_note,
     winner_notes,
+    without_test_score,
 )
 from trainables.core.reports import is_collapsed
 from trainables.core.stage import BUILT_IN
@@ -89,7 +91,7 @@ def tiles(results: RunResults) -> Iterator[Tile]:
     """Yields the headline figures: the winner's scores and latency, and what the search took."""
     if best := results.best:
         dev, test = best.metrics, results.run.record.test_scores.get(best.key, {})
-        for split, metrics in (("Dev", dev), ("Test", test)):
+        for split, metrics in ((dev_label(best), dev), ("Test", test)):
             if "f1" in metrics:
                 others = (
                     f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics
@@ -97,13 +99,15 @@ def tiles(results: RunResults) -> Iterator[Tile]:
                 yield Tile(f"{split} F1", f"{metrics['f1']:.2f}", ", ".join(others))
         if dev.get("abstain_f1"):
             gain = f"{dev['f1'] - dev['abstain_f1']:+.2f}"
-            yield Tile("Over always abstaining", gain, f"on dev, where that has {dev['abstain_f1']:.2f} F1")
+            where = f"on {scored_on(results.run, best)}, where that has {dev['abstain_f1']:.2f} F1"
+            yield Tile("Over always abstaining", gain, where)
         if "latency_ms" in dev:
             size = f", {metric_text('megabytes', dev['megabytes'])} MB on disk" if "megabytes" in dev else ""
             yield Tile("Latency", f"{metric_text('latency_ms', dev['latency_ms'])} ms", f"for one question{size}")
-    states = Counter(map(state_of, sorted(results.trials, key=lambda trial: STATE_ORDER.index(trial.state))))
+    trials = [*results.trials, *fold_trials(results.run, results.by_phase)]
+    states = Counter(map(state_of, sorted(trials, key=lambda trial: STATE_ORDER.index(trial.state))))
     yield Tile("Trials", f"{states.total():,}", ", ".join(f"{count:,} {state}" for state, count in states.items()))
-    seconds = sum(trial.seconds for trial in results.trials)
+    seconds = sum(trial.seconds for trial in trials)
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
 
 
@@ -113,7 +117,7 @@ def notes_on(results: RunResults, best: Winner) -> Iterator[str]:
     if best.phase.stage == "pretrain":
         yield "This run only pretrains. Its scores are those of the probe, a short finetune of a copy."
     if best.key not in results.run.record.test_scores:
-        yield NO_TEST_SCORE
+        yield without_test_score(best)
     if best.metrics.get("abstain_f1") and is_collapsed(best.metrics):
         yield "It is not a point above always abstaining, so its F1 says little. f1_area tells such trials apart."
     yield from winner_notes(best)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline.report.panels import Key, evenly_chosen
+from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import STATE_ORDER, TrialRecord, Trials, best_complete
 from pipeline.store.verdict import Verdict
@@ -69,7 +70,7 @@ class RunResults:
     run: Run
     phases: Sequence[PhaseResults]
     with_final: Sequence[PhaseResults]
-    """The phases, and then as phases of their own the best input from another run and a kept refit or ensemble."""
+    """The phases, and then as phases of their own the best input from another run and a kept finalist."""
     best: Winner | None
     """The run's winner. It may be of an earlier phase than the last, or of none."""
 
@@ -130,7 +131,8 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
             raise NoAnswers(f"The winner's {spans.name} is gone from the run's storage, or that is not mounted here.")
         if not (dataset := run.dataset).folder.exists():
             raise NoAnswers("The data is no longer in the run's storage. Repeat the run's command to read it again.")
-        split, predictions = dataset.split("dev"), saved_spans(folder, dataset.key)
+        name = scored_on(run, best)
+        split, predictions = dataset.split(name), saved_spans(folder, dataset.key_of(name))
         if fault := find_damage(folder, folder.model / Calibration.file_name):
             raise NoAnswers(f"{fault}. Restore it from a copy.")
         calibration = Calibration.read_if_present(folder.model)

@@ -4,6 +4,7 @@ The rungs cut a trial into stretches. Stretch 0 leads to the first rung, and the
 `CostModel` holds the usual seconds of each. The dry run, `--hours`, promotion and the time left all go by it.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,12 @@ CLOSING_SHARE, CLOSING_SECONDS = 0.05, 10.0
 SHARE_FOR_EACH_SEED, MOST_CLOSING_SHARE = 0.02, 0.3
 MOST_TIME_FOR_SCORING = 0.5
 """The share of the time left that scoring on test may take from training."""
+FEWEST_FOLDS, USUAL_FOLDS, MOST_FOLDS = 2, 4, 12
+"""The numbers of folds of train: the least, that of a run without `--hours`, and the most unless more run at once."""
+SHORTEST_FOLD = 0.7
+"""The share of its source's length that a fold may be cut to, so that one more round of folds fits."""
+SECONDS_TO_START = 10.0
+"""The time that a phase's workers take to start and import."""
 
 
 def rung_evaluation_cost(config: StageConfig, dev_questions: int) -> int:
@@ -103,6 +110,31 @@ def _trained(trial: TrialRecord, examples: int) -> int:
     return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
 
 
+def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int) -> tuple[int, float] | None:
+    """Returns how many folds to train in this time at the speed of `source`, and how many examples each can afford.
+
+    Folds come in whole rounds, which keep every worker busy. Returns None if too few would fit.
+    """
+    if math.isinf(seconds):
+        return min(most, max(USUAL_FOLDS, at_once)), math.inf
+    seconds -= SECONDS_TO_START
+    steps = [(b.report.examples - a.report.examples, b.report) for a, b in pairwise(source.entries)]
+    timed = [(examples, report.seconds) for examples, report in steps if report.kind == "progress"]
+    # The mean is taken, as a short trial's steps fall unevenly between its reports.
+    examples, spent = map(sum, zip(*timed or [(source.examples, source.seconds)], strict=True))
+    per_example = spent / examples
+    # Besides training, a fold loads its start and ends as its source did.
+    overhead = source.entries[0].report.seconds + source.entries[-1].report.seconds
+    rounds = round(seconds / (per_example * source.examples + overhead))
+    count = min(most, max(MOST_FOLDS, at_once), max(FEWEST_FOLDS, max(1, rounds) * at_once))
+    while count >= FEWEST_FOLDS:
+        affordable = (seconds / math.ceil(count / at_once) - overhead) / per_example
+        if affordable >= SHORTEST_FOLD * source.examples:
+            return count, affordable
+        count -= 1
+    return None
+
+
 @dataclass(frozen=True)
 class PhaseBudget:
     """One phase's share of `--hours`, by `time.time`."""
@@ -114,6 +146,10 @@ class PhaseBudget:
     def seconds(self) -> float:
         """The whole length of the share."""
         return self.deadline - self.start
+
+    def first_part(self, share: float) -> "PhaseBudget":
+        """Returns the budget that ends after this share of the time."""
+        return PhaseBudget(self.start, self.start + share * self.seconds)
 
     def admits_another(self, trials: Sequence[TrialRecord]) -> bool:
         """Says whether a new trial could get halfway. The first trial always starts, so that there is a winner."""
@@ -135,9 +171,13 @@ class RunBudget:
             seconds = min(seconds, MOST_TIME_FOR_SCORING * (self._ends_at - time.time()))
             self._end = min(self._end, self._ends_at - seconds - CLOSING_SECONDS)
 
-    def next_phase(self) -> PhaseBudget | None:
-        """Returns the share of the phase that begins now, or None for a run without `--hours`."""
-        share, now = self._shares.pop(0), time.time()
+    def upcoming(self, phases: int = 1) -> PhaseBudget | None:
+        """Returns what the next so many phases would get together, or None for a run without `--hours`."""
         if self._end is None:
             return None
-        return PhaseBudget(now, now + (self._end - now) * share / (share + sum(self._shares)))
+        return PhaseBudget(time.time(), self._end).first_part(sum(self._shares[:phases]) / sum(self._shares))
+
+    def next_phase(self, phases: int = 1) -> PhaseBudget | None:
+        """Hands out the `upcoming` budget, to the phase that begins now."""
+        budget, self._shares = self.upcoming(phases), self._shares[phases:]
+        return budget

@@ -2,6 +2,7 @@
 
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
+from trainables.datasets.dataset import ALL_LABELS
 from trainables.datasets.examples import Split
 from trainables.datasets.splitting import plain, without_questions_of
 
@@ -27,10 +28,16 @@ def questions_learned(run: Run, split: Split, trial: TrialRecord) -> int:
 def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
     if not run.has_questions or (trial and trial.phase.is_untrained):
         return []
-    return [run.dataset.split(name) for name in (("train", "dev") if is_refit(run, trial) else ("train",))]
+    return [run.dataset.split(name) for name in (("train", "dev") if has_learned_dev(run, trial) else ("train",))]
 
 
-def is_refit(run: Run, trial: TrialRecord | None = None) -> bool:
-    """Tells whether the trial, or else the run's winner, was trained on dev too."""
+def has_learned_dev(run: Run, trial: TrialRecord | None = None) -> bool:
+    """Tells whether the trial, or else the run's winner, was trained on dev too, as an average and a refit were."""
     final = run.record.final
-    return final is not None and final.kind == "refit" and (trial is None or trial.phase.study == final.study)
+    return final is not None and final.kind != "ensemble" and (trial is None or trial.phase.study == final.study)
+
+
+def scored_on(run: Run, trial: TrialRecord) -> str:
+    """Names the split that a trial's metrics and saved spans are of. A cross-validated average has all labels."""
+    final = run.record.final
+    return ALL_LABELS if final and final.kind == "average" and trial.phase.study == final.study else "dev"

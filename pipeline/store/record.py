@@ -1,11 +1,11 @@
 """The content of a run's run.json: what the run was asked to do, and what it has found beside its trials."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
 
-from pipeline.store.verdict import Verdict
+from pipeline.store.verdict import FinalistKind, Verdict
 from search_spaces.schema import Dimension, Phase, Search
 from trainables.core.errors import printable
 from trainables.core.stage import find_stage
@@ -79,15 +79,28 @@ class WarmStart(BaseModel):
     points: dict[str, list[dict[str, Any]]]
 
 
-class Finalist(BaseModel):
-    """A refit or an ensemble that the run kept in place of its best trial."""
+class Folds(BaseModel):
+    """The trainings that cross-validate the winning settings, as they were planned from the time that was left."""
 
-    kind: Literal["refit", "ensemble"]
+    study: str
+    count: int
+    examples: int
+    """The length of each."""
+    winners: str
+    """The key of the phases' best trials when they were planned. They no longer count once that key changes."""
+
+
+class Finalist(BaseModel):
+    """An average, a refit or an ensemble that the run kept in place of its best trial."""
+
+    kind: FinalistKind
     study: str
     trials: list[str]
     """The names of the trials that it was made from."""
     winners: str
     """The key of the phases' best trials when it was made. It no longer counts once that key changes."""
+    rivals: dict[str, dict[str, float]] = {}
+    """For an average, the metrics on train and dev of each model that the run began with, by "study/trial"."""
 
 
 class RunRecord(Record):
@@ -117,6 +130,9 @@ class RunRecord(Record):
     """The commit of a hub data set."""
     tries_ensemble: bool = False
     """Whether an ensemble of the best trials is a last candidate."""
+    cross_validates: bool | None = False
+    """Whether the winning settings are cross-validated. None until the last phase begins, when the time decides it."""
+    folds: Folds | None = None
     final: Finalist | None = None
     best_input: str | None = None
     """The key of the best model that the last phase began with, such as a classifier's solver, if it has one."""

@@ -240,7 +240,7 @@ def _check_database(run: Run, connection: sqlite3.Connection) -> None:
     zeroed = (f"SELECT 1 FROM {name} WHERE instr(CAST({x} AS BLOB), x'00')" for name, x in JSON_COLUMNS.items())
     if not is_intact(connection) or any(connection.execute(query).fetchone() for query in zeroed):
         raise _damaged(run)
-    named = {*run.record.studies.values(), *([run.record.final.study] if run.record.final else [])}
+    named = {*run.record.studies.values(), *(each.study for each in (run.record.folds, run.record.final) if each)}
     named |= {run.record.best_input.rpartition("/")[0]} if run.record.best_input else set()
     if named - {name for (name,) in connection.execute("SELECT study_name FROM studies")}:
         raise _damaged(run, "without some of the run's trials")

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+FinalistKind = Literal["average", "refit", "ensemble"]
+"""What can be made from the last phase's best trials, to take their place."""
+
 WIDE_INTERVAL = 4.0
 """In F1 points. Settings seldom differ by half of this, so a wider interval that holds zero decides little."""
 
@@ -43,16 +46,16 @@ class Gain(Difference):
 
 
 class SettingsGain(Gain):
-    """The best trial against trial 0, where a refit or an ensemble won."""
+    """The best trial against trial 0, where an average, a refit or an ensemble won."""
 
     best_f1: float
     default_f1: float
 
 
 class FinalistGain(Gain):
-    """A refit or an ensemble that won, against the best trial."""
+    """An average, a refit or an ensemble that won, against the best trial."""
 
-    kind: Literal["refit", "ensemble"]
+    kind: FinalistKind
     winner_f1: float
     best_f1: float
 

@@ -1,20 +1,23 @@
 """How a run's winner is chosen. The winner is the model that the run hands over, and every screen asks here for it.
 
-Only dev chooses. Test is scored afterwards, and `--confirm` reruns settings afterwards, both for the verdict alone.
+Test never chooses. It is scored afterwards, and `--confirm` reruns settings afterwards, both for the verdict alone.
 
 1. The best complete trial of the last phase leads. Trials are ranked by the phase's metric: F1, or `f1_area` for
    pretraining, unless the user names another. A tie goes to the better score at the last rung, and then to the earlier
    trial. Except by `f1_area`, a model within a point of always abstaining never outranks one that has learned.
    `trials.rank_key` has this order.
 2. A finalist takes the lead if the run has kept one, until any phase gets a new best trial. engine/driver.py makes it:
-   - With `--refit`, the leader's settings are trained again on train and dev together. The refit is kept if it saw at
-     least as many examples as the leader's weights had. It cannot be scored on dev, so it has the leader's dev figures.
+   - On small data, where the stage and the time allow it, the leader's settings are cross-validated, and the models are
+     averaged. The average is kept if every fold trained. Its figures are of held-out answers to all of train and dev.
+   - Otherwise, with `--refit`, the leader's settings are trained again on train and dev together. The refit is kept
+     if it saw at least as many examples as the leader's weights had. It has the leader's dev figures.
    - Otherwise, where F1 ranks the trials, an ensemble of the best two or three is tried. It is kept if the 95% interval
      of its cross-validated gain on dev lies above zero, its dev F1 is above the leader's, and `--hours` leaves time to
      score it. Once kept, it stays for as long as its members are the best.
 3. A model that the run began its last phase with takes the lead, unless the leader beats it on dev by the phase's
    metric. First comes the input with the best F1, such as a classifier's solver, and then the best untrained reader. So
    a search hands over no less than it began with, except that ranking by `accuracy` asks for the classifier.
+   An average meets them on all of train and dev.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -24,14 +27,17 @@ import optuna
 
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
-from pipeline.store.trials import TrialRecord, Trials, best_complete, winners_key
-from pipeline.store.verdict import Verdict
-from trainables.core.reports import is_collapsed
+from pipeline.store.trials import Entry, TrialRecord, Trials, best_complete, ranked, winners_key
+from pipeline.store.verdict import FinalistKind, Verdict
+from trainables.core.reports import Report, is_collapsed
 
 BEST_INPUT = "input"
 """The name of the one-trial phase that holds another run's model for this run."""
 
-WinnerKind = Literal["trial", "refit", "ensemble", "input", "untrained"]
+FOLD = "fold"
+"""The name of the phase whose trials cross-validate the winning settings."""
+
+WinnerKind = Literal["trial", FinalistKind, "input", "untrained"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +49,7 @@ class Winner(TrialRecord):
 
     kind: WinnerKind
     made_from: list[str]
-    """For a refit or an ensemble, the names of the trials behind it."""
+    """For an average, a refit or an ensemble, the names of the trials behind it."""
 
     @property
     def is_start(self) -> bool:
@@ -66,9 +72,18 @@ def start_that_wins(run: Run, phases: Trials, leader: TrialRecord) -> TrialRecor
     trained, best = best_trained(run, phases) or leader, leader
     for start in (best_input(run, phases), best_untrained(phases)):
         # Where the last phase itself scores untrained readers, they have been ranked already.
-        if start and start.phase != trained.phase and not beats_on_dev(best, start, trained):
+        if start and start.phase != trained.phase and not beats_on_dev(best, rescored(run, start, best), trained):
             best = start
     return None if best is leader else best
+
+
+def rescored(run: Run, start: TrialRecord, leader: TrialRecord) -> TrialRecord:
+    """Returns a model that the run began with, with its metrics on the questions that the leader's are of."""
+    final = run.record.final
+    if not (final and final.study == leader.phase.study and start.key in final.rivals):
+        return start
+    again = Entry(start.entries[-1].time, Report("complete", start.examples, final.rivals[start.key]))
+    return replace(start, entries=(*start.entries, again))
 
 
 def as_winner(run: Run, trial: TrialRecord) -> Winner:
@@ -91,7 +106,7 @@ def best_trained(run: Run, phases: Trials) -> TrialRecord | None:
 
 
 def final_trial(run: Run, phases: Trials) -> TrialRecord | None:
-    """Returns the refit or the ensemble that was kept, while the trials behind it are still the best."""
+    """Returns the finalist that was kept, while the trials behind it are still the best."""
     study = final_study(run, phases)
     return best_complete(study.trials.values()) if study else None
 
@@ -135,19 +150,31 @@ def input_name(trial: TrialRecord) -> str:
 
 
 def studies_outside_phases(run: Run, phases: Trials) -> list[PhaseStudy]:
-    """Returns the studies of one trial each: the best input if it is another run's, and the finalist."""
-    return [study for study in (_input_study(run), final_study(run, phases)) if study]
+    """Returns the studies of the best input if it is another run's, of the folds and of the finalist."""
+    return [study for study in (_input_study(run), _folds_study(run, phases), final_study(run, phases)) if study]
 
 
 def trials_outside_phases(run: Run, phases: Trials) -> list[TrialRecord]:
-    """Returns the complete trials of the studies that belong to no phase."""
-    return [trial for study in studies_outside_phases(run, phases) if (trial := best_complete(study.trials.values()))]
+    """Returns the best input if it is another run's, and the finalist."""
+    studies = filter(None, (_input_study(run), final_study(run, phases)))
+    return [trial for study in studies if (trial := best_complete(study.trials.values()))]
+
+
+def fold_trials(run: Run, phases: Trials) -> list[TrialRecord]:
+    """Returns the trials that cross-validate the present winning settings, best first."""
+    study = _folds_study(run, phases)
+    return ranked(study.trials.values()) if study else []
 
 
 def final_study(run: Run, phases: Trials) -> PhaseStudy | None:
     """Returns the study of the finalist that still counts."""
     final = run.record.final
     return _open(run, final.study) if final and final.winners == winners_key(phases) else None
+
+
+def _folds_study(run: Run, phases: Trials) -> PhaseStudy | None:
+    folds = run.record.folds
+    return _open(run, folds.study) if folds and folds.winners == winners_key(phases) else None
 
 
 def _input_study(run: Run) -> PhaseStudy | None:

@@ -165,7 +165,8 @@ class Experiment:
             if record.final and record.verdict and record.final.winners == record.verdict.winners
             else None
         )
-        return str(key == record.best_input or key.partition("/")[0] in (*record.studies.values(), final)).lower()
+        studies = (*record.studies.values(), final, record.folds and record.folds.study)
+        return str(key == record.best_input or key.partition("/")[0] in studies).lower()
 
     def _tags(self, trial: TrialRecord) -> dict[str, str]:
         """Returns the tags that change as the trial goes on."""

@@ -18,6 +18,7 @@ from pipeline.export.folder import is_exportable
 from pipeline.export.preparing import without_path, write_export
 from pipeline.formatting import markdown_code, without_passwords
 from pipeline.notices import warn
+from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.tracking.connecting import is_unsupported
@@ -149,7 +150,8 @@ def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) 
     versions = client.search_model_versions(f"run_id = '{run_id}'")
     version = next((each for each in versions if each.name == name and tags.items() <= each.tags.items()), None)
     if version is None:
-        description = as_text(f"{trial.name}: F1 {trial.metrics['f1']:.2f} on dev, of {_data_name(run)}")
+        score = f"F1 {trial.metrics['f1']:.2f} on {scored_on(run, trial)}"
+        description = as_text(f"{trial.name}: {score}, of {_data_name(run)}")
         # The source is a location, because MLflow would look up `models:/` through the global tracking URI.
         version = client.create_model_version(
             name, model.artifact_location, run_id, tags, description=description, model_id=model.model_id

@@ -12,7 +12,7 @@ from pipeline.formatting import markdown_code, visible, without_passwords
 from pipeline.store.record import PhaseDefinition
 from pipeline.store.runs import Run
 from pipeline.store.trials import Entry, TrialRecord, rank_key
-from pipeline.store.winner import BEST_INPUT
+from pipeline.store.winner import BEST_INPUT, FOLD
 from pipeline.views.leaderboard import COSTS, SCORES
 from search_spaces.schema import Origin
 from trainables.core.checksums import fingerprint
@@ -130,11 +130,10 @@ def _parameters(phase: PhaseDefinition) -> list[str]:
 def order_key(run: Run, trial: TrialRecord) -> str:
     """Returns a tag that sorts trials as the terminal does, because MLflow's table sorts by one column only.
 
-    The last phase comes first. A refit or an ensemble that follows the phases comes before them all, and another run's
-    model after.
+    The last phase comes first. A finalist comes before all phases, and the folds and another run's model after them.
     """
     last_first = list(reversed(run.record.definition.phases))
-    outside = 1 + len(last_first) if trial.phase.name == BEST_INPUT else 0
+    outside = 1 + len(last_first) if trial.phase.name in (BEST_INPUT, FOLD) else 0
     place = 1 + last_first.index(trial.phase.name) if trial.phase.name in last_first else outside
     return "-".join([f"{place:02}", *map(_sortable, rank_key(trial))])
 

@@ -9,7 +9,7 @@ from pipeline.formatting import csv_cell, duration, setting, visible, without_pa
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
-from pipeline.store.winner import run_winner, trials_outside_phases
+from pipeline.store.winner import fold_trials, run_winner, trials_outside_phases
 from trainables.core.reports import is_collapsed
 
 NESTED = ("params", "metrics")
@@ -35,8 +35,9 @@ class Column(NamedTuple):
 
 
 def trial_groups(run: Run, phases: Trials) -> list[Sequence[TrialRecord]]:
-    """Returns the trials of each phase that has any, and then each trial that belongs to no phase."""
-    return [*filter(None, phases.values()), *([trial] for trial in trials_outside_phases(run, phases))]
+    """Returns the trials of each phase that has any, then the folds, and then each trial that belongs to no phase."""
+    groups = [*phases.values(), fold_trials(run, phases), *([trial] for trial in trials_outside_phases(run, phases))]
+    return [trials for trials in groups if trials]
 
 
 def trial_row(run: Run, trial: TrialRecord) -> dict[str, Any]:

@@ -97,6 +97,8 @@ def _against_default(run: Run, verdict: Verdict, phases: Sequence[Sequence[Trial
         return _without_figures(phases[-1], moved) if has_searched and not is_skipped else None
     if verdict.seeds:
         subject = f"the settings of {best.name}, rerun with {counted(verdict.seeds, 'new seed')}, have"
+    elif gain.split == "dev" and run.record.final and run.record.final.kind == "average":
+        subject = f"the best trial, {best.name}, has"
     else:
         subject = f"the winner, {verdict.winner or best.name}, has"
     evidence = (
@@ -136,8 +138,8 @@ def _caveats(run: Run, verdict: Verdict, gain: Gain, best: TrialRecord, moved: s
         yield from _on_luck(gain)
         if moved:
             yield f"Both began from {moved}, so this judges '{best.phase.name}' alone."
-        if run.record.final and run.record.final.kind == "refit" and gain.candidates is None:
-            yield "The refit also had more questions to learn from than trial 0."
+        if (final := run.record.final) and final.kind != "ensemble" and gain.split == "test":
+            yield f"The {final.kind} also had more questions to learn from than trial 0."
     if verdict.seeds < 2:
         yield "The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."
     if gain.is_real and not verdict.untrained:

@@ -15,6 +15,7 @@ FEWEST_VALUES = 3
 """A dimension needs this many values to have an edge, as of two values both are at an end."""
 MOSTLY_ABSTAINS_BELOW = 50.0
 NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
+ONLY_CROSS_VALIDATED = "No test score. The cross-validated figures are those of the single models behind the average."
 LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
 MODELS = {
     "scratch": "a Transformer trained from random weights",
@@ -23,7 +24,18 @@ MODELS = {
     "bidaf_classifier": "a BiDAF classifier that says when its solver answers",
     "hub_classifier": "a classifier that says when its solver answers",
     "ensemble": "an ensemble",
+    "average": "an average of models' weights",
 }
+
+
+def without_test_score(best: Winner) -> str:
+    """Says what to make of the winner's figures where no test split has checked them."""
+    return ONLY_CROSS_VALIDATED if best.kind == "average" else NO_TEST_SCORE
+
+
+def dev_label(best: Winner) -> str:
+    """Names what the winner's own metrics are of."""
+    return "Cross-validated" if best.kind == "average" else "Dev"
 
 
 def winner_note(best: Winner) -> str | None:
@@ -33,6 +45,12 @@ def winner_note(best: Winner) -> str | None:
             return f"It is {best.config['model']} as it was downloaded, with a no-answer threshold fitted on dev."
         case "input":
             return f"It is {input_name(best)}, which the last phase began with and did not beat on dev."
+        case "average":
+            return (
+                f"It averages the weights of {len(best.made_from)} models with the settings of {best.made_from[0]} or "
+                "close ones, and answers as fast as one. It has learned from train and dev. Its dev figures, threshold "
+                "and confidence are cross-validated: they come from a held-out answer to each question of both."
+            )
         case "refit":
             return (
                 f"It has the settings of {best.made_from[0]}, trained again on train and dev together. "

@@ -32,9 +32,10 @@ CONFIGS = {
     "adapt": SHORT | {"learning_rate": 0.003, "window_length": 256, "layer_decay": 0.9, "every_answer": True},
     "untrained": {"model": "TINY"},
     "ensemble": {"rule": "weighted"},
+    "average": {},
 }
 CASES = list({**BUILT_IN, **CONFIGS})  # a new stage fails here until it has a config
-TRAINED = [case for case in CASES if case not in ("ensemble", "untrained")]
+TRAINED = [case for case in CASES if case not in ("average", "ensemble", "untrained")]
 
 
 def without_timings(reports):
@@ -169,7 +170,9 @@ def make_job(request, sample, dev_is_train, cache, tmp_path_factory):
                 config[key] = str(request.getfixturevalue("tiny_vectors" if key == "vectors" else "tiny_encoder"))
             if config.get(key) and (folder := fetch(config[key], cache)):
                 resources[key] = folder
-        if inputs is None:
+        if inputs is None and name == "average":
+            inputs = {"members_1": reader(), "members_2": reader()}
+        elif inputs is None:
             inputs = {key: model for role in stage.inputs for key, model in suppliers[role]().items()}
         folder = TrialFolder(tmp_path_factory.mktemp("trial"))
         return Job(name, config, TrialContext(dataset, cache, folder, inputs, rungs, seed, resources))

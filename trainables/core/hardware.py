@@ -1,5 +1,6 @@
-"""Finds the cores, the memory and the working GPUs of a machine. Run as a script, it prints what `try_gpus` finds."""
+"""Finds a machine's cores, memory and working GPUs, and tunes its allocator. As a script, it prints `try_gpus`."""
 
+import ctypes
 import json
 import shutil
 import subprocess
@@ -20,6 +21,9 @@ BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
 """The CPU flags that announce bf16 instructions. The last is Arm's."""
 CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+"""The numbers of two options of glibc's `mallopt`."""
+LARGEST_HEAP_BLOCK, MOST_BYTES_KEPT = 2**25, 2**30
 
 
 def granted_cores() -> int:
@@ -167,6 +171,19 @@ def _try(torch: Any, index: int) -> Gpu:
         )
     remedy = f"Check the driver with nvidia-smi, and that it supports CUDA {cuda}, which {build} is built for."
     return Gpu(name, fault=f"no kernel runs on the {name} ({cause}). {remedy}")
+
+
+def reuse_freed_memory() -> None:
+    """Has glibc keep what a step frees for the next step, which would otherwise fault every page in again."""
+    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+        set_option(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
+        set_option(M_TRIM_THRESHOLD, MOST_BYTES_KEPT)
+
+
+def release_freed_memory() -> None:
+    """Hands freed pages back to the system. Batches of many shapes leave them scattered in glibc's heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 if __name__ == "__main__":

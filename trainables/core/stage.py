@@ -25,6 +25,7 @@ It returns None if there is nothing to bring.
 
 BUILT_IN = {
     "adapt": "trainables.stages.hub:Adapt",
+    "average": "trainables.stages.average:Average",
     "bidaf": "trainables.stages.bidaf:Bidaf",
     "bidaf_classifier": "trainables.stages.bidaf:BidafClassifier",
     "ensemble": "trainables.stages.ensemble:Ensemble",
@@ -131,6 +132,8 @@ class Stage(ABC, Generic[Config]):
     """Whether its model is a downloaded encoder, for which more memory and time are planned."""
     is_untrained: ClassVar[bool] = False
     """Whether it only scores a download. Every point is then tried, and the best is a rival of the run's winner."""
+    can_be_averaged: ClassVar[bool] = False
+    """Whether its trials stay so near their start that their weights can be averaged, as cross-validation needs."""
     makes: ClassVar[tuple[str, ...]] = ()
     """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
     inputs: ClassVar[Mapping[str, Input]] = {}

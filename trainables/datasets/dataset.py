@@ -14,10 +14,12 @@ from trainables.datasets.negatives import synthetic_negatives
 from trainables.datasets.sources import Source
 from trainables.tokenization.config import Segmentation
 
-READER_VERSION = 4
+READER_VERSION = 5
 LAST_BASIC_VERSION = 2
 """The last reader version in which data was divided by titles alone, and scored by the basic words."""
 MADE_UP = "made-up"
+ALL_LABELS = "train and dev"
+"""The name under which the two splits are read as one, as cross-validation scores them."""
 
 
 class DatasetRecord(Record):
@@ -41,6 +43,10 @@ class Dataset:
         """The folder's name, which identifies the data set's content."""
         return self.folder.name
 
+    def key_of(self, split: str) -> str:
+        """Returns what marks a trial's saved spans as being about this split."""
+        return self.key if split == "dev" else f"{self.key}/{split}"
+
     def counts(self) -> dict[str, dict[str, int]]:
         """Returns each split's counts of `questions`, `unanswerable`, `repaired` and `left_out`, and any notes."""
         check_cached(self.folder)
@@ -50,6 +56,8 @@ class Dataset:
         """Reads one split, such as "train" or "dev". Raises Damaged if the stored files have changed."""
         import pyarrow.parquet as pq
 
+        if name == ALL_LABELS:
+            return self.split("train").joined(self.split("dev"))
         check_cached(self.folder)
         segmentation = DatasetRecord.read(self.folder).segmentation
         contexts = pq.read_table(self.folder / f"{name}-contexts.parquet").to_pydict()
@@ -78,12 +86,18 @@ def dataset_keys(source: Source, max_questions: int | None) -> list[str]:
     return [f"data-{fingerprint([version, content, max_questions])}" for version in range(READER_VERSION, 0, -1)]
 
 
-def read_splits(source: Source, max_questions: int | None, key: str | None = None) -> dict[str, Split]:
-    """Reads a source and divides it into splits. With an older release's `key`, that release's rules hold."""
+def read_splits(
+    source: Source, max_questions: int | None, key: str | None = None, with_test: bool = False
+) -> dict[str, Split]:
+    """Reads a source and divides it into splits.
+
+    With an older release's `key`, that release's rules hold. `with_test` gives even a small file a test split, for a
+    run that has one.
+    """
     given = source.read_as_given()
     if key and key in dataset_keys(source, max_questions)[-LAST_BASIC_VERSION:]:
         given = {name: replace(split, segmentation="basic") for name, split in given.items()}
-    splits = {name: split.cut(max_questions) for name, split in source.divide(given).items()}
+    splits = {name: split.cut(max_questions) for name, split in source.divide(given, with_test).items()}
     if not any(question.answers and question.trainable for question in splits["train"].questions):
         raise InputError(
             f"{printable(source.label)}: no training question has an answer that stands in its context. "

@@ -75,6 +75,11 @@ class Split:
         repaired = self.repaired.intersection(q.id for q in kept)
         return replace(self, contexts=[self.contexts[index] for index in renumbered], questions=kept, repaired=repaired)
 
+    def joined(self, other: "Split") -> "Split":
+        """Returns a split of these questions followed by the other's."""
+        added = [replace(question, context=question.context + len(self.contexts)) for question in other.questions]
+        return replace(self, contexts=[*self.contexts, *other.contexts], questions=[*self.questions, *added])
+
     def cut(self, size: int | None) -> "Split":
         """Returns a split of at most `size` questions, chosen at random but the same each time."""
         if size is None or size >= len(self.questions):

@@ -19,6 +19,7 @@ from trainables.datasets.split_files import (
     sheets_by_split,
 )
 from trainables.datasets.splitting import (
+    FEWEST_FOR_A_TEST_SPLIT,
     HELD_OUT_SHARE,
     deduplicate_splits,
     divide_by_article,
@@ -100,11 +101,14 @@ class Source:
         return self.divide(self.read_as_given())
 
     @printable_errors()
-    def divide(self, given: dict[str, Split]) -> dict[str, Split]:
+    def divide(self, given: dict[str, Split], with_test: bool = False) -> dict[str, Split]:
         """Makes the splits that `given` lacks, and removes the questions that several splits share."""
         shares = self.reading.shares
         if "all" in given:
-            dev, test = shares[1:] if shares else (HELD_OUT_SHARE, HELD_OUT_SHARE)
+            # The sample keeps its test split, as it is there to show all that a search does.
+            has_test = with_test or self.is_sample or len(given["all"].questions) >= FEWEST_FOR_A_TEST_SPLIT
+            usual = (HELD_OUT_SHARE, HELD_OUT_SHARE) if has_test else (2 * HELD_OUT_SHARE, 0)
+            dev, test = shares[1:] if shares else usual
             given = divide_by_article(given["all"], {"dev": dev, "test": test}, self.label)
         elif "dev" not in given:
             dev = shares[1] / (shares[0] + shares[1]) if shares else HELD_OUT_SHARE

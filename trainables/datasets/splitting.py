@@ -10,6 +10,8 @@ from trainables.core.errors import InputError
 from trainables.datasets.examples import Context, Question, Split
 
 HELD_OUT_SHARE = 0.1
+FEWEST_FOR_A_TEST_SPLIT = 1000
+"""A smaller file gives the share of test to dev, as a test split of under 100 questions could show nothing."""
 
 Ties = list[tuple[int, Hashable]]
 """Pairs of a context's index and a key, such as its title. Contexts that share a key must stay in one split."""

@@ -1,5 +1,6 @@
 """Gets the spans of any saved model: by running it, from what its trial saved, or through the cache."""
 
+import gc
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,10 +19,11 @@ from trainables.batching.windows import Windows
 from trainables.core.cache import cached, note_repair
 from trainables.core.checksums import find_damage, fingerprint, folder_fingerprint
 from trainables.core.errors import Damaged
+from trainables.core.hardware import release_freed_memory
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
-from trainables.datasets.dataset import Dataset
+from trainables.datasets.dataset import ALL_LABELS, Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.inference.onnx_backend import OnnxBackend
@@ -211,9 +213,17 @@ class SplitScores(NamedTuple):
 
 
 def score_model(model: Path, dataset: Dataset, name: str, cache: Path) -> SplitScores:
-    """Scores a saved model on the split of this name. The model runs only if its spans there are not stored yet."""
+    """Scores a saved model on the split of this name. The model runs only if its spans there are not stored yet.
+
+    On all labels, a cross-validated model has its held-out answers, and the threshold that is best for them. Any other
+    model gets such a threshold too, so that the two compare.
+    """
     split, threshold = dataset.split(name), threshold_of(model)
-    found = spans_on_dev(model, dataset, cache) if name == "dev" else spans_on_split(model, split, cache)
+    if name == ALL_LABELS:
+        found = saved_spans(TrialFolder(model.parent), dataset.key_of(name)) or spans_on_split(model, split, cache)
+        threshold = found.choices(split).fit_threshold()
+    else:
+        found = spans_on_dev(model, dataset, cache) if name == "dev" else spans_on_split(model, split, cache)
     f1_by_question = np.array([100 * outcome.f1 for outcome in found.choices(split).at(threshold)])
     return SplitScores(found.metrics(split, threshold), f1_by_question)
 
@@ -260,6 +270,8 @@ def _cached_spans(model: Path, split: Split, cache: Path) -> Path:
         start = time.perf_counter()
         found = predict_split(model, split)
         Timing(seconds=time.perf_counter() - start).write(folder)
+        gc.collect()
+        release_freed_memory()  # A driver that has scored a model leaves that memory to its workers.
         found.save(folder / SPANS, split, name)
         if found.classifier_log_odds is not None:
             np.save(folder / LOG_ODDS, found.classifier_log_odds, allow_pickle=False)

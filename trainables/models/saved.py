@@ -1,6 +1,6 @@
 """Saves a model as a folder that stands alone, and loads one to answer with or to start a trial from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,8 +12,10 @@ from torch import nn
 
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
-from trainables.core.checksums import loading
+from trainables.core.checksums import file_fingerprint, loading
+from trainables.core.errors import InputError
 from trainables.core.settings import Settings
+from trainables.core.storage import link_folder
 from trainables.models.bidaf import BidafEncoder, BidafSolver
 from trainables.models.config import (
     KINDS,
@@ -27,10 +29,11 @@ from trainables.models.config import (
 from trainables.models.encoder import Encoder, WordTable, WordVectors
 from trainables.models.heads import Classifier, LanguageModel, ReplacementDetector, SpanModel
 from trainables.tokenization.tokenizers import HubTokenizer
-from trainables.tokenization.tokens import AnyTokenizer
+from trainables.tokenization.tokens import PIECES_FILE, AnyTokenizer
 from trainables.training.checkpoint import untied
 
 WEIGHTS = "model.safetensors"
+CANNOT_BE_AVERAGED = "only single models of one shape and one tokenizer can be averaged. Use the stage ensemble."
 
 
 class AnswerRule(Settings):
@@ -86,6 +89,24 @@ class SavedModel:
         with loading(folder):
             model = _load_network(record, folder, tokenizer.size, dropout)
         return cls(model, tokenizer, None if record.rule is None else AnswerRule.from_stored(record.rule))
+
+
+def save_average(models: Sequence[Path], folder: Path) -> None:
+    """Saves a model with the mean of these models' weights, and all else of the first. It holds one model in memory."""
+    tokenizers = {tuple(map(file_fingerprint, model.glob(PIECES_FILE))) for model in models}
+    if not all((model / WEIGHTS).exists() for model in models) or len(tokenizers) > 1:
+        raise InputError(CANNOT_BE_AVERAGED)
+    mean = untied(load_file(models[0] / WEIGHTS))
+    for count, model in enumerate(models[1:], start=2):
+        weights = load_file(model / WEIGHTS)
+        if {name: each.shape for name, each in weights.items()} != {name: each.shape for name, each in mean.items()}:
+            raise InputError(CANNOT_BE_AVERAGED)
+        for name, tensor in mean.items():
+            if tensor.is_floating_point():
+                tensor.lerp_(weights[name], 1 / count)  # A weight that was frozen in all stays exactly as it was.
+    link_folder(models[0], folder)
+    (folder / WEIGHTS).unlink()  # Writing through the link would change the first model.
+    save_file(mean, folder / WEIGHTS, metadata={"format": "pt"})
 
 
 def _describe(model: Any, answers: bool) -> tuple[ModelKind, dict[str, Any]]:

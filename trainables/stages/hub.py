@@ -103,6 +103,7 @@ class Adapt(Hub):
     config_type = AdaptConfig
     inputs = {"reader": Input("answers")}
     starts_from = "reader"
+    can_be_averaged = True
 
     def fitted(self, config: HubConfig, facts: PhaseFacts) -> HubConfig:
         """Caps `examples` at `max_epochs` over the training windows, and at a trial's share of the time."""

@@ -1,6 +1,5 @@
 """Chooses the device that a trial computes on, with the precision and batch sizes that suit it."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -23,12 +22,6 @@ def cpu_has_bf16() -> bool:
     """Tells whether this CPU has instructions for bf16."""
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in BF16_FLAGS)
-
-
-def release_freed_memory() -> None:
-    """Hands freed pages back to the system. Batches of many shapes leave them scattered in glibc's heap."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from trainables.core.errors import Diverged, is_out_of_memory
+from trainables.core.hardware import release_freed_memory, reuse_freed_memory
 from trainables.training.config import OptimizerConfig
-from trainables.training.device import Device, release_freed_memory
+from trainables.training.device import Device
 from trainables.training.fast_path import FastPath, NoRoomToCapture
 from trainables.training.optimizers import LossScale, WeightAverage, average_decay, build_optimizers, learning_rate
 
@@ -41,6 +42,8 @@ class Trainer:
         device: Device,
         weigh: BatchWeight = count_rows,
     ) -> None:
+        if not device.is_gpu:
+            reuse_freed_memory()
         self.model = model.to(device.target).train()
         self.optimizers = build_optimizers(self.model, config, device)
         self.average = WeightAverage(self.model) if config.average_decay else None

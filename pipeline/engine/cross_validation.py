@@ -1,0 +1,202 @@
+"""Cross-validates the winning settings on small data, and averages the models that this trains into the winner.
+
+Dev is the first fold, and the search has already trained a model without it. Train is divided by article into the
+other folds, and each is held out from one more training, which learns from dev too. So every label is answered by a
+model that never saw it. Those answers give the average its scores, its threshold and its calibration, while its weights
+have learned from all labels.
+"""
+
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.engine.evaluator import Evaluator
+from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
+from pipeline.engine.refit import with_dev_in_train
+from pipeline.plan.parents import best_of, parents_of
+from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import PhaseBudget, fit_folds
+from pipeline.store.record import Folds
+from pipeline.store.study import has_trials
+from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
+from pipeline.store.winner import FOLD
+from search_spaces.schema import Phase, ancestors
+from trainables.batching.config import WindowConfig
+from trainables.core.cache import cached
+from trainables.core.checksums import check_saved, fingerprint, write_checksums
+from trainables.core.job import Job
+from trainables.core.reports import Report
+from trainables.core.stage import find_stage
+from trainables.core.storage import atomic_write
+from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
+from trainables.datasets.examples import Split
+from trainables.datasets.splitting import articles_of
+from trainables.inference.answering import spans_on_dev
+from trainables.models.config import ModelRecord
+from trainables.scoring.calibration import Calibration
+from trainables.scoring.spans import NBestSpans
+
+AVERAGE = "average"
+"""The stage that averages, and the name of its one trial's phase."""
+EXPLORING_SHARE = 0.42
+"""The share of the last phase's time that its own trials get. The folds get the rest."""
+SECONDS_TO_AVERAGE = 25.0
+"""The time that is kept back for starting a worker, and for writing and timing the average."""
+FEWEST_LABELS, MOST_LABELS = 50, 10_000
+"""The sizes of train and dev together that are cross-validated."""
+FEWEST_PASSES = 1.5
+"""With time for fewer passes in each model, one longer training is the better use of it."""
+TIMING_QUESTIONS = 16
+"""A fold has no rungs, and scores only so many questions to learn how long its last evaluation will take."""
+READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.model_fields})
+"""The settings that models must share to be averaged, as they decide the start and what a model reads."""
+
+
+def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, exploring: PhaseBudget | None) -> bool:
+    """Says whether the phase `name` is to be cross-validated, if its own trials would get the time `exploring`."""
+    plan, phases = opener.plan, opener.plan.search.phases
+    train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
+    if not (find_stage(phases[name].stage).can_be_averaged and FEWEST_LABELS <= train + dev <= MOST_LABELS):
+        return False
+    # A start that was trained in this run has seen the folds, so their answers would not be held out.
+    earlier = (find_stage(phases[str(origin.phase)].stage) for origin in ancestors(phases, name) if not origin.run)
+    if not all(stage.is_untrained for stage in earlier) or len(articles_of(plan.dataset.split("train"))) < 2:
+        return False
+    in_time, in_full = (opener.fitted(name, searched, budget).examples for budget in (exploring, None))
+    return in_time >= min(in_full, FEWEST_PASSES * train)
+
+
+def divide_into_folds(train: Split, count: int) -> list[frozenset[str]]:
+    """Deals the articles out to folds of about equal size, the largest article first."""
+    sizes = Counter(train.contexts[question.context].article for question in train.questions)
+    folds: list[Counter[str]] = [Counter() for _ in range(count)]
+    for article in sorted(sizes, key=lambda article: (-sizes[article], article)):
+        min(folds, key=Counter.total)[article] = sizes[article]
+    return [frozenset(fold) for fold in folds]
+
+
+def plan_folds(opener: PhaseOpener, source: TrialRecord, searched: Trials, budget: PhaseBudget | None) -> Folds | None:
+    """Chooses how many folds to train with the settings of `source`, and for how long. None if too few would fit."""
+    plan, name = opener.plan, source.phase.name
+    train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
+    kept, share = source.metrics.get("kept_examples", source.examples), source.config["examples_share"]
+    # Only a trial that the time held back may grow, and no further than its settings allow.
+    longest = kept if kept < source.examples else max(kept, share * opener.fitted(name, searched, None).examples)
+    seconds = budget.deadline - time.time() if budget else math.inf
+    workers = opener.workers(plan.search.phases[name]).at_once
+    most = len(articles_of(plan.dataset.split("train")))
+    if not (fitted := fit_folds(source, seconds, workers, most)):
+        return None
+    count, affordable = fitted
+    learned_share = (dev + train - train / count) / train
+    allowed = min(learned_share * (longest if budget else kept), plan.search.phases[name].config["examples"])
+    # Folds that came to nothing are tried again in a new study, as there may be more time now.
+    names = (f"{FOLD}-of-{winners_key(searched)}-{attempt}" for attempt in itertools.count(1))
+    study = next(name for name in names if not has_trials(opener.storage, name))
+    return Folds(
+        study=study, count=count, examples=max(1, round(min(affordable, allowed))), winners=winners_key(searched)
+    )
+
+
+def folds_spec(opener: PhaseOpener, source: TrialRecord, searched: Trials, folds: Folds) -> PhaseSpec:
+    """Specifies one trial for each fold. They have the workers that `source` had, so that its speed holds for them."""
+    plan, stage = opener.plan, find_stage(source.phase.stage)
+    own = plan.search.phases[source.phase.name]
+    changes = {"trials": folds.count, "space": {}, "first_rung": None, "keep_models": folds.count}
+    settings = own.model_copy(update=changes | {"cpus_per_trial": opener.workers(own).cpus})
+    length = {"examples": folds.examples, "examples_share": 1.0, "keep_best": False, "evaluate_every": None}
+    config = stage.config_type(**gathered(source.config, stage) | length | {"rung_questions": TIMING_QUESTIONS})
+
+    def adjust_job(trial: TrialRecord, job: Job) -> Job:
+        dataset = _fold_dataset(plan, folds.count, trial.number)
+        # Models that differ more make a better average, so each also takes its data in another order.
+        return replace(job, trial=replace(job.trial, dataset=dataset, seed=job.trial.seed + 1 + trial.number))
+
+    parents = parents_of(settings, plan.run, searched, plan.in_other_runs)
+    return PhaseSpec(FOLD, folds.study, settings, config, parents, adjust_job, needs_all=True)
+
+
+def why_not_averaged(trials: Sequence[TrialRecord]) -> str | None:
+    """Says why these folds, or the trial that averaged them, cannot make a winner, if they cannot."""
+    if not trials:
+        return "--hours leaves no time for the folds"
+    for trial in trials:
+        if trial.state != "complete":
+            return f"{trial.name} {trial.state} ({trial.error.partition(chr(10))[0]})"
+        if trial.examples < trial.length / 2:
+            return f"--hours cut {trial.name} short at {trial.examples:,} examples"
+    return None
+
+
+def members_from_search(trials: Sequence[TrialRecord], evaluator: Evaluator) -> list[TrialRecord]:
+    """Returns the best trial, and the others with its start and windows that are within a standard error of it."""
+    best, *others = (trial for trial in ranked(trials) if trial.state == "complete")
+    members = [best]
+    for trial in others:
+        if all(trial.config.get(key) == best.config.get(key) for key in READING_KEYS) and evaluator.has_model(trial):
+            losses = evaluator.scores(best, "dev").f1_by_question - evaluator.scores(trial, "dev").f1_by_question
+            members += [trial] if losses.mean() <= losses.std() / math.sqrt(len(losses)) else []
+    return members
+
+
+def average_spec(plan: Plan, members: Sequence[TrialRecord], folds: Sequence[TrialRecord]) -> PhaseSpec:
+    """Specifies the one trial that averages the search's `members`, of which the first is the best, and the folds."""
+    models = [parent for trial in (*members, *folds) for parent in best_of(plan.run, [trial], 1)]
+    parents = {f"members_{at}": parent for at, parent in enumerate(models, start=1)}
+    study = f"{AVERAGE}-of-{fingerprint([trial.key for trial in (*members, *folds)])[:8]}"
+
+    def adjust_job(_: TrialRecord, job: Job) -> Job:
+        return replace(job, trial=replace(job.trial, dataset=with_dev_in_train(plan.dataset, job.trial.cache)))
+
+    settings, config = Phase(stage=AVERAGE, trials=1, first_rung=None), find_stage(AVERAGE).config_type()
+    return PhaseSpec(AVERAGE, study, settings, config, parents, adjust_job, partial(_fit, plan, members[0], folds))
+
+
+def _fit(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord], average: TrialRecord, report: Report) -> Report:
+    """Gives an average that completes the scores, the threshold and the calibration of the held-out answers."""
+    if report.kind != "complete":
+        return report
+    labels, spans = plan.dataset.split(ALL_LABELS), _held_out_spans(plan, source, folds)
+    metrics, own = spans.metrics(labels), plan.run.trial_folder(average.phase.study, average.number)
+    check_saved(own.model)
+    ModelRecord.read(own.model).with_threshold(metrics["threshold"]).write(own.model)
+    Calibration.fit(spans, labels).write(own.model)
+    with atomic_write(own.dev_spans) as draft:
+        spans.save(draft, labels, plan.dataset.key_of(ALL_LABELS))
+    write_checksums(own)
+    cost = {name: report.metrics[name] for name in ("megabytes", "latency_ms")}
+    return replace(report, metrics=source.metrics | metrics | cost | {"kept_examples": report.examples})
+
+
+def _held_out_spans(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord]) -> NBestSpans:
+    """Returns, for each question of train and then of dev, the spans of the model that did not learn from it."""
+    train, cache = plan.dataset.split("train"), plan.run.storage / "cache"
+    datasets = [*(_fold_dataset(plan, len(folds), trial.number) for trial in folds), plan.dataset]
+    models = [plan.run.existing_model(trial.phase.study, trial.number) for trial in (*folds, source)]
+    spans = NBestSpans.joined([spans_on_dev(model, data, cache) for model, data in zip(models, datasets, strict=True)])
+    fold_of = {article: at for at, fold in enumerate(divide_into_folds(train, len(folds))) for article in fold}
+    origins = [fold_of[train.contexts[question.context].article] for question in train.questions]
+    origins += [len(folds)] * (len(spans.questions) - len(origins))
+    # The spans stand fold after fold, which is the order that a stable sort by fold gives the questions.
+    return NBestSpans.joined([spans.select(np.argsort(np.argsort(origins, kind="stable")))])
+
+
+def _fold_dataset(plan: Plan, count: int, number: int) -> Dataset:
+    """Returns the data set whose dev split is this fold of train, and whose train split is all other articles."""
+
+    def build(folder: Path) -> None:
+        train, labels = plan.dataset.split("train"), plan.dataset.split(ALL_LABELS)
+        fold = divide_into_folds(train, count)[number]
+        learned = labels.select(q for q in labels.questions if labels.contexts[q.context].article not in fold)
+        held_out = train.select(q for q in train.questions if train.contexts[q.context].article in fold)
+        write_splits({"train": learned, "dev": held_out}, folder)
+
+    key = fingerprint([FOLD, plan.dataset.key, count, number])
+    return Dataset(cached(plan.run.storage / "cache" / f"data-{key}", build))

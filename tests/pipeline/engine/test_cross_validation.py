@@ -1,0 +1,173 @@
+"""Cross-validation of the winning settings on small data, and the average that it makes."""
+
+import json
+import time
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import spantune
+from pipeline.engine.cross_validation import divide_into_folds
+from pipeline.errors import SearchFailed
+from pipeline.execution.executor import run_in_process
+from pipeline.execution.launch import carry_out
+from pipeline.export.options import ExportOptions
+from pipeline.export.preparing import write_export
+from pipeline.report.page import render_report
+from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
+from pipeline.store.study import read_phases
+from pipeline.store.trials import Entry, TrialRecord
+from pipeline.store.winner import rescored, run_winner
+from trainables.core.errors import InputError
+from trainables.core.job import Job
+from trainables.core.reports import Report
+from trainables.datasets.dataset import ALL_LABELS
+from trainables.datasets.examples import Context, Question, Split
+from trainables.datasets.splitting import articles_of
+from trainables.inference.answering import predict_split, saved_spans, threshold_of
+from trainables.models.saved import save_average
+
+WORDS = ["the", "of", "and", "in", "to", "was", "is", "it", "on", "by", "with", "for"]
+
+
+@pytest.fixture(scope="module")
+def labels(tmp_path_factory):
+    """Sixty questions on twenty articles, whose answer follows a rule that a tiny model learns."""
+    rows = ["title,context,question,answer"]
+    for at in range(60):
+        filler = [WORDS[(at * step) % 11] for step in (1, 2, 3)] + [WORDS[at // 11]]
+        filler.insert(at % 5, "for")
+        rows.append(f"{at % 20},{' '.join(filler)},what {at}?,for")
+    path = tmp_path_factory.mktemp("labels") / "labels.csv"
+    path.write_text("\n".join(rows))
+    return path
+
+
+@pytest.fixture
+def adapting(plan_of, tiny_reader, labels):
+    def plan(*options, trials=1, **changes):
+        reading = {"model": str(tiny_reader), "cpu_bf16": False}
+        config = {"max_epochs": 2, "batch_size": 16, "learning_rate": 0.02, "cpu_bf16": False} | changes
+        tuned = {"stage": "adapt", "inputs": {"reader": "untrained"}, "first_rung": None, "config": config}
+        return plan_of(
+            trials,
+            *("--data", labels, *options),
+            untrained={"stage": "untrained", "config": reading, "space": {}},
+            tuned=tuned | {"space": {"learning_rate": [0.02, 0.021]}},
+        )
+
+    return plan
+
+
+def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, summary, monkeypatch, tmp_path):
+    jobs, weights, answers, run_job = [], [], {}, Job.run
+
+    def watched(job):
+        jobs.append(job)
+        for report in run_job(job):
+            if report.kind == "complete" and job.stage == "adapt":
+                dev = job.trial.dataset.split("dev")
+                spans = predict_split(job.trial.folder.model, dev)
+                answers.update(zip((question.id for question in dev.questions), spans.confidence, strict=True))
+                weights.append(load_file(job.trial.folder.model / "model.safetensors"))
+            yield report
+
+    monkeypatch.setattr(Job, "run", watched)
+    run, text = summary(adapting("--refit"))
+    best, everything = run_winner(run), run.dataset.split(ALL_LABELS)
+    assert [job.stage for job in jobs] == ["untrained", *["adapt"] * 5, "average"]
+    for job in jobs[1:-1]:
+        learned, held_out = map(job.trial.dataset.split, ("train", "dev"))
+        assert not articles_of(learned) & articles_of(held_out)
+        assert len(learned.questions) + len(held_out.questions) == len(answers) == 60
+
+    folder = run.trial_folder(best.phase.study, 0)
+    spans = saved_spans(folder, run.dataset.key_of(ALL_LABELS))
+    assert spans.confidence == pytest.approx([answers[question.id] for question in everything.questions], abs=1e-3)
+    assert spans.metrics(everything).items() <= best.metrics.items()
+    assert threshold_of(folder.model) == best.metrics["threshold"]
+    for name, tensor in load_file(folder.model / "model.safetensors").items():
+        torch.testing.assert_close(tensor, torch.stack([each[name] for each in weights]).mean(dim=0))
+    assert not run.trial_folder(run.record.folds.study, 0).path.exists()
+
+    assert "Winner: average-0\n  It averages the weights of 5 models" in text
+    assert f"Cross-validated: F1 {best.metrics['f1']:.2f}" in text
+    assert f"On train and dev the winner, average-0, has {best.metrics['f1']:.2f} F1" in text
+    assert "All 60 dev questions" in render_report(run)
+    write_export(run, best, tmp_path / "out", ExportOptions(precision=0.5))
+    assert json.loads((tmp_path / "out" / "export.json").read_text())["export"]["dev"]["questions"] == 60
+    assert [each.phase for each in spantune.open_run("toy", home=run.home.path).trials].count("fold") == 4
+
+    assert run_winner(summary(adapting())[0]).key == best.key
+    assert len(jobs) == 7
+    with pytest.raises(InputError, match="run:toy/tuned did not learn its own dev"):
+        adapting("--name", "next", model="run:toy")
+    assert adapting("--name", "next", model="run:toy/tuned").run.record.cross_validates is False
+
+    # The download has to beat the average on all labels, whatever it scored on dev.
+    download = read_phases(run)["untrained"][0]
+    assert rescored(run, download, best).metrics["questions"] == 60
+    run.record.final.rivals[download.key]["f1"] = 101.0
+    assert run_winner(run).kind == "untrained"
+
+
+def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting, summary, jobs, monkeypatch):
+    def without_later_folds(phase):
+        phase.most_trials = 2 if phase.study.info.name == "fold" else phase.most_trials
+        run_in_process(phase)
+        phase.most_trials, phase._decision = phase.settings.trials, None
+
+    with pytest.raises(SearchFailed, match="phase 'fold' stopped early"):
+        carry_out(adapting(max_epochs=0.4), without_later_folds)
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "run", lambda job: (each for each in [Report("diverged", 0, error="nan")]))
+        run, text = summary(adapting(max_epochs=0.4))
+    assert "fold-2 diverged (nan), so there is no cross-validated average" in text
+    assert (run.record.folds, run.record.final) == (None, None)
+    assert summary(adapting(max_epochs=0.4))[0].record.final.kind == "average"
+    assert len(jobs) == 2 + 2 + 4 + 1
+
+
+def test_too_little_time_for_every_model_goes_to_the_search_alone(adapting, summary):
+    run, _ = summary(replace(adapting(), ends_at=time.time()))
+    assert (run.record.cross_validates, run.record.folds) == (False, None)
+
+
+def test_folds_are_whole_articles_of_about_equal_size():
+    sizes = [9, 1, 4, 5, 3, 2, 3]
+    questions = [Question(f"{at}/{n}", "?", at) for at, size in enumerate(sizes) for n in range(size)]
+    folds = divide_into_folds(Split([Context(str(at), "text") for at in range(len(sizes))], questions), 3)
+    assert [sum(sizes[int(article)] for article in fold) for fold in folds] == [9, 9, 9]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "at_once", "most", "expected"),
+    [
+        (240, 2, 99, (4, 100)),
+        (300, 2, 99, (4, 130)),
+        (320, 2, 99, (6, 86.67)),
+        (240, 4, 99, (8, 100)),
+        (240, 2, 3, (3, 100)),
+        (200, 1, 99, (2, 80)),
+        (10_000, 2, 99, (12, 1646.67)),
+        (150, 1, 99, None),
+        (-5, 2, 99, None),
+    ],
+)
+def test_folds_fill_the_time_in_whole_rounds(seconds, at_once, most, expected):
+    """The source trains an example a second, and takes 20 seconds besides."""
+    reports = [
+        Report("progress", 5, seconds=10),
+        Report("progress", 95, seconds=90),
+        Report("complete", 100, seconds=10),
+    ]
+    source = TrialRecord(None, 0, "complete", {}, 0.0, tuple(Entry(0.0, report) for report in reports))
+    assert fit_folds(source, seconds + SECONDS_TO_START, at_once, most) == pytest.approx(expected, abs=0.01)
+
+
+def test_models_of_different_kinds_are_not_averaged(make_job, tmp_path):
+    job = make_job("ensemble")
+    with pytest.raises(InputError, match="one shape and one tokenizer"):
+        save_average(job.trial.listed("members"), tmp_path / "model")

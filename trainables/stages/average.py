@@ -1,0 +1,46 @@
+"""The stage `average`, which makes one model of several by averaging their weights (a "model soup")."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
+from trainables.core.stage import Input, TrialContext
+from trainables.core.storage import atomic_write
+from trainables.stages.base import AnsweringStage
+
+
+class AverageConfig(StageConfig):
+    """The settings of the stage `average`."""
+
+    examples: int = Field(1, ge=1)
+    """The length that the trial reports. Nothing is trained, so it has no other effect."""
+
+
+class Average(AnsweringStage[AverageConfig]):
+    """Averages the weights of finetunes that share their start. The result answers as fast as one of them."""
+
+    config_type = AverageConfig
+    version = 1
+    inputs = {"members": Input("answers", many=True)}
+
+    def run(self, config: AverageConfig, trial: TrialContext) -> Iterator[Report]:
+        """Saves and scores the average, which reads its input as the first member does, and yields its one report."""
+        from trainables.inference.answering import predict_split
+        from trainables.inference.finishing import finish_model
+        from trainables.models.config import ModelRecord
+        from trainables.models.saved import save_average
+        from trainables.training.device import Device
+
+        dev = trial.dataset.split("dev")
+        with atomic_write(trial.folder.model) as draft:
+            save_average(trial.listed("members"), draft)
+            spans, record = predict_split(draft, dev), ModelRecord.read(draft)
+            metrics = spans.metrics(dev)
+            record.with_threshold(metrics["threshold"]).write(draft)
+            cost = finish_model(draft, spans, dev)
+        with atomic_write(trial.folder.dev_spans) as draft:
+            spans.save(draft, dev, trial.dataset.key)
+        device = Device.choose((record.rule or {}).get("cpu_bf16", False))
+        yield Report("complete", config.examples, metrics | cost, device=device.description)
