@@ -24,13 +24,13 @@ phases:
       trial_time_share: 0.7
       examples_share: 1
       batch_size: 8
-      tokens_at_once: 1200
+      tokens_at_once: 600
       learning_rate: 5e-5
       warmup: 0.1
       dropout: 0
       no_answer_weight: 1
       freeze_embeddings: true
-      frozen_layers: 3
+      frozen_layers: null  # a quarter of them
       every_answer: true
       stride: 256
       passages: 8

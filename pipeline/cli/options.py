@@ -80,7 +80,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shares",
         metavar="TRAIN,DEV,TEST",
-        help="how data with no dev file is divided, in percent (default: 80,10,10)",
+        help="how data with no dev file is divided, in percent (default: 80,10,10; under 1,000 questions 80,20)",
     )
 
 

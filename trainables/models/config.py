@@ -175,6 +175,11 @@ class ModelRecord(Record, extra="allow"):
         return self.rule["threshold"]
 
 
+def count_frozen(asked: int | None, layers: int) -> int:
+    """Returns how many of a model's layers `frozen_layers` freezes: a quarter for None, and never the top one."""
+    return layers // 4 if asked is None else min(asked, max(0, layers - 1))
+
+
 def is_saved_model(folder: Path) -> bool:
     """Tells whether a folder holds one of our models, as opposed to a bare `transformers` checkpoint."""
     return (folder / MODEL_RECORD).exists()

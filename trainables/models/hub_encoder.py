@@ -11,6 +11,7 @@ import transformers
 from torch import Tensor, nn
 from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModel, AutoModelForQuestionAnswering, PreTrainedModel
 
+from trainables.models.config import count_frozen
 from trainables.models.encoder import initialise
 from trainables.models.heads import BARRED, span_log_probabilities
 from trainables.models.hub_loading import build_model, config_from, load_model, read_config
@@ -164,15 +165,15 @@ def _tokenizer_config(tokenizer: HubTokenizer, window_length: int, has_segments:
     }
 
 
-def freeze_lower_layers(model: nn.Module, embeddings: bool, layers: int) -> str:
+def freeze_lower_layers(model: nn.Module, embeddings: bool, layers: int | None) -> str:
     """Freezes the embeddings, and with them the lowest `layers` but never the top one. Returns what fell short."""
-    if not (embeddings or layers):
+    if not embeddings and layers == 0:
         return ""
     bottom, *stack = _levels(model)
-    frozen = min(layers, max(0, len(stack) - 1))
+    frozen = count_frozen(layers, len(stack))
     for level in (bottom, *stack[:frozen]):
         level.requires_grad_(False)
-    if frozen == layers:
+    if layers in (frozen, None):
         return ""
     return f"frozen_layers is {layers}, but this model has only {frozen} layers that can be frozen apart from the top."
 

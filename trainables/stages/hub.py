@@ -40,8 +40,8 @@ class HubConfig(SpanTrainingConfig, SegmentationConfig):
     """Whether to train and score in bf16 on a CPU that has the instructions for it."""
     freeze_embeddings: bool = False
     """Whether to leave the embeddings untrained."""
-    frozen_layers: int = Field(0, ge=0)
-    """The number of lowest layers that are left untrained, together with the embeddings.
+    frozen_layers: int | None = Field(0, ge=0)
+    """The number of lowest layers that are left untrained, together with the embeddings. Null is a quarter of them.
 
     The top layer is always trained. ALBERT's layers share their weights, and cannot be frozen.
     """

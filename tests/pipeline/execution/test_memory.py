@@ -1,13 +1,13 @@
 """As many trials run at once as fit in memory, with stand-ins for the machine's."""
 
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from pipeline.cli.forecast import print_forecast
-from pipeline.engine import opening
 from pipeline.execution import executor
 from pipeline.execution.executor import RayExecutor
 from pipeline.execution.workers import Capacity, LiveNode, Node, Workers, workers_of
@@ -22,8 +22,7 @@ from trainables.core import hardware
 def machine(monkeypatch, tmp_path):
     def machine(cores, free, groups="", limits=None):
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=int(free * GB)))
-        for module in (executor, opening):
-            monkeypatch.setattr(module, "granted_cores", lambda: cores)
+        monkeypatch.setattr(executor, "granted_cores", lambda: cores)
         monkeypatch.setattr(hardware, "OWN_CGROUPS", tmp_path / "own")
         monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
         for name, text in {"own": groups, **(limits or {})}.items():
@@ -84,7 +83,7 @@ def test_a_dry_run_and_the_length_of_trials_go_by_the_workers_that_fit(machine, 
     plan, cores = plan_of("auto", "--hours", 1, one={"gpus_per_trial": 0}), []
     print_forecast(plan, RayExecutor())
     monkeypatch.setattr(Toy, "fitted", lambda _, config, facts: cores.append(facts.cpus) or config)
-    open_phase(plan)
+    open_phase(replace(plan, sharing=RayExecutor()._sharing))
     assert ("3 at once, each with 8 CPUs" in capsys.readouterr().out, cores) == (True, [8])
 
 

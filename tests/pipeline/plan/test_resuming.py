@@ -10,7 +10,7 @@ from search_spaces import loading
 from tests.support import toy_stage
 from tests.support.toy_stage import write_search
 from trainables.core.settings import switch
-from trainables.datasets import dataset
+from trainables.datasets import dataset, sources
 from trainables.datasets.sources import Source
 
 ROWS = "context,question,answer\n" + "".join(f"Ada wrote book {n}.,Who wrote {n}?,Ada\n" for n in range(20))
@@ -38,6 +38,14 @@ def test_a_changed_built_in_search_reaches_new_runs_only(cli, built_in):
     write_search(built_in, renamed={"config": {"quality": 7}, "space": {"quality": {"low": 5, "high": 9}}})
     assert all(row["params"]["quality"] <= 1 for row in search(cli, 3).values())
     assert search(cli, 1, "--name=new")[0]["params"]["quality"] == 7
+
+
+def test_a_small_file_keeps_the_test_split_that_its_run_began_with(cli, built_in, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(sources, "FEWEST_FOR_A_TEST_SPLIT", 0)
+        search(cli, 1)
+    (tmp_path / "data.csv").write_text(f"{ROWS}\n")
+    assert len(search(cli, 2)) == 2
 
 
 def test_the_users_own_change_is_refused(cli, built_in):

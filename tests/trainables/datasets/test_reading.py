@@ -156,7 +156,7 @@ def test_contexts_that_splits_share_are_warned_of_by_data_and_kept_for_a_search(
 def test_a_file_of_one_title_is_split_by_context_with_a_note(cli, tmp_path):
     path = write_json(tmp_path / "d.json", squad(*(("FAQ", f"c{n}", [qa(n), qa(f"{n}b")]) for n in range(10))))
     contexts = [{context.text for context in split.contexts} for split in find_source(str(path)).read().values()]
-    assert ([len(each) for each in contexts], len(set.union(*contexts))) == ([8, 1, 1], 10)
+    assert ([len(each) for each in contexts], len(set.union(*contexts))) == ([8, 2], 10)
     assert cli("data", path)[1].count("the splits were made by context") == 1
 
 

@@ -26,7 +26,7 @@ def most_splits_with_one(splits, key):
 
 def test_equal_contexts_in_separate_entries_stay_together():
     splits = find_source(str(CASES / "one-entry-a-question.json")).read()
-    assert list(splits) == ["train", "dev", "test"]
+    assert list(splits) == ["train", "dev"]
     assert most_splits_with_one(splits, str) == 1
 
 
@@ -41,7 +41,7 @@ def test_the_contexts_of_a_document_stay_together(tmp_path, column, other):
     rows = [(f"d{d} part{p}", f"d{d}", "T" if other == "same" else f"{d}.{p}") for d in range(20) for p in range(3)]
     second = "unrelated" if other is None else "document" if column == "title" else "title"
     splits = source_of(tmp_path, rows, (column, second)).read()
-    assert [len(split.questions) for split in splits.values()] == [48, 6, 6]
+    assert [len(split.questions) for split in splits.values()] == [48, 12]
     assert most_splits_with_one(splits, lambda text: text.split()[0]) == 1
 
 
@@ -53,7 +53,8 @@ def test_titles_that_share_a_context_stay_together(tmp_path):
 @pytest.mark.parametrize(
     ("shares", "expected"),
     [
-        (None, {"train": 80, "dev": 10, "test": 10}),
+        (None, {"train": 80, "dev": 20}),
+        ("80,10,10", {"train": 80, "dev": 10, "test": 10}),
         ("50,20,30", {"train": 50, "dev": 20, "test": 30}),
         ("0.71,0.29", {"train": 71, "dev": 29}),
         ("0.2,99.6,0.2", {"train": 1, "dev": 98, "test": 1}),
@@ -66,6 +67,12 @@ def test_the_shares_can_be_set(tmp_path, shares, expected):
     assert {name: each["questions"] for name, each in counts.items()} == expected
 
 
+@pytest.mark.parametrize(("questions", "expected"), [(999, [800, 199]), (1000, [800, 100, 100])])
+def test_only_a_large_file_gets_a_test_split(tmp_path, questions, expected):
+    splits = source_of(tmp_path, [(f"text {n}",) for n in range(questions)]).read()
+    assert [len(split.questions) for split in splits.values()] == expected
+
+
 def test_shares_are_refused_for_data_with_its_own_dev_split(tmp_path):
     for name in ("train", "dev"):
         write_json(tmp_path / f"{name}.json", squad((name, name, [qa("a", name)])))
@@ -75,7 +82,7 @@ def test_shares_are_refused_for_data_with_its_own_dev_split(tmp_path):
 
 def test_an_older_runs_data_is_divided_and_scored_as_it_was():
     source = find_source(str(CASES / "one-entry-a-question.json"))
-    today, *_, oldest = (read_splits(source, None, key) for key in dataset_keys(source, None))
+    today, *_, oldest = (read_splits(source, None, key, with_test=True) for key in dataset_keys(source, None))
     assert (most_splits_with_one(today, str), today["dev"].segmentation) == (1, "unicode")
     assert (most_splits_with_one(oldest, str), oldest["dev"].segmentation) == (3, "basic")
 
@@ -133,4 +140,4 @@ def test_predict_gets_the_splits_of_a_search_although_a_row_is_skipped_for_its_a
     source = find_source(str(tmp_path / "all.csv"))
     searched = source.read()
     assert sum(len(split.questions) for split in searched.values()) == 99
-    assert source.read_one("test", with_answers=False).questions == searched["test"].questions
+    assert source.read_one("dev", with_answers=False).questions == searched["dev"].questions

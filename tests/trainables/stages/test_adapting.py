@@ -18,7 +18,7 @@ from trainables.core.errors import InputError
 from trainables.core.reports import Throughput
 from trainables.core.stage import PhaseFacts, find_stage
 from trainables.datasets.examples import Context, Question, Split
-from trainables.models.config import ModelRecord
+from trainables.models.config import ModelRecord, count_frozen
 from trainables.models.pretrained import fetch_reader
 from trainables.models.saved import SavedModel
 from trainables.tasks.span import span_losses, tokenizer_fit_note
@@ -68,6 +68,11 @@ def test_frozen_layers_stay_and_are_not_in_the_checkpoint(adapt, untrained):
     assert len(changed) > 10
     with safe_open(job.trial.folder.checkpoint, framework="pt") as file:
         assert not [key for key in file.keys() if "embeddings" in key or "layer.1." in key]  # noqa: SIM118
+
+
+@pytest.mark.parametrize(("asked", "layers", "frozen"), [(None, 12, 3), (None, 6, 1), (None, 0, 0), (9, 6, 5)])
+def test_null_freezes_a_quarter_of_the_layers(asked, layers, frozen):
+    assert count_frozen(asked, layers) == frozen
 
 
 def test_a_paused_trial_with_frozen_layers_ends_as_an_unbroken_one(adapt):
