@@ -26,7 +26,7 @@ from pipeline.scheduling.scheduler import Limits, Stopping, TrialProgress
 from search_spaces.schema import Phase, Range
 
 EXAMPLES = 10_000
-"""The length that a run is given for placing the rungs, which then move to the nearest recorded step."""
+"""The length that a run is given for placing the rungs, which then move to a recorded step."""
 
 
 class Run(NamedTuple):
@@ -95,10 +95,15 @@ class Curves:
         distances[list(tried)] = math.inf
         return int(distances.argmin())
 
-    def steps(self, shares: Sequence[float]) -> list[int]:
-        """Returns the recorded steps that lie nearest to these rungs, and then the last."""
-        last = len(self.shares) - 1
-        return sorted({min(range(last + 1), key=lambda step: abs(self.shares[step] - x)) for x in shares} | {last})
+    def steps(self, shares: Sequence[float], seed: int) -> list[int]:
+        """Returns a recorded step for each of these rungs, and then the last.
+
+        A rung between two steps takes either, by the seed, so that it lies in its own place on average. Always taking
+        the nearest would measure another rung, and scores between steps would be less noisy than real ones.
+        """
+        chance, last = random.Random(f"rungs {seed}"), len(self.shares) - 1
+        places = np.interp(shares, self.shares, range(last + 1))
+        return sorted({math.floor(place + chance.random()) for place in places} | {last})
 
     def costs(self, run: int, steps: Sequence[int]) -> list[float]:
         """Returns what the run costs up to each of these steps from the one before, with its evaluation there."""
@@ -172,7 +177,7 @@ def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Itera
     """Replays promotion with `--trials auto` and automatic rungs. Only a default is finished whatever it scores."""
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto")
     earliest = TRAINING_PER_RUNG * statistics.fmean(run.rung_cost / run.training_cost for run in curves.runs)
-    steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES, earliest)])
+    steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES, earliest)], seed)
     baseline = None if default is None else 0
     scheduler = Promotion([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
     trials = _Trials(curves, seed, default, steps)
@@ -195,7 +200,8 @@ def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Itera
 def stopping(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
     """Replays the product's stopping rule, which judges a trial when it arrives at a rung."""
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto", pruner="stop")
-    trials = _Trials(curves, seed, default, curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES)]))
+    steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES)], seed)
+    trials = _Trials(curves, seed, default, steps)
     scheduler, baseline = Stopping([], phase.reduction), None if default is None else 0
     while trials.spent < budget and len(trials.runs) < len(curves.runs):
         trial = trials.advance(number := trials.start(round(2 * budget)))  # A trial costs about half of a run.
@@ -219,7 +225,7 @@ def stock(curves: Curves, seed: int, default: int | None, budget: float) -> Iter
     searcher.set_search_properties("score", "max", space)
     asha: Any = ASHAScheduler(metric="score", mode="max")
     reports = round(1 / curves.shares[0])
-    steps = curves.steps([rung / reports for rung, _ in asha._brackets[0]._rungs if rung < reports])
+    steps = curves.steps([rung / reports for rung, _ in asha._brackets[0]._rungs if rung < reports], seed)
     tried: list[int] = []
     spent = 0.0
     while spent < budget and len(tried) < len(curves.runs):

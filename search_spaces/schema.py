@@ -17,7 +17,9 @@ LAST_RUNG_SHARE = 0.75
 USUAL_RUNG_SHARE = 0.25
 """The first rung of `first_rung: auto` under the stopping rule."""
 LAST_AUTO_SHARE, EARLIEST_AUTO_SHARE = 0.37, 0.03
-"""The bounds on the rungs of `first_rung: auto` under promotion."""
+"""The bounds on the first rung of `first_rung: auto` under promotion."""
+LAST_FOLLOWING_SHARE = 0.5
+"""No rung that follows that one lies later. A slow trial on its way there could use up the time to finish any."""
 MOST_AUTO_TRIALS = 10_000
 LOWER_IS_BETTER = frozenset({"train_loss", "dev_loss", "dev_mlm_loss", "probe_loss", "megabytes", "latency_ms"})
 """The metrics that are minimised unless `metric` ends in :max."""
@@ -189,9 +191,12 @@ class Phase(Settings):
         if self.first_rung is not None:
             share = self._auto_share(earliest) if self.first_rung == "auto" else self.first_rung
             rung = max(1, round(share * examples))
-            while rung <= LAST_RUNG_SHARE * examples:
+            last = LAST_RUNG_SHARE
+            while rung <= last * examples:
                 rungs.append(rung)
                 rung *= self.reduction
+                if self.first_rung == "auto" and earliest is not None:
+                    last = LAST_FOLLOWING_SHARE
         return tuple(rungs)
 
     def _auto_share(self, earliest: float | None) -> float:
@@ -199,9 +204,12 @@ class Phase(Settings):
         share = USUAL_RUNG_SHARE if earliest is None else LAST_AUTO_SHARE
         if share <= self.longest_warmup:
             return self.longest_warmup + (1 - self.longest_warmup) / 10
-        while earliest is not None and share / self.reduction > max(earliest, self.longest_warmup, EARLIEST_AUTO_SHARE):
+        if earliest is None:
+            return share
+        while share / self.reduction > max(self.longest_warmup, EARLIEST_AUTO_SHARE):
             share /= self.reduction
-        return share
+        # Dear scoring delays the rung only as far as it must. A whole `reduction` later, far fewer trials would fit.
+        return max(share, min(earliest, LAST_AUTO_SHARE))
 
 
 class Search(Settings):

@@ -23,7 +23,7 @@ SPARE = 1
 """Paused trials that are kept beyond a rung's quota, to take the place of one that diverges."""
 LEAST_REACH = 0.75
 """A trial is promoted only if the time left takes it at least this share of the way to its end."""
-PLANNED_SHARE = 0.95
+PLANNED_SHARE = 0.9
 """The rule plans for this share of the time left, as trials differ in speed."""
 FREE_SHARE = 0.15
 """Promotions beyond the usual share count as free if they lengthen the rest of the phase by no more than this."""
@@ -56,6 +56,8 @@ class Promotion(Scheduler):
         promote = [number for rung in reversed(rungs) for number in rung.paused_among(rung.safe_places)]
         if not promote and not new:  # An idle worker takes the likeliest without waiting for the rest.
             promote = [number for rung in rungs for number in rung.paused_among(math.ceil(rung.places))]
+        if not promote and not new and limits.new_trials:  # Time ends this phase, so what is left of it is used.
+            promote = ladder.runner_up(rungs)
         paused = [trial for trial in trials if trial.status == "paused"]
         has_hope = any(trial.status == "running" or trial.final is not None for trial in trials)
         if not (promote or new or has_hope) and paused:  # There must be a winner, whatever the time.
@@ -171,6 +173,19 @@ class _Ladder:
             rungs.append(_Rung(index, ranking, quota, coming, self._trusted[index], is_in_reach))
             starting = rungs[-1].promotions_left
         return rungs
+
+    def runner_up(self, rungs: Sequence[_Rung]) -> list[int]:
+        """Returns the likeliest paused trial that an idle worker can still finish, if any, as a rung may rank wrongly.
+
+        None goes while a rung awaits a trial, which may have a better claim to the worker.
+        """
+        if not self._limits.costs or len(self._running) >= self._workers or any(rung.coming for rung in rungs):
+            return []
+        for rung in reversed(rungs):
+            for trial in rung.worth_keeping:
+                if trial.status == "paused" and trial.pace * self._way_from(rung.number + 1) <= self._limits.seconds:
+                    return [trial.number]
+        return []
 
     def seconds(self, size: int) -> float:
         """Returns the time of a search of this size, by dealing its work out to the workers stretch by stretch."""

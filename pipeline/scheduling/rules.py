@@ -11,8 +11,8 @@ from trainables.core.settings import StageConfig
 from trainables.core.stage import find_stage
 from trainables.training.config import TRAINING_COST
 
-TRAINING_PER_RUNG = 2
-"""The training that leads to an automatic rung costs at least this many times its evaluation."""
+TRAINING_PER_RUNG = 3
+"""The training that leads to the first automatic rung costs at least this many times its evaluation."""
 
 
 def check_pruners(search: Search) -> None:

@@ -48,6 +48,13 @@ def test_a_default_is_always_finished_and_the_budget_is_kept(folder):
     assert 3 < finished[-1].spent <= 4
 
 
+def test_a_rung_between_two_recorded_steps_lies_in_its_place_on_average():
+    curves = Curves("made", [0.1, 0.3, 0.45, 1.0], [])
+    steps = [curves.steps([0.1, 0.35], seed) for seed in range(1000)]
+    assert {tuple(each) for each in steps} == {(0, 1, 3), (0, 2, 3)}
+    assert sum(curves.shares[each[1]] for each in steps) / len(steps) == pytest.approx(0.35, abs=0.01)
+
+
 @pytest.mark.parametrize("grid", GRIDS)
 def test_the_recorded_grids_are_the_declared_ones(grid):
     assert json.loads((CURVES / f"{grid}.json").read_text())["axes"] == GRIDS[grid].axes

@@ -10,11 +10,13 @@ import pytest
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.sampler import best_first
 from pipeline.execution.executor import run_in_process
-from pipeline.scheduling.costs import PhaseBudget
-from pipeline.scheduling.scheduler import TrialProgress
+from pipeline.scheduling.costs import CostModel, PhaseBudget
+from pipeline.scheduling.promotion import Promotion
+from pipeline.scheduling.scheduler import Limits, TrialProgress
 from pipeline.store.study import PhaseStudy
 from pipeline.store.trials import best_complete
 from search_spaces.loading import load_search
+from search_spaces.schema import Phase
 from tests.support.toy_stage import CLIMBER, Climber, write_search
 from trainables.core.reports import Report
 
@@ -140,6 +142,28 @@ def test_a_second_finisher_is_not_promoted_where_it_would_double_the_time(plan_o
     phase = open_phase(plan_of(5, one=RANDOM | {"first_rung": 0.08, "reduction": 10}))
     play(phase, clock, workers=2)
     assert clock.now == pytest.approx(4 * 8 + 92)
+
+
+@pytest.mark.parametrize(
+    ("earliest", "warmup", "rungs"),
+    [(0, 0, (41, 123, 369)), (0.15, 0, (150, 450)), (0.2, 0, (200,)), (2, 0, (370,)), (0.05, 0.1, (123, 369))],
+)
+def test_dear_scoring_delays_the_first_rung_only_as_far_as_it_must(earliest, warmup, rungs):
+    assert Phase(stage="scratch", config={"warmup": warmup}).rungs(1000, earliest) == rungs
+
+
+@pytest.mark.parametrize(
+    ("new_trials", "seconds", "pace", "promoted"),
+    [(9, 90, 1.0, [2]), (9, 60, 1.0, []), (9, 90, 1.4, []), (0, 90, 1.0, [])],
+)
+def test_time_too_short_for_a_new_trial_finishes_the_runner_up(new_trials, seconds, pace, promoted):
+    trials = [
+        TrialProgress(1, "ended", (3.0,), 4.0),
+        TrialProgress(2, "paused", (2.0,), pace=pace),
+        TrialProgress(3, "ended", (1.0,)),
+    ]
+    decision = Promotion([0.3], 3).decide(trials, Limits(new_trials, 1, CostModel([30, 70]), seconds))
+    assert (decision.promote, decision.prune, decision.new_trials) == (promoted, [] if promoted else [2], 0)
 
 
 def test_a_stage_that_cannot_resume_and_an_old_run_keep_the_stopping_rule(plan_of, tmp_path):
