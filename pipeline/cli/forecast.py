@@ -15,6 +15,7 @@ from pipeline.formatting import counted, duration
 from pipeline.notices import warn
 from pipeline.plan.machine import trial_memory
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.costs import FEWEST_FOLDS
 from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
 from search_spaces.schema import Phase
 from trainables.core.settings import StageConfig
@@ -72,5 +73,7 @@ def _print_totals(plan: Plan, costs: list[Cost]) -> None:
     print(f"Estimated time: {duration(sum(cost.seconds for cost in costs))} from the start{limit}.")
     print(f"Estimated disk: {decimal(needed)} in {plan.run.storage}, which has {decimal(free)} free.")
     print("Both go by trial 0's settings. The time leaves out encoding the data, compiling and --confirm.")
+    if find_stage(list(plan.search.phases.values())[-1].stage).can_be_averaged and not plan.defaults_only:
+        print(f"On small data, cross-validation adds {FEWEST_FOLDS} or more whole trials to both, within any --hours.")
     if needed > free:
         warn("the disk will probably fill. Free some, or name another --storage.")

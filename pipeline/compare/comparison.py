@@ -10,13 +10,13 @@ import numpy as np
 
 from pipeline.formatting import counted
 from pipeline.notices import notify
-from pipeline.store.overlap import has_learned_dev, questions_learned, questions_trained_on
+from pipeline.store.overlap import has_learned_dev, questions_learned, questions_trained_on, scored_on
 from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, best_complete
 from trainables.core.errors import InputError, printable, quoted, suggest
 from trainables.core.files import user_path
-from trainables.core.stage import BUILT_IN
-from trainables.datasets.dataset import dataset_keys
+from trainables.core.stage import BUILT_IN, TrialFolder
+from trainables.datasets.dataset import ALL_LABELS, dataset_keys
 from trainables.datasets.examples import Split
 from trainables.datasets.readers.reading import read_predictions
 from trainables.datasets.sources import Source
@@ -48,9 +48,22 @@ class System:
     predictions: Mapping[str, str] | None = None
     """The answers in a file of predictions, by question id."""
 
+    def held_out_answers(self, split: Split) -> NBestSpans | None:
+        """For a cross-validated average on its run's dev split, returns the spans of a model that did not learn it."""
+        if not (self.run and self.trial and self.model and scored_on(self.run, self.trial) == ALL_LABELS):
+            return None
+        from trainables.inference.answering import saved_spans  # This is slow to import.
+
+        spans = saved_spans(TrialFolder(self.model.parent), self.run.dataset.key_of(ALL_LABELS))
+        if spans is None or not _is_dev_of(self.run, split):
+            return None
+        return NBestSpans.joined([spans.select(spans.questions[-len(split.questions) :])])
+
     def predict(self, split: Split) -> NBestSpans:
         """Returns the model's spans. A run's trial has saved those on dev, and its verdict often those on test."""
         assert self.model is not None
+        if (held_out := self.held_out_answers(split)) is not None:
+            return held_out
         notify(f"{self.name} is answering.")
         if not (self.run and os.access(self.run.storage, os.W_OK)):
             return answer_with_scores(Answerer(self.model), _pairs(split))[1]
@@ -207,6 +220,9 @@ def _prior_exposure(system: System, questions: Questions, source: Source | None)
     Returns how many models the questions chose the system from, or None if it may have learned their answers, and
     the warnings for the user.
     """
+    if system.held_out_answers(questions.split) is not None:
+        source_of_answers = "so the held-out answers of its best trial stand in for its own. Those lean high."
+        return system.candidates, [f"{system.name} has learned these questions, {source_of_answers}"]
     if system.run and system.trial:
         if seen := questions_learned(system.run, questions.split, system.trial):
             return None, [f"{system.name} trained on {counted(seen, 'question')} here, so it scores too high."]
@@ -283,13 +299,7 @@ def _was_made_on(system: System, source: Source) -> bool:
     return "fingerprint" in data and data["fingerprint"] in dataset_keys(source, data["max_questions"])
 
 
-class _ManifestWithData(Manifest):
-    """An export's manifest, with what it says about the data that the model was made on."""
-
-    data: dict[str, Any] | None = None
-
-
 def _data_of(system: System) -> dict[str, Any]:
     """Returns what an export says about the data of its run."""
-    manifest = _ManifestWithData.read_if_present(system.model) if system.model else None
+    manifest = Manifest.read_if_present(system.model) if system.model else None
     return manifest.data if manifest and manifest.data else {}

@@ -26,7 +26,7 @@ from pipeline.scheduling.costs import PhaseBudget, fit_folds
 from pipeline.store.record import Folds
 from pipeline.store.study import has_trials
 from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
-from pipeline.store.winner import FOLD
+from pipeline.store.winner import FOLD, best_untrained
 from search_spaces.schema import Phase, ancestors
 from trainables.batching.config import WindowConfig
 from trainables.core.cache import cached
@@ -39,7 +39,7 @@ from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
 from trainables.datasets.examples import Split
 from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import spans_on_dev
-from trainables.models.config import ModelRecord
+from trainables.models.config import ModelRecord, is_saved_model
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.spans import NBestSpans
 
@@ -59,18 +59,41 @@ READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.mo
 """The settings that models must share to be averaged, as they decide the start and what a model reads."""
 
 
-def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, exploring: PhaseBudget | None) -> bool:
-    """Says whether the phase `name` is to be cross-validated, if its own trials would get the time `exploring`."""
-    plan, phases = opener.plan, opener.plan.search.phases
+def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, whole: PhaseBudget | None) -> bool:
+    """Says whether the phase `name` is to be cross-validated, given the `whole` time of its trials and its folds."""
+    plan, phase = opener.plan, opener.plan.search.phases[name]
     train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
-    if not (find_stage(phases[name].stage).can_be_averaged and FEWEST_LABELS <= train + dev <= MOST_LABELS):
+    if not (find_stage(phase.stage).can_be_averaged and FEWEST_LABELS <= train + dev <= MOST_LABELS):
         return False
-    # A start that was trained in this run has seen the folds, so their answers would not be held out.
+    if not _has_fit_start(plan, name, searched) or len(articles_of(plan.dataset.split("train"))) < 2:
+        return False
+    if whole is None:
+        return True
+    # Every label has to be answered too, which on long documents can take longer than a training.
+    reader = best_untrained(searched)
+    left = replace(whole, start=whole.start + (reader.seconds * train / dev if reader else 0.0))
+    in_time, in_full = (
+        opener.fitted(name, searched, each).examples for each in (left.first_part(EXPLORING_SHARE), None)
+    )
+    one_pass = max(train, in_full / phase.config["max_epochs"])  # It counts windows, of which a question may have many.
+    return in_time >= min(in_full, FEWEST_PASSES * one_pass)
+
+
+def _has_fit_start(plan: Plan, name: str, searched: Trials) -> bool:
+    """Says whether every trial of a phase would start from a trained head, and from weights that never saw train.
+
+    Heads that were drawn at random cannot be averaged, and a start that has seen a fold makes its answers worthless.
+    """
+    phases, phase = plan.search.phases, plan.search.phases[name]
     earlier = (find_stage(phases[str(origin.phase)].stage) for origin in ancestors(phases, name) if not origin.run)
-    if not all(stage.is_untrained for stage in earlier) or len(articles_of(plan.dataset.split("train"))) < 2:
-        return False
-    in_time, in_full = (opener.fitted(name, searched, budget).examples for budget in (exploring, None))
-    return in_time >= min(in_full, FEWEST_PASSES * train)
+    starts = [parent.model for parent in parents_of(phase, plan.run, searched, plan.in_other_runs).values()]
+    configs = phase.outermost_configs()
+    starts += [folder for config in configs for folder in plan.resources.of_trial(phase.stage, config).values()]
+    return (
+        all(stage.is_untrained for stage in earlier)
+        and all(config["keep_head"] for config in configs)
+        and all(is_saved_model(start) and not ModelRecord.read(start).kind.is_classifier for start in starts)
+    )
 
 
 def divide_into_folds(train: Split, count: int) -> list[frozenset[str]]:
@@ -92,7 +115,7 @@ def plan_folds(opener: PhaseOpener, source: TrialRecord, searched: Trials, budge
     seconds = budget.deadline - time.time() if budget else math.inf
     workers = opener.workers(plan.search.phases[name]).at_once
     most = len(articles_of(plan.dataset.split("train")))
-    if not (fitted := fit_folds(source, seconds, workers, most)):
+    if not (fitted := fit_folds(source, seconds, workers, most, train / dev)):
         return None
     count, affordable = fitted
     learned_share = (dev + train - train / count) / train
@@ -146,8 +169,9 @@ def members_from_search(trials: Sequence[TrialRecord], evaluator: Evaluator) -> 
     return members
 
 
-def average_spec(plan: Plan, members: Sequence[TrialRecord], folds: Sequence[TrialRecord]) -> PhaseSpec:
+def average_spec(opener: PhaseOpener, members: Sequence[TrialRecord], folds: Sequence[TrialRecord]) -> PhaseSpec:
     """Specifies the one trial that averages the search's `members`, of which the first is the best, and the folds."""
+    plan = opener.plan
     models = [parent for trial in (*members, *folds) for parent in best_of(plan.run, [trial], 1)]
     parents = {f"members_{at}": parent for at, parent in enumerate(models, start=1)}
     study = f"{AVERAGE}-of-{fingerprint([trial.key for trial in (*members, *folds)])[:8]}"
@@ -155,7 +179,10 @@ def average_spec(plan: Plan, members: Sequence[TrialRecord], folds: Sequence[Tri
     def adjust_job(_: TrialRecord, job: Job) -> Job:
         return replace(job, trial=replace(job.trial, dataset=with_dev_in_train(plan.dataset, job.trial.cache)))
 
-    settings, config = Phase(stage=AVERAGE, trials=1, first_rung=None), find_stage(AVERAGE).config_type()
+    # Its latency is measured on as many cores as that of the trials, so that the two compare.
+    cpus = opener.workers(plan.search.phases[members[0].phase.name]).cpus
+    settings = Phase(stage=AVERAGE, trials=1, first_rung=None, cpus_per_trial=cpus)
+    config = find_stage(AVERAGE).config_type()
     return PhaseSpec(AVERAGE, study, settings, config, parents, adjust_job, partial(_fit, plan, members[0], folds))
 
 

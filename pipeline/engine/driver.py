@@ -119,7 +119,7 @@ class _Driver:
             trained = self._search_and_average(last)
         else:
             trained = self._search(last, self._budget.next_phase())
-            if self._plan.refit:
+            if self._plan.refit and not self._run.record.cross_validates:
                 self._refit(trained)
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
@@ -172,8 +172,7 @@ class _Driver:
         record = self._run.record
         if record.cross_validates is None and not self._plan.defaults_only:
             whole = self._budget.upcoming(1 + self._plan.refit)
-            exploring = whole and whole.first_part(cross_validation.EXPLORING_SHARE)
-            record.cross_validates = cross_validation.is_worthwhile(self._opener, last, self._searched, exploring)
+            record.cross_validates = cross_validation.is_worthwhile(self._opener, last, self._searched, whole)
             self._run.save()
         return bool(record.cross_validates) and not self._plan.defaults_only
 
@@ -217,7 +216,7 @@ class _Driver:
         """Keeps the average of the folds and the search's best trials, or says why there is none."""
         if not (cause := cross_validation.why_not_averaged(folds)):
             members = cross_validation.members_from_search(self._searched[trained.phase.name], self._evaluator)
-            phase = self._opener.open(cross_validation.average_spec(self._plan, members, folds))
+            phase = self._opener.open(cross_validation.average_spec(self._opener, members, folds))
             trials = self._work_through(phase)
             _check_ended(phase)
             if not (cause := cross_validation.why_not_averaged(trials)):

@@ -105,6 +105,8 @@ class _Judge:
         is_same = (
             verdict.winners == winners_key(self.searched) and (verdict.winner_key or self.last[0].key) == self.best.key
         )
+        trained = final_trial(self.run, self.searched) or self.last[0]
+        is_same = is_same and all(start.trained == trained.name for start in verdict.starts.values())
         return is_same and (verdict.seeds > 0 or verdict.trials == len(self.last))
 
     def compare_with_default(self, verdict: Verdict, reruns: Sequence[Pair], rerun: Trials) -> None:

@@ -33,6 +33,7 @@ HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)")
 RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime in fp32", "onnx-int8": "ONNX Runtime with int8 weights"}
 LINEAGE_SETTINGS = ("model", "vectors", "layers", "width")
 COUNTS = ("questions", "unanswerable", "repaired", "left_out")
+CROSS_VALIDATED = "Its dev scores are cross-validated on train and dev, and its threshold was fitted to those answers."
 USAGE = """\
 With Spantune installed, from its repository or a wheel:
 
@@ -145,7 +146,7 @@ def _scores(facts: Facts) -> Iterator[str]:
     fitted = "This model was chosen" if "trial" in facts else "Its threshold was fitted"
     origin = f"{fitted} on dev, so expect less than its dev scores on new questions."
     is_average = facts.get("stage") == "average" and dev["questions"] > facts["data"]["splits"]["dev"]["questions"]
-    yield f"{'Its dev scores are cross-validated on train and dev.' if is_average else origin} {test}"
+    yield f"{CROSS_VALIDATED if is_average else origin} {test}"
     if conversion := export.get("conversion"):
         score = "F1 on questions that it has learned" if conversion.get("on_learned_questions") else "dev F1"
         yield f"The conversion took its {score} from {conversion['f1_before']:.2f} to {conversion['f1_after']:.2f}."

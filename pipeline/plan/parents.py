@@ -18,6 +18,7 @@ from pipeline.store.runs import Home, Run
 from pipeline.store.trials import TrialRecord, Trials, best_complete, ranked
 from search_spaces.schema import Origin, Phase, Search, check_kind, extremes, origins, origins_of
 from trainables.core.errors import InputError, quoted, suggest
+from trainables.core.files import user_path
 from trainables.core.reports import Throughput
 from trainables.core.stage import BUILT_IN, find_stage
 from trainables.core.upgrades import throughput_beside
@@ -242,11 +243,26 @@ def with_classifier_starts(search: Search, in_other_runs: Mapping[Origin, list[P
 
 def starts_named(search: Search) -> Iterator[Origin]:
     """Yields the models of other runs that any trial of the search may start from."""
+    return (_parse_start(value) for value in _resources_named(search) if value.startswith(RUN_PREFIX))
+
+
+def _resources_named(search: Search) -> Iterator[str]:
     for phase in search.phases.values():
         for key in find_stage(phase.stage).resources:
-            for value in (phase.config[key], *extremes(phase.space.get(key, []))):
-                if isinstance(value, str) and value.startswith(RUN_PREFIX):
-                    yield _parse_start(value)
+            values = (phase.config[key], *extremes(phase.space.get(key, [])))
+            yield from (value for value in values if isinstance(value, str))
+
+
+def _exports_made_on(search: Search, dataset: Dataset) -> dict[str, str]:
+    """Returns the trial behind each export that the search starts from and that was made on this very data."""
+    from trainables.inference.model_folders import Manifest
+
+    manifests = {value: Manifest.read_if_present(user_path(value)) for value in _resources_named(search)}
+    return {
+        value: each.trial
+        for value, each in manifests.items()
+        if each and each.trial and (each.data or {}).get("fingerprint") == dataset.key
+    }
 
 
 def _parse_start(value: str) -> Origin:
@@ -271,6 +287,12 @@ def _starting_trial(other: Run, phase: str | None) -> TrialRecord:
 
 def check_for_leaks(search: Search, home: Home, dataset: Dataset) -> None:
     """Refuses to build on another run's model that has learned this run's dev or test questions."""
+    for name, exported in _exports_made_on(search, dataset).items():
+        if exported.startswith(("average-", "refit-")):
+            raise InputError(
+                f"model {quoted(name)} has learned this data's dev questions, so its scores here would be of memorised "
+                "answers. Hold out other questions, or train without it."
+            )
     for other, trial in _taken_from_other_runs(search, home):
         for name in sorted(dataset.counts().keys() - {"train"}):
             split = dataset.split(name)
@@ -285,12 +307,14 @@ def check_for_leaks(search: Search, home: Home, dataset: Dataset) -> None:
 
 
 def start_has_learned_train(search: Search, home: Home, dataset: Dataset) -> bool:
-    """Says whether the search builds on another run's model that has learned this run's training questions."""
+    """Says whether the search builds on an export or another run's model that may have learned its train split."""
     for other, trial in _taken_from_other_runs(search, home):
         train = dataset.split("train")
-        if questions_learned(other, train, trial) > HARMLESS_SHARE * len(train.questions):
+        # A run on the same data may have handed on a start of its own that had learned it.
+        is_same_data = other.record.definition.data == dataset.key
+        if is_same_data or questions_learned(other, train, trial) > HARMLESS_SHARE * len(train.questions):
             return True
-    return False
+    return bool(_exports_made_on(search, dataset))
 
 
 def _taken_from_other_runs(search: Search, home: Home) -> Iterator[tuple[Run, TrialRecord]]:

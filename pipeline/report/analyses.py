@@ -89,7 +89,9 @@ def score_table(results: RunResults, best: Winner) -> Panel:
         for label, meaning in MEANINGS.items()
         if label.lower() in best.metrics
     ]
-    fitted = f"In percent, at the threshold from {scored_on(results.run, best)}."
+    fitted = (
+        f"In percent, {'each model at its own threshold' if best.kind == 'average' else 'at the threshold from dev'}."
+    )
     notes = [fitted if "threshold" in best.metrics else "As its stage reported."]
     if sum("a" in entry.report.metrics for entry in best.entries) >= FEWEST_TO_SMOOTH:
         notes += (

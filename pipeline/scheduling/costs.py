@@ -110,10 +110,11 @@ def _trained(trial: TrialRecord, examples: int) -> int:
     return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
 
 
-def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int) -> tuple[int, float] | None:
+def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int, size: float) -> tuple[int, float] | None:
     """Returns how many folds to train in this time at the speed of `source`, and how many examples each can afford.
 
-    Folds come in whole rounds, which keep every worker busy. Returns None if too few would fit.
+    `size` is that of all folds together, in dev splits. Folds come in whole rounds, which keep every worker busy.
+    Returns None if too few would fit.
     """
     if math.isinf(seconds):
         return min(most, max(USUAL_FOLDS, at_once)), math.inf
@@ -123,11 +124,11 @@ def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int) -> t
     # The mean is taken, as a short trial's steps fall unevenly between its reports.
     examples, spent = map(sum, zip(*timed or [(source.examples, source.seconds)], strict=True))
     per_example = spent / examples
-    # Besides training, a fold loads its start and ends as its source did.
-    overhead = source.entries[0].report.seconds + source.entries[-1].report.seconds
-    rounds = round(seconds / (per_example * source.examples + overhead))
+    loading, scoring = source.entries[0].report.seconds, source.entries[-1].report.seconds
+    rounds = round(seconds / (loading + per_example * source.examples + scoring))
     count = min(most, max(MOST_FOLDS, at_once), max(FEWEST_FOLDS, max(1, rounds) * at_once))
     while count >= FEWEST_FOLDS:
+        overhead = loading + scoring * max(1.0, size / count)
         affordable = (seconds / math.ceil(count / at_once) - overhead) / per_example
         if affordable >= SHORTEST_FOLD * source.examples:
             return count, affordable

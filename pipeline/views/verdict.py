@@ -97,7 +97,7 @@ def _against_default(run: Run, verdict: Verdict, phases: Sequence[Sequence[Trial
         return _without_figures(phases[-1], moved) if has_searched and not is_skipped else None
     if verdict.seeds:
         subject = f"the settings of {best.name}, rerun with {counted(verdict.seeds, 'new seed')}, have"
-    elif gain.split == "dev" and run.record.final and run.record.final.kind == "average":
+    elif gain.split == "dev" and (final := run.record.final) and final.kind == "average" and not verdict.has_start_won:
         subject = f"the best trial, {best.name}, has"
     else:
         subject = f"the winner, {verdict.winner or best.name}, has"

@@ -15,7 +15,10 @@ FEWEST_VALUES = 3
 """A dimension needs this many values to have an edge, as of two values both are at an end."""
 MOSTLY_ABSTAINS_BELOW = 50.0
 NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
-ONLY_CROSS_VALIDATED = "No test score. The cross-validated figures are those of the single models behind the average."
+ONLY_CROSS_VALIDATED = (
+    "No test score. The cross-validated figures are those of the single models behind the average. They also chose the "
+    "threshold, and dev's part chose the settings, so they lean high for those models."
+)
 LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
 MODELS = {
     "scratch": "a Transformer trained from random weights",

@@ -67,7 +67,7 @@ def test_no_text_and_no_cached_folder_of_a_run_is_left(cli, tmp_path, empty_mlfl
         others, data = cached_in(home / "storage"), marked_data(tmp_path / "marked.json")
         pretrain = phase("pretrain", probe_examples=8, **QUICK)
         finetune = phase("finetune", {"encoder": "pretrain"}, augment_samples=1, **QUICK)
-        best = train(home, "mine", data, "--refit", pretrain=pretrain, finetune=finetune)
+        best = train(home, "mine", data, "--refit", "--shares=80,10,10", pretrain=pretrain, finetune=finetune)
         client = MlflowClient(Home(home).tracking_uri, Home(home).tracking_uri)
         client.set_tag(best["mlflow_run_id"], "error", f"KeyError: {MARKER}")
         client.delete_experiment(client.get_experiment_by_name("mine").experiment_id)

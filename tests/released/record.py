@@ -108,7 +108,7 @@ def json_commands(runs):
     return {
         "leaderboard": ["leaderboard", "finished", "--json", "--home=home"],
         "train": [*runs["hub"], "--name=hub", "--json"],
-        "data": ["data", "questions.csv", "--json"],
+        "data": ["data", "questions.csv", "--shares=80,10,10", "--json"],
         "evaluate": ["evaluate", "questions.csv", "predictions.json", "--json"],
         "predict": ["predict", "exports/hub", "--question=Who?", "--context=Ada wrote it."],
     }

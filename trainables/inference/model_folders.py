@@ -32,6 +32,10 @@ class Manifest(Checksums):
     file_name = MANIFEST
 
     exported_by: Literal["spantune"]
+    trial: str | None = None
+    """The name of the trial that was exported. A download has none."""
+    data: dict[str, Any] | None = None
+    """What is known of the data that the model was made on."""
 
 
 def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:

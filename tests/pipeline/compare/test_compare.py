@@ -86,16 +86,17 @@ def test_models_meet_on_what_they_did_not_train_on(cli, home, sample, tiny_downl
         rows = [(train.contexts[each.context].text, each.text, *(each.answers or [""])[:1]) for each in train.questions]
         csv.writer(file).writerows([("context", "question", "answer"), *rows])
     write_search(tmp_path / "mine.yaml", one=SCRATCH)
-    trained = json.loads(cli("train", "mine.yaml", "--data=all.csv", "--json")[1])
+    data = ["--data=all.csv", "--shares=80,10,10"]
+    trained = json.loads(cli("train", "mine.yaml", *data, "--json")[1])
     assert cli("export", "mine", "shipped")[0] == 0
 
-    for arguments in (["mine", "shipped", tiny_download], ["shipped", "mine", "--data=all.csv"]):
+    for arguments in (["mine", "shipped", tiny_download], ["shipped", "mine", *data]):
         result = compared(cli, *arguments)
         assert (result["split"], result["questions"]) == ("test", trained["test"]["questions"])
         assert [row["metrics"]["f1"] for row in result["systems"][:2]] == pytest.approx([trained["test"]["f1"]] * 2)
         assert [row["warnings"] for row in result["systems"][:2]] == [[], []]
-    assert compared(cli, "shipped", "--data=all.csv")["split"] == "test"
-    run, export = compared(cli, "mine", "shipped", "--data=all.csv", "--split=all")["systems"]
+    assert compared(cli, "shipped", *data)["split"] == "test"
+    run, export = compared(cli, "mine", "shipped", *data, "--split=all")["systems"]
     assert "so it scores too high" in run["warnings"][0]
     assert "trained or chosen on these questions" in export["warnings"][0]
     run, export, download = compared(cli, "mine", "shipped", tiny_download, "--split=dev")["systems"]

@@ -4,12 +4,15 @@ import json
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import spantune
-from pipeline.engine.cross_validation import divide_into_folds
+from pipeline.compare.comparison import compare, find_system
+from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile
+from pipeline.engine.opening import PhaseOpener
 from pipeline.errors import SearchFailed
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
@@ -28,6 +31,7 @@ from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import predict_split, saved_spans, threshold_of
 from trainables.models.saved import save_average
+from trainables.scoring.spans import NBestSpans
 
 WORDS = ["the", "of", "and", "in", "to", "was", "is", "it", "on", "by", "with", "for"]
 
@@ -61,6 +65,7 @@ def adapting(plan_of, tiny_reader, labels):
     return plan
 
 
+@pytest.mark.slow
 def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, summary, monkeypatch, tmp_path):
     jobs, weights, answers, run_job = [], [], {}, Job.run
 
@@ -96,6 +101,10 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
     assert f"Cross-validated: F1 {best.metrics['f1']:.2f}" in text
     assert f"On train and dev the winner, average-0, has {best.metrics['f1']:.2f} F1" in text
     assert "All 60 dev questions" in render_report(run)
+    (row,) = compare([find_system("toy", run.home, None)], None, None)["systems"]
+    held_out = NBestSpans.joined([spans.select(np.arange(48, 60))])
+    assert row["metrics"]["f1"] == held_out.metrics(run.dataset.split("dev"), best.metrics["threshold"])["f1"]
+    assert "held-out answers" in row["warnings"][0]
     write_export(run, best, tmp_path / "out", ExportOptions(precision=0.5))
     assert json.loads((tmp_path / "out" / "export.json").read_text())["export"]["dev"]["questions"] == 60
     assert [each.phase for each in spantune.open_run("toy", home=run.home.path).trials].count("fold") == 4
@@ -104,6 +113,8 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
     assert len(jobs) == 7
     with pytest.raises(InputError, match="run:toy/tuned did not learn its own dev"):
         adapting("--name", "next", model="run:toy")
+    with pytest.raises(InputError, match="has learned this data's dev questions"):
+        adapting("--name", "next", model=str(tmp_path / "out"))
     assert adapting("--name", "next", model="run:toy/tuned").run.record.cross_validates is False
 
     # The download has to beat the average on all labels, whatever it scored on dev.
@@ -113,6 +124,7 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
     assert run_winner(run).kind == "untrained"
 
 
+@pytest.mark.slow
 def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting, summary, jobs, monkeypatch):
     def without_later_folds(phase):
         phase.most_trials = 2 if phase.study.info.name == "fold" else phase.most_trials
@@ -130,9 +142,15 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
     assert len(jobs) == 2 + 2 + 4 + 1
 
 
-def test_too_little_time_for_every_model_goes_to_the_search_alone(adapting, summary):
+def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder):
     run, _ = summary(replace(adapting(), ends_at=time.time()))
     assert (run.record.cross_validates, run.record.folds) == (False, None)
+
+    def is_chosen(**changes):
+        plan = replace(adapting("--name", "other", **changes), run=run)
+        return is_worthwhile(PhaseOpener(plan, None), "tuned", read_phases(run), None)
+
+    assert [is_chosen(), is_chosen(keep_head=False), is_chosen(model=str(tiny_encoder))] == [True, False, False]
 
 
 def test_folds_are_whole_articles_of_about_equal_size():
@@ -164,10 +182,9 @@ def test_folds_fill_the_time_in_whole_rounds(seconds, at_once, most, expected):
         Report("complete", 100, seconds=10),
     ]
     source = TrialRecord(None, 0, "complete", {}, 0.0, tuple(Entry(0.0, report) for report in reports))
-    assert fit_folds(source, seconds + SECONDS_TO_START, at_once, most) == pytest.approx(expected, abs=0.01)
+    assert fit_folds(source, seconds + SECONDS_TO_START, at_once, most, size=2) == pytest.approx(expected, abs=0.01)
 
 
-def test_models_of_different_kinds_are_not_averaged(make_job, tmp_path):
-    job = make_job("ensemble")
+def test_models_of_different_shapes_are_not_averaged(tiny_reader, tiny_download, tmp_path):
     with pytest.raises(InputError, match="one shape and one tokenizer"):
-        save_average(job.trial.listed("members"), tmp_path / "model")
+        save_average([tiny_reader, tiny_download], tmp_path / "model")
