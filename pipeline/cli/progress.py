@@ -16,6 +16,7 @@ from pipeline.engine.phase import PhaseRun
 from pipeline.formatting import counted, describe_counts, duration, settings, visible
 from pipeline.plan.planning import Plan
 from pipeline.store.trials import TrialRecord, best_complete, ranked
+from pipeline.store.winner import FOLD
 from pipeline.views.leaderboard import SCORES, metric_text, trial_notes
 
 QUIET_SECONDS = 60
@@ -101,7 +102,7 @@ class Progress:
         parts = [f"{info.name}: {ended} of {counted(expected, 'trial')} ended"]
         if paused := sum(trial.is_paused for trial in trials):
             parts.append(f"{paused} paused")
-        if best := best_complete(trials):
+        if info.name != FOLD and (best := best_complete(trials)):  # Each fold is scored on other questions.
             score = metric_text(info.rank_by, best.metrics[info.rank_by])
             parts.append(f"best {info.rank_by} {score} on dev (trial {best.number})")
         if (left := phase.seconds_left()) is not None:
@@ -163,7 +164,8 @@ def show_progress(plan: Plan) -> Iterator[Progress]:
 def _describe(trial: TrialRecord, was_paused: bool) -> str | None:
     """Returns a line for a trial's start, rungs and end, or None for mere progress."""
     if not trial.entries:
-        return f"{trial.name} started: {settings(trial.params) or 'defaults'}"
+        chosen = "" if trial.phase.name == FOLD else f": {settings(trial.params) or 'defaults'}"
+        return f"{trial.name} started{chosen}"
     if trial.error:
         return f"{trial.name} {trial.state}: {trial.error.splitlines()[0]}"
     report = trial.entries[-1].report
