@@ -110,6 +110,8 @@ class Progress:
             ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # A rerun has none.
             later = sum(self._search.phases[name].time_share for name in ahead)
             left += (time.monotonic() - self._phase_started + left) * later / phase.settings.time_share
+            if info.is_untrained and ahead and self._ends_at < math.inf:
+                left = math.inf  # Scoring a download says nothing of the training, which is fitted to the time.
             left = min(left + self._seconds_after, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
         return visible(", ".join(parts)) + (" (on the SAMPLE)" if self._is_sample else "")
