@@ -45,8 +45,8 @@ from trainables.scoring.spans import NBestSpans
 
 AVERAGE = "average"
 """The stage that averages, and the name of its one trial's phase."""
-USUAL_SHARE, SHARE_FOR_ONE_ROUND = 0.42, 0.6
-"""The share of the last phase's time that its own trials get. The rest holds two rounds of folds, or only one."""
+EXPLORING_SHARE = 0.42
+"""The share of the last phase's time that its own trials get. The folds get the rest."""
 SECONDS_TO_AVERAGE = 25.0
 """The time that is kept back for starting a worker, and for writing and timing the average."""
 FEWEST_LABELS, MOST_LABELS = 50, 10_000
@@ -59,26 +59,24 @@ READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.mo
 """The settings that models must share to be averaged, as they decide the start and what a model reads."""
 
 
-def exploring_share(opener: PhaseOpener, name: str, searched: Trials, whole: PhaseBudget | None) -> float:
-    """Returns the share of the `whole` time for the trials of the phase `name`. It is 1 if no folds are to follow."""
+def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, whole: PhaseBudget | None) -> bool:
+    """Says whether the phase `name` is to be cross-validated, given the `whole` time of its trials and its folds."""
     plan, phase = opener.plan, opener.plan.search.phases[name]
     train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
     if not (find_stage(phase.stage).can_be_averaged and FEWEST_LABELS <= train + dev <= MOST_LABELS):
-        return 1.0
+        return False
     if not _has_fit_start(plan, name, searched) or len(articles_of(plan.dataset.split("train"))) < 2:
-        return 1.0
+        return False
     if whole is None:
-        return USUAL_SHARE
+        return True
     # Every label has to be answered too, which on long documents can take longer than a training.
     reader = best_untrained(searched)
     left = replace(whole, start=whole.start + (reader.seconds * train / dev if reader else 0.0))
-    in_full = opener.fitted(name, searched, None).examples
+    in_time, in_full = (
+        opener.fitted(name, searched, each).examples for each in (left.first_part(EXPLORING_SHARE), None)
+    )
     one_pass = max(train, in_full / phase.config["max_epochs"])  # It counts windows, of which a question may have many.
-    # One round of folds must hold two of them, so it takes two workers.
-    for share in (USUAL_SHARE, SHARE_FOR_ONE_ROUND)[: opener.workers(phase).at_once]:
-        if opener.fitted(name, searched, left.first_part(share)).examples >= min(in_full, FEWEST_PASSES * one_pass):
-            return share
-    return 1.0
+    return in_time >= min(in_full, FEWEST_PASSES * one_pass)
 
 
 def _has_fit_start(plan: Plan, name: str, searched: Trials) -> bool:

@@ -170,11 +170,11 @@ class _Driver:
     def _cross_validates(self, last: str) -> bool:
         """Says whether the last phase's winning settings are cross-validated, which a run decides once."""
         record = self._run.record
-        if record.exploring_share is None and not self._plan.defaults_only:
+        if record.cross_validates is None and not self._plan.defaults_only:
             whole = self._budget.upcoming(1 + self._plan.refit)
-            record.exploring_share = cross_validation.exploring_share(self._opener, last, self._searched, whole)
+            record.cross_validates = cross_validation.is_worthwhile(self._opener, last, self._searched, whole)
             self._run.save()
-        return record.cross_validates and not self._plan.defaults_only
+        return bool(record.cross_validates) and not self._plan.defaults_only
 
     def _search_and_average(self, last: str) -> TrialRecord:
         """Runs the last phase in a part of its time, and cross-validates in the rest. Returns the best trial."""
@@ -184,11 +184,10 @@ class _Driver:
         starts = filter(None, [best_input(self._run, self._searched), best_untrained(self._searched)])
         rivals = {start.key: self._evaluator.scores(start, ALL_LABELS).metrics for start in starts}
         self._keep_back_for_scoring(will_average=True)
-        record = self._run.record
-        whole, share = self._budget.next_phase(1 + self._plan.refit), record.exploring_share or 1.0
-        self._seconds_for_folds = whole.seconds * (1 - share) if whole else 0.0
-        trained = self._search(last, whole and whole.first_part(share))
-        self._seconds_for_folds = 0.0
+        whole = self._budget.next_phase(1 + self._plan.refit)
+        self._seconds_for_folds = whole.seconds * (1 - cross_validation.EXPLORING_SHARE) if whole else 0.0
+        trained = self._search(last, whole and whole.first_part(cross_validation.EXPLORING_SHARE))
+        self._seconds_for_folds, record = 0.0, self._run.record
         if not (record.final and record.final.kind == "average" and final_trial(self._run, self._searched)):
             self._average(trained, self._train_folds(trained, whole), rivals)
         if record.folds:  # The average holds all that is needed of their models.

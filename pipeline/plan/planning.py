@@ -131,7 +131,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             built_in={request.search: text} if text else {},
             data_revision=source.revision,
             tries_ensemble=True,
-            exploring_share=1.0 if start_has_learned_train(named, home, dataset) else None,
+            cross_validates=False if start_has_learned_train(named, home, dataset) else None,
         )
         run = Run(home, name, record)
     return Plan(

@@ -130,17 +130,12 @@ class RunRecord(Record):
     """The commit of a hub data set."""
     tries_ensemble: bool = False
     """Whether an ensemble of the best trials is a last candidate."""
-    exploring_share: float | None = 1.0
-    """The last phase's share of its time, beside the folds. None until that phase begins, when the time decides it."""
+    cross_validates: bool | None = False
+    """Whether the winning settings are cross-validated. None until the last phase begins, when the time decides it."""
     folds: Folds | None = None
     final: Finalist | None = None
     best_input: str | None = None
     """The key of the best model that the last phase began with, such as a classifier's solver, if it has one."""
-
-    @property
-    def cross_validates(self) -> bool:
-        """Whether the winning settings are cross-validated."""
-        return self.exploring_share is not None and self.exploring_share < 1
 
     @property
     def is_sample(self) -> bool:

@@ -1,7 +1,6 @@
 """Cross-validation of the winning settings on small data, and the average that it makes."""
 
 import json
-import math
 import time
 from dataclasses import replace
 
@@ -12,16 +11,15 @@ from safetensors.torch import load_file
 
 import spantune
 from pipeline.compare.comparison import compare, find_system
-from pipeline.engine.cross_validation import divide_into_folds, exploring_share
+from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile
 from pipeline.engine.opening import PhaseOpener
 from pipeline.errors import SearchFailed
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.export.options import ExportOptions
 from pipeline.export.preparing import write_export
-from pipeline.plan.machine import Sharing
 from pipeline.report.page import render_report
-from pipeline.scheduling.costs import SECONDS_TO_START, PhaseBudget, fit_folds
+from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, TrialRecord
 from pipeline.store.winner import rescored, run_winner
@@ -34,7 +32,6 @@ from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import predict_split, saved_spans, threshold_of
 from trainables.models.saved import save_average
 from trainables.scoring.spans import NBestSpans
-from trainables.stages.hub import Adapt
 
 WORDS = ["the", "of", "and", "in", "to", "was", "is", "it", "on", "by", "with", "for"]
 
@@ -118,7 +115,7 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
         adapting("--name", "next", model="run:toy")
     with pytest.raises(InputError, match="has learned this data's dev questions"):
         adapting("--name", "next", model=str(tmp_path / "out"))
-    assert adapting("--name", "next", model="run:toy/tuned").run.record.exploring_share == 1
+    assert adapting("--name", "next", model="run:toy/tuned").run.record.cross_validates is False
 
     # The download has to beat the average on all labels, whatever it scored on dev.
     download = read_phases(run)["untrained"][0]
@@ -145,22 +142,15 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
     assert len(jobs) == 2 + 2 + 4 + 1
 
 
-def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder, monkeypatch):
+def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder):
     run, _ = summary(replace(adapting(), ends_at=time.time()))
     assert (run.record.cross_validates, run.record.folds) == (False, None)
 
-    def share(seconds=None, workers=1, **changes):
-        plan = replace(adapting("--name", "other", **changes), run=run, sharing=lambda *_: Sharing(workers, 1))
-        budget = seconds and PhaseBudget(0, seconds)
-        return exploring_share(PhaseOpener(plan, None), "tuned", phases, budget)
+    def is_chosen(**changes):
+        plan = replace(adapting("--name", "other", **changes), run=run)
+        return is_worthwhile(PhaseOpener(plan, None), "tuned", read_phases(run), None)
 
-    def at_one_pass_an_hour(_stage, config, facts):
-        return config.model_copy(update={"examples": min(2 * 48, 48 * (facts.seconds or math.inf) / 3600)})
-
-    phases = read_phases(run)
-    assert [share(), share(keep_head=False), share(model=str(tiny_encoder))] == [0.42, 1, 1]
-    monkeypatch.setattr(Adapt, "fitted", at_one_pass_an_hour)
-    assert [share(hours * 3600, workers) for hours, workers in ((4, 1), (3, 2), (3, 1), (2, 2))] == [0.42, 0.6, 1, 1]
+    assert [is_chosen(), is_chosen(keep_head=False), is_chosen(model=str(tiny_encoder))] == [True, False, False]
 
 
 def test_folds_are_whole_articles_of_about_equal_size():
