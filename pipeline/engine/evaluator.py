@@ -1,5 +1,6 @@
 """Scores finished trials question by question, and knows what that costs in time."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -13,9 +14,9 @@ from pipeline.plan.planning import Plan
 from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
 from trainables.core.errors import Damaged
-from trainables.core.hardware import granted_cores
+from trainables.core.hardware import granted_cores, release_freed_memory
 from trainables.core.stage import find_stage
-from trainables.datasets.dataset import Dataset
+from trainables.datasets.dataset import ALL_LABELS, Dataset
 from trainables.inference.answering import SplitScores, score_model, seconds_to_answer
 from trainables.stages.base import AnsweringStage
 
@@ -48,6 +49,8 @@ class Evaluator:
             # The spans that a trial has saved need no GPU.
             is_saved = split == scored_on(self._plan.run, trial)
             self._scores[trial.key, split] = work() if is_saved else self._compute(work)
+            if split == ALL_LABELS:
+                _leave_memory_to_workers()
         return self._scores[trial.key, split]
 
     def test_metrics(self, trial: TrialRecord) -> dict[str, float] | None:
@@ -110,4 +113,12 @@ def answers_questions(stage: str) -> bool:
 
 
 def _time(model: Path, dataset: Dataset, cache: Path) -> float:
-    return seconds_to_answer(model, dataset.split("test"), cache)
+    seconds = seconds_to_answer(model, dataset.split("test"), cache)
+    _leave_memory_to_workers()
+    return seconds
+
+
+def _leave_memory_to_workers() -> None:
+    """Gives back the memory of a model that was scored before the trials."""
+    gc.collect()
+    release_freed_memory()

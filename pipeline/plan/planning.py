@@ -121,6 +121,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         dataset = prepare_dataset(source, search.max_questions, cache, key)
         check_for_leaks(named, home, dataset)
         text = built_in_text(request, None)
+        can_average = find_stage(list(search.phases.values())[-1].stage).can_be_averaged
         record = RunRecord(
             id=uuid.uuid4().hex[:8],
             definition=definition,
@@ -131,7 +132,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             built_in={request.search: text} if text else {},
             data_revision=source.revision,
             tries_ensemble=True,
-            cross_validates=False if start_has_learned_train(named, home, dataset) else None,
+            cross_validates=None if can_average and not start_has_learned_train(named, home, dataset) else False,
         )
         run = Run(home, name, record)
     return Plan(

@@ -1,6 +1,5 @@
 """Gets the spans of any saved model: by running it, from what its trial saved, or through the cache."""
 
-import gc
 import time
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,7 +18,6 @@ from trainables.batching.windows import Windows
 from trainables.core.cache import cached, note_repair
 from trainables.core.checksums import find_damage, fingerprint, folder_fingerprint
 from trainables.core.errors import Damaged
-from trainables.core.hardware import release_freed_memory
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
@@ -270,8 +268,6 @@ def _cached_spans(model: Path, split: Split, cache: Path) -> Path:
         start = time.perf_counter()
         found = predict_split(model, split)
         Timing(seconds=time.perf_counter() - start).write(folder)
-        gc.collect()
-        release_freed_memory()  # A driver that has scored a model leaves that memory to its workers.
         found.save(folder / SPANS, split, name)
         if found.classifier_log_odds is not None:
             np.save(folder / LOG_ODDS, found.classifier_log_odds, allow_pickle=False)

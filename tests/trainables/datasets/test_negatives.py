@@ -12,6 +12,7 @@ from tests.support.jobs import complete
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.examples import Context, Split
 from trainables.datasets.negatives import EVERYDAY, synthetic_negatives
+from trainables.datasets.options import ReadOptions
 from trainables.datasets.readers.reading import read_split
 from trainables.datasets.sources import find_source
 from trainables.models.pretrained import fetch_reader
@@ -90,7 +91,8 @@ def test_without_unanswerable_questions_the_threshold_is_the_highest_that_answer
 def test_a_model_that_saw_only_answerable_questions_abstains_on_other_text(
     make_job, tiny_reader, sample, cache, tmp_path, stage
 ):
-    dataset = prepare_dataset(find_source(str(saved(tmp_path, ferries(200)))), None, cache)
+    source = find_source(str(saved(tmp_path, ferries(200))), ReadOptions.parse(shares="80,10,10"))
+    dataset = prepare_dataset(source, None, cache)
     inputs = {"reader": fetch_reader(str(tiny_reader), cache)} if stage == "adapt" else {}
     job = make_job(stage, dataset, inputs=inputs, rungs=(), examples=880, dropout=0)
     assert complete(job)[-1].metrics["f1"] > 90
