@@ -49,8 +49,8 @@ EXPLORING_SHARE = 0.42
 """The share of the last phase's time that its own trials get. The folds get the rest."""
 SECONDS_TO_AVERAGE = 25.0
 """The time that is kept back for starting a worker, and for writing and timing the average."""
-FEWEST_LABELS, MOST_LABELS = 50, 10_000
-"""The sizes of train and dev together that are cross-validated."""
+FEWEST_LABELS, MOST_LABELS = 50, 1000
+"""The sizes of train and dev together that are cross-validated. With more, the folds take time that training needs."""
 FEWEST_PASSES = 1.5
 """With time for fewer passes in each model, one longer training is the better use of it."""
 TIMING_QUESTIONS = 16
