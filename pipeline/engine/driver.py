@@ -16,7 +16,7 @@ from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, RunBudget
-from pipeline.store.record import Finalist
+from pipeline.store.record import Finalist, Folds
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, best_complete, ranked, winners_key
@@ -191,14 +191,14 @@ class _Driver:
         if not (record.final and record.final.kind == "average" and final_trial(self._run, self._searched)):
             self._average(trained, self._train_folds(trained, whole), rivals)
         if record.folds:  # The average holds all that is needed of their models.
-            remove(self._run.trial_folder(record.folds.study, 0).path.parent)
+            self._delete_models(record.folds)
         return trained
 
     def _train_folds(self, trained: TrialRecord, budget: PhaseBudget | None) -> list[TrialRecord]:
         """Trains the folds that the run has planned for this trial, or else plans them. Returns none if none fit."""
         record = self._run.record
         if record.folds and record.folds.winners != winners_key(self._searched):
-            remove(self._run.trial_folder(record.folds.study, 0).path.parent)
+            self._delete_models(record.folds)
             record.folds = None
         folds = record.folds or cross_validation.plan_folds(self._opener, trained, self._searched, budget)
         if folds is None:
@@ -226,7 +226,10 @@ class _Driver:
         if stale := self._run.record.folds:
             self._run.record.folds = None
             self._run.save()
-            remove(self._run.trial_folder(stale.study, 0).path.parent)
+            self._delete_models(stale)
+
+    def _delete_models(self, folds: Folds) -> None:
+        remove(self._run.trial_folder(folds.study, 0).path.parent)
 
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""
