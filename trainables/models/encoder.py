@@ -258,15 +258,20 @@ class Attention(nn.Module):
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, present: Tensor | None) -> Tensor:
         """Attends with inputs of [batch, length, heads, head_width], and returns the heads side by side."""
-        attended = functional.scaled_dot_product_attention(
-            query.transpose(1, 2),
-            key.transpose(1, 2),
-            value.transpose(1, 2),
-            attn_mask=None if present is None else present[:, None, None, :],
-            dropout_p=self.dropout if self.training else 0.0,
-            is_causal=self.is_causal,
-        )
-        return attended.transpose(1, 2).flatten(2)
+        query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+        mask = None if present is None else present[:, None, None, :]
+        return attend(query, key, value, mask, self.dropout if self.training else 0.0).transpose(1, 2).flatten(2)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """Computes scaled dot-product attention over [batch, heads, length, head_width], where `mask` is true."""
+    if not (query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16):
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+    # In bf16 on a CPU, the backward pass of torch's fused kernel takes several times as long as these products.
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    if mask is not None:
+        scores = scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)
+    return functional.dropout(scores.softmax(dim=-1), dropout) @ value
 
 
 def convolve(text: Tensor, convolution: nn.Conv2d) -> Tensor:

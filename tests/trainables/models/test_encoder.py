@@ -7,7 +7,7 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.datasets.examples import Context, Question, Split
 from trainables.models.config import EncoderConfig
-from trainables.models.encoder import Encoder, match_features, rotate, rotations
+from trainables.models.encoder import Encoder, attend, match_features, rotate, rotations
 from trainables.models.heads import SpanModel
 from trainables.tokenization.config import TokenizerConfig
 from trainables.tokenization.tokenizers import Tokenizer
@@ -73,3 +73,14 @@ def test_rotary_scores_depend_on_distance_alone():
     scores = query @ key.T
     torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1], atol=1e-4, rtol=0)
     assert scores[0].std() > 0.01
+
+
+@pytest.mark.parametrize("mask", [None, (torch.arange(6) < torch.tensor([[6], [2]]))[:, None, None, :]])
+def test_attention_by_plain_products_in_bf16_agrees_with_the_fused_kernel(mask):
+    inputs = torch.randn(3, 2, 4, 6, 8, generator=torch.Generator().manual_seed(0)).bfloat16()
+    results = []
+    for each in (inputs.clone().requires_grad_(), inputs.float().requires_grad_()):
+        output = attend(*each, mask, 0.0)
+        output.square().sum().backward()
+        results.append((output.float(), each.grad.float()))
+    torch.testing.assert_close(*results, atol=0.1, rtol=0.05)
