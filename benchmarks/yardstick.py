@@ -19,6 +19,7 @@ from benchmarks.table import cpu_description, cpu_name
 from pipeline.cli.options import whole_number
 from pipeline.errors import SearchFailed
 from pipeline.plan.machine import VISIBLE
+from pipeline.scheduling.rules import may_fill_time
 from pipeline.store.runs import Home, Run
 from search_spaces.loading import load_search
 from trainables.core.stage import find_stage
@@ -59,8 +60,10 @@ class Contest:
 
     def trained(self, seed: int, passes: Sequence[float]) -> list[Result]:
         """Trains the defaults for each number of passes, until the time limits the length."""
-        name, phase = list(load_search(self.search, "cpu", self.settings).phases.items())[-1]
-        fixed = {"examples": ENDLESS, "first_rung": "null", "trial_time_share": 1}
+        name, phase = list(load_search(self.search, "cpu", self.settings, hours=self.hours).phases.items())[-1]
+        fixed = {"first_rung": "null", "trial_time_share": 1}
+        if not may_fill_time(phase):  # With a length of its own, the rival would not get the sizes for these hours.
+            fixed["examples"] = ENDLESS
         known = {"first_rung", *find_stage(phase.stage).config_type.model_fields}
         results: list[Result] = []
         for before, count in zip((0, *passes), passes, strict=False):

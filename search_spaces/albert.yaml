@@ -23,6 +23,34 @@ phases:
       no_answer_weight: {low: 0.2, high: 2, log: true}
 
 scales:
+  # A CPU's time goes by the token, so ALBERT reads only a question's best sentences. Scoring is slow too, so a short
+  # search still cuts the splits.
+  cpu:
+    from_hours:
+      0.15:
+        max_questions: 2000
+        phases:
+          solver:
+            trials: auto
+            pruner: race
+            first_rung: auto
+            config:
+              examples: 262000  # at most: the time and max_epochs set the length
+              max_epochs: 3
+              batch_size: 12
+              learning_rate: 4e-5
+              warmup: 0.04
+              hold: 0.3
+              no_answer_weight: 1
+              crop_length: null
+              focus_length: 96
+              rung_questions: 200
+            space:
+              warmup: null
+              no_answer_weight: {low: 0.5, high: 2, log: true}
+      0.3: {max_questions: 4000}
+      0.5: {max_questions: null}
+
   smoke:
     max_questions: 8
     phases:

@@ -23,7 +23,8 @@ from trainables.core.files import (
 
 Keys = tuple[str, ...]
 Model = TypeVar("Model", bound=BaseModel)
-TOP_KEYS = {*Search.model_fields, "scales"}
+FROM_HOURS = "from_hours"
+TOP_KEYS = {*Search.model_fields, "scales", FROM_HOURS}
 
 
 @dataclass

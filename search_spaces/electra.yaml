@@ -58,6 +58,33 @@ phases:
       no_answer_weight: {low: 0.5, high: 2, log: true}
 
 scales:
+  cpu:
+    from_hours:
+      0.1:
+        phases:
+          pretrain:
+            trials: 2
+            first_rung: null
+            cpus_per_trial: 1
+            config: {layers: 4, width: 96, rung_questions: 300}
+          finetune:
+            trials: auto
+            pruner: race
+            first_rung: auto
+            reduction: 3
+            time_share: 10
+            config:
+              examples: 100000000  # at most: the time and max_epochs set the length
+              batch_size: 64
+              cpu_bf16: true
+              warmup: 0.02
+              word_dropout: 0.3
+              no_answer_weight: 0.6
+              keep_best: false
+            space:
+              learning_rate: {low: 2.5e-3, high: 6e-3, log: true}
+              no_answer_weight: {low: 0.4, high: 1, log: true}
+
   smoke:
     max_questions: 128
     phases:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
-from search_spaces.overrides import apply_scale, apply_setting, free_rungs, keep_switches, stage_of
+from search_spaces.overrides import apply_hours, apply_scale, apply_setting, free_rungs, keep_switches, stage_of
 from search_spaces.schema import (
     Dimension,
     Phase,
@@ -73,8 +73,9 @@ def load_search(
     settings: Sequence[str] = (),
     text: str | None = None,
     begun_with: Mapping[str, Mapping[str, Any]] | None = None,
+    hours: float | None = None,
 ) -> Search:
-    """Returns the checked search at this scale, with the `--set` values in `settings` applied.
+    """Returns the checked search at this scale, sized for `hours`, with the `--set` values in `settings` applied.
 
     `text` stands in for the file. `begun_with` holds the stored phases of a run that is to go on.
     """
@@ -84,6 +85,7 @@ def load_search(
     else:
         document = Document.parse(text, name)
     apply_scale(document, scale)
+    apply_hours(document, hours)
     # Which phases `model` reaches depends on where a classifier's solver comes from.
     ordered = sorted(settings, key=lambda setting: not setting.partition("=")[0].strip().endswith("solver"))
     reached = {setting: apply_setting(document, setting) for setting in ordered}

@@ -1,11 +1,13 @@
-"""Lays a scale, and then each `--set`, over a search file."""
+"""Lays a scale, the sizes for `--hours`, and then each `--set` over a search file."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
-from search_spaces.document import Document, Keys, parse_value
+from search_spaces.document import FROM_HOURS, Document, Keys, parse_value
 from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
 from trainables.core.stage import Stage, find_stage
@@ -21,14 +23,40 @@ def apply_scale(document: Document, scale: str) -> None:
         if name not in SCALES:
             raise document.error(("scales", name), f"unknown scale '{name}'. {suggest(name, SCALES)}")
 
-    def lift(keys: Keys, value: Any) -> None:
-        document.put(keys, value, document.places.get(("scales", scale, *keys), document.name))
+    _lay_over(document, ("scales", scale))
+    del document.values["scales"]
 
-    for key, value in document.mapping(("scales", scale)).items():
+
+def apply_hours(document: Document, hours: float | None) -> None:
+    """Lays each entry of `from_hours` that this time reaches over the document, shortest first, and removes them."""
+    starts = {text: _read_hours(document, text) for text in document.mapping((FROM_HOURS,))}
+    for text in sorted(starts, key=starts.__getitem__):
+        if hours and starts[text] <= hours:
+            _lay_over(document, (FROM_HOURS, text))
+            document.values["hours"] = hours  # A run that goes on without --hours still has trials to fit to a time.
+    del document.values[FROM_HOURS]
+
+
+def _read_hours(document: Document, text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (hours := float(text)) < math.inf:
+            return hours
+    raise document.error((FROM_HOURS, text), f"'{text}' is not a number of hours. Write it as in 0.5 or 2.")
+
+
+def _lay_over(document: Document, changes: Keys) -> None:
+    """Lays the changes at these keys over the top of the document."""
+
+    def lift(keys: Keys, value: Any) -> None:
+        document.put(keys, value, document.places.get((*changes, *keys), document.name))
+        inner = {known[len(changes) :]: at for known, at in document.places.items() if known[: len(changes)] == changes}
+        document.places |= {known: at for known, at in inner.items() if known[: len(keys)] == keys}
+
+    for key, value in document.mapping(changes).items():
         if key != "phases":
             lift((key,), value)
-    for phase in document.mapping(("scales", scale, "phases")):
-        keys = ("scales", scale, "phases", phase)
+    for phase in document.mapping((*changes, "phases")):
+        keys = (*changes, "phases", phase)
         if phase not in document.mapping(("phases",)):
             raise document.error(keys, f"unknown phase '{phase}'. {suggest(phase, document.values['phases'])}")
         for key, value in document.mapping(keys).items():
@@ -37,7 +65,6 @@ def apply_scale(document: Document, scale: str) -> None:
                     lift(("phases", phase, key, inner), setting)
             else:
                 lift(("phases", phase, key), value)
-    del document.values["scales"]
 
 
 def apply_setting(document: Document, setting: str) -> list[str]:

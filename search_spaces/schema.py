@@ -130,7 +130,7 @@ class Phase(Settings):
     metric: str | None = switch(None, former=None)
     """What ranks the trials in place of the stage's own choice: NAME, NAME:max or NAME:min."""
     pruner: str = switch("promote", former="stop")
-    """The name of the pruning rule: `promote` pauses trials at rungs, and `stop` judges each as it arrives."""
+    """The name of the pruning rule: `promote`, `stop` or `race`."""
     first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | Literal["auto"] | None = switch(
         "auto", former=USUAL_RUNG_SHARE
     )

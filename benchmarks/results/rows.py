@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 from typing import Literal
 
+from pipeline.plan.request import SearchRequest
 from search_spaces.loading import load_search
 from trainables.core.checksums import fingerprint
 from trainables.core.stage import find_stage
@@ -49,7 +50,8 @@ class Row:
 
         A change outdates the row's figures.
         """
-        search = load_search(self.search, "cpu", self.settings)
+        hours = SearchRequest(self.search, settings=self.settings, hours=self.hours).hours_to_size_for()
+        search = load_search(self.search, "cpu", self.settings, hours=hours)
         phases = [
             (find_stage(phase.stage).version, phase.model_dump(mode="json", exclude_defaults=True))
             for phase in search.phases.values()

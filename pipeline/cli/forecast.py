@@ -8,15 +8,16 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
+from pipeline.engine.rehearsal import Rehearsal
 from pipeline.execution.executor import Executor
-from pipeline.execution.forecast import Cost, Rehearsal, phase_cost, rehearsal_inputs
+from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
 from pipeline.execution.workers import Workers
 from pipeline.formatting import counted, duration
 from pipeline.notices import warn
 from pipeline.plan.machine import trial_memory
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import FEWEST_FOLDS
-from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
+from pipeline.scheduling.rules import can_pause, may_fill_time, rungs_of, scheduler_for
 from search_spaces.schema import Phase
 from trainables.core.settings import StageConfig
 from trainables.core.stage import BUILT_IN, find_stage
@@ -48,6 +49,8 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
                 f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "
                 f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
             )
+            if cost.examples_in_time:
+                print(f"  Its best trials train until its time ends, on about {cost.examples_in_time:,} examples each.")
             if phase.trials == "auto":
                 print(f"  About {counted(cost.trials, 'trial')} will fit its share of --hours.")
     if costs:
@@ -61,9 +64,11 @@ def _print_phase(
     rungs = ", ".join(f"{rung:,}" for rung in at)
     per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
     trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
-    print(f"Phase '{name}' ({phase.stage}): {trials} of {config.examples:,} examples")
+    at_most = "at most " if may_fill_time(phase) else ""
+    print(f"Phase '{name}' ({phase.stage}): {trials} of {at_most}{config.examples:,} examples")
     print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
-    print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")
+    if not at_most:  # The rungs of a race depend on the speed.
+        print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")
     print(f"  Workers: {at_once} at once, each with {workers}{per_gpu}")
 
 

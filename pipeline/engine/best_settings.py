@@ -33,6 +33,8 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
         if (best := best_complete(searched.get(name, ()))) is None:
             raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
         config, options = gathered(best.config, find_stage(defined.stage)), defined.options
+        if best.phase.fills_time:  # Its `examples` are only a limit, which the time kept it from.
+            config |= {"examples": max(1, round(best.examples / config.get("examples_share", 1)))}
         if resized and name in resized.phases:
             config, options = resized.phases[name].config, resized.phases[name].model_dump()
         inputs = {role: _inputs_from_run(run, written) for role, written in defined.options.get("inputs", {}).items()}
@@ -59,7 +61,8 @@ def _resized(run: Run, searched: Trials, scale: str) -> Search:
             "Drop --scale, and give `train` the sizes with --set."
         )
     ((search, text),) = run.record.built_in.items()
-    own, other = (load_search(search, each, text=text) for each in (run.record.definition.scale, scale))
+    own = load_search(search, run.record.definition.scale, text=text, hours=run.record.sized_for_hours)
+    other = load_search(search, scale, text=text)
     points, phases = warm_points(run, other, scale), {}
     for name, defined in run.record.definition.phases.items():
         if name in own.phases and name in other.phases:

@@ -19,7 +19,7 @@ import numpy as np
 
 from pipeline.engine.evaluator import Evaluator
 from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
-from pipeline.engine.refit import with_dev_in_train
+from pipeline.engine.refit import lend_held_out_fit, with_dev_in_train
 from pipeline.plan.parents import best_of, parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, fit_folds
@@ -30,11 +30,10 @@ from pipeline.store.winner import FOLD, best_untrained
 from search_spaces.schema import Phase, ancestors
 from trainables.batching.config import WindowConfig
 from trainables.core.cache import cached
-from trainables.core.checksums import check_saved, fingerprint, write_checksums
+from trainables.core.checksums import fingerprint
 from trainables.core.job import Job
 from trainables.core.reports import Report
 from trainables.core.stage import find_stage
-from trainables.core.storage import atomic_write
 from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
 from trainables.datasets.examples import Split
 from trainables.datasets.splitting import articles_of
@@ -75,8 +74,15 @@ def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, whole: Phase
     in_time, in_full = (
         opener.fitted(name, searched, each).examples for each in (left.first_part(EXPLORING_SHARE), None)
     )
-    one_pass = max(train, in_full / phase.config["max_epochs"])  # It counts windows, of which a question may have many.
-    return in_time >= min(in_full, FEWEST_PASSES * one_pass)
+    return in_time >= _fewest_examples(plan, name, in_full)
+
+
+def _fewest_examples(plan: Plan, name: str, in_full: int) -> int:
+    """Returns the examples of `FEWEST_PASSES`, or of a trial with no time limit, `in_full`, if that is shorter."""
+    train = plan.run.record.data_counts["train"]["questions"]
+    # A pass counts windows, of which a question may have many.
+    one_pass = max(train, in_full / plan.search.phases[name].config["max_epochs"])
+    return round(min(in_full, FEWEST_PASSES * one_pass))
 
 
 def _has_fit_start(plan: Plan, name: str, searched: Trials) -> bool:
@@ -110,16 +116,19 @@ def plan_folds(opener: PhaseOpener, source: TrialRecord, searched: Trials, budge
     plan, name = opener.plan, source.phase.name
     train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
     kept, share = source.metrics.get("kept_examples", source.examples), source.config["examples_share"]
+    in_full = opener.fitted(name, searched, None).examples
     # Only a trial that the time held back may grow, and no further than its settings allow.
-    longest = kept if kept < source.examples else max(kept, share * opener.fitted(name, searched, None).examples)
+    longest = kept if kept < source.examples else max(kept, share * in_full)
+    # So few dev questions often prefer a short trial by luck, which must not make every fold as short.
+    fewest = _fewest_examples(plan, name, in_full) if "examples_share" in source.params else 0
     seconds = budget.deadline - time.time() if budget else math.inf
     workers = opener.workers(plan.search.phases[name]).at_once
     most = len(articles_of(plan.dataset.split("train")))
-    if not (fitted := fit_folds(source, seconds, workers, most, train / dev)):
+    if not (fitted := fit_folds(source, max(source.examples, fewest), seconds, workers, most, train / dev)):
         return None
     count, affordable = fitted
     learned_share = (dev + train - train / count) / train
-    allowed = min(learned_share * (longest if budget else kept), plan.search.phases[name].config["examples"])
+    allowed = min(learned_share * max(longest if budget else kept, fewest), plan.search.phases[name].config["examples"])
     # Folds that came to nothing are tried again in a new study, as there may be more time now.
     names = (f"{FOLD}-of-{winners_key(searched)}-{attempt}" for attempt in itertools.count(1))
     study = next(name for name in names if not has_trials(opener.storage, name))
@@ -191,13 +200,8 @@ def _fit(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord], average:
     if report.kind != "complete":
         return report
     labels, spans = plan.dataset.split(ALL_LABELS), _held_out_spans(plan, source, folds)
-    metrics, own = spans.metrics(labels), plan.run.trial_folder(average.phase.study, average.number)
-    check_saved(own.model)
-    ModelRecord.read(own.model).with_threshold(metrics["threshold"]).write(own.model)
-    Calibration.fit(spans, labels).write(own.model)
-    with atomic_write(own.dev_spans) as draft:
-        spans.save(draft, labels, plan.dataset.key_of(ALL_LABELS))
-    write_checksums(own)
+    metrics = spans.metrics(labels)
+    lend_held_out_fit(plan, average, spans, ALL_LABELS, metrics["threshold"], Calibration.fit(spans, labels))
     cost = {name: report.metrics[name] for name in ("megabytes", "latency_ms")}
     return replace(report, metrics=source.metrics | metrics | cost | {"kept_examples": report.examples})
 

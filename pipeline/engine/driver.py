@@ -96,7 +96,7 @@ class _Driver:
 
     def __init__(self, plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> None:
         self._plan, self._run, self._execute, self._compute, self._listen = plan, plan.run, execute, compute, listen
-        self._opener = PhaseOpener(plan, open_storage(plan.run), lambda *change: listen(TrialChanged(*change)))
+        self._opener = PhaseOpener(plan, open_storage(plan.run), lambda *change: listen(TrialChanged(*change)), compute)
         self._evaluator = Evaluator(plan, compute)
         self._to_rerun = phases_to_rerun(plan.search) if plan.confirm else []
         phases = plan.search.phases

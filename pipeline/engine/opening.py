@@ -1,5 +1,6 @@
 """Puts a phase together before it runs: its inputs, its study, its points, its scheduler and its jobs."""
 
+import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,24 +9,28 @@ from typing import Any
 import optuna
 
 from pipeline.engine.phase import Listener, PhaseRun
+from pipeline.engine.rehearsal import Rehearsal
 from pipeline.engine.sampler import Points, Sampler
+from pipeline.errors import SearchFailed
 from pipeline.formatting import counted
 from pipeline.notices import notify
 from pipeline.plan.machine import Sharing, trial_memory
 from pipeline.plan.parents import Parent, models_needed, parents_of
 from pipeline.plan.planning import Plan
-from pipeline.scheduling.costs import PhaseBudget, rung_evaluation_cost
-from pipeline.scheduling.rules import can_pause, rungs_of, scheduler_for
+from pipeline.scheduling.costs import SPARE_LENGTH, PhaseBudget, rung_evaluation_cost
+from pipeline.scheduling.rules import can_pause, may_fill_time, rungs_of, scheduler_for
 from pipeline.store.cleanup import keep_as_input, uses_folder
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
 from search_spaces.schema import MOST_AUTO_TRIALS, Phase, conditions_of
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
-from trainables.core.job import Job
+from trainables.core.hardware import release_freed_memory
+from trainables.core.job import Job, Timing
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import PhaseFacts, Stage, TrialContext, find_stage
+from trainables.core.storage import remove
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class PhaseSpec:
     is_rerun: bool = False
     needs_all: bool = False
     """Whether every trial must run, however late it is."""
+    fills_time: bool = False
+    """Whether the trials train until the phase's time ends."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +60,26 @@ class PhaseOpener:
     plan: Plan
     storage: optuna.storages.BaseStorage
     listener: Listener = lambda _phase, _trial: None
+    compute: Callable[[Callable[[], Timing]], Timing] = lambda work: work()
+    """Runs a rehearsal where the trials will run."""
 
     def open_searched(self, name: str, earlier: Trials, budget: PhaseBudget | None = None) -> PhaseRun:
         """Opens a phase of the search file, on the winners of the `earlier` phases."""
         plan, settings = self.plan, self.plan.search.phases[name]
         parents = parents_of(settings, plan.run, earlier, plan.in_other_runs)
         study = f"{name}-{content_key(parents)}" if parents else name
+        in_time = None
         if has_trials(self.storage, study):
             config = find_stage(settings.stage).config_type(**settings.config)
             config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
         else:
             config = self.fitted(name, earlier, budget)
+            if budget and may_fill_time(settings):
+                in_time = self._examples_filling(PhaseSpec(name, study, settings, config, parents), budget)
+        if in_time:
+            config = config.model_copy(update={"examples": min(config.examples, round(SPARE_LENGTH * in_time))})
         settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
-        return self.open(PhaseSpec(name, study, settings, config, parents), budget)
+        return self.open(PhaseSpec(name, study, settings, config, parents, fills_time=bool(in_time)), budget)
 
     def open(self, spec: PhaseSpec, budget: PhaseBudget | None = None) -> PhaseRun:
         """Opens the study of a spec, which may have been begun before."""
@@ -89,7 +103,7 @@ class PhaseOpener:
             settings=settings,
             study=study,
             points=points,
-            scheduler=scheduler_for(settings, rungs, examples, info.promotes),
+            scheduler=scheduler_for(settings, rungs, examples, info.promotes, info.fills_time),
             stops=(*rungs, examples),
             finish_cost=1 + spec.config.evaluation_cost(dev_questions) / max(1, at_rung),
             trial_memory=trial_memory(plan, settings),
@@ -121,6 +135,25 @@ class PhaseOpener:
             throughput={role: parent.throughput for role, parent in parents.items()},
         )
         return stage.fitted(stage.config_type(**settings.config), facts)
+
+    def _examples_filling(self, spec: PhaseSpec, budget: PhaseBudget) -> int | None:
+        """Rehearses trial 0, and returns the examples that it would see in the phase's time, unless it ends sooner."""
+        plan, inputs = self.plan, {role: parent.model for role, parent in spec.parents.items()}
+        # It holds a copy of the questions, so it lies with the run's trials, which `remove` erases.
+        folder = plan.run.trial_folder(spec.study, 0).path.with_name("rehearsal")
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            rehearsal = Rehearsal(plan, folder, self.compute)
+            rehearsed = rehearsal.run(spec.settings.stage, spec.config, inputs, self.workers(spec.settings).cpus)
+        except SearchFailed:  # Trial 0 will report the cause, and other settings may work.
+            return None
+        finally:
+            remove(folder)
+            release_freed_memory()
+        dev_questions = plan.dataset.counts()["dev"]["questions"]
+        if examples := rehearsed.examples_filling(budget.deadline - time.time(), spec.config, dev_questions):
+            notify(f"The best trials of '{spec.name}' train until its time ends, on about {examples:,} examples.")
+        return examples
 
     def _job(self, spec: PhaseSpec, rungs: tuple[int, ...], budget: PhaseBudget | None, trial: TrialRecord) -> Job:
         plan, run, stage = self.plan, self.plan.run, spec.settings.stage
@@ -161,6 +194,7 @@ def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, 
         minimizes=minimizes,
         rungs=list(rungs_of(settings, spec.config, dev_questions)),
         promotes=can_pause(settings),
+        fills_time=spec.fills_time,
     )
 
 

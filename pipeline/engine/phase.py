@@ -236,7 +236,8 @@ class PhaseRun:
         budget = None if self.tries_all else self.budget
         seconds = budget.deadline - time.time() if budget else math.inf
         admits_another = not budget or budget.admits_another(trials)
-        return progress, Limits(self._unstarted(), self.workers, costs, seconds, admits_another)
+        share_used = budget.share_used if budget else 0.0
+        return progress, Limits(self._unstarted(), self.workers, costs, seconds, admits_another, share_used)
 
     def _unstarted(self) -> int:
         if (self.is_out_of_time and not self.tries_all) or first_few_failed_alike(self.study.trials):

@@ -26,6 +26,7 @@ from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
 from trainables.inference.answering import spans_on_dev
 from trainables.models.config import ModelRecord
 from trainables.scoring.calibration import Calibration
+from trainables.scoring.spans import NBestSpans
 
 REFIT = "refit"
 TIME_SHARE = 0.5
@@ -75,18 +76,24 @@ def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Repo
         return report
     model = plan.run.existing_model(source.phase.study, source.number)
     spans = spans_on_dev(model, plan.dataset, plan.run.storage / "cache")
-    own = plan.run.trial_folder(refit.phase.study, refit.number)
-    check_saved(own.model)
-    record = ModelRecord.read(own.model)
-    threshold = ModelRecord.read(model).threshold
-    record.with_threshold(threshold).write(own.model)
-    if calibration := Calibration.read_if_present(model):
-        calibration.write(own.model)
-    with atomic_write(own.dev_spans) as draft:
-        spans.save(draft, plan.dataset.split("dev"), plan.dataset.key)
-    write_checksums(own)
+    threshold, calibration = ModelRecord.read(model).threshold, Calibration.read_if_present(model)
+    lend_held_out_fit(plan, refit, spans, "dev", threshold, calibration)
     training = {name: x for name, x in report.metrics.items() if name.startswith(("train_", "kept_"))}
     return replace(report, metrics=source.metrics | training)
+
+
+def lend_held_out_fit(
+    plan: Plan, trial: TrialRecord, spans: NBestSpans, split: str, threshold: float, calibration: Calibration | None
+) -> None:
+    """Gives a model that has learned a split the spans of models that have not, and what was fitted to those spans."""
+    own = plan.run.trial_folder(trial.phase.study, trial.number)
+    check_saved(own.model)
+    ModelRecord.read(own.model).with_threshold(threshold).write(own.model)
+    if calibration:
+        calibration.write(own.model)
+    with atomic_write(own.dev_spans) as draft:
+        spans.save(draft, plan.dataset.split(split), plan.dataset.key_of(split))
+    write_checksums(own)
 
 
 def check_borrowed_spans(run: Run, trial: TrialRecord) -> None:

@@ -8,14 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
 from pipeline.plan.machine import SMALL_TRIAL_BYTES, trials_that_fit
+from pipeline.scheduling.rules import may_fill_time
 from search_spaces.schema import FEWEST_RANDOM_TRIALS, Phase
 from trainables.core.errors import InputError
 from trainables.core.hardware import Hardware
-from trainables.core.stage import BUILT_IN
+from trainables.core.stage import BUILT_IN, find_stage
 
 SCALES_TO = "SPANTUNE_SCALES_TO"
 GROUP = re.compile(r"(?P<count>\d{1,4})x(?P<cpus>\d+)cpu(\+(?P<gpus>\d+)gpu)?")
 MOST_NODES = 1000
+CORES_OF_A_LONG_TRIAL = 8
+"""A pretrained encoder that fills the time gets this many cores before a second trial runs, as length gains more."""
 
 Level = Literal["ok", "warning", "problem"]
 
@@ -55,7 +58,10 @@ class Workers:
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
         # Where no trial waits for results to be drawn by, holding one back would idle the cores that it may not use.
         all_at_once = wanted or (phase.cpus_per_trial and (trials <= FEWEST_RANDOM_TRIALS or not phase.space))
-        least = cls(trials if all_at_once else (trials + 1) // 2, phase.cpus_per_trial or 1, wanted / together, memory)
+        is_long = not wanted and may_fill_time(phase) and find_stage(phase.stage).is_pretrained
+        cpus = max(1, min(CORES_OF_A_LONG_TRIAL, max((node.cpus for node in nodes), default=1))) if is_long else 1
+        most = trials if all_at_once else (trials + 1) // 2
+        least = cls(most, phase.cpus_per_trial or cpus, wanted / together, memory)
         if phase.cpus_per_trial or not (count := least.count_on(nodes)):
             return least
         sizes = [replace(least, cpus=cpus) for cpus in range(1, max(node.cpus for node in nodes) + 1)]

@@ -130,6 +130,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             storage=str(storage) if storage else None,
             warm_start=warmed,
             built_in={request.search: text} if text else {},
+            sized_for_hours=request.hours_to_size_for(),
             data_revision=source.revision,
             tries_ensemble=True,
             cross_validates=None if can_average and not start_has_learned_train(named, home, dataset) else False,
@@ -180,7 +181,8 @@ def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], b
     scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
     begun_with = stored.model_dump(mode="json")["phases"] if stored else None
-    return load_search(request.search, scale, settings, text, begun_with), scale
+    hours = existing.record.sized_for_hours if existing else request.hours_to_size_for()
+    return load_search(request.search, scale, settings, text, begun_with, hours), scale
 
 
 def _hours_for(request: SearchRequest, search: Search) -> float | None:

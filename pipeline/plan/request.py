@@ -230,6 +230,12 @@ class SearchRequest:
         given = {key: json.dumps(value, ensure_ascii=False) for key, value in short.items() if value is not None}
         return [*self.settings, *(f"{key}={value}" for key, value in given.items())]
 
+    def hours_to_size_for(self) -> float | None:
+        """Returns the hours that the search is to be sized for, or None if the user says how to spend the time."""
+        keys = {setting.partition("=")[0].strip().rpartition(".")[2] for setting in self.settings}
+        is_planned = self.trials or self.confirm or self.refit or keys & {"trials", "examples", "pruner"}
+        return None if is_planned else self.hours
+
     def arguments(self, without: Collection[str]) -> list[str]:
         """Writes the options as the words of a command line, except for the fields in `without`."""
         written = (option.arguments(getattr(self, name)) for name, option in OPTIONS.items() if name not in without)

@@ -27,9 +27,13 @@ MOST_TIME_FOR_SCORING = 0.5
 FEWEST_FOLDS, USUAL_FOLDS, MOST_FOLDS = 2, 4, 12
 """The numbers of folds of train: the least, that of a run without `--hours`, and the most unless more run at once."""
 SHORTEST_FOLD = 0.7
-"""The share of its source's length that a fold may be cut to, so that one more round of folds fits."""
+"""The share of its length that a fold may be cut to, so that one more round of folds fits."""
 SECONDS_TO_START = 10.0
 """The time that a phase's workers take to start and import."""
+SPARE_LENGTH = 1.3
+"""A trial that fills the time is given this many times the examples that a rehearsal expects, as those are rough."""
+LEAST_TRAINING_SHARE = 0.25
+"""The share of its time that such a trial is expected to train for, however slowly the rehearsal scored."""
 
 
 def rung_evaluation_cost(config: StageConfig, dev_questions: int) -> int:
@@ -110,11 +114,18 @@ def _trained(trial: TrialRecord, examples: int) -> int:
     return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
 
 
-def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int, size: float) -> tuple[int, float] | None:
+def examples_in(seconds: float, timing: Timing, scoring_seconds: float) -> int:
+    """Returns how many examples a trial trains on in this time at a rehearsal's speed, if it scores dev too."""
+    return max(1, round(max(seconds - scoring_seconds, LEAST_TRAINING_SHARE * seconds) / timing.example_seconds))
+
+
+def fit_folds(
+    source: TrialRecord, length: int, seconds: float, at_once: int, most: int, size: float
+) -> tuple[int, float] | None:
     """Returns how many folds to train in this time at the speed of `source`, and how many examples each can afford.
 
-    `size` is that of all folds together, in dev splits. Folds come in whole rounds, which keep every worker busy.
-    Returns None if too few would fit.
+    `length` is the examples that a fold should have, and `size` is that of all folds together, in dev splits. Folds
+    come in whole rounds, which keep every worker busy. Returns None if too few would fit.
     """
     if math.isinf(seconds):
         return min(most, max(USUAL_FOLDS, at_once)), math.inf
@@ -125,12 +136,12 @@ def fit_folds(source: TrialRecord, seconds: float, at_once: int, most: int, size
     examples, spent = map(sum, zip(*timed or [(source.examples, source.seconds)], strict=True))
     per_example = spent / examples
     loading, scoring = source.entries[0].report.seconds, source.entries[-1].report.seconds
-    rounds = round(seconds / (loading + per_example * source.examples + scoring))
+    rounds = round(seconds / (loading + per_example * length + scoring))
     count = min(most, max(MOST_FOLDS, at_once), max(FEWEST_FOLDS, max(1, rounds) * at_once))
     while count >= FEWEST_FOLDS:
         overhead = loading + scoring * max(1.0, size / count)
         affordable = (seconds / math.ceil(count / at_once) - overhead) / per_example
-        if affordable >= SHORTEST_FOLD * source.examples:
+        if affordable >= SHORTEST_FOLD * length:
             return count, affordable
         count -= 1
     return None
@@ -147,6 +158,11 @@ class PhaseBudget:
     def seconds(self) -> float:
         """The whole length of the share."""
         return self.deadline - self.start
+
+    @property
+    def share_used(self) -> float:
+        """How much of the time has passed, which is all of it if there was none."""
+        return (time.time() - self.start) / self.seconds if self.seconds > 0 else 1.0
 
     def first_part(self, share: float) -> "PhaseBudget":
         """Returns the budget that ends after this share of the time."""

@@ -60,6 +60,8 @@ class Limits:
     """The time that is left of the phase's share of `--hours`."""
     admits_another: bool = True
     """Whether that time would take a new trial at least halfway."""
+    share_used: float = 0.0
+    """How much of the phase's share of `--hours` has passed."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,8 @@ class Scheduler(ABC):
     """The value of `pruner` that chooses this rule."""
     pauses: ClassVar[bool] = False
     """Whether the rule may leave a trial paused. A stage that cannot resume gets the stopping rule instead of it."""
+    fills_time: ClassVar[bool] = False
+    """Whether trials train until the phase's time ends. Where shorter ones will do, promotion takes its place."""
 
     shares: Sequence[float]
     """Where the rungs lie, as shares of a trial."""

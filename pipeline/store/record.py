@@ -126,6 +126,8 @@ class RunRecord(Record):
     """The last tracker that was asked for, without its password."""
     built_in: dict[str, str] | None = None
     """The name and text of the built-in search that the run began with, if any. None if that was not stored."""
+    sized_for_hours: float | None = None
+    """The `--hours` that chose among the search file's `from_hours`. A run that goes on keeps that choice."""
     data_revision: str | None = None
     """The commit of a hub data set."""
     tries_ensemble: bool = False

@@ -37,6 +37,8 @@ class PhaseInfo:
     """The examples at each rung. None if they were not stored, and follow from the phase's settings."""
     promotes: bool = False
     """Whether the trials can pause at rungs."""
+    fills_time: bool = False
+    """Whether the trials train until the phase's time ends, so that `examples` is only their limit."""
 
     @property
     def is_untrained(self) -> bool:
@@ -111,8 +113,8 @@ class TrialRecord:
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether `--hours` brought the trial to an early end."""
-        return self.state == "complete" and self.examples < self.length
+        """Whether `--hours` brought the trial to an early end that was not planned."""
+        return self.state == "complete" and self.examples < self.length and not self.phase.fills_time
 
     @cached_property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import product
 
 import optuna
 import pytest
@@ -13,12 +14,19 @@ from trainables.core.stage import find_stage
 
 MINIMAL = "phases:\n  one:\n    stage: scratch\n"
 FINETUNE = "  two:\n    stage: finetune\n    inputs: {encoder: one}\n    space: "
+SIZED = [(name, "cpu", hours) for name in ("electra", "albert") for hours in (0.25, 0.5, 1, 8)]
+BY_HOURS = f"""{MINIMAL}    config: {{layers: 1, width: 64}}
+scales:
+  cpu:
+    from_hours:
+      2: {{phases: {{one: {{config: {{layers: 3}}}}}}}}
+      0.5: {{max_questions: 9, phases: {{one: {{config: {{layers: 2, width: 128}}}}}}}}
+"""
 
 
-@pytest.mark.parametrize("scale", SCALES)
-@pytest.mark.parametrize("name", built_in_searches())
-def test_1000_draws_are_valid_configs_and_the_default_lies_among_them(name, scale):
-    for phase in load_search(name, scale).phases.values():
+@pytest.mark.parametrize(("name", "scale", "hours"), [*product(built_in_searches(), SCALES, [None]), *SIZED])
+def test_1000_draws_are_valid_configs_and_the_default_lies_among_them(name, scale, hours):
+    for phase in load_search(name, scale, hours=hours).phases.values():
         sampler, config_type = optuna.samplers.RandomSampler(0), find_stage(phase.stage).config_type
         space = {key: distribution(dimension) for key, dimension in phase.space.items()}
         draws = [{key: sampler.sample_independent(None, None, key, d) for key, d in space.items()} for _ in range(1000)]
@@ -27,6 +35,37 @@ def test_1000_draws_are_valid_configs_and_the_default_lies_among_them(name, scal
             assert len({getattr(config, key) for config in configs}) > 1
             default = phase.config[key]
             assert dimension.low <= default <= dimension.high if isinstance(dimension, Range) else default in dimension
+
+
+@pytest.mark.parametrize(
+    ("scale", "hours", "settings", "expected"),
+    [
+        ("cpu", None, [], (1, 64, None, None)),
+        ("cpu", 0.4, [], (1, 64, None, None)),
+        ("cpu", 0.5, [], (2, 128, 9, 0.5)),
+        ("cpu", 10, [], (3, 128, 9, 10)),
+        ("cpu", 10, ["layers=7", "max_questions=5"], (7, 128, 5, 10)),
+        ("gpu", 10, [], (1, 64, None, None)),
+    ],
+)
+def test_hours_choose_the_sizes_that_set_leaves_open(scale, hours, settings, expected):
+    search = load_search("mine", scale, settings, BY_HOURS, hours=hours)
+    config = search.phases["one"].config
+    assert (config["layers"], config["width"], search.max_questions, search.hours) == expected
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("2: {", "2h: {", r"line 8 .*'2h' is not a number of hours"),
+        ("0.5:", "0,5:", r"line 9 .*'0,5' is not a number of hours"),
+        ("layers: 3", "layers: 0", r"line 8 .*layers is 0"),
+        ("2: {phases: {one", "2: {phases: {two", r"line 8 .*unknown phase 'two'"),
+    ],
+)
+def test_a_mistake_in_from_hours_is_named_with_its_line(right, wrong, message):
+    with pytest.raises(InputError, match=message):
+        load_search("mine", "cpu", text=BY_HOURS.replace(right, wrong), hours=3)
 
 
 def test_a_listed_search_can_be_copied_and_loaded(cli, tmp_path):

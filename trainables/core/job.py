@@ -115,12 +115,14 @@ def time_job(job: Job, threads: int) -> Timing:
     """Runs a short job and times it. The job either warms up until its one early rung, or trains nothing."""
     import torch
 
+    threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     reports, checkpoint_bytes = [], 0
     for report in job.run():
         reports.append(report)
         if report.kind == "rung":
             checkpoint_bytes = job.trial.folder.checkpoint.stat().st_size
+    torch.set_num_threads(threads_before)
     hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{threads} CPU core{'s' * (threads > 1)}"
     rung = next((report for report in reports if report.kind == "rung"), None)
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]

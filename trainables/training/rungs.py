@@ -22,7 +22,7 @@ MEASURE_AFTER = 0.25
 """The share of its time after which a trial that has not been evaluated yet measures what an evaluation costs."""
 COOLDOWN_SHARE = 0.3
 """The share of a trial's training time over which a deadline brings the learning rate down to zero."""
-SAFETY_FACTOR = 1.5
+SAFETY_FACTOR = 1.25
 """The factor on the time that is reserved for the final evaluation and for saving."""
 
 

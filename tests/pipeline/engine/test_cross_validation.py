@@ -3,29 +3,33 @@
 import json
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import optuna
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import spantune
 from pipeline.compare.comparison import compare, find_system
-from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile
+from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile, plan_folds
 from pipeline.engine.opening import PhaseOpener
 from pipeline.errors import SearchFailed
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.export.options import ExportOptions
 from pipeline.export.preparing import write_export
+from pipeline.plan.machine import Sharing
 from pipeline.report.page import render_report
 from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
 from pipeline.store.study import read_phases
-from pipeline.store.trials import Entry, TrialRecord
+from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
 from pipeline.store.winner import rescored, run_winner
 from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
+from trainables.core.settings import StageConfig
 from trainables.datasets.dataset import ALL_LABELS
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.splitting import articles_of
@@ -153,6 +157,20 @@ def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tin
     assert [is_chosen(), is_chosen(keep_head=False), is_chosen(model=str(tiny_encoder))] == [True, False, False]
 
 
+def test_a_short_winner_does_not_make_the_folds_short(adapting):
+    plan = adapting()
+    phase = PhaseInfo("tuned", "tuned", "adapt", "f1", {"examples": 96}, ["examples_share"], {})
+    source = TrialRecord(phase, 1, "complete", {"examples_share": 0.25}, 0.0, (Entry(0.0, Report("complete", 24)),))
+    opener = SimpleNamespace(
+        plan=plan,
+        storage=optuna.storages.InMemoryStorage(),
+        workers=lambda _: Sharing(1, 1),
+        fitted=lambda *_: StageConfig(examples=96),
+    )
+    folds = plan_folds(opener, source, {"tuned": [source]}, None)
+    assert (folds.count, folds.examples) == (4, 1.5 * 48)
+
+
 def test_folds_are_whole_articles_of_about_equal_size():
     sizes = [9, 1, 4, 5, 3, 2, 3]
     questions = [Question(f"{at}/{n}", "?", at) for at, size in enumerate(sizes) for n in range(size)]
@@ -182,7 +200,7 @@ def test_folds_fill_the_time_in_whole_rounds(seconds, at_once, most, expected):
         Report("complete", 100, seconds=10),
     ]
     source = TrialRecord(None, 0, "complete", {}, 0.0, tuple(Entry(0.0, report) for report in reports))
-    assert fit_folds(source, seconds + SECONDS_TO_START, at_once, most, size=2) == pytest.approx(expected, abs=0.01)
+    assert fit_folds(source, 100, seconds + SECONDS_TO_START, at_once, most, 2) == pytest.approx(expected, abs=0.01)
 
 
 def test_models_of_different_shapes_are_not_averaged(tiny_reader, tiny_download, tmp_path):

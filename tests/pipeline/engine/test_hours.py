@@ -1,12 +1,17 @@
 """`--hours`, on a clock that only training steps and evaluations move."""
 
 import time
+from dataclasses import replace
 
 import pytest
+import yaml
 
 from pipeline.cli.summary import print_results
+from pipeline.engine.best_settings import best_search_file
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
+from pipeline.plan.planning import make_plan, store_run
+from pipeline.plan.request import SearchRequest
 from pipeline.scheduling.costs import RunBudget
 from pipeline.store.study import read_phases
 from tests.support.helpers import TINY_MODEL
@@ -49,6 +54,51 @@ def clock(monkeypatch):
     monkeypatch.setattr(Trainer, "take_step", slow_step)
     monkeypatch.setattr(SpanTask, "evaluate", slow_evaluation)
     return clock
+
+
+def racing(examples):
+    config = TINY_MODEL | {"examples": examples, "batch_size": 2, "max_epochs": 1000, "rung_questions": 10**4}
+    return SPANS | {"stage": "scratch", "trials": "auto", "pruner": "race", "config": config}
+
+
+def test_a_race_trains_until_the_time_ends_and_keeps_the_length_that_it_reached(plan_of, clock, capsys):
+    run = carry_out(plan_of(None, "--hours", 0.15, one=racing(10**6)), run_in_process)
+    assert 0.9 * 540 < clock.elapsed <= 540
+    (trial,) = read_phases(run)["one"]
+    assert 0.6 * trial.length < trial.examples < trial.length
+    assert clock.rates[-1] < 0.05 * max(clock.rates)
+    assert yaml.safe_load(best_search_file(run))["phases"]["one"]["config"]["examples"] == trial.examples
+    assert [path.name for path in run.trial_folder("one", 0).path.parent.iterdir()] == ["0"]
+    print_results(run)
+    assert "cut it short" not in capsys.readouterr().out
+    ended = clock.now
+    carry_out(plan_of(None, "--hours", 0.15, one=racing(10**6)), run_in_process)
+    assert clock.now == ended
+
+
+def test_trials_that_end_sooner_by_themselves_do_not_race(plan_of, clock):
+    trials = read_phases(carry_out(plan_of(3, "--hours", 1, one=racing(40)), run_in_process))["one"]
+    assert (len(trials), trials[0].examples, trials[0].phase.fills_time) == (3, 40, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "pruner"),
+    [
+        ({}, "race"),
+        ({"defaults_only": True}, "race"),
+        ({"settings": ("layers=2",)}, "race"),
+        ({"settings": ("finetune.examples=99",)}, "promote"),
+        ({"trials": 7}, "promote"),
+        ({"confirm": 2}, "promote"),
+        ({"refit": True}, "promote"),
+    ],
+)
+def test_hours_size_a_search_unless_the_user_plans_the_time_and_a_run_keeps_its_sizes(home, options, pruner):
+    request = SearchRequest("electra", data="sample", home=home, scale="cpu", hours=1, **options)
+    plan = store_run(make_plan(request))
+    assert plan.search.phases["finetune"].pruner == pruner
+    for hours in (None, 0.01, 9):
+        assert make_plan(replace(request, hours=hours)).search == plan.search
 
 
 def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):

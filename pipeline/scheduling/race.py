@@ -1,0 +1,46 @@
+"""The pruning rule `pruner: race`, for data of which no trial can see enough within `--hours`.
+
+There a longer training gains more than another trial. So trials race to the first rung only in the first part of the
+time. The best then take a worker each, and train beside the baseline until the time ends.
+"""
+
+import math
+from collections.abc import Sequence
+
+from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, TrialProgress
+
+RACING_SHARE = 0.16
+"""New trials start only within this share of the phase's time."""
+LATEST_PROMOTION = 0.5
+"""After this share of the time, a trial from the first rung could not catch up, so none takes a worker that is free."""
+
+
+class Race(Scheduler):
+    """Starts trials for a while, and then lets as many of the best go on as there are workers."""
+
+    name = "race"
+    pauses = True
+    fills_time = True
+
+    def decide(self, trials: Sequence[TrialProgress], limits: Limits) -> Decision:
+        """Gives each free worker a new trial while the race is on, and after it the best paused one."""
+        paused = [trial for trial in trials if trial.status == "paused"]
+        paused.sort(key=lambda trial: (len(trial.scores), trial.scores[-1]), reverse=True)
+        running = [trial for trial in trials if trial.status == "running"]
+        seconds = None if math.isinf(limits.seconds) else max(0.0, limits.seconds)
+        if limits.workers is None:  # The fate of a paused trial depends on the number of workers, so it stays open.
+            return Decision([trial.number for trial in paused], [], limits.new_trials, seconds)
+
+        free = max(0, limits.workers - len(running))
+        finalists = [trial for trial in paused if len(trial.scores) > 1]
+        has_finalists = bool(finalists) or any(trial.scores and trial.number != self.baseline for trial in running)
+        needs_winner = not running and all(trial.final is None for trial in trials)
+        is_racing = limits.share_used < RACING_SHARE and not has_finalists
+        if limits.new_trials and (is_racing or (needs_winner and not paused and limits.admits_another)):
+            beaten = [trial.number for trial in paused[limits.workers :]]
+            return Decision([], beaten, min(free, limits.new_trials), seconds)
+        if limits.share_used < LATEST_PROMOTION or needs_winner:
+            # One is kept beyond the free workers, to take the place of a trial that diverges.
+            finalists = paused[: max(len(finalists), free + sum(not trial.scores for trial in running)) + 1]
+        beaten = [trial.number for trial in paused[len(finalists) :]]
+        return Decision([trial.number for trial in finalists[:free]], beaten, 0, seconds)
