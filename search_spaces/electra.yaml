@@ -66,13 +66,13 @@ scales:
             trials: 2
             first_rung: null
             cpus_per_trial: 1
-            config: {layers: 4, width: 96, rung_questions: 300}
+            config: {layers: 4, width: 96, block_length: 96, learning_rate: 5e-3, cpu_bf16: true, rung_questions: 500}
           finetune:
             trials: auto
             pruner: race
             first_rung: auto
             reduction: 3
-            time_share: 10
+            time_share: 3.5
             config:
               examples: 100000000  # at most: the time and max_epochs set the length
               batch_size: 64
@@ -82,8 +82,17 @@ scales:
               no_answer_weight: 0.6
               keep_best: false
             space:
-              learning_rate: {low: 2.5e-3, high: 6e-3, log: true}
+              learning_rate: {low: 2e-3, high: 6e-3, log: true}
               no_answer_weight: {low: 0.4, high: 1, log: true}
+              focus_length: [64, 96]  # Trials that read different sentences make a better ensemble.
+      # From here on pretraining pays for its time.
+      0.2:
+        phases:
+          pretrain:
+            trials: auto
+            pruner: race
+            first_rung: auto
+            config: {examples: 100000000}
 
   smoke:
     max_questions: 128

@@ -38,6 +38,8 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
     """The number of tokens in a pretraining block, which is filled with shuffled contexts and questions."""
     keep_best: bool = False
     """Whether a trial ends on the weights whose probe scored best, and not on the last."""
+    cpu_bf16: bool = False
+    """Whether to train and probe in bf16 on a CPU that has the instructions for it."""
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
@@ -99,7 +101,7 @@ class Pretrain(Stage[PretrainConfig]):
         from trainables.training.rungs import train_by_rungs
 
         tokenizer = learn_tokenizer(config.part(TokenizerConfig), trial.dataset, trial.cache)
-        corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose()
+        corpus, device = load_corpus(tokenizer, trial.dataset, trial.cache), Device.choose(config.cpu_bf16)
         spans = SpanTask(corpus, widened_focus(corpus.train, config.part(WindowConfig)), device, trial.seed)
         objective = config.part(PretrainingObjectiveConfig)
         task: Any = (
