@@ -65,18 +65,7 @@ BEST_SENTENCES = ("max_questions=null", "crop_length=null", "focus_length=96", "
 ALBERT_TRAINING = ("examples=9600", "learning_rate=4e-5", "no_answer_weight=1")
 ALBERT = Row("albert", "ALBERT-base", "train", "albert", (*BEST_SENTENCES, *ALBERT_TRAINING), paper="79.6")
 FROM_SOLVER = "classifier.model=solver"
-# Two trials of a thread each keep both cores busy, and the search then tries them as an ensemble.
-TWO_LONG_TRIALS = (
-    *("trials=2", "cpus_per_trial=1", "first_rung=null", "examples=400000", "word_dropout=0.2"),
-    *("vocab_size=[5000, 10000]", "learning_rate=4e-3", "layers=3", "schedule=linear", "focus_length=64"),
-)
-# The two trials read different sentences, so that they make different mistakes. The time limit ends the slower.
-CLOZE_THEN_EPOCHS = (
-    *("layers=4", "batch_size=64", "first_rung=null", "learning_rate=5e-3", "mask_rate=0.45"),
-    *("pretrain.trials=1", "pretrain.examples=80000", "finetune.trials=2", "finetune.time_share=4"),
-    *("finetune.examples=480000", "finetune.max_epochs=4", "finetune.focus_length=[64, 96]"),
-    *("finetune.cpus_per_trial=1", "word_dropout=0.3", "no_answer_weight=0.6"),
-)
+BY_THE_HOUR = (("electra", 0.25), ("electra", 0.5), ("electra", 1), ("albert", 1))
 ROWS: tuple[Row, ...] = (
     BIDAF,
     Row(
@@ -98,8 +87,7 @@ ROWS: tuple[Row, ...] = (
         solver=ALBERT,
         paper="82% accuracy, 80.6 F1",
     ),
-    Row("long", "`transformer`, with two long trials", "search", "transformer", TWO_LONG_TRIALS),
-    Row("long-cloze", "`cloze`, with two long trials", "search", "cloze", CLOZE_THEN_EPOCHS, hours=0.5),
+    *(Row(f"{name}-{n * 60:g}", f"`{name} --hours {n:g}`", "search", name, hours=n) for name, n in BY_THE_HOUR),
     *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "cloze", "transformer")),
     Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
     # A plain `vectors` would also reach the Transformer, which does better on its own subwords.

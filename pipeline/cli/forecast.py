@@ -8,9 +8,8 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
-from pipeline.engine.rehearsal import Rehearsal
 from pipeline.execution.executor import Executor
-from pipeline.execution.forecast import Cost, phase_cost, rehearsal_inputs
+from pipeline.execution.forecast import Cost, Rehearsal, phase_cost, rehearsal_inputs
 from pipeline.execution.workers import Workers
 from pipeline.formatting import counted, duration
 from pipeline.notices import warn
@@ -49,8 +48,8 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
                 f"  About {duration(cost.trial_seconds)} for a whole trial on {rehearsed.timing.hardware}; "
                 f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
             )
-            if cost.examples_in_time:
-                print(f"  Its best trials train until its time ends, on about {cost.examples_in_time:,} examples each.")
+            if cost.fills_time:
+                print("  Its best trials train until its time ends, and its rungs follow from their speed.")
             if phase.trials == "auto":
                 print(f"  About {counted(cost.trials, 'trial')} will fit its share of --hours.")
     if costs:
@@ -67,7 +66,7 @@ def _print_phase(
     at_most = "at most " if may_fill_time(phase) else ""
     print(f"Phase '{name}' ({phase.stage}): {trials} of {at_most}{config.examples:,} examples")
     print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
-    if not at_most:  # The rungs of a race depend on the speed.
+    if not may_fill_time(phase):
         print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")
     print(f"  Workers: {at_once} at once, each with {workers}{per_gpu}")
 

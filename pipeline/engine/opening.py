@@ -9,9 +9,7 @@ from typing import Any
 import optuna
 
 from pipeline.engine.phase import Listener, PhaseRun
-from pipeline.engine.rehearsal import Rehearsal
 from pipeline.engine.sampler import Points, Sampler
-from pipeline.errors import SearchFailed
 from pipeline.formatting import counted
 from pipeline.notices import notify
 from pipeline.plan.machine import Sharing, trial_memory
@@ -26,11 +24,14 @@ from search_spaces.schema import MOST_AUTO_TRIALS, Phase, conditions_of
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
 from trainables.core.hardware import release_freed_memory
-from trainables.core.job import Job, Timing
+from trainables.core.job import Job, examples_a_second
 from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
-from trainables.core.stage import PhaseFacts, Stage, TrialContext, find_stage
+from trainables.core.stage import PhaseFacts, Stage, TrialContext, TrialFolder, find_stage
 from trainables.core.storage import remove
+from trainables.training.config import TrainingConfig
+
+STEPS_TIMED = 100
 
 
 @dataclass(frozen=True)
@@ -60,26 +61,25 @@ class PhaseOpener:
     plan: Plan
     storage: optuna.storages.BaseStorage
     listener: Listener = lambda _phase, _trial: None
-    compute: Callable[[Callable[[], Timing]], Timing] = lambda work: work()
-    """Runs a rehearsal where the trials will run."""
+    compute: Callable[[Callable[[], float]], float] = lambda work: work()
+    """Times a stage where the trials will run."""
 
     def open_searched(self, name: str, earlier: Trials, budget: PhaseBudget | None = None) -> PhaseRun:
         """Opens a phase of the search file, on the winners of the `earlier` phases."""
         plan, settings = self.plan, self.plan.search.phases[name]
         parents = parents_of(settings, plan.run, earlier, plan.in_other_runs)
         study = f"{name}-{content_key(parents)}" if parents else name
-        in_time = None
-        if has_trials(self.storage, study):
+        is_begun = has_trials(self.storage, study)
+        if is_begun:
             config = find_stage(settings.stage).config_type(**settings.config)
             config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
         else:
             config = self.fitted(name, earlier, budget)
-            if budget and may_fill_time(settings):
-                in_time = self._examples_filling(PhaseSpec(name, study, settings, config, parents), budget)
-        if in_time:
-            config = config.model_copy(update={"examples": min(config.examples, round(SPARE_LENGTH * in_time))})
         settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
-        return self.open(PhaseSpec(name, study, settings, config, parents, fills_time=bool(in_time)), budget)
+        spec = PhaseSpec(name, study, settings, config, parents)
+        if budget and may_fill_time(settings) and not is_begun:
+            spec = self._filling_time(spec, budget)
+        return self.open(spec, budget)
 
     def open(self, spec: PhaseSpec, budget: PhaseBudget | None = None) -> PhaseRun:
         """Opens the study of a spec, which may have been begun before."""
@@ -136,38 +136,41 @@ class PhaseOpener:
         )
         return stage.fitted(stage.config_type(**settings.config), facts)
 
-    def _examples_filling(self, spec: PhaseSpec, budget: PhaseBudget) -> int | None:
-        """Rehearses trial 0, and returns the examples that it would see in the phase's time, unless it ends sooner."""
-        plan, inputs = self.plan, {role: parent.model for role, parent in spec.parents.items()}
-        # It holds a copy of the questions, so it lies with the run's trials, which `remove` erases.
-        folder = plan.run.trial_folder(spec.study, 0).path.with_name("rehearsal")
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            rehearsal = Rehearsal(plan, folder, self.compute)
-            rehearsed = rehearsal.run(spec.settings.stage, spec.config, inputs, self.workers(spec.settings).cpus)
-        except SearchFailed:  # Trial 0 will report the cause, and other settings may work.
-            return None
-        finally:
-            remove(folder)
-            release_freed_memory()
-        dev_questions = plan.dataset.counts()["dev"]["questions"]
-        if examples := rehearsed.examples_filling(budget.deadline - time.time(), spec.config, dev_questions):
-            notify(f"The best trials of '{spec.name}' train until its time ends, on about {examples:,} examples.")
-        return examples
+    def _filling_time(self, spec: PhaseSpec, budget: PhaseBudget) -> PhaseSpec:
+        """Times trial 0, and returns the spec with trials that fill the time, unless they end sooner by themselves."""
+        plan, stage, config = self.plan, spec.settings.stage, spec.config
+        assert isinstance(config, TrainingConfig)
+        short = config.shortened(STEPS_TIMED, config.batch_size).model_dump()
+        folder = TrialFolder(plan.run.trial_folder(spec.study, 0).path.with_name("timing"))
+        job = Job(stage, short, self._context(spec, folder, short), uses=uses_folder(plan.run))
+        # A job that fails has no speed. Trial 0 will then report the cause, and other settings may work.
+        speed = self.compute(partial(examples_a_second, job, self.workers(spec.settings).cpus))
+        remove(folder.path)
+        release_freed_memory()
+        in_time = speed * (budget.deadline - time.time())
+        if not speed or in_time > config.examples:
+            return spec
+        examples = min(config.examples, max(config.batch_size, round(SPARE_LENGTH * in_time)))
+        return replace(spec, config=config.model_copy(update={"examples": examples}), fills_time=True)
+
+    def _context(self, spec: PhaseSpec, folder: TrialFolder, config: Mapping[str, Any]) -> TrialContext:
+        """Returns what a job of the phase is given, without rungs or a deadline."""
+        plan = self.plan
+        return TrialContext(
+            dataset=plan.dataset,
+            cache=plan.run.storage / "cache",
+            folder=folder,
+            inputs={role: parent.model for role, parent in spec.parents.items()},
+            rungs=(),
+            seed=plan.run.record.definition.seed,
+            resources=plan.resources.of_trial(spec.settings.stage, config),
+        )
 
     def _job(self, spec: PhaseSpec, rungs: tuple[int, ...], budget: PhaseBudget | None, trial: TrialRecord) -> Job:
         plan, run, stage = self.plan, self.plan.run, spec.settings.stage
         config = gathered(trial.config, find_stage(stage))
-        context = TrialContext(
-            dataset=plan.dataset,
-            cache=run.storage / "cache",
-            folder=run.trial_folder(trial.phase.study, trial.number),
-            inputs={role: parent.model for role, parent in spec.parents.items()},
-            rungs=rungs,
-            seed=run.record.definition.seed,
-            resources=plan.resources.of_trial(stage, config),
-            deadline=budget.deadline if budget else None,
-        )
+        context = self._context(spec, run.trial_folder(trial.phase.study, trial.number), config)
+        context = replace(context, rungs=rungs, deadline=budget.deadline if budget else None)
         return spec.adjust_job(trial, Job(stage, config, context, plan.stage_folder, uses_folder(run)))
 
 

@@ -31,9 +31,7 @@ SHORTEST_FOLD = 0.7
 SECONDS_TO_START = 10.0
 """The time that a phase's workers take to start and import."""
 SPARE_LENGTH = 1.3
-"""A trial that fills the time is given this many times the examples that a rehearsal expects, as those are rough."""
-LEAST_TRAINING_SHARE = 0.25
-"""The share of its time that such a trial is expected to train for, however slowly the rehearsal scored."""
+"""A trial that fills the time may take this many times the examples that a timing expects, as machines vary."""
 
 
 def rung_evaluation_cost(config: StageConfig, dev_questions: int) -> int:
@@ -112,11 +110,6 @@ def _trained(trial: TrialRecord, examples: int) -> int:
     """Rounds examples up to whole batches, as a short trial reports more often than it takes a step."""
     batch = trial.config.get("batch_size")
     return examples + -examples % batch if isinstance(batch, int) and batch > 0 else examples
-
-
-def examples_in(seconds: float, timing: Timing, scoring_seconds: float) -> int:
-    """Returns how many examples a trial trains on in this time at a rehearsal's speed, if it scores dev too."""
-    return max(1, round(max(seconds - scoring_seconds, LEAST_TRAINING_SHARE * seconds) / timing.example_seconds))
 
 
 def fit_folds(

@@ -6,7 +6,9 @@ import statistics
 import time
 import traceback
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
 from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
+SECONDS_TIMED, LAST_SHARE_TIMED = 4.0, 0.9
+"""A timing of training ends after this long, or at this share of its job, so that it never scores dev."""
 
 
 @dataclass(frozen=True)
@@ -115,14 +119,12 @@ def time_job(job: Job, threads: int) -> Timing:
     """Runs a short job and times it. The job either warms up until its one early rung, or trains nothing."""
     import torch
 
-    threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     reports, checkpoint_bytes = [], 0
     for report in job.run():
         reports.append(report)
         if report.kind == "rung":
             checkpoint_bytes = job.trial.folder.checkpoint.stat().st_size
-    torch.set_num_threads(threads_before)
     hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{threads} CPU core{'s' * (threads > 1)}"
     rung = next((report for report in reports if report.kind == "rung"), None)
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
@@ -132,3 +134,23 @@ def time_job(job: Job, threads: int) -> Timing:
     stepped = [report.seconds for report in steady if report.metrics] or [0.0]
     per_example = statistics.median(stepped) * len(stepped) / (steady[-1].examples - rung.examples)
     return Timing(per_example, rung.seconds, checkpoint_bytes, hardware, reports[-1].error)
+
+
+def examples_a_second(job: Job, threads: int) -> float:
+    """Trains for a few seconds, and returns the best speed between two reports. It is 0 if the job ends first."""
+    import torch
+
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    speed = seconds = 0.0
+    with closing(job.run()) as reports:
+        for before, report in pairwise(reports):  # The first report also holds the set-up.
+            if report.kind == "progress":
+                speed, seconds = (
+                    max(speed, (report.examples - before.examples) / report.seconds),
+                    seconds + report.seconds,
+                )
+            if seconds > SECONDS_TIMED or report.examples >= LAST_SHARE_TIMED * job.config["examples"]:
+                break
+    torch.set_num_threads(threads_before)
+    return speed

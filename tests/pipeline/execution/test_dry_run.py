@@ -10,7 +10,7 @@ from pipeline.execution.workers import Node
 @pytest.mark.slow
 @pytest.mark.parametrize(("search", "phases"), [("electra", 2), ("ensemble", 4)])
 def test_a_dry_run_shows_phases_rungs_time_and_disk_and_makes_no_run(cli, tmp_path, monkeypatch, search, phases):
-    monkeypatch.setattr("pipeline.engine.rehearsal.ENOUGH_SECONDS", 0)
+    monkeypatch.setattr("pipeline.execution.forecast.ENOUGH_SECONDS", 0)
     status, out, err = cli("search", search, "--scale", "smoke", "--data", "sample", "--dry-run")
     assert status == 0, err
     assert len(re.findall(r"^Phase '.*\n.*\n  Rungs: .*\n  Workers: .*\n  About \d+:\d\d", out, re.MULTILINE)) == phases
