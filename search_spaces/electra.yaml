@@ -67,32 +67,51 @@ scales:
             first_rung: null
             cpus_per_trial: 1
             config: {layers: 4, width: 96, block_length: 96, learning_rate: 5e-3, cpu_bf16: true, rung_questions: 500}
+            space:
+              vocab_size: null
+              learning_rate: {low: 2e-3, high: 8e-3, log: true}
+              mask_rate: {low: 0.15, high: 0.5}
+              samples: null
+              all_tokens_weight: {low: 0.25, high: 4, log: true}
           finetune:
             trials: auto
             pruner: race
-            first_rung: auto
-            reduction: 3
-            time_share: 3.5
+            first_rung: 0.03
+            reduction: 10
+            time_share: 3
             config:
               examples: 100000000  # at most: the time and max_epochs set the length
               batch_size: 64
               cpu_bf16: true
               warmup: 0.02
+              crop_length: 128  # A few very long sentences would otherwise set the time and the memory.
               word_dropout: 0.3
               no_answer_weight: 0.6
               keep_best: false
             space:
               learning_rate: {low: 2e-3, high: 6e-3, log: true}
-              no_answer_weight: {low: 0.4, high: 1, log: true}
-              focus_length: [64, 96]  # Trials that read different sentences make a better ensemble.
-      # From here on pretraining pays for its time.
-      0.2:
+              no_answer_weight: {low: 0.4, high: 0.9, log: true}
+              focus_length: [64, 80]
+      # With less time, pretraining gains no more than finetuning for as long.
+      0.4:
         phases:
           pretrain:
             trials: auto
             pruner: race
-            first_rung: auto
-            config: {examples: 100000000}
+            first_rung: 0.08
+            reduction: 10
+            config: {examples: 100000000, probe_examples: 4000, probe_batch_size: 32, probe_learning_rate: 3e-3}
+            space:
+              vocab_size: [3000, 5000, 8000]
+      0.75:
+        phases:
+          pretrain:
+            config: {layers: 6, width: 128, learning_rate: 4e-3}
+          finetune:
+            time_share: 2.5
+            config: {learning_rate: 3e-3, word_dropout: 0.4}
+            space:
+              learning_rate: {low: 1.5e-3, high: 5e-3, log: true}
 
   smoke:
     max_questions: 128

@@ -248,7 +248,10 @@ class _Driver:
             self._keep("refit", trial, [trained])
 
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
-        """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain."""
+        """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain.
+
+        After a race any gain on dev will do, as the other workers' time went into its members.
+        """
         record = self._run.record
         if record.final and record.final.kind != "ensemble" and final_trial(self._run, self._searched):
             return None
@@ -260,8 +263,9 @@ class _Driver:
         gain = ensembling.judge_ensemble(self._plan, members, self._evaluator.split("dev"))
         members = members[: len(gain.trials)]
         spec = ensembling.ensemble_spec(self._run, members)
+        is_wanted = gain.is_real or trained.phase.fills_time
         # One that was kept may have been shipped, so it stays for as long as its members are the best.
-        if (before and before.study == spec.study) or (gain.is_real and self._has_time_to_score(members)):
+        if (before and before.study == spec.study) or (is_wanted and self._has_time_to_score(members)):
             together = best_complete(self._work_through(self._opener.open(spec)))
             if together and together.metrics["f1"] > trained.metrics["f1"]:
                 self._keep("ensemble", together, members)

@@ -79,6 +79,7 @@ class PhaseOpener:
         spec = PhaseSpec(name, study, settings, config, parents)
         if budget and may_fill_time(settings) and not is_begun:
             spec = self._filling_time(spec, budget)
+            budget = replace(budget, start=time.time())  # The timing may have had to encode all of the data.
         return self.open(spec, budget)
 
     def open(self, spec: PhaseSpec, budget: PhaseBudget | None = None) -> PhaseRun:

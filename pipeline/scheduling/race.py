@@ -27,15 +27,17 @@ class Race(Scheduler):
         paused = [trial for trial in trials if trial.status == "paused"]
         paused.sort(key=lambda trial: (len(trial.scores), trial.scores[-1]), reverse=True)
         running = [trial for trial in trials if trial.status == "running"]
-        seconds = None if math.isinf(limits.seconds) else max(0.0, limits.seconds)
         if limits.workers is None:  # The fate of a paused trial depends on the number of workers, so it stays open.
-            return Decision([trial.number for trial in paused], [], limits.new_trials, seconds)
+            return Decision([trial.number for trial in paused], [], limits.new_trials)
 
+        seconds = None if math.isinf(limits.seconds) else max(0.0, limits.seconds)
         free = max(0, limits.workers - len(running))
         finalists = [trial for trial in paused if len(trial.scores) > 1]
         has_finalists = bool(finalists) or any(trial.scores and trial.number != self.baseline for trial in running)
         needs_winner = not running and all(trial.final is None for trial in trials)
-        is_racing = limits.share_used < RACING_SHARE and not has_finalists
+        # Workers may be slow to start, and each should have a trial all the same.
+        last_start = RACING_SHARE if len(trials) >= limits.workers else LATEST_PROMOTION
+        is_racing = limits.share_used < last_start and not has_finalists
         if limits.new_trials and (is_racing or (needs_winner and not paused and limits.admits_another)):
             beaten = [trial.number for trial in paused[limits.workers :]]
             return Decision([], beaten, min(free, limits.new_trials), seconds)

@@ -46,6 +46,11 @@ def test_a_small_space_ends_the_race_early():
     assert played([0, 1, 2], 2) == {0: 100, 2: 95}
 
 
+def test_a_worker_that_comes_late_still_gets_a_trial():
+    alone = [TrialProgress(0, "running")]
+    assert [Race([0.05], 3).decide(alone, Limits(5, 2, share_used=used)).new_trials for used in (0.3, 0.6)] == [1, 0]
+
+
 def test_there_is_a_winner_however_late_it_is():
     lost, late = TrialProgress(0, "diverged"), Limits(5, 2, seconds=0, share_used=2)
     assert Race([0.05], 3).decide([lost, TrialProgress(1, "paused", (1.0,))], late).promote == [1]
