@@ -51,8 +51,7 @@ def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> lis
     """
     from search_spaces.loading import find_search, load_search, stage_folder
 
-    named = request.search
-    search = load_search(named, request.scale or "cpu", request.all_settings(), hours=request.hours_to_size_for())
+    search, named = load_search(request.search, request.scale or "cpu", request.all_settings()), request.search
     if own := stage_folder(named):
         stages = stage_files(own, [phase.stage for phase in search.phases.values()])
         copy_files([find_search(named), *stages], own, folder / "search")

@@ -275,7 +275,7 @@ class _Driver:
     def _has_time_to_score(self, members: Sequence[TrialRecord]) -> bool:
         needed = self._evaluator.seconds_for(len({0, *(member.number for member in members)}))
         if self._plan.ends_at and time.time() + needed > self._plan.ends_at:
-            notify("An ensemble of the best trials gains on dev, but --hours is used up. The same command adds it.")
+            notify("An ensemble of the best trials may be better, but --hours is used up. The same command tries it.")
             return False
         return True
 

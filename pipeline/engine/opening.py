@@ -141,6 +141,7 @@ class PhaseOpener:
         """Times trial 0, and returns the spec with trials that fill the time, unless they end sooner by themselves."""
         plan, stage, config = self.plan, spec.settings.stage, spec.config
         assert isinstance(config, TrainingConfig)
+        notify(f"Timing a few steps of '{spec.name}', to fit its trials to the time.")
         short = config.shortened(STEPS_TIMED, config.batch_size).model_dump()
         folder = TrialFolder(plan.run.trial_folder(spec.study, 0).path.with_name("timing"))
         job = Job(stage, short, self._context(spec, folder, short), uses=uses_folder(plan.run))
@@ -149,7 +150,7 @@ class PhaseOpener:
         remove(folder.path)
         release_freed_memory()
         in_time = speed * (budget.deadline - time.time())
-        if not speed or in_time > config.examples:
+        if not speed or in_time > SPARE_LENGTH * config.examples:
             return spec
         examples = min(config.examples, max(config.batch_size, round(SPARE_LENGTH * in_time)))
         return replace(spec, config=config.model_copy(update={"examples": examples}), fills_time=True)

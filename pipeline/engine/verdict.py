@@ -35,6 +35,8 @@ from trainables.scoring.intervals import paired_gain
 
 SIDES = 2
 """Even trials rerun the winner, and odd ones the defaults."""
+FAIR_SHARE_OF_TIME = 0.85
+"""In a race, trial 0 is a fair rival if it had this share of the best trial's time."""
 
 Pair = tuple[TrialRecord, TrialRecord]
 
@@ -121,7 +123,7 @@ class _Judge:
         judged = self.best if is_unseen else self.last[0]
         if not reruns and default.state == "complete" and judged.key != default.key:
             pairs, tried = [(judged, default)], self.candidates - 1
-        verdict.doubt = _doubt(pairs, rerun)
+        verdict.doubt = _doubt(pairs, rerun, self.last[0])
         if pairs:
             verdict.default = DefaultGain(**self._compare(pairs, ("winner_f1", "default_f1"), tried))
             verdict.is_real = verdict.default.is_real
@@ -197,8 +199,13 @@ def _whole_pairs(rerun: Trials) -> list[Pair]:
     ]
 
 
-def _doubt(pairs: Sequence[Pair], rerun: Trials) -> str | None:
+def _doubt(pairs: Sequence[Pair], rerun: Trials, best: TrialRecord) -> str | None:
     """Says what makes the comparison with the defaults favour the winner, if anything does."""
     if lost := [trial for each in rerun.values() for trial in each[::SIDES] if trial.state in ("diverged", "failed")]:
         return f"A rerun of the winner {lost[0].state}, and only the others are counted."
-    return "--hours cut trial 0 short, so it is no fair rival." if pairs and pairs[0][1].is_cut_short else None
+    if not pairs:
+        return None
+    default = pairs[0][1]
+    # A race that was extended can give a later trial more time than trial 0 had.
+    had_less_time = default.phase.fills_time and default.seconds < FAIR_SHARE_OF_TIME * best.seconds
+    return "--hours cut trial 0 short, so it is no fair rival." if default.is_cut_short or had_less_time else None

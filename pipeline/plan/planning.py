@@ -4,6 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -32,7 +33,7 @@ from pipeline.plan.resuming import (
     stored_data_key,
 )
 from pipeline.plan.warm_start import warm_points
-from pipeline.scheduling.rules import check_pruners
+from pipeline.scheduling.rules import check_pruners, may_fill_time
 from pipeline.store.databases import is_writable
 from pipeline.store.record import RunDefinition, RunRecord, WarmStart
 from pipeline.store.runs import Home, Run
@@ -80,13 +81,13 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     home, tracker = Home(request.home), Tracker.parse(request.tracking_uri) if request.tracking_uri else None
     name = home.run_name(request.name or (request.search if request.text else find_search(request.search).stem))
     existing = home.open_run(name)
-    search, scale = _load(request, existing, has_gpus)
+    search, scale, sized_for = _load(request, existing, has_gpus)
     _check_writable(home.path, "--home")
     source = _find_data(request, existing)
     if source.is_sample and not request.data and not request.name:
         name = f"{name}-sample"
         existing = home.open_run(name)
-        search, scale = _load(request, existing, has_gpus)
+        search, scale, sized_for = _load(request, existing, has_gpus)
 
     check_pruners(search)
     hours = _hours_for(request, search)
@@ -109,7 +110,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
 
     _mention_unused_rate(search, request.settings)
     if request.confirm:
-        _check_confirmable(search)
+        _check_confirmable(search, hours)
     warmed = _warm_start(request.warm_start, home, existing, search, scale)
 
     seed = existing.record.definition.seed if existing else request.seed or 0
@@ -130,7 +131,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             storage=str(storage) if storage else None,
             warm_start=warmed,
             built_in={request.search: text} if text else {},
-            sized_for_hours=request.hours_to_size_for(),
+            sized_for_hours=sized_for,
             data_revision=source.revision,
             tries_ensemble=True,
             cross_validates=None if can_average and not start_has_learned_train(named, home, dataset) else False,
@@ -175,14 +176,32 @@ def store_run(plan: Plan) -> Plan:
     return replace(plan, run=run)
 
 
-def _load(request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]) -> tuple[Search, str]:
-    """Loads the search at the scale that was asked for, that the run has, or that suits the hardware."""
+def _load(
+    request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]
+) -> tuple[Search, str, float | None]:
+    """Loads the search at the scale that was asked for, that the run has, or that suits the hardware.
+
+    Returns it with that scale, and with the hours that it is sized for.
+    """
     stored = existing.record.definition if existing else None
     scale = request.scale or (stored.scale if stored else "gpu" if has_gpus() else "cpu")
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
     begun_with = stored.model_dump(mode="json")["phases"] if stored else None
-    hours = existing.record.sized_for_hours if existing else request.hours_to_size_for()
-    return load_search(request.search, scale, settings, text, begun_with, hours), scale
+    load = partial(load_search, request.search, scale, settings, text, begun_with)
+    asked = request.hours_to_size_for()
+    hours = existing.record.sized_for_hours if existing else asked
+    try:
+        search = load(hours)
+    except InputError as clash:
+        if existing or not hours or not request.settings:
+            raise
+        search = load(None)  # This raises in turn if the sizes are not the cause.
+        notify(f"The search keeps its usual sizes, as --set does not go with those for --hours {hours:g} ({clash})")
+        return search, scale, None
+    with suppress(InputError):
+        if existing and asked and asked != hours and load(asked).phases != search.phases:
+            notify(f"Run '{existing.name}' keeps its sizes. For those of --hours {asked:g}, pass another --name.")
+    return search, scale, hours
 
 
 def _hours_for(request: SearchRequest, search: Search) -> float | None:
@@ -224,7 +243,12 @@ def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
     return storage
 
 
-def _check_confirmable(search: Search) -> None:
+def _check_confirmable(search: Search, hours: float | None) -> None:
+    if hours and any(map(may_fill_time, search.phases.values())):
+        raise InputError(
+            "--confirm cannot repeat a race, whose trials take all of the time. Drop it, or write the winning settings "
+            "with `spantune best` and train them with other seeds."
+        )
     stages = [find_stage(search.phases[name].stage) for name in phases_to_rerun(search)]
     if not isinstance(stages[-1], AnsweringStage):
         raise InputError("--confirm compares answers, and this search's last stage gives none. Drop it.")

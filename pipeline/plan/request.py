@@ -155,7 +155,10 @@ class SearchRequest:
         parse=_parse_scale,
     )
     hours: float | None = _option(
-        "--hours", "end with a winner within this time", "the search's own limit, if it has one", parse=_parse_hours
+        "--hours",
+        "train the best model that this time allows",
+        "the search's own limit, if it has one",
+        parse=_parse_hours,
     )
     refit: bool = _option("--refit", "train the winning settings again on train and dev", kind="switch", default=False)
     metric: str | None = _option(
@@ -232,9 +235,11 @@ class SearchRequest:
 
     def hours_to_size_for(self) -> float | None:
         """Returns the hours that the search is to be sized for, or None if the user says how to spend the time."""
-        keys = {setting.partition("=")[0].strip().rpartition(".")[2] for setting in self.settings}
-        is_planned = self.trials or self.confirm or self.refit or keys & {"trials", "examples", "pruner"}
-        return None if is_planned else self.hours
+        given = [[part.strip() for part in setting.partition("=")] for setting in self.settings]
+        sets_length = any(key.rpartition(".")[2] in ("trials", "examples", "pruner") for key, _, _ in given)
+        # A race may have no worker for anything but the defaults, so it must not take a search of the user's own.
+        has_own_search = self.sampler or self.warm_start or any(value.startswith(("[", "{")) for _, _, value in given)
+        return None if self.trials or self.confirm or self.refit or sets_length or has_own_search else self.hours
 
     def arguments(self, without: Collection[str]) -> list[str]:
         """Writes the options as the words of a command line, except for the fields in `without`."""

@@ -131,7 +131,7 @@ def result_columns(trials: Sequence[TrialRecord]) -> list[Column]:
         Column("state", [state_of(trial) + "*" * has_collapsed(trial) for trial in trials]),
         *map(metric, dict.fromkeys([*SCORES[:3], rank_by, *SCORES[3:]]) if rank_by not in SCORES else SCORES),
         Column("dev size", [f"{t.metrics['questions']:.0f}" if "questions" in t.metrics else "" for t in trials]),
-        Column("done", [f"{trial.examples / examples:.0%}" if examples else "" for trial in trials]),
+        Column("done", [f"{_share_done(trial, examples):.0%}" if examples else "" for trial in trials]),
         Column("time", [duration(trial.seconds) for trial in trials]),
         *(column for column in map(metric, COSTS) if any(column.cells) and column.name != rank_by),
     ]
@@ -164,3 +164,8 @@ def result_record(run: Run) -> dict[str, Any]:
         "model": str(run.trial_folder(best.phase.study, best.number).model),
         "trials": leaderboard_rows(run, phases),
     }
+
+
+def _share_done(trial: TrialRecord, examples: int) -> float:
+    """Returns the share of its examples that a trial has seen. One that filled the time has seen all that it was to."""
+    return 1.0 if trial.phase.fills_time and trial.state == "complete" else trial.examples / examples

@@ -8,13 +8,20 @@ import traceback
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from trainables.core.cache import check_cached, collecting_repairs, recording_uses
 from trainables.core.checksums import check_saved, write_checksums
-from trainables.core.errors import Damaged, Diverged, NewerFormat, is_disk_full, is_disk_gone, is_out_of_memory
+from trainables.core.errors import (
+    Damaged,
+    Diverged,
+    InputError,
+    NewerFormat,
+    is_disk_full,
+    is_disk_gone,
+    is_out_of_memory,
+)
 from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
 from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
 
@@ -137,19 +144,20 @@ def time_job(job: Job, threads: int) -> Timing:
 
 
 def examples_a_second(job: Job, threads: int) -> float:
-    """Trains for a few seconds, and returns the best speed between two reports. It is 0 if the job ends first."""
+    """Trains for a few seconds, and returns the best speed between two reports. It is 0 if the job fails."""
     import torch
 
     threads_before = torch.get_num_threads()
     torch.set_num_threads(threads)
     speed = seconds = 0.0
     with closing(job.run()) as reports:
-        for before, report in pairwise(reports):  # The first report also holds the set-up.
+        before = next(reports)  # The first report also holds the set-up.
+        if before.kind == "halted":
+            raise InputError(before.error)
+        for report in reports:
             if report.kind == "progress":
-                speed, seconds = (
-                    max(speed, (report.examples - before.examples) / report.seconds),
-                    seconds + report.seconds,
-                )
+                speed = max(speed, (report.examples - before.examples) / report.seconds)
+            before, seconds = report, seconds + report.seconds
             if seconds > SECONDS_TIMED or report.examples >= LAST_SHARE_TIMED * job.config["examples"]:
                 break
     torch.set_num_threads(threads_before)

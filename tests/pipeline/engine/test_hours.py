@@ -15,6 +15,7 @@ from pipeline.plan.request import SearchRequest
 from pipeline.scheduling.costs import RunBudget
 from pipeline.store.study import read_phases
 from tests.support.helpers import TINY_MODEL
+from trainables.core.errors import InputError
 from trainables.tasks.span import SpanTask
 from trainables.training.loop import Trainer
 
@@ -70,10 +71,19 @@ def test_a_race_trains_until_the_time_ends_and_keeps_the_length_that_it_reached(
     assert yaml.safe_load(best_search_file(run))["phases"]["one"]["config"]["examples"] == trial.examples
     assert [path.name for path in run.trial_folder("one", 0).path.parent.iterdir()] == ["0"]
     print_results(run)
-    assert "cut it short" not in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert ("cut it short" in out, "100%" in out) == (False, True)
     ended = clock.now
     carry_out(plan_of(None, "--hours", 0.15, one=racing(10**6)), run_in_process)
     assert clock.now == ended
+
+
+def test_an_extended_race_tries_its_ensemble_without_a_real_gain(plan_of, clock, jobs, monkeypatch):
+    monkeypatch.setattr("pipeline.engine.ensembling.is_collapsed", lambda _: False)
+    for trials in (None, 2):
+        run = carry_out(plan_of(trials, "--hours", 0.04, one=racing(10**6)), run_in_process)
+    assert [trial.state for trial in read_phases(run)["one"]] == ["complete"] * 2
+    assert (run.record.verdict.ensemble.is_real, jobs[-1].stage) == (False, "ensemble")
 
 
 def test_trials_that_end_sooner_by_themselves_do_not_race(plan_of, clock):
@@ -88,6 +98,9 @@ def test_trials_that_end_sooner_by_themselves_do_not_race(plan_of, clock):
         ({"defaults_only": True}, "race"),
         ({"settings": ("layers=2",)}, "race"),
         ({"settings": ("finetune.examples=99",)}, "promote"),
+        ({"settings": ("finetune.dropout= [0, 0.1]",)}, "promote"),
+        ({"settings": ("warmup=0.04",)}, "promote"),
+        ({"sampler": "random"}, "promote"),
         ({"trials": 7}, "promote"),
         ({"confirm": 2}, "promote"),
         ({"refit": True}, "promote"),
@@ -99,6 +112,16 @@ def test_hours_size_a_search_unless_the_user_plans_the_time_and_a_run_keeps_its_
     assert plan.search.phases["finetune"].pruner == pruner
     for hours in (None, 0.01, 9):
         assert make_plan(replace(request, hours=hours)).search == plan.search
+
+
+def test_a_run_says_that_it_keeps_its_sizes_and_a_race_is_not_confirmed(home, capsys):
+    request = SearchRequest("electra", data="sample", home=home, scale="cpu", hours=0.25)
+    store_run(make_plan(request))
+    for hours, is_told in ((0.3, False), (1, True)):
+        make_plan(replace(request, hours=hours))
+        assert ("keeps its sizes" in capsys.readouterr().err) == is_told
+    with pytest.raises(InputError, match="cannot repeat a race"):
+        make_plan(replace(request, confirm=2))
 
 
 def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):

@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.engine.verdict import _doubt
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
 from pipeline.views.winner import winner_notes
@@ -107,3 +108,13 @@ def test_the_winners_notes_name_its_own_length_and_the_setting_that_lost_answers
         "--hours cut it short, at 40 of 60 examples.",
         f"The text that it reads misses 2 dev answers. Raise {limit} to read more.",
     ]
+
+
+@pytest.mark.parametrize(("seconds", "is_fair"), [(100, True), (130, False)])
+def test_trial_0_of_a_race_is_a_fair_rival_unless_the_best_had_more_time(seconds, is_fair):
+    phase = PhaseInfo("one", "one", "scratch", "f1", {"examples": 100}, [], {}, fills_time=True)
+    default, best = (
+        TrialRecord(phase, number, "complete", {}, 0, (Entry(0, Report("complete", 60, seconds=spent)),))
+        for number, spent in enumerate((100, seconds))
+    )
+    assert (_doubt([(best, default)], {}, best) is None) == is_fair
