@@ -42,6 +42,11 @@ phases:
       examples_share: {low: 0.6, high: 1, step: 0.1}
 
 scales:
+  # Where the time does not allow a trial its passes, one long training is the best use of it.
+  cpu:
+    from_hours:
+      0: {phases: {adapt: {pruner: race}}}
+
   smoke:
     max_questions: 8
     hours: null

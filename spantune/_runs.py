@@ -61,7 +61,7 @@ class Run:
     def trials(self) -> list[TrialResult]:
         """All trials, phase by phase and best first.
 
-        The folds of a cross-validation, an input from another run, and an average, a refit or an ensemble come last.
+        The folds of a cross-validation, an input from another run, and a winner made from other trials come last.
         """
         from pipeline.views.leaderboard import trial_groups
 

@@ -50,7 +50,7 @@ class Row:
 
         A change outdates the row's figures.
         """
-        hours = SearchRequest(self.search, settings=self.settings, hours=self.hours).hours_to_size_for()
+        hours = self.hours if SearchRequest(self.search, settings=self.settings).leaves_sizes_open else None
         search = load_search(self.search, "cpu", self.settings, hours=hours)
         phases = [
             (find_stage(phase.stage).version, phase.model_dump(mode="json", exclude_defaults=True))

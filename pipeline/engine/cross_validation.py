@@ -17,18 +17,19 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.engine.evaluator import Evaluator
 from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
 from pipeline.engine.refit import lend_held_out_fit, with_dev_in_train
-from pipeline.plan.parents import best_of, parents_of
+from pipeline.engine.soup import AVERAGE, can_be_averaged, soup_spec
+from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, fit_folds
+from pipeline.scheduling.promotion import Promotion
+from pipeline.scheduling.rules import may_fill_time
 from pipeline.store.record import Folds
 from pipeline.store.study import has_trials
-from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
+from pipeline.store.trials import TrialRecord, Trials, winners_key
 from pipeline.store.winner import FOLD, best_untrained
-from search_spaces.schema import Phase, ancestors
-from trainables.batching.config import WindowConfig
+from search_spaces.schema import ancestors
 from trainables.core.cache import cached
 from trainables.core.checksums import fingerprint
 from trainables.core.job import Job
@@ -38,33 +39,35 @@ from trainables.datasets.dataset import ALL_LABELS, Dataset, write_splits
 from trainables.datasets.examples import Split
 from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import spans_on_dev
-from trainables.models.config import ModelRecord, is_saved_model
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.spans import NBestSpans
 
-AVERAGE = "average"
-"""The stage that averages, and the name of its one trial's phase."""
 EXPLORING_SHARE = 0.42
 """The share of the last phase's time that its own trials get. The folds get the rest."""
-SECONDS_TO_AVERAGE = 25.0
-"""The time that is kept back for starting a worker, and for writing and timing the average."""
 FEWEST_LABELS, MOST_LABELS = 50, 1000
 """The sizes of train and dev together that are cross-validated. With more, the folds take time that training needs."""
 FEWEST_PASSES = 1.5
 """With time for fewer passes in each model, one longer training is the better use of it."""
 TIMING_QUESTIONS = 16
 """A fold has no rungs, and scores only so many questions to learn how long its last evaluation will take."""
-READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.model_fields})
-"""The settings that models must share to be averaged, as they decide the start and what a model reads."""
+
+
+def without_race(opener: PhaseOpener, name: str) -> PhaseOpener:
+    """Returns an opener whose phase `name` does not race. Cross-validation needs many short trials, on many workers."""
+    search = opener.plan.search
+    if not may_fill_time(search.phases[name]):
+        return opener
+    phases = search.phases | {name: search.phases[name].model_copy(update={"pruner": Promotion.name})}
+    return replace(opener, plan=replace(opener.plan, search=search.model_copy(update={"phases": phases})))
 
 
 def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, whole: PhaseBudget | None) -> bool:
     """Says whether the phase `name` is to be cross-validated, given the `whole` time of its trials and its folds."""
-    plan, phase = opener.plan, opener.plan.search.phases[name]
+    plan = opener.plan
     train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
-    if not (find_stage(phase.stage).can_be_averaged and FEWEST_LABELS <= train + dev <= MOST_LABELS):
+    if not (FEWEST_LABELS <= train + dev <= MOST_LABELS and can_be_averaged(plan, name, searched)):
         return False
-    if not _has_fit_start(plan, name, searched) or len(articles_of(plan.dataset.split("train"))) < 2:
+    if _has_trained_before(plan, name) or len(articles_of(plan.dataset.split("train"))) < 2:
         return False
     if whole is None:
         return True
@@ -85,21 +88,11 @@ def _fewest_examples(plan: Plan, name: str, in_full: int) -> int:
     return round(min(in_full, FEWEST_PASSES * one_pass))
 
 
-def _has_fit_start(plan: Plan, name: str, searched: Trials) -> bool:
-    """Says whether every trial of a phase would start from a trained head, and from weights that never saw train.
-
-    Heads that were drawn at random cannot be averaged, and a start that has seen a fold makes its answers worthless.
-    """
-    phases, phase = plan.search.phases, plan.search.phases[name]
+def _has_trained_before(plan: Plan, name: str) -> bool:
+    """Says whether a phase builds on one that trains. A start that has seen a fold makes its answers worthless."""
+    phases = plan.search.phases
     earlier = (find_stage(phases[str(origin.phase)].stage) for origin in ancestors(phases, name) if not origin.run)
-    starts = [parent.model for parent in parents_of(phase, plan.run, searched, plan.in_other_runs).values()]
-    configs = phase.outermost_configs()
-    starts += [folder for config in configs for folder in plan.resources.of_trial(phase.stage, config).values()]
-    return (
-        all(stage.is_untrained for stage in earlier)
-        and all(config["keep_head"] for config in configs)
-        and all(is_saved_model(start) and not ModelRecord.read(start).kind.is_classifier for start in starts)
-    )
+    return not all(stage.is_untrained for stage in earlier)
 
 
 def divide_into_folds(train: Split, count: int) -> list[frozenset[str]]:
@@ -167,32 +160,15 @@ def why_not_averaged(trials: Sequence[TrialRecord]) -> str | None:
     return None
 
 
-def members_from_search(trials: Sequence[TrialRecord], evaluator: Evaluator) -> list[TrialRecord]:
-    """Returns the best trial, and the others with its start and windows that are within a standard error of it."""
-    best, *others = (trial for trial in ranked(trials) if trial.state == "complete")
-    members = [best]
-    for trial in others:
-        if all(trial.config.get(key) == best.config.get(key) for key in READING_KEYS) and evaluator.has_model(trial):
-            losses = evaluator.scores(best, "dev").f1_by_question - evaluator.scores(trial, "dev").f1_by_question
-            members += [trial] if losses.mean() <= losses.std() / math.sqrt(len(losses)) else []
-    return members
-
-
 def average_spec(opener: PhaseOpener, members: Sequence[TrialRecord], folds: Sequence[TrialRecord]) -> PhaseSpec:
     """Specifies the one trial that averages the search's `members`, of which the first is the best, and the folds."""
     plan = opener.plan
-    models = [parent for trial in (*members, *folds) for parent in best_of(plan.run, [trial], 1)]
-    parents = {f"members_{at}": parent for at, parent in enumerate(models, start=1)}
-    study = f"{AVERAGE}-of-{fingerprint([trial.key for trial in (*members, *folds)])[:8]}"
 
     def adjust_job(_: TrialRecord, job: Job) -> Job:
         return replace(job, trial=replace(job.trial, dataset=with_dev_in_train(plan.dataset, job.trial.cache)))
 
-    # Its latency is measured on as many cores as that of the trials, so that the two compare.
-    cpus = opener.workers(plan.search.phases[members[0].phase.name]).cpus
-    settings = Phase(stage=AVERAGE, trials=1, first_rung=None, cpus_per_trial=cpus)
-    config = find_stage(AVERAGE).config_type()
-    return PhaseSpec(AVERAGE, study, settings, config, parents, adjust_job, partial(_fit, plan, members[0], folds))
+    spec = soup_spec(opener, [*members, *folds], AVERAGE)
+    return replace(spec, adjust_job=adjust_job, adjust_report=partial(_fit, plan, members[0], folds))
 
 
 def _fit(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord], average: TrialRecord, report: Report) -> Report:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pipeline.engine import cross_validation, ensembling, refit
+from pipeline.engine import cross_validation, ensembling, refit, soup
 from pipeline.engine.evaluator import Compute, Evaluator, answers_questions
 from pipeline.engine.failures import FIRST_FEW, first_few_failed_alike
 from pipeline.engine.opening import PhaseOpener
@@ -118,9 +118,12 @@ class _Driver:
         if self._cross_validates(last):
             trained = self._search_and_average(last)
         else:
+            if not self._plan.refit and soup.is_expected(self._opener, last, self._searched, self._budget.upcoming()):
+                self._keep_back_for_scoring(will_average=True, on_dev=True)
             trained = self._search(last, self._budget.next_phase())
             if self._plan.refit and not self._run.record.cross_validates:
                 self._refit(trained)
+            self._try_soup(trained)
         ensemble = self._try_ensemble(trained)
         best = run_winner(self._run, self._searched)
         assert best is not None
@@ -132,11 +135,13 @@ class _Driver:
         self._listen(WinnerChosen(study, study.trials[best.number]))
         give_verdict(self._plan, best, self._searched, self._confirm(best), self._evaluator, ensemble)
 
-    def _keep_back_for_scoring(self, will_average: bool = False) -> None:
+    def _keep_back_for_scoring(self, will_average: bool = False, on_dev: bool = False) -> None:
         """Keeps time to score the winner and its rivals on test: trial 0 or reruns, an input, a finalist's source."""
         rivals = 0 if self._plan.defaults_only else max(1, SIDES * self._plan.confirm)
         rivals += bool(self._run.record.best_input) + (self._plan.refit or will_average)
-        averaging = cross_validation.SECONDS_TO_AVERAGE if will_average else 0.0
+        averaging = soup.SECONDS_TO_AVERAGE if will_average else 0.0
+        if on_dev and (reader := best_untrained(self._searched)):  # A soup answers dev as slowly as its start did.
+            averaging += reader.seconds
         self._seconds_to_score = self._evaluator.seconds_for(1 + rivals) + averaging
         self._budget.keep_back(self._seconds_to_score)
 
@@ -148,7 +153,10 @@ class _Driver:
         best = _winner_of(phase)
         if phase.is_out_of_time:
             _record_out_of_time(self._run, phase)
-        for warning in edge_warnings(best, phase.settings.space) if len(trials) > 1 else ():
+        # The few trials that finish a race say nothing of where the best values lie.
+        for warning in (
+            edge_warnings(best, phase.settings.space) if len(trials) > 1 and not best.phase.fills_time else ()
+        ):
             warn(warning)
         if best.phase.is_untrained and self._plan.ends_at:
             self._evaluator.time_untrained(best, trials)
@@ -172,12 +180,14 @@ class _Driver:
         record = self._run.record
         if record.cross_validates is None and not self._plan.defaults_only:
             whole = self._budget.upcoming(1 + self._plan.refit)
-            record.cross_validates = cross_validation.is_worthwhile(self._opener, last, self._searched, whole)
+            opener = cross_validation.without_race(self._opener, last)
+            record.cross_validates = cross_validation.is_worthwhile(opener, last, self._searched, whole)
             self._run.save()
         return bool(record.cross_validates) and not self._plan.defaults_only
 
     def _search_and_average(self, last: str) -> TrialRecord:
         """Runs the last phase in a part of its time, and cross-validates in the rest. Returns the best trial."""
+        self._opener = cross_validation.without_race(self._opener, last)
         if self._plan.refit:
             notify("This run cross-validates, so its winner learns from train and dev without --refit.")
         # The average will meet these models on all labels. They answer now, as the time for that is not known.
@@ -215,7 +225,7 @@ class _Driver:
     def _average(self, trained: TrialRecord, folds: Sequence[TrialRecord], rivals: dict[str, dict[str, float]]) -> None:
         """Keeps the average of the folds and the search's best trials, or says why there is none."""
         if not (cause := cross_validation.why_not_averaged(folds)):
-            members = cross_validation.members_from_search(self._searched[trained.phase.name], self._evaluator)
+            members = soup.members_of(self._searched[trained.phase.name], self._evaluator)
             phase = self._opener.open(cross_validation.average_spec(self._opener, members, folds))
             trials = self._work_through(phase)
             _check_ended(phase)
@@ -246,6 +256,20 @@ class _Driver:
             warn(f"{cause}, so {trained.name} stays the winner.")
         else:
             self._keep("refit", trial, [trained])
+
+    def _try_soup(self, trained: TrialRecord) -> None:
+        """Averages the weights of the best trials, and keeps that soup if it gains on dev."""
+        name = trained.phase.name
+        if not self._run.record.tries_soup or final_trial(self._run, self._searched):
+            return
+        if not (trained.phase.is_ranked_by_f1 and soup.can_be_averaged(self._plan, name, self._searched)):
+            return
+        if len(members := soup.members_of(self._searched[name], self._evaluator)) < 2:
+            return
+        spec = soup.soup_spec(self._opener, members)
+        averaged = best_complete(self._work_through(self._opener.open(spec)))
+        if averaged and soup.beats_its_members(averaged, members):
+            self._keep("soup", averaged, members)
 
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
         """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain.

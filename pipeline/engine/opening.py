@@ -70,14 +70,15 @@ class PhaseOpener:
         parents = parents_of(settings, plan.run, earlier, plan.in_other_runs)
         study = f"{name}-{content_key(parents)}" if parents else name
         is_begun = has_trials(self.storage, study)
+        may_race = may_fill_time(settings) and not plan.confirm  # Reruns need trials of a known length.
         if is_begun:
             config = find_stage(settings.stage).config_type(**settings.config)
             config = config.fitted_to(plan.dataset.counts()["train"]["questions"])
         else:
-            config = self.fitted(name, earlier, budget)
+            config = self.fitted(name, earlier, None if may_race else budget)
         settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
         spec = PhaseSpec(name, study, settings, config, parents)
-        if budget and may_fill_time(settings) and not is_begun:
+        if budget and may_race and not is_begun:
             spec = self._filling_time(spec, budget)
             budget = replace(budget, start=time.time())  # The timing may have had to encode all of the data.
         return self.open(spec, budget)

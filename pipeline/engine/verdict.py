@@ -72,7 +72,8 @@ def give_verdict(
 ) -> None:
     """Stores the verdict in the run's record. Without new reruns, one that is confirmed or on the same trials stays."""
     last, verdict = ranked(list(searched.values())[-1]), plan.run.record.verdict
-    judge = _Judge(plan.run, best, searched, last, evaluator, len(last) + ((ensemble and ensemble.sizes) or 0))
+    finalists = ((ensemble and ensemble.sizes) or 0) + (best.kind == "soup")
+    judge = _Judge(plan.run, best, searched, last, evaluator, len(last) + finalists)
     reruns = _whole_pairs(rerun) if rerun else []
     if rerun and len(reruns) < plan.confirm:
         warn(f"only {len(reruns)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
@@ -100,7 +101,7 @@ class _Judge:
     """The last phase's trials, best first."""
     evaluator: Evaluator
     candidates: int
-    """How many models dev chose the winner from: the last phase's trials, and the sizes of ensemble."""
+    """How many models dev chose the winner from: the last phase's trials, a soup, and the sizes of ensemble."""
 
     def still_holds(self, verdict: Verdict) -> bool:
         """Says whether a stored verdict is about this winner, and is confirmed or knew of all the trials."""
@@ -167,7 +168,11 @@ class _Judge:
         """Splits the gain of a finalist into what the settings gave and what it added to the best trial."""
         trial, kind = self.last[0], self.best.kind
         # An average and a refit have learned dev, so only test can tell them from their trial.
-        if kind == "ensemble" or ((kind == "average" or kind == "refit") and self.evaluator.held_out == "test"):
+        if (
+            kind == "ensemble"
+            or kind == "soup"
+            or ((kind == "average" or kind == "refit") and self.evaluator.held_out == "test")
+        ):
             added = self._compare([(self.best, trial)], ("winner_f1", "best_f1"), self.candidates - len(self.last))
             gain.added = FinalistGain(kind=kind, **added)
             if trial.key != default.key:

@@ -33,7 +33,7 @@ from pipeline.plan.resuming import (
     stored_data_key,
 )
 from pipeline.plan.warm_start import warm_points
-from pipeline.scheduling.rules import check_pruners, may_fill_time
+from pipeline.scheduling.rules import check_pruners
 from pipeline.store.databases import is_writable
 from pipeline.store.record import RunDefinition, RunRecord, WarmStart
 from pipeline.store.runs import Home, Run
@@ -110,7 +110,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
 
     _mention_unused_rate(search, request.settings)
     if request.confirm:
-        _check_confirmable(search, hours)
+        _check_confirmable(search, existing)
     warmed = _warm_start(request.warm_start, home, existing, search, scale)
 
     seed = existing.record.definition.seed if existing else request.seed or 0
@@ -134,6 +134,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
             sized_for_hours=sized_for,
             data_revision=source.revision,
             tries_ensemble=True,
+            tries_soup=True,
             cross_validates=None if can_average and not start_has_learned_train(named, home, dataset) else False,
         )
         run = Run(home, name, record)
@@ -188,7 +189,7 @@ def _load(
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
     begun_with = stored.model_dump(mode="json")["phases"] if stored else None
     load = partial(load_search, request.search, scale, settings, text, begun_with)
-    asked = request.hours_to_size_for()
+    asked = (request.hours or load(None).hours) if request.leaves_sizes_open else None
     hours = existing.record.sized_for_hours if existing else asked
     try:
         search = load(hours)
@@ -199,7 +200,7 @@ def _load(
         notify(f"The search keeps its usual sizes, as --set does not go with those for --hours {hours:g} ({clash})")
         return search, scale, None
     with suppress(InputError):
-        if existing and asked and asked != hours and load(asked).phases != search.phases:
+        if existing and request.hours and asked and asked != hours and load(asked).phases != search.phases:
             notify(f"Run '{existing.name}' keeps its sizes. For those of --hours {asked:g}, pass another --name.")
     return search, scale, hours
 
@@ -243,8 +244,10 @@ def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
     return storage
 
 
-def _check_confirmable(search: Search, hours: float | None) -> None:
-    if hours and any(map(may_fill_time, search.phases.values())):
+def _check_confirmable(search: Search, existing: Run | None) -> None:
+    from pipeline.store.study import read_phases  # This imports Optuna, which other input errors need not wait for.
+
+    if existing and any(trial.phase.fills_time for trials in read_phases(existing).values() for trial in trials):
         raise InputError(
             "--confirm cannot repeat a race, whose trials take all of the time. Drop it, or write the winning settings "
             "with `spantune best` and train them with other seeds."

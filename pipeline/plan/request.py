@@ -24,6 +24,8 @@ from trainables.datasets.options import DEFAULT_READING, ReadOptions
 DEFAULT_HOME = "spantune-runs"
 LARGEST_NUMBER = 2**31 - 1
 MOST_SEEDS_TO_CONFIRM = 100
+LENGTH_KEYS = frozenset({"trials", "examples", "trial_time_share", "pruner"})
+"""The settings with which a user says how the time is to be spent."""
 
 
 def from_environment(name: str) -> str | None:
@@ -233,13 +235,14 @@ class SearchRequest:
         given = {key: json.dumps(value, ensure_ascii=False) for key, value in short.items() if value is not None}
         return [*self.settings, *(f"{key}={value}" for key, value in given.items())]
 
-    def hours_to_size_for(self) -> float | None:
-        """Returns the hours that the search is to be sized for, or None if the user says how to spend the time."""
+    @property
+    def leaves_sizes_open(self) -> bool:
+        """Whether the time may size the search, which it may not if the user says how to spend the time."""
         given = [[part.strip() for part in setting.partition("=")] for setting in self.settings]
-        sets_length = any(key.rpartition(".")[2] in ("trials", "examples", "pruner") for key, _, _ in given)
+        sets_length = any(key.rpartition(".")[2] in LENGTH_KEYS for key, _, _ in given)
         # A race may have no worker for anything but the defaults, so it must not take a search of the user's own.
         has_own_search = self.sampler or self.warm_start or any(value.startswith(("[", "{")) for _, _, value in given)
-        return None if self.trials or self.confirm or self.refit or sets_length or has_own_search else self.hours
+        return not (self.trials or self.confirm or self.refit or sets_length or has_own_search)
 
     def arguments(self, without: Collection[str]) -> list[str]:
         """Writes the options as the words of a command line, except for the fields in `without`."""

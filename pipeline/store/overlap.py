@@ -34,7 +34,9 @@ def _trained_on(run: Run, trial: TrialRecord | None) -> list[Split]:
 def has_learned_dev(run: Run, trial: TrialRecord | None = None) -> bool:
     """Tells whether the trial, or else the run's winner, was trained on dev too, as an average and a refit were."""
     final = run.record.final
-    return final is not None and final.kind != "ensemble" and (trial is None or trial.phase.study == final.study)
+    return (
+        final is not None and final.kind in ("average", "refit") and (trial is None or trial.phase.study == final.study)
+    )
 
 
 def scored_on(run: Run, trial: TrialRecord) -> str:

@@ -91,7 +91,7 @@ class Folds(BaseModel):
 
 
 class Finalist(BaseModel):
-    """An average, a refit or an ensemble that the run kept in place of its best trial."""
+    """An average, a refit, a soup or an ensemble that the run kept in place of its best trial."""
 
     kind: FinalistKind
     study: str
@@ -132,6 +132,8 @@ class RunRecord(Record):
     """The commit of a hub data set."""
     tries_ensemble: bool = False
     """Whether an ensemble of the best trials is a last candidate."""
+    tries_soup: bool = False
+    """Whether an average of the best trials' weights is a last candidate. An earlier run keeps its winner."""
     cross_validates: bool | None = False
     """Whether the winning settings are cross-validated. None until the last phase begins, when the time decides it."""
     folds: Folds | None = None

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-FinalistKind = Literal["average", "refit", "ensemble"]
+FinalistKind = Literal["average", "refit", "soup", "ensemble"]
 """What can be made from the last phase's best trials, to take their place."""
 
 WIDE_INTERVAL = 4.0
@@ -46,14 +46,14 @@ class Gain(Difference):
 
 
 class SettingsGain(Gain):
-    """The best trial against trial 0, where an average, a refit or an ensemble won."""
+    """The best trial against trial 0, where an average, a refit, a soup or an ensemble won."""
 
     best_f1: float
     default_f1: float
 
 
 class FinalistGain(Gain):
-    """An average, a refit or an ensemble that won, against the best trial."""
+    """An average, a refit, a soup or an ensemble that won, against the best trial."""
 
     kind: FinalistKind
     winner_f1: float

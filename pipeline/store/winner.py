@@ -11,9 +11,11 @@ Test never chooses. It is scored afterwards, and `--confirm` reruns settings aft
      averaged. The average is kept if every fold trained. Its figures are of held-out answers to all of train and dev.
    - Otherwise, with `--refit`, the leader's settings are trained again on train and dev together. The refit is kept
      if it saw at least as many examples as the leader's weights had. It has the leader's dev figures.
-   - Otherwise, where F1 ranks the trials, an ensemble of the best two or three is tried. It is kept if the 95% interval
-     of its cross-validated gain on dev lies above zero, its dev F1 is above the leader's, and `--hours` leaves time to
-     score it. Once kept, it stays for as long as its members are the best.
+   - Otherwise, where F1 ranks the trials and the stage allows it, the weights of the trials that are about as good as
+     the leader are averaged. This soup is kept if its dev F1 is above their mean.
+   - Otherwise, where F1 ranks the trials, an ensemble of the best two or three is tried. It is kept if its dev F1 is
+     above the leader's, `--hours` leaves time to score it and, except after a race, the 95% interval of its
+     cross-validated gain on dev lies above zero. Once kept, it stays for as long as its members are the best.
 3. A model that the run began its last phase with takes the lead, unless the leader beats it on dev by the phase's
    metric. First comes the input with the best F1, such as a classifier's solver, and then the best untrained reader. So
    a search hands over no less than it began with, except that ranking by `accuracy` asks for the classifier.
@@ -49,7 +51,7 @@ class Winner(TrialRecord):
 
     kind: WinnerKind
     made_from: list[str]
-    """For an average, a refit or an ensemble, the names of the trials behind it."""
+    """For an average, a refit, a soup or an ensemble, the names of the trials behind it."""
 
     @property
     def is_start(self) -> bool:

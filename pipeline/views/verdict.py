@@ -138,7 +138,7 @@ def _caveats(run: Run, verdict: Verdict, gain: Gain, best: TrialRecord, moved: s
         yield from _on_luck(gain)
         if moved:
             yield f"Both began from {moved}, so this judges '{best.phase.name}' alone."
-        if (final := run.record.final) and final.kind != "ensemble" and gain.split == "test":
+        if (final := run.record.final) and final.kind in ("average", "refit") and gain.split == "test":
             yield f"The {final.kind} also had more questions to learn from than trial 0."
     if verdict.seeds < 2:
         yield "The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."

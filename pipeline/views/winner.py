@@ -59,6 +59,8 @@ def winner_note(best: Winner) -> str | None:
                 f"It has the settings of {best.made_from[0]}, trained again on train and dev together. "
                 "Its dev figures and its threshold are that trial's."
             )
+        case "soup":
+            return f"It averages the weights of {', '.join(best.made_from)}, and answers as fast as one of them."
         case "ensemble":
             return f"It is an ensemble of {', '.join(best.made_from)}, and takes as long to answer as they do together."
     return None

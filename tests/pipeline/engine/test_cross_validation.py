@@ -15,6 +15,7 @@ import spantune
 from pipeline.compare.comparison import compare, find_system
 from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile, plan_folds
 from pipeline.engine.opening import PhaseOpener
+from pipeline.engine.soup import beats_its_members
 from pipeline.errors import SearchFailed
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
@@ -24,7 +25,7 @@ from pipeline.plan.machine import Sharing
 from pipeline.report.page import render_report
 from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
 from pipeline.store.study import read_phases
-from pipeline.store.trials import Entry, PhaseInfo, TrialRecord
+from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked
 from pipeline.store.winner import rescored, run_winner
 from trainables.core.errors import InputError
 from trainables.core.job import Job
@@ -144,6 +145,32 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
     assert (run.record.folds, run.record.final) == (None, None)
     assert summary(adapting(max_epochs=0.4))[0].record.final.kind == "average"
     assert len(jobs) == 2 + 2 + 4 + 1
+
+
+def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(adapting, summary, jobs, monkeypatch):
+    monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
+    monkeypatch.setattr("pipeline.engine.soup.members_of", lambda trials, _: ranked(trials))
+    monkeypatch.setattr("pipeline.engine.soup.beats_its_members", lambda *_: True)  # Tiny models tie.
+    run, text = summary(adapting(trials=2))
+    best, members = run_winner(run), read_phases(run)["tuned"]
+    assert f"Winner: soup-0\n  It averages the weights of {members[0].name}, {members[1].name}" in text
+    assert "and the soup" in text
+    model, *others = (run.trial_folder(trial.phase.study, trial.number).model for trial in (best, *members))
+    weights = [load_file(each / "model.safetensors") for each in others]
+    for name, tensor in load_file(model / "model.safetensors").items():
+        torch.testing.assert_close(tensor, (weights[0][name] + weights[1][name]) / 2)
+    dev = run.dataset.split("dev")
+    assert predict_split(model, dev).metrics(dev).items() <= best.metrics.items()
+    assert "soup-0" in render_report(run)
+    assert run_winner(summary(adapting(trials=2))[0]).key == best.key
+    assert [job.stage for job in jobs] == ["untrained", "adapt", "adapt", "average"]
+    adapting("--name", "next", model="run:toy")
+
+
+@pytest.mark.parametrize(("f1", "is_kept"), [(50.6, True), (50.5, False)])
+def test_a_soup_has_to_beat_the_mean_of_its_members_and_not_the_luckiest(f1, is_kept):
+    soup, *members = (SimpleNamespace(metrics={"f1": each}) for each in (f1, 51, 50))
+    assert beats_its_members(soup, members) == is_kept
 
 
 def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder):

@@ -76,6 +76,8 @@ def test_a_race_trains_until_the_time_ends_and_keeps_the_length_that_it_reached(
     ended = clock.now
     carry_out(plan_of(None, "--hours", 0.15, one=racing(10**6)), run_in_process)
     assert clock.now == ended
+    with pytest.raises(InputError, match="cannot repeat a race"):
+        plan_of(None, "--hours", 0.15, "--confirm", 2, one=racing(10**6))
 
 
 def test_an_extended_race_tries_its_ensemble_without_a_real_gain(plan_of, clock, jobs, monkeypatch):
@@ -114,14 +116,12 @@ def test_hours_size_a_search_unless_the_user_plans_the_time_and_a_run_keeps_its_
         assert make_plan(replace(request, hours=hours)).search == plan.search
 
 
-def test_a_run_says_that_it_keeps_its_sizes_and_a_race_is_not_confirmed(home, capsys):
+def test_a_run_says_that_it_keeps_its_sizes(home, capsys):
     request = SearchRequest("electra", data="sample", home=home, scale="cpu", hours=0.25)
     store_run(make_plan(request))
     for hours, is_told in ((0.3, False), (1, True)):
         make_plan(replace(request, hours=hours))
         assert ("keeps its sizes" in capsys.readouterr().err) == is_told
-    with pytest.raises(InputError, match="cannot repeat a race"):
-        make_plan(replace(request, confirm=2))
 
 
 def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):

@@ -44,7 +44,7 @@ def test_workers_share_the_machines(nodes, phase, expected):
 
 @pytest.mark.parametrize(
     ("stage", "cores", "expected"),
-    [("scratch", [2], (2, 1)), ("hub", [2], (1, 2)), ("hub", [20], (2, 10)), ("hub", [4, 4], (2, 4))],
+    [("scratch", [2], (2, 1)), ("hub", [2], (1, 2)), ("hub", [10], (2, 5)), ("hub", [4, 4], (2, 4))],
 )
 def test_a_pretrained_encoder_that_fills_the_time_gets_several_cores(stage, cores, expected):
     nodes = [Node(count, 0) for count in cores]
