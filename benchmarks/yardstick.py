@@ -61,9 +61,9 @@ class Contest:
     def trained(self, seed: int, passes: Sequence[float]) -> list[Result]:
         """Trains the defaults for each number of passes, until the time limits the length."""
         name, phase = list(load_search(self.search, "cpu", self.settings, hours=self.hours).phases.items())[-1]
-        fixed = {"first_rung": "null", "trial_time_share": 1}
+        fixed: dict[str, object] = {"first_rung": "null"}
         if not may_fill_time(phase):  # With a length of its own, the rival would not get the sizes for these hours.
-            fixed["examples"] = ENDLESS
+            fixed |= {"examples": ENDLESS, "trial_time_share": 1}
         known = {"first_rung", *find_stage(phase.stage).config_type.model_fields}
         results: list[Result] = []
         for before, count in zip((0, *passes), passes, strict=False):

@@ -19,7 +19,7 @@ phases:
     first_rung: 0.2
     reduction: 4
     config:
-      examples: 262000  # at most: max_epochs and trial_time_share set the length
+      examples: 262000  # at most: max_epochs and the time set the length
       max_epochs: 3
       trial_time_share: 0.7
       examples_share: 1

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
-from search_spaces.overrides import apply_hours, apply_scale, apply_setting, free_rungs, keep_switches, stage_of
+from search_spaces.overrides import Hours, apply_hours, apply_scale, apply_setting, free_rungs, keep_switches, stage_of
 from search_spaces.schema import (
     Dimension,
     Phase,
@@ -73,7 +73,7 @@ def load_search(
     settings: Sequence[str] = (),
     text: str | None = None,
     begun_with: Mapping[str, Mapping[str, Any]] | None = None,
-    hours: float | None = None,
+    hours: Hours = None,
 ) -> Search:
     """Returns the checked search at this scale, sized for `hours`, with the `--set` values in `settings` applied.
 

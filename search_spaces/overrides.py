@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -12,6 +12,9 @@ from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
 from trainables.core.stage import Stage, find_stage
 from trainables.stages.base import SOLVER
+
+Hours = float | Literal["own"] | None
+"""The time that a search is sized for. "own" is the file's `hours`, and None keeps the usual sizes."""
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
@@ -27,8 +30,10 @@ def apply_scale(document: Document, scale: str) -> None:
     del document.values["scales"]
 
 
-def apply_hours(document: Document, hours: float | None) -> None:
+def apply_hours(document: Document, hours: Hours) -> None:
     """Lays each entry of `from_hours` that this time reaches over the document, shortest first, and removes them."""
+    if hours == "own":  # A value that is no number is refused later, with the rest of the file.
+        hours = own if isinstance(own := document.values.get("hours"), int | float) else None
     starts = {text: _read_hours(document, text) for text in document.mapping((FROM_HOURS,))}
     for text in sorted(starts, key=starts.__getitem__):
         if hours and starts[text] <= hours:

@@ -49,9 +49,10 @@ def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> lis
 
     The search is loaded first, so that a mistake in it is reported before anything is sent.
     """
-    from search_spaces.loading import find_search, load_search, stage_folder
+    from pipeline.plan.planning import load_requested
+    from search_spaces.loading import find_search, stage_folder
 
-    search, named = load_search(request.search, request.scale or "cpu", request.all_settings()), request.search
+    search, named = load_requested(request, None, has_gpus=lambda: False)[0], request.search
     if own := stage_folder(named):
         stages = stage_files(own, [phase.stage for phase in search.phases.values()])
         copy_files([find_search(named), *stages], own, folder / "search")

@@ -52,20 +52,26 @@ TIMING_QUESTIONS = 16
 """A fold has no rungs, and scores only so many questions to learn how long its last evaluation will take."""
 
 
-def without_race(opener: PhaseOpener, name: str) -> PhaseOpener:
-    """Returns an opener whose phase `name` does not race. Cross-validation needs many short trials, on many workers."""
-    search = opener.plan.search
-    if not may_fill_time(search.phases[name]):
-        return opener
-    phases = search.phases | {name: search.phases[name].model_copy(update={"pruner": Promotion.name})}
-    return replace(opener, plan=replace(opener.plan, search=search.model_copy(update={"phases": phases})))
+def has_few_labels(plan: Plan) -> bool:
+    """Says whether the data is of a size that is cross-validated, where the stage and the time allow it."""
+    counts = plan.run.record.data_counts
+    return FEWEST_LABELS <= counts["train"]["questions"] + counts["dev"]["questions"] <= MOST_LABELS
+
+
+def without_race(plan: Plan) -> Plan:
+    """Returns the plan with no race in its last phase. Cross-validation needs many short trials, on many workers."""
+    name, last = list(plan.search.phases.items())[-1]
+    if not may_fill_time(last):
+        return plan
+    phases = plan.search.phases | {name: last.model_copy(update={"pruner": Promotion.name})}
+    return replace(plan, search=plan.search.model_copy(update={"phases": phases}))
 
 
 def is_worthwhile(opener: PhaseOpener, name: str, searched: Trials, whole: PhaseBudget | None) -> bool:
     """Says whether the phase `name` is to be cross-validated, given the `whole` time of its trials and its folds."""
     plan = opener.plan
     train, dev = (plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
-    if not (FEWEST_LABELS <= train + dev <= MOST_LABELS and can_be_averaged(plan, name, searched)):
+    if not (has_few_labels(plan) and can_be_averaged(plan, name, searched)):
         return False
     if _has_trained_before(plan, name) or len(articles_of(plan.dataset.split("train"))) < 2:
         return False

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.engine import cross_validation, ensembling, refit, soup
 from pipeline.engine.evaluator import Compute, Evaluator, answers_questions
@@ -118,7 +118,7 @@ class _Driver:
         if self._cross_validates(last):
             trained = self._search_and_average(last)
         else:
-            if not self._plan.refit and soup.is_expected(self._opener, last, self._searched, self._budget.upcoming()):
+            if soup.is_expected(self._opener, last, self._searched, self._budget.upcoming()):
                 self._keep_back_for_scoring(will_average=True, on_dev=True)
             trained = self._search(last, self._budget.next_phase())
             if self._plan.refit and not self._run.record.cross_validates:
@@ -153,10 +153,7 @@ class _Driver:
         best = _winner_of(phase)
         if phase.is_out_of_time:
             _record_out_of_time(self._run, phase)
-        # The few trials that finish a race say nothing of where the best values lie.
-        for warning in (
-            edge_warnings(best, phase.settings.space) if len(trials) > 1 and not best.phase.fills_time else ()
-        ):
+        for warning in edge_warnings(best, phase.settings.space) if len(trials) > 1 else ():
             warn(warning)
         if best.phase.is_untrained and self._plan.ends_at:
             self._evaluator.time_untrained(best, trials)
@@ -180,14 +177,14 @@ class _Driver:
         record = self._run.record
         if record.cross_validates is None and not self._plan.defaults_only:
             whole = self._budget.upcoming(1 + self._plan.refit)
-            opener = cross_validation.without_race(self._opener, last)
+            opener = replace(self._opener, plan=cross_validation.without_race(self._plan))
             record.cross_validates = cross_validation.is_worthwhile(opener, last, self._searched, whole)
             self._run.save()
         return bool(record.cross_validates) and not self._plan.defaults_only
 
     def _search_and_average(self, last: str) -> TrialRecord:
         """Runs the last phase in a part of its time, and cross-validates in the rest. Returns the best trial."""
-        self._opener = cross_validation.without_race(self._opener, last)
+        self._opener = replace(self._opener, plan=cross_validation.without_race(self._plan))
         if self._plan.refit:
             notify("This run cross-validates, so its winner learns from train and dev without --refit.")
         # The average will meet these models on all labels. They answer now, as the time for that is not known.
@@ -260,16 +257,19 @@ class _Driver:
     def _try_soup(self, trained: TrialRecord) -> None:
         """Averages the weights of the best trials, and keeps that soup if it gains on dev."""
         name = trained.phase.name
-        if not self._run.record.tries_soup or final_trial(self._run, self._searched):
+        if final_trial(self._run, self._searched) or not soup.is_tried(self._plan, name, self._searched):
             return
-        if not (trained.phase.is_ranked_by_f1 and soup.can_be_averaged(self._plan, name, self._searched)):
+        members = soup.members_of(self._searched[name], self._evaluator)
+        if len(members) < 2 or not self._has_time_to_score("A soup", [trained]):
             return
-        if len(members := soup.members_of(self._searched[name], self._evaluator)) < 2:
+        averaged = best_complete(self._work_through(self._opener.open(soup.soup_spec(self._opener, members))))
+        if averaged is None:
             return
-        spec = soup.soup_spec(self._opener, members)
-        averaged = best_complete(self._work_through(self._opener.open(spec)))
-        if averaged and soup.beats_its_members(averaged, members):
+        # A soup may lie below the best trial, and must not lose to a download that this trial beat.
+        if soup.beats_its_members(averaged, members) and not start_that_wins(self._run, self._searched, averaged):
             self._keep("soup", averaged, members)
+        else:
+            notify(f"{averaged.name} gained nothing on dev, and is not kept.")
 
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
         """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain.
@@ -289,17 +289,17 @@ class _Driver:
         spec = ensembling.ensemble_spec(self._run, members)
         is_wanted = gain.is_real or trained.phase.fills_time
         # One that was kept may have been shipped, so it stays for as long as its members are the best.
-        if (before and before.study == spec.study) or (is_wanted and self._has_time_to_score(members)):
+        if (before and before.study == spec.study) or (is_wanted and self._has_time_to_score("An ensemble", members)):
             together = best_complete(self._work_through(self._opener.open(spec)))
             if together and together.metrics["f1"] > trained.metrics["f1"]:
                 self._keep("ensemble", together, members)
                 gain.is_kept = True
         return gain
 
-    def _has_time_to_score(self, members: Sequence[TrialRecord]) -> bool:
+    def _has_time_to_score(self, finalist: str, members: Sequence[TrialRecord]) -> bool:
         needed = self._evaluator.seconds_for(len({0, *(member.number for member in members)}))
         if self._plan.ends_at and time.time() + needed > self._plan.ends_at:
-            notify("An ensemble of the best trials may be better, but --hours is used up. The same command tries it.")
+            notify(f"{finalist} of the best trials may be better, but --hours is used up. The same command tries it.")
             return False
         return True
 

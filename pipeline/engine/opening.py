@@ -1,5 +1,6 @@
 """Puts a phase together before it runs: its inputs, its study, its points, its scheduler and its jobs."""
 
+import gc
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -149,6 +150,7 @@ class PhaseOpener:
         # A job that fails has no speed. Trial 0 will then report the cause, and other settings may work.
         speed = self.compute(partial(examples_a_second, job, self.workers(spec.settings).cpus))
         remove(folder.path)
+        gc.collect()  # A trainer is held in cycles.
         release_freed_memory()
         in_time = speed * (budget.deadline - time.time())
         if not speed or in_time > SPARE_LENGTH * config.examples:

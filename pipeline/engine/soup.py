@@ -6,6 +6,7 @@ The soup has learned only what its members have, so dev scores it and fits its t
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pipeline.engine.evaluator import Evaluator
 from pipeline.engine.opening import PhaseOpener, PhaseSpec
@@ -16,6 +17,7 @@ from pipeline.store.trials import TrialRecord, Trials, ranked
 from search_spaces.schema import Phase
 from trainables.batching.config import WindowConfig
 from trainables.core.checksums import fingerprint
+from trainables.core.reports import Report
 from trainables.core.stage import find_stage
 from trainables.models.config import ModelRecord, is_saved_model
 
@@ -42,10 +44,16 @@ def can_be_averaged(plan: Plan, name: str, searched: Trials) -> bool:
     )
 
 
+def is_tried(plan: Plan, name: str, searched: Trials) -> bool:
+    """Says whether a run that does not cross-validate averages the best trials of its last phase, `name`."""
+    is_ranked_by_f1 = plan.search.phases[name].ranking("f1") in (("f1", False), ("f1_area", False))
+    return plan.run.record.tries_soup and not plan.refit and is_ranked_by_f1 and can_be_averaged(plan, name, searched)
+
+
 def is_expected(opener: PhaseOpener, name: str, searched: Trials, budget: PhaseBudget | None) -> bool:
     """Says whether to keep time for a soup, which takes two trials that can finish, side by side or in turn."""
     phase = opener.plan.search.phases[name]
-    if not (budget and phase.most_trials > 1 and can_be_averaged(opener.plan, name, searched)):
+    if not (budget and phase.most_trials > 1 and is_tried(opener.plan, name, searched)):
         return False
     in_time, in_full = (opener.fitted(name, searched, each).examples for each in (budget, None))
     return opener.workers(phase).at_once > 1 or in_time == in_full
@@ -71,7 +79,14 @@ def soup_spec(opener: PhaseOpener, members: Sequence[TrialRecord], name: str = S
     cpus = opener.workers(plan.search.phases[members[0].phase.name]).cpus
     settings = Phase(stage=AVERAGE, trials=1, first_rung=None, cpus_per_trial=cpus)
     study = f"{name}-of-{fingerprint([trial.key for trial in members])[:8]}"
-    return PhaseSpec(name, study, settings, find_stage(AVERAGE).config_type(), parents)
+    found = {key: x for key, x in members[0].metrics.items() if not key.startswith(("train_", "kept_"))}
+
+    def with_findings_on_the_data(_: TrialRecord, report: Report) -> Report:
+        """Adds what only a training reports, such as the answers that its windows miss."""
+        return replace(report, metrics=found | report.metrics) if report.kind == "complete" else report
+
+    config = find_stage(AVERAGE).config_type()
+    return PhaseSpec(name, study, settings, config, parents, adjust_report=with_findings_on_the_data)
 
 
 def beats_its_members(soup: TrialRecord, members: Sequence[TrialRecord]) -> bool:

@@ -212,5 +212,6 @@ def _doubt(pairs: Sequence[Pair], rerun: Trials, best: TrialRecord) -> str | Non
         return None
     default = pairs[0][1]
     # A race that was extended can give a later trial more time than trial 0 had.
-    had_less_time = default.phase.fills_time and default.seconds < FAIR_SHARE_OF_TIME * best.seconds
+    is_timed_out = default.phase.fills_time and default.examples < default.length
+    had_less_time = is_timed_out and default.seconds < FAIR_SHARE_OF_TIME * best.seconds
     return "--hours cut trial 0 short, so it is no fair rival." if default.is_cut_short or had_less_time else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from pipeline.errors import SearchFailed
 from pipeline.plan.parents import by_role, models_needed
 from pipeline.plan.planning import Plan
-from pipeline.scheduling.costs import CostModel
+from pipeline.scheduling.costs import SPARE_LENGTH, CostModel
 from pipeline.scheduling.rules import can_pause, may_fill_time, rungs_of, scheduler_for
 from search_spaces.schema import Phase, Range, origins
 from trainables.core.job import Job, Timing, time_job
@@ -142,9 +142,11 @@ def phase_cost(plan: Plan, name: str, config: StageConfig, rehearsed: Rehearsed,
     def seconds(trials: int) -> float:
         return costs.phase_seconds(scheduler.entering(trials, at_once), at_once)
 
-    shares = sum(each.time_share for each in plan.search.phases.values())
+    # Scoring downloads leaves nearly all of its share to the phases after it.
+    others = (each for each in plan.search.phases.values() if each is not phase)
+    shares = phase.time_share + sum(each.time_share for each in others if not find_stage(each.stage).is_untrained)
     allowed = (plan.ends_at - time.time()) * phase.time_share / shares if plan.ends_at else math.inf
-    trials, fills_time = phase.most_trials, may_fill_time(phase) and costs.seconds_from(0) > allowed
+    trials, fills_time = phase.most_trials, may_fill_time(phase) and SPARE_LENGTH * costs.seconds_from(0) >= allowed
     if fills_time:
         trials = min(trials, 1 + RACERS_A_WORKER * (at_once - 1))
     elif phase.trials == "auto":

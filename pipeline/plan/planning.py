@@ -81,13 +81,13 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     home, tracker = Home(request.home), Tracker.parse(request.tracking_uri) if request.tracking_uri else None
     name = home.run_name(request.name or (request.search if request.text else find_search(request.search).stem))
     existing = home.open_run(name)
-    search, scale, sized_for = _load(request, existing, has_gpus)
+    search, scale, sized_for = load_requested(request, existing, has_gpus)
     _check_writable(home.path, "--home")
     source = _find_data(request, existing)
     if source.is_sample and not request.data and not request.name:
         name = f"{name}-sample"
         existing = home.open_run(name)
-        search, scale, sized_for = _load(request, existing, has_gpus)
+        search, scale, sized_for = load_requested(request, existing, has_gpus)
 
     check_pruners(search)
     hours = _hours_for(request, search)
@@ -177,7 +177,7 @@ def store_run(plan: Plan) -> Plan:
     return replace(plan, run=run)
 
 
-def _load(
+def load_requested(
     request: SearchRequest, existing: Run | None, has_gpus: Callable[[], bool]
 ) -> tuple[Search, str, float | None]:
     """Loads the search at the scale that was asked for, that the run has, or that suits the hardware.
@@ -189,20 +189,24 @@ def _load(
     text, settings = request.text or built_in_text(request, existing), request.all_settings()
     begun_with = stored.model_dump(mode="json")["phases"] if stored else None
     load = partial(load_search, request.search, scale, settings, text, begun_with)
-    asked = (request.hours or load(None).hours) if request.leaves_sizes_open else None
-    hours = existing.record.sized_for_hours if existing else asked
+    if existing:
+        search, hours = load(existing.record.sized_for_hours), existing.record.sized_for_hours
+        with suppress(InputError):
+            is_other = request.leaves_sizes_open and request.hours not in (None, hours)
+            if is_other and load(request.hours).phases != search.phases:
+                notify(f"Run '{existing.name}' keeps its sizes. For those of these --hours, pass another --name.")
+        return search, scale, hours
+    if not request.leaves_sizes_open:
+        return load(None), scale, None
     try:
-        search = load(hours)
+        search = load(request.hours or "own")
     except InputError as clash:
-        if existing or not hours or not request.settings:
+        if not request.settings:
             raise
         search = load(None)  # This raises in turn if the sizes are not the cause.
-        notify(f"The search keeps its usual sizes, as --set does not go with those for --hours {hours:g} ({clash})")
+        notify(f"The search keeps its usual sizes, as --set does not go with those for its hours ({clash})")
         return search, scale, None
-    with suppress(InputError):
-        if existing and request.hours and asked and asked != hours and load(asked).phases != search.phases:
-            notify(f"Run '{existing.name}' keeps its sizes. For those of --hours {asked:g}, pass another --name.")
-    return search, scale, hours
+    return search, scale, request.hours or search.hours
 
 
 def _hours_for(request: SearchRequest, search: Search) -> float | None:

@@ -123,7 +123,8 @@ def _without_figures(trials: Sequence[TrialRecord], moved: str) -> Wording:
         return Wording("not judged against the default settings", why)
     if not moved:
         return Wording("no real gain over the default settings", "They won, as trial 0.")
-    still_open = f"Whether {moved} gained is open: --confirm N compares the whole searches."
+    remedy = "" if best.phase.fills_time else ": --confirm N compares the whole searches"
+    still_open = f"Whether {moved} gained is open{remedy}."
     return Wording(f"no real gain in '{best.phase.name}', whose defaults won", caveats=[still_open])
 
 
@@ -141,7 +142,8 @@ def _caveats(run: Run, verdict: Verdict, gain: Gain, best: TrialRecord, moved: s
         if (final := run.record.final) and final.kind in ("average", "refit") and gain.split == "test":
             yield f"The {final.kind} also had more questions to learn from than trial 0."
     if verdict.seeds < 2:
-        yield "The interval leaves out the luck of the seed: --confirm 3 reruns both with three new ones."
+        remedy = "" if best.phase.fills_time else ": --confirm 3 reruns both with three new ones"
+        yield f"The interval leaves out the luck of the seed{remedy}."
     if gain.is_real and not verdict.untrained:
         yield "This compares settings. `spantune compare` tells whether the model beats one that you can download."
 

@@ -113,6 +113,8 @@ def gain_over_default(trials: Sequence[TrialRecord]) -> str:
 
 def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator[str]:
     """Yields a warning for each winning value at the end of its range, beyond which better ones may lie."""
+    if best.phase.fills_time:  # The few trials that finish a race say nothing of where the best values lie.
+        return
     stage = find_stage(best.phase.stage)
     for key, dimension in space.items():
         value, bounds = best.params.get(key), _as_range(dimension)

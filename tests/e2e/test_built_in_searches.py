@@ -33,7 +33,8 @@ def rows(home):
 @pytest.mark.parametrize("search", SEARCHES)
 def test_a_search_runs_at_the_smoke_scale(rows, search):
     phases = load_search(search, "smoke").phases
-    assert [row["phase"] for row in rows[search]] == [name for name, p in phases.items() for _ in range(p.trials)]
+    tried = [row["phase"] for row in rows[search] if row["phase"] != "soup"]
+    assert tried == [name for name, p in phases.items() for _ in range(p.trials)]
     assert {row["state"] for row in rows[search]} <= {"complete", "pruned"}
 
 

@@ -63,7 +63,10 @@ def mlflow_runs(home):
 
 
 def assert_mlflow_matches(home, rows):
-    statuses = {run.info.run_id: run.info.status for run in mlflow_runs(home)[1]}
+    """A soup that was not kept is in MLflow alone."""
+    shown = {row["mlflow_run_id"] for row in rows}
+    runs = [run for run in mlflow_runs(home)[1] if run.info.run_name != "soup-0" or run.info.run_id in shown]
+    statuses = {run.info.run_id: run.info.status for run in runs}
     assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
 
 

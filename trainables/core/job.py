@@ -154,11 +154,12 @@ def examples_a_second(job: Job, threads: int) -> float:
         before = next(reports)  # The first report also holds the set-up.
         if before.kind == "halted":
             raise InputError(before.error)
-        for report in reports:
+        for count, report in enumerate(reports, start=1):
             if report.kind == "progress":
                 speed = max(speed, (report.examples - before.examples) / report.seconds)
             before, seconds = report, seconds + report.seconds
-            if seconds > SECONDS_TIMED or report.examples >= LAST_SHARE_TIMED * job.config["examples"]:
+            is_enough = seconds > SECONDS_TIMED and count > 1  # One stretch may hold only long windows.
+            if is_enough or report.examples >= LAST_SHARE_TIMED * job.config["examples"]:
                 break
     torch.set_num_threads(threads_before)
     return speed
