@@ -58,9 +58,10 @@ class Bench:
         usage = self._spantune(row, [*row.arguments(self.data, vectors), *options], self.log(row))
         run = self.home(row).find_run(row.name)
         winner = result_record(run)
-        # A classifier's row is about the classifier, even where its solver won.
-        if row.solver and (classifier := best_trained(run, read_phases(run))):
-            winner |= trial_row(run, classifier) | {"trials": [classifier.name]}
+        trained = best_trained(run, read_phases(run))
+        assert trained is not None
+        if row.solver:  # A classifier's row is about the classifier, even where its solver won.
+            winner |= trial_row(run, trained) | {"trials": [trained.name]}
         verdict = run.record.verdict
         compared = verdict and (verdict.input or verdict.default)
         return Measurement(
@@ -69,7 +70,7 @@ class Bench:
             seed=run.record.definition.seed,
             questions={split: counts["questions"] for split, counts in run.record.data_counts.items()},
             **_setting(),
-            device=winner["device"],
+            device=trained.device,  # An ensemble computes nothing, so its device would not tell the precision.
             seconds=round(usage.seconds),
             gigabytes=round(usage.gigabytes, 2),
             trials=len(winner["trials"]),

@@ -194,7 +194,7 @@ def test_a_short_winner_does_not_make_the_folds_short(adapting):
         workers=lambda _: Sharing(1, 1),
         fitted=lambda *_: StageConfig(examples=96),
     )
-    folds = plan_folds(opener, source, {"tuned": [source]}, None)
+    folds = plan_folds(opener, source, {}, None)
     assert (folds.count, folds.examples) == (4, 1.5 * 48)
 
 
