@@ -18,9 +18,10 @@ phases:
     trials: 8  # at most
     first_rung: 0.2
     reduction: 4
+    keep_models: 5  # The soup is made of these.
     config:
       examples: 262000  # at most: max_epochs and the time set the length
-      max_epochs: 3
+      max_epochs: 2.5
       trial_time_share: 0.7
       examples_share: 1
       batch_size: 8
@@ -38,14 +39,16 @@ phases:
       rung_questions: 150
       keep_best: false
     space:
-      learning_rate: {low: 2.5e-5, high: 1.2e-4, log: true}
-      examples_share: {low: 0.6, high: 1, step: 0.1}
+      learning_rate: {low: 3e-5, high: 1.2e-4, log: true}
+      no_answer_weight: {low: 0.5, high: 2, log: true}
 
 scales:
-  # Where the time does not allow a trial its passes, one long training is the best use of it.
   cpu:
     from_hours:
-      0: {phases: {adapt: {pruner: race}}}
+      # Only a few trials fit, and each that finishes makes their average better, so none is pruned. Where the time
+      # does not allow a trial its passes, one long training is the best use of it.
+      0: {phases: {adapt: {trials: auto, pruner: race, first_rung: null, config: {rung_questions: 50}}}}
+      2: {phases: {adapt: {first_rung: 0.2, config: {rung_questions: 150}}}}
 
   smoke:
     max_questions: 8

@@ -33,6 +33,7 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
         if (best := best_complete(searched.get(name, ()))) is None:
             raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
         config, options = gathered(best.config, find_stage(defined.stage)), defined.options
+        seed = best.seed(definition.seed)
         if best.phase.fills_time:  # Its `examples` are only a limit, which the time kept it from.
             config |= {"examples": max(1, round(best.examples / config.get("examples_share", 1)))}
         if resized and name in resized.phases:
@@ -50,7 +51,7 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
         **({"max_questions": max_questions} if max_questions else {}),
         "phases": phases,
     }
-    return HEADER.format(seed=definition.seed) + yaml.safe_dump(written, sort_keys=False, allow_unicode=True)
+    return HEADER.format(seed=seed) + yaml.safe_dump(written, sort_keys=False, allow_unicode=True)
 
 
 def _resized(run: Run, searched: Trials, scale: str) -> Search:

@@ -53,6 +53,8 @@ class PhaseSpec:
     """Whether every trial must run, however late it is."""
     fills_time: bool = False
     """Whether the trials train until the phase's time ends."""
+    varies_seed: bool = False
+    """Whether each trial has a seed of its own."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class PhaseOpener:
         else:
             config = self.fitted(name, earlier, None if may_race else budget)
         settings = settings.model_copy(update={"keep_models": models_needed(plan.search, name)})
-        spec = PhaseSpec(name, study, settings, config, parents)
+        spec = PhaseSpec(name, study, settings, config, parents, varies_seed=find_stage(settings.stage).can_be_averaged)
         if budget and may_race and not is_begun:
             spec = self._filling_time(spec, budget)
             budget = replace(budget, start=time.time())  # The timing may have had to encode all of the data.
@@ -175,7 +177,8 @@ class PhaseOpener:
         plan, run, stage = self.plan, self.plan.run, spec.settings.stage
         config = gathered(trial.config, find_stage(stage))
         context = self._context(spec, run.trial_folder(trial.phase.study, trial.number), config)
-        context = replace(context, rungs=rungs, deadline=budget.deadline if budget else None)
+        deadline = budget.deadline if budget else None
+        context = replace(context, rungs=rungs, deadline=deadline, seed=trial.seed(context.seed))
         return spec.adjust_job(trial, Job(stage, config, context, plan.stage_folder, uses_folder(run)))
 
 
@@ -203,6 +206,7 @@ def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, 
         rungs=list(rungs_of(settings, spec.config, dev_questions)),
         promotes=can_pause(settings),
         fills_time=spec.fills_time,
+        varies_seed=spec.varies_seed,
     )
 
 

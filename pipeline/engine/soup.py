@@ -27,6 +27,8 @@ AVERAGE = "average"
 """The stage that averages."""
 SECONDS_TO_AVERAGE = 25.0
 """The time that is kept back for starting a worker, and for writing and timing an average."""
+STANDARD_ERRORS = 2
+"""How far a member may lie below the best trial. Among equally good trials, luck alone often makes a gap of one."""
 READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.model_fields})
 """The settings that models must share to be averaged, as they decide the start and what a model reads."""
 
@@ -60,13 +62,13 @@ def is_expected(opener: PhaseOpener, name: str, searched: Trials, budget: PhaseB
 
 
 def members_of(trials: Sequence[TrialRecord], evaluator: Evaluator) -> list[TrialRecord]:
-    """Returns the best trial, and the others with its start and windows that are within a standard error of it."""
+    """Returns the best trial, and the others with its start and windows that are not clearly below it on dev."""
     best, *others = (trial for trial in ranked(trials) if trial.state == "complete")
     members = [best]
     for trial in others:
         if all(trial.config.get(key) == best.config.get(key) for key in READING_KEYS) and evaluator.has_model(trial):
             losses = evaluator.scores(best, "dev").f1_by_question - evaluator.scores(trial, "dev").f1_by_question
-            members += [trial] if losses.mean() <= losses.std() / math.sqrt(len(losses)) else []
+            members += [trial] if losses.mean() <= STANDARD_ERRORS * losses.std() / math.sqrt(len(losses)) else []
     return members
 
 

@@ -12,6 +12,8 @@ from trainables.core.stage import BUILT_IN, find_stage
 
 State = Literal["complete", "running", "pruned", "diverged", "failed"]
 STATE_ORDER: tuple[State, ...] = ("complete", "running", "pruned", "diverged", "failed")
+SEEDS_APART = 1000
+"""The step between the seeds of trials. Folds and reruns take those just above the run's, which must be new."""
 
 
 class Entry(NamedTuple):
@@ -39,6 +41,8 @@ class PhaseInfo:
     """Whether the trials can pause at rungs."""
     fills_time: bool = False
     """Whether the trials train until the phase's time ends, so that `examples` is only their limit."""
+    varies_seed: bool = False
+    """Whether each trial has a seed of its own. Models that differ more make a better average."""
 
     @property
     def is_untrained(self) -> bool:
@@ -110,6 +114,10 @@ class TrialRecord:
     def length(self) -> int:
         """How many examples the trial was meant to train on."""
         return max(1, round(self.phase.config["examples"] * self.config.get("examples_share", 1)))
+
+    def seed(self, run_seed: int) -> int:
+        """Returns the seed that the trial trains with. Trial 0 always has the run's."""
+        return run_seed + SEEDS_APART * self.number * self.phase.varies_seed
 
     @property
     def is_cut_short(self) -> bool:
