@@ -40,7 +40,7 @@ from trainables.datasets.examples import Split
 from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import spans_on_dev
 from trainables.scoring.calibration import Calibration
-from trainables.scoring.spans import NBestSpans
+from trainables.scoring.spans import NBestSpans, choose_decoding
 
 EXPLORING_SHARE = 0.42
 """The share of the last phase's time that its own trials get. The folds get the rest."""
@@ -178,12 +178,13 @@ def average_spec(opener: PhaseOpener, members: Sequence[TrialRecord], folds: Seq
 
 
 def _fit(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord], average: TrialRecord, report: Report) -> Report:
-    """Gives an average that completes the scores, the threshold and the calibration of the held-out answers."""
+    """Gives an average that completes the scores of the held-out answers, and the rule that is fitted to them."""
     if report.kind != "complete":
         return report
     labels, spans = plan.dataset.split(ALL_LABELS), _held_out_spans(plan, source, folds)
-    metrics = spans.metrics(labels)
-    lend_held_out_fit(plan, average, spans, ALL_LABELS, metrics["threshold"], Calibration.fit(spans, labels))
+    spans, expected_f1 = choose_decoding(spans, labels) if source.phase.rank_by == "f1" else (spans, False)
+    metrics, fitted = spans.metrics(labels), Calibration.fit(spans, labels)
+    lend_held_out_fit(plan, average, spans, ALL_LABELS, fitted, threshold=metrics["threshold"], expected_f1=expected_f1)
     cost = {name: report.metrics[name] for name in ("megabytes", "latency_ms")}
     return replace(report, metrics=source.metrics | metrics | cost | {"kept_examples": report.examples})
 

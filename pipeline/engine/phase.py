@@ -126,7 +126,12 @@ class PhaseRun:
         self._decision = None
         self._stalls.hear(trial.number)
         self.listener(self, trial)
-        return trial.number, self.job_of(trial)
+        job = self.job_of(trial)
+        # Each further model makes an average better, so no time is left over that could train one.
+        if self.budget and trial.phase.varies_seed and not trial.phase.rungs and self._unstarted():
+            deadline = self.budget.deadline_before_another(list(self.study.trials.values()))
+            job = replace(job, trial=replace(job.trial, deadline=deadline))
+        return trial.number, job
 
     def record(self, number: int, report: Report) -> bool:
         """Stores a report, and ends or pauses its trial if that follows. Returns False if it was stored before."""

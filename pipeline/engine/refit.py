@@ -77,18 +77,18 @@ def _take_over(plan: Plan, source: TrialRecord, refit: TrialRecord, report: Repo
     model = plan.run.existing_model(source.phase.study, source.number)
     spans = spans_on_dev(model, plan.dataset, plan.run.storage / "cache")
     threshold, calibration = ModelRecord.read(model).threshold, Calibration.read_if_present(model)
-    lend_held_out_fit(plan, refit, spans, "dev", threshold, calibration)
+    lend_held_out_fit(plan, refit, spans, "dev", calibration, threshold=threshold)
     training = {name: x for name, x in report.metrics.items() if name.startswith(("train_", "kept_"))}
     return replace(report, metrics=source.metrics | training)
 
 
 def lend_held_out_fit(
-    plan: Plan, trial: TrialRecord, spans: NBestSpans, split: str, threshold: float, calibration: Calibration | None
+    plan: Plan, trial: TrialRecord, spans: NBestSpans, split: str, calibration: Calibration | None, **rule: float | bool
 ) -> None:
     """Gives a model that has learned a split the spans of models that have not, and what was fitted to those spans."""
     own = plan.run.trial_folder(trial.phase.study, trial.number)
     check_saved(own.model)
-    ModelRecord.read(own.model).with_threshold(threshold).write(own.model)
+    ModelRecord.read(own.model).with_rule(**rule).write(own.model)
     if calibration:
         calibration.write(own.model)
     with atomic_write(own.dev_spans) as draft:

@@ -49,7 +49,7 @@ comes with its character offsets and a confidence from 0 to 1."""
 TRANSFORMERS_USAGE = """\
 `AutoModelForQuestionAnswering` and `AutoTokenizer` of `transformers` also load this folder. Give them the {first}
 first, and at most {window_length} tokens. They give logits; the scores below also take Spantune's windows, its
-whole-word answers and its threshold."""
+whole-word answers, its choice among the best spans and its threshold."""
 
 
 def model_card(facts: Facts) -> str:

@@ -160,7 +160,7 @@ def _fit(folder: Path, found: NBestSpans, dev: Split) -> None:
     """Fits the model's threshold and its calibration on dev. A model that always answers goes on doing so."""
     record = ModelRecord.read(folder)
     if record.threshold > -NEVER:
-        record.with_threshold(found.choices(dev).fit_threshold()).write(folder)
+        record.with_rule(threshold=found.choices(dev).fit_threshold()).write(folder)
     Calibration.fit(found, dev).write(folder)
 
 

@@ -30,6 +30,8 @@ SHORTEST_FOLD = 0.7
 """The share of its length that a fold may be cut to, so that one more round of folds fits."""
 SECONDS_TO_START = 10.0
 """The time that a phase's workers take to start and import."""
+SHARED_FROM, SHARED_BELOW = 1.15, 1.7
+"""The time left, in whole trials, that the last two trials of a soup share. With less, each would be too short."""
 SPARE_LENGTH = 1.3
 """A trial that fills the time may take this many times the examples that a timing expects, as machines vary."""
 
@@ -165,6 +167,15 @@ class PhaseBudget:
         """Says whether a new trial could get halfway. The first trial always starts, so that there is a winner."""
         usual = min((trial.seconds for trial in trials if trial.state == "complete"), default=self.seconds / 2)
         return not trials or self.deadline - time.time() > usual / 2
+
+    def deadline_before_another(self, trials: Sequence[TrialRecord]) -> float:
+        """Returns the deadline of a trial that starts now, and that another is to follow.
+
+        Where a whole trial would leave too little time for the next, the two share that time equally.
+        """
+        left = self.deadline - time.time()
+        whole = min((t.seconds for t in trials if t.state == "complete" and not t.is_cut_short), default=math.inf)
+        return self.deadline - left / 2 if SHARED_FROM * whole < left < SHARED_BELOW * whole else self.deadline
 
 
 class RunBudget:

@@ -39,7 +39,9 @@ def _upgrade_run(stored: Json) -> Json:
 
 
 def _upgrade_model(stored: Json) -> Json:
-    """Format 1 named no kind of model, so the kind is worked out from the parts that the record describes."""
+    """Format 1 named no kind of model, so that is worked out. Up to format 2, the likeliest span was the answer."""
+    if "windows" in (stored["rule"] or {}):
+        stored = stored | {"rule": {"expected_f1": False} | stored["rule"]}
     return stored | {"kind": _kind_of_model(stored)} if stored["format"] == 1 else stored
 
 
@@ -92,7 +94,7 @@ CACHE_CHECKSUMS_FORMAT = Format("cache", 1, _upgrade_cache)
 DATASET_FORMAT = Format("cache", 1, _upgrade_segmentation)
 CHECKPOINT_FORMAT = Format("checkpoint", 1, _upgrade_checkpoint)
 CHECKSUMS_FORMAT = Format("checksums", 1)
-MODEL_FORMAT = Format("model", 2, _upgrade_model)
+MODEL_FORMAT = Format("model", 3, _upgrade_model)
 TOKENIZER_FORMAT = Format("tokenizer", 2, _upgrade_segmentation)
 PREDICTIONS_FORMAT = Format("predictions", 1)
 CALIBRATION_FORMAT = Format("calibration", 2, _upgrade_calibration)

@@ -54,6 +54,7 @@ class Network:
         if rule is None:
             raise TypeError(f"{folder} was only pretrained, and answers no questions")
         self._windows, self._max_answer_words = WindowConfig.from_stored(rule["windows"]), rule["max_answer_words"]
+        self._by_expected_f1: bool = rule["expected_f1"]
         self._backend, self._tokenizer = _load_backend(folder)
         self._solver = load_model(folder / SOLVER_FOLDER) if is_classifier(folder) else None
 
@@ -79,7 +80,8 @@ class Network:
             if self._solver:
                 log_odds.append(self._backend.log_odds(windows, own))
             else:
-                spans.append(self._backend.spans(windows, self._max_answer_words, kept, own))
+                found = self._backend.spans(windows, self._max_answer_words, kept, own)
+                spans.append(found.by_expected_f1() if self._by_expected_f1 else found)
         if self._solver:
             return self._solver.predict(split, advance, kept, all_text).gated_by(np.concatenate(log_odds))
         return NBestSpans.joined(spans)

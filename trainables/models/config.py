@@ -163,9 +163,9 @@ class ModelRecord(Record, extra="allow"):
         """Keeps the order of the keys, because a model's files are the key of the studies that start from it."""
         return {"kind": self.kind.name, **self.shape, "rule": self.rule}
 
-    def with_threshold(self, threshold: float) -> Self:
-        """Returns a copy of the record with this threshold in its rule."""
-        return self.model_copy(update={"rule": {**(self.rule or {}), "threshold": threshold}})
+    def with_rule(self, **changes: float | bool) -> Self:
+        """Returns a copy of the record with these changes to its rule, such as a new `threshold`."""
+        return self.model_copy(update={"rule": (self.rule or {}) | changes})
 
     @property
     def threshold(self) -> float:

@@ -47,6 +47,8 @@ class AnswerRule(Settings):
     """The log-odds of an answer above which the model answers."""
     cpu_bf16: bool = False
     """Whether the model was scored in bf16 where a CPU has the instructions."""
+    expected_f1: bool = False
+    """Whether the answer is the span with the best expected F1, and not the likeliest."""
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:

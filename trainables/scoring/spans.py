@@ -101,6 +101,22 @@ class NBestSpans:
         """Applies paper 2's rule: this solver's span is the answer, and a classifier decides whether to give it."""
         return replace(self.with_confidence(log_odds), classifier_log_odds=log_odds)
 
+    def by_expected_f1(self) -> "NBestSpans":
+        """Moves to the front of each row the span that overlaps most with its ten best, weighted by their probability.
+
+        This is minimum Bayes risk decoding, with F1 over characters. The scores stay in their order, so the chosen span
+        takes the best score and a question's log-odds do not change.
+        """
+        starts, ends, scores = (each[:, :SPANS_KEPT] for each in (self.starts, self.ends, self.scores))
+        sizes, exists = ends - starts, np.isfinite(scores)
+        shared = np.minimum(ends[:, :, None], ends[:, None]) - np.maximum(starts[:, :, None], starts[:, None])
+        f1 = 2 * shared.clip(0) / (sizes[:, :, None] + sizes[:, None]).clip(1)
+        odds = np.exp(scores - np.where(exists[:, :1], scores[:, :1], 0.0))
+        chosen = (exists * np.einsum("qij,qj->qi", f1, odds)).argmax(axis=1)
+        order = np.argsort(np.arange(self.starts.shape[1]) != chosen[:, None], axis=1, kind="stable")
+        starts, ends = (np.take_along_axis(each, order, axis=1) for each in (self.starts, self.ends))
+        return replace(self, starts=starts, ends=ends)
+
     def select(self, rows: Indices) -> "NBestSpans":
         """Returns the spans of these rows, without a classifier's log-odds."""
         return NBestSpans(self.questions[rows], *(getattr(self, name)[rows] for name in SPAN_ARRAYS))
@@ -140,6 +156,18 @@ class NBestSpans:
         if self.classifier_log_odds is None:
             return metrics
         return metrics | classification_report(self.classifier_log_odds, choices.answerable)
+
+
+def choose_decoding(likeliest_first: NBestSpans, split: Split) -> tuple[NBestSpans, bool]:
+    """Returns the spans as the decoding with the higher F1 on this split orders them, and whether it is by expected F1.
+
+    Expected F1 gains where answers are long and their ends uncertain, and costs some exact matches, so a tie leaves it.
+    """
+    if likeliest_first.classifier_log_odds is not None:  # A classifier gives its solver's span.
+        return likeliest_first, False
+    reordered = likeliest_first.by_expected_f1()
+    gains = reordered.metrics(split)["f1"] > likeliest_first.metrics(split)["f1"]
+    return reordered if gains else likeliest_first, gains
 
 
 def words_of(answer: str) -> str:

@@ -31,14 +31,17 @@ class Average(AnsweringStage[AverageConfig]):
         from trainables.inference.finishing import finish_model
         from trainables.models.config import ModelRecord
         from trainables.models.saved import save_average
+        from trainables.scoring.spans import choose_decoding
         from trainables.training.device import Device
 
         dev = trial.dataset.split("dev")
         with atomic_write(trial.folder.model) as draft:
             save_average(trial.listed("members"), draft)
-            spans, record = predict_split(draft, dev), ModelRecord.read(draft)
+            record = ModelRecord.read(draft)
+            record.with_rule(expected_f1=False).write(draft)  # The first member may be an average itself.
+            spans, expected_f1 = choose_decoding(predict_split(draft, dev), dev)
             metrics = spans.metrics(dev)
-            record.with_threshold(metrics["threshold"]).write(draft)
+            record.with_rule(threshold=metrics["threshold"], expected_f1=expected_f1).write(draft)
             cost = finish_model(draft, spans, dev)
         with atomic_write(trial.folder.dev_spans) as draft:
             spans.save(draft, dev, trial.dataset.key)

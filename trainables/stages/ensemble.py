@@ -62,6 +62,6 @@ class Ensemble(AnsweringStage[EnsembleConfig]):
                 for number, model in enumerate(models, start=1):
                     link_folder(model, member_folder(draft, number))
                 record = ModelRecord(kind=ENSEMBLE, ensemble={"rule": config.rule, "weights": weights}, rule={})
-            record.with_threshold(metrics["threshold"]).write(draft)
+            record.with_rule(threshold=metrics["threshold"]).write(draft)
             cost = finish_model(draft, combined, dev)
         yield Report("complete", config.examples, metrics | cost, device=Device.choose().description)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 import spantune
 from pipeline.compare.comparison import compare, find_system
+from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile, plan_folds
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.soup import beats_its_members
@@ -35,6 +36,7 @@ from trainables.datasets.dataset import ALL_LABELS
 from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.splitting import articles_of
 from trainables.inference.answering import predict_split, saved_spans, threshold_of
+from trainables.models.config import ModelRecord
 from trainables.models.saved import save_average
 from trainables.scoring.spans import NBestSpans
 
@@ -148,6 +150,7 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
 
 
 def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(adapting, summary, jobs, monkeypatch):
+    monkeypatch.setattr("trainables.scoring.spans.choose_decoding", lambda spans, _: (spans.by_expected_f1(), True))
     monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
     monkeypatch.setattr("pipeline.engine.soup.members_of", lambda trials, _: ranked(trials))
     monkeypatch.setattr("pipeline.engine.soup.beats_its_members", lambda *_: True)  # Tiny models tie.
@@ -161,6 +164,9 @@ def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(adap
         torch.testing.assert_close(tensor, (weights[0][name] + weights[1][name]) / 2)
     dev = run.dataset.split("dev")
     assert predict_split(model, dev).metrics(dev).items() <= best.metrics.items()
+    assert ModelRecord.read(model).rule["expected_f1"]
+    assert [job.trial.seed for job in jobs[1:3]] == [0, 1000]
+    assert f"--seed {1000 * ranked(members)[0].number}`" in best_search_file(run)
     assert "soup-0" in render_report(run)
     assert run_winner(summary(adapting(trials=2))[0]).key == best.key
     assert [job.stage for job in jobs] == ["untrained", "adapt", "adapt", "average"]

@@ -88,6 +88,19 @@ def test_an_extended_race_tries_its_ensemble_without_a_real_gain(plan_of, clock,
     assert (run.record.verdict.ensemble.is_real, jobs[-1].stage) == (False, "ensemble")
 
 
+@pytest.mark.parametrize(("hours", "whole", "shortened"), [(0.16, 1, 2), (0.14, 2, 0)])
+def test_the_last_two_trials_of_a_soup_share_the_time_that_is_left(
+    plan_of, clock, monkeypatch, hours, whole, shortened
+):
+    monkeypatch.setattr("trainables.stages.scratch.Scratch.can_be_averaged", True)
+    monkeypatch.setattr("pipeline.engine.soup.can_be_averaged", lambda *_: False)
+    monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
+    run = carry_out(plan_of(None, "--hours", hours, one=racing(400) | {"first_rung": None}), run_in_process)
+    trials = sorted(read_phases(run)["one"], key=lambda trial: trial.number)
+    assert [trial.is_cut_short for trial in trials] == [False] * whole + [True] * shortened
+    assert 0.85 * 3600 * hours < clock.elapsed <= 3600 * hours
+
+
 def test_trials_that_end_sooner_by_themselves_do_not_race(plan_of, clock):
     trials = read_phases(carry_out(plan_of(3, "--hours", 1, one=racing(40)), run_in_process))["one"]
     assert (len(trials), trials[0].examples, trials[0].phase.fills_time) == (3, 40, False)

@@ -1,11 +1,11 @@
-"""Gating and ensembles, on small made-up predictions."""
+"""Gating, ensembles and decoding by expected F1, on small made-up predictions."""
 
 import numpy as np
 import pytest
 
 from trainables.datasets.examples import Context, Question, Split
 from trainables.scoring.metrics import classification_report
-from trainables.scoring.spans import Member, combine, keep_best_spans
+from trainables.scoring.spans import Member, choose_decoding, combine, keep_best_spans
 
 SPLIT = Split([Context("T", "red fox")], [Question("a", "?", 0, ("fox",)), Question("b", "?", 0)])
 RED, FOX, BOTH = (0, 3), (4, 7), (0, 7)
@@ -16,6 +16,42 @@ def predictions(chances, confidence):
     spans = np.array([(row, *span) for row in (0, 1) for span in chances], dtype=int).reshape(-1, 3)
     found = keep_best_spans(np.arange(2), spans, np.log([*chances.values()] * 2), np.zeros(2))
     return found.with_confidence(np.array(confidence, dtype=float))
+
+
+@pytest.mark.parametrize(
+    ("chances", "texts"),
+    [
+        ({RED: 0.36, FOX: 0.34, BOTH: 0.3}, ["red fox", "red", "fox"]),
+        ({RED: 0.8, FOX: 0.1, BOTH: 0.09}, ["red", "fox", "red fox"]),
+        ({}, ["", "", ""]),
+    ],
+)
+def test_the_span_with_the_best_expected_f1_comes_first_and_the_odds_stay(chances, texts):
+    likeliest = predictions(chances, [1, -1])
+    found = likeliest.by_expected_f1()
+    assert ["red fox"[start:end] for start, end in zip(found.starts[0, :3], found.ends[0, :3], strict=True)] == texts
+    np.testing.assert_array_equal(found.confidence, likeliest.confidence)
+
+
+def test_spans_beyond_the_ten_best_do_not_change_the_answer():
+    spans = np.array([(0, 0, 1), *((0, at, 100) for at in range(10, 60))])
+    many, ten = (keep_best_spans(np.arange(1), spans, np.log([0.2] + [0.016] * 50), np.zeros(1), n) for n in (51, 10))
+    assert many.by_expected_f1().ends[0, 0] == ten.by_expected_f1().ends[0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("chances", "answer", "is_by_expected_f1"),
+    [
+        ({RED: 0.36, FOX: 0.34, BOTH: 0.3}, "red fox", True),
+        ({FOX: 0.36, RED: 0.34, BOTH: 0.3}, "fox", False),
+        ({FOX: 0.9}, "fox", False),
+    ],
+)
+def test_expected_f1_is_chosen_only_where_it_gains(chances, answer, is_by_expected_f1):
+    likeliest = predictions(chances, [1, -1])
+    found, chosen = choose_decoding(likeliest, SPLIT)
+    assert (found.texts(SPLIT)[0], chosen) == (answer, is_by_expected_f1)
+    assert not choose_decoding(likeliest.gated_by(np.ones(2)), SPLIT)[1]
 
 
 def test_the_papers_rule_forces_a_span_and_blanks_it_where_the_classifier_says_so():
