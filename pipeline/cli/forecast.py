@@ -52,7 +52,8 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
                 f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
             )
             if cost.fills_time:
-                print("  Its best trials train until its time ends, and its rungs follow from their speed.")
+                rungs = ", and its rungs follow from their speed" if phase.first_rung else ""
+                print(f"  Its best trials train until its time ends{rungs}.")
             if phase.trials == "auto":
                 print(f"  About {counted(cost.trials, 'trial')} will fit its share of --hours.")
     if costs:

@@ -44,6 +44,8 @@ from trainables.scoring.spans import NBestSpans, choose_decoding
 
 EXPLORING_SHARE = 0.42
 """The share of the last phase's time that its own trials get. The folds get the rest."""
+EXPLORING_TRIALS = 8
+"""The most trials that a search sized by its hours gets before the folds. So few dev questions cannot rank more."""
 FEWEST_LABELS, MOST_LABELS = 50, 1000
 """The sizes of train and dev together that are cross-validated. With more, the folds take time that training needs."""
 FEWEST_PASSES = 1.5
@@ -59,11 +61,12 @@ def has_few_labels(plan: Plan) -> bool:
 
 
 def without_race(plan: Plan) -> Plan:
-    """Returns the plan with no race in its last phase. Cross-validation needs many short trials, on many workers."""
+    """Returns the plan with no race in its last phase. Cross-validation needs a few short trials, side by side."""
     name, last = list(plan.search.phases.items())[-1]
     if not may_fill_time(last):
         return plan
-    phases = plan.search.phases | {name: last.model_copy(update={"pruner": Promotion.name})}
+    trials = EXPLORING_TRIALS if last.trials == "auto" else last.trials
+    phases = plan.search.phases | {name: last.model_copy(update={"pruner": Promotion.name, "trials": trials})}
     return replace(plan, search=plan.search.model_copy(update={"phases": phases}))
 
 
@@ -119,7 +122,8 @@ def plan_folds(opener: PhaseOpener, source: TrialRecord, searched: Trials, budge
     # Only a trial that the time held back may grow, and no further than its settings allow.
     longest = kept if kept < source.examples else max(kept, share * in_full)
     # So few dev questions often prefer a short trial by luck, which must not make every fold as short.
-    fewest = _fewest_examples(plan, name, in_full) if "examples_share" in source.params else 0
+    is_short_by_chance = "examples_share" in source.params or source.is_cut_short
+    fewest = _fewest_examples(plan, name, in_full) if is_short_by_chance else 0
     seconds = budget.deadline - time.time() if budget else math.inf
     workers = opener.workers(plan.search.phases[name]).at_once
     most = len(articles_of(plan.dataset.split("train")))

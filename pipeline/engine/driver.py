@@ -141,7 +141,7 @@ class _Driver:
         rivals += bool(self._run.record.best_input) + (self._plan.refit or will_average)
         averaging = soup.SECONDS_TO_AVERAGE if will_average else 0.0
         if on_dev and (reader := best_untrained(self._searched)):  # A soup answers dev as slowly as its start did.
-            averaging += reader.seconds
+            averaging = max(averaging, reader.seconds)
         self._seconds_to_score = self._evaluator.seconds_for(1 + rivals) + averaging
         self._budget.keep_back(self._seconds_to_score)
 

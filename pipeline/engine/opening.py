@@ -211,7 +211,7 @@ def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, 
 
 
 def _most_trials(settings: Phase, study: PhaseStudy, points: Points, tries_all: bool) -> int:
-    """Caps the trials at the number of points, as all trials share a seed and a repeat would add nothing."""
+    """Caps the trials at the number of points, as a repeat would tell nothing new of the settings."""
     asked, count = MOST_AUTO_TRIALS if tries_all else settings.most_trials, points.count(study.trials)
     if not settings.space or count >= asked:
         return asked

@@ -128,7 +128,7 @@ class PhaseRun:
         self.listener(self, trial)
         job = self.job_of(trial)
         # Each further model makes an average better, so no time is left over that could train one.
-        if self.budget and trial.phase.varies_seed and not trial.phase.rungs and self._unstarted():
+        if self.budget and trial.number and trial.phase.varies_seed and not trial.phase.rungs and self._unstarted():
             deadline = self.budget.deadline_before_another(list(self.study.trials.values()))
             job = replace(job, trial=replace(job.trial, deadline=deadline))
         return trial.number, job

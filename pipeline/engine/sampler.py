@@ -82,7 +82,7 @@ class Sampler:
         random_trials = min(MOST_RANDOM_TRIALS, max(FEWEST_RANDOM_TRIALS, trials // 2))
         if self._name in ("tpe", "gp") and len(best_first) >= random_trials:
             first |= self._modelled(seed, best_first, pending, chance)
-        # All trials share a seed, so a point that was tried would only repeat itself. One near it takes its place.
+        # A point that was tried would tell nothing new, so one near it takes its place.
         point = first
         for attempt in range(TRIES_FOR_A_NEW_POINT if self._varied else 0):
             if self._key(point) not in taken:

@@ -92,5 +92,6 @@ def soup_spec(opener: PhaseOpener, members: Sequence[TrialRecord], name: str = S
 
 
 def beats_its_members(soup: TrialRecord, members: Sequence[TrialRecord]) -> bool:
-    """Says whether a soup is above its members' mean on dev. The best one's lead over them may be only luck."""
-    return soup.metrics["f1"] > statistics.fmean(member.metrics["f1"] for member in members)
+    """Says whether a soup is more than halfway from its members' mean to the best, whose lead on dev is partly luck."""
+    scores = [member.metrics["f1"] for member in members]
+    return soup.metrics["f1"] > (statistics.fmean(scores) + max(scores)) / 2

@@ -35,6 +35,8 @@ from trainables.scoring.intervals import paired_gain
 
 SIDES = 2
 """Even trials rerun the winner, and odd ones the defaults."""
+DECODINGS = 2
+"""Dev chooses whether a soup answers with the likeliest span or by expected F1."""
 FAIR_SHARE_OF_TIME = 0.85
 """In a race, trial 0 is a fair rival if it had this share of the best trial's time."""
 
@@ -72,7 +74,7 @@ def give_verdict(
 ) -> None:
     """Stores the verdict in the run's record. Without new reruns, one that is confirmed or on the same trials stays."""
     last, verdict = ranked(list(searched.values())[-1]), plan.run.record.verdict
-    finalists = ((ensemble and ensemble.sizes) or 0) + (best.kind == "soup")
+    finalists = ((ensemble and ensemble.sizes) or 0) + DECODINGS * (best.kind == "soup")
     judge = _Judge(plan.run, best, searched, last, evaluator, len(last) + finalists)
     reruns = _whole_pairs(rerun) if rerun else []
     if rerun and len(reruns) < plan.confirm:
@@ -101,7 +103,7 @@ class _Judge:
     """The last phase's trials, best first."""
     evaluator: Evaluator
     candidates: int
-    """How many models dev chose the winner from: the last phase's trials, a soup, and the sizes of ensemble."""
+    """How many models dev chose the winner from: the last phase's trials, a soup's decodings and sizes of ensemble."""
 
     def still_holds(self, verdict: Verdict) -> bool:
         """Says whether a stored verdict is about this winner, and is confirmed or knew of all the trials."""

@@ -148,7 +148,7 @@ def phase_cost(plan: Plan, name: str, config: StageConfig, rehearsed: Rehearsed,
     allowed = (plan.ends_at - time.time()) * phase.time_share / shares if plan.ends_at else math.inf
     trials, fills_time = phase.most_trials, may_fill_time(phase) and SPARE_LENGTH * costs.seconds_from(0) >= allowed
     if fills_time:
-        trials = min(trials, 1 + RACERS_A_WORKER * (at_once - 1))
+        trials = min(trials, 1 + (RACERS_A_WORKER if rungs else 1) * (at_once - 1))
     elif phase.trials == "auto":
         trials = max(1, bisect_right(range(1, trials + 1), allowed, key=seconds))
     kept = min(trials, models_needed(plan.search, name) + 1) * size_of(rehearsed.model.parent)

@@ -14,7 +14,7 @@ from trainables.core.stage import find_stage
 
 MINIMAL = "phases:\n  one:\n    stage: scratch\n"
 FINETUNE = "  two:\n    stage: finetune\n    inputs: {encoder: one}\n    space: "
-SIZED = [(name, "cpu", hours) for name in ("electra", "albert") for hours in (0.25, 0.5, 1, 8)]
+SIZED = [(name, "cpu", hours) for name in ("electra", "albert", "adapt") for hours in (0.25, 0.5, 1, 8)]
 BY_HOURS = f"""{MINIMAL}    config: {{layers: 1, width: 64}}
 scales:
   cpu:

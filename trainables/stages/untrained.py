@@ -61,8 +61,9 @@ class Untrained(AnsweringStage[UntrainedConfig]):
 
         folder, device = trial.resources["model"], Device.choose(config.cpu_bf16)
         corpus = load_corpus(folder, trial.dataset, trial.cache, config.segmentation)
-        model = SavedModel.load(folder).model
-        task = SpanTask(corpus, config.part(WindowConfig), device, trial.seed)
+        saved = SavedModel.load(folder)
+        model, expected_f1 = saved.model, bool(saved.rule and saved.rule.expected_f1)
+        task = SpanTask(corpus, config.part(WindowConfig), device, trial.seed, expected_f1=expected_f1)
         windows = task.dev_windows()
         began = time.perf_counter()
         evaluation = task.evaluate(model.to(device.target))

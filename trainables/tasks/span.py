@@ -63,6 +63,8 @@ class SpanTask:
     seed: int
     solver: NBestSpans | None = None
     """The solver's predictions on dev, if the model is a classifier that gates them."""
+    expected_f1: bool = False
+    """Whether a solver answers with the span of the best expected F1."""
 
     def trainer(
         self,
@@ -96,6 +98,7 @@ class SpanTask:
         backend = TorchBackend(model.eval(), self.device)
         if self.solver is None:
             spans = backend.spans(windows, word_limit)
+            spans = spans.by_expected_f1() if self.expected_f1 else spans
         else:
             spans = self.solver.select(chosen).gated_by(backend.log_odds(windows))
         metrics = spans.metrics(self.corpus.dev_text)
@@ -104,6 +107,7 @@ class SpanTask:
             max_answer_words=word_limit,
             threshold=metrics["threshold"],
             cpu_bf16=self.device.bf16 and not self.device.is_gpu,
+            expected_f1=self.expected_f1,
         )
         cut = self.corpus.dev.texts.lengths[chosen] > self.windows.question_length
         lost = windows.count_lost_answers(self.corpus.dev)

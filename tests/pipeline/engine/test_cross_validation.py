@@ -149,7 +149,9 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
     assert len(jobs) == 2 + 2 + 4 + 1
 
 
-def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(adapting, summary, jobs, monkeypatch):
+def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(
+    adapting, summary, jobs, monkeypatch, plan_of, labels
+):
     monkeypatch.setattr("trainables.scoring.spans.choose_decoding", lambda spans, _: (spans.by_expected_f1(), True))
     monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
     monkeypatch.setattr("pipeline.engine.soup.members_of", lambda trials, _: ranked(trials))
@@ -171,10 +173,13 @@ def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(adap
     assert run_winner(summary(adapting(trials=2))[0]).key == best.key
     assert [job.stage for job in jobs] == ["untrained", "adapt", "adapt", "average"]
     adapting("--name", "next", model="run:toy")
+    start = {"stage": "untrained", "config": {"model": "run:toy", "cpu_bf16": False}, "space": {}}
+    again, _ = summary(plan_of(1, "--data", labels, "--name", "again", untrained=start))
+    assert ModelRecord.read(again.existing_model("untrained", 0)).rule["expected_f1"]
 
 
-@pytest.mark.parametrize(("f1", "is_kept"), [(50.6, True), (50.5, False)])
-def test_a_soup_has_to_beat_the_mean_of_its_members_and_not_the_luckiest(f1, is_kept):
+@pytest.mark.parametrize(("f1", "is_kept"), [(50.8, True), (50.75, False)])
+def test_a_soup_has_to_beat_its_best_member_less_half_of_its_lead(f1, is_kept):
     soup, *members = (SimpleNamespace(metrics={"f1": each}) for each in (f1, 51, 50))
     assert beats_its_members(soup, members) == is_kept
 
@@ -190,10 +195,11 @@ def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tin
     assert [is_chosen(), is_chosen(keep_head=False), is_chosen(model=str(tiny_encoder))] == [True, False, False]
 
 
-def test_a_short_winner_does_not_make_the_folds_short(adapting):
+@pytest.mark.parametrize("point", [{"examples_share": 0.25}, {}], ids=["searched", "cut short"])
+def test_a_short_winner_does_not_make_the_folds_short(adapting, point):
     plan = adapting()
-    phase = PhaseInfo("tuned", "tuned", "adapt", "f1", {"examples": 96}, ["examples_share"], {})
-    source = TrialRecord(phase, 1, "complete", {"examples_share": 0.25}, 0.0, (Entry(0.0, Report("complete", 24)),))
+    phase = PhaseInfo("tuned", "tuned", "adapt", "f1", {"examples": 96, "examples_share": 1}, list(point), {})
+    source = TrialRecord(phase, 1, "complete", point, 0.0, (Entry(0.0, Report("complete", 24)),))
     opener = SimpleNamespace(
         plan=plan,
         storage=optuna.storages.InMemoryStorage(),
