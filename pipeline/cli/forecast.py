@@ -52,8 +52,8 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
                 f"{duration(cost.seconds)} and {decimal(int(cost.bytes))} for the phase."
             )
             if cost.fills_time:
-                rungs = ", and its rungs follow from their speed" if phase.first_rung else ""
-                print(f"  Its best trials train until its time ends{rungs}.")
+                remark = ", and its rungs follow from their speed" if phase.first_rung else ""
+                print(f"  Its best trials train until its time ends{remark}.")
             if phase.trials == "auto":
                 print(f"  About {counted(cost.trials, 'trial')} will fit its share of --hours.")
     if costs:
