@@ -182,7 +182,7 @@ def average_spec(opener: PhaseOpener, members: Sequence[TrialRecord], folds: Seq
 
 
 def _fit(plan: Plan, source: TrialRecord, folds: Sequence[TrialRecord], average: TrialRecord, report: Report) -> Report:
-    """Gives an average that completes the scores of the held-out answers, and the rule that is fitted to them."""
+    """Scores a complete average by the held-out answers, and fits its decoding, threshold and calibration to them."""
     if report.kind != "complete":
         return report
     labels, spans = plan.dataset.split(ALL_LABELS), _held_out_spans(plan, source, folds)

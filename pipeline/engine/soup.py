@@ -28,7 +28,7 @@ AVERAGE = "average"
 SECONDS_TO_AVERAGE = 25.0
 """The time that is kept back for starting a worker, and for writing and timing an average."""
 STANDARD_ERRORS = 2
-"""How far a member may lie below the best trial. Among equally good trials, luck alone often makes a gap of one."""
+"""How many standard errors a member may lie below the best trial on dev. Luck alone often makes a gap of one."""
 READING_KEYS = frozenset({"model", "segmentation", "keep_head", *WindowConfig.model_fields})
 """The settings that models must share to be averaged, as they decide the start and what a model reads."""
 

@@ -13,7 +13,7 @@ from trainables.core.stage import BUILT_IN, find_stage
 State = Literal["complete", "running", "pruned", "diverged", "failed"]
 STATE_ORDER: tuple[State, ...] = ("complete", "running", "pruned", "diverged", "failed")
 SEEDS_APART = 1000
-"""The step between the seeds of trials. Folds and reruns take those just above the run's, which must be new."""
+"""The step between the seeds of trials. It leaves the seeds just above the run's to the folds and the reruns."""
 
 
 class Entry(NamedTuple):

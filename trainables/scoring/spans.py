@@ -159,9 +159,9 @@ class NBestSpans:
 
 
 def choose_decoding(likeliest_first: NBestSpans, split: Split) -> tuple[NBestSpans, bool]:
-    """Returns the spans as the decoding with the higher F1 on this split orders them, and whether it is by expected F1.
+    """Reorders the spans by expected F1 if that scores higher on this split. Returns them, and whether it did.
 
-    Expected F1 gains where answers are long and their ends uncertain, and costs some exact matches, so a tie leaves it.
+    On a tie the likeliest span stays first, because expected F1 costs some exact matches.
     """
     if likeliest_first.classifier_log_odds is not None:  # A classifier gives its solver's span.
         return likeliest_first, False
