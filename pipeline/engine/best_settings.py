@@ -34,7 +34,7 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
             raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
         config, options = gathered(best.config, find_stage(defined.stage)), defined.options
         seed = best.seed(definition.seed)
-        if best.phase.fills_time:  # Its `examples` are only a limit, which the time kept it from.
+        if best.phase.fills_time or best.is_cut_short:  # The time kept it from the `examples` that it was given.
             config |= {"examples": max(1, round(best.examples / config.get("examples_share", 1)))}
         if resized and name in resized.phases:
             config, options = resized.phases[name].config, resized.phases[name].model_dump()

@@ -177,6 +177,7 @@ def test_too_little_time_for_one_trial_still_gives_a_cooled_winner(plan_of, cloc
     for (trial,) in read_phases(run).values():
         assert trial.is_cut_short
         assert run.existing_model(trial.phase.study, 0)
+        assert yaml.safe_load(best_search_file(run))["phases"][trial.phase.name]["config"]["examples"] == trial.examples
     assert clock.rates[-1] < 0.15 * max(clock.rates)
     print_results(run)
     assert "--hours cut it short" in capsys.readouterr().out
