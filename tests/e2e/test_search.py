@@ -17,7 +17,16 @@ import pytest
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
-from tests.support.helpers import STATUS, assert_mlflow_matches, finish, leaderboard, mlflow_runs, start, wait_until
+from tests.support.helpers import (
+    STATUS,
+    TINY_MODEL,
+    assert_mlflow_matches,
+    finish,
+    leaderboard,
+    mlflow_runs,
+    start,
+    wait_until,
+)
 from tests.support.stand_in_torch import stand_in
 from tests.support.toy_stage import CLIMBER, write_search
 from tests.support.watching import Watch
@@ -245,6 +254,34 @@ def test_hours_end_a_search_of_endless_trials_with_a_winner(home):
     assert "--hours ended 'one'" in err
     rows = leaderboard(home)
     assert (rows[0]["state"], any(row["state"] == "running" for row in rows)) == ("complete", False)
+
+
+def test_a_killed_race_goes_on_from_its_rungs(home):
+    config = TINY_MODEL | {"examples": 10**8, "max_epochs": 10**6, "batch_size": 4, "rung_questions": 4}
+    phase = {"stage": "scratch", "trials": "auto", "pruner": "race", "first_rung": 0.01, "config": config}
+    phase |= {"space": {"learning_rate": {"low": 1e-3, "high": 1e-2}}}
+    process = toy_search(home, "--hours", 0.03, phase=phase)
+    watch = Watch(process)
+
+    def trials():
+        run = Home(home).open_run("toy")
+        return read_phases(run).get("one", []) if run else []
+
+    try:
+        wait_until(lambda: any(trial.number and trial.rung_entries for trial in trials()))
+        watch.look()
+    finally:
+        process.kill()
+    finish(process, status=-9)
+    assert wait_until(watch.all_gone, seconds=30)
+    before = trials()
+    finish(toy_search(home, "--hours", 0.005, phase=phase))
+    after = trials()
+    assert (after[0].phase.fills_time, after[0].state) == (True, "complete")
+    assert {trial.state for trial in after} <= {"complete", "pruned"}
+    for old, new in zip(before, after[: len(before)], strict=True):
+        assert (new.params, new.entries[: len(old.entries)]) == (old.params, old.entries)
+    assert_mlflow_matches(home, leaderboard(home))
 
 
 def test_two_searches_share_an_empty_home(tmp_path):

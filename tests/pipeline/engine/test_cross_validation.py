@@ -28,6 +28,8 @@ from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
 from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked
 from pipeline.store.winner import rescored, run_winner
+from tests.support.helpers import finish, mlflow_runs, start, wait_until
+from tests.support.watching import Watch
 from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
@@ -147,6 +149,28 @@ def test_folds_go_on_after_a_stop_and_are_planned_anew_after_a_failure(adapting,
     assert (run.record.folds, run.record.final) == (None, None)
     assert summary(adapting(max_epochs=0.4))[0].record.final.kind == "average"
     assert len(jobs) == 2 + 2 + 4 + 1
+
+
+@pytest.mark.slow
+def test_folds_run_through_ray_and_go_on_after_a_kill(adapting, labels, home, tmp_path):
+    adapting()
+    command = ("search", tmp_path / "toy.yaml", "--data", labels, "--home", home, "--trials", 1)
+    process = start(*command)
+    watch = Watch(process)
+    try:
+        assert any("fold-0 complete" in line for line in process.stderr)
+        watch.look()
+    finally:
+        process.kill()
+    finish(process, status=-9)
+    assert wait_until(watch.all_gone, seconds=30)
+    out, err = finish(start(*command))
+    assert ("fold-0 started" in err, "fold-3 complete" in err) == (False, True)
+    assert "Winner: average-0" in out
+    states = {run.info.run_name: run.info.status for run in mlflow_runs(home)[1]}
+    assert states == dict.fromkeys(
+        ["untrained-0", "tuned-0", *(f"fold-{n}" for n in range(4)), "average-0"], "FINISHED"
+    )
 
 
 def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(
