@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from pipeline.cli.terminal import say
-from pipeline.engine.cross_validation import has_few_labels, without_race
+from pipeline.engine.cross_validation import has_few_labels, with_few_trials, without_race
 from pipeline.execution.executor import Executor
 from pipeline.execution.forecast import Cost, Rehearsal, phase_cost, rehearsal_inputs
 from pipeline.execution.workers import Workers
@@ -25,6 +25,7 @@ from trainables.core.stage import BUILT_IN, find_stage
 
 def print_forecast(plan: Plan, executor: Executor) -> None:
     """Rehearses each phase of a plan, and prints what the search would do and cost."""
+    plan = with_few_trials(plan)
     if plan.run.record.cross_validates is not False and has_few_labels(plan) and not plan.defaults_only:
         plan = without_race(plan)
     run, nodes, costs = plan.run, executor.nodes(), []

@@ -45,7 +45,7 @@ from trainables.scoring.spans import NBestSpans, choose_decoding
 EXPLORING_SHARE = 0.42
 """The share of the last phase's time that its own trials get. The folds get the rest."""
 EXPLORING_TRIALS = 8
-"""The most trials that a search sized by its hours gets before the folds. So few dev questions cannot rank more."""
+"""The most trials that a search sized by its hours gets on small data. So few dev questions cannot rank more."""
 FEWEST_LABELS, MOST_LABELS = 50, 1000
 """The sizes of train and dev together that are cross-validated. With more, the folds take time that training needs."""
 FEWEST_PASSES = 1.5
@@ -56,17 +56,30 @@ TIMING_QUESTIONS = 16
 
 def has_few_labels(plan: Plan) -> bool:
     """Says whether the data is of a size that is cross-validated, where the stage and the time allow it."""
-    counts = plan.run.record.data_counts
-    return FEWEST_LABELS <= counts["train"]["questions"] + counts["dev"]["questions"] <= MOST_LABELS
+    return FEWEST_LABELS <= _labels(plan) <= MOST_LABELS
+
+
+def _labels(plan: Plan) -> int:
+    return sum(plan.run.record.data_counts[split]["questions"] for split in ("train", "dev"))
+
+
+def with_few_trials(plan: Plan) -> Plan:
+    """Returns the plan with a number of trials in place of `auto`, if the data is small."""
+    is_open = list(plan.search.phases.values())[-1].trials == "auto"
+    return _with_race_changed(plan, trials=EXPLORING_TRIALS) if is_open and _labels(plan) <= MOST_LABELS else plan
 
 
 def without_race(plan: Plan) -> Plan:
     """Returns the plan with no race in its last phase. Cross-validation needs a few short trials, side by side."""
+    return _with_race_changed(with_few_trials(plan), pruner=Promotion.name)
+
+
+def _with_race_changed(plan: Plan, **changes: object) -> Plan:
+    """Returns the plan with these changes to its last phase, if that is a race of models that can be averaged."""
     name, last = list(plan.search.phases.items())[-1]
-    if not may_fill_time(last):
+    if not (may_fill_time(last) and find_stage(last.stage).can_be_averaged):
         return plan
-    trials = EXPLORING_TRIALS if last.trials == "auto" else last.trials
-    phases = plan.search.phases | {name: last.model_copy(update={"pruner": Promotion.name, "trials": trials})}
+    phases = plan.search.phases | {name: last.model_copy(update=changes)}
     return replace(plan, search=plan.search.model_copy(update={"phases": phases}))
 
 

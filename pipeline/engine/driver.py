@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.engine import cross_validation, ensembling, refit, soup
-from pipeline.engine.evaluator import Compute, Evaluator, answers_questions
+from pipeline.engine.evaluator import Compute, Evaluator, answers_questions, warn_of_short_training
 from pipeline.engine.failures import FIRST_FEW, first_few_failed_alike
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.phase import PhaseRun
@@ -87,7 +87,7 @@ def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> Non
     listen(RunStarted(plan.run))
     for remark in advice(plan):
         notify(remark)
-    _Driver(plan, execute, compute, listen).drive()
+    _Driver(cross_validation.with_few_trials(plan), execute, compute, listen).drive()
     listen(RunFinished(plan.run))
 
 
@@ -157,6 +157,8 @@ class _Driver:
             warn(warning)
         if best.phase.is_untrained and self._plan.ends_at:
             self._evaluator.time_untrained(best, trials)
+        elif best.phase.fills_time and not best_untrained(self._searched):
+            warn_of_short_training(best)
         return best
 
     def _find_best_input(self, last: str) -> None:
@@ -255,21 +257,25 @@ class _Driver:
             self._keep("refit", trial, [trained])
 
     def _try_soup(self, trained: TrialRecord) -> None:
-        """Averages the weights of the best trials, and keeps that soup if it gains on dev."""
+        """Averages the weights of the best trials, and keeps that soup if it scores well enough on dev."""
         name = trained.phase.name
-        if final_trial(self._run, self._searched) or not soup.is_tried(self._plan, name, self._searched):
+        kept = self._run.record.final if final_trial(self._run, self._searched) else None
+        if (kept and kept.kind != "soup") or not soup.is_tried(self._plan, name, self._searched):
             return
         members = soup.members_of(self._searched[name], self._evaluator)
-        if len(members) < 2 or not self._has_time_to_score("A soup", [trained]):
+        if len(members) < 2 or (kept and kept.trials == [member.name for member in members]):
+            return
+        if not self._has_time_to_score("A soup", [trained]):
             return
         averaged = best_complete(self._work_through(self._opener.open(soup.soup_spec(self._opener, members))))
         if averaged is None:
             return
-        # A soup may lie below the best trial, and must not lose to a download that this trial beat.
-        if soup.beats_its_members(averaged, members) and not start_that_wins(self._run, self._searched, averaged):
-            self._keep("soup", averaged, members)
+        if not soup.beats_its_members(averaged, members):
+            notify(f"The soup of {len(members)} trials gained nothing on dev, and is not kept.")
+        elif start := start_that_wins(self._run, self._searched, averaged):  # The best trial may yet beat that start.
+            notify(f"The soup of {len(members)} trials did not beat {start.name} on dev, and is not kept.")
         else:
-            notify(f"{averaged.name} gained nothing on dev, and is not kept.")
+            self._keep("soup", averaged, members)
 
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
         """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain.

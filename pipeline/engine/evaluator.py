@@ -26,6 +26,7 @@ Compute = Callable[[Callable[[], Any]], Any]
 CORE_SECONDS_A_QUESTION = 0.15
 """What an encoder of RoBERTa-base's size takes on a CPU. It stands in until a model of the run has been timed."""
 SAFETY = 1.2
+MOST_SHARE_OF_SCORING = 0.6
 
 
 class Evaluator:
@@ -105,6 +106,16 @@ class Evaluator:
 
     def _model(self, trial: TrialRecord) -> Path:
         return self._plan.run.existing_model(trial.phase.study, trial.number)
+
+
+def warn_of_short_training(trial: TrialRecord) -> None:
+    """Warns if a trial that was to train until the time ended had to spend most of it on scoring dev."""
+    scoring = trial.entries[-1].report.seconds
+    if scoring > MOST_SHARE_OF_SCORING * trial.seconds:
+        warn(
+            f"scoring took {duration(scoring)} of {trial.name}'s {duration(trial.seconds)}, so its training was short. "
+            "Start again under another --name, with more --hours or a lower --set max_questions."
+        )
 
 
 def answers_questions(stage: str) -> bool:

@@ -32,7 +32,8 @@ from trainables.core.stage import PhaseFacts, Stage, TrialContext, TrialFolder, 
 from trainables.core.storage import remove
 from trainables.training.config import TrainingConfig
 
-STEPS_TIMED = 100
+STEPS_TIMED, PRETRAINED_STEPS_TIMED = 100, 40
+"""The lengths of the job that times a phase. It runs for at least three of its twenty progress reports."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ class PhaseOpener:
         plan, stage, config = self.plan, spec.settings.stage, spec.config
         assert isinstance(config, TrainingConfig)
         notify(f"Timing a few steps of '{spec.name}', to fit its trials to the time.")
-        short = config.shortened(STEPS_TIMED, config.batch_size).model_dump()
+        steps = PRETRAINED_STEPS_TIMED if find_stage(stage).is_pretrained else STEPS_TIMED
+        short = config.shortened(steps, config.batch_size).model_dump()
         folder = TrialFolder(plan.run.trial_folder(spec.study, 0).path.with_name("timing"))
         job = Job(stage, short, self._context(spec, folder, short), uses=uses_folder(plan.run))
         # A job that fails has no speed. Trial 0 will then report the cause, and other settings may work.

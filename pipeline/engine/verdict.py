@@ -36,9 +36,9 @@ from trainables.scoring.intervals import paired_gain
 SIDES = 2
 """Even trials rerun the winner, and odd ones the defaults."""
 DECODINGS = 2
-"""Dev chooses whether a soup answers with the likeliest span or by expected F1."""
+"""The ways to answer that dev chooses among for a soup: the likeliest span, and expected F1."""
 FAIR_SHARE_OF_TIME = 0.85
-"""In a race, trial 0 is a fair rival if it had this share of the best trial's time."""
+"""The share of the best trial's time that trial 0 must have had in a race, to be a fair rival."""
 
 Pair = tuple[TrialRecord, TrialRecord]
 

@@ -28,7 +28,7 @@ FIRST_BATCH = 2
 ENOUGH_SECONDS, TOO_MANY_SECONDS = 1.5, 40
 MOST_PASSES = 3
 RACERS_A_WORKER = 3
-"""About so many trials reach the first rung of a race on each worker but the baseline's."""
+"""The usual number of trials that reach the first rung of a race on each worker but the baseline's."""
 
 
 @dataclass(frozen=True)

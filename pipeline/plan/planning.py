@@ -193,7 +193,7 @@ def load_requested(
         search, hours = load(existing.record.sized_for_hours), existing.record.sized_for_hours
         with suppress(InputError):
             is_other = request.leaves_sizes_open and request.hours not in (None, hours)
-            if is_other and load(request.hours).phases != search.phases:
+            if is_other and _sizes(load(request.hours)) != _sizes(search):
                 notify(f"Run '{existing.name}' keeps its sizes. For those of these --hours, pass another --name.")
         return search, scale, hours
     if not request.leaves_sizes_open:
@@ -207,6 +207,10 @@ def load_requested(
         notify(f"The search keeps its usual sizes, as --set does not go with those for its hours ({clash})")
         return search, scale, None
     return search, scale, request.hours or search.hours
+
+
+def _sizes(search: Search) -> dict[str, object]:
+    return search.model_dump(include={"phases", "max_questions"})
 
 
 def _hours_for(request: SearchRequest, search: Search) -> float | None:

@@ -33,7 +33,7 @@ SECONDS_TO_START = 10.0
 SHARED_FROM, SHARED_BELOW = 1.15, 1.7
 """The time left, in whole trials, that the last two trials of a soup share. With less, each would be too short."""
 SPARE_LENGTH = 1.3
-"""A trial that fills the time may take this many times the examples that a timing expects, as machines vary."""
+"""The length of a trial that fills the time, over the examples that a timing expects, as machines vary."""
 
 
 def rung_evaluation_cost(config: StageConfig, dev_questions: int) -> int:

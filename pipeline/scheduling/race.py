@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, TrialProgress
 
 RACING_SHARE = 0.16
-"""New trials start only within this share of the phase's time."""
+"""The share of the phase's time within which new trials start."""
 LATEST_PROMOTION = 0.5
-"""After this share of the time, a trial from the first rung could not catch up, so none takes a worker that is free."""
+"""The share of the time after which no trial from the first rung takes a free worker, as it could not catch up."""
 
 
 class Race(Scheduler):

@@ -12,7 +12,7 @@ Test never chooses. It is scored afterwards, and `--confirm` reruns settings aft
    - Otherwise, with `--refit`, the leader's settings are trained again on train and dev together. The refit is kept
      if it saw at least as many examples as the leader's weights had. It has the leader's dev figures.
    - Otherwise, where F1 ranks the trials and the stage allows it, the weights of the trials that are about as good as
-     the leader are averaged. This soup is kept if its dev F1 is above their mean.
+     the leader are averaged. This soup is kept if its dev F1 is over halfway from their mean to the leader's.
    - Otherwise, where F1 ranks the trials, an ensemble of the best two or three is tried. It is kept if its dev F1 is
      above the leader's, `--hours` leaves time to score it and, except after a race, the 95% interval of its
      cross-validated gain on dev lies above zero. Once kept, it stays for as long as its members are the best.

@@ -63,7 +63,7 @@ def mlflow_runs(home):
 
 
 def assert_mlflow_matches(home, rows):
-    """A soup that was not kept is in MLflow alone."""
+    """Asserts that MLflow has these rows in their states, and nothing else but a soup that was not kept."""
     shown = {row["mlflow_run_id"] for row in rows}
     runs = [run for run in mlflow_runs(home)[1] if run.info.run_name != "soup-0" or run.info.run_id in shown]
     statuses = {run.info.run_id: run.info.status for run in runs}

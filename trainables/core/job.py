@@ -27,7 +27,7 @@ from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 SECONDS_TIMED, LAST_SHARE_TIMED = 4.0, 0.9
-"""A timing of training ends after this long, or at this share of its job, so that it never scores dev."""
+"""The time after which a timing of training ends, and the share of its job at which it does before it scores dev."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def adapting(plan_of, tiny_reader, labels):
             trials,
             *("--data", labels, *options),
             untrained={"stage": "untrained", "config": reading, "space": {}},
-            tuned=tuned | {"space": {"learning_rate": [0.02, 0.021]}},
+            tuned=tuned | {"space": {"learning_rate": [0.02, 0.021, 0.022]}},
         )
 
     return plan
@@ -196,6 +196,8 @@ def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(
     assert "soup-0" in render_report(run)
     assert run_winner(summary(adapting(trials=2))[0]).key == best.key
     assert [job.stage for job in jobs] == ["untrained", "adapt", "adapt", "average"]
+    monkeypatch.setattr("pipeline.engine.driver.final_trial", lambda *_: best)  # As if no new trial were the best.
+    assert len(summary(adapting(trials=3))[0].record.final.trials) == 3
     adapting("--name", "next", model="run:toy")
     start = {"stage": "untrained", "config": {"model": "run:toy", "cpu_bf16": False}, "space": {}}
     again, _ = summary(plan_of(1, "--data", labels, "--name", "again", untrained=start))

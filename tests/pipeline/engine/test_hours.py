@@ -8,6 +8,7 @@ import yaml
 
 from pipeline.cli.summary import print_results
 from pipeline.engine.best_settings import best_search_file
+from pipeline.errors import SearchFailed
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan, store_run
@@ -71,13 +72,32 @@ def test_a_race_trains_until_the_time_ends_and_keeps_the_length_that_it_reached(
     assert yaml.safe_load(best_search_file(run))["phases"]["one"]["config"]["examples"] == trial.examples
     assert [path.name for path in run.trial_folder("one", 0).path.parent.iterdir()] == ["0"]
     print_results(run)
-    out = capsys.readouterr().out
-    assert ("cut it short" in out, "100%" in out) == (False, True)
+    out, err = capsys.readouterr()
+    assert ("cut it short" in out, "100%" in out, "training was short" in err) == (False, True, False)
     ended = clock.now
     carry_out(plan_of(None, "--hours", 0.15, one=racing(10**6)), run_in_process)
     assert clock.now == ended
     with pytest.raises(InputError, match="cannot repeat a race"):
         plan_of(None, "--hours", 0.15, "--confirm", 2, one=racing(10**6))
+
+
+def test_a_race_says_when_scoring_left_little_time_to_train(plan_of, clock, capsys):
+    carry_out(plan_of(None, "--hours", 0.01, one=racing(10**6)), run_in_process)
+    assert "scoring took 0:20 of one-0's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("can_be_averaged", "most_labels", "trials"), [(1, 1000, 8), (1, 0, "auto"), (0, 1000, "auto")]
+)
+def test_small_data_gets_few_trials_to_average(plan_of, monkeypatch, can_be_averaged, most_labels, trials):
+    monkeypatch.setattr("trainables.stages.scratch.Scratch.can_be_averaged", can_be_averaged)
+    monkeypatch.setattr("pipeline.engine.soup.can_be_averaged", lambda *_: False)
+    monkeypatch.setattr("pipeline.engine.cross_validation.FEWEST_LABELS", 10**6)
+    monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", most_labels)
+    opened = []
+    with pytest.raises(SearchFailed, match="stopped early"):
+        carry_out(plan_of(None, "--hours", 1, one=racing(40)), opened.append)
+    assert opened[0].settings.trials == trials
 
 
 def test_an_extended_race_tries_its_ensemble_without_a_real_gain(plan_of, clock, jobs, monkeypatch):
@@ -129,10 +149,12 @@ def test_hours_size_a_search_unless_the_user_plans_the_time_and_a_run_keeps_its_
         assert make_plan(replace(request, hours=hours)).search == plan.search
 
 
-def test_a_run_says_that_it_keeps_its_sizes(home, capsys):
-    request = SearchRequest("electra", data="sample", home=home, scale="cpu", hours=0.25)
+@pytest.mark.parametrize("search", ["electra", "albert"])
+def test_a_run_says_that_it_keeps_its_sizes(home, capsys, tiny_encoder, search):
+    settings = (f"model={tiny_encoder}",) * (search == "albert")
+    request = SearchRequest(search, data="sample", home=home, scale="cpu", hours=0.2, settings=settings)
     store_run(make_plan(request))
-    for hours, is_told in ((0.3, False), (1, True)):
+    for hours, is_told in ((0.25, False), (1, True)):
         make_plan(replace(request, hours=hours))
         assert ("keeps its sizes" in capsys.readouterr().err) == is_told
 
