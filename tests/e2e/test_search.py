@@ -258,14 +258,14 @@ def test_hours_end_a_search_of_endless_trials_with_a_winner(home):
 
 def test_a_killed_race_goes_on_from_its_rungs(home):
     config = TINY_MODEL | {"examples": 10**8, "max_epochs": 10**6, "batch_size": 4, "rung_questions": 4}
-    phase = {"stage": "scratch", "trials": "auto", "pruner": "race", "first_rung": 0.01, "config": config}
+    phase = {"stage": "scratch", "trials": "auto", "pruner": "race", "first_rung": 0.05, "config": config}
     phase |= {"space": {"learning_rate": {"low": 1e-3, "high": 1e-2}}}
     process = toy_search(home, "--hours", 0.03, phase=phase)
     watch = Watch(process)
 
     def trials():
         run = Home(home).open_run("toy")
-        return read_phases(run).get("one", []) if run else []
+        return sorted(read_phases(run).get("one", []), key=lambda trial: trial.number) if run else []
 
     try:
         wait_until(lambda: any(trial.number and trial.rung_entries for trial in trials()))
