@@ -65,7 +65,7 @@ BEST_SENTENCES = ("max_questions=null", "crop_length=null", "focus_length=96", "
 ALBERT_TRAINING = ("examples=9600", "learning_rate=4e-5", "no_answer_weight=1")
 ALBERT = Row("albert", "ALBERT-base", "train", "albert", (*BEST_SENTENCES, *ALBERT_TRAINING), paper="79.6")
 FROM_SOLVER = "classifier.model=solver"
-BY_THE_HOUR = (("electra", 0.25), ("electra", 0.5), ("electra", 1), ("albert", 1))
+BY_THE_HOUR = (("electra", 0.5), ("electra", 1), ("albert", 1))
 ROWS: tuple[Row, ...] = (
     BIDAF,
     Row(

@@ -35,6 +35,11 @@ def _interval(gain: Gain) -> str:
     return f"{gain.gain:+.2f} ({gain.low:.2f} to {gain.high:.2f})"
 
 
+def _label(row: Row, measurement: Measurement) -> str:
+    """Returns the row's label, with the device and precision if the score depends on their speed."""
+    return f"{row.label} ({measurement.device})" if row.hours else row.label
+
+
 def solvers(measured: Measured) -> str:
     """Returns the table of the solvers that were trained once."""
     rows = [
@@ -59,7 +64,7 @@ def classifiers(measured: Measured) -> str:
 def searches(measured: Measured) -> str:
     """Returns the table of the searches."""
     rows = [
-        [row.label, str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each.gain)]
+        [_label(row, each), str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each.gain)]
         for row, each in measured
         if row.command == "search"
     ]
