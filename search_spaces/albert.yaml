@@ -39,8 +39,7 @@ scales:
               max_epochs: 3
               batch_size: 12
               learning_rate: 4e-5
-              warmup: 0.04
-              hold: 0.3
+              warmup: 0.07
               no_answer_weight: 1
               crop_length: null
               focus_length: 96

@@ -30,7 +30,7 @@ from trainables.core.reports import Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import PhaseFacts, Stage, TrialContext, TrialFolder, find_stage
 from trainables.core.storage import remove
-from trainables.training.config import TrainingConfig
+from trainables.training.config import TRAINING_COST, TrainingConfig
 
 STEPS_TIMED, PRETRAINED_STEPS_TIMED = 100, 40
 """The lengths of the job that times a phase. It runs for at least three of its twenty progress reports."""
@@ -159,6 +159,8 @@ class PhaseOpener:
         in_time = speed * (budget.deadline - time.time())
         if not speed or in_time > SPARE_LENGTH * config.examples:
             return spec
+        # Scoring dev can take a fifth of the time, and the schedule should end near where the training will.
+        in_time -= config.evaluation_cost(plan.dataset.counts()["dev"]["questions"]) / TRAINING_COST
         examples = min(config.examples, max(config.batch_size, round(SPARE_LENGTH * in_time)))
         return replace(spec, config=config.model_copy(update={"examples": examples}), fills_time=True)
 

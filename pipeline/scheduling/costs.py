@@ -19,7 +19,7 @@ from trainables.training.config import TrainingConfig
 
 MOST_TRIALS_TIMED = 20
 SLOWEST_PACE = 1.5
-CLOSING_SHARE, CLOSING_SECONDS = 0.05, 10.0
+CLOSING_SHARE, CLOSING_SECONDS = 0.03, 10.0
 """The larger of these two is kept back from `--hours` for the verdict and the tracker."""
 SHARE_FOR_EACH_SEED, MOST_CLOSING_SHARE = 0.02, 0.3
 MOST_TIME_FOR_SCORING = 0.5

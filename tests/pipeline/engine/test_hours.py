@@ -108,7 +108,7 @@ def test_an_extended_race_tries_its_ensemble_without_a_real_gain(plan_of, clock,
     assert (run.record.verdict.ensemble.is_real, jobs[-1].stage) == (False, "ensemble")
 
 
-@pytest.mark.parametrize(("hours", "whole", "shortened"), [(0.16, 1, 2), (0.14, 2, 0)])
+@pytest.mark.parametrize(("hours", "whole", "shortened"), [(0.16, 1, 2), (0.137, 2, 0)])
 def test_the_last_two_trials_of_a_soup_share_the_time_that_is_left(
     plan_of, clock, monkeypatch, hours, whole, shortened
 ):
@@ -161,9 +161,9 @@ def test_a_run_says_that_it_keeps_its_sizes(home, capsys, tiny_encoder, search):
 
 def test_time_goes_by_the_shares_and_what_is_left_over_passes_on(clock):
     budget = RunBudget(clock.now + 1000, [1, 3, 1])
-    assert budget.next_phase().deadline - clock.now == pytest.approx(950 / 5)
+    assert budget.next_phase().deadline - clock.now == pytest.approx(970 / 5)
     clock.now += 150
-    assert budget.next_phase().deadline - clock.now == pytest.approx(800 * 3 / 4)
+    assert budget.next_phase().deadline - clock.now == pytest.approx(820 * 3 / 4)
 
 
 def test_a_search_ends_within_its_hours_with_fewer_trials(plan_of, clock, capsys):
