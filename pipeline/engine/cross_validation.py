@@ -71,7 +71,7 @@ def with_few_trials(plan: Plan) -> Plan:
 
 def without_race(plan: Plan) -> Plan:
     """Returns the plan with no race in its last phase. Cross-validation needs a few short trials, side by side."""
-    return _with_race_changed(with_few_trials(plan), pruner=Promotion.name)
+    return _with_race_changed(plan, pruner=Promotion.name)
 
 
 def _with_race_changed(plan: Plan, **changes: object) -> Plan:

@@ -33,7 +33,7 @@ from trainables.core.storage import remove
 from trainables.training.config import TRAINING_COST, TrainingConfig
 
 STEPS_TIMED, PRETRAINED_STEPS_TIMED = 100, 40
-"""The lengths of the job that times a phase. It runs for at least three of its twenty progress reports."""
+"""The steps of the job that times a phase. A pretrained encoder gets fewer, as its steps are slow."""
 
 
 @dataclass(frozen=True)

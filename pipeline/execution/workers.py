@@ -18,7 +18,7 @@ SCALES_TO = "SPANTUNE_SCALES_TO"
 GROUP = re.compile(r"(?P<count>\d{1,4})x(?P<cpus>\d+)cpu(\+(?P<gpus>\d+)gpu)?")
 MOST_NODES = 1000
 CORES_OF_A_LONG_TRIAL = 4
-"""The cores that a pretrained encoder which fills the time gets before a second trial runs, as length gains more."""
+"""The cores for each trial in a race of pretrained encoders, where a longer trial gains more than a second one."""
 
 Level = Literal["ok", "warning", "problem"]
 

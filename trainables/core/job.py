@@ -27,7 +27,7 @@ from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 SECONDS_TIMED, LAST_SHARE_TIMED = 4.0, 0.9
-"""The time after which a timing of training ends, and the share of its job at which it does before it scores dev."""
+"""The limits of a timing, in seconds and as a share of its job. The share keeps it from scoring dev."""
 
 
 @dataclass(frozen=True)
