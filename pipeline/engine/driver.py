@@ -16,7 +16,7 @@ from pipeline.plan.advice import advice
 from pipeline.plan.parents import phases_to_rerun
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, RunBudget
-from pipeline.store.record import Finalist, Folds
+from pipeline.store.record import Finalist
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import TrialRecord, best_complete, ranked, winners_key
@@ -200,14 +200,14 @@ class _Driver:
         if not (record.final and record.final.kind == "average" and final_trial(self._run, self._searched)):
             self._average(trained, self._train_folds(trained, whole), rivals)
         if record.folds:  # The average holds all that is needed of their models.
-            self._delete_models(record.folds)
+            self._delete_models(record.folds.study)
         return trained
 
     def _train_folds(self, trained: TrialRecord, budget: PhaseBudget | None) -> list[TrialRecord]:
         """Trains the folds that the run has planned for this trial, or else plans them. Returns none if none fit."""
         record = self._run.record
         if record.folds and record.folds.winners != winners_key(self._searched):
-            self._delete_models(record.folds)
+            self._delete_models(record.folds.study)
             record.folds = None
         folds = record.folds or cross_validation.plan_folds(self._opener, trained, self._searched, budget)
         if folds is None:
@@ -235,10 +235,10 @@ class _Driver:
         if stale := self._run.record.folds:
             self._run.record.folds = None
             self._run.save()
-            self._delete_models(stale)
+            self._delete_models(stale.study)
 
-    def _delete_models(self, folds: Folds) -> None:
-        remove(self._run.trial_folder(folds.study, 0).path.parent)
+    def _delete_models(self, study: str) -> None:
+        remove(self._run.trial_folder(study, 0).path.parent)
 
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""
@@ -271,11 +271,14 @@ class _Driver:
         if averaged is None:
             return
         if not soup.beats_its_members(averaged, members):
-            notify(f"The soup of {len(members)} trials gained nothing on dev, and is not kept.")
+            fault = "gained nothing"
         elif start := start_that_wins(self._run, self._searched, averaged):  # The best trial may yet beat that start.
-            notify(f"The soup of {len(members)} trials did not beat {start.name} on dev, and is not kept.")
+            fault = f"did not beat {start.name}"
         else:
             self._keep("soup", averaged, members)
+            return
+        notify(f"The soup of {len(members)} trials {fault} on dev, and is not kept.")
+        self._delete_models(averaged.phase.study)
 
     def _try_ensemble(self, trained: TrialRecord) -> EnsembleGain | None:
         """Judges an ensemble of the best trials. It is slower to answer with, so it is kept only for a real gain.
