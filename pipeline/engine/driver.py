@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pipeline.engine import cross_validation, ensembling, refit, soup
@@ -238,7 +239,8 @@ class _Driver:
             self._delete_models(stale.study)
 
     def _delete_models(self, study: str) -> None:
-        remove(self._run.trial_folder(study, 0).path.parent)
+        with suppress(OSError):  # A network disk refuses while a worker has a file open.
+            remove(self._run.trial_folder(study, 0).path.parent)
 
     def _refit(self, trained: TrialRecord) -> None:
         """Trains the best settings again on train and dev, and keeps the result if it trained in full."""

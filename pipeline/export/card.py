@@ -103,7 +103,7 @@ def _opening(facts: Facts) -> Iterator[str]:
     else:
         yield (
             f"An extractive question answering model: trial {_code(facts['trial'])}, stage {_code(facts['stage'])}, of "
-            f"a Spantune run at the {facts['scale']} scale. The trial's seed is {facts['seed']}."
+            f"a Spantune run at the {facts['scale']} scale with seed {facts['seed']}."
         )
     if facts.get("stage") == "untrained":
         yield "Its weights are as they were downloaded. Only its threshold and its confidence were fitted, on dev."

@@ -244,7 +244,7 @@ def _describe(run: Run, trial: TrialRecord) -> dict[str, Any]:
         "trial": trial.name,
         "stage": trial.phase.stage,
         "scale": definition.scale,
-        "seed": trial.seed(definition.seed),
+        "seed": definition.seed,
         "data": {
             "name": without_path(label),
             "is_sample": run.record.is_sample,

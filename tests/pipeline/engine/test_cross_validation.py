@@ -204,19 +204,14 @@ def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(
     assert ModelRecord.read(again.existing_model("untrained", 0)).rule["expected_f1"]
 
 
-def test_a_soup_that_loses_is_deleted_and_its_members_export_their_own_seeds(
-    adapting, summary, jobs, monkeypatch, tmp_path
-):
+def test_a_soup_that_loses_is_deleted_and_not_made_again(adapting, summary, jobs, monkeypatch):
     monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
     monkeypatch.setattr("pipeline.engine.soup.members_of", lambda trials, _: ranked(trials))
     monkeypatch.setattr("pipeline.engine.soup.beats_its_members", lambda *_: False)
     for _ in range(2):
-        run, text = summary(adapting(trials=2))
-        assert "Winner: tuned-" in text
+        assert "Winner: tuned-" in summary(adapting(trials=2))[1]
         assert [job.stage for job in jobs] == ["untrained", "adapt", "adapt", "average"]
         assert not jobs[-1].trial.folder.path.exists()
-    write_export(run, read_phases(run)["tuned"][1], tmp_path / "second")
-    assert "The trial's seed is 1000." in (tmp_path / "second" / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("f1", "is_kept"), [(50.8, True), (50.75, False)])
