@@ -15,6 +15,7 @@ from pipeline.engine.driver import Event, PhaseOpened, RunStarted, TrialChanged,
 from pipeline.engine.phase import PhaseRun
 from pipeline.formatting import counted, describe_counts, duration, settings, visible
 from pipeline.plan.planning import Plan
+from pipeline.scheduling.rules import may_fill_time
 from pipeline.store.trials import TrialRecord, best_complete, ranked
 from pipeline.store.winner import FOLD
 from pipeline.views.leaderboard import SCORES, metric_text, trial_notes
@@ -110,8 +111,9 @@ class Progress:
             ahead = names[names.index(info.name) + 1 :] if info.name in names else []  # A rerun has none.
             later = sum(self._search.phases[name].time_share for name in ahead)
             left += (time.monotonic() - self._phase_started + left) * later / phase.settings.time_share
-            if info.is_untrained and ahead and self._ends_at < math.inf:
-                left = math.inf  # Scoring a download says nothing of the training, which is fitted to the time.
+            is_race_ahead = any(may_fill_time(self._search.phases[name]) for name in ahead)
+            if self._ends_at < math.inf and (is_race_ahead or (info.is_untrained and ahead)):
+                left = math.inf  # The training to come is fitted to the time, however short this phase is.
             left = min(left + self._seconds_after, max(0.0, self._ends_at - time.time()))
             parts.append(f"about {duration(left)} left")
         return visible(", ".join(parts)) + (" (on the SAMPLE)" if self._is_sample else "")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from pipeline.cli.progress import Progress
 from pipeline.cli.summary import print_results
 from pipeline.engine.best_settings import best_search_file
 from pipeline.errors import SearchFailed
@@ -79,6 +80,14 @@ def test_a_race_trains_until_the_time_ends_and_keeps_the_length_that_it_reached(
     assert clock.now == ended
     with pytest.raises(InputError, match="cannot repeat a race"):
         plan_of(None, "--hours", 0.15, "--confirm", 2, one=racing(10**6))
+
+
+def test_the_time_left_counts_a_race_that_is_still_to_come(plan_of, clock, capsys):
+    short = racing(20) | {"trials": 1, "pruner": "stop"}
+    plan = plan_of(None, "--hours", 0.05, one=short, two=racing(10**6))
+    carry_out(plan, run_in_process, listen=Progress(plan).listen)
+    line = next(line for line in capsys.readouterr().err.splitlines() if "one: 1 of 1 trial ended" in line)
+    assert "about 2:" in line  # The first phase takes under one of the three minutes.
 
 
 def test_a_race_says_when_scoring_left_little_time_to_train(plan_of, clock, capsys):
