@@ -42,14 +42,13 @@ scales:
               warmup: 0.07
               no_answer_weight: 1
               crop_length: null
-              focus_length: 72
+              focus_length: 72  # Short windows miss more answers, but in little time more examples make up for that.
               rung_questions: 200
             space:
               warmup: null
               no_answer_weight: {low: 0.5, high: 2, log: true}
       0.3: {max_questions: 4000}
       0.5: {max_questions: null}
-      # With less time, the examples that shorter windows buy gain more than the answers that they miss.
       2:
         phases:
           solver:
