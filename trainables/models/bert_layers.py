@@ -1,0 +1,61 @@
+"""Names the parts of a BERT-like encoder, so that cutting and converting need not know each architecture."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+BERT_PATHS = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "attention_output": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "expand": "intermediate.dense",
+    "contract": "output.dense",
+    "output_norm": "output.LayerNorm",
+}
+DISTILBERT_PATHS = {
+    "query": "attention.q_lin",
+    "key": "attention.k_lin",
+    "value": "attention.v_lin",
+    "attention_output": "attention.out_lin",
+    "attention_norm": "sa_layer_norm",
+    "expand": "ffn.lin1",
+    "contract": "ffn.lin2",
+    "output_norm": "output_layer_norm",
+}
+BERT_LIKE = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+"""The model types whose layers are attention and then a feed-forward block, each followed by a layer norm."""
+
+
+@dataclass(frozen=True)
+class BertLayer:
+    """One Transformer layer, whose parts are found by the names in `BERT_PATHS`. Layers may differ in width."""
+
+    module: nn.Module
+    paths: dict[str, str]
+    head_width: int
+
+    def __getitem__(self, name: str) -> Any:
+        """Returns the linear layer or the layer norm of this name."""
+        return self.module.get_submodule(self.paths[name])
+
+    @property
+    def heads(self) -> int:
+        """The number of attention heads that the layer has now."""
+        return self["query"].out_features // self.head_width
+
+
+def layer_stack(pretrained: Any) -> nn.ModuleList:
+    """Returns the list that holds a BERT-like encoder's layers."""
+    return (pretrained.transformer if pretrained.config.model_type == "distilbert" else pretrained.encoder).layer
+
+
+def bert_layers(pretrained: Any) -> list[BertLayer]:
+    """Returns the layers of a `transformers` encoder, or none if it is not BERT-like."""
+    config = pretrained.config
+    if config.model_type not in BERT_LIKE:
+        return []
+    paths = DISTILBERT_PATHS if config.model_type == "distilbert" else BERT_PATHS
+    return [BertLayer(each, paths, config.hidden_size // config.num_attention_heads) for each in layer_stack(pretrained)]
