@@ -20,15 +20,15 @@ def finish_model(model: Path, predictions: NBestSpans, dev: Split) -> dict[str, 
     return measure_cost(model, dev)
 
 
-def measure_cost(model: Path, dev: Split) -> dict[str, float]:
-    """Measures a saved model's size and latency.
+def measure_cost(model: Path, dev: Split, threads: int | None = None) -> dict[str, float]:
+    """Measures a saved model's size and latency, on this many `threads` if it is in ONNX.
 
     The latency is the median time for one question alone, over those whose contexts are of the median length.
     """
     lengths = [len(dev.contexts[question.context].text) for question in dev.questions]
     usual = statistics.median(lengths)
     timed = sorted(range(len(lengths)), key=lambda at: abs(lengths[at] - usual))[:TIMED_QUESTIONS]
-    loaded, seconds = load_model(model), list[float]()
+    loaded, seconds = load_model(model, threads), list[float]()
     for at in (timed[0], *timed):  # the first call only warms up
         asked, began, used = dev.select([dev.questions[at]]), time.perf_counter(), time.process_time()
         loaded.predict(asked)

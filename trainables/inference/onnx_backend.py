@@ -37,10 +37,10 @@ class OnnxBackend:
     It reads one window at a time, so nothing is padded, and the scales of int8 do not depend on other questions.
     """
 
-    def __init__(self, file: Path) -> None:
-        runtime, threads = import_runtime(), os.environ.get("OMP_NUM_THREADS", "")
+    def __init__(self, file: Path, threads: int | None = None) -> None:
+        runtime, allowed = import_runtime(), os.environ.get("OMP_NUM_THREADS", "")
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        options.intra_op_num_threads = threads or (int(allowed) if allowed.isdecimal() else 0)
         options.log_severity_level = ERRORS_ONLY
         self._session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]

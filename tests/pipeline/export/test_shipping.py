@@ -22,7 +22,7 @@ from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
 from tests.support.helpers import ROOT
 from tests.support.servers import ask, serving
-from trainables.inference import converting
+from trainables.inference import converting, quantizing
 from trainables.scoring.confidence import OperatingPoint, PrecisionCurve
 from trainables.scoring.metrics import judge
 
@@ -149,10 +149,10 @@ def test_a_whole_ensemble_is_converted(cli, made, pairs, tmp_path):
 
 @pytest.mark.slow
 def test_int8_leaves_layers_in_fp32_until_it_loses_at_most_a_point(cli, made, tmp_path, monkeypatch):
-    def badly_smoothed(product, layer, matrix, constants, smoothed=converting._smoothed):
+    def badly_smoothed(product, layer, matrix, constants, smoothed=quantizing._smoothed):
         return smoothed(product, layer, -matrix, constants)
 
-    monkeypatch.setattr(converting, "_smoothed", badly_smoothed)
+    monkeypatch.setattr(quantizing, "_smoothed", badly_smoothed)
     status, _, err = cli("export", "finetune", "model", "--int8", "--home", made.home)
     assert status == 0, err
     assert "of the layers left in fp32" in err
@@ -222,7 +222,10 @@ def test_an_encoder_that_cannot_be_traced_is_refused_by_name(cli, made, tmp_path
 
 @pytest.mark.slow
 def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_reader, tmp_path, monkeypatch):
-    monkeypatch.setattr(converting.Quantizer, "write", lambda _, target, __: target.write_bytes(b"broken"))
+    def broken_in_int8(graph, target, share_in_fp32, write=converting.BertGraph.write):
+        return write(graph, target, 1) if share_in_fp32 == 1 else target.write_bytes(b"broken")
+
+    monkeypatch.setattr(converting.BertGraph, "write", broken_in_int8)
     status, _, err = cli("export", tiny_reader, "model", "--int8")
     assert status == 2
     assert "the 'bert' encoder cannot be converted" in err

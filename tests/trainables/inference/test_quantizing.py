@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from trainables.inference.converting import Quantizer
 from trainables.inference.onnx_backend import OnnxBackend
+from trainables.inference.quantizing import Quantizer
 
 
 def quantized(folder, operator, weights, seen, share_in_fp32=0.0, **attributes):

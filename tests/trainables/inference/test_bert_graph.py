@@ -1,0 +1,149 @@
+"""The graph that is written from a BERT-like solver's weights."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModel
+
+from trainables.datasets.examples import Context, Question, Split
+from trainables.inference import bert_graph
+from trainables.inference.answering import load_model
+from trainables.inference.bert_graph import BertGraph, is_bert_solver
+from trainables.inference.converting import Conversion, write_int8
+from trainables.inference.finishing import measure_cost
+from trainables.inference.onnx_backend import OnnxBackend
+from trainables.models.bert_layers import BERT_LIKE, bert_layers
+from trainables.models.heads import Classifier
+from trainables.models.hub_encoder import HubEncoder, HubSolver
+from trainables.models.pretrained import fetch_reader
+from trainables.models.saved import SavedModel
+
+SPLIT = Split([Context("", "The first program was written in 1843. " * 4)], [Question("", "When was it written?", 0)])
+
+
+def solver_of(kind, **changes):
+    """A solver with no two layers alike, and no bias or norm at its neutral value."""
+    shape = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "vocab_size": 51}
+    torch.manual_seed(0)
+    solver = HubSolver(HubEncoder(AutoModel.from_config(AutoConfig.for_model(kind, **shape | changes))))
+    for layer, inner, neurons in zip(bert_layers(solver.encoder.pretrained), (8, 24), (48, 16), strict=False):
+        sizes = dict.fromkeys(("query", "key", "value"), (32, inner))
+        sizes |= {"attention_output": (inner, 32), "expand": (32, neurons), "contract": (neurons, 32)}
+        for name, size in sizes.items():
+            layer.module.set_submodule(layer.paths[name], nn.Linear(*size))
+    for weights in solver.parameters():
+        weights.data += 0.1 * torch.randn_like(weights)
+    return solver.eval()
+
+
+def window_of(length):
+    random, place = np.random.default_rng(length), np.arange(length)[None]
+    edges = {name: random.random((1, length)) < 0.8 for name in ("opens", "closes")}
+    ids = random.integers(51, size=(1, length))
+    return {"id": ids, "present": place >= 0, "in_second": place > 2, "in_context": place > 3, **edges}
+
+
+def difference(solver, file, length=40):
+    """The furthest that the graph's log-probabilities are from torch's."""
+    window = window_of(length)
+    with torch.no_grad():
+        expected = solver({name: torch.from_numpy(each) for name, each in window.items()})
+    return np.abs(np.stack(OnnxBackend(file).run(window)) - np.stack(expected)).max()
+
+
+def int8_products(file):
+    return sum(node.op_type == "MatMulIntegerToFloat" for node in onnx.load(file).graph.node)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        *((kind, {}) for kind in BERT_LIKE),
+        ("roberta", {"type_vocab_size": 1, "hidden_act": "relu"}),
+        ("bert", {"spantune": {"segments": False}, "hidden_act": "gelu_new"}),
+        ("electra", {"embedding_size": 32, "hidden_act": "gelu_pytorch_tanh"}),
+    ],
+)
+def test_the_graph_gives_the_scores_of_torch(kind, changes, tmp_path):
+    solver, file = solver_of(kind, **changes), tmp_path / "model.onnx"
+    assert is_bert_solver(solver)
+    graph = BertGraph(solver, [window_of(30), window_of(50)])
+    graph.write(file, share_in_fp32=1)
+    assert max(difference(solver, file, length) for length in (3, 40, 200)) < 1e-4
+    for share, products in {0: 12, 0.25: 9, 0.5: 6, 0.75: 3}.items():
+        graph.write(file, share)
+        assert int8_products(file) == products
+        assert difference(solver, file) < 0.06
+
+
+def test_other_networks_are_left_to_be_traced():
+    assert not is_bert_solver(solver_of("albert"))
+    assert not is_bert_solver(solver_of("bert", hidden_act="silu"))
+    assert not is_bert_solver(solver_of("bert", is_decoder=True))
+    assert not is_bert_solver(Classifier(solver_of("bert").encoder))
+
+
+def test_smoothing_keeps_a_huge_channel_from_rounding_the_others_away(tmp_path):
+    solver, file = solver_of("bert"), tmp_path / "model.onnx"
+    for layer in bert_layers(solver.encoder.pretrained):
+        layer["attention_norm"].bias.data[0] = 100
+        layer["expand"].weight.data[:, 0] = 0
+        layer["contract"].bias.data[0] -= 100
+    BertGraph(solver).write(file)
+    unsmoothed = difference(solver, file)
+    BertGraph(solver, [window_of(30)]).write(file)
+    assert difference(solver, file) < unsmoothed / 3
+
+
+def test_no_pair_of_products_can_overflow_16_bits(tmp_path):
+    BertGraph(solver_of("bert")).write(tmp_path / "model.onnx")
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    names = {node.input[1] for node in graph.node if node.op_type == "MatMulIntegerToFloat"}
+    weights = [onnx.numpy_helper.to_array(each).astype(int) for each in graph.initializer if each.name in names]
+    assert 2**14 < 2 * 255 * max(np.abs(each).max() for each in weights) < 2**15
+
+
+def test_weights_too_large_for_one_file_lie_beside_it_until_they_fit(tmp_path, monkeypatch):
+    solver, file = solver_of("bert"), tmp_path / "model.onnx"
+    with monkeypatch.context() as patch:
+        patch.setattr(bert_graph, "LARGEST_FILE", 0)
+        BertGraph(solver).write(file, share_in_fp32=1)
+    assert (tmp_path / "model.onnx.data").exists()
+    assert difference(solver, file) < 1e-4
+    BertGraph(solver).write(file)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+@pytest.fixture
+def folder(tiny_reader, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.onnx.export", lambda *_, **__: pytest.fail("it was traced"))
+    return fetch_reader(str(tiny_reader), tmp_path / "readers")
+
+
+@pytest.mark.parametrize("examples", [SPLIT, None])
+def test_a_model_in_memory_is_written_and_stays_as_it_was(folder, examples):
+    saved, before = SavedModel.load(folder), set(folder.iterdir())
+    weights = {name: each.clone() for name, each in saved.model.train().state_dict().items()}
+    exact = load_model(folder).predict(SPLIT)
+    write_int8(saved, folder / "model.onnx", examples)
+    assert set(folder.iterdir()) == before | {folder / "model.onnx"}
+    assert all(each.training for each in saved.model.modules())
+    assert all(each.equal(weights[name]) for name, each in saved.model.state_dict().items())
+    assert 0 < abs(load_model(folder).predict(SPLIT).scores[0, 0] - exact.scores[0, 0]) < 0.3
+
+
+def test_a_conversion_is_timed_on_the_threads_that_are_asked_for(folder, tmp_path, monkeypatch):
+    Conversion(folder, tmp_path, SPLIT).quantize(0)
+    assert int8_products(folder / "model.onnx") == 18
+    threads, run = set(), OnnxBackend.run
+
+    def noting_threads(backend, batch):
+        threads.add(backend._session.get_session_options().intra_op_num_threads)
+        return run(backend, batch)
+
+    monkeypatch.setattr(OnnxBackend, "run", noting_threads)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    measure_cost(folder, SPLIT, threads=1)
+    assert threads == {1}
