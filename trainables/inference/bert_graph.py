@@ -6,7 +6,6 @@ differ in width.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from trainables.models.bert_layers import BertLayer, bert_layers
 from trainables.models.heads import BARRED, Classifier
 
 OPSET, IR_VERSION, FUSED = 20, 10, "com.microsoft"
-FUSED_OPERATORS = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention", "SkipLayerNormalization"}
+FUSED_OPERATORS = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
 ACTIVATIONS = {"gelu": "Gelu", "gelu_new": "FastGelu", "gelu_pytorch_tanh": "FastGelu", "relu": "Relu"}
 LOWEST_ACTIVATION, STEPS_BELOW_ZERO = -0.171, 24
 """The least that any of those activations gives, and the steps of int8 that are kept for values below zero."""
@@ -119,10 +118,11 @@ class _Writer:
         layers, activation = bert_layers(pretrained), ACTIVATIONS[_activation(pretrained.config)]
         readers = [[layer["query"], layer["key"], layer["value"]] for layer in layers] + [[solver.span]]
         state = self._embed(solver.encoder, self._smoothing(*readers[0]).centre)
+        edges, wanted = self._edges()
         for layer, following in zip(layers, readers[1:], strict=True):
-            state = self._attend(state, layer)
+            state = self._attend(state, layer, wanted if layer is layers[-1] else None)
             state = self._feed_forward(state, layer, activation, self._smoothing(*following).centre)
-        self._score(state, solver.span)
+        self._score(self._read(state, solver.span), edges, wanted)
 
     def _smoothing(self, *readers: nn.Linear) -> Rounding:
         """Returns the smoothing of the input that these products share. It is neutral if all are in fp32."""
@@ -140,19 +140,19 @@ class _Writer:
             )
             positions = self._node("Mul", self._node("CumSum", counted, np.array(1)), counted)
             positions = self._node("Add", positions, np.array(pad))
-        words = self._look_up(embeddings.word_embeddings, ids)
-        places = self._look_up(embeddings.position_embeddings, positions)
-        bias = np.zeros(embeddings.word_embeddings.weight.shape[1], np.float32)
+        terms: list[str | Array] = [
+            self._look_up(embeddings.word_embeddings, ids),
+            self._look_up(embeddings.position_embeddings, positions),
+        ]
         if encoder.takes_segments:
             segments = self._node("Cast", self._input("in_second", TensorProto.BOOL), to=TensorProto.INT64)
-            table = _array(embeddings.token_type_embeddings.weight)
-            words = self._node("Add", words, self._node("Gather", table, segments))
+            terms.append(self._node("Gather", _array(embeddings.token_type_embeddings.weight), segments))
         elif hasattr(embeddings, "token_type_embeddings"):
-            bias = _array(embeddings.token_type_embeddings.weight)[0]
-        add_and_norm = partial(self._add_and_norm, words, bias, _State(places, 0 * bias), embeddings.LayerNorm)
+            terms.append(_array(embeddings.token_type_embeddings.weight)[0])
         if (projection := getattr(encoder.pretrained, "embeddings_project", None)) is None:
-            return add_and_norm(centre)
-        wide = self._node("MatMul", add_and_norm(0 * bias).name, _array(projection.weight).T)
+            return self._norm(terms, embeddings.LayerNorm, centre)
+        narrow = self._norm(terms, embeddings.LayerNorm, np.zeros(projection.weight.shape[1], np.float32))
+        wide = self._node("MatMul", narrow.name, _array(projection.weight).T)
         return _State(self._node("Add", wide, _array(projection.bias) - centre), centre)
 
     def _look_up(self, table: nn.Embedding, rows: str) -> str:
@@ -162,37 +162,51 @@ class _Writer:
         found = self._node("Cast", self._node("Gather", whole, rows), to=TensorProto.FLOAT)
         return self._node("Mul", found, self._node("Gather", step[:, None], rows))
 
-    def _attend(self, state: _State, layer: BertLayer) -> _State:
+    def _edges(self) -> tuple[dict[str, str], str]:
+        """Returns masks of the tokens that each output may choose, as [1, length], and of all those, as [length]."""
+        in_context = self._input("in_context", TensorProto.BOOL)
+        rest = self._node("Slice", in_context, np.array([1]), np.array([np.iinfo(np.int64).max]), np.array([1]))
+        no_answer = self._node("Concat", np.array([[True]]), self._node("Xor", rest, rest), axis=1)
+        edges = {
+            name: self._node("Or", self._node("And", self._input(edge, TensorProto.BOOL), in_context), no_answer)
+            for name, edge in {"start": "opens", "end": "closes"}.items()
+        }
+        return edges, self._node("Reshape", self._node("Or", *edges.values()), np.array([-1]))
+
+    def _attend(self, state: _State, layer: BertLayer, wanted: str | None) -> _State:
+        """Adds a layer's attention. With a mask of the `wanted` tokens, the others are read and then dropped."""
         output = layer["attention_output"]
         smoothing = self._smoothing(output)
         # Attention averages the values, so to smooth them is to smooth its output, at no cost.
-        value = self._read(state, layer["value"], smoothing)
-        query, key = (self._read(state, layer[name]) for name in ("query", "key"))
-        mixed = self._node("MultiHeadAttention", query, key, value, num_heads=layer.heads)
+        key, value = self._read(state, layer["key"]), self._read(state, layer["value"], smoothing)
+        if wanted is not None:
+            state = state._replace(name=self._node("Compress", state.name, wanted, axis=1))
+        mixed = self._node("MultiHeadAttention", self._read(state, layer["query"]), key, value, num_heads=layer.heads)
         weights = _array(output.weight)
+        bias = _array(output.bias) + weights @ smoothing.centre + state.centre
         if output in self._roundings:
-            added = self._int8_product(self._quantize(mixed), weights * smoothing.scale)
+            added = self._int8_product(self._quantize(mixed), weights * smoothing.scale, bias)
         else:
-            added = self._node("MatMul", mixed, weights.T)
-        bias, centre = _array(output.bias) + weights @ smoothing.centre, self._smoothing(layer["expand"]).centre
-        return self._add_and_norm(added, bias, state, layer["attention_norm"], centre)
+            added = self._node("Add", self._node("MatMul", mixed, weights.T), bias)
+        return self._norm([added, state.name], layer["attention_norm"], self._smoothing(layer["expand"]).centre)
 
     def _feed_forward(self, state: _State, layer: BertLayer, activation: str, centre: Array) -> _State:
-        active, contract = self._node(activation, self._read(state, layer["expand"])), layer["contract"]
+        expanded, contract = self._read(state, layer["expand"]), layer["contract"]
         if contract in self._roundings:
+            # GELU by tanh is quicker, and differs by far less than a step of int8.
+            active = self._node("FastGelu" if activation == "Gelu" else activation, expanded)
+            # The bias is added apart, as the product would scale it by token too.
             added = self._int8_product(self._quantize_by_token(active), _array(contract.weight))
         else:
-            added = self._node("MatMul", active, _array(contract.weight).T)
-        return self._add_and_norm(added, _array(contract.bias), state, layer["output_norm"], centre)
+            added = self._node("MatMul", self._node(activation, expanded), _array(contract.weight).T)
+        return self._norm([added, state.name, _array(contract.bias) + state.centre], layer["output_norm"], centre)
 
-    def _score(self, state: _State, span: nn.Linear) -> None:
-        """Adds the outputs: what `span_log_probabilities` gives."""
-        in_context, barred = self._input("in_context", TensorProto.BOOL), np.array(BARRED, np.float32)
-        rest = self._node("Slice", in_context, np.array([1]), np.array([np.iinfo(np.int64).max]), np.array([1]))
-        never = self._node("Concat", np.array([[True]]), self._node("Xor", rest, rest), axis=1)
-        logits = self._read(state, span)
-        for side, (name, edge) in enumerate({"start": "opens", "end": "closes"}.items()):
-            allowed = self._node("Or", self._node("And", self._input(edge, TensorProto.BOOL), in_context), never)
+    def _score(self, logits: str, edges: Mapping[str, str], wanted: str) -> None:
+        """Adds the outputs, which are those of `span_log_probabilities`, given the logits of the `wanted` tokens."""
+        counts = self._node("CumSum", self._node("Cast", wanted, to=TensorProto.INT64), np.array(0))
+        logits = self._node("Gather", logits, self._node("Sub", counts, np.array(1)), axis=1)
+        barred = self._constant(np.array(BARRED, np.float32))
+        for side, (name, allowed) in enumerate(edges.items()):
             own = self._node("Where", allowed, self._node("Gather", logits, np.array(side), axis=2), barred)
             self._node("Where", allowed, self._node("LogSoftmax", own), barred)
             self._graph.node[-1].output[0] = name
@@ -233,9 +247,10 @@ class _Writer:
         (values, step, zero), (whole, steps) = quantized, _in_steps(weights, WEIGHT_STEPS)
         return self._node("MatMulIntegerToFloat", values, whole.T, step, steps, zero, "", bias)
 
-    def _add_and_norm(self, added: str, bias: Array, state: _State, norm: nn.LayerNorm, centre: Array) -> _State:
-        weights = _array(norm.weight), _array(norm.bias) - centre, bias + state.centre
-        return _State(self._node("SkipLayerNormalization", added, state.name, *weights, epsilon=norm.eps), centre)
+    def _norm(self, terms: Sequence[str | Array], norm: nn.LayerNorm, centre: Array) -> _State:
+        # ONNX Runtime would fuse an Add into SkipLayerNormalization, which is several times slower on a CPU.
+        total, weights = self._node("Sum", *terms), (_array(norm.weight), _array(norm.bias) - centre)
+        return _State(self._node("LayerNormalization", total, *weights, epsilon=norm.eps), centre)
 
     def _input(self, name: str, kind: int) -> str:
         self._graph.input.append(make_tensor_value_info(name, kind, [1, "length"]))
