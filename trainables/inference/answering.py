@@ -98,6 +98,9 @@ def _load_backend(folder: Path, threads: int | None) -> tuple["OnnxBackend | Tor
 def _parts(data: EncodedSplit) -> Iterator[EncodedSplit]:
     """Cuts a split into runs of questions with their contexts. A context is tokenized once, for all parts."""
     lengths = data.texts.lengths
+    if len(lengths) == 2:  # one question with its context
+        yield data
+        return
     part_of = np.cumsum(lengths[data.labels["context"]]) // TOKENS_AT_ONCE
     for questions in np.split(np.arange(len(part_of)), 1 + np.flatnonzero(np.diff(part_of))):
         labels = data.labels[questions]

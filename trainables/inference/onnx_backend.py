@@ -15,6 +15,8 @@ from trainables.scoring.spans import NBestSpans, Scores, highest_by_question, me
 
 Array = NDArray[Any]
 ERRORS_ONLY = 3
+SLOW_FUSIONS = ["SkipLayerNormFusion"]
+"""The optimisations of ONNX Runtime whose operator is slower on a CPU than those that it replaces."""
 
 
 def import_runtime() -> ModuleType:
@@ -31,6 +33,15 @@ def graph_inputs(batch: Mapping[str, Array]) -> dict[str, Array]:
     return {name: each.astype(np.int64) if each.dtype.kind in "iu" else each for name, each in batch.items()}
 
 
+def _default_threads() -> int:
+    """Returns the number of threads that this process is allowed, or 0 for one on each of the machine's cores."""
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(asked):
+        return int(asked)
+    # Given 0, ONNX Runtime also pins threads to the cores that `taskset` has ruled out.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return allowed if allowed < (os.cpu_count() or 0) else 0
+
+
 class OnnxBackend:
     """Runs an ONNX graph over windows on the CPU.
 
@@ -38,11 +49,15 @@ class OnnxBackend:
     """
 
     def __init__(self, file: Path, threads: int | None = None) -> None:
-        runtime, allowed = import_runtime(), os.environ.get("OMP_NUM_THREADS", "")
+        runtime = import_runtime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads or (int(allowed) if allowed.isdecimal() else 0)
+        options.intra_op_num_threads = threads or _default_threads()
         options.log_severity_level = ERRORS_ONLY
-        self._session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        # Idle threads would otherwise keep their cores busy after each window, waiting for more work.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = runtime.InferenceSession(
+            file, options, providers=["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS
+        )
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def run(self, batch: Mapping[str, Array]) -> list[Array]:
@@ -79,9 +94,18 @@ def _best_spans(
     It does in numpy what `best_spans` does in torch.
     """
     inside = np.flatnonzero(window["in_context"])
-    word = window["word_number"][inside].astype(np.int64)
-    first, last = np.nonzero((inside[:, None] <= inside) & (word < word[:, None] + max_answer_words))
-    first, last = inside[first], inside[last]
-    scores = start[first] + end[last]
-    best = np.argpartition(-scores, kept)[:kept] if len(scores) > kept else slice(None)
-    return first[best], last[best], scores[best]
+    word, start, end = window["word_number"][inside].astype(np.int64), start[inside], end[inside]
+    # Words count up, so a span's last token lies between its first one and this limit.
+    place, limit = np.arange(len(inside)), np.searchsorted(word, word + max_answer_words)
+    best_end = np.maximum.reduceat(np.append(end, end[:1]), np.stack([place, limit], axis=1).ravel())[::2]
+    # The best k spans begin at the k starts whose own best span is best, so only those are ranked.
+    starts = _highest(start + best_end, kept)
+    row, last = np.nonzero((starts[:, None] <= place) & (place < limit[starts, None]))
+    scores = start[starts[row]] + end[last]
+    best = _highest(scores, kept)
+    return inside[starts[row[best]]], inside[last[best]], scores[best]
+
+
+def _highest(scores: Array, count: int) -> Array:
+    """Returns the places of the highest scores, in no order."""
+    return np.argpartition(-scores, count)[:count] if len(scores) > count else np.arange(len(scores))

@@ -33,9 +33,8 @@ from trainables.tokenization.words import (
     UNKNOWN_IDF_BUCKET,
     find_words,
     learn_idf_buckets,
-    stem,
+    stem_hash,
     word_features,
-    word_hash,
 )
 
 # The brackets are outside the byte alphabet, so no text can spell a special token.
@@ -302,7 +301,8 @@ class HubTokenizer:
         lengths = np.array([len(encoding) for encoding in encodings])
         tokens = np.zeros(lengths.sum(), dtype=TOKEN)
         tokens["id"] = list(chain.from_iterable(encoding.ids for encoding in encodings))
-        offsets = np.array([span for encoding in encodings for span in encoding.offsets], dtype=int).reshape(-1, 2)
+        spans = chain.from_iterable(encoding.offsets for encoding in encodings)
+        offsets = np.fromiter(chain.from_iterable(spans), dtype=int).reshape(-1, 2)
         # Joined, all the texts' pieces are placed by one search. A last word keeps that search in bounds.
         sizes = np.array([len(text) + 1 for text in texts])
         origin = np.repeat(np.cumsum(sizes) - sizes, lengths)
@@ -315,7 +315,7 @@ class HubTokenizer:
         tokens["word_number"] = first_word
 
         # The encoder reads none of this, but focus does.
-        tokens["stem"] = np.array([word_hash(stem(word)) for word in found.distinct])[found.kind[first_word]]
+        tokens["stem"] = np.array(list(map(stem_hash, found.distinct)))[found.kind[first_word]]
         tokens["rarity"] = UNKNOWN_IDF_BUCKET
         mark_sentences(EncodedTexts(tokens, np.append(0, np.cumsum(lengths))), texts, word_start[first_word] - origin)
 

@@ -4,6 +4,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import regex
 
@@ -140,7 +141,7 @@ def learn_idf_buckets(config: TokenizerConfig, contexts: Sequence[str]) -> dict[
 
 def word_features(word: str, rarities: Mapping[str, int]) -> tuple[int, int, int, int]:
     """Returns the fields `word`, `stem`, `shape` and `rarity` for the tokens of a word."""
-    return word_hash(word), word_hash(stem(word)), shape(word), rarities.get(word.lower(), IDF_BUCKETS - 1)
+    return word_hash(word), stem_hash(word), shape(word), rarities.get(word.lower(), IDF_BUCKETS - 1)
 
 
 def stem(word: str) -> str:
@@ -148,6 +149,12 @@ def stem(word: str) -> str:
     if not word.isascii():
         word = "".join(part for part in unicodedata.normalize("NFKD", word) if not unicodedata.combining(part))
     return ENDING.sub("", word.lower())[:STEM_LETTERS]
+
+
+@lru_cache(maxsize=2**14)
+def stem_hash(word: str) -> int:
+    """Returns the `word_hash` of a word's stem. Common words are remembered, as each text to answer has them again."""
+    return word_hash(stem(word))
 
 
 def word_hash(word: str) -> int:
