@@ -12,6 +12,7 @@ from search_spaces.schema import SCALES, Phase
 from trainables.core.errors import InputError, suggest
 from trainables.core.stage import Stage, find_stage
 from trainables.stages.base import SOLVER
+from trainables.stages.shrink import QuantizedConfig
 
 Hours = float | Literal["own"] | None
 """The time that a search is sized for. "own" is the file's `hours`, and None keeps the usual sizes."""
@@ -102,9 +103,14 @@ def apply_setting(document: Document, setting: str) -> list[str]:
         phase: {*PHASE_SETTINGS, *stage.inputs, *stage.config_type.model_fields} for phase, stage in stages.items()
     }
     if not any(key in keys for keys in known.values()):
+        if key in ("max_latency", "unlabelled"):
+            option = f"--{key.replace('_', '-')}"
+            raise InputError(f"{option} is for the search shrink. Run that with --set teacher=run:NAME after this one.")
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, {'max_questions'}.union(*known.values()))}")
     reached = [phase for phase, keys in known.items() if key in keys]
     if key == "model" and not named:
+        # The downloads that students compete with are no start of theirs.
+        reached = [phase for phase in reached if stages[phase].config_type is not QuantizedConfig] or reached
         reached = [phase for phase in reached if not _starts_from_earlier_solver(document, phase)]
     for phase in reached:
         if key in PHASE_SETTINGS:

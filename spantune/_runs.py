@@ -191,6 +191,8 @@ def search(
     sampler: str | None = None,
     refit: bool = False,
     ensemble: bool | None = None,
+    max_latency: float | None = None,
+    unlabelled: PathLike | None = None,
 ) -> Run:
     """Runs, resumes or extends a search, as `spantune search` does with the options of these names.
 
@@ -209,6 +211,7 @@ def search(
             **_data_fields(data, Path(folder)),
             "home": os.fspath(home) if home else None,
             "storage": os.fspath(storage) if storage else None,
+            "unlabelled": os.fspath(unlabelled) if unlabelled else None,
             "settings": _settings(set or {}),
             "reading": ReadOptions.parse(columns, encoding, shares),
         }

@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 
 from pipeline.formatting import visible
+from pipeline.store.front import front_of
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
+from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
 from pipeline.views.leaderboard import (
     SCORES,
     Column,
@@ -80,6 +82,15 @@ def print_leaderboard(run: Run, phases: Trials) -> None:
             console.print(table)
         for note in trial_notes(trials):
             console.print(note)
+    if front := front_of(phases):
+        table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), front_columns(front)
+        for at, column in enumerate(columns):
+            table.add_column(column.name, justify="left" if at < 2 else "right", overflow="fold")
+        for cells in zip(*(column.cells for column in columns), strict=True):
+            table.add_row(*cells)
+        console.print("\n" + FRONT_TITLE, style="bold")
+        console.print(table)
+        console.print(FRONT_NOTE)
     if meanings := define({name for trials in groups for trial in trials for name in trial.metrics}):
         console.print("\n" + meanings, style="dim")
 

@@ -58,6 +58,7 @@ def pack_search(request: SearchRequest, places: HeadPlaces, folder: Path) -> lis
         copy_files([find_search(named), *stages], own, folder / "search")
         named = f"search/{find_search(named).name}"
     sent = replace(request, data=request.data and _pack_data(request.data, folder))
+    sent = replace(sent, unlabelled=request.unlabelled and _pack_data(request.unlabelled, folder, "unlabelled"))
     return ["search", named, *places.arguments(), *sent.arguments(without=(*places._fields, "address"))]
 
 
@@ -66,8 +67,8 @@ def write_command(command: list[str], folder: Path) -> None:
     (folder / COMMAND_FILE).write_text(json.dumps(command))
 
 
-def _pack_data(data: str, folder: Path) -> str:
-    """Copies local data into the job's folder, and returns what `--data` is on the head.
+def _pack_data(data: str, folder: Path, subfolder: str = "data") -> str:
+    """Copies local data into the job's folder, and returns its name on the head.
 
     An absolute path that is not on this machine is taken to be on the cluster.
     """
@@ -81,5 +82,5 @@ def _pack_data(data: str, folder: Path) -> str:
             f"{data}: over {MOST_BYTES >> 20} MiB, which is more than a job can carry. "
             "Copy it to the cluster's storage, and name its path there."
         )
-    copy_files(files if path.is_dir() else [path], path.parent, folder / "data")
-    return f"data/{path.name}"
+    copy_files(files if path.is_dir() else [path], path.parent, folder / subfolder)
+    return f"{subfolder}/{path.name}"

@@ -92,6 +92,10 @@ def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> Non
     listen(RunFinished(plan.run))
 
 
+class _AllTooSlow(SearchFailed):
+    """No download of a phase meets the latency budget."""
+
+
 class _Driver:
     """One pass through a run, with the trials that its phases have had so far and the time that is left."""
 
@@ -113,7 +117,8 @@ class _Driver:
         *earlier, last = self._plan.search.phases
         for name in earlier:
             self._keep_back_for_scoring()
-            self._search(name, self._budget.next_phase())
+            with suppress(_AllTooSlow):  # Downloads are only rivals, and the run can do without one.
+                self._search(name, self._budget.next_phase())
         self._find_best_input(last)
         self._keep_back_for_scoring()
         if self._cross_validates(last):
@@ -156,7 +161,7 @@ class _Driver:
             _record_out_of_time(self._run, phase)
         for warning in edge_warnings(best, phase.settings.space) if len(trials) > 1 else ():
             warn(warning)
-        if best.phase.is_untrained and self._plan.ends_at:
+        if best.phase.is_untrained and self._plan.ends_at and not best.phase.trades_for_speed:
             self._evaluator.time_untrained(best, trials)
         elif best.phase.fills_time and not best_untrained(self._searched):
             warn_of_short_training(best)
@@ -387,6 +392,8 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
     trials, name = list(phase.study.trials.values()), phase.study.info.name
     if best := best_complete(trials):
         return best
+    if phase.study.info.is_untrained and all(trial.state == "pruned" for trial in trials):
+        raise _AllTooSlow(f"no download of phase '{name}' is within --max-latency. {trials[0].name}: {trials[0].error}")
     first = next((trial for trial in trials if trial.error), trials[0])
     stop = f"the first {FIRST_FEW} trials failed alike, so " if first_few_failed_alike(phase.study.trials) else ""
     raise SearchFailed(

@@ -40,14 +40,14 @@ MOST_MEMBERS = 3
 def possible_members(trials: Sequence[TrialRecord], has_model: Callable[[TrialRecord], bool]) -> list[TrialRecord]:
     """Returns a phase's best few trials, down to the first that is unfinished, has learned nothing or lost its model.
 
-    There are none unless the trials are single models that answer questions and are ranked by F1.
+    There are none unless the trials are single models that answer questions, are ranked by F1 and need not be fast.
     """
     members = []
     for trial in ranked(trials)[:MOST_MEMBERS]:
         phase = trial.phase
         if phase.rank_by != "f1" or phase.minimizes or phase.stage == ENSEMBLE or not answers_questions(phase.stage):
             break
-        if trial.state != "complete" or is_collapsed(trial.metrics) or not has_model(trial):
+        if trial.state != "complete" or is_collapsed(trial.metrics) or phase.trades_for_speed or not has_model(trial):
             break
         members.append(trial)
     return members

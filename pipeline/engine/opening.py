@@ -197,7 +197,7 @@ def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, 
     defaults = spread(spec.config.model_dump(mode="json"), stage, spec.parents, by_position=True)
     conditions = spread(conditions_of(type(spec.config), settings.conditions), stage, spec.parents)
     sampler = Sampler(settings.sampler, spread(settings.space, stage, spec.parents), seed, defaults, conditions)
-    rank_by, minimizes = settings.ranking(stage.rank_by)
+    rank_by, minimizes = settings.ranking(stage.ranked_by(spec.config))
     return sampler, PhaseInfo(
         name=spec.name,
         study=spec.study,

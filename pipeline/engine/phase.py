@@ -263,7 +263,7 @@ class PhaseRun:
 def _status(trial: TrialRecord, paused: Container[int]) -> Status:
     if trial.state == "running":
         return "paused" if trial.number in paused else "running"
-    if trial.entries[-1].report.kind in ("diverged", "out_of_memory"):
+    if trial.entries[-1].report.kind in ("diverged", "out_of_memory", "too_slow"):
         return "diverged"
     return "failed" if trial.state == "failed" else "ended"
 

@@ -16,6 +16,7 @@ from pipeline.engine.opening import PhaseSpec, gathered
 from pipeline.notices import warn
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
+from pipeline.store.front import LATENCY, best_within, name_of, teacher_of
 from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials, ranked, winners_key
@@ -23,13 +24,16 @@ from pipeline.store.verdict import (
     DefaultGain,
     EnsembleGain,
     FinalistGain,
+    RivalGain,
     RunnerUpGain,
     SettingsGain,
+    SpeedVerdict,
     StartGain,
     Verdict,
 )
 from pipeline.store.winner import Winner, beats_on_dev, best_input, best_untrained, final_trial, input_name
 from trainables.core.job import Job
+from trainables.core.reports import TRADEOFF
 from trainables.core.stage import find_stage
 from trainables.scoring.intervals import paired_gain
 
@@ -81,7 +85,11 @@ def give_verdict(
         warn(f"only {len(reruns)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
     if rerun or verdict is None or not judge.still_holds(verdict):
         verdict = Verdict(winners=winners_key(searched), trials=len(last), seeds=len(reruns))
-        if answers_questions(last[0].phase.stage):
+        if last[0].phase.trades_for_speed:
+            verdict.speed = judge.against_rivals()
+            if verdict.speed.max_latency and not best.is_start:  # F1 alone compares only students of one speed.
+                judge.compare_with_default(verdict, reruns, rerun)
+        elif answers_questions(last[0].phase.stage):
             judge.compare_with_default(verdict, reruns, rerun)
             judge.compare_with_starts(verdict)
         if verdict.default:  # The two are stored under one key, so they must agree before they are read back too.
@@ -118,7 +126,8 @@ class _Judge:
         """Compares the reruns of the winning settings with those of the defaults, or else the winner with trial 0."""
         default, start = next(trial for trial in self.last if trial.number == 0), best_input(self.run, self.searched)
         # A gain over a trial 0 that lost to its own input says nothing of the search.
-        if start and default.state == "complete" and not beats_on_dev(default, start, default):
+        has_lost = start and default.state == "complete" and not beats_on_dev(default, start, default)
+        if has_lost and not default.phase.trades_for_speed:
             return
         pairs, tried = reruns, sum(len(trials) - 1 for trials in self.searched.values())
         # Only test can compare an average with trial 0, as it has learned dev. Without one, its settings are judged.
@@ -144,10 +153,30 @@ class _Judge:
         elif verdict.input and verdict.is_real is None:
             verdict.is_real = verdict.input.is_real
 
+    def against_rivals(self) -> SpeedVerdict:
+        """Compares the winner, or else the best student, with the teacher and the best download of its speed."""
+        student = self.last[0] if self.best.is_start else self.best
+        budget, latency = student.config["max_latency"], student.metrics[LATENCY]
+        split = "dev" if self.best.is_start else self.evaluator.held_out  # Where a rival won, dev decided that.
+
+        def against(rival: TrialRecord) -> RivalGain:
+            figures = self._compare([(student, rival)], ("student_f1", "rival_f1"), self.candidates, split)
+            return RivalGain(model=name_of(rival), latency_ms=rival.metrics[LATENCY], **figures)
+
+        downloads = (trial for trials in self.searched.values() for trial in trials if trial.phase.is_untrained)
+        download = self.best if self.best.kind == "untrained" else best_within(downloads, budget or latency)
+        return SpeedVerdict(
+            max_latency=budget,
+            student=student.name,
+            latency_ms=latency,
+            teacher=against(teacher_of(self.searched, student)),
+            download=download and against(download),
+        )
+
     def against_runner_up(self) -> RunnerUpGain | None:
         """Measures how well dev tells the best two trials apart."""
         two = [trial for trial in self.last[:2] if trial.state == "complete" and self.evaluator.has_model(trial)]
-        if len(two) < 2 or not answers_questions(two[0].phase.stage):
+        if len(two) < 2 or not answers_questions(two[0].phase.stage) or two[0].phase.rank_by == TRADEOFF:
             return None
         figures = self._compare([(two[0], two[1])], ("best_f1", "runner_up_f1"), len(self.last), "dev")
         return RunnerUpGain(best=two[0].name, trial=two[1].name, **figures)

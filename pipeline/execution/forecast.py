@@ -58,7 +58,7 @@ class Rehearsal:
         """
         once = partial(self._once, stage, inputs, threads)
         if not isinstance(config, TrainingConfig):
-            return once(config, MOST_DEV_QUESTIONS // 5, warm_up=True)
+            return once(config.for_rehearsal(), MOST_DEV_QUESTIONS // 5, warm_up=True)
         steps, batch = FEWEST_STEPS, min(FIRST_BATCH, config.batch_size)
         for _ in range(MOST_PASSES):
             rehearsed = once(config.shortened(steps, batch), min(steps * batch, MOST_DEV_QUESTIONS))

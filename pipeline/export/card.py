@@ -31,7 +31,8 @@ SCORES = {
 HUB_METRICS = {"f1": "f1", "em": "exact_match"}
 HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)")
 RUNTIMES = {"torch": "torch", "onnx": "ONNX Runtime in fp32", "onnx-int8": "ONNX Runtime with int8 weights"}
-LINEAGE_SETTINGS = ("model", "vectors", "layers", "width")
+TRAIN_NOTHING = ("average", "ensemble", "quantized", "teacher", "untrained")
+LINEAGE_SETTINGS = ("model", "teacher", "vectors", "layers", "width")
 COUNTS = ("questions", "unanswerable", "repaired", "left_out")
 CROSS_VALIDATED = "Its dev scores are cross-validated on train and dev, and its threshold was fitted to those answers."
 USAGE = """\
@@ -105,7 +106,7 @@ def _opening(facts: Facts) -> Iterator[str]:
             f"An extractive question answering model: trial {_code(facts['trial'])}, stage {_code(facts['stage'])}, of "
             f"a Spantune run at the {facts['scale']} scale with seed {facts['seed']}."
         )
-    if facts.get("stage") == "untrained":
+    if facts.get("stage") in ("untrained", "quantized"):
         yield "Its weights are as they were downloaded. Only its threshold and its confidence were fitted, on dev."
     if note := facts.get("note"):
         yield note
@@ -187,7 +188,9 @@ def _when_it_answers(facts: Facts) -> Iterator[str]:
 def _cost(facts: Facts) -> Iterator[str]:
     export = facts["export"]
     yield f"It takes {export['megabytes']:,.1f} MB, and runs on {RUNTIMES[export['runtime']]}."
-    if export["runtime"] == "onnx-int8" and (share := export["conversion"]["share_in_fp32"]):
+    if export["runtime"] != "torch" and export["is_plain_transformers"]:
+        yield "Most of that is the weights for `transformers`, which an export with `--int8` leaves out."
+    if export["runtime"] == "onnx-int8" and (share := export.get("conversion", {}).get("share_in_fp32")):
         yield f"The most sensitive {share:.0%} of its layers stay in fp32, as int8 cost too much F1 there."
     if latency := export.get("cost", facts["scores"].get("dev", {})).get("latency_ms"):
         where = "trained" if "trial" in facts and "cost" not in export else "exported"
@@ -236,7 +239,7 @@ def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
         return
     settings = facts["settings"]
     line += f", stage {_code(facts['stage'])} on {_code(facts['data']['name'])}"
-    line += "" if facts["stage"] in ("average", "ensemble", "untrained") else f" for {facts['examples']:,} examples"
+    line += "" if facts["stage"] in TRAIN_NOTHING else f" for {facts['examples']:,} examples"
     measure = "a short finetune's dev F1" if facts["stage"] == "pretrain" else "dev F1"
     line += f", {measure} {facts['scores']['dev']['f1']:.2f}"
     shown = [key for key in settings if key in facts["searched"] or (key in LINEAGE_SETTINGS and settings[key])]

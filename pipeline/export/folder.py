@@ -8,6 +8,7 @@ from pathlib import Path
 from pipeline.export.destination import check_destination, filling
 from pipeline.export.options import ExportOptions
 from pipeline.notices import notify, warn
+from pipeline.store.front import LATENCY, best_within, front_of
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from trainables.core.errors import InputError
@@ -85,6 +86,18 @@ def _find_winner(run: Run, max_latency: float | None) -> TrialRecord:
     return best
 
 
+def _from_front(run: Run, phases: Trials, limit: float) -> TrialRecord:
+    """Returns the model with the best F1 within `limit` milliseconds, of a run that has kept its whole front."""
+    front = front_of(phases)
+    if (chosen := best_within(front, limit)) is None:
+        raise InputError(
+            f"run '{run.name}' has no model that answers within {limit:g} ms. The fastest, {front[0].name}, takes "
+            f"{front[0].metrics[LATENCY]:.1f} ms. Allow more, or search again with --max-latency {limit:g}."
+        )
+    notify(f"{chosen.name} took {chosen.metrics[LATENCY]:.1f} ms a question.")
+    return chosen
+
+
 def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> TrialRecord:
     """Returns the best kept trial that answers within `limit` milliseconds.
 
@@ -93,6 +106,8 @@ def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> T
     from pipeline.store.winner import best_trained
 
     ranking = (best_trained(run, phases) or best).phase
+    if ranking.trades_for_speed:
+        return _from_front(run, phases, limit)
 
     def rank(trial: TrialRecord) -> tuple[bool, bool, float]:
         """Ranks a trial. One that lacks the last phase's ranking metric comes after those that have it."""
@@ -115,7 +130,8 @@ def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> T
         fastest = min(kept, key=lambda each: each.metrics["latency_ms"])
         raise InputError(
             f"run '{run.name}' keeps no trial that answers within {limit:g} ms. The fastest, {fastest.name}, takes "
-            f"{fastest.metrics['latency_ms']:.1f} ms. Allow more, or try --int8."
+            f"{fastest.metrics['latency_ms']:.1f} ms. Allow more, or make a faster model with "
+            f"`spantune search shrink --set teacher=run:{run.name} --max-latency {limit:g} --name NAME`."
         )
     if chosen is not within[0]:
         warn(f"{within[0].name} is within {limit:g} ms and scored higher, but its model was not kept.")

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -135,6 +136,13 @@ def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any], optio
 def _prepare(folder: Path, options: ExportOptions, dev: Dev | None) -> dict[str, Any]:
     """Converts and fits the model in place, as the options ask. Returns what was done and measured, for the card."""
     facts: dict[str, Any] = {"runtime": "onnx-int8" if options.int8 else "onnx" if options.onnx else "torch"}
+    if all((network / ONNX_FILE).exists() for network in _networks(folder)):
+        from trainables.inference.converting import TORCH_ONLY  # It imports torch.
+
+        # The trial was scored and timed as this int8 graph, so a conversion only has to drop the weights.
+        for network, name in product(_networks(folder), TORCH_ONLY if options.converts else ()):
+            (network / name).unlink(missing_ok=True)
+        facts["runtime"], options = "onnx-int8", replace(options, onnx=False, int8=False)
     if options.converts and not options.int8 and dev is None:
         _convert_exactly(folder)
     elif options.converts:
@@ -270,7 +278,7 @@ def _describe_model(folder: Path) -> dict[str, Any]:
         "megabytes": megabytes(folder),
         "rule": record.rule,
         "is_calibrated": (folder / Calibration.file_name).exists(),
-        "is_plain_transformers": record.kind == TRANSFORMERS_SOLVER and not (folder / ONNX_FILE).exists(),
+        "is_plain_transformers": record.kind == TRANSFORMERS_SOLVER and (folder / "config.json").exists(),
         "base_models": list({base["name"]: base for base in bases if base}.values()),
     }
 

@@ -203,7 +203,7 @@ def _check_can_follow(phase: Phase, role: str, other: Run, other_phase: str) -> 
         raise InputError(f"run '{other.name}' as an input: {error}.") from error
 
 
-def resolve_start(home: Home, own_name: str, value: str) -> str:
+def resolve_start(home: Home, own_name: str, value: str, may_be_ensemble: bool = False) -> str:
     """Turns `run:NAME` or `run:NAME/PHASE` into that model's folder, and leaves any other value as it is."""
     if not value.startswith(RUN_PREFIX):
         return value
@@ -211,11 +211,11 @@ def resolve_start(home: Home, own_name: str, value: str) -> str:
     other = home.find_run(origin.run)
     if other.name == own_name:
         raise InputError(f"run '{own_name}' cannot start from its own model. Pass another --name.")
-    trial = _starting_trial(other, origin.phase)
+    trial = _starting_trial(other, origin.phase, may_be_ensemble)
     if trial.phase.stage not in BUILT_IN:
         raise InputError(f"{value}: its model is of your own stage '{trial.phase.stage}', which only your code loads.")
     model = other.existing_model(trial.phase.study, trial.number)
-    if ModelRecord.read(model).kind == ENSEMBLE:
+    if ModelRecord.read(model).kind == ENSEMBLE and not may_be_ensemble:
         raise InputError(f"{value}: an ensemble has no weights of its own. Name a member's run, or run:NAME/PHASE.")
     return str(model)
 
@@ -273,16 +273,17 @@ def _parse_start(value: str) -> Origin:
     raise InputError(f"{quoted(value)} does not name one model. Write run:NAME or run:NAME/PHASE.")
 
 
-def _starting_trial(other: Run, phase: str | None) -> TrialRecord:
+def _starting_trial(other: Run, phase: str | None, may_be_ensemble: bool = False) -> TrialRecord:
     """Returns the named phase's best trial, or else the run's winner.
 
-    An ensemble of a phase's trials has no weights of its own, so the best of those trials takes its place.
+    An ensemble of a phase's trials has no weights of its own, so the best of those trials takes its place
+    unless it `may_be_ensemble`.
     """
     from pipeline.store.winner import run_winner
 
     trials = _finished_phase(other, phase)
     best = None if phase else run_winner(other)
-    return best if best and (best.phase.stage != "ensemble" or best.is_start) else ranked(trials)[0]
+    return best if best and (may_be_ensemble or best.phase.stage != "ensemble" or best.is_start) else ranked(trials)[0]
 
 
 def check_for_leaks(search: Search, home: Home, dataset: Dataset) -> None:

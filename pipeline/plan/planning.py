@@ -103,9 +103,8 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     in_other_runs = find_in_other_runs(search, home, name, key)
     search = with_classifier_starts(search, in_other_runs)
     check_models(search, in_other_runs)
-    resources = Resources(
-        cache, existing.record.definition.resources if existing else None, partial(resolve_start, home, name)
-    )
+    fetched_before = existing.record.definition.resources if existing else None
+    resources = Resources(cache, fetched_before, partial(resolve_start, home, name), request.reading)
     named, search = search, resources.fetch(search)
 
     _mention_unused_rate(search, request.settings)
@@ -121,6 +120,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     else:
         dataset = prepare_dataset(source, search.max_questions, cache, key)
         check_for_leaks(named, home, dataset)
+        _check_feasible(search, dataset, resources)
         text = built_in_text(request, None)
         can_average = find_stage(list(search.phases.values())[-1].stage).can_be_averaged
         record = RunRecord(
@@ -252,9 +252,18 @@ def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
     return storage
 
 
+def _check_feasible(search: Search, dataset: Dataset, resources: Resources) -> None:
+    for phase in search.phases.values():
+        stage = find_stage(phase.stage)
+        configs = [stage.config_type(**each) for each in phase.outermost_configs()]
+        stage.check_feasible(configs, dataset, resources.of_trial(phase.stage, phase.config))
+
+
 def _check_confirmable(search: Search, existing: Run | None) -> None:
     from pipeline.store.study import read_phases  # This imports Optuna, which other input errors need not wait for.
 
+    if any(find_stage(phase.stage).trades_for_speed for phase in search.phases.values()):
+        raise InputError("--confirm cannot repeat a student, whose shape depends on a timing. Drop it.")
     if existing and any(trial.phase.fills_time for trials in read_phases(existing).values() for trial in trials):
         raise InputError(
             "--confirm cannot repeat a race, whose trials take all of the time. Drop it, or write the winning settings "
@@ -269,6 +278,8 @@ def _check_confirmable(search: Search, existing: Run | None) -> None:
 
 def _check_refittable(search: Search) -> None:
     stage = find_stage(list(search.phases.values())[-1].stage)
+    if stage.trades_for_speed:
+        raise InputError("--refit cannot repeat a student, whose shape depends on a timing. Drop it.")
     if not (isinstance(stage, AnsweringStage) and issubclass(stage.config_type, TrainingConfig)):
         raise InputError("--refit needs a last stage that is built in, and trains a model to answer. Drop it.")
 

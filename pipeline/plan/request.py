@@ -57,11 +57,11 @@ def _parse_trials(text: str) -> int | str:
         raise ValueError(f"{error}, nor auto") from error
 
 
-def _parse_hours(text: str) -> float:
+def _parse_amount(text: str, unit: str, examples: str) -> float:
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise ValueError(f"'{text}' is not a number of hours above 0, such as 2 or 0.25")
+    raise ValueError(f"'{text}' is not a number of {unit} above 0, such as {examples}")
 
 
 def _parse_scale(text: str) -> str:
@@ -160,11 +160,21 @@ class SearchRequest:
         "--hours",
         "train the best model that this time allows",
         "the search's own limit, if it has one",
-        parse=_parse_hours,
+        parse=partial(_parse_amount, unit="hours", examples="2 or 0.25"),
     )
     refit: bool = _option("--refit", "train the winning settings again on train and dev", kind="switch", default=False)
     metric: str | None = _option(
         "--metric", "what ranks the last phase's trials, as in em or val/loss:min", metavar="NAME[:min|:max]"
+    )
+    max_latency: float | None = _option(
+        "--max-latency",
+        "for shrink, the milliseconds that one answer may take on one thread",
+        "the fastest model within 1 F1 of the teacher",
+        metavar="MS",
+        parse=partial(_parse_amount, unit="milliseconds", examples="30"),
+    )
+    unlabelled: str | None = _option(
+        "--unlabelled", "for shrink, questions or documents without answers, which the teacher labels", metavar="FILE"
     )
     dry_run: bool = _option("--dry-run", "show the phases, with estimated time and disk", kind="switch", default=False)
     seed: int | None = _option(
@@ -231,7 +241,9 @@ class SearchRequest:
 
     def all_settings(self) -> list[str]:
         """Returns `settings`, followed by the options that are short for a `--set`."""
-        short = {"trials": 1 if self.defaults_only else self.trials, "metric": self.metric, "sampler": self.sampler}
+        short: dict[str, Any] = {"trials": 1 if self.defaults_only else self.trials}
+        short |= {"metric": self.metric, "sampler": self.sampler}
+        short |= {"max_latency": self.max_latency, "unlabelled": self.unlabelled}
         given = {key: json.dumps(value, ensure_ascii=False) for key, value in short.items() if value is not None}
         return [*self.settings, *(f"{key}={value}" for key, value in given.items())]
 

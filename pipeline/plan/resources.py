@@ -10,7 +10,9 @@ from trainables.core.cache import cache_fault
 from trainables.core.errors import InputError
 from trainables.core.hub import HubUnavailable
 from trainables.core.stage import Fetch, find_stage
-from trainables.stages.base import fetch_model
+from trainables.datasets.options import DEFAULT_READING, ReadOptions
+from trainables.datasets.unlabelled import fetch_unlabelled
+from trainables.stages.base import fetch_model, fetch_student_start, fetch_teacher
 from trainables.tokenization.config import LEARNED
 
 OPTIONAL = f" or {LEARNED}"
@@ -20,11 +22,18 @@ class Resources:
     """The word vectors and starting weights of one search, as folders in the cache.
 
     `fetched_before` names the cached folders of a run that goes on, which keeps what it began with. `resolve` turns
-    `run:NAME` into that model's folder, and leaves any other name as it is.
+    `run:NAME` into that model's folder, which may be an ensemble's only if it is told so, and leaves any other name as
+    it is.
     """
 
-    def __init__(self, cache: Path, fetched_before: Mapping[str, str] | None, resolve: Callable[[str], str]) -> None:
-        self._cache, self._fetched_before, self._resolve = cache, fetched_before, resolve
+    def __init__(
+        self,
+        cache: Path,
+        fetched_before: Mapping[str, str] | None,
+        resolve: Callable[[str, bool], str],
+        reading: ReadOptions = DEFAULT_READING,
+    ) -> None:
+        self._cache, self._fetched_before, self._resolve, self._reading = cache, fetched_before, resolve, reading
         self._settled: dict[str, str] = {}
         self.folders: dict[str, Path] = {}
         """The cached folder for each value of a setting."""
@@ -63,7 +72,7 @@ class Resources:
         if is_optional and self._fetched_before is not None and name not in self._fetched_before:
             return LEARNED
         try:
-            if folder := self._fetch_model(name) if fetch is fetch_model else fetch(name, self._cache):
+            if folder := self._fetch(name, fetch):
                 self.folders[name] = folder
         except HubUnavailable as error:
             if not is_optional or self._fetched_before is not None:
@@ -72,13 +81,19 @@ class Resources:
             return LEARNED
         return name
 
-    def _fetch_model(self, name: str) -> Path | None:
-        before = (self._fetched_before or {}).get(name)
+    def _fetch(self, name: str, fetch: Fetch) -> Path | None:
+        if fetch is fetch_unlabelled:
+            return fetch_unlabelled(name, self._cache, self._reading)
+        of_models = next((each for each in (fetch_model, fetch_student_start, fetch_teacher) if each is fetch), None)
+        return self._fetch_model(name, of_models) if of_models else fetch(name, self._cache)
+
+    def _fetch_model(self, name: str, fetch: Callable[[str, Path, str | None], Path | None]) -> Path | None:
+        before, is_whole = (self._fetched_before or {}).get(name), fetch is fetch_teacher
         if before and name.startswith("run:") and (self._cache / before).is_dir():
             if not (fault := cache_fault(self._cache / before)):
                 return self._cache / before  # That run may have another winner by now, or be gone.
             try:
-                return fetch_model(self._resolve(name), self._cache, before)
+                return fetch(self._resolve(name, is_whole), self._cache, before)
             except InputError as error:
                 raise InputError(f"{fault}, and cannot be made again from {name}: {error}") from error
-        return fetch_model(self._resolve(name), self._cache, before)
+        return fetch(self._resolve(name, is_whole), self._cache, before)

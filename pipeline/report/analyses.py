@@ -20,9 +20,9 @@ from pipeline.report.panels import (
     abstaining_line,
     chart,
     evenly_chosen,
-    running_best,
 )
 from pipeline.report.results import DevAnswers, RunResults
+from pipeline.store.front import LATENCY, pareto_front, timed
 from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import Winner, best_untrained, rescored
@@ -67,7 +67,6 @@ LONGEST_MEAN_WORD = 14
 """If words average more characters than this, the script is taken to put no spaces between them."""
 
 LATENCY_TITLE = "F1 against latency"
-LATENCY = "latency_ms"
 LOG_SCALE_FROM = 10
 """Latency is drawn on a log scale if the slowest trial takes over this many times as long as the fastest."""
 
@@ -321,11 +320,10 @@ def _lengths(split: Split) -> tuple[np.ndarray, str]:
 
 def f1_against_latency(results: RunResults, best: TrialRecord) -> Panel:
     """Plots each complete trial's F1 against the time that it takes to answer one question."""
-    timed = [t for t in results.trials if t.state == "complete" and "f1" in t.metrics and t.metrics.get(LATENCY)]
-    if not timed:
+    if not (measured := timed(results.trials)):
         return Panel(LATENCY_TITLE, None, "No trial of this run has recorded its milliseconds a question.")
-    front = pareto_front(timed)
-    others, winners = [t for t in timed if t.key != best.key], [t for t in timed if t.key == best.key]
+    front = pareto_front(measured)
+    others, winners = [t for t in measured if t.key != best.key], [t for t in measured if t.key == best.key]
 
     def places(trials: Sequence[TrialRecord]) -> tuple[list[float], list[float]]:
         return [trial.metrics[LATENCY] for trial in trials], [trial.metrics["f1"] for trial in trials]
@@ -334,7 +332,7 @@ def f1_against_latency(results: RunResults, best: TrialRecord) -> Panel:
         axes.step(*places(front), where="post", color=COLOURS["second"], linewidth=2)
         for trials, colour, size in ((others, "complete", 7), (winners, "winner", 10)):
             axes.plot(*places(trials), "o", color=COLOURS[colour], markersize=size, markeredgewidth=0, clip_on=False)
-        times = places(timed)[0]
+        times = places(measured)[0]
         if max(times) > LOG_SCALE_FROM * min(times):
             axes.set_xscale("log")
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
@@ -350,15 +348,10 @@ def f1_against_latency(results: RunResults, best: TrialRecord) -> Panel:
         return [key for key, drawn in legend.items() if drawn]
 
     fastest = front[0]
+    how = "in int8 on one thread" if best.phase.trades_for_speed else "on the hardware that trained it"
     note = (
-        f"The median time for one dev question alone, on the hardware that trained it. The fastest is {fastest.name}: "
+        f"The median time for one dev question alone, {how}. The fastest is {fastest.name}: "
         f"{metric_text(LATENCY, fastest.metrics[LATENCY])} ms for {fastest.metrics['f1']:.2f} F1. "
         "The command export --max-latency takes the best within a limit."
     )
     return Panel(LATENCY_TITLE, chart("milliseconds a question", "dev F1", draw), note)
-
-
-def pareto_front(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """Returns the trials that no faster one matches in F1, fastest first."""
-    fastest_first = sorted(trials, key=lambda trial: (trial.metrics[LATENCY], -trial.metrics["f1"]))
-    return running_best(fastest_first, lambda trial: -trial.metrics["f1"])

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
+from pipeline.store.front import front_of
 from pipeline.store.overlap import scored_on
 from pipeline.store.trials import STATE_ORDER, TrialRecord
 from pipeline.store.verdict import Gain, Verdict
 from pipeline.store.winner import Winner, fold_trials
+from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
 from pipeline.views.leaderboard import (
     describe_ranking,
     metric_text,
@@ -64,7 +66,7 @@ def verdict_wording(results: RunResults) -> Wording:
     unfinished = "The run is under way, or was stopped: the same command goes on with it."
     if results.best:
         return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {results.best.name}.")
-    stuck = next(phase for phase in results.phases if not phase.best)
+    stuck = next(phase for phase in results.phases if not phase.best and not phase.is_all_too_slow)
     if not stuck.trials or any(trial.state == "running" for trial in stuck.trials):
         return Wording("no winner yet", f"No trial of '{stuck.name}' is complete. {unfinished}")
     causes = [f"{t.name} {t.state}: {clipped(t.error.splitlines()[0], LONGEST_ERROR)}" for t in stuck.trials if t.error]
@@ -77,6 +79,8 @@ def gauges(verdict: Verdict) -> Iterator[Gauge]:
     rivals = {
         "the untrained reader": verdict.untrained,
         "the best input": verdict.input,
+        "the teacher in int8": verdict.speed and verdict.speed.teacher,
+        "the best download of that speed": verdict.speed and verdict.speed.download,
         "the defaults (trial 0)": verdict.default,
     }
     for rival, comparison in rivals.items():
@@ -143,6 +147,17 @@ def _label(trial: TrialRecord, key: str) -> str:
     """Labels a setting. An ensemble's `weights_2` also gets the name of its input `members_2`."""
     member = trial.phase.parents.get(key.replace("weights_", "members_")) if trial.phase.stage == "ensemble" else None
     return f"{key} ({member})" if member else key
+
+
+def front_table(results: RunResults) -> Iterator[Panel]:
+    """Yields the table of the front of F1 against latency, if the run trades the one for the other."""
+    if front := front_of(results.by_phase):
+        columns, winner = front_columns(front), results.best and results.best.key
+        rows = [
+            Row([column.cells[at] for column in columns], "winner" if trial.key == winner else "complete")
+            for at, trial in enumerate(front)
+        ]
+        yield Panel(FRONT_TITLE, Table([each.name for each in columns], rows, (0, 1)), FRONT_NOTE, is_wide=True)
 
 
 def leaderboard(phase: PhaseResults) -> Panel:

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from pipeline.formatting import describe_counts, visible, without_passwords
 from pipeline.report.analyses import ANSWER_TITLES, answer_panels, classifier_reports, f1_against_latency, score_table
 from pipeline.report.mistakes import Kind, kinds_of_answer
-from pipeline.report.opening import gauges, leaderboard, notes_on, settings_table, tiles, verdict_wording
+from pipeline.report.opening import front_table, gauges, leaderboard, notes_on, settings_table, tiles, verdict_wording
 from pipeline.report.panels import Panel, clipped
 from pipeline.report.results import NoAnswers, RunResults, load_answers
 from pipeline.report.search import importance, learning_curves, loss_curves, parallel_coordinates, score_against_compute
@@ -62,7 +62,7 @@ def render(results: RunResults) -> str:
         settings=[
             settings_table(each, each.best) for each in reversed(results.phases) if each.best and each.best.params
         ],
-        leaderboards=[leaderboard(phase) for phase in reversed(results.with_final)],
+        leaderboards=[*front_table(results), *(leaderboard(phase) for phase in reversed(results.with_final))],
         glossary=define({name for trial in results.trials for name in trial.metrics}),
         histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in searched},
         analysis=_analysis(results),

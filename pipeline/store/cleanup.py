@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pipeline.notices import notify
+from pipeline.store.front import pareto_front
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, ranked
 from trainables.core.cache import lock_of
@@ -33,14 +34,16 @@ def keep_as_input(model: Path) -> None:
 def delete_unneeded_trials(run: Run, study: str, trials: Collection[TrialRecord], best: int) -> None:
     """Deletes the files of a study's finished trials, except for the models that are still needed.
 
-    Those are the `best` leading ones, the inputs of other work, and trial 0's for the verdict. It goes by what is on
-    disk, so it also clears what a kill left behind.
+    Those are the `best` leading ones, the inputs of other work, trial 0's for the verdict, and the front of trials that
+    trade F1 for speed. It goes by what is on disk, so it also clears what a kill left behind.
     """
     by_name, parent = {str(trial.number): trial for trial in trials}, run.trial_folder(study, 0).path.parent
     on_disk = [by_name[path.name] for path in parent.glob("*") if path.name in by_name]
+    front = {trial.number for trial in pareto_front(each for each in on_disk if each.phase.trades_for_speed)}
     for place, trial in enumerate(ranked(each for each in on_disk if each.state != "running")):
         folder = run.trial_folder(study, trial.number)
-        stays = trial.state == "complete" and (place < best or not trial.number or (folder.path / INPUT_MARK).exists())
+        is_needed = place < best or trial.number in {0, *front} or (folder.path / INPUT_MARK).exists()
+        stays = trial.state == "complete" and is_needed
         with suppress(OSError):  # A network disk refuses while a worker has a file open. The next call tries again.
             remove(folder.checkpoint if stays else folder.path)
 

@@ -96,7 +96,8 @@ class PhaseStudy:
                 study.set_user_attr("format", STUDY_FORMAT.version)
                 study.set_user_attr("phase", asdict(replace(info, study=name)))
             opened = cls(study)
-            if not opened.trials or any(trial.state in ("complete", "running") for trial in opened.trials.values()):
+            states = {trial.state for trial in opened.trials.values()}
+            if not states or states & {"complete", "running"} or (info.is_untrained and states == {"pruned"}):
                 break
             name = f"{info.study}.{attempt}"
         return opened
@@ -185,7 +186,7 @@ class PhaseStudy:
 def _final_state(last: Report) -> State:
     if last.kind == "complete" or last.kind == "diverged":
         return last.kind
-    return "failed" if last.is_last else "pruned"
+    return "failed" if last.is_last and last.kind != "too_slow" else "pruned"
 
 
 def _holds(distribution: BaseDistribution, value: object) -> bool:

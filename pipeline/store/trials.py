@@ -50,6 +50,16 @@ class PhaseInfo:
         return self.stage in BUILT_IN and find_stage(self.stage).is_untrained
 
     @property
+    def trades_for_speed(self) -> bool:
+        """Whether the trials give up F1 for speed."""
+        return self.stage in BUILT_IN and find_stage(self.stage).trades_for_speed
+
+    @property
+    def ends_with_its_time(self) -> bool:
+        """Whether `examples` is only a limit: the trials race, or a teacher labels, until the phase's time ends."""
+        return self.fills_time or self.stage == "teacher"
+
+    @property
     def is_ranked_by_f1(self) -> bool:
         """Whether F1 or its area ranks the trials, as it does unless the user names another metric."""
         return self.rank_by in ("f1", "f1_area") and not self.minimizes
@@ -122,7 +132,7 @@ class TrialRecord:
     @property
     def is_cut_short(self) -> bool:
         """Whether `--hours` brought the trial to an early end that was not planned."""
-        return self.state == "complete" and self.examples < self.length and not self.phase.fills_time
+        return self.state == "complete" and self.examples < self.length and not self.phase.ends_with_its_time
 
     @cached_property
     def seconds(self) -> float:

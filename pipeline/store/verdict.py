@@ -115,6 +115,27 @@ class EnsembleGain(Gain):
     is_kept: bool = False
 
 
+class RivalGain(Gain):
+    """A student against its teacher or a download, both in int8."""
+
+    model: str
+    latency_ms: float
+    student_f1: float
+    rival_f1: float
+
+
+class SpeedVerdict(BaseModel):
+    """The winner, or else the best student, beside its teacher and the best download that is fast enough."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    max_latency: float | None = None
+    student: str
+    latency_ms: float
+    teacher: RivalGain
+    download: RivalGain | None = None
+
+
 class Verdict(BaseModel):
     """All comparisons of a finished run. One that could not be made is None."""
 
@@ -137,6 +158,8 @@ class Verdict(BaseModel):
     input: StartGain | None = None
     runner_up: RunnerUpGain | None = None
     ensemble: EnsembleGain | None = None
+    speed: SpeedVerdict | None = None
+    """Only in a run that trades F1 for speed, where it takes the place of `untrained` and `input`."""
 
     @property
     def starts(self) -> dict[str, StartGain]:

@@ -20,6 +20,8 @@ Test never chooses. It is scored afterwards, and `--confirm` reruns settings aft
    metric. First comes the input with the best F1, such as a classifier's solver, and then the best untrained reader. So
    a search hands over no less than it began with, except that ranking by `accuracy` asks for the classifier.
    An average meets them on all of train and dev.
+
+A run whose last phase trades F1 for speed goes by `front.py` instead.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -27,6 +29,7 @@ from typing import Literal
 
 import optuna
 
+from pipeline.store.front import best_for_its_speed
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
 from pipeline.store.trials import Entry, TrialRecord, Trials, best_complete, ranked, winners_key
@@ -65,6 +68,8 @@ def run_winner(run: Run, phases: Trials | None = None) -> Winner | None:
     trained = best_trained(run, phases)
     if trained is None:
         return None
+    if trained.phase.trades_for_speed:
+        return as_winner(run, best_for_its_speed(phases, trained))
     leader = final_trial(run, phases) or trained
     return as_winner(run, start_that_wins(run, phases, leader) or leader)
 

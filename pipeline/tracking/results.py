@@ -18,6 +18,7 @@ from pipeline.export.folder import is_exportable
 from pipeline.export.preparing import without_path, write_export
 from pipeline.formatting import markdown_code, without_passwords
 from pipeline.notices import warn
+from pipeline.store.front import front_of
 from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
@@ -74,6 +75,9 @@ def log_results(
 
     run_id = _log_verdict(client, experiment_id, run, verdict, [best, *trials], existing)
     client.set_tag(run_id, "winner", as_text(best.name))
+    for step, trial in enumerate(front_of(phases)):  # MLflow then draws one of these against the other.
+        points = (Metric(f"front_{name}", trial.metrics[name], millis(time.time()), step) for name in ("f1", *COSTS))
+        client.log_batch(run_id, list(points))
     writes = {
         "the report": lambda: client.log_text(run_id, without_passwords(render_report(run)), REPORT),
         "the winner's model": lambda: log_winner(client, run, best, winners_run_id),

@@ -10,7 +10,7 @@ from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
 from pipeline.store.winner import fold_trials, run_winner, trials_outside_phases
-from trainables.core.reports import is_collapsed
+from trainables.core.reports import TRADEOFF, is_collapsed
 
 NESTED = ("params", "metrics")
 SCORES = ("f1", "em", "avna", "forced_f1", "f1_area")
@@ -22,6 +22,7 @@ MEANINGS = {
     "avna": "right on whether to answer at all",
     "forced_f1": "F1 on the answerable questions when made to answer",
     "f1_area": "mean F1 over every threshold for abstaining",
+    TRADEOFF: "F1, plus 2 for each doubling of the teacher's speed",
     "megabytes": "the saved model's size",
     "latency_ms": "milliseconds to answer one question",
 }
@@ -168,4 +169,4 @@ def result_record(run: Run) -> dict[str, Any]:
 
 def _share_done(trial: TrialRecord, examples: int) -> float:
     """Returns the share of its examples that a trial has seen. One that filled the time has seen all that it was to."""
-    return 1.0 if trial.phase.fills_time and trial.state == "complete" else trial.examples / examples
+    return 1.0 if trial.phase.ends_with_its_time and trial.state == "complete" else trial.examples / examples

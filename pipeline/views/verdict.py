@@ -6,9 +6,10 @@ from typing import NamedTuple
 from pipeline.formatting import counted
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
-from pipeline.store.verdict import Difference, Gain, StartGain, Verdict
+from pipeline.store.verdict import Difference, Gain, RivalGain, SpeedVerdict, StartGain, Verdict
 
 MORE_QUESTIONS = "Questions on more articles, or other --shares, would narrow it."
+NO_DOWNLOAD = "None of the downloads is that fast, even in int8."
 STARTS = {"untrained": "the best untrained reader", "input": "the best input"}
 """The name of each kind of model that a run can begin with."""
 
@@ -36,6 +37,11 @@ def word_verdict(run: Run, phases: Trials) -> Wording | None:
     verdict = run.record.verdict
     assert verdict is not None
     wording = _against_default(run, verdict, list(phases.values()))
+    if verdict.speed:
+        first = _against_rivals(verdict.speed, verdict.winner == verdict.speed.student)
+        is_compared = wording and verdict.speed.max_latency
+        second = [_as_second(wording, False), *wording.caveats] if wording and is_compared else []
+        wording = first._replace(caveats=[*first.caveats, *second])
     for kind, start in sorted(verdict.starts.items(), key=lambda item: (item[1].has_won, item[1].start_f1)):
         first = _against_start(kind, start, verdict.has_start_won)
         second = (
@@ -73,6 +79,30 @@ def _against_start(kind: str, start: StartGain, has_lost: bool) -> Wording:
         return Wording(finding if is_download else f"the last phase did not help, so {STARTS[kind]} wins", evidence)
     finding = f"{'a' if start.is_real else 'no'} real gain over {STARTS[kind]}"
     return Wording(finding, evidence, list(_on_luck(start)), start.is_real)
+
+
+def _against_rivals(speed: SpeedVerdict, has_student_won: bool) -> Wording:
+    """Sets the winner, or else the best student, beside the teacher and the best download."""
+
+    def against(rival: RivalGain, role: str) -> str:
+        return (
+            f"On {rival.split} {speed.student} has {rival.student_f1:.2f} F1 in {speed.latency_ms:.1f} ms, against "
+            f"{rival.rival_f1:.2f} in {rival.latency_ms:.1f} ms for {role}, {rival.model}, in int8: "
+            f"{interval_text(rival)}."
+        )
+
+    goal = (
+        f"the best within {speed.max_latency:g} ms" if speed.max_latency else "the fastest within 1 F1 of the teacher"
+    )
+    ratio = speed.teacher.latency_ms / speed.latency_ms
+    finding = f"a student is {goal}, at {ratio:.1f} times the speed of its teacher in int8"
+    download = against(speed.download, "the best download of that speed") if speed.download else NO_DOWNLOAD
+    return Wording(
+        finding if has_student_won else f"no student is {goal}, so a model that the run began with wins",
+        against(speed.teacher, "the teacher"),
+        [download],
+        has_student_won,
+    )
 
 
 def _as_second(wording: Wording, is_evidence_alone: bool) -> str:

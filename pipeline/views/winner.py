@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline.formatting import counted, setting
+from pipeline.store.front import name_of
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.winner import Winner, input_name
+from pipeline.views.front import student_shape
 from search_spaces.schema import Dimension, Range, count_values
 from trainables.core.stage import BUILT_IN, find_stage
 from trainables.stages.base import SOLVER
@@ -43,6 +45,9 @@ def dev_label(best: Winner) -> str:
 
 def winner_note(best: Winner) -> str | None:
     """Says what the winner is, where it is not simply the last phase's best trial."""
+    if best.phase.trades_for_speed and best.is_start:
+        what = "the download" if best.kind == "untrained" else "the teacher,"
+        return f"It is {what} {name_of(best)}, in int8, with a no-answer threshold fitted on dev."
     match best.kind:
         case "untrained":
             return f"It is {best.config['model']} as it was downloaded, with a no-answer threshold fitted on dev."
@@ -72,6 +77,8 @@ def describe_model(best: TrialRecord, phases: Trials) -> str:
     stage, parents = best.phase.stage, list(best.phase.parents.values())
     readers = [by_name[name].config.get("model") for name in parents if name in by_name]
     start = best.config.get("model") or (stage == "adapt" and next(iter(readers), None))
+    if stage == "distil":
+        return f"It is a student in int8, with {student_shape(best)}."
     if start == SOLVER and stage in BUILT_IN:
         return f"It is {MODELS[stage]}, and began from that solver's encoder."
     if start and stage in BUILT_IN:
@@ -113,7 +120,8 @@ def gain_over_default(trials: Sequence[TrialRecord]) -> str:
 
 def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator[str]:
     """Yields a warning for each winning value at the end of its range, beyond which better ones may lie."""
-    if best.phase.fills_time:  # The few trials that finish a race say nothing of where the best values lie.
+    # The few trials that finish a race say nothing of where the best values lie, nor do those of different speeds.
+    if best.phase.fills_time or best.phase.trades_for_speed:
         return
     stage = find_stage(best.phase.stage)
     for key, dimension in space.items():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -218,16 +219,27 @@ def _sizes(
     )
 
 
+class Gatherable(Protocol):
+    """What `WindowBatches` needs of a list of windows."""
+
+    @property
+    def lengths(self) -> Indices:
+        """The number of tokens in each window."""
+
+    def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
+        """Builds a batch of the chosen windows."""
+
+
 class WindowBatches:
     """Gives each step a batch of shuffled windows, all of one size and of similar lengths.
 
     A batch is a function of the seed and the step, so resuming needs no state.
     """
 
-    def __init__(self, windows: Windows, batch_size: int, seed: int, pad_to_multiple: int) -> None:
+    def __init__(self, windows: Gatherable, batch_size: int, seed: int, pad_to_multiple: int) -> None:
         self._windows, self._batch_size, self._seed = windows, batch_size, seed
         self._pad_to_multiple = pad_to_multiple
-        self._steps_per_epoch = -(-len(windows.question) // batch_size)
+        self._steps_per_epoch = -(-len(windows.lengths) // batch_size)
         self._shuffle(0)
 
     def __call__(self, step: int) -> Arrays:

@@ -17,6 +17,13 @@ class Damaged(InputError):
     """A stored file is not as it was written. The message names the file."""
 
 
+class TooSlow(Exception):
+    """A trial's model cannot meet the latency budget, so the trial is pruned before it trains or is scored."""
+
+    def __init__(self, what: str, latency: float, budget: float) -> None:
+        super().__init__(f"{what} takes {latency:.1f} ms, and --max-latency is {budget:g}")
+
+
 class Diverged(Exception):
     """A loss or a score stopped being finite."""
 

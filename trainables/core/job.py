@@ -18,6 +18,7 @@ from trainables.core.errors import (
     Diverged,
     InputError,
     NewerFormat,
+    TooSlow,
     is_disk_full,
     is_disk_gone,
     is_out_of_memory,
@@ -96,6 +97,8 @@ def _ending(error: Exception, examples: int) -> Report:
     """Returns the last report of a trial that raised this error."""
     if isinstance(error, Diverged):
         return Report("diverged", examples, error=str(error))
+    if isinstance(error, TooSlow):
+        return Report("too_slow", examples, error=str(error))
     if isinstance(error, NewerFormat | Damaged):
         return Report("halted", examples, error=str(error))
     if is_disk_full(error):

@@ -8,6 +8,8 @@ from typing import Literal
 RankBy = Literal["f1", "f1_area"]
 
 PRUNE_BY = "f1_area"
+TRADEOFF = "tradeoff"
+"""The metric that ranks models of different speeds: F1, with a bonus for being faster than the teacher."""
 ABSTAIN_MARGIN = 1.0
 METRIC_NAME = re.compile(r"\w[\w/.@ -]{0,249}")
 THRESHOLD_METRICS = frozenset({"f1", "em", "avna", "f1_unfitted", "has_answer_f1", "a", "na", "f1_a", "em_a"})
@@ -29,8 +31,11 @@ class Throughput:
 class Report:
     """A trial's state after some number of training examples: its progress, a rung's metrics, or how it ended."""
 
-    kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed", "halted"]
-    """A "halted" trial is not at fault: the search stops, and the trial goes on with it later."""
+    kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed", "halted", "too_slow"]
+    """A "halted" trial is not at fault: the search stops, and the trial goes on with it later.
+
+    One that is "too_slow" for the latency budget is pruned without being trained or scored.
+    """
     examples: int
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0

@@ -56,6 +56,10 @@ class StageConfig(Settings):
         """Returns the config as it is run on a data set with this many training questions."""
         return self
 
+    def for_rehearsal(self) -> Self:
+        """Returns the config with which a dry run times a stage that trains nothing."""
+        return self
+
     def evaluation_cost(self, questions: int) -> int:
         """Returns the work of evaluating on this many questions, in units of one question that is only scored."""
         return questions

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
@@ -28,12 +28,15 @@ BUILT_IN = {
     "average": "trainables.stages.average:Average",
     "bidaf": "trainables.stages.bidaf:Bidaf",
     "bidaf_classifier": "trainables.stages.bidaf:BidafClassifier",
+    "distil": "trainables.stages.shrink:Distil",
     "ensemble": "trainables.stages.ensemble:Ensemble",
     "finetune": "trainables.stages.finetune:Finetune",
     "hub": "trainables.stages.hub:Hub",
     "hub_classifier": "trainables.stages.hub:HubClassifier",
     "pretrain": "trainables.stages.pretrain:Pretrain",
+    "quantized": "trainables.stages.shrink:Quantized",
     "scratch": "trainables.stages.scratch:Scratch",
+    "teacher": "trainables.stages.shrink:Teacher",
     "untrained": "trainables.stages.untrained:Untrained",
 }
 
@@ -134,6 +137,8 @@ class Stage(ABC, Generic[Config]):
     """Whether it only scores a download. Every point is then tried, and the best is a rival of the run's winner."""
     can_be_averaged: ClassVar[bool] = False
     """Whether its trials stay so near their start that their weights can be averaged, as cross-validation needs."""
+    trades_for_speed: ClassVar[bool] = False
+    """Whether its trials give up F1 for speed, so that latency has a say in the winner and in which models are kept."""
     makes: ClassVar[tuple[str, ...]] = ()
     """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
     inputs: ClassVar[Mapping[str, Input]] = {}
@@ -147,6 +152,10 @@ class Stage(ABC, Generic[Config]):
     @abstractmethod
     def run(self, config: Config, trial: TrialContext) -> Iterator[Report]:
         """Yields a "rung" report at each of `trial.rungs`, and last a "complete" one, with the model saved."""
+
+    def ranked_by(self, config: Config) -> str:
+        """Returns the metric that ranks trials with this config, unless the phase names another."""
+        return self.rank_by
 
     def check_inputs(self, config: Config, inputs: Mapping[str, Any]) -> None:
         """Raises ValueError if this config cannot follow its inputs' configs, of which some may be absent."""
@@ -164,6 +173,12 @@ class Stage(ABC, Generic[Config]):
 
     def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
         """Raises ValueError if this config does not suit what was fetched for it."""
+
+    def check_feasible(self, configs: Sequence[Config], dataset: "Dataset", resources: Mapping[str, Path]) -> None:
+        """Raises InputError if no trial of a new run could succeed on this data.
+
+        `configs` are trial 0's and then those at the edges of the space, and `resources` are trial 0's.
+        """
 
     def score(self, model: Path, dataset: "Dataset", split: str) -> dict[str, float] | None:
         """Returns a saved model's metrics on a split, at its own threshold, or None if it answers no questions."""

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import nn
 
+from trainables.models.config import BERT_LIKE
+
 BERT_PATHS = {
     "query": "attention.self.query",
     "key": "attention.self.key",
@@ -25,8 +27,6 @@ DISTILBERT_PATHS = {
     "contract": "ffn.lin2",
     "output_norm": "output_layer_norm",
 }
-BERT_LIKE = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
-"""The model types whose layers are attention and then a feed-forward block, each followed by a layer norm."""
 
 
 @dataclass(frozen=True)
@@ -58,4 +58,6 @@ def bert_layers(pretrained: Any) -> list[BertLayer]:
     if config.model_type not in BERT_LIKE:
         return []
     paths = DISTILBERT_PATHS if config.model_type == "distilbert" else BERT_PATHS
-    return [BertLayer(each, paths, config.hidden_size // config.num_attention_heads) for each in layer_stack(pretrained)]
+    return [
+        BertLayer(each, paths, config.hidden_size // config.num_attention_heads) for each in layer_stack(pretrained)
+    ]

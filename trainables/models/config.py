@@ -1,5 +1,6 @@
 """What describes a model without torch: the networks' settings, the kinds of saved model, and `model.json`."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -16,6 +17,8 @@ FROM_RANDOM_WEIGHTS = {"model": [None]}
 """The condition for a setting of a network's shape to take effect, as starting weights bring their own shape."""
 
 MODEL_RECORD = "model.json"
+BERT_LIKE = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+"""The model types whose layers are attention and then a feed-forward block, each followed by a layer norm."""
 
 
 class EncoderConfig(Settings):
@@ -163,7 +166,7 @@ class ModelRecord(Record, extra="allow"):
         """Keeps the order of the keys, because a model's files are the key of the studies that start from it."""
         return {"kind": self.kind.name, **self.shape, "rule": self.rule}
 
-    def with_rule(self, **changes: float | bool) -> Self:
+    def with_rule(self, **changes: float | bool | Json) -> Self:
         """Returns a copy of the record with these changes to its rule, such as a new `threshold`."""
         return self.model_copy(update={"rule": (self.rule or {}) | changes})
 
@@ -178,6 +181,12 @@ class ModelRecord(Record, extra="allow"):
 def count_frozen(asked: int | None, layers: int) -> int:
     """Returns how many of a model's layers `frozen_layers` freezes: a quarter for None, and never the top one."""
     return layers // 4 if asked is None else min(asked, max(0, layers - 1))
+
+
+def is_bert_like(folder: Path) -> bool:
+    """Tells whether a folder holds the weights of a BERT-like reader or bare encoder, which can be cut."""
+    file = folder / "config.json"  # Neither a classifier nor an export without its weights has one.
+    return file.exists() and json.loads(file.read_bytes()).get("model_type") in BERT_LIKE
 
 
 def is_saved_model(folder: Path) -> bool:

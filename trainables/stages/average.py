@@ -29,6 +29,7 @@ class Average(AnsweringStage[AverageConfig]):
         """Saves and scores the average, which reads its input as the first member does, and yields its one report."""
         from trainables.inference.answering import predict_split
         from trainables.inference.finishing import finish_model
+        from trainables.inference.model_folders import ONNX_FILE
         from trainables.models.config import ModelRecord
         from trainables.models.saved import save_average
         from trainables.scoring.spans import choose_decoding
@@ -37,6 +38,7 @@ class Average(AnsweringStage[AverageConfig]):
         dev = trial.dataset.split("dev")
         with atomic_write(trial.folder.model) as draft:
             save_average(trial.listed("members"), draft)
+            (draft / ONNX_FILE).unlink(missing_ok=True)  # A student's graph has the weights of that one member.
             record = ModelRecord.read(draft)
             record.with_rule(expected_f1=False).write(draft)  # The first member may be an average itself.
             spans, expected_f1 = choose_decoding(predict_split(draft, dev), dev)

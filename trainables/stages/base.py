@@ -1,17 +1,19 @@
 """What the built-in stages share: their base classes, and the fetching and checking of what they start from."""
 
+import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from trainables.core.cache import discard_if_damaged
-from trainables.core.checksums import check_saved
+from trainables.core.cache import cached, discard_if_damaged
+from trainables.core.checksums import check_saved, file_fingerprint, fingerprint
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
 from trainables.core.reports import Report
 from trainables.core.stage import Config, Fetch, Stage, TrialContext
-from trainables.models.pretrained import family_of, fetch_encoder, longest_input
+from trainables.models.config import ModelRecord, is_saved_model
+from trainables.models.pretrained import check_is_reader, family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 SOLVER = "solver"
 """The name of a classifier's input. As the classifier's `model`, it means to start from that input's weights."""
+TEACHER = "teacher"
+"""As a student's `model`, it means to cut the student from its teacher."""
 FAMILIES = {
     "hub": ("a hub encoder", "adapt or albert"),
     "encoder": ("Spantune's own encoder", "transformer"),
@@ -29,6 +33,9 @@ FAMILIES = {
     "ensemble": ("an ensemble", "ensemble"),
 }
 """What each family of models is called in messages, and the search that takes it."""
+
+MODEL_SUFFIXES = (".json", ".safetensors", ".onnx", ".data")
+"""The files that a model needs to answer. An export has others, such as its card."""
 
 SpanConfig = TypeVar("SpanConfig", bound=SpanTrainingConfig)
 Setup = tuple["nn.Module", "Corpus", list[str]]
@@ -49,7 +56,7 @@ def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | Non
     if name == SOLVER and before is None:
         return None
     if (user_path(name) / MANIFEST).exists():
-        if (user_path(name) / ONNX_FILE).exists():
+        if (user_path(name) / ONNX_FILE).exists() and not any(user_path(name).glob("*.safetensors")):
             raise InputError(
                 f"model '{name}' is in ONNX, which cannot be trained. Name the export without --onnx, or run:NAME."
             )
@@ -58,6 +65,35 @@ def fetch_model(name: str, cache: Path, before: str | None = None) -> Path | Non
     if before:
         discard_if_damaged(cache / before)
     return fetch_encoder(name, cache, before)
+
+
+def fetch_student_start(name: str, cache: Path, before: str | None = None) -> Path | None:
+    """Fetches what a student's setting `model` names, unless that is its teacher."""
+    return None if name == TEACHER else fetch_model(name, cache, before)
+
+
+def fetch_teacher(name: str, cache: Path, before: str | None = None) -> Path | None:
+    """Fetches what the setting `teacher` names, which may be any model that answers: an ensemble or a graph too."""
+    from trainables.inference.model_folders import MANIFEST, ONNX_FILE, check_model, model_files
+
+    source = user_path(name)
+    if is_saved_model(source):
+        check_model(source)
+        if ModelRecord.read(source).kind.is_classifier or family_of(source) != "hub" or (source / ONNX_FILE).exists():
+            needed = (file for file in model_files(source) if file.suffix in MODEL_SUFFIXES and file.name != MANIFEST)
+            files = {file.relative_to(source): file for file in needed}
+
+            def build(folder: Path) -> None:
+                for inner, file in files.items():
+                    (folder / inner).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, folder / inner)
+
+            content = {str(inner): file_fingerprint(file) for inner, file in sorted(files.items())}
+            return cached(cache / f"model-{fingerprint(content)}", build)
+    if (folder := fetch_model(name, cache, before)) is None:
+        raise InputError(f"teacher '{name}' names no reader. Write run:NAME, a folder or a model on the hub.")
+    check_is_reader(name, folder)
+    return folder
 
 
 class AnsweringStage(Stage[Config]):

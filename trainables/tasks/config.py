@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from trainables.batching.config import WindowConfig
 from trainables.core.settings import Settings, switch
 from trainables.tokenization.config import LEARNED
-from trainables.training.config import TrainingConfig
+from trainables.training.config import PlainOptimizerName, TrainingConfig
 
 
 class PretrainingObjectiveConfig(Settings):
@@ -117,3 +117,68 @@ class SpanTrainingConfig(TrainingConfig, SpanObjectiveConfig, WindowConfig):
         if self.every_answer and self.focus_length:
             raise ValueError("every_answer does not work with focus_length. Set one of them to false or null")
         return self
+
+
+class BudgetConfig(Settings):
+    """The latency that a model must meet."""
+
+    max_latency: float | None = Field(None, gt=0)
+    """The milliseconds that one answer may take in int8 on one thread. Null looks for models of many speeds."""
+
+
+class ShapeConfig(BudgetConfig):
+    """The settings of a student's shape."""
+
+    layers: float = Field(1.0, gt=0, le=1)
+    """The share of its start's layers that the student keeps."""
+    heads: float = Field(0.5, gt=0, le=1)
+    """The share of those layers' attention heads that it keeps. Each layer keeps at least one.
+
+    With `max_latency`, this and `feed_forward` are multiplied by the factor at which the student just meets it.
+    """
+    feed_forward: float = Field(0.16, gt=0, le=1)
+    """The share of those layers' feed-forward neurons that it keeps."""
+    vocabulary: int | None = Field(None, ge=1)
+    """The number of pieces that it keeps. Null keeps those of the training text, filled up to 16,000 with common ones.
+
+    Every single character stays, so any text is still read.
+    """
+
+
+class DistillationConfig(Settings):
+    """The settings of a student's loss, in which its teacher's spans have the weight 1."""
+
+    temperature: float = Field(1.5, gt=0)
+    """The temperature at which the teacher's and the student's spans are compared."""
+    label_weight: float = Field(0.1, ge=0)
+    """The weight of the labelled answer, for the questions that have one."""
+    hidden_weight: float = Field(30.0, ge=0)
+    """The weight of the squared error between the student's hidden states and those of the model that it was cut from.
+
+    At 0 that model is not run, which halves the time of a step.
+    """
+
+
+class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfig):
+    """The settings of a student: its shape, what it reads, its loss and its training."""
+
+    batch_size: int = Field(8, ge=1)
+    """The number of examples in one optimizer step."""
+    optimizer: PlainOptimizerName = "adamw"
+    """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
+    learning_rate: float = Field(1e-4, gt=0)
+    """The peak learning rate of every optimizer but Adadelta."""
+    weight_decay: float = Field(0.01, ge=0)
+    """The weight decay of matrices. Biases and norms are not decayed, and the embeddings are not trained."""
+    hold: float = Field(0.0, ge=0, lt=1)
+    """The share of the run after which the `linear` schedule begins to fall."""
+    max_epochs: float = Field(6.0, gt=0)
+    """The cap on `examples`, in passes over the pairs that the teacher labelled. Without a budget it is 6% of that."""
+    fast_path: Literal["plain"] = "plain"
+    """Always `plain`, as the loss reads hidden states through hooks."""
+    cpu_bf16: bool = True
+    """Whether to train in bf16 on a CPU that has the instructions for it."""
+    crop_length: None = None
+    """Always null, as a student trains on what it will read."""
+    question_first: Literal[True] = True
+    """Always true, as readers are trained with the question before the context."""

@@ -129,7 +129,9 @@ def _keys_of_fields(keys: tuple[str, ...], columns: Columns) -> dict[str, str]:
 class FieldNames:
     """Maps the keys of a file to fields, by their usual names or by those that the user gave with `--column`."""
 
-    def __init__(self, columns: Columns = ()) -> None:
+    def __init__(self, columns: Columns = (), needs_pairs: bool = True) -> None:
+        self.needs_pairs = needs_pairs
+        """Whether a table must have both a question and a context column, and not just one of them."""
         self._columns = tuple(("answers" if field == "answer" else field, name) for field, name in columns)
         self.unseen = {field: name for field, name in self._columns if name}
         """The user's names that no record has had so far."""

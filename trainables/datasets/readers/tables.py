@@ -22,6 +22,7 @@ from trainables.datasets.readers.records import (
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 LONGEST_HEADER = 100_000
+TEXT_FIELDS = {"question", "context", "text"}
 
 Row = tuple[str, list[str]]
 """The place and the cells of a row."""
@@ -81,7 +82,7 @@ def find_header(rows: Iterable[list[list[str]]], file: object, names: FieldNames
                 known = names.keys(cells)
             except BadRecord as error:
                 raise error_at(f"{file}, row {number + 1}", error) from None
-            if _missing_field(known) is None:
+            if _missing_field(known) is None or (not names.needs_pairs and known.keys() & TEXT_FIELDS):
                 return number, which, cells
             if len(known) > nearest[0] or ((len(known), number) == nearest[:2] and len(cells) > len(nearest[2])):
                 nearest = (len(known), number, cells)

@@ -1,0 +1,147 @@
+"""Gives a student its shape: cuts it from its start, as large as the latency budget allows."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import load_tokenizer
+from trainables.batching.encoded import EncodedSplit
+from trainables.batching.windows import Windows
+from trainables.core.cache import cached
+from trainables.core.checksums import fingerprint, folder_fingerprint
+from trainables.core.errors import TooSlow
+from trainables.datasets.dataset import Dataset
+from trainables.datasets.examples import Split
+from trainables.models import cutting
+from trainables.models.config import is_saved_model
+from trainables.models.hub_encoder import HubSolver
+from trainables.models.pretrained import longest_input
+from trainables.models.saved import AnswerRule, SavedModel, start_from
+from trainables.tasks.config import StudentConfig
+from trainables.tasks.quantizing import time_in_int8
+from trainables.tokenization.tokenizers import HubTokenizer
+from trainables.tokenization.trimming import trim_vocabulary
+
+IMPORTANCE_VERSION = 1
+CALIBRATION_TOKENS = 24_000
+"""The text on which units are ranked and weights fitted again. It is several times a feed-forward block's width."""
+CALIBRATION_READING = WindowConfig(focus_length=256)
+CLOSE_ENOUGH = 0.96
+"""The share of the budget from which a shape counts as filling it."""
+MOST_TIMINGS = 6
+USUAL_ANSWER_WORDS = 30
+"""The limit on an answer while a shape is timed."""
+QUESTIONS_FOR_VOCABULARY = 20_000
+
+
+def _unfitted_rule(config: StudentConfig) -> AnswerRule:
+    return AnswerRule(windows=config.part(WindowConfig), max_answer_words=USUAL_ANSWER_WORDS, threshold=0.0)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A BERT-like model that students are cut from."""
+
+    folder: Path
+    solver: nn.Module
+    tokenizer: HubTokenizer
+
+    @classmethod
+    def load(cls, folder: Path) -> "Start":
+        """Loads a reader, or a bare encoder with a new head. Dropout is off, as it only blurs what a student copies."""
+        solver, tokenizer = start_from(folder, "", HubSolver, 0.0, keep_head=True, seed=0).model, load_tokenizer(folder)
+        assert isinstance(tokenizer, HubTokenizer)
+        return cls(folder, cutting.unpadded(solver).eval(), tokenizer)
+
+    def calibration(self, examples: Split) -> list[dict[str, torch.Tensor]]:
+        """Returns the windows of the first of these questions, each as a batch of one."""
+        some = examples.select(examples.questions[: CALIBRATION_TOKENS // 10])
+        data = EncodedSplit.encode(some, self.tokenizer)
+        length = min(CALIBRATION_READING.window_length, longest_input(self.folder))
+        reading = CALIBRATION_READING.model_copy(update={"window_length": length})
+        windows = Windows.sliding(data, reading, np.arange(len(some.questions)))
+        count = 1 + np.count_nonzero(np.cumsum(windows.lengths)[:-1] < CALIBRATION_TOKENS)
+        batches = (windows.gather(np.array([at])) for at in range(count))
+        return [{name: torch.from_numpy(each) for name, each in batch.items()} for batch in batches]
+
+    def importance(self, windows: list[dict[str, torch.Tensor]], cache: Path) -> cutting.Importance:
+        """Returns the ranking of the start's units on these windows, which is measured once for all trials."""
+
+        def build(folder: Path) -> None:
+            cutting.measure_importance(self.solver, windows, is_saved_model(self.folder)).save(folder)
+
+        key = [IMPORTANCE_VERSION, folder_fingerprint(self.folder), [each["id"].tolist() for each in windows]]
+        return cutting.Importance.load(cached(cache / f"importance-{fingerprint(key)}", build))
+
+    def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
+        """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""
+        widths = cutting.widths(self.solver)
+        costs = [np.ones(width, np.float32) for width in widths]
+        unranked = cutting.Importance([np.arange(width) for width in widths], costs, torch.empty(0), torch.empty(0))
+        thinnest = cutting.narrowed(self.solver, cutting.choose_units(unranked, config.layers, 0, 0))
+        return time_in_int8(SavedModel(thinnest, self.tokenizer, _unfitted_rule(config)), dataset.split("dev"))
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """A student as it was cut, before any training."""
+
+    saved: SavedModel
+    latency_ms: float
+    layers: list[int]
+    """The start's layers that the student has kept."""
+    token_ids: list[int]
+    """The start's id of each of the student's tokens."""
+
+
+def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset: Dataset, cache: Path) -> Shaped:
+    """Cuts a student that meets the budget, or raises TooSlow."""
+    if config.max_latency and (least := start.least_latency(config, dataset)) > config.max_latency:
+        raise TooSlow("its thinnest shape", least, config.max_latency)
+    dev, text = dataset.split("dev"), dataset.split("train").cut(QUESTIONS_FOR_VOCABULARY).joined(transfer)
+    used = EncodedSplit.encode(text, start.tokenizer).texts.tokens["id"]
+    tokenizer, ids = trim_vocabulary(start.tokenizer, used, config.vocabulary)
+    trimmed = copy.deepcopy(start.solver)
+    cutting.keep_embeddings(trimmed, ids)
+    windows = start.calibration(transfer)
+    importance = start.importance(windows, cache)
+
+    def units(scale: float) -> list[cutting.Units]:
+        return cutting.choose_units(importance, config.layers, scale * config.heads, scale * config.feed_forward)
+
+    def latency_at(scale: float) -> float:
+        return time_in_int8(SavedModel(cutting.narrowed(trimmed, units(scale)), tokenizer, _unfitted_rule(config)), dev)
+
+    if config.max_latency:
+        uncut = 1 / min(config.heads, config.feed_forward)
+        scale, latency = fill_budget(latency_at, config.max_latency, least, uncut)
+    else:
+        scale, latency = 1.0, latency_at(1.0)
+    kept = units(scale)
+    student = cutting.cut(start.solver, importance, kept, windows)
+    cutting.keep_embeddings(student, ids)
+    layers = [at for at, each in enumerate(kept[::2]) if len(each)]
+    return Shaped(SavedModel(student, tokenizer, _unfitted_rule(config)), latency, layers, ids.tolist())
+
+
+def fill_budget(latency_at: Callable[[float], float], budget: float, least: float, most: float) -> tuple[float, float]:
+    """Finds the largest scale up to `most` that is within the budget, and returns it with its latency.
+
+    Latency is nearly linear in the scale, from `least` at 0, so each guess lies on the line through the two nearest.
+    """
+    fits, misses, scale = (0.0, least), None, min(1.0, most)
+    for _ in range(MOST_TIMINGS):
+        latency = latency_at(scale)
+        fits, misses = ((scale, latency), misses) if latency <= budget else (fits, (scale, latency))
+        if fits[0] == most or (fits[0] and fits[1] >= CLOSE_ENOUGH * budget):
+            break
+        (low, fast), (high, slow) = (fits, misses) if misses else ((0.0, least), fits)
+        aim = max(fast, (1 + CLOSE_ENOUGH) / 2 * budget)
+        scale = min(most, low + (high - low) * (aim - fast) / (slow - fast)) if slow > fast else most
+    return fits

@@ -1,0 +1,135 @@
+"""Runs one student's trial: shapes it once, distils it from rung to rung, and saves it with its int8 graph."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import Corpus
+from trainables.batching.encoded import EncodedSplit
+from trainables.batching.windows import WindowBatches, Windows
+from trainables.core.cache import CacheChecksums, cache_fault
+from trainables.core.checksums import checksums_of, files_in
+from trainables.core.hardware import release_freed_memory
+from trainables.core.reports import PRUNE_BY, TRADEOFF, Report
+from trainables.core.stage import TrialContext
+from trainables.core.storage import Record, atomic_write, remove
+from trainables.core.upgrades import CACHE_FORMAT
+from trainables.datasets.examples import Split
+from trainables.inference.converting import write_int8
+from trainables.inference.model_folders import ONNX_FILE
+from trainables.models import cutting
+from trainables.models.hub_encoder import freeze_lower_layers
+from trainables.models.saved import SavedModel
+from trainables.tasks.config import DistillationConfig, StudentConfig
+from trainables.tasks.distillation import Reference, TaughtWindows, distillation_losses
+from trainables.tasks.quantizing import cost_in_int8, encoded_answers, score_as_saved
+from trainables.tasks.shaping import Start, shape_student
+from trainables.tasks.span import SpanTask
+from trainables.tasks.transfer import UNLABELLED, Transfer, labelled_transfer_set
+from trainables.training.device import Device
+from trainables.training.loop import Trainer
+from trainables.training.rungs import train_by_rungs
+
+F1_A_DOUBLING = 2.0
+"""The F1 that `tradeoff` adds for each doubling of a student's speed over its teacher's."""
+SCORING_FACTOR, SECONDS_TO_CONVERT = 1.25, 10.0
+"""The mean latency on dev over that of its median question, and the time to write and check the int8 graph."""
+
+
+class StudentRecord(Record):
+    """What a trial that goes on must know of the student that it cut, as another timing would give another shape."""
+
+    stored_as = CACHE_FORMAT
+    file_name = "student.json"
+
+    latency_ms: float
+    layers: list[int]
+    token_ids: list[int]
+
+
+def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext) -> Iterator[Report]:
+    """Yields the reports of a student that is cut from this start. Raises TooSlow if it cannot meet the budget."""
+    teacher, dev, device = trial.inputs["labels"], trial.dataset.split("dev"), Device.choose(config.cpu_bf16)
+    transfer, spans = labelled_transfer_set(teacher, trial.dataset, trial.resources.get("unlabelled"), trial.cache)
+    student, shape = _cut_once(start_folder, config, transfer, trial)
+    model, reading = student.model, config.part(WindowConfig)
+    freeze_lower_layers(model, embeddings=True, layers=0)
+
+    data = EncodedSplit.encode(transfer, student.tokenizer)
+    windows = Windows.sliding(data, reading, np.arange(len(transfer.questions)))
+    is_labelled = np.array([each.id != UNLABELLED for each in transfer.questions])
+    batches = WindowBatches(
+        TaughtWindows(windows, spans, is_labelled), config.batch_size, trial.seed, device.pad_to_multiple
+    )
+    reference = _reference(start_folder, shape, device) if config.hidden_weight else None
+    losses = partial(distillation_losses, model, reference, config.part(DistillationConfig))
+    trainer = Trainer(model, losses, batches, config, device)
+
+    answers = encoded_answers(trial.dataset, student.tokenizer)
+    corpus = Corpus(student.tokenizer, answers, EncodedSplit.encode(dev, student.tokenizer), dev)
+    task = SpanTask(corpus, reading, device, trial.seed)
+    bonus = F1_A_DOUBLING * math.log2(Transfer.read(teacher.parent).latency_ms / shape.latency_ms)
+
+    def with_speed(metrics: dict[str, float], score: str) -> dict[str, float]:
+        tradeoff = {} if config.max_latency else {TRADEOFF: metrics[score] + bonus}
+        return metrics | {"latency_ms": shape.latency_ms} | tradeoff
+
+    def evaluate() -> dict[str, float]:
+        return with_speed(task.evaluate(model, config.rung_questions).metrics, PRUNE_BY)
+
+    def finish() -> dict[str, float]:
+        assert student.rule is not None
+        rule = student.rule.model_copy(update={"max_answer_words": answers.answer_word_limit()})
+        saved = SavedModel(model.cpu(), student.tokenizer, rule)
+        with atomic_write(trial.folder.model) as draft:
+            replace(saved, model=cutting.padded(model)).save(draft)
+            write_int8(saved, draft / ONNX_FILE, transfer)
+            metrics = score_as_saved(draft, trial) | cost_in_int8(draft, dev)
+        lost = task.dev_windows().count_lost_answers(corpus.dev)
+        return with_speed(metrics | _counts(saved) | {"answers_out_of_focus": lost}, "f1")
+
+    scoring = SECONDS_TO_CONVERT + SCORING_FACTOR * len(dev.questions) * shape.latency_ms / 1000
+    in_time = replace(trial, deadline=trial.deadline and trial.deadline - scoring)
+    for report in train_by_rungs(trainer, config, in_time, "f1", evaluate, finish):
+        if report.is_last:
+            remove(_cut_folder(trial))
+        yield report
+
+
+def _cut_folder(trial: TrialContext) -> Path:
+    return trial.folder.path / "student"
+
+
+def _cut_once(
+    start_folder: Path, config: StudentConfig, transfer: Split, trial: TrialContext
+) -> tuple[SavedModel, StudentRecord]:
+    """Returns the trial's student as it was cut. A trial that goes on finds it in its folder."""
+    folder = _cut_folder(trial)
+    if cache_fault(folder):
+        trial.folder.checkpoint.unlink(missing_ok=True)  # It would be of another shape.
+        shaped = shape_student(Start.load(start_folder), config, transfer, trial.dataset, trial.cache)
+        with atomic_write(folder) as draft:
+            replace(shaped.saved, model=cutting.padded(shaped.saved.model)).save(draft)
+            StudentRecord(latency_ms=shaped.latency_ms, layers=shaped.layers, token_ids=shaped.token_ids).write(draft)
+            CacheChecksums(files=checksums_of(files_in(draft))).write(draft)
+        del shaped
+        release_freed_memory()
+    saved = SavedModel.load(folder)
+    return replace(saved, model=cutting.unpadded(saved.model).requires_grad_(True)), StudentRecord.read(folder)
+
+
+def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Reference:
+    solver = Start.load(start_folder).solver
+    cutting.keep_embeddings(solver, np.array(shape.token_ids))
+    return Reference(solver.requires_grad_(False).to(device.target), shape.layers)
+
+
+def _counts(student: SavedModel) -> dict[str, float]:
+    widths = cutting.widths(student.model)
+    counts = {"layers": len(widths) // 2, "heads": sum(widths[::2]), "neurons": sum(widths[1::2])}
+    return {f"kept_{name}": count for name, count in (counts | {"pieces": student.tokenizer.size}).items()}
