@@ -15,8 +15,6 @@ from trainables.scoring.spans import NBestSpans, Scores, highest_by_question, me
 
 Array = NDArray[Any]
 ERRORS_ONLY = 3
-SLOW_FUSIONS = ["SkipLayerNormFusion"]
-"""The optimisations of ONNX Runtime whose operator is slower on a CPU than those that it replaces."""
 
 
 def import_runtime() -> ModuleType:
@@ -55,9 +53,7 @@ class OnnxBackend:
         options.log_severity_level = ERRORS_ONLY
         # Idle threads would otherwise keep their cores busy after each window, waiting for more work.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = runtime.InferenceSession(
-            file, options, providers=["CPUExecutionProvider"], disabled_optimizers=SLOW_FUSIONS
-        )
+        self._session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
 
     def run(self, batch: Mapping[str, Array]) -> list[Array]:
