@@ -25,7 +25,7 @@ phases:
     inputs: {labels: teacher}
     trials: auto
     pruner: race
-    first_rung: 0.08
+    first_rung: 0.04
     reduction: 10
     time_share: 0.7
     config:
@@ -35,10 +35,11 @@ phases:
       heads: 0.5
       feed_forward: 0.16
       vocabulary: null
-      focus_length: 256
+      focus_length: 512
+      fit_focus: true
       stride: 256
-      learning_rate: 1e-4
-      warmup: 0.05
+      learning_rate: 8e-5
+      warmup: 0.03
       temperature: 1.5
       label_weight: 0.1
       hidden_weight: 30
@@ -50,8 +51,9 @@ phases:
       layers: {low: 0.5, high: 1}
       heads: {low: 0.3, high: 1, log: true}
       feed_forward: {low: 0.08, high: 0.5, log: true}
-      vocabulary: [null, 16000, 24000]
-      focus_length: [96, 128, 192, 256, 512]
+      vocabulary: [null, 16000, 48000]
+      focus_length: [80, 112, 160, 256, 512]
+      fit_focus: [true, false]
       learning_rate: {low: 4e-5, high: 2.5e-4, log: true}
       temperature: {low: 1, high: 2.5}
       label_weight: {low: 0.02, high: 1, log: true}

@@ -58,7 +58,8 @@ class Workers:
         together = min(phase.trials_per_gpu, math.ceil(trials / max(1, gpus))) if wanted == 1 else 1
         # Where no trial waits for results to be drawn by, holding one back would idle the cores that it may not use.
         all_at_once = wanted or (phase.cpus_per_trial and (trials <= FEWEST_RANDOM_TRIALS or not phase.space))
-        is_long = not wanted and may_fill_time(phase) and find_stage(phase.stage).is_pretrained
+        stage = find_stage(phase.stage) if may_fill_time(phase) else None
+        is_long = not wanted and stage and stage.is_pretrained and not stage.trades_for_speed  # Students are small.
         cpus = max(1, min(CORES_OF_A_LONG_TRIAL, max((node.cpus for node in nodes), default=1))) if is_long else 1
         most = trials if all_at_once else (trials + 1) // 2
         least = cls(most, phase.cpus_per_trial or cpus, wanted / together, memory)

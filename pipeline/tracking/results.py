@@ -73,9 +73,13 @@ def log_results(
         return
     from pipeline.report.page import render_report  # It imports matplotlib, which is slow.
 
-    run_id = _log_verdict(client, experiment_id, run, verdict, [best, *trials], existing)
+    front = front_of(phases)
+    is_stale = existing and not is_current and front  # MLflow cannot drop a point of an earlier front.
+    if existing and is_stale:
+        client.delete_run(existing.info.run_id)
+    run_id = _log_verdict(client, experiment_id, run, verdict, [best, *trials], None if is_stale else existing)
     client.set_tag(run_id, "winner", as_text(best.name))
-    for step, trial in enumerate(front_of(phases)):  # MLflow then draws one of these against the other.
+    for step, trial in enumerate(() if is_current else front):  # MLflow can draw one of these against another.
         points = (Metric(f"front_{name}", trial.metrics[name], millis(time.time()), step) for name in ("f1", *COSTS))
         client.log_batch(run_id, list(points))
     writes = {
@@ -109,7 +113,7 @@ def _log_verdict(
 ) -> str:
     """Logs this verdict's figures in place of any earlier one's, and returns the id of the run "search"."""
     figures = dict(_figures(verdict, "verdict"))
-    if existing and existing.data.metrics.keys() - figures.keys():
+    if existing and {key for key in existing.data.metrics if not key.startswith("front_")} - figures.keys():
         client.delete_run(existing.info.run_id)  # MLflow cannot drop a metric.
         existing = None
     start = millis(min(trial.started for trial in trials))

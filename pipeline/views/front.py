@@ -21,5 +21,7 @@ def front_columns(front: Sequence[TrialRecord]) -> list[Column]:
 
 
 def student_shape(student: TrialRecord) -> str:
-    """Says what a student has kept in all, as in "6 layers, 39 heads, 2,624 neurons, 16,000 pieces"."""
-    return ", ".join(counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron", "piece"))
+    """Says what a student has kept, as in "6 layers, 39 heads, 2,624 neurons, 16,000 pieces, 128 tokens read"."""
+    parts = [counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron", "piece")]
+    focus = student.metrics.get("kept_tokens")
+    return ", ".join([*parts, f"{focus:.0f} tokens read"] if focus else parts)

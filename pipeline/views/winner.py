@@ -101,7 +101,8 @@ def winner_notes(best: TrialRecord) -> Iterator[str]:
         yield f"question_length cut {counted(round(metrics['cut_questions']), 'dev question')} short."
     if lost := metrics.get("answers_out_of_focus"):
         limits = " or ".join(key for key in ("focus_length", "passages") if best.config.get(key)) or "focus_length"
-        yield f"The text that it reads misses {counted(round(lost), 'dev answer')}. Raise {limits} to read more."
+        remedy = "" if best.phase.trades_for_speed else f" Raise {limits} to read more."  # Its speed rests on that.
+        yield f"The text that it reads misses {counted(round(lost), 'dev answer')}.{remedy}"
 
 
 def gain_over_default(trials: Sequence[TrialRecord]) -> str:

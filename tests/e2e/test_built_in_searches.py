@@ -3,7 +3,11 @@
 import shlex
 
 import pytest
+from mlflow import MlflowClient
 
+from pipeline.store.front import front_of
+from pipeline.store.runs import Home
+from pipeline.store.study import read_phases
 from search_spaces.loading import built_in_searches, load_search
 from tests.support.helpers import assert_mlflow_matches, example, finish, leaderboard, mlflow_runs, start
 
@@ -12,13 +16,14 @@ SEARCHES = sorted(built_in_searches().keys() - {"electra"})
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, tiny_encoder):
+def home(tmp_path_factory, tiny_encoder, tiny_reader):
     home, own = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("own stage")
     (own / "overlap.py").write_text(example("extending.md", "python"))
     (own / "overlap.yaml").write_text(example("extending.md", "yaml"))
     options = ["--scale", "smoke", "--data", "sample", "--home", str(home)]
     # The real ALBERT takes its steps in test_stages.py, and would add minutes here.
     tiny = {search: [f"--set=model={tiny_encoder}"] for search in ("albert", "albert-classifier")}
+    tiny["shrink"] = [f"--set={key}={tiny_reader}" for key in ("teacher", "downloads.model", "model", "small_encoder")]
     searches = [*SEARCHES, str(own / "overlap.yaml")]
     commands = [shlex.join(["search", search, *options, *tiny.get(search, [])]) for search in searches]
     finish(start(*commands, module="tests.support.all_searches", cwd=home), seconds=1200)
@@ -53,6 +58,13 @@ def test_a_classifier_gates_its_solvers_spans(rows, search):
 def test_the_ensemble_draws_a_weight_for_each_member(rows):
     drawn = [row["params"] for row in rows["ensemble"] if row["phase"] == "ensemble" and row["trial"]]
     assert all(len({params[f"weights_{number}"] for number in (1, 2, 3)}) == 3 for params in drawn)
+
+
+def test_mlflow_has_the_front_of_f1_against_latency(home):
+    client, run = MlflowClient(f"sqlite:///{home}/mlflow.db"), Home(home).find_run("shrink")
+    [search] = client.search_runs([client.get_experiment_by_name("shrink").experiment_id], "run_name = 'search'")
+    logged = [point.value for point in client.get_metric_history(search.info.run_id, "front_latency_ms")]
+    assert sorted(logged) == [trial.metrics["latency_ms"] for trial in front_of(read_phases(run))] != []
 
 
 def test_the_manuals_stage_is_found_beside_its_search_file(rows):

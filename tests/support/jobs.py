@@ -34,7 +34,8 @@ CONFIGS = {
     "ensemble": {"rule": "weighted"},
     "average": {},
 }
-CASES = list({**BUILT_IN, **CONFIGS})  # a new stage fails here until it has a config
+# A new stage fails here until it has a config. Those that go by timings have test_shrinking.py.
+CASES = [case for case in BUILT_IN | CONFIGS if not find_stage(case.split()[0]).trades_for_speed]
 TRAINED = [case for case in CASES if case not in ("average", "ensemble", "untrained")]
 
 

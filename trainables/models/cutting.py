@@ -27,7 +27,8 @@ NEURONS_AT_ONCE = 32
 """A feed-forward block keeps a multiple of this many neurons, which suits the CPU's matrix kernels."""
 CUT_AT_ONCE = 0.12
 """The share of a block's neurons that go before the costs of the others are worked out again."""
-RIDGE = 1e-3
+RANKING_RIDGE, FITTING_RIDGE = 1e-3, 3e-2
+"""The ridges, as shares of the inputs' mean variance. Fitting needs more, or it learns its few windows by heart."""
 TEMPERATURE = 2.0
 """The softening of the model's answers, so that the spans it nearly chose count too."""
 EVEN_SENSITIVITY = 0.05
@@ -157,7 +158,7 @@ def _damped(gram: Tensor, share: float) -> Tensor:
 
 def _rank(block: Block, moments: _Moments) -> tuple[Units, NDArray[np.float32]]:
     """Cuts a block's cheapest units again and again, on paper. Returns them from last to first, with their costs."""
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(_damped(moments.covariance(), RIDGE))).float()
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(_damped(moments.covariance(), RANKING_RIDGE))).float()
     # In this basis, the squared change of the block's output is the rise in the loss.
     basis = torch.linalg.cholesky(_damped(moments.gradients.double(), EVEN_SENSITIVITY)).float()
     matrix, unit = block.last.weight.T @ basis, block.unit
@@ -266,7 +267,7 @@ def _refit(linear: nn.Linear, inputs: Tensor, missing: Tensor, weights: Tensor) 
     weights = weights / len(inputs)
     mean, mean_missing = weights @ inputs, weights @ missing
     weighted = (inputs.sub_(mean) * weights[:, None]).T
-    gram = _damped((weighted @ inputs).double(), RIDGE)
+    gram = _damped((weighted @ inputs).double(), FITTING_RIDGE)
     change = torch.linalg.solve(gram, (weighted @ missing).double()).float()
     _set_weights(linear, linear.weight + change.T, linear.bias + mean_missing - mean @ change)
 

@@ -1,5 +1,6 @@
 """The stages of the search `shrink`: a teacher and downloads in int8, and the students that are distilled from it."""
 
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -160,9 +161,11 @@ class Distil(AnsweringStage[DistilConfig]):
         """Raises InputError if even the thinnest, shallowest student that reads least would miss the budget."""
         if not (budget := configs[0].max_latency):
             return
-        from trainables.tasks.shaping import Start
+        from trainables.tasks.shaping import FOCUS_LENGTHS, Start
 
         least = {key: min(filter(None, (getattr(each, key) for each in configs)), default=None) for key in LEAST_KEYS}
+        if configs[0].fit_focus:
+            least["focus_length"] = min(least["focus_length"] or math.inf, FOCUS_LENGTHS[-1])
         config = configs[0].model_copy(update=least)
         start = Start.load(resources.get("model", resources["small_encoder"]))
         if (latency := start.least_latency(config, dataset)) > budget:

@@ -138,8 +138,10 @@ class ShapeConfig(BudgetConfig):
     """
     feed_forward: float = Field(0.16, gt=0, le=1)
     """The share of those layers' feed-forward neurons that it keeps."""
+    fit_focus: bool = True
+    """Whether, with `max_latency`, the student reads less than `focus_length` where a wider student is worth more."""
     vocabulary: int | None = Field(None, ge=1)
-    """The number of pieces that it keeps. Null keeps those of the training text, filled up to 16,000 with common ones.
+    """The number of pieces that it keeps. Null keeps as many as leave 99% of the tokens of dev as they are.
 
     Every single character stays, so any text is still read.
     """
@@ -155,7 +157,7 @@ class DistillationConfig(Settings):
     hidden_weight: float = Field(30.0, ge=0)
     """The weight of the squared error between the student's hidden states and those of the model that it was cut from.
 
-    At 0 that model is not run, which halves the time of a step.
+    It applies only if that model gives most of the teacher's answers already. Without it a step takes half the time.
     """
 
 
@@ -166,7 +168,7 @@ class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfi
     """The number of examples in one optimizer step."""
     optimizer: PlainOptimizerName = "adamw"
     """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
-    learning_rate: float = Field(1e-4, gt=0)
+    learning_rate: float = Field(8e-5, gt=0)
     """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.01, ge=0)
     """The weight decay of matrices. Biases and norms are not decayed, and the embeddings are not trained."""

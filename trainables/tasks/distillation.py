@@ -16,8 +16,6 @@ from trainables.models.heads import BARRED
 from trainables.scoring.spans import NBestSpans
 from trainables.tasks.config import DistillationConfig
 
-LOWEST_SCORE = -100.0
-
 
 @dataclass(frozen=True)
 class TaughtWindows:
@@ -58,11 +56,18 @@ class TaughtWindows:
         }
 
 
-def span_log_likelihoods(start: Tensor, end: Tensor, first: Tensor, last: Tensor) -> Tensor:
-    """Returns the log-probability of these spans among all whose end follows their start, and no answer at (0, 0)."""
-    spans = (start[:, 1:].logcumsumexp(dim=1) + end[:, 1:]).logsumexp(dim=1)
-    total = torch.logaddexp(spans, start[:, 0] + end[:, 0])
-    return start.gather(1, first) + end.gather(1, last) - total[:, None]
+def teacher_probabilities(scores: Tensor) -> Tensor:
+    """Turns the teacher's scores, for no answer and then for each span, into the targets of a start and an end.
+
+    A score is the sum of a start's and an end's log-probability. Only the root of its odds is the odds of either.
+    """
+    spans = scores[:, 1:]
+    answers = torch.sigmoid((spans.logsumexp(dim=1, keepdim=True) - scores[:, :1]) / 2)
+    return torch.cat([1 - answers, answers * spans.softmax(dim=1)], dim=1)
+
+
+def _log_likelihoods(start: Tensor, end: Tensor, first: Tensor, last: Tensor) -> Tensor:
+    return (start.log_softmax(dim=1).gather(1, first) + end.log_softmax(dim=1).gather(1, last)) / 2
 
 
 @dataclass(frozen=True)
@@ -79,14 +84,13 @@ def distillation_losses(
 ) -> dict[str, Tensor]:
     """Computes a student's loss, and each of its terms before its weight."""
     (start, end), hidden = _with_hidden_states(student, batch)
-    # The scan's gradient is not finite at BARRED, and a score this low has no probability either.
-    start, end, heat = start.clamp(min=LOWEST_SCORE), end.clamp(min=LOWEST_SCORE), config.temperature
-    taught = span_log_likelihoods(start / heat, end / heat, batch["taught_first"], batch["taught_last"])
+    heat = config.temperature
+    taught = _log_likelihoods(start / heat, end / heat, batch["taught_first"], batch["taught_last"])
+    labelled = _log_likelihoods(start, end, batch["answer_first"][:, None], batch["answer_last"][:, None])
     losses = {
-        "teacher_loss": -(heat**2) * ((batch["taught_scores"] / heat).softmax(dim=1) * taught).sum(dim=1).mean() / 2
+        "teacher_loss": -(heat**2) * (teacher_probabilities(batch["taught_scores"] / heat) * taught).sum(dim=1).mean(),
+        "label_loss": -(labelled[:, 0] * batch["is_labelled"]).mean(),
     }
-    labelled = span_log_likelihoods(start, end, batch["answer_first"][:, None], batch["answer_last"][:, None])
-    losses["label_loss"] = -(labelled[:, 0] * batch["is_labelled"]).mean() / 2
     total = losses["teacher_loss"] + config.label_weight * losses["label_loss"]
     if reference:
         with torch.no_grad():

@@ -1,6 +1,7 @@
 """Gives a student its shape: cuts it from its start, as large as the latency budget allows."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,13 @@ CLOSE_ENOUGH = 0.96
 MOST_TIMINGS = 6
 USUAL_ANSWER_WORDS = 30
 """The limit on an answer while a shape is timed."""
-QUESTIONS_FOR_VOCABULARY = 20_000
+QUESTIONS_FOR_VOCABULARY, QUESTIONS_FOR_FOCUS = 30_000, 1000
+FOCUS_LENGTHS = (384, 256, 192, 160, 128, 112, 96, 80, 64, 48)
+F1_OF_ALL_ANSWERS, F1_OF_HALVING = 70.0, 1.5
+"""The rough losses that are weighed: of reading no answer at all, and of a start that is cut to half its latency.
+
+The second grows with the square of the factor by which the start exceeds the budget, less one.
+"""
 
 
 def _unfitted_rule(config: StudentConfig) -> AnswerRule:
@@ -102,11 +109,13 @@ class Shaped:
 
 def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset: Dataset, cache: Path) -> Shaped:
     """Cuts a student that meets the budget, or raises TooSlow."""
+    train, dev = dataset.split("train"), dataset.split("dev")
+    if config.max_latency and config.fit_focus:
+        config = config.model_copy(update={"focus_length": _best_focus(start, config, train, dev)})
     if config.max_latency and (least := start.least_latency(config, dataset)) > config.max_latency:
         raise TooSlow("its thinnest shape", least, config.max_latency)
-    dev, text = dataset.split("dev"), dataset.split("train").cut(QUESTIONS_FOR_VOCABULARY).joined(transfer)
-    used = EncodedSplit.encode(text, start.tokenizer).texts.tokens["id"]
-    tokenizer, ids = trim_vocabulary(start.tokenizer, used, config.vocabulary)
+    known = _texts_of(train.cut(QUESTIONS_FOR_VOCABULARY).joined(transfer))
+    tokenizer, ids = trim_vocabulary(start.tokenizer, known, config.vocabulary, _texts_of(dev))
     trimmed = copy.deepcopy(start.solver)
     cutting.keep_embeddings(trimmed, ids)
     windows = start.calibration(transfer)
@@ -128,6 +137,24 @@ def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset:
     cutting.keep_embeddings(student, ids)
     layers = [at for at, each in enumerate(kept[::2]) if len(each)]
     return Shaped(SavedModel(student, tokenizer, _unfitted_rule(config)), latency, layers, ids.tolist())
+
+
+def _texts_of(split: Split) -> set[str]:
+    return {each.text for each in split.contexts} | {each.text for each in split.questions}
+
+
+def _best_focus(start: Start, config: StudentConfig, train: Split, dev: Split) -> int | None:
+    """Chooses how much to read, up to `focus_length`. Less text loses answers, but buys a wider student."""
+    assert config.max_latency is not None
+    data = EncodedSplit.encode(train.cut(QUESTIONS_FOR_FOCUS), start.tokenizer)
+    questions, reading = np.arange(len(data.labels)), config.part(WindowConfig)
+    lengths = [config.focus_length, *(each for each in FOCUS_LENGTHS if each < (config.focus_length or math.inf))]
+    windows = [Windows.sliding(data, reading.model_copy(update={"focus_length": x}), questions) for x in lengths]
+    tokens = np.array([np.median(np.bincount(each.question, each.lengths)) for each in windows])
+    lost = np.array([each.count_lost_answers(data) for each in windows]) / len(questions)
+    uncut = time_in_int8(SavedModel(start.solver, start.tokenizer, _unfitted_rule(config)), dev)
+    excess = np.maximum(0, uncut * tokens / tokens[0] / config.max_latency - 1)
+    return lengths[int(np.argmin(F1_OF_ALL_ANSWERS * lost + F1_OF_HALVING * excess**2))]
 
 
 def fill_budget(latency_at: Callable[[float], float], budget: float, least: float, most: float) -> tuple[float, float]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import Corpus
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import WindowBatches, Windows
@@ -30,7 +29,7 @@ from trainables.tasks.distillation import Reference, TaughtWindows, distillation
 from trainables.tasks.quantizing import cost_in_int8, encoded_answers, score_as_saved
 from trainables.tasks.shaping import Start, shape_student
 from trainables.tasks.span import SpanTask
-from trainables.tasks.transfer import UNLABELLED, Transfer, labelled_transfer_set
+from trainables.tasks.transfer import UNLABELLED, Transfer, agrees_with_teacher, labelled_transfer_set
 from trainables.training.device import Device
 from trainables.training.loop import Trainer
 from trainables.training.rungs import train_by_rungs
@@ -57,7 +56,8 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     teacher, dev, device = trial.inputs["labels"], trial.dataset.split("dev"), Device.choose(config.cpu_bf16)
     transfer, spans = labelled_transfer_set(teacher, trial.dataset, trial.resources.get("unlabelled"), trial.cache)
     student, shape = _cut_once(start_folder, config, transfer, trial)
-    model, reading = student.model, config.part(WindowConfig)
+    assert student.rule is not None
+    model, reading = student.model, student.rule.windows
     freeze_lower_layers(model, embeddings=True, layers=0)
 
     data = EncodedSplit.encode(transfer, student.tokenizer)
@@ -66,7 +66,8 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     batches = WindowBatches(
         TaughtWindows(windows, spans, is_labelled), config.batch_size, trial.seed, device.pad_to_multiple
     )
-    reference = _reference(start_folder, shape, device) if config.hidden_weight else None
+    copies_states = config.hidden_weight and agrees_with_teacher(start_folder, transfer, spans, trial.cache)
+    reference = _reference(start_folder, shape, device) if copies_states else None
     losses = partial(distillation_losses, model, reference, config.part(DistillationConfig))
     trainer = Trainer(model, losses, batches, config, device)
 
@@ -132,4 +133,7 @@ def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Refe
 def _counts(student: SavedModel) -> dict[str, float]:
     widths = cutting.widths(student.model)
     counts = {"layers": len(widths) // 2, "heads": sum(widths[::2]), "neurons": sum(widths[1::2])}
-    return {f"kept_{name}": count for name, count in (counts | {"pieces": student.tokenizer.size}).items()}
+    counts["pieces"] = student.tokenizer.size
+    if student.rule and student.rule.windows.focus_length:
+        counts["tokens"] = student.rule.windows.focus_length
+    return {f"kept_{name}": count for name, count in counts.items()}

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from trainables.batching.ranking import PassageIndex
 from trainables.core.cache import cached
 from trainables.core.checksums import fingerprint, folder_fingerprint
@@ -17,6 +19,7 @@ from trainables.datasets.examples import Context, Question, Split
 from trainables.datasets.splitting import plain
 from trainables.datasets.unlabelled import Unlabelled
 from trainables.inference.answering import load_model
+from trainables.models.config import is_saved_model
 from trainables.scoring.spans import NBestSpans
 
 LABELS_VERSION = 1
@@ -28,6 +31,7 @@ MATCHES = 16
 """A question is put to one of this many passages that match it best, of which a good share hold an answer."""
 RANDOM_SHARE = 0.1
 """The share of new pairs whose passage is drawn from all, so that the student also meets what has no answer."""
+LEAST_AGREEMENT = 0.5
 UNLABELLED = "unlabelled:"
 """The start of the id of each question that only the teacher answers."""
 LABELS_FILE = "spans.npz"
@@ -127,3 +131,15 @@ def labelled_transfer_set(
     parts = list(transfer_parts(dataset, unlabelled, count))
     pairs = [(each, part.contexts[each.context].text) for part in parts for each in part.questions]
     return _as_split(pairs), NBestSpans.joined([labeller.label(part) for part in parts])
+
+
+def agrees_with_teacher(start: Path, transfer: Split, taught: NBestSpans, cache_folder: Path) -> bool:
+    """Tells whether a start mostly gives the teacher's answers already. If not, copying it holds a student back."""
+    if not is_saved_model(start):
+        return False
+    own = Labeller(start, cache_folder).label(transfer.select(transfer.questions[:PAIRS_AT_ONCE]))
+    ours, theirs = (
+        np.column_stack([each.starts[:, 0], each.ends[:, 0]]) * (each.confidence > 0)[:, None]
+        for each in (own, taught.select(own.questions))
+    )
+    return bool((ours == theirs).all(axis=1).mean() >= LEAST_AGREEMENT)

@@ -1,28 +1,30 @@
 """Trims a hub tokenizer's vocabulary. Every single character stays, so any text is still read, by smaller pieces."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 
-from trainables.tokenization.tokenizers import HubTokenizer
+from trainables.tokenization.tokenizers import TEXTS_PER_CALL, HubTokenizer
 
-FEWEST_PIECES = 16_000
-"""The size to which common pieces fill up a vocabulary of the data's own, so that new text is not cut too finely."""
+COVERAGE = 0.99
+"""The share of held-out text's tokens that keep their piece by default. A model reads the others less well."""
 
 Json = dict[str, Any]
 
 
 def trim_vocabulary(
-    tokenizer: HubTokenizer, used: NDArray[np.integer], size: int | None
+    tokenizer: HubTokenizer, texts: Iterable[str], size: int | None, held_out: Iterable[str] = ()
 ) -> tuple[HubTokenizer, NDArray[np.int64]]:
-    """Returns a tokenizer of about `size` pieces, and the old id of each. `used` are the ids of the user's text.
+    """Returns a tokenizer of about `size` pieces, and the old id of each.
 
-    The pieces that this text uses most stay first, and then the commonest others. With no `size`, all used ones stay.
+    The pieces that `texts` use most stay first, and then the commonest others. With no `size`, as many stay as cover
+    nearly all of `held_out`, which has no say in their order.
     """
     described = json.loads(tokenizer.pieces.to_str())
     model, ids = described["model"], tokenizer.pieces.get_vocab()
@@ -32,10 +34,13 @@ def trim_vocabulary(
     # RoBERTa counts positions from the id of its padding, so no id up to that one may move.
     kept = {*range(tokenizer.markers.pad + 1), *(each["id"] for each in described["added_tokens"])}
     kept |= set(_atoms(model, ids, parts))
-    counts = np.bincount(used, minlength=len(pieces))
     # A vocabulary lists its commonest pieces first, which settles the ties.
-    for number in np.argsort(-counts, kind="stable").tolist():
-        if len(kept) >= (size or FEWEST_PIECES) and (size or not counts[number]):
+    ranked = np.argsort(-_count_pieces(tokenizer, texts), kind="stable")
+    if size is None:
+        covered = np.cumsum(_count_pieces(tokenizer, held_out)[ranked])
+        ranked = ranked[: 1 + np.searchsorted(covered, COVERAGE * covered[-1])]
+    for number in ranked.tolist():
+        if size and len(kept) >= size:
             break
         waiting = [number]
         while waiting:
@@ -51,6 +56,14 @@ def trim_vocabulary(
     trimmed = tokenizers.Tokenizer.from_str(json.dumps(described))
     around = HubTokenizer.around(trimmed, tokenizer.markers.pad)
     return replace(around, segmentation=tokenizer.segmentation), np.array(order)
+
+
+def _count_pieces(tokenizer: HubTokenizer, texts: Iterable[str]) -> NDArray[np.int64]:
+    counts, left = np.zeros(tokenizer.size, np.int64), iter(texts)
+    while some := list(islice(left, TEXTS_PER_CALL)):
+        encodings = tokenizer.pieces.encode_batch_fast(some, add_special_tokens=False)
+        np.add.at(counts, [number for encoding in encodings for number in encoding.ids], 1)
+    return counts
 
 
 def _merged(model: Json, first: str, second: str) -> str:

@@ -7,10 +7,10 @@ import matplotlib
 import numpy as np
 import pytest
 
-from pipeline.report.analyses import pareto_front
 from pipeline.report.page import render
 from pipeline.report.results import RunResults
 from pipeline.report.search import importance, learning_curves, parallel_coordinates, score_against_compute
+from pipeline.store.front import pareto_front
 from pipeline.store.trials import ranked
 from tests.support.report_runs import UNIT, Page, page_of, results_of, run_of, trials_of, with_metrics
 

@@ -151,7 +151,7 @@ def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
     monkeypatch.setattr("trainables.tasks.pretraining.DEV_BATCH_SIZE", 1)
     monkeypatch.setattr("trainables.tasks.pretraining.DEV_TOKENS", 1)
     dataset, trained = prepare_dataset(find_source("sample"), 3, cache), {}
-    for search in built_in_searches().keys() - {"adapt", "cloze"}:  # no paper has a scale for them
+    for search in built_in_searches().keys() - {"adapt", "cloze", "shrink"}:  # no paper has a scale for them
         models = {}
         for name, phase in load_search(search, "paper").phases.items():
             config = {key: few.get(key, value) for key, value in phase.config.items()}
