@@ -167,6 +167,8 @@ def _check_sampler_and_metric(document: Document, keys: Keys, phase: Phase) -> N
     metric, _ = phase.ranking("f1")
     if not METRIC_NAME.fullmatch(metric):
         raise document.error((*keys, "metric"), f"'{phase.metric}' names no metric. Write NAME, NAME:max or NAME:min.")
+    if phase.metric and phase.stage in BUILT_IN and find_stage(phase.stage).trades_for_speed:
+        raise document.error((*keys, "metric"), f"stage '{phase.stage}' goes by F1 and latency alone. Drop the metric.")
     if phase.stage in BUILT_IN and metric not in (reported := _metrics_of(find_stage(phase.stage))):
         if metric in BUILT_IN_METRICS:
             remedy = "Name another, or rank a phase that has it with --set PHASE.metric=NAME."

@@ -79,6 +79,8 @@ scales:
   # Sized by reasoning, not yet timed on a GPU. Shapes are cut and timed on the CPU at every scale.
   gpu: &gpu
     phases:
+      teacher: {gpus_per_trial: 0}
+      downloads: {gpus_per_trial: 0}
       shrink:
         pruner: promote
         first_rung: 0.1

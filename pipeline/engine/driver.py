@@ -93,7 +93,7 @@ def drive(plan: Plan, execute: Execute, compute: Compute, listen: Listen) -> Non
 
 
 class _AllTooSlow(SearchFailed):
-    """No download of a phase meets the latency budget."""
+    """No trial of a phase meets the latency budget."""
 
 
 class _Driver:
@@ -392,8 +392,11 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
     trials, name = list(phase.study.trials.values()), phase.study.info.name
     if best := best_complete(trials):
         return best
-    if phase.study.info.is_untrained and all(trial.state == "pruned" for trial in trials):
-        raise _AllTooSlow(f"no download of phase '{name}' is within --max-latency. {trials[0].name}: {trials[0].error}")
+    if all(trial.entries[-1].report.kind == "too_slow" for trial in trials):
+        raise _AllTooSlow(
+            f"every trial of phase '{name}' was too slow. Allow more time, under another --name.\n"
+            f"{trials[0].name}: {trials[0].error}"
+        )
     first = next((trial for trial in trials if trial.error), trials[0])
     stop = f"the first {FIRST_FEW} trials failed alike, so " if first_few_failed_alike(phase.study.trials) else ""
     raise SearchFailed(

@@ -156,5 +156,6 @@ def phase_cost(plan: Plan, name: str, config: StageConfig, rehearsed: Rehearsed,
     sizes = phase.space.get("vocab_size", [None])
     caches = (trials if isinstance(sizes, Range) else min(trials, len(sizes))) * rehearsed.cache_bytes
     disk = kept + (at_once + paused) * timing.checkpoint_bytes + caches
-    whole, in_all = (allowed, allowed) if fills_time else (costs.seconds_from(0), seconds(trials))
+    takes_all = fills_time or (plan.ends_at and find_stage(phase.stage).works_until_deadline)
+    whole, in_all = (allowed, allowed) if takes_all else (costs.seconds_from(0), seconds(trials))
     return Cost(whole, in_all, disk, trials, fills_time)

@@ -241,6 +241,25 @@ def with_classifier_starts(search: Search, in_other_runs: Mapping[Origin, list[P
     return search.model_copy(update={"phases": phases})
 
 
+def with_teacher_that_held_dev_out(search: Search, home: Home, existing: Run | None) -> Search:
+    """Returns the search with a run's best trial as its teacher, in place of a winner that has learned dev.
+
+    Dev chooses between the teacher and its students, and could not if the teacher knew its answers by heart.
+    """
+    phases = dict(search.phases)
+    for name, phase in search.phases.items():
+        teacher = phase.config["teacher"] if phase.stage == "teacher" else ""
+        if not teacher.startswith(RUN_PREFIX) or (origin := _parse_start(teacher)).phase:
+            continue
+        if existing and (stored := existing.record.definition.phases.get(name)):  # That run may be gone by now.
+            teacher = before if (before := stored.config.get("teacher", "")).startswith(f"{teacher}/") else teacher
+        elif has_learned_dev(other := home.find_run(origin.run), _starting_trial(other, None)):
+            teacher += f"/{list(other.record.definition.phases)[-1]}"
+            notify(f"The winner of run '{other.name}' has learned dev, so its best trial, {teacher}, is the teacher.")
+        phases[name] = phase.model_copy(update={"config": phase.config | {"teacher": teacher}})
+    return search.model_copy(update={"phases": phases})
+
+
 def starts_named(search: Search) -> Iterator[Origin]:
     """Yields the models of other runs that any trial of the search may start from."""
     return (_parse_start(value) for value in _resources_named(search) if value.startswith(RUN_PREFIX))

@@ -21,6 +21,7 @@ from pipeline.plan.parents import (
     resolve_start,
     start_has_learned_train,
     with_classifier_starts,
+    with_teacher_that_held_dev_out,
 )
 from pipeline.plan.request import SearchRequest, default_storage
 from pipeline.plan.resources import Resources
@@ -102,6 +103,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         key = dataset_keys(source, search.max_questions)[0]
     in_other_runs = find_in_other_runs(search, home, name, key)
     search = with_classifier_starts(search, in_other_runs)
+    search = with_teacher_that_held_dev_out(search, home, existing)
     check_models(search, in_other_runs)
     fetched_before = existing.record.definition.resources if existing else None
     resources = Resources(cache, fetched_before, partial(resolve_start, home, name), request.reading)
@@ -120,7 +122,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     else:
         dataset = prepare_dataset(source, search.max_questions, cache, key)
         check_for_leaks(named, home, dataset)
-        _check_feasible(search, dataset, resources)
+        _check_feasible(search, dataset, resources, request.defaults_only)
         text = built_in_text(request, None)
         can_average = find_stage(list(search.phases.values())[-1].stage).can_be_averaged
         record = RunRecord(
@@ -252,11 +254,13 @@ def _storage_for(request: SearchRequest, existing: Run | None) -> Path | None:
     return storage
 
 
-def _check_feasible(search: Search, dataset: Dataset, resources: Resources) -> None:
+def _check_feasible(search: Search, dataset: Dataset, resources: Resources, defaults_only: bool) -> None:
+    earlier: dict[str, Path] = {}
     for phase in search.phases.values():
-        stage = find_stage(phase.stage)
-        configs = [stage.config_type(**each) for each in phase.outermost_configs()]
-        stage.check_feasible(configs, dataset, resources.of_trial(phase.stage, phase.config))
+        stage, configs = find_stage(phase.stage), [phase.config] if defaults_only else phase.outermost_configs()
+        trials = [(stage.config_type(**each), earlier | resources.of_trial(phase.stage, each)) for each in configs]
+        stage.check_feasible(trials, dataset)
+        earlier = trials[0][1]
 
 
 def _check_confirmable(search: Search, existing: Run | None) -> None:

@@ -11,6 +11,8 @@ from pipeline.store.trials import TrialRecord, Trials
 LATENCY = "latency_ms"
 TOLERATED_LOSS = 1.0
 """In F1 points on dev."""
+TIMING_NOISE = 1.05
+"""The factor by which a model may exceed a budget, as a student that fills it is timed again at its end."""
 
 
 def timed(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
@@ -34,7 +36,8 @@ def front_of(phases: Trials) -> list[TrialRecord]:
 
 def best_within(trials: Iterable[TrialRecord], milliseconds: float) -> TrialRecord | None:
     """Returns the trial with the best F1 of those that answer within this time."""
-    return next((each for each in reversed(pareto_front(trials)) if each.metrics[LATENCY] <= milliseconds), None)
+    within = [trial for trial in pareto_front(trials) if trial.metrics[LATENCY] <= TIMING_NOISE * milliseconds]
+    return within[-1] if within else None
 
 
 def teacher_of(phases: Trials, student: TrialRecord) -> TrialRecord:

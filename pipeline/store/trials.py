@@ -57,7 +57,7 @@ class PhaseInfo:
     @property
     def ends_with_its_time(self) -> bool:
         """Whether `examples` is only a limit: the trials race, or a teacher labels, until the phase's time ends."""
-        return self.fills_time or self.stage == "teacher"
+        return self.fills_time or (self.stage in BUILT_IN and find_stage(self.stage).works_until_deadline)
 
     @property
     def is_ranked_by_f1(self) -> bool:

@@ -9,7 +9,7 @@ from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.verdict import Difference, Gain, RivalGain, SpeedVerdict, StartGain, Verdict
 
 MORE_QUESTIONS = "Questions on more articles, or other --shares, would narrow it."
-NO_DOWNLOAD = "None of the downloads is that fast, even in int8."
+NO_DOWNLOAD = "No download that was tried is that fast, even in int8."
 STARTS = {"untrained": "the best untrained reader", "input": "the best input"}
 """The name of each kind of model that a run can begin with."""
 
@@ -38,10 +38,11 @@ def word_verdict(run: Run, phases: Trials) -> Wording | None:
     assert verdict is not None
     wording = _against_default(run, verdict, list(phases.values()))
     if verdict.speed:
-        first = _against_rivals(verdict.speed, verdict.winner == verdict.speed.student)
-        is_compared = wording and verdict.speed.max_latency
-        second = [_as_second(wording, False), *wording.caveats] if wording and is_compared else []
-        wording = first._replace(caveats=[*first.caveats, *second])
+        has_student_won = verdict.winner == verdict.speed.student
+        first = _against_rivals(verdict.speed, has_student_won)
+        is_compared = has_student_won and verdict.speed.max_latency
+        second = [_as_second(wording, False), *filter(None, [verdict.doubt])] if wording and is_compared else []
+        wording = first._replace(caveats=[*first.caveats, *second], is_real=bool(verdict.is_real))
     for kind, start in sorted(verdict.starts.items(), key=lambda item: (item[1].has_won, item[1].start_f1)):
         first = _against_start(kind, start, verdict.has_start_won)
         second = (
@@ -101,7 +102,6 @@ def _against_rivals(speed: SpeedVerdict, has_student_won: bool) -> Wording:
         finding if has_student_won else f"no student is {goal}, so a model that the run began with wins",
         against(speed.teacher, "the teacher"),
         [download],
-        has_student_won,
     )
 
 

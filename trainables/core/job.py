@@ -139,7 +139,8 @@ def time_job(job: Job, threads: int) -> Timing:
     rung = next((report for report in reports if report.kind == "rung"), None)
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
     if rung is None or not steady:
-        return Timing(0, reports[-1].seconds, checkpoint_bytes, hardware, reports[-1].error)
+        error = "" if reports[-1].kind == "too_slow" else reports[-1].error  # A search prunes such a trial too.
+        return Timing(0, reports[-1].seconds, checkpoint_bytes, hardware, error)
     # The median is taken, as one pause of the garbage collector can outlast all of these steps.
     stepped = [report.seconds for report in steady if report.metrics] or [0.0]
     per_example = statistics.median(stepped) * len(stepped) / (steady[-1].examples - rung.examples)

@@ -139,6 +139,8 @@ class Stage(ABC, Generic[Config]):
     """Whether its trials stay so near their start that their weights can be averaged, as cross-validation needs."""
     trades_for_speed: ClassVar[bool] = False
     """Whether its trials give up F1 for speed, so that latency has a say in the winner and in which models are kept."""
+    works_until_deadline: ClassVar[bool] = False
+    """Whether its one trial uses all of the phase's time, so that `examples` is only a limit."""
     makes: ClassVar[tuple[str, ...]] = ()
     """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
     inputs: ClassVar[Mapping[str, Input]] = {}
@@ -174,10 +176,10 @@ class Stage(ABC, Generic[Config]):
     def check_resources(self, config: Config, resources: Mapping[str, Path]) -> None:
         """Raises ValueError if this config does not suit what was fetched for it."""
 
-    def check_feasible(self, configs: Sequence[Config], dataset: "Dataset", resources: Mapping[str, Path]) -> None:
+    def check_feasible(self, trials: Sequence[tuple[Config, Mapping[str, Path]]], dataset: "Dataset") -> None:
         """Raises InputError if no trial of a new run could succeed on this data.
 
-        `configs` are trial 0's and then those at the edges of the space, and `resources` are trial 0's.
+        `trials` are trial 0 and those at the edges of the space, each with its resources and those of earlier phases.
         """
 
     def score(self, model: Path, dataset: "Dataset", split: str) -> dict[str, float] | None:

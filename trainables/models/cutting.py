@@ -21,6 +21,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from trainables.core.hardware import release_freed_memory
 from trainables.models.bert_layers import BertLayer, bert_layers, layer_stack
 
 NEURONS_AT_ONCE = 32
@@ -203,9 +204,14 @@ def choose_units(importance: Importance, layers: float, heads: float, neurons: f
     return kept
 
 
+def sharing_weights(solver: nn.Module) -> nn.Module:
+    """Copies a solver's modules but not its weights, which are large. A weight of the copy is replaced, not changed."""
+    return copy.deepcopy(solver, {id(weight): weight for weight in solver.parameters()})
+
+
 def narrowed(solver: nn.Module, kept: Sequence[Units]) -> nn.Module:
     """Returns a copy of the solver with only these units, and without the layers that have none. Nothing is fitted."""
-    student = copy.deepcopy(solver)
+    student = sharing_weights(solver)
     for block, units in zip(blocks(student), kept, strict=True):
         columns = _columns(torch.as_tensor(units), block.unit)
         for linear in block.first:
@@ -237,7 +243,9 @@ def cut(solver: nn.Module, importance: Importance, kept: Sequence[Units], window
         for block in _blocks_of(layer):
             at, seen = next(origins), [_inputs_of([block.last, block.norm], layer.module, each) for each in hidden]
             inputs, reached = (torch.cat(each, dim=1)[0] for each in zip(*seen, strict=True))
-            _refit(block.last, inputs, importance.targets[at].float() - reached, importance.token_weights[at])
+            del seen
+            _refit(block.last, inputs, reached.neg_().add_(importance.targets[at]), importance.token_weights[at])
+            release_freed_memory()
         hidden = [layer.module(each) for each in hidden]
     return student
 
@@ -274,7 +282,7 @@ def _refit(linear: nn.Linear, inputs: Tensor, missing: Tensor, weights: Tensor) 
 
 def padded(solver: nn.Module) -> nn.Module:
     """Returns a copy whose blocks are filled up with zeros to a shape that `transformers` can describe."""
-    whole = copy.deepcopy(solver)
+    whole = sharing_weights(solver)
     config, parts = _encoder(whole).config, blocks(whole)
     neurons = max(block.last.in_features for block in parts[1::2])
     for block in parts:

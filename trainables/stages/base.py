@@ -12,6 +12,8 @@ from trainables.core.errors import InputError
 from trainables.core.files import user_path
 from trainables.core.reports import Report
 from trainables.core.stage import Config, Fetch, Stage, TrialContext
+from trainables.core.storage import read_record
+from trainables.core.upgrades import EXPORT_FORMAT
 from trainables.models.config import ModelRecord, is_saved_model
 from trainables.models.pretrained import check_is_reader, family_of, fetch_encoder, longest_input
 from trainables.tasks.config import SpanTrainingConfig
@@ -79,6 +81,9 @@ def fetch_teacher(name: str, cache: Path, before: str | None = None) -> Path | N
     source = user_path(name)
     if is_saved_model(source):
         check_model(source)
+        facts = read_record(source / MANIFEST, EXPORT_FORMAT) if (source / MANIFEST).exists() else {}
+        if facts.get("export", {}).get("runtime") == "onnx":
+            raise InputError(f"teacher '{name}' is an fp32 graph, which cannot become int8. Export it without --onnx.")
         if ModelRecord.read(source).kind.is_classifier or family_of(source) != "hub" or (source / ONNX_FILE).exists():
             needed = (file for file in model_files(source) if file.suffix in MODEL_SUFFIXES and file.name != MANIFEST)
             files = {file.relative_to(source): file for file in needed}

@@ -90,7 +90,7 @@ class Teacher(AnsweringStage[TeacherConfig]):
 
     config_type = TeacherConfig
     version = 1
-    is_pretrained = trades_for_speed = True
+    is_pretrained = trades_for_speed = works_until_deadline = True
     makes = ("answers", "labels")
     resources = {"teacher": fetch_teacher, "unlabelled": fetch_unlabelled}
 
@@ -155,24 +155,29 @@ class Distil(AnsweringStage[DistilConfig]):
                 raise ValueError(f"{key} {name} is not like BERT or RoBERTa, so no student can be cut from it")
             check_window_length(resources[key], name, config.window_length)
 
-    def check_feasible(
-        self, configs: Sequence[DistilConfig], dataset: "Dataset", resources: Mapping[str, Path]
-    ) -> None:
-        """Raises InputError if even the thinnest, shallowest student that reads least would miss the budget."""
+    def check_feasible(self, trials: Sequence[tuple[DistilConfig, Mapping[str, Path]]], dataset: "Dataset") -> None:
+        """Raises InputError if, from every start, the thinnest and shallowest student that reads least is too slow."""
+        configs = [config for config, _ in trials]
         if not (budget := configs[0].max_latency):
             return
         from trainables.tasks.shaping import FOCUS_LENGTHS, Start
 
         least = {key: min(filter(None, (getattr(each, key) for each in configs)), default=None) for key in LEAST_KEYS}
-        if configs[0].fit_focus:
+        if any(config.fit_focus for config in configs):
             least["focus_length"] = min(least["focus_length"] or math.inf, FOCUS_LENGTHS[-1])
-        config = configs[0].model_copy(update=least)
-        start = Start.load(resources.get("model", resources["small_encoder"]))
-        if (latency := start.least_latency(config, dataset)) > budget:
-            raise InputError(
-                f"no model answers within --max-latency {budget:g} on this machine. The smallest possible takes "
-                f"{latency:.1f} ms, and would learn little. Allow several times that."
-            )
+        # A teacher of another run's phase is not known yet, and the small encoder stands in for it.
+        starts = (
+            _start_folder(config, found.get("teacher", found["small_encoder"]), found) for config, found in trials
+        )
+        latency = math.inf
+        for folder in dict.fromkeys(starts):
+            latency = min(latency, Start.load(folder).least_latency(configs[0].model_copy(update=least), dataset))
+            if latency <= budget:
+                return
+        raise InputError(
+            f"no model answers within --max-latency {budget:g} on this machine. The smallest possible takes "
+            f"{latency:.1f} ms, and would learn little. Allow several times that."
+        )
 
     def fitted(self, config: DistilConfig, facts: PhaseFacts) -> DistilConfig:
         """Caps `examples` at `max_epochs` over the transfer set, and ranks trial 0's units while all cores are free."""

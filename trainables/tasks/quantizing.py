@@ -4,11 +4,14 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from trainables.batching.config import WindowConfig
 from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.core.cache import CACHE_RECORD
 from trainables.core.errors import InputError, TooSlow
+from trainables.core.hardware import release_freed_memory
 from trainables.core.stage import TrialContext
 from trainables.core.storage import atomic_write, link_folder
 from trainables.datasets.dataset import Dataset
@@ -27,6 +30,7 @@ from trainables.tokenization.tokens import AnyTokenizer
 PASSAGES = 8
 """The windows that a download reads of a long context, as in the search `adapt`."""
 ANSWERS_MEASURED = 4000
+TIMINGS = 2
 
 
 def time_in_int8(saved: SavedModel, dev: Split) -> float:
@@ -37,6 +41,7 @@ def time_in_int8(saved: SavedModel, dev: Split) -> float:
         saved.tokenizer.save(folder)
         ModelRecord(kind=KINDS["hub_solver"], rule=saved.rule.model_dump()).write(folder)
         write_int8(saved, folder / ONNX_FILE, None)
+        release_freed_memory()
         return measure_cost(folder, dev, threads=1)["latency_ms"]
 
 
@@ -102,6 +107,12 @@ def score_as_saved(model: Path, trial: TrialContext) -> dict[str, float]:
 
 def cost_in_int8(model: Path, dev: Split) -> dict[str, float]:
     """Measures a model's latency on one thread, and the size of its export with `--int8`."""
-    cost = measure_cost(model, dev, threads=1)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # A network that does not convert runs in torch.
+    try:
+        # Other trials can only slow a timing down, so the least is nearest to that of a quiet machine.
+        cost = min((measure_cost(model, dev, threads=1) for _ in range(TIMINGS)), key=lambda each: each["latency_ms"])
+    finally:
+        torch.set_num_threads(threads)
     spare = (graph.with_name(WEIGHTS) for graph in model.rglob(ONNX_FILE))
     return cost | {"megabytes": cost["megabytes"] - sum(each.stat().st_size for each in spare if each.exists()) / 1e6}

@@ -1,6 +1,5 @@
 """Gives a student its shape: cuts it from its start, as large as the latency budget allows."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -116,7 +115,7 @@ def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset:
         raise TooSlow("its thinnest shape", least, config.max_latency)
     known = _texts_of(train.cut(QUESTIONS_FOR_VOCABULARY).joined(transfer))
     tokenizer, ids = trim_vocabulary(start.tokenizer, known, config.vocabulary, _texts_of(dev))
-    trimmed = copy.deepcopy(start.solver)
+    trimmed = cutting.sharing_weights(start.solver)
     cutting.keep_embeddings(trimmed, ids)
     windows = start.calibration(transfer)
     importance = start.importance(windows, cache)

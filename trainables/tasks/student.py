@@ -1,5 +1,6 @@
 """Runs one student's trial: shapes it once, distils it from rung to rung, and saves it with its int8 graph."""
 
+import gc
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -68,17 +69,20 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     )
     copies_states = config.hidden_weight and agrees_with_teacher(start_folder, transfer, spans, trial.cache)
     reference = _reference(start_folder, shape, device) if copies_states else None
+    gc.collect()  # The models that were only loaded to be asked are held in cycles.
+    release_freed_memory()
     losses = partial(distillation_losses, model, reference, config.part(DistillationConfig))
     trainer = Trainer(model, losses, batches, config, device)
 
     answers = encoded_answers(trial.dataset, student.tokenizer)
     corpus = Corpus(student.tokenizer, answers, EncodedSplit.encode(dev, student.tokenizer), dev)
     task = SpanTask(corpus, reading, device, trial.seed)
-    bonus = F1_A_DOUBLING * math.log2(Transfer.read(teacher.parent).latency_ms / shape.latency_ms)
+    teachers_latency = Transfer.read(teacher.parent).latency_ms
 
     def with_speed(metrics: dict[str, float], score: str) -> dict[str, float]:
-        tradeoff = {} if config.max_latency else {TRADEOFF: metrics[score] + bonus}
-        return metrics | {"latency_ms": shape.latency_ms} | tradeoff
+        metrics = {"latency_ms": shape.latency_ms} | metrics  # Until the end, only its shape has been timed.
+        bonus = F1_A_DOUBLING * math.log2(teachers_latency / metrics["latency_ms"])
+        return metrics if config.max_latency else metrics | {TRADEOFF: metrics[score] + bonus}
 
     def evaluate() -> dict[str, float]:
         return with_speed(task.evaluate(model, config.rung_questions).metrics, PRUNE_BY)

@@ -32,6 +32,8 @@ MATCHES = 16
 RANDOM_SHARE = 0.1
 """The share of new pairs whose passage is drawn from all, so that the student also meets what has no answer."""
 LEAST_AGREEMENT = 0.5
+PHRASE_WORDS = 6
+"""A line counts as part of another text if that has most of its runs of this many words."""
 UNLABELLED = "unlabelled:"
 """The start of the id of each question that only the teacher answers."""
 LABELS_FILE = "spans.npz"
@@ -57,8 +59,26 @@ def transfer_parts(dataset: Dataset, unlabelled: Path | None, most: int) -> Iter
 
 
 def _as_split(pairs: list[Pair]) -> Split:
-    questions = [replace(question, context=at) for at, (question, _) in enumerate(pairs)]
-    return Split([Context("", context) for _, context in pairs], questions)
+    places: dict[str, int] = {}
+    questions = [replace(question, context=places.setdefault(context, len(places))) for question, context in pairs]
+    return Split([Context("", context) for context in places], questions)
+
+
+def _without_held_out(pairs: list[tuple[str, str]], dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Yields unlabelled text without the lines that stand in dev or test, where a student would then score too well."""
+
+    def phrases(text: str) -> set[tuple[str, ...]]:
+        words = list(map(plain, text.split()))
+        return {tuple(words[at : at + PHRASE_WORDS]) for at in range(max(1, len(words) - PHRASE_WORDS + 1))}
+
+    splits = (dataset.split(name) for name in dataset.counts() if name != "train" and pairs)
+    texts = (context.text for split in splits for context in split.contexts)
+    held_out = {phrase for text in texts for part in (text, *text.split("\n")) for phrase in phrases(part)}
+    for question, context in pairs:
+        lines = context.split("\n")
+        kept = [line for line in lines if not line.strip() or 2 * len((own := phrases(line)) & held_out) <= len(own)]
+        if not question or len(kept) == len(lines):
+            yield question, "\n".join(kept)
 
 
 def _pairs(dataset: Dataset, unlabelled: Unlabelled) -> Iterator[Pair]:
@@ -66,13 +86,8 @@ def _pairs(dataset: Dataset, unlabelled: Unlabelled) -> Iterator[Pair]:
     rng, train, made_up = random.Random(0), dataset.split("train"), dataset.made_up()
     labelled = train.joined(made_up) if made_up else train
     own = [(each, labelled.contexts[each.context].text) for each in labelled.questions if each.trainable]
-    # A student that had seen its teacher answer dev or test would score too well there.
-    held_out = [dataset.split(name) for name in dataset.counts() if name != "train"]
-    barred = {plain(context.text) for split in held_out for context in split.contexts}
-    given = [(question, context) for question, context in unlabelled.pairs if plain(context) not in barred]
-    documents = [context.text for context in train.contexts] + [
-        "\n".join(line for line in context.split("\n") if plain(line) not in barred) for _, context in given if context
-    ]
+    given = list(_without_held_out(unlabelled.pairs, dataset))
+    documents = [context.text for context in train.contexts] + [context for _, context in given]
     questions = list(dict.fromkeys([each.text for each in train.questions] + [each for each, _ in given if each]))
 
     @cache

@@ -1,15 +1,17 @@
 """The search `shrink` on tiny models, whose latency is a function of their size and not a timing."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from pipeline.cli import build_parser
+from pipeline.cli.forecast import print_forecast
 from pipeline.cli.options import request_from
 from pipeline.engine.driver import TrialChanged
-from pipeline.execution.executor import run_in_process
+from pipeline.execution.executor import Executor, run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.plan.planning import make_plan
 from pipeline.report.page import render_report
@@ -171,9 +173,23 @@ def test_the_winner_is_the_best_within_the_budget_or_the_fastest_near_the_teache
     [
         (["adapt", "--max-latency=30"], "--max-latency is for the search shrink"),
         (["shrink", "--max-latency=0"], "not a number of milliseconds above 0"),
+        (["shrink", "--metric=em"], "goes by F1 and latency alone"),
         (["shrink", "--refit"], "--refit cannot repeat a student"),
     ],
 )
 def test_options_that_do_not_fit_are_refused(cli, arguments, message):
     status, _, errors = cli("search", *arguments, "--data=sample")
     assert status and message in errors
+
+
+def test_a_dry_run_forecasts_a_search_whose_download_is_too_slow(shrink, uncut, capsys):
+    print_forecast(shrink(f"--max-latency={uncut - 50}", "--hours=1"), Executor())
+    assert re.search(r"About 1[78]:\d\d for a whole trial", capsys.readouterr().out)  # The teacher takes its share.
+
+
+@pytest.mark.slow
+def test_a_winner_that_has_learned_dev_gives_way_to_its_best_trial_as_the_teacher(shrink, plan_of, tiny_reader, home):
+    phase = {"stage": "hub", "first_rung": None, "config": {"model": str(tiny_reader), "examples": 8}, "space": {}}
+    carry_out(plan_of(1, "--name=mine", "--refit", spans=phase), run_in_process)
+    plan = shrink("--data=sample", teacher="run:mine", max_questions="null")
+    assert plan.search.phases["teacher"].config["teacher"] == "run:mine/spans"

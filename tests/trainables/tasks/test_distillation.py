@@ -51,8 +51,9 @@ def test_the_labels_come_first_and_then_the_same_questions_on_other_passages(sam
 
 def test_unlabelled_text_is_used_early_unless_it_is_of_dev_or_test(sample, tmp_path):
     dev, test = (sample.split(name).contexts[0].text for name in ("dev", "test"))
-    given = [("Where do zebras sleep?", ""), ("", f"Zebras sleep on the plain.\n{test}"), ("Is this dev?", dev)]
+    wrapped = "\n".join(" ".join(test.split()[at : at + 12]) for at in range(0, 36, 12))
+    given = [("Where do zebras sleep?", ""), ("", f"Zebras sleep on the plain.\n{wrapped}"), ("Is this dev?", dev)]
     Unlabelled(pairs=given).write(tmp_path)
     pairs = [(each.text, context) for each, context in pairs_of(sample, tmp_path, 2000)]
     assert pairs[1] == ("Where do zebras sleep?", "Zebras sleep on the plain.")
-    assert not any(dev in context or test in context for _, context in pairs)
+    assert not any(dev in context or wrapped[:30] in context for _, context in pairs)
