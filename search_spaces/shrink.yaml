@@ -48,7 +48,7 @@ phases:
       keep_best: false
     space:
       model: [deepset/tinyroberta-squad2, teacher, sentence-transformers/all-MiniLM-L6-v2]
-      layers: {low: 0.5, high: 1}
+      layers: [1, 0.67, 0.5]  # A lost layer costs far more than lost width, so a range would waste most trials.
       heads: {low: 0.3, high: 1, log: true}
       feed_forward: {low: 0.08, high: 0.5, log: true}
       vocabulary: [null, 16000, 48000]

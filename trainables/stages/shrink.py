@@ -131,6 +131,10 @@ class DistilConfig(StudentConfig):
         """Returns the config as it is, as a student's passes are over the transfer set."""
         return self
 
+    def evaluation_cost(self, questions: int) -> int:
+        """Returns half of the usual work, as a finished student answers dev in int8."""
+        return math.ceil(questions / 2)
+
 
 class Distil(AnsweringStage[DistilConfig]):
     """Cuts a student to a shape, distils its teacher into it, and saves it with its int8 graph."""
