@@ -9,7 +9,7 @@ from pipeline.plan.resources import OPTIONAL
 from pipeline.plan.warm_start import warm_points
 from pipeline.store.runs import Run
 from pipeline.store.study import read_phases
-from pipeline.store.trials import TrialRecord, Trials, best_complete
+from pipeline.store.trials import TrialRecord, Trials, are_all_too_slow, best_complete
 from search_spaces.loading import load_search
 from search_spaces.schema import Origin, Phase, Search, conditions_of, is_used
 from trainables.core.errors import InputError
@@ -30,11 +30,13 @@ def best_search_file(run: Run, scale: str | None = None) -> str:
     resized = _resized(run, searched, scale) if scale and scale != definition.scale else None
     phases = {}
     for name, defined in definition.phases.items():
+        if are_all_too_slow(searched.get(name, ())) and searched[name][0].phase.is_untrained:
+            continue  # The downloads were only rivals.
         if (best := best_complete(searched.get(name, ()))) is None:
             raise InputError(f"phase '{name}' of run '{run.name}' has no complete trial yet. Let the search finish.")
         config, options = gathered(best.config, find_stage(defined.stage)), defined.options
         seed = best.seed(definition.seed)
-        if best.phase.fills_time or best.is_cut_short:  # The time kept it from the `examples` that it was given.
+        if best.phase.ends_with_its_time or best.is_cut_short:  # The time kept it from all of its `examples`.
             config |= {"examples": max(1, round(best.examples / config.get("examples_share", 1)))}
         if resized and name in resized.phases:
             config, options = resized.phases[name].config, resized.phases[name].model_dump()

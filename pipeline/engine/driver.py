@@ -20,7 +20,7 @@ from pipeline.scheduling.costs import PhaseBudget, RunBudget
 from pipeline.store.record import Finalist
 from pipeline.store.runs import Run
 from pipeline.store.study import PhaseStudy, open_storage, read_phases
-from pipeline.store.trials import TrialRecord, best_complete, ranked, winners_key
+from pipeline.store.trials import TrialRecord, are_all_too_slow, best_complete, ranked, winners_key
 from pipeline.store.verdict import EnsembleGain, FinalistKind
 from pipeline.store.winner import (
     Winner,
@@ -392,7 +392,7 @@ def _winner_of(phase: PhaseRun) -> TrialRecord:
     trials, name = list(phase.study.trials.values()), phase.study.info.name
     if best := best_complete(trials):
         return best
-    if all(trial.entries[-1].report.kind == "too_slow" for trial in trials):
+    if are_all_too_slow(trials):
         raise _AllTooSlow(
             f"every trial of phase '{name}' was too slow. Allow more time, under another --name.\n"
             f"{trials[0].name}: {trials[0].error}"

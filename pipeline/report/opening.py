@@ -9,7 +9,7 @@ from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.front import front_of
 from pipeline.store.overlap import scored_on
-from pipeline.store.trials import STATE_ORDER, TrialRecord
+from pipeline.store.trials import STATE_ORDER, TrialRecord, are_all_too_slow
 from pipeline.store.verdict import Gain, Verdict
 from pipeline.store.winner import Winner, fold_trials
 from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
@@ -66,7 +66,8 @@ def verdict_wording(results: RunResults) -> Wording:
     unfinished = "The run is under way, or was stopped: the same command goes on with it."
     if results.best:
         return Wording("no verdict yet", f"{unfinished} This page shows the best trial so far, {results.best.name}.")
-    stuck = next(phase for phase in results.phases if not phase.best and not phase.is_all_too_slow)
+    *earlier, last = results.phases
+    stuck = next((phase for phase in earlier if not phase.best and not are_all_too_slow(phase.trials)), last)
     if not stuck.trials or any(trial.state == "running" for trial in stuck.trials):
         return Wording("no winner yet", f"No trial of '{stuck.name}' is complete. {unfinished}")
     causes = [f"{t.name} {t.state}: {clipped(t.error.splitlines()[0], LONGEST_ERROR)}" for t in stuck.trials if t.error]

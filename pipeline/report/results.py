@@ -40,11 +40,6 @@ class PhaseResults:
         """The phase's best complete trial, if it has one."""
         return best_complete(self.trials)
 
-    @property
-    def is_all_too_slow(self) -> bool:
-        """Whether the phase scores downloads and none met the latency budget, which does not hold up the run."""
-        return bool(self.trials) and all(each.phase.is_untrained and each.state == "pruned" for each in self.trials)
-
     def role(self, trial: TrialRecord) -> str:
         """Returns what a trial is coloured as: "winner", "default", or else its state."""
         return "winner" if trial is self.best else "default" if trial.number == 0 else trial.state

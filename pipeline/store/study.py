@@ -18,7 +18,7 @@ from sqlalchemy.pool import StaticPool
 
 from pipeline.store.databases import BUSY_SECONDS, connect_to, is_damage, is_intact, is_writable
 from pipeline.store.runs import Run, sqlite_uri
-from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, ranked
+from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, are_all_too_slow, ranked
 from trainables.core.errors import Damaged, InputError, is_disk_full
 from trainables.core.reports import Report
 from trainables.core.storage import atomic_write, reading
@@ -96,8 +96,9 @@ class PhaseStudy:
                 study.set_user_attr("format", STUDY_FORMAT.version)
                 study.set_user_attr("phase", asdict(replace(info, study=name)))
             opened = cls(study)
-            states = {trial.state for trial in opened.trials.values()}
-            if not states or states & {"complete", "running"} or (info.is_untrained and states == {"pruned"}):
+            trials = opened.trials.values()
+            has_hope = not trials or any(trial.state in ("complete", "running") for trial in trials)
+            if has_hope or are_all_too_slow(trials):
                 break
             name = f"{info.study}.{attempt}"
         return opened

@@ -1,6 +1,6 @@
 """What is known of a trial, and the order of a leaderboard."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -206,6 +206,11 @@ def ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
 def best_complete(trials: Iterable[TrialRecord]) -> TrialRecord | None:
     """Returns the best complete trial, if there is one."""
     return next((trial for trial in ranked(trials) if trial.state == "complete"), None)
+
+
+def are_all_too_slow(trials: Collection[TrialRecord]) -> bool:
+    """Tells whether there are trials, and the latency budget has ended every one."""
+    return bool(trials) and all(trial.entries and trial.entries[-1].report.kind == "too_slow" for trial in trials)
 
 
 def winners_key(searched: Trials) -> str:

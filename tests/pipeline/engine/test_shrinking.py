@@ -5,11 +5,13 @@ import re
 
 import numpy as np
 import pytest
+import yaml
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from pipeline.cli import build_parser
 from pipeline.cli.forecast import print_forecast
 from pipeline.cli.options import request_from
+from pipeline.engine.best_settings import best_search_file
 from pipeline.engine.driver import TrialChanged
 from pipeline.execution.executor import Executor, run_in_process
 from pipeline.execution.launch import carry_out
@@ -121,6 +123,7 @@ def test_a_killed_search_goes_on_with_the_same_student_and_labels(shrink, uncut,
     monkeypatch.setattr(Network, "predict", lambda *given, **more: asked.append(more) or predict(*given, **more))
     phases = read_phases(run := carry_out(shrink(*options), run_in_process))
     assert [trial.state for trials in phases.values() for trial in trials] == ["complete", "pruned", "complete"]
+    assert list(yaml.safe_load(best_search_file(run))["phases"]) == ["teacher", "shrink"]
     assert asked == [{}]  # The student answered dev, and the teacher nothing.
     assert {
         path.name for path in run.trial_folder(phases["shrink"][0].phase.study, 0).path.iterdir() if path.is_dir()
