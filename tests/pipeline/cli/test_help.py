@@ -41,7 +41,15 @@ def test_a_job_carries_every_option_to_the_head(tmp_path):
     command = pack_search(request, HeadPlaces(None, None, None), tmp_path)
     assert request_from(build_parser().parse_args(command)) == request
     left_out = {name for name, option in OPTIONS.items() if not any(option.flag[2:] in word for word in command)}
-    assert left_out == {"home", "storage", "tracking_uri", "address"}
+    assert left_out == {"home", "storage", "tracking_uri", "address", "max_latency", "unlabelled"}
+
+
+def test_a_job_of_shrink_carries_its_budget_and_its_unlabelled_file(tmp_path):
+    (tmp_path / "more.txt").write_text("Who built it?")
+    request = SearchRequest("shrink", max_latency=30, unlabelled=str(tmp_path / "more.txt"))
+    command = pack_search(request, HeadPlaces(None, None, None), tmp_path / "job")
+    assert command == ["search", "shrink", "--max-latency=30.0", "--unlabelled=unlabelled/more.txt"]
+    assert (tmp_path / "job" / "unlabelled" / "more.txt").read_text() == "Who built it?"
 
 
 def test_a_job_gets_the_heads_places_and_none_of_this_machines(tmp_path):
