@@ -12,8 +12,7 @@ import numpy as np
 from trainables.batching.corpus import Corpus
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import WindowBatches, Windows
-from trainables.core.cache import CacheChecksums, cache_fault
-from trainables.core.checksums import checksums_of, files_in
+from trainables.core.cache import cached
 from trainables.core.hardware import release_freed_memory
 from trainables.core.reports import PRUNE_BY, TRADEOFF, Report
 from trainables.core.stage import TrialContext
@@ -114,16 +113,15 @@ def _cut_once(
     start_folder: Path, config: StudentConfig, transfer: Split, trial: TrialContext
 ) -> tuple[SavedModel, StudentRecord]:
     """Returns the trial's student as it was cut. A trial that goes on finds it in its folder."""
-    folder = _cut_folder(trial)
-    if cache_fault(folder):
+
+    def build(draft: Path) -> None:
         trial.folder.checkpoint.unlink(missing_ok=True)  # It would be of another shape.
         shaped = shape_student(Start.load(start_folder), config, transfer, trial.dataset, trial.cache)
-        with atomic_write(folder) as draft:
-            replace(shaped.saved, model=cutting.padded(shaped.saved.model)).save(draft)
-            StudentRecord(latency_ms=shaped.latency_ms, layers=shaped.layers, token_ids=shaped.token_ids).write(draft)
-            CacheChecksums(files=checksums_of(files_in(draft))).write(draft)
-        del shaped
-        release_freed_memory()
+        replace(shaped.saved, model=cutting.padded(shaped.saved.model)).save(draft)
+        StudentRecord(latency_ms=shaped.latency_ms, layers=shaped.layers, token_ids=shaped.token_ids).write(draft)
+
+    folder = cached(_cut_folder(trial), build)
+    release_freed_memory()
     saved = SavedModel.load(folder)
     return replace(saved, model=cutting.unpadded(saved.model).requires_grad_(True)), StudentRecord.read(folder)
 

@@ -16,7 +16,7 @@ from pipeline.formatting import counted
 from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable, printable_errors
-from trainables.core.files import check_context_length, read_text, unreadable, user_path
+from trainables.core.files import DOCUMENT_SUFFIXES, check_context_length, read_text, unreadable, user_path
 from trainables.datasets.examples import Context, Question, Split, describe_note
 from trainables.datasets.sources import find_source
 from trainables.inference.answerer import MOST_ANSWERS, Answerer, answer_with_scores, check_options
@@ -24,7 +24,6 @@ from trainables.inference.model_folders import MODELS, check_model, is_download,
 from trainables.models.pretrained import HUB_PREFIX
 
 Row = dict[str, Any]
-DOCUMENT_SUFFIXES = (".txt", ".text", ".md", ".markdown")
 NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document": None, "sources": []}
 
 
