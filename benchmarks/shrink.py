@@ -1,4 +1,4 @@
-"""Runs `search shrink` for a speed-up over a reader in plain `transformers`, and times the export that it ships.
+"""Runs `search shrink` for a latency, and times the export that it ships beside a reader in plain `transformers`.
 
 The two are timed in turn on the same dev questions, one at a time on one thread. With `--recipe`, the obvious way to a
 faster model gets the same time: it only drops layers, and then distils.
@@ -21,10 +21,10 @@ from pipeline.store.runs import Home
 from trainables.datasets.sources import find_source
 
 REFERENCE = "deepset/roberta-base-squad2"
-TIMED_QUESTIONS = 60
+TIMED_QUESTIONS = 100
 RECIPE_SLACK = 1.5
 """The recipe may miss the budget by this factor, as whole layers seldom meet it."""
-RECIPE = ("heads=1", "feed_forward=1", "vocabulary=1000000", "focus_length=null", "fit_focus=false", "hidden_weight=0")
+RECIPE = "heads=1 feed_forward=1 token_pruning=0 vocabulary=1000000 focus_length=null fit_focus=false hidden_weight=0"
 """The settings that leave a student nothing but fewer layers, and its teacher's answers to learn from."""
 
 Answer = Callable[[str, str], object]
@@ -72,10 +72,10 @@ def _report(home: Home, name: str, reference: Answer, pairs: Sequence[tuple[str,
 
 
 def main() -> None:
-    """Times the reference, runs the search for that budget, and prints what it ships."""
+    """Runs the search, and prints what it ships."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.shrink", description=__doc__)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--speed-up", type=float, required=True, help=f"over {REFERENCE} in fp32")
+    parser.add_argument("--max-latency", type=float, required=True, metavar="MS")
     parser.add_argument("--hours", required=True)
     parser.add_argument("--teacher", default=REFERENCE, help="as for --set teacher, so run:NAME is in --home")
     parser.add_argument("--home", type=Path, required=True, help="gets the runs and their logs")
@@ -96,7 +96,7 @@ def main() -> None:
     def reference(question: str, context: str) -> object:
         return plain([(question, context)])
 
-    budget = round(statistics.median(time_in_turn({"plain": reference}, pairs)["plain"]) / options.speed_up, 1)
+    budget = options.max_latency
     words = [f"--data={options.data}", f"--hours={options.hours}", f"--name={options.name}", "--scale=cpu"]
     words += [f"--storage={home.default_storage}", "--tracking-uri=home", f"--set=teacher={options.teacher}"]
     if options.recipe:  # A budget that it meets anyway leaves its layers whole, and has it train for all of the time.
@@ -107,7 +107,7 @@ def main() -> None:
             f"--max-latency={RECIPE_SLACK * budget:g}",
             f"--set=layers={options.recipe}",
         ]
-        words += [f"--set={setting}" for setting in RECIPE]
+        words += [f"--set={setting}" for setting in RECIPE.split()]
     else:
         words = ["search", "shrink", *words, f"--max-latency={budget}", "--address=local"]
     print(f"{cpu_name()}, {cpu_description()}: a budget of {budget} ms", flush=True)

@@ -34,11 +34,12 @@ phases:
       layers: 1
       heads: 0.5
       feed_forward: 0.16
+      token_pruning: 0.5
       vocabulary: null
       focus_length: 512
       fit_focus: true
       stride: 256
-      learning_rate: 8e-5
+      learning_rate: 6e-5
       warmup: 0.03
       temperature: 1.5
       label_weight: 0.1
@@ -48,16 +49,20 @@ phases:
       keep_best: false
     space:
       model: [deepset/tinyroberta-squad2, teacher, sentence-transformers/all-MiniLM-L6-v2]
-      layers: [1, 0.67, 0.5]  # A lost layer costs far more than lost width, so a range would waste most trials.
+      layers: [1, 0.67, 0.5]
       heads: {low: 0.3, high: 1, log: true}
       feed_forward: {low: 0.08, high: 0.5, log: true}
+      token_pruning: [0, 0.33, 0.5, 0.67]
       vocabulary: [null, 16000, 48000]
       focus_length: [80, 112, 160, 256, 512]
       fit_focus: [true, false]
-      learning_rate: {low: 4e-5, high: 2.5e-4, log: true}
+      learning_rate: {low: 3e-5, high: 1.5e-4, log: true}
       temperature: {low: 1, high: 2.5}
       label_weight: {low: 0.02, high: 1, log: true}
       hidden_weight: [0, 10, 30]
+    conditions:
+      # tinyroberta has lost half of its layers already, and one more costs it far more than lost width does.
+      layers: {model: [teacher, sentence-transformers/all-MiniLM-L6-v2]}
 
 scales:
   smoke:

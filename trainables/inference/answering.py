@@ -49,14 +49,14 @@ SPANS, LOG_ODDS = "spans.npz", "log-odds.npy"
 class Network:
     """A loaded solver, or a loaded classifier with the solver that it gates."""
 
-    def __init__(self, folder: Path, threads: int | None = None) -> None:
+    def __init__(self, folder: Path, threads: int | None = None, in_bulk: bool = False) -> None:
         rule = ModelRecord.read(folder).rule
         if rule is None:
             raise TypeError(f"{folder} was only pretrained, and answers no questions")
         self._windows, self._max_answer_words = WindowConfig.from_stored(rule["windows"]), rule["max_answer_words"]
         self._by_expected_f1: bool = rule["expected_f1"]
-        self._backend, self._tokenizer = _load_backend(folder, threads)
-        self._solver = load_model(folder / SOLVER_FOLDER, threads) if is_classifier(folder) else None
+        self._backend, self._tokenizer = _load_backend(folder, threads, in_bulk)
+        self._solver = load_model(folder / SOLVER_FOLDER, threads, in_bulk) if is_classifier(folder) else None
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
@@ -87,9 +87,11 @@ class Network:
         return NBestSpans.joined(spans)
 
 
-def _load_backend(folder: Path, threads: int | None) -> tuple["OnnxBackend | TorchBackend", AnyTokenizer]:
+def _load_backend(
+    folder: Path, threads: int | None, in_bulk: bool
+) -> tuple["OnnxBackend | TorchBackend", AnyTokenizer]:
     if (folder / ONNX_FILE).exists():
-        return OnnxBackend(folder / ONNX_FILE, threads), load_tokenizer(folder)
+        return OnnxBackend(folder / ONNX_FILE, threads, in_bulk), load_tokenizer(folder)
     from trainables.inference.torch_backend import TorchBackend  # a model in ONNX must run without torch
 
     return TorchBackend.load(folder)
@@ -115,9 +117,11 @@ def _parts(data: EncodedSplit) -> Iterator[EncodedSplit]:
 class LoadedEnsemble:
     """A loaded ensemble, which runs each of its members and combines their spans."""
 
-    def __init__(self, folder: Path, threads: int | None = None) -> None:
+    def __init__(self, folder: Path, threads: int | None = None, in_bulk: bool = False) -> None:
         self._rule, weights = read_ensemble(folder)
-        self._members = [(load_model(each, threads), weight, is_classifier(each)) for each, weight in weights.items()]
+        self._members = [
+            (load_model(each, threads, in_bulk), weight, is_classifier(each)) for each, weight in weights.items()
+        ]
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
@@ -131,18 +135,19 @@ class LoadedEnsemble:
         return combine(members, self._rule)
 
 
-def load_model(folder: Path, threads: int | None = None) -> Network | LoadedEnsemble:
+def load_model(folder: Path, threads: int | None = None, in_bulk: bool = False) -> Network | LoadedEnsemble:
     """Loads a saved model of any kind that answers questions. It needs none of its files afterwards.
 
-    `threads` is how many a model in ONNX may use. One in torch uses those of the process.
+    `threads` is how many a model in ONNX may use, and `in_bulk` says that it will get many questions at a time. One in
+    torch uses the threads of the process.
     """
-    return (LoadedEnsemble if ModelRecord.read(folder).kind == ENSEMBLE else Network)(folder, threads)
+    return (LoadedEnsemble if ModelRecord.read(folder).kind == ENSEMBLE else Network)(folder, threads, in_bulk)
 
 
 def predict_split(model: Path, split: Split, progress: bool = False) -> NBestSpans:
     """Loads a saved model, and returns its spans for the questions of a split."""
     with showing_progress(len(split.questions), progress) as advance:
-        return load_model(model).predict(split, advance)
+        return load_model(model, in_bulk=True).predict(split, advance)
 
 
 def read_ensemble(folder: Path) -> tuple[EnsembleRule, Mapping[Path, float]]:

@@ -20,6 +20,7 @@ from trainables.inference.onnx_backend import Array
 from trainables.inference.rounding import ACTIVATION_STEPS, WEIGHT_STEPS, Rounding, least_sensitive, range_of
 from trainables.models.bert_layers import BertLayer, bert_layers
 from trainables.models.heads import BARRED, Classifier
+from trainables.models.token_pruning import LEAST_TOKENS, PRUNED, PruningSolver
 
 OPSET, IR_VERSION, FUSED = 20, 10, "com.microsoft"
 FUSED_OPERATORS = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
@@ -119,10 +120,20 @@ class _Writer:
         readers = [[layer["query"], layer["key"], layer["value"]] for layer in layers] + [[solver.span]]
         state = self._embed(solver.encoder, self._smoothing(*readers[0]).centre)
         edges, wanted = self._edges()
-        for layer, following in zip(layers, readers[1:], strict=True):
-            state = self._attend(state, layer, wanted if layer is layers[-1] else None)
+        self._length = self._node("Shape", wanted)
+        places = self._node("Range", np.array(0), self._node("Squeeze", self._length), np.array(1))
+        shares = solver.shares if isinstance(solver, PruningSolver) else [1.0] * len(layers)
+        for at, (layer, following) in enumerate(zip(layers, readers[1:], strict=True)):
+            eligible = self._node("Gather", wanted, places) if layer is layers[-1] else None
+            kept: str | None = None
+            if shares[at] < 1:
+                kept = self._route(state, _array(solver.routers[at]), shares[at], places, eligible)
+            elif eligible:
+                kept = self._node("Compress", places, eligible)
+            state = self._attend(state, layer, kept)
             state = self._feed_forward(state, layer, activation, self._smoothing(*following).centre)
-        self._score(self._read(state, solver.span), edges, wanted)
+            places = self._node("Gather", places, kept) if kept else places
+        self._score(self._read(state, solver.span), edges, places)
 
     def _smoothing(self, *readers: nn.Linear) -> Rounding:
         """Returns the smoothing of the input that these products share. It is neutral if all are in fp32."""
@@ -173,14 +184,27 @@ class _Writer:
         }
         return edges, self._node("Reshape", self._node("Or", *edges.values()), np.array([-1]))
 
-    def _attend(self, state: _State, layer: BertLayer, wanted: str | None) -> _State:
-        """Adds a layer's attention. With a mask of the `wanted` tokens, the others are read and then dropped."""
+    def _route(self, state: _State, router: Array, share: float, places: str, eligible: str | None) -> str:
+        """Returns the numbers of the tokens that `PruningSolver.route` keeps, of those that are left at `places`."""
+        scores = self._node("Reshape", self._node("MatMul", state.name, router[:, None]), np.array([-1]))
+        if eligible:
+            scores = self._node("Where", eligible, scores, np.array(BARRED, np.float32))
+        scores = self._node("Where", self._node("Equal", places, np.array(0)), np.array(-BARRED, np.float32), scores)
+        count = self._node("Mul", self._node("Cast", self._length, to=TensorProto.FLOAT), np.array(share, np.float32))
+        count = self._node("Cast", self._node("Ceil", count), to=TensorProto.INT64)
+        count = self._node("Min", self._node("Max", count, np.array(LEAST_TOKENS)), self._length)
+        name = self._node("TopK", scores, count)
+        self._graph.node[-1].output.append(kept := f"{name}_places")
+        return kept
+
+    def _attend(self, state: _State, layer: BertLayer, kept: str | None) -> _State:
+        """Adds a layer's attention. Given the numbers of the `kept` tokens, the others are read and then dropped."""
         output = layer["attention_output"]
         smoothing = self._smoothing(output)
         # Attention averages the values, so to smooth them is to smooth its output, at no cost.
         key, value = self._read(state, layer["key"]), self._read(state, layer["value"], smoothing)
-        if wanted is not None:
-            state = state._replace(name=self._node("Compress", state.name, wanted, axis=1))
+        if kept:
+            state = state._replace(name=self._node("Gather", state.name, kept, axis=1))
         mixed = self._node("MultiHeadAttention", self._read(state, layer["query"]), key, value, num_heads=layer.heads)
         weights = _array(output.weight)
         bias = _array(output.bias) + weights @ smoothing.centre + state.centre
@@ -201,13 +225,14 @@ class _Writer:
             added = self._node("MatMul", self._node(activation, expanded), _array(contract.weight).T)
         return self._norm([added, state.name, _array(contract.bias) + state.centre], layer["output_norm"], centre)
 
-    def _score(self, logits: str, edges: Mapping[str, str], wanted: str) -> None:
-        """Adds the outputs, which are those of `span_log_probabilities`, given the logits of the `wanted` tokens."""
-        counts = self._node("CumSum", self._node("Cast", wanted, to=TensorProto.INT64), np.array(0))
-        logits = self._node("Gather", logits, self._node("Sub", counts, np.array(1)), axis=1)
+    def _score(self, logits: str, edges: Mapping[str, str], places: str) -> None:
+        """Adds the outputs, which are those of `span_log_probabilities`, given the logits of the tokens at `places`."""
+        pruned = self._node("Expand", np.array(PRUNED, np.float32), self._node("Shape", edges["start"]))
+        places = self._node("Unsqueeze", places, np.array([0]))
         barred = self._constant(np.array(BARRED, np.float32))
         for side, (name, allowed) in enumerate(edges.items()):
-            own = self._node("Where", allowed, self._node("Gather", logits, np.array(side), axis=2), barred)
+            own = self._node("Gather", logits, np.array(side), axis=2)
+            own = self._node("Where", allowed, self._node("ScatterElements", pruned, places, own, axis=1), barred)
             self._node("Where", allowed, self._node("LogSoftmax", own), barred)
             self._graph.node[-1].output[0] = name
             self._graph.output.append(make_tensor_value_info(name, TensorProto.FLOAT, [1, "length"]))

@@ -26,6 +26,7 @@ from trainables.inference.model_folders import ONNX_FILE
 from trainables.inference.onnx_backend import Array, OnnxBackend, graph_inputs, import_runtime
 from trainables.inference.quantizing import Quantizer
 from trainables.models.saved import WEIGHTS, SavedModel
+from trainables.models.token_pruning import unpruned
 
 TORCH_ONLY = (WEIGHTS, "config.json", "tokenizer_config.json")
 SENTENCE = "The first program was written by Ada Lovelace in 1843. "
@@ -88,7 +89,8 @@ def _write_fp32(saved: SavedModel, file: Path) -> None:
 
 def _quantizer(saved: SavedModel, scratch: Path, examples: Split) -> BertGraph | Quantizer:
     """Returns what writes the network's int8 graphs, once its graph in fp32 has agreed with torch."""
-    _write_fp32(saved, source := scratch / ONNX_FILE)
+    # Two tokens may tie for a router, so only the whole network is sure to agree.
+    _write_fp32(replace(saved, model=unpruned(saved.model)), source := scratch / ONNX_FILE)
     windows = _windows_of(saved, examples)
     return BertGraph(saved.model, windows) if is_bert_solver(saved.model) else Quantizer(source, windows)
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.batching.windows import Windows
+from trainables.batching.windows import Arrays, Windows
 from trainables.inference.progress import Advance
 from trainables.scoring.spans import NBestSpans, Scores, highest_by_question, merge_windows
 
 Array = NDArray[Any]
 ERRORS_ONLY = 3
+WAITING_FOR_A_THREAD = 32
 
 
 def import_runtime() -> ModuleType:
@@ -44,12 +47,15 @@ class OnnxBackend:
     """Runs an ONNX graph over windows on the CPU.
 
     It reads one window at a time, so nothing is padded, and the scales of int8 do not depend on other questions.
+    The threads share each window, which answers one question soonest. `in_bulk`, each takes windows of its own, which
+    answers many sooner.
     """
 
-    def __init__(self, file: Path, threads: int | None = None) -> None:
-        runtime = import_runtime()
+    def __init__(self, file: Path, threads: int | None = None, in_bulk: bool = False) -> None:
+        runtime, threads = import_runtime(), threads or _default_threads()
+        self._windows_at_once = (threads or os.cpu_count() or 1) if in_bulk else 1
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = threads or _default_threads()
+        options.intra_op_num_threads = 1 if in_bulk else threads
         options.log_severity_level = ERRORS_ONLY
         # Idle threads would otherwise keep their cores busy after each window, waiting for more work.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -76,10 +82,19 @@ class OnnxBackend:
         return highest_by_question(windows.question, np.array([each for _, (each,) in self._each(windows, advance)]))
 
     def _each(self, windows: Windows, advance: Advance) -> Iterator[tuple[dict[str, Array], list[Array]]]:
-        for at in range(len(windows.question)):
-            batch = windows.gather(np.array([at]))
-            yield {name: each[0] for name, each in batch.items()}, [each[0] for each in self.run(batch)]
+        batches = (windows.gather(np.array([at])) for at in range(len(windows.question)))
+        for batch, outputs in self._run_each(batches):
+            yield {name: each[0] for name, each in batch.items()}, [each[0] for each in outputs]
             advance(1 / len(windows.question))
+
+    def _run_each(self, batches: Iterator[Arrays]) -> Iterator[tuple[Arrays, list[Array]]]:
+        if self._windows_at_once == 1:
+            yield from ((batch, self.run(batch)) for batch in batches)
+            return
+        with ThreadPoolExecutor(self._windows_at_once) as pool:
+            # Only a few wait at a time, which bounds the memory and the work that follows an interrupt.
+            while some := list(islice(batches, WAITING_FOR_A_THREAD * self._windows_at_once)):
+                yield from zip(some, pool.map(self.run, some), strict=True)
 
 
 def _best_spans(

@@ -14,6 +14,7 @@ BERT_PATHS = {
     "attention_output": "attention.output.dense",
     "attention_norm": "attention.output.LayerNorm",
     "expand": "intermediate.dense",
+    "activation": "intermediate.intermediate_act_fn",
     "contract": "output.dense",
     "output_norm": "output.LayerNorm",
 }
@@ -24,6 +25,7 @@ DISTILBERT_PATHS = {
     "attention_output": "attention.out_lin",
     "attention_norm": "sa_layer_norm",
     "expand": "ffn.lin1",
+    "activation": "ffn.activation",
     "contract": "ffn.lin2",
     "output_norm": "output_layer_norm",
 }
@@ -38,7 +40,7 @@ class BertLayer:
     head_width: int
 
     def __getitem__(self, name: str) -> Any:
-        """Returns the linear layer or the layer norm of this name."""
+        """Returns the module of this name."""
         return self.module.get_submodule(self.paths[name])
 
     @property

@@ -8,8 +8,8 @@ All of this runs on the CPU.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,21 +23,23 @@ from torch.nn.functional import pad
 
 from trainables.core.hardware import release_freed_memory
 from trainables.models.bert_layers import BertLayer, bert_layers, layer_stack
+from trainables.models.token_pruning import Batch, PruningSolver, Tokens, attend, token_shares
 
 NEURONS_AT_ONCE = 32
 """A feed-forward block keeps a multiple of this many neurons, which suits the CPU's matrix kernels."""
 CUT_AT_ONCE = 0.12
 """The share of a block's neurons that go before the costs of the others are worked out again."""
-RANKING_RIDGE, FITTING_RIDGE = 1e-3, 3e-2
+RANKING_RIDGE, FITTING_RIDGE, ROUTER_RIDGE = 1e-3, 3e-2, 0.1
 """The ridges, as shares of the inputs' mean variance. Fitting needs more, or it learns its few windows by heart."""
 TEMPERATURE = 2.0
 """The softening of the model's answers, so that the spans it nearly chose count too."""
 EVEN_SENSITIVITY = 0.05
 """The weight that every direction of a block's output has, as a few windows cannot show all that matter."""
+MOST_TOKEN_WEIGHT = 8.0
+"""The most that a router is taught for one token, as a multiple of its window's mean."""
 
 IMPORTANCE_FILE = "importance.safetensors"
 
-Batch = Mapping[str, Tensor]
 Units = NDArray[np.int64]
 
 
@@ -184,23 +186,28 @@ def _columns(units: Tensor, unit: int) -> Tensor:
     return (units[:, None] * unit + torch.arange(unit)).flatten()
 
 
-def choose_units(importance: Importance, layers: float, heads: float, neurons: float) -> list[Units]:
-    """Chooses each block's units, given the shares to keep of the layers and of their heads and neurons.
+def choose_units(
+    importance: Importance, layers: float, heads: float, neurons: float, token_pruning: float = 0.0
+) -> list[Units]:
+    """Chooses each block's units, given the shares to keep of the layers and of the work of their heads and neurons.
 
     The layers that cost least go first, but never the top one, which the span head reads. Their blocks get no units.
+    A unit's work is the tokens that it computes, so a layer that prunes many of them stays wider.
     """
     totals = np.array([each.sum() for each in importance.costs]).reshape(-1, 2).sum(axis=1)
     dropped = np.argsort(totals[:-1])[: len(totals) - max(1, round(layers * len(totals)))]
-    kept = [order[:0] for order in importance.orders]
-    for half, share, step in ((0, heads, 1), (1, neurons, NEURONS_AT_ONCE)):
-        staying = [2 * layer + half for layer in range(len(totals)) if layer not in dropped]
+    staying, kept = np.setdiff1d(range(len(totals)), dropped), [order[:0] for order in importance.orders]
+    computed = np.array(token_shares(len(staying), token_pruning))
+    attended = np.append(1, computed[:-1])  # Half of a head's work is the keys and values of these.
+    for half, share, step, work in ((0, heads, 1, (attended + computed) / 2), (1, neurons, NEURONS_AT_ONCE, computed)):
         # A unit can stay only with those before it, so its cost counts as no higher than theirs.
-        costs = [np.minimum.accumulate(importance.costs[at])[step::step] for at in staying]
-        owners = np.repeat(staying, [len(each) for each in costs])
-        wanted = round(min(1.0, share) * (len(owners) + len(staying))) - len(staying)
-        chosen = owners[np.argsort(-np.concatenate(costs), kind="stable")[: max(0, wanted)]]
-        for at in staying:
-            kept[at] = np.sort(importance.orders[at][: step * (1 + np.count_nonzero(chosen == at))])
+        costs = [np.minimum.accumulate(importance.costs[at])[step::step] for at in 2 * staying + half]
+        owners = np.repeat(range(len(staying)), [len(each) for each in costs])
+        owners = owners[np.argsort(-np.concatenate(costs) / work[owners], kind="stable")]
+        spent = work.sum() + np.cumsum(work[owners])
+        chosen = owners[spent - work[owners] / 2 < share * (work.sum() + work[owners].sum())]
+        for own, at in enumerate(2 * staying + half):
+            kept[at] = np.sort(importance.orders[at][: step * (1 + np.count_nonzero(chosen == own))])
     return kept
 
 
@@ -231,50 +238,62 @@ def _set_weights(linear: nn.Linear, weight: Tensor, bias: Tensor) -> None:
 
 
 @torch.no_grad()
-def cut(solver: nn.Module, importance: Importance, kept: Sequence[Units], windows: Sequence[Batch]) -> nn.Module:
+def cut(
+    solver: nn.Module,
+    importance: Importance,
+    kept: Sequence[Units],
+    windows: Sequence[Batch],
+    token_pruning: float = 0.0,
+) -> PruningSolver:
     """Returns a narrowed copy of the solver that is fitted to the original, on the windows of its `importance`.
 
-    The blocks are fitted from the bottom up, so that each makes up for the errors of those below it.
+    The routers and blocks are fitted from the bottom up, so that each makes up for the errors of those below it.
     """
-    student = narrowed(solver, kept).eval()
-    layers, origins = bert_layers(_encoder(student)), iter(at for at, units in enumerate(kept) if len(units))
-    hidden = [_inputs_of([layers[0].module], student.get_submodule("encoder"), window)[0] for window in windows]
-    for layer in layers:
-        for block in _blocks_of(layer):
-            at, seen = next(origins), [_inputs_of([block.last, block.norm], layer.module, each) for each in hidden]
-            inputs, reached = (torch.cat(each, dim=1)[0] for each in zip(*seen, strict=True))
-            del seen
-            _refit(block.last, inputs, reached.neg_().add_(importance.targets[at]), importance.token_weights[at])
-            release_freed_memory()
-        hidden = [layer.module(each) for each in hidden]
+    student = PruningSolver(narrowed(solver, kept), token_pruning).eval()
+    origins = [at for at, units in enumerate(kept) if len(units)][::2]
+    tokens = [student.embed(window) for window in windows]
+    firsts = np.cumsum([0, *(window["id"].numel() for window in windows[:-1])]).tolist()
+
+    def rows_of(tokens: Sequence[Tokens]) -> list[Tensor]:
+        return [first + each.places[0] for first, each in zip(firsts, tokens, strict=True)]
+
+    def fit(block: Block, origin: int, inputs: Tensor, states: Tensor, rows: Tensor) -> Tensor:
+        missing = importance.targets[origin, rows] - states - block.last(inputs)
+        _refit(block.last, inputs, missing, importance.token_weights[origin, rows])
+        release_freed_memory()
+        return block.norm(states + block.last(inputs))
+
+    for at, (layer, origin) in enumerate(zip(student.layers, origins, strict=True)):
+        if student.shares[at] < 1:
+            student.routers[at] = _fit_router(
+                tokens, [importance.token_weights[origin + 1, x] for x in rows_of(tokens)]
+            )
+        asking = [student.route(at, each, window)[0] for each, window in zip(tokens, windows, strict=True)]
+        mixed = torch.cat([attend(layer, *pair)[0] for pair in zip(asking, tokens, strict=True)])
+        (attention, feed_forward), rows = _blocks_of(layer), rows_of(asking)
+        states = fit(attention, origin, mixed, torch.cat([each.states[0] for each in asking]), torch.cat(rows))
+        states = fit(feed_forward, origin + 1, layer["activation"](layer["expand"](states)), states, torch.cat(rows))
+        tokens = [
+            each._replace(states=x[None]) for each, x in zip(asking, states.split(list(map(len, rows))), strict=True)
+        ]
     return student
 
 
-class _Reached(Exception):
-    """Ends a forward pass once the inputs that were wanted of it are known."""
-
-
-def _inputs_of(modules: Sequence[nn.Module], network: nn.Module, given: Any) -> list[Tensor]:
-    """Runs a network as far as the last of these modules, and returns the input of each."""
-    found: list[Tensor] = []
-
-    def record(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        found.append(inputs[0])
-        if module is modules[-1]:
-            raise _Reached
-
-    with ExitStack() as stack, suppress(_Reached):
-        for module in modules:
-            stack.enter_context(module.register_forward_pre_hook(record))
-        network(given)
-    return found
+def _fit_router(tokens: Sequence[Tokens], weights: Sequence[Tensor]) -> Tensor:
+    """Fits the scores of each window's tokens to how much they move its answer, by ridge regression."""
+    # The first token always stays. The root ranks better than the weight or its log, which fit only the top or bottom.
+    wanted = [(each[1:] / each[1:].mean()).clamp(max=MOST_TOKEN_WEIGHT).sqrt() for each in weights]
+    inputs, targets = (
+        torch.cat([x - x.mean(dim=0) for x in each]) for each in ([x.states[0, 1:] for x in tokens], wanted)
+    )
+    return torch.linalg.solve(_damped((inputs.T @ inputs).double(), ROUTER_RIDGE), (inputs.T @ targets).double())
 
 
 def _refit(linear: nn.Linear, inputs: Tensor, missing: Tensor, weights: Tensor) -> None:
     """Changes a linear layer so that its output gains what is `missing`, by weighted ridge regression."""
-    weights = weights / len(inputs)
+    weights = weights / weights.sum()
     mean, mean_missing = weights @ inputs, weights @ missing
-    weighted = (inputs.sub_(mean) * weights[:, None]).T
+    weighted = (inputs - mean).mul_(weights[:, None]).T
     gram = _damped((weighted @ inputs).double(), FITTING_RIDGE)
     change = torch.linalg.solve(gram, (weighted @ missing).double()).float()
     _set_weights(linear, linear.weight + change.T, linear.bias + mean_missing - mean @ change)

@@ -92,7 +92,7 @@ class AnswerabilityHead(nn.Module):
 
     def forward(self, hidden: Tensor, logits: Tensor, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities of the start and of the end, with that of no answer at position 0."""
-        if_answered = _over_allowed(logits, _answer_edges(batch))
+        if_answered = _over_allowed(logits, answer_edges(batch))
         question = hidden.masked_fill(~batch["in_question"][..., None], BELOW_ANY_STATE).amax(dim=1)
         likely_edges = (if_answered.exp() @ hidden).flatten(1)
         log_odds = self.decide(torch.cat([hidden[:, 0], question, likely_edges], dim=1))[..., None]
@@ -106,13 +106,14 @@ def span_log_probabilities(logits: Tensor, batch: Mapping[str, Tensor]) -> tuple
 
     They range over the context and position 0, which stands for no answer.
     """
-    allowed = _answer_edges(batch)
+    allowed = answer_edges(batch)
     allowed[:, 0].fill_(True)
     start, end = _over_allowed(logits, allowed).unbind(1)
     return start, end
 
 
-def _answer_edges(batch: Mapping[str, Tensor]) -> Tensor:
+def answer_edges(batch: Mapping[str, Tensor]) -> Tensor:
+    """Marks the tokens at which an answer may start and at which it may end, as [batch, length, 2]."""
     return torch.stack([batch["opens"], batch["closes"]], dim=-1) & batch["in_context"][..., None]
 
 

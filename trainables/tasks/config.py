@@ -138,6 +138,11 @@ class ShapeConfig(BudgetConfig):
     """
     feed_forward: float = Field(0.16, gt=0, le=1)
     """The share of those layers' feed-forward neurons that it keeps."""
+    token_pruning: float = Field(0.5, ge=0, le=1)
+    """The share of its layers, from the top, over which the tokens that are computed fall to a tenth of the window.
+
+    A start that meets `max_latency` as it is prunes none.
+    """
     fit_focus: bool = True
     """Whether, with `max_latency`, the student reads less than `focus_length` where a wider student is worth more."""
     vocabulary: int | None = Field(None, ge=1)
@@ -168,7 +173,7 @@ class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfi
     """The number of examples in one optimizer step."""
     optimizer: PlainOptimizerName = "adamw"
     """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
-    learning_rate: float = Field(8e-5, gt=0)
+    learning_rate: float = Field(6e-5, gt=0)
     """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.01, ge=0)
     """The weight decay of matrices. Biases and norms are not decayed, and the embeddings are not trained."""
@@ -177,7 +182,7 @@ class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfi
     max_epochs: float = Field(6.0, gt=0)
     """The cap on `examples`, in passes over the pairs that the teacher labelled. Without a budget it is 6% of that."""
     fast_path: Literal["plain"] = "plain"
-    """Always `plain`, as the loss reads hidden states through hooks."""
+    """Always `plain`, as the number of tokens changes from layer to layer."""
     cpu_bf16: bool = True
     """Whether to train in bf16 on a CPU that has the instructions for it."""
     crop_length: None = None

@@ -1,20 +1,22 @@
 """Trains a student on its teacher's spans, on the labels, and on the hidden states of its uncut start."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from trainables.batching.encoded import Indices
 from trainables.batching.windows import Arrays, Windows
-from trainables.models.bert_layers import layer_stack
 from trainables.models.heads import BARRED
+from trainables.models.token_pruning import PruningSolver, Reading, take
 from trainables.scoring.spans import NBestSpans
 from trainables.tasks.config import DistillationConfig
+
+ROUTER_MARGIN, ROUTER_WEIGHT = 0.1, 3.0
+"""How far above the cut a router's score counts as safe, and the weight of that loss."""
 
 
 @dataclass(frozen=True)
@@ -66,49 +68,62 @@ def teacher_probabilities(scores: Tensor) -> Tensor:
     return torch.cat([1 - answers, answers * spans.softmax(dim=1)], dim=1)
 
 
-def _log_likelihoods(start: Tensor, end: Tensor, first: Tensor, last: Tensor) -> Tensor:
-    return (start.log_softmax(dim=1).gather(1, first) + end.log_softmax(dim=1).gather(1, last)) / 2
-
-
 @dataclass(frozen=True)
 class Reference:
     """The uncut model whose hidden states a student copies."""
 
-    solver: nn.Module
+    solver: PruningSolver
     layers: Sequence[int]
     """Its layer behind each of the student's."""
 
 
 def distillation_losses(
-    student: nn.Module, reference: Reference | None, config: DistillationConfig, batch: Mapping[str, Tensor]
+    student: PruningSolver, reference: Reference | None, config: DistillationConfig, batch: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """Computes a student's loss, and each of its terms before its weight."""
-    (start, end), hidden = _with_hidden_states(student, batch)
-    heat = config.temperature
-    taught = _log_likelihoods(start / heat, end / heat, batch["taught_first"], batch["taught_last"])
-    labelled = _log_likelihoods(start, end, batch["answer_first"][:, None], batch["answer_last"][:, None])
+    """Computes a student's loss, and each of its terms before its weight.
+
+    The routers were fitted to the reference's states. Without one those drift, so the routers then learn too.
+    """
+    reading, heat = student.read(batch), config.temperature
+    taught, is_held = _log_likelihoods(reading, heat, batch["taught_first"], batch["taught_last"])
+    targets = teacher_probabilities(batch["taught_scores"].masked_fill(~is_held, BARRED) / heat)
+    labelled, is_held = _log_likelihoods(reading, 1, batch["answer_first"][:, None], batch["answer_last"][:, None])
     losses = {
-        "teacher_loss": -(heat**2) * (teacher_probabilities(batch["taught_scores"] / heat) * taught).sum(dim=1).mean(),
-        "label_loss": -(labelled[:, 0] * batch["is_labelled"]).mean(),
+        "teacher_loss": -(heat**2) * (targets * taught).sum(dim=1).mean(),
+        "label_loss": -((labelled * is_held)[:, 0] * batch["is_labelled"]).mean(),
     }
     total = losses["teacher_loss"] + config.label_weight * losses["label_loss"]
     if reference:
-        with torch.no_grad():
-            theirs = _with_hidden_states(reference.solver, batch)[1]
-        errors = (
-            functional.mse_loss(ours.float(), theirs[layer].float(), reduction="none").mean(dim=2)
-            for ours, layer in zip(hidden, reference.layers, strict=True)
-        )
-        losses["hidden_loss"] = (torch.stack(list(errors)).mean(dim=0) * batch["present"]).sum() / batch[
-            "present"
-        ].sum()
+        losses["hidden_loss"] = _hidden_loss(reading, reference, batch)
         total = total + config.hidden_weight * losses["hidden_loss"]
+    elif reading.margins:
+        losses["router_loss"] = _router_loss(reading, batch)
+        total = total + losses["router_loss"]
     return {"loss": total, **losses}
 
 
-def _with_hidden_states(solver: nn.Module, batch: Mapping[str, Tensor]) -> tuple[tuple[Tensor, Tensor], list[Tensor]]:
-    hidden: list[Tensor] = []
-    with ExitStack() as hooks:
-        for layer in layer_stack(solver.get_submodule("encoder.pretrained")):
-            hooks.enter_context(layer.register_forward_hook(lambda _layer, _inputs, output: hidden.append(output)))
-        return solver(batch), hidden
+def _log_likelihoods(reading: Reading, heat: float, first: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """Scores these spans, and says of each whether both of its edges escaped pruning, as only those can be learned."""
+    top = reading.layers[-1]
+    is_computed = torch.zeros_like(reading.start, dtype=torch.bool).scatter(1, top.places, top.present)
+    sides = ((reading.start, first), (reading.end, last))
+    start, end = ((side / heat).log_softmax(dim=1).gather(1, places) for side, places in sides)
+    return (start + end) / 2, is_computed.gather(1, first) & is_computed.gather(1, last)
+
+
+def _hidden_loss(reading: Reading, reference: Reference, batch: Mapping[str, Tensor]) -> Tensor:
+    """Returns the mean squared error of the student's states, in which each layer counts alike."""
+    with torch.no_grad():
+        theirs = reference.solver.read(batch).layers
+    errors = []
+    for ours, layer in zip(reading.layers, reference.layers, strict=True):
+        error = (ours.states.float() - take(theirs[layer].states, ours.places)).square().mean(dim=2)
+        errors.append((error * ours.present).sum() / ours.present.sum())
+    return torch.stack(errors).mean()
+
+
+def _router_loss(reading: Reading, batch: Mapping[str, Tensor]) -> Tensor:
+    """Returns a soft hinge loss on the edges of the teacher's spans that are pruned, or nearly so."""
+    shortfalls = ROUTER_MARGIN * functional.softplus(-torch.stack(reading.margins) / ROUTER_MARGIN).sum(dim=0)
+    edges = shortfalls.gather(1, batch["taught_first"][:, 1:]) + shortfalls.gather(1, batch["taught_last"][:, 1:])
+    return ROUTER_WEIGHT * (batch["taught_scores"][:, 1:].softmax(dim=1) * edges).sum(dim=1).mean()

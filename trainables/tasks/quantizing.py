@@ -16,7 +16,7 @@ from trainables.core.stage import TrialContext
 from trainables.core.storage import atomic_write, link_folder
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import UNPLACED, Split
-from trainables.inference.answering import predict_split, saved_spans
+from trainables.inference.answering import saved_spans, spans_on_split
 from trainables.inference.converting import write_int8
 from trainables.inference.finishing import measure_cost
 from trainables.inference.model_folders import ONNX_FILE
@@ -24,7 +24,7 @@ from trainables.models.config import ENSEMBLE, KINDS, MODEL_RECORD, ModelRecord
 from trainables.models.pretrained import family_of
 from trainables.models.saved import WEIGHTS, SavedModel
 from trainables.scoring.calibration import Calibration
-from trainables.scoring.spans import choose_decoding
+from trainables.scoring.spans import NBestSpans, choose_decoding
 from trainables.tokenization.tokens import AnyTokenizer
 
 PASSAGES = 8
@@ -67,7 +67,8 @@ def save_in_int8(source: Path, trial: TrialContext, budget: float | None = None)
                 _add_graph(network, trial.dataset.split("train"))
             if budget and (latency := measure_cost(draft, dev, threads=1)["latency_ms"]) > budget:
                 raise TooSlow("in int8 it", latency, budget)
-            score_as_saved(draft, trial)
+            # Through the cache, a search for another budget need not score this model again.
+            score_as_saved(draft, spans_on_split(draft, dev, trial.cache), trial)
     spans = saved_spans(trial.folder, trial.dataset.key)
     assert spans is not None
     return spans.metrics(dev) | cost_in_int8(model, dev)
@@ -90,10 +91,9 @@ def _add_graph(network: Path, examples: Split) -> None:
             write_int8(SavedModel.load(network), draft, examples)
 
 
-def score_as_saved(model: Path, trial: TrialContext) -> dict[str, float]:
-    """Scores a saved model on dev, fits when and how it answers, and saves its spans as the trial's."""
+def score_as_saved(model: Path, spans: NBestSpans, trial: TrialContext) -> dict[str, float]:
+    """Scores a saved model by its spans on dev, fits when and how it answers, and saves them as the trial's."""
     dev, record = trial.dataset.split("dev"), ModelRecord.read(model)
-    spans = predict_split(model, dev)
     if record.kind != ENSEMBLE and not (record.rule or {})["expected_f1"]:
         spans, expected_f1 = choose_decoding(spans, dev)
         record = record.with_rule(expected_f1=expected_f1)

@@ -16,13 +16,17 @@ from trainables.batching.windows import Windows
 from trainables.core.cache import cached
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import TooSlow
+from trainables.core.storage import Record
+from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
+from trainables.inference.bert_graph import is_bert_solver
 from trainables.models import cutting
 from trainables.models.config import is_saved_model
 from trainables.models.hub_encoder import HubSolver
 from trainables.models.pretrained import longest_input
 from trainables.models.saved import AnswerRule, SavedModel, start_from
+from trainables.models.token_pruning import PruningSolver, unpruned
 from trainables.tasks.config import StudentConfig
 from trainables.tasks.quantizing import time_in_int8
 from trainables.tokenization.tokenizers import HubTokenizer
@@ -48,6 +52,11 @@ The second grows with the square of the factor by which the start exceeds the bu
 
 def _unfitted_rule(config: StudentConfig) -> AnswerRule:
     return AnswerRule(windows=config.part(WindowConfig), max_answer_words=USUAL_ANSWER_WORDS, threshold=0.0)
+
+
+def _latency(solver: nn.Module, tokenizer: HubTokenizer, config: StudentConfig, dev: Split) -> float:
+    pruning = PruningSolver(solver, config.token_pruning)
+    return time_in_int8(SavedModel(pruning, tokenizer, _unfitted_rule(config)), dev)
 
 
 @dataclass(frozen=True)
@@ -91,24 +100,33 @@ class Start:
         costs = [np.ones(width, np.float32) for width in widths]
         unranked = cutting.Importance([np.arange(width) for width in widths], costs, torch.empty(0), torch.empty(0))
         thinnest = cutting.narrowed(self.solver, cutting.choose_units(unranked, config.layers, 0, 0))
-        return time_in_int8(SavedModel(thinnest, self.tokenizer, _unfitted_rule(config)), dataset.split("dev"))
+        return _latency(thinnest, self.tokenizer, config, dataset.split("dev"))
 
 
-@dataclass(frozen=True)
-class Shaped:
-    """A student as it was cut, before any training."""
+class StudentRecord(Record):
+    """What is known of a student besides its weights. A trial keeps it, as another timing would give another shape."""
 
-    saved: SavedModel
+    stored_as = CACHE_FORMAT
+    file_name = "student.json"
+
     latency_ms: float
     layers: list[int]
     """The start's layers that the student has kept."""
     token_ids: list[int]
     """The start's id of each of the student's tokens."""
+    token_pruning: float
+    routers: list[list[float]]
 
 
-def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset: Dataset, cache: Path) -> Shaped:
+def shape_student(
+    start: Start, config: StudentConfig, transfer: Split, dataset: Dataset, cache: Path
+) -> tuple[SavedModel, StudentRecord]:
     """Cuts a student that meets the budget, or raises TooSlow."""
     train, dev = dataset.split("train"), dataset.split("dev")
+    whole, budget = config.model_copy(update={"token_pruning": 0.0}), config.max_latency
+    is_fast_enough = budget and _latency(start.solver, start.tokenizer, whole, dev) <= budget
+    if is_fast_enough or not is_bert_solver(start.solver):  # A graph that is traced cannot follow a router.
+        config = whole
     if config.max_latency and config.fit_focus:
         config = config.model_copy(update={"focus_length": _best_focus(start, config, train, dev)})
     if config.max_latency and (least := start.least_latency(config, dataset)) > config.max_latency:
@@ -121,10 +139,11 @@ def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset:
     importance = start.importance(windows, cache)
 
     def units(scale: float) -> list[cutting.Units]:
-        return cutting.choose_units(importance, config.layers, scale * config.heads, scale * config.feed_forward)
+        widths = scale * config.heads, scale * config.feed_forward
+        return cutting.choose_units(importance, config.layers, *widths, config.token_pruning)
 
     def latency_at(scale: float) -> float:
-        return time_in_int8(SavedModel(cutting.narrowed(trimmed, units(scale)), tokenizer, _unfitted_rule(config)), dev)
+        return _latency(cutting.narrowed(trimmed, units(scale)), tokenizer, config, dev)
 
     if config.max_latency:
         uncut = 1 / min(config.heads, config.feed_forward)
@@ -132,10 +151,16 @@ def shape_student(start: Start, config: StudentConfig, transfer: Split, dataset:
     else:
         scale, latency = 1.0, latency_at(1.0)
     kept = units(scale)
-    student = cutting.cut(start.solver, importance, kept, windows)
+    student = cutting.cut(start.solver, importance, kept, windows, config.token_pruning)
     cutting.keep_embeddings(student, ids)
-    layers = [at for at, each in enumerate(kept[::2]) if len(each)]
-    return Shaped(SavedModel(student, tokenizer, _unfitted_rule(config)), latency, layers, ids.tolist())
+    record = StudentRecord(
+        latency_ms=latency,
+        layers=[at for at, each in enumerate(kept[::2]) if len(each)],
+        token_ids=ids.tolist(),
+        token_pruning=config.token_pruning,
+        routers=student.routers.tolist(),
+    )
+    return SavedModel(unpruned(student), tokenizer, _unfitted_rule(config)), record
 
 
 def _texts_of(split: Split) -> set[str]:
@@ -151,7 +176,7 @@ def _best_focus(start: Start, config: StudentConfig, train: Split, dev: Split) -
     windows = [Windows.sliding(data, reading.model_copy(update={"focus_length": x}), questions) for x in lengths]
     tokens = np.array([np.median(np.bincount(each.question, each.lengths)) for each in windows])
     lost = np.array([each.count_lost_answers(data) for each in windows]) / len(questions)
-    uncut = time_in_int8(SavedModel(start.solver, start.tokenizer, _unfitted_rule(config)), dev)
+    uncut = _latency(start.solver, start.tokenizer, config, dev)
     excess = np.maximum(0, uncut * tokens / tokens[0] / config.max_latency - 1)
     return lengths[int(np.argmin(F1_OF_ALL_ANSWERS * lost + F1_OF_HALVING * excess**2))]
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from trainables.batching.corpus import Corpus
 from trainables.batching.encoded import EncodedSplit
@@ -16,18 +17,19 @@ from trainables.core.cache import cached
 from trainables.core.hardware import release_freed_memory
 from trainables.core.reports import PRUNE_BY, TRADEOFF, Report
 from trainables.core.stage import TrialContext
-from trainables.core.storage import Record, atomic_write, remove
-from trainables.core.upgrades import CACHE_FORMAT
+from trainables.core.storage import atomic_write, remove
 from trainables.datasets.examples import Split
+from trainables.inference.answering import predict_split
 from trainables.inference.converting import write_int8
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
 from trainables.models.hub_encoder import freeze_lower_layers
 from trainables.models.saved import SavedModel
+from trainables.models.token_pruning import PruningSolver, unpruned
 from trainables.tasks.config import DistillationConfig, StudentConfig
 from trainables.tasks.distillation import Reference, TaughtWindows, distillation_losses
 from trainables.tasks.quantizing import cost_in_int8, encoded_answers, score_as_saved
-from trainables.tasks.shaping import Start, shape_student
+from trainables.tasks.shaping import Start, StudentRecord, shape_student
 from trainables.tasks.span import SpanTask
 from trainables.tasks.transfer import UNLABELLED, Transfer, agrees_with_teacher, labelled_transfer_set
 from trainables.training.device import Device
@@ -40,23 +42,12 @@ SCORING_FACTOR, SECONDS_TO_CONVERT = 1.25, 10.0
 """The mean latency on dev over that of its median question, and the time to write and check the int8 graph."""
 
 
-class StudentRecord(Record):
-    """What a trial that goes on must know of the student that it cut, as another timing would give another shape."""
-
-    stored_as = CACHE_FORMAT
-    file_name = "student.json"
-
-    latency_ms: float
-    layers: list[int]
-    token_ids: list[int]
-
-
 def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext) -> Iterator[Report]:
     """Yields the reports of a student that is cut from this start. Raises TooSlow if it cannot meet the budget."""
     teacher, dev, device = trial.inputs["labels"], trial.dataset.split("dev"), Device.choose(config.cpu_bf16)
     transfer, spans = labelled_transfer_set(teacher, trial.dataset, trial.resources.get("unlabelled"), trial.cache)
     student, shape = _cut_once(start_folder, config, transfer, trial)
-    assert student.rule is not None
+    assert student.rule is not None and isinstance(student.model, PruningSolver)
     model, reading = student.model, student.rule.windows
     freeze_lower_layers(model, embeddings=True, layers=0)
 
@@ -68,6 +59,7 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     )
     copies_states = config.hidden_weight and agrees_with_teacher(start_folder, transfer, spans, trial.cache)
     reference = _reference(start_folder, shape, device) if copies_states else None
+    model.routers.requires_grad_(bool(shape.token_pruning) and not reference)
     gc.collect()  # The models that were only loaded to be asked are held in cycles.
     release_freed_memory()
     losses = partial(distillation_losses, model, reference, config.part(DistillationConfig))
@@ -91,11 +83,11 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
         rule = student.rule.model_copy(update={"max_answer_words": answers.answer_word_limit()})
         saved = SavedModel(model.cpu(), student.tokenizer, rule)
         with atomic_write(trial.folder.model) as draft:
-            replace(saved, model=cutting.padded(model)).save(draft)
+            replace(saved, model=cutting.padded(unpruned(model))).save(draft)
             write_int8(saved, draft / ONNX_FILE, transfer)
-            metrics = score_as_saved(draft, trial) | cost_in_int8(draft, dev)
+            metrics = score_as_saved(draft, predict_split(draft, dev), trial) | cost_in_int8(draft, dev)
         lost = task.dev_windows().count_lost_answers(corpus.dev)
-        return with_speed(metrics | _counts(saved) | {"answers_out_of_focus": lost}, "f1")
+        return with_speed(metrics | _counts(saved, model.shares) | {"answers_out_of_focus": lost}, "f1")
 
     scoring = SECONDS_TO_CONVERT + SCORING_FACTOR * len(dev.questions) * shape.latency_ms / 1000
     in_time = replace(trial, deadline=trial.deadline and trial.deadline - scoring)
@@ -116,26 +108,28 @@ def _cut_once(
 
     def build(draft: Path) -> None:
         trial.folder.checkpoint.unlink(missing_ok=True)  # It would be of another shape.
-        shaped = shape_student(Start.load(start_folder), config, transfer, trial.dataset, trial.cache)
-        replace(shaped.saved, model=cutting.padded(shaped.saved.model)).save(draft)
-        StudentRecord(latency_ms=shaped.latency_ms, layers=shaped.layers, token_ids=shaped.token_ids).write(draft)
+        saved, record = shape_student(Start.load(start_folder), config, transfer, trial.dataset, trial.cache)
+        replace(saved, model=cutting.padded(saved.model)).save(draft)
+        record.write(draft)
 
     folder = cached(_cut_folder(trial), build)
     release_freed_memory()
-    saved = SavedModel.load(folder)
-    return replace(saved, model=cutting.unpadded(saved.model).requires_grad_(True)), StudentRecord.read(folder)
+    saved, record = SavedModel.load(folder), StudentRecord.read(folder)
+    solver = PruningSolver(cutting.unpadded(saved.model), record.token_pruning).requires_grad_(True)
+    solver.routers.data = torch.tensor(record.routers)
+    return replace(saved, model=solver), record
 
 
 def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Reference:
     solver = Start.load(start_folder).solver
     cutting.keep_embeddings(solver, np.array(shape.token_ids))
-    return Reference(solver.requires_grad_(False).to(device.target), shape.layers)
+    return Reference(PruningSolver(solver).requires_grad_(False).to(device.target), shape.layers)
 
 
-def _counts(student: SavedModel) -> dict[str, float]:
+def _counts(student: SavedModel, shares: list[float]) -> dict[str, float]:
     widths = cutting.widths(student.model)
     counts = {"layers": len(widths) // 2, "heads": sum(widths[::2]), "neurons": sum(widths[1::2])}
-    counts["pieces"] = student.tokenizer.size
+    counts |= {"pieces": student.tokenizer.size, "whole_layers": shares.count(1)}
     if student.rule and student.rule.windows.focus_length:
         counts["tokens"] = student.rule.windows.focus_length
     return {f"kept_{name}": count for name, count in counts.items()}

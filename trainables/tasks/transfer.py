@@ -123,7 +123,7 @@ class Labeller:
 
     def __init__(self, teacher: Path, cache_folder: Path) -> None:
         self._cache, self._key = cache_folder, folder_fingerprint(teacher)
-        self._model = cache(lambda: load_model(teacher))
+        self._model = cache(lambda: load_model(teacher, in_bulk=True))
 
     def label(self, part: Split) -> NBestSpans:
         """Returns the teacher's best spans for each pair."""

@@ -4,9 +4,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from torch import nn
-from transformers import AutoConfig, AutoModel
 
+from tests.support.solvers import solver_of, window_of
 from trainables.datasets.examples import Context, Question, Split
 from trainables.inference import bert_graph
 from trainables.inference.answering import load_model
@@ -16,33 +15,11 @@ from trainables.inference.finishing import measure_cost
 from trainables.inference.onnx_backend import OnnxBackend
 from trainables.models.bert_layers import BERT_LIKE, bert_layers
 from trainables.models.heads import Classifier
-from trainables.models.hub_encoder import HubEncoder, HubSolver
 from trainables.models.pretrained import fetch_reader
 from trainables.models.saved import SavedModel
+from trainables.models.token_pruning import PruningSolver
 
 SPLIT = Split([Context("", "The first program was written in 1843. " * 4)], [Question("", "When was it written?", 0)])
-
-
-def solver_of(kind, **changes):
-    """A solver with no two layers alike, and no bias or norm at its neutral value."""
-    shape = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "vocab_size": 51}
-    torch.manual_seed(0)
-    solver = HubSolver(HubEncoder(AutoModel.from_config(AutoConfig.for_model(kind, **shape | changes))))
-    for layer, inner, neurons in zip(bert_layers(solver.encoder.pretrained), (8, 24), (48, 16), strict=False):
-        sizes = dict.fromkeys(("query", "key", "value"), (32, inner))
-        sizes |= {"attention_output": (inner, 32), "expand": (32, neurons), "contract": (neurons, 32)}
-        for name, size in sizes.items():
-            layer.module.set_submodule(layer.paths[name], nn.Linear(*size))
-    for weights in solver.parameters():
-        weights.data += 0.1 * torch.randn_like(weights)
-    return solver.eval()
-
-
-def window_of(length):
-    random, place = np.random.default_rng(length), np.arange(length)[None]
-    edges = {name: random.random((1, length)) < 0.8 for name in ("opens", "closes")}
-    ids = random.integers(51, size=(1, length))
-    return {"id": ids, "present": place >= 0, "in_second": place > 2, "in_context": place > 3, **edges}
 
 
 def difference(solver, file, length=40):
@@ -76,6 +53,17 @@ def test_the_graph_gives_the_scores_of_torch(kind, changes, tmp_path):
         graph.write(file, share)
         assert int8_products(file) == products
         assert difference(solver, file) < 0.06
+
+
+@pytest.mark.parametrize("kind", BERT_LIKE)
+@pytest.mark.parametrize("pruning", [0.5, 1])
+def test_the_graph_prunes_the_tokens_that_torch_does(kind, pruning, tmp_path):
+    whole, file = solver_of(kind), tmp_path / "model.onnx"
+    solver = PruningSolver(whole, pruning)
+    solver.routers.data.normal_()
+    BertGraph(solver, [window_of(30)]).write(file, share_in_fp32=1)
+    assert max(difference(solver, file, length) for length in (3, 21, 40, 333)) < 1e-4
+    assert difference(whole, file, 20) < 1e-4 and difference(whole, file, 40) > 20
 
 
 def test_other_networks_are_left_to_be_traced():

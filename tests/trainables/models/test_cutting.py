@@ -58,6 +58,21 @@ def test_the_units_that_do_nothing_go_first(start, windows):
     assert (kept[2].tolist(), kept[3].tolist()) == ([0, 2, 3], [*range(32), *range(96, 128)])
 
 
+def test_a_layer_that_prunes_tokens_stays_wider_for_the_same_work():
+    costs = [np.linspace(1, 0, width, dtype=np.float32) for width in (8, 640) * 2]
+    alike = cutting.Importance([np.arange(len(each)) for each in costs], costs, None, None)
+    assert [len(each) for each in cutting.choose_units(alike, 1, 1, 0.5)[1::2]] == [320, 320]
+    assert [len(each) for each in cutting.choose_units(alike, 1, 1, 0.5, token_pruning=0.5)[1::2]] == [288, 608]
+
+
+@torch.no_grad()
+def test_fitted_routers_keep_the_tokens_that_move_the_answer(start, windows, importance):
+    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, 1, 1, 1), windows, 2 / 3)
+    weights = importance.token_weights[3].split([each["id"].numel() for each in windows])
+    kept = [own[student.read(each).layers[1].places[0, 1:]] for own, each in zip(weights, windows, strict=True)]
+    assert torch.cat(kept).mean() > 1.1 * torch.cat([own[1:] for own in weights]).mean()
+
+
 def test_the_thinnest_shape_keeps_the_top_layer_with_one_head(importance):
     assert [len(each) for each in cutting.choose_units(importance, 0.01, 0, 0)] == [0, 0, 0, 0, 1, 32]
 
