@@ -85,7 +85,7 @@ def give_verdict(
         warn(f"only {len(reruns)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
     if rerun or verdict is None or not judge.still_holds(verdict):
         verdict = Verdict(winners=winners_key(searched), trials=len(last), seeds=len(reruns))
-        if last[0].phase.trades_for_speed:
+        if last[0].phase.trades_for_speed and last[0].phase.parents:  # Only a student has a teacher.
             verdict.speed = judge.against_rivals()
             if verdict.speed.max_latency and not best.is_start:  # F1 alone compares only students of one speed.
                 judge.compare_with_default(verdict, reruns, rerun)

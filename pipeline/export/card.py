@@ -190,6 +190,7 @@ def _cost(facts: Facts) -> Iterator[str]:
     yield f"It takes {export['megabytes']:,.1f} MB, and runs on {RUNTIMES[export['runtime']]}."
     if export["runtime"] != "torch" and export["is_plain_transformers"]:
         yield "Most of that is the weights for `transformers`, which an export with `--int8` leaves out."
+        yield "The scores and the time are those of the graph. `transformers` computes every token in fp32."
     if export["runtime"] == "onnx-int8" and (share := export.get("conversion", {}).get("share_in_fp32")):
         yield f"The most sensitive {share:.0%} of its layers stay in fp32, as int8 cost too much F1 there."
     if latency := export.get("cost", facts["scores"].get("dev", {})).get("latency_ms"):

@@ -21,9 +21,9 @@ def front_columns(front: Sequence[TrialRecord]) -> list[Column]:
 
 
 def student_shape(student: TrialRecord) -> str:
-    """Says what a student has kept, as in "6 layers (3 pruning), 39 heads, 2,624 neurons, 16,000 pieces, 128 tokens read"."""
+    """Says what a student has kept: its layers, heads, neurons and pieces, and how much it reads."""
     parts = [counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron", "piece")]
     if pruning := round(student.metrics["kept_layers"] - student.metrics["kept_whole_layers"]):
-        parts[0] += f" ({pruning} pruning)"
+        parts[0] += f" ({pruning} prune tokens)"
     focus = student.metrics.get("kept_tokens")
     return ", ".join([*parts, f"{focus:.0f} tokens read"] if focus else parts)

@@ -5,10 +5,13 @@ import time
 from pathlib import Path
 
 from trainables.core.checksums import files_in
+from trainables.core.stage import TrialContext
+from trainables.core.storage import atomic_write
 from trainables.datasets.examples import Split
 from trainables.inference.answering import load_model
+from trainables.models.config import ENSEMBLE, ModelRecord
 from trainables.scoring.calibration import Calibration
-from trainables.scoring.spans import NBestSpans
+from trainables.scoring.spans import NBestSpans, choose_decoding
 
 TIMED_QUESTIONS = 9
 TIMED_SECONDS = 1.0
@@ -18,6 +21,20 @@ def finish_model(model: Path, predictions: NBestSpans, dev: Split) -> dict[str, 
     """Calibrates the whole, saved model on its spans for dev, and returns its cost as metrics."""
     Calibration.fit(predictions, dev).write(model)
     return measure_cost(model, dev)
+
+
+def score_as_saved(model: Path, spans: NBestSpans, trial: TrialContext) -> dict[str, float]:
+    """Scores a saved model by its spans on dev, fits when and how it answers, and saves them as the trial's."""
+    dev, record = trial.dataset.split("dev"), ModelRecord.read(model)
+    if record.kind != ENSEMBLE and not (record.rule or {})["expected_f1"]:
+        spans, expected_f1 = choose_decoding(spans, dev)
+        record = record.with_rule(expected_f1=expected_f1)
+    metrics = spans.metrics(dev)
+    record.with_rule(threshold=metrics["threshold"]).write(model)
+    Calibration.fit(spans, dev).write(model)
+    with atomic_write(trial.folder.dev_spans) as draft:
+        spans.save(draft, dev, trial.dataset.key)
+    return metrics
 
 
 def measure_cost(model: Path, dev: Split, threads: int | None = None) -> dict[str, float]:

@@ -28,11 +28,10 @@ class Average(AnsweringStage[AverageConfig]):
     def run(self, config: AverageConfig, trial: TrialContext) -> Iterator[Report]:
         """Saves and scores the average, which reads its input as the first member does, and yields its one report."""
         from trainables.inference.answering import predict_split
-        from trainables.inference.finishing import finish_model
+        from trainables.inference.finishing import measure_cost, score_as_saved
         from trainables.inference.model_folders import ONNX_FILE
         from trainables.models.config import ModelRecord
         from trainables.models.saved import save_average
-        from trainables.scoring.spans import choose_decoding
         from trainables.training.device import Device
 
         dev = trial.dataset.split("dev")
@@ -41,11 +40,6 @@ class Average(AnsweringStage[AverageConfig]):
             (draft / ONNX_FILE).unlink(missing_ok=True)  # A student's graph has the weights of that one member.
             record = ModelRecord.read(draft)
             record.with_rule(expected_f1=False).write(draft)  # The first member may be an average itself.
-            spans, expected_f1 = choose_decoding(predict_split(draft, dev), dev)
-            metrics = spans.metrics(dev)
-            record.with_rule(threshold=metrics["threshold"], expected_f1=expected_f1).write(draft)
-            cost = finish_model(draft, spans, dev)
-        with atomic_write(trial.folder.dev_spans) as draft:
-            spans.save(draft, dev, trial.dataset.key)
+            metrics = score_as_saved(draft, predict_split(draft, dev), trial) | measure_cost(draft, dev)
         device = Device.choose((record.rule or {}).get("cpu_bf16", False))
-        yield Report("complete", config.examples, metrics | cost, device=device.description)
+        yield Report("complete", config.examples, metrics, device=device.description)

@@ -18,13 +18,11 @@ from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import UNPLACED, Split
 from trainables.inference.answering import saved_spans, spans_on_split
 from trainables.inference.converting import write_int8
-from trainables.inference.finishing import measure_cost
+from trainables.inference.finishing import measure_cost, score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models.config import ENSEMBLE, KINDS, MODEL_RECORD, ModelRecord
 from trainables.models.pretrained import family_of
 from trainables.models.saved import WEIGHTS, SavedModel
-from trainables.scoring.calibration import Calibration
-from trainables.scoring.spans import NBestSpans, choose_decoding
 from trainables.tokenization.tokens import AnyTokenizer
 
 PASSAGES = 8
@@ -89,20 +87,6 @@ def _add_graph(network: Path, examples: Split) -> None:
     if (network / WEIGHTS).exists() and not (network / ONNX_FILE).exists() and family_of(network) != "bidaf":
         with suppress(InputError), atomic_write(network / ONNX_FILE) as draft:  # It can teach in torch as well.
             write_int8(SavedModel.load(network), draft, examples)
-
-
-def score_as_saved(model: Path, spans: NBestSpans, trial: TrialContext) -> dict[str, float]:
-    """Scores a saved model by its spans on dev, fits when and how it answers, and saves them as the trial's."""
-    dev, record = trial.dataset.split("dev"), ModelRecord.read(model)
-    if record.kind != ENSEMBLE and not (record.rule or {})["expected_f1"]:
-        spans, expected_f1 = choose_decoding(spans, dev)
-        record = record.with_rule(expected_f1=expected_f1)
-    metrics = spans.metrics(dev)
-    record.with_rule(threshold=metrics["threshold"]).write(model)
-    Calibration.fit(spans, dev).write(model)
-    with atomic_write(trial.folder.dev_spans) as draft:
-        spans.save(draft, dev, trial.dataset.key)
-    return metrics
 
 
 def cost_in_int8(model: Path, dev: Split) -> dict[str, float]:

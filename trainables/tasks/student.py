@@ -21,6 +21,7 @@ from trainables.core.storage import atomic_write, remove
 from trainables.datasets.examples import Split
 from trainables.inference.answering import predict_split
 from trainables.inference.converting import write_int8
+from trainables.inference.finishing import score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
 from trainables.models.hub_encoder import freeze_lower_layers
@@ -28,7 +29,7 @@ from trainables.models.saved import SavedModel
 from trainables.models.token_pruning import PruningSolver, unpruned
 from trainables.tasks.config import DistillationConfig, StudentConfig
 from trainables.tasks.distillation import Reference, TaughtWindows, distillation_losses
-from trainables.tasks.quantizing import cost_in_int8, encoded_answers, score_as_saved
+from trainables.tasks.quantizing import cost_in_int8, encoded_answers
 from trainables.tasks.shaping import Start, StudentRecord, shape_student
 from trainables.tasks.span import SpanTask
 from trainables.tasks.transfer import UNLABELLED, Transfer, agrees_with_teacher, labelled_transfer_set

@@ -142,6 +142,22 @@ def test_without_a_budget_students_rank_by_their_tradeoff_and_the_front_is_kept(
     assert "the fastest within 1 F1 of the teacher" in printed
 
 
+@pytest.mark.parametrize(("stage", "key"), [("teacher", "teacher"), ("quantized", "model")])
+def test_a_search_may_end_without_students(plan_of, summary, tiny_reader, stage, key):
+    phase = {"stage": stage, "first_rung": None, "config": {key: str(tiny_reader), "examples": 8}, "space": {}}
+    run, printed = summary(plan_of(1, spans=phase))
+    assert run.record.verdict.speed is None and "Winner: spans-0" in printed
+    assert "spans-0" in render_report(run)
+
+
+def test_a_search_for_another_budget_does_not_ask_the_teacher_again(shrink, uncut, monkeypatch):
+    carry_out(shrink(f"--max-latency={uncut - 50}", "--set=shrink.trials=1"), run_in_process)
+    asked, predict = [], Network.predict
+    monkeypatch.setattr(Network, "predict", lambda *given, **more: asked.append(more) or predict(*given, **more))
+    run = carry_out(shrink(f"--max-latency={uncut - 40}", "--set=shrink.trials=1", "--name=more"), run_in_process)
+    assert len(asked) == 1 + run.record.has_test  # Only the new student has answered.
+
+
 def test_an_ensemble_that_onnx_cannot_run_still_teaches(shrink, make_job):
     complete(bidaf := make_job("bidaf", examples=16, rungs=()))
     complete(job := make_job("ensemble", inputs=dict.fromkeys(("members_1", "members_2"), bidaf.trial.folder.model)))

@@ -122,6 +122,13 @@ def test_a_model_in_memory_is_written_and_stays_as_it_was(folder, examples):
     assert 0 < abs(load_model(folder).predict(SPLIT).scores[0, 0] - exact.scores[0, 0]) < 0.3
 
 
+def test_windows_that_run_side_by_side_give_the_same_spans(folder, sample):
+    write_int8(SavedModel.load(folder), folder / "model.onnx", None)
+    split = sample.split("train").cut(100)
+    in_turn, in_bulk = (load_model(folder, 2, in_bulk).predict(split) for in_bulk in (False, True))
+    assert (in_turn.starts == in_bulk.starts).all() and np.allclose(in_turn.scores, in_bulk.scores, atol=1e-3)
+
+
 def test_a_conversion_is_timed_on_the_threads_that_are_asked_for(folder, tmp_path, monkeypatch):
     Conversion(folder, tmp_path, SPLIT).quantize(0)
     assert int8_products(folder / "model.onnx") == 18
