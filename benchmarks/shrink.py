@@ -80,7 +80,7 @@ def main() -> None:
     parser.add_argument("--teacher", default=REFERENCE, help="as for --set teacher, so run:NAME is in --home")
     parser.add_argument("--home", type=Path, required=True, help="gets the runs and their logs")
     parser.add_argument("--name", default="shrink")
-    parser.add_argument("--recipe", metavar="SHARE", help="train the obvious recipe, with this share of the layers")
+    parser.add_argument("--recipe", metavar="LAYERS", help="train the obvious recipe, with this many layers")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
 

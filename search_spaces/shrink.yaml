@@ -31,7 +31,7 @@ phases:
     config:
       model: deepset/tinyroberta-squad2
       examples: 240000  # at most: max_epochs and the time set the length
-      layers: 1
+      layers: null
       heads: 0.5
       feed_forward: 0.16
       token_pruning: 0.5
@@ -49,7 +49,7 @@ phases:
       keep_best: false
     space:
       model: [deepset/tinyroberta-squad2, teacher, sentence-transformers/all-MiniLM-L6-v2]
-      layers: [1, 0.67, 0.5]
+      layers: [null, 8, 6]  # Below 6, a lost layer costs far more than lost width.
       heads: {low: 0.3, high: 1, log: true}
       feed_forward: {low: 0.08, high: 0.5, log: true}
       token_pruning: [0, 0.33, 0.5, 0.67]
@@ -60,9 +60,6 @@ phases:
       temperature: {low: 1, high: 2.5}
       label_weight: {low: 0.02, high: 1, log: true}
       hidden_weight: [0, 10, 30]
-    conditions:
-      # tinyroberta has lost half of its layers already, and one more costs it far more than lost width does.
-      layers: {model: [teacher, sentence-transformers/all-MiniLM-L6-v2]}
 
 scales:
   smoke:

@@ -24,6 +24,6 @@ def student_shape(student: TrialRecord) -> str:
     """Says what a student has kept: its layers, heads, neurons and pieces, and how much it reads."""
     parts = [counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron", "piece")]
     if pruning := round(student.metrics["kept_layers"] - student.metrics["kept_whole_layers"]):
-        parts[0] += f" ({pruning} prune tokens)"
+        parts[0] += f" ({pruning} with token pruning)"
     focus = student.metrics.get("kept_tokens")
     return ", ".join([*parts, f"{focus:.0f} tokens read"] if focus else parts)

@@ -20,7 +20,7 @@ from trainables.inference.onnx_backend import Array
 from trainables.inference.rounding import ACTIVATION_STEPS, WEIGHT_STEPS, Rounding, least_sensitive, range_of
 from trainables.models.bert_layers import BertLayer, bert_layers
 from trainables.models.heads import BARRED, Classifier
-from trainables.models.token_pruning import LEAST_TOKENS, PRUNED, PruningSolver
+from trainables.models.token_pruning import LEAST_TOKENS, PRUNED, PruningSolver, unpruned
 
 OPSET, IR_VERSION, FUSED = 20, 10, "com.microsoft"
 FUSED_OPERATORS = {"FastGelu", "Gelu", "MatMulIntegerToFloat", "MultiHeadAttention"}
@@ -55,7 +55,7 @@ class BertGraph:
         self._solver = solver
         products = [layer[name] for layer in bert_layers(solver.encoder.pretrained) for name in PRODUCTS]
         neutral = {each: Rounding.neutral(each.weight.shape[1]) for each in products}
-        self._roundings = _profile(solver, products, windows) if windows else neutral
+        self._roundings = _profile(unpruned(solver), products, windows) if windows else neutral
 
     def write(self, target: Path, share_in_fp32: float = 0.0) -> None:
         """Writes the graph with that share of its layers left in fp32, the most sensitive first."""
@@ -128,7 +128,7 @@ class _Writer:
             kept: str | None = None
             if shares[at] < 1:
                 kept = self._route(state, _array(solver.routers[at]), shares[at], places, eligible)
-            elif eligible:
+            elif eligible:  # No layer has pruned, so a token's place is also its number.
                 kept = self._node("Compress", places, eligible)
             state = self._attend(state, layer, kept)
             state = self._feed_forward(state, layer, activation, self._smoothing(*following).centre)

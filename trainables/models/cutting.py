@@ -187,15 +187,15 @@ def _columns(units: Tensor, unit: int) -> Tensor:
 
 
 def choose_units(
-    importance: Importance, layers: float, heads: float, neurons: float, token_pruning: float = 0.0
+    importance: Importance, layers: int | None, heads: float, neurons: float, token_pruning: float = 0.0
 ) -> list[Units]:
-    """Chooses each block's units, given the shares to keep of the layers and of the work of their heads and neurons.
+    """Chooses each block's units, given the most layers, and the shares to keep of their heads' and neurons' work.
 
     The layers that cost least go first, but never the top one, which the span head reads. Their blocks get no units.
     A unit's work is the tokens that it computes, so a layer that prunes many of them stays wider.
     """
     totals = np.array([each.sum() for each in importance.costs]).reshape(-1, 2).sum(axis=1)
-    dropped = np.argsort(totals[:-1])[: len(totals) - max(1, round(layers * len(totals)))]
+    dropped = np.argsort(totals[:-1])[: max(0, len(totals) - (layers or len(totals)))]
     staying, kept = np.setdiff1d(range(len(totals)), dropped), [order[:0] for order in importance.orders]
     computed = np.array(token_shares(len(staying), token_pruning))
     attended = np.append(1, computed[:-1])  # Half of a head's work is the keys and values of these.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trainables.models.bert_layers import BertLayer, bert_layers
 from trainables.models.heads import BARRED, answer_edges, span_log_probabilities
@@ -124,10 +125,12 @@ def attend(layer: BertLayer, asking: Tokens, asked: Tokens) -> Tensor:
         layer[name](tokens.states).unflatten(2, (layer.heads, -1)).transpose(1, 2)
         for name, tokens in (("query", asking), ("key", asked), ("value", asked))
     )
-    # In bf16 on a CPU, plain matrix products are about three times as fast as the fused kernel.
-    scores = (query * layer.head_width**-0.5) @ key.mT
-    weights = scores.masked_fill(~asked.present[:, None, None], -torch.inf).softmax(dim=3)
-    return (weights @ value).transpose(1, 2).flatten(2)
+    mask = asked.present[:, None, None]
+    if query.is_cpu and query.dtype == torch.bfloat16:  # There, plain products are three times as fast as the kernel.
+        mixed = (query * layer.head_width**-0.5 @ key.mT).masked_fill(~mask, -torch.inf).softmax(dim=3) @ value
+    else:
+        mixed = functional.scaled_dot_product_attention(query, key, value, mask)
+    return mixed.transpose(1, 2).flatten(2)
 
 
 def take(states: Tensor, places: Tensor) -> Tensor:

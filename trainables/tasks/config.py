@@ -129,19 +129,19 @@ class BudgetConfig(Settings):
 class ShapeConfig(BudgetConfig):
     """The settings of a student's shape."""
 
-    layers: float = Field(1.0, gt=0, le=1)
-    """The share of its start's layers that the student keeps."""
+    layers: int | None = Field(None, ge=1)
+    """The most layers that the student keeps of its start. Null keeps all."""
     heads: float = Field(0.5, gt=0, le=1)
-    """The share of those layers' attention heads that it keeps. Each layer keeps at least one.
+    """The share that it keeps of the work of those layers' attention heads. Each layer keeps at least one.
 
     With `max_latency`, this and `feed_forward` are multiplied by the factor at which the student just meets it.
     """
     feed_forward: float = Field(0.16, gt=0, le=1)
-    """The share of those layers' feed-forward neurons that it keeps."""
+    """The share that it keeps of the work of their feed-forward neurons."""
     token_pruning: float = Field(0.5, ge=0, le=1)
     """The share of its layers, from the top, over which the tokens that are computed fall to a tenth of the window.
 
-    A start that meets `max_latency` as it is prunes none.
+    A start that meets `max_latency` as it is prunes none, nor does a bare encoder.
     """
     fit_focus: bool = True
     """Whether, with `max_latency`, the student reads less than `focus_length` where a wider student is worth more."""

@@ -85,12 +85,12 @@ def distillation_losses(
     The routers were fitted to the reference's states. Without one those drift, so the routers then learn too.
     """
     reading, heat = student.read(batch), config.temperature
-    taught, is_held = _log_likelihoods(reading, heat, batch["taught_first"], batch["taught_last"])
-    targets = teacher_probabilities(batch["taught_scores"].masked_fill(~is_held, BARRED) / heat)
-    labelled, is_held = _log_likelihoods(reading, 1, batch["answer_first"][:, None], batch["answer_last"][:, None])
+    taught, is_kept = _log_likelihoods(reading, heat, batch["taught_first"], batch["taught_last"])
+    targets = teacher_probabilities(batch["taught_scores"].masked_fill(~is_kept, BARRED) / heat)
+    labelled, is_kept = _log_likelihoods(reading, 1, batch["answer_first"][:, None], batch["answer_last"][:, None])
     losses = {
         "teacher_loss": -(heat**2) * (targets * taught).sum(dim=1).mean(),
-        "label_loss": -((labelled * is_held)[:, 0] * batch["is_labelled"]).mean(),
+        "label_loss": -((labelled * is_kept)[:, 0] * batch["is_labelled"]).mean(),
     }
     total = losses["teacher_loss"] + config.label_weight * losses["label_loss"]
     if reference:

@@ -34,7 +34,7 @@ from trainables.tokenization.trimming import trim_vocabulary
 
 IMPORTANCE_VERSION = 1
 CALIBRATION_TOKENS = 24_000
-"""The text on which units are ranked and weights fitted again. It is several times a feed-forward block's width."""
+"""The text on which units are ranked and weights fitted again. Three times as much gains little."""
 CALIBRATION_READING = WindowConfig(focus_length=256)
 CLOSE_ENOUGH = 0.96
 """The share of the budget from which a shape counts as filling it."""
@@ -54,9 +54,13 @@ def _unfitted_rule(config: StudentConfig) -> AnswerRule:
     return AnswerRule(windows=config.part(WindowConfig), max_answer_words=USUAL_ANSWER_WORDS, threshold=0.0)
 
 
+def _without_pruning(config: StudentConfig) -> StudentConfig:
+    return config.model_copy(update={"token_pruning": 0.0})
+
+
 def _latency(solver: nn.Module, tokenizer: HubTokenizer, config: StudentConfig, dev: Split) -> float:
-    pruning = PruningSolver(solver, config.token_pruning)
-    return time_in_int8(SavedModel(pruning, tokenizer, _unfitted_rule(config)), dev)
+    student = PruningSolver(solver, config.token_pruning)
+    return time_in_int8(SavedModel(student, tokenizer, _unfitted_rule(config)), dev)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,11 @@ class Start:
         solver, tokenizer = start_from(folder, "", HubSolver, 0.0, keep_head=True, seed=0).model, load_tokenizer(folder)
         assert isinstance(tokenizer, HubTokenizer)
         return cls(folder, cutting.unpadded(solver).eval(), tokenizer)
+
+    @property
+    def can_prune(self) -> bool:
+        """Whether its students may prune tokens. Routers are fitted to a start's answers, and cannot be traced."""
+        return is_saved_model(self.folder) and is_bert_solver(self.solver)
 
     def calibration(self, examples: Split) -> list[dict[str, torch.Tensor]]:
         """Returns the windows of the first of these questions, each as a batch of one."""
@@ -96,7 +105,7 @@ class Start:
 
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
         """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""
-        widths = cutting.widths(self.solver)
+        widths, config = cutting.widths(self.solver), config if self.can_prune else _without_pruning(config)
         costs = [np.ones(width, np.float32) for width in widths]
         unranked = cutting.Importance([np.arange(width) for width in widths], costs, torch.empty(0), torch.empty(0))
         thinnest = cutting.narrowed(self.solver, cutting.choose_units(unranked, config.layers, 0, 0))
@@ -123,10 +132,10 @@ def shape_student(
 ) -> tuple[SavedModel, StudentRecord]:
     """Cuts a student that meets the budget, or raises TooSlow."""
     train, dev = dataset.split("train"), dataset.split("dev")
-    whole, budget = config.model_copy(update={"token_pruning": 0.0}), config.max_latency
-    is_fast_enough = budget and _latency(start.solver, start.tokenizer, whole, dev) <= budget
-    if is_fast_enough or not is_bert_solver(start.solver):  # A graph that is traced cannot follow a router.
-        config = whole
+    budget = config.max_latency
+    is_fast_enough = budget and _latency(start.solver, start.tokenizer, _without_pruning(config), dev) <= budget
+    if is_fast_enough or not start.can_prune:
+        config = _without_pruning(config)
     if config.max_latency and config.fit_focus:
         config = config.model_copy(update={"focus_length": _best_focus(start, config, train, dev)})
     if config.max_latency and (least := start.least_latency(config, dataset)) > config.max_latency:

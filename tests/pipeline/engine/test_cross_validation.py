@@ -176,7 +176,9 @@ def test_folds_run_through_ray_and_go_on_after_a_kill(adapting, labels, home, tm
 def test_without_folds_the_best_trials_make_a_soup_that_has_not_learned_dev(
     adapting, summary, jobs, monkeypatch, plan_of, labels
 ):
-    monkeypatch.setattr("trainables.scoring.spans.choose_decoding", lambda spans, _: (spans.by_expected_f1(), True))
+    monkeypatch.setattr(
+        "trainables.inference.finishing.choose_decoding", lambda spans, _: (spans.by_expected_f1(), True)
+    )
     monkeypatch.setattr("pipeline.engine.cross_validation.MOST_LABELS", 0)
     monkeypatch.setattr("pipeline.engine.soup.members_of", lambda trials, _: ranked(trials))
     monkeypatch.setattr("pipeline.engine.soup.beats_its_members", lambda *_: True)  # Tiny models tie.

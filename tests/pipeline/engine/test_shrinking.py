@@ -146,7 +146,7 @@ def test_without_a_budget_students_rank_by_their_tradeoff_and_the_front_is_kept(
 def test_a_search_may_end_without_students(plan_of, summary, tiny_reader, stage, key):
     phase = {"stage": stage, "first_rung": None, "config": {key: str(tiny_reader), "examples": 8}, "space": {}}
     run, printed = summary(plan_of(1, spans=phase))
-    assert run.record.verdict.speed is None and "Winner: spans-0" in printed
+    assert run.record.verdict.speed is None and "Winner on the SAMPLE: spans-0" in printed
     assert "spans-0" in render_report(run)
 
 

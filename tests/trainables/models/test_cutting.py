@@ -37,13 +37,13 @@ def divergence(student, start, windows):
 
 
 def test_cutting_nothing_changes_nothing(start, windows, importance):
-    whole = cutting.cut(start.solver, importance, cutting.choose_units(importance, 1, 1, 1), windows)
+    whole = cutting.cut(start.solver, importance, cutting.choose_units(importance, None, 1, 1), windows)
     assert cutting.widths(whole) == [4, 128] * 3
     assert divergence(whole, start, windows) < 1e-3
 
 
 def test_fitting_again_brings_a_cut_model_nearer_to_the_original(start, windows, importance):
-    kept = cutting.choose_units(importance, 1, 0.75, 0.5)
+    kept = cutting.choose_units(importance, 6, 0.75, 0.5)
     fitted, plain = cutting.cut(start.solver, importance, kept, windows), cutting.narrowed(start.solver, kept)
     assert (sum(cutting.widths(fitted)[::2]), sum(cutting.widths(fitted)[1::2])) == (9, 192)
     assert divergence(fitted, start, windows) < 0.5 * divergence(plain, start, windows)
@@ -53,7 +53,7 @@ def test_the_units_that_do_nothing_go_first(start, windows):
     solver = cutting.narrowed(start.solver, [np.arange(width) for width in cutting.widths(start.solver)])
     attention, feed_forward = cutting.blocks(solver)[2:4]
     attention.last.weight.data[:, 8:16] = feed_forward.last.weight.data[:, 32:96] = 0
-    kept = cutting.choose_units(cutting.measure_importance(solver, windows, True), 1, 11 / 12, 10 / 12)
+    kept = cutting.choose_units(cutting.measure_importance(solver, windows, True), None, 11 / 12, 10 / 12)
     assert [len(each) for each in kept] == [4, 128, 3, 64, 4, 128]
     assert (kept[2].tolist(), kept[3].tolist()) == ([0, 2, 3], [*range(32), *range(96, 128)])
 
@@ -61,24 +61,24 @@ def test_the_units_that_do_nothing_go_first(start, windows):
 def test_a_layer_that_prunes_tokens_stays_wider_for_the_same_work():
     costs = [np.linspace(1, 0, width, dtype=np.float32) for width in (8, 640) * 2]
     alike = cutting.Importance([np.arange(len(each)) for each in costs], costs, None, None)
-    assert [len(each) for each in cutting.choose_units(alike, 1, 1, 0.5)[1::2]] == [320, 320]
-    assert [len(each) for each in cutting.choose_units(alike, 1, 1, 0.5, token_pruning=0.5)[1::2]] == [288, 608]
+    assert [len(each) for each in cutting.choose_units(alike, None, 1, 0.5)[1::2]] == [320, 320]
+    assert [len(each) for each in cutting.choose_units(alike, None, 1, 0.5, token_pruning=0.5)[1::2]] == [288, 608]
 
 
 @torch.no_grad()
 def test_fitted_routers_keep_the_tokens_that_move_the_answer(start, windows, importance):
-    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, 1, 1, 1), windows, 2 / 3)
+    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, None, 1, 1), windows, 2 / 3)
     weights = importance.token_weights[3].split([each["id"].numel() for each in windows])
     kept = [own[student.read(each).layers[1].places[0, 1:]] for own, each in zip(weights, windows, strict=True)]
     assert torch.cat(kept).mean() > 1.1 * torch.cat([own[1:] for own in weights]).mean()
 
 
 def test_the_thinnest_shape_keeps_the_top_layer_with_one_head(importance):
-    assert [len(each) for each in cutting.choose_units(importance, 0.01, 0, 0)] == [0, 0, 0, 0, 1, 32]
+    assert [len(each) for each in cutting.choose_units(importance, 1, 0, 0)] == [0, 0, 0, 0, 1, 32]
 
 
 def test_an_uneven_student_loads_in_transformers_and_comes_back_narrow(start, windows, importance, tmp_path):
-    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, 2 / 3, 0.4, 0.4), windows)
+    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, 2, 0.4, 0.4), windows)
     rule = AnswerRule(windows=WindowConfig(), max_answer_words=9, threshold=0.0)
     SavedModel(cutting.padded(student), start.tokenizer, rule).save(tmp_path)
     assert cutting.widths(cutting.unpadded(SavedModel.load(tmp_path).model)) == cutting.widths(student)

@@ -48,6 +48,18 @@ def test_a_window_is_pruned_alike_alone_and_in_a_padded_batch():
         torch.testing.assert_close(torch.stack(together[:2])[:, row, :length], alone, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("copies_states", [False, True])
+def test_the_loss_in_bf16_is_that_in_fp32_and_has_gradients(copies_states):
+    solver, batch = pruning_solver(), taught(batch_of(20), 0)
+    reference = Reference(PruningSolver(solver_of("roberta")), [0, 1]) if copies_states else None
+    exact = distillation_losses(solver, reference, DistillationConfig(), batch)["loss"]
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = distillation_losses(solver, reference, DistillationConfig(), batch)["loss"]
+    loss.backward()
+    assert loss != exact and loss.item() == pytest.approx(exact.item(), rel=0.05)
+    assert all(each.grad.isfinite().all() for each in solver.encoder.pretrained.encoder.parameters())
+
+
 def test_a_router_learns_to_keep_the_answer_that_it_had_pruned():
     solver, batch = pruning_solver(), batch_of(200)
     scores = solver.embed(batch).states[0] @ solver.routers[0]
