@@ -81,9 +81,6 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
 
     def finish() -> dict[str, float]:
         assert student.rule is not None
-        if reference:  # Converting takes the most memory of all, and the trainer still holds these weights.
-            reference.solver.to("meta")
-            release_freed_memory()
         rule = student.rule.model_copy(update={"max_answer_words": answers.answer_word_limit()})
         saved = SavedModel(model.cpu(), student.tokenizer, rule)
         with atomic_write(trial.folder.model) as draft:
