@@ -23,9 +23,9 @@ def finish_model(model: Path, predictions: NBestSpans, dev: Split) -> dict[str, 
     return measure_cost(model, dev)
 
 
-def score_as_saved(model: Path, spans: NBestSpans, trial: TrialContext) -> dict[str, float]:
+def score_as_saved(model: Path, spans: NBestSpans, dev: Split, trial: TrialContext) -> dict[str, float]:
     """Scores a saved model by its spans on dev, fits when and how it answers, and saves them as the trial's."""
-    dev, record = trial.dataset.split("dev"), ModelRecord.read(model)
+    record = ModelRecord.read(model)
     if record.kind != ENSEMBLE and not (record.rule or {})["expected_f1"]:
         spans, expected_f1 = choose_decoding(spans, dev)
         record = record.with_rule(expected_f1=expected_f1)

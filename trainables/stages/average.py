@@ -40,6 +40,6 @@ class Average(AnsweringStage[AverageConfig]):
             (draft / ONNX_FILE).unlink(missing_ok=True)  # A student's graph has the weights of that one member.
             record = ModelRecord.read(draft)
             record.with_rule(expected_f1=False).write(draft)  # The first member may be an average itself.
-            metrics = score_as_saved(draft, predict_split(draft, dev), trial) | measure_cost(draft, dev)
+            metrics = score_as_saved(draft, predict_split(draft, dev), dev, trial) | measure_cost(draft, dev)
         device = Device.choose((record.rule or {}).get("cpu_bf16", False))
         yield Report("complete", config.examples, metrics, device=device.description)

@@ -66,7 +66,7 @@ def save_in_int8(source: Path, trial: TrialContext, budget: float | None = None)
             if budget and (latency := measure_cost(draft, dev, threads=1)["latency_ms"]) > budget:
                 raise TooSlow("in int8 it", latency, budget)
             # Through the cache, a search for another budget need not score this model again.
-            score_as_saved(draft, spans_on_split(draft, dev, trial.cache), trial)
+            score_as_saved(draft, spans_on_split(draft, dev, trial.cache), dev, trial)
     spans = saved_spans(trial.folder, trial.dataset.key)
     assert spans is not None
     return spans.metrics(dev) | cost_in_int8(model, dev)

@@ -86,7 +86,7 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
         with atomic_write(trial.folder.model) as draft:
             replace(saved, model=cutting.padded(unpruned(model))).save(draft)
             write_int8(saved, draft / ONNX_FILE, transfer)
-            metrics = score_as_saved(draft, predict_split(draft, dev), trial) | cost_in_int8(draft, dev)
+            metrics = score_as_saved(draft, predict_split(draft, dev), dev, trial) | cost_in_int8(draft, dev)
         lost = task.dev_windows().count_lost_answers(corpus.dev)
         return with_speed(metrics | _counts(saved, model.shares) | {"answers_out_of_focus": lost}, "f1")
 
