@@ -9,14 +9,15 @@ from trainables.models.bert_layers import bert_layers
 from trainables.models.hub_encoder import HubEncoder, HubSolver
 
 
-def solver_of(kind, **changes):
+def solver_of(kind, value_share=1, **changes):
     """A solver with no two layers alike, and no bias or norm at its neutral value."""
     shape = {"hidden_size": 32, "num_attention_heads": 4, "num_hidden_layers": 2, "vocab_size": 51}
     torch.manual_seed(0)
     solver = HubSolver(HubEncoder(AutoModel.from_config(AutoConfig.for_model(kind, **shape | changes))))
     for layer, inner, neurons in zip(bert_layers(solver.encoder.pretrained), (8, 24), (48, 16), strict=False):
-        sizes = dict.fromkeys(("query", "key", "value"), (32, inner))
-        sizes |= {"attention_output": (inner, 32), "expand": (32, neurons), "contract": (neurons, 32)}
+        values = int(inner * value_share)
+        sizes = {"query": (32, inner), "key": (32, inner), "value": (32, values)}
+        sizes |= {"attention_output": (values, 32), "expand": (32, neurons), "contract": (neurons, 32)}
         for name, size in sizes.items():
             layer.module.set_submodule(layer.paths[name], nn.Linear(*size))
     for weights in solver.parameters():

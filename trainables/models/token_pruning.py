@@ -52,7 +52,10 @@ class Reading(NamedTuple):
 
 
 class PruningSolver(HubSolver):
-    """Runs the weights of a BERT-like solver, which it shares, with each layer computing its share of the tokens."""
+    """Runs the weights of a BERT-like solver, which it shares, with each layer computing its share of the tokens.
+
+    Unlike `transformers`, it also runs heads whose values are narrower than their keys.
+    """
 
     def __init__(self, solver: Any, pruning: float = 0.0) -> None:
         nn.Module.__init__(self)
@@ -111,12 +114,8 @@ class PruningSolver(HubSolver):
 
 
 def unpruned(solver: nn.Module) -> nn.Module:
-    """Returns a solver with the same weights that computes every token, as `transformers` does."""
-    if not isinstance(solver, PruningSolver):
-        return solver
-    whole = HubSolver(solver.encoder)
-    whole.span = solver.span
-    return whole
+    """Returns a solver with the same weights that computes every token."""
+    return PruningSolver(solver) if isinstance(solver, PruningSolver) else solver
 
 
 def attend(layer: BertLayer, asking: Tokens, asked: Tokens) -> Tensor:

@@ -140,7 +140,7 @@ class Distil(AnsweringStage[DistilConfig]):
     """Cuts a student to a shape, distils its teacher into it, and saves it with its int8 graph."""
 
     config_type = DistilConfig
-    version = 2
+    version = 3
     resumes = is_pretrained = trades_for_speed = True
     inputs = {"labels": Input("labels")}
     resources = {"model": fetch_student_start, "small_encoder": fetch_model, "unlabelled": fetch_unlabelled}

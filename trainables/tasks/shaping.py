@@ -22,17 +22,19 @@ from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.bert_graph import is_bert_solver
 from trainables.models import cutting
+from trainables.models.bert_layers import widths
 from trainables.models.config import is_saved_model
 from trainables.models.hub_encoder import HubSolver
+from trainables.models.importance import Importance, Shape, choose_shape, measure_importance
 from trainables.models.pretrained import longest_input
 from trainables.models.saved import AnswerRule, SavedModel, start_from
-from trainables.models.token_pruning import PruningSolver, unpruned
+from trainables.models.token_pruning import PruningSolver
 from trainables.tasks.config import StudentConfig
 from trainables.tasks.quantizing import time_in_int8
 from trainables.tokenization.tokenizers import HubTokenizer
 from trainables.tokenization.trimming import trim_vocabulary
 
-IMPORTANCE_VERSION = 1
+IMPORTANCE_VERSION = 2
 CALIBRATION_TOKENS = 24_000
 """The text on which units are ranked and weights fitted again. Three times as much gains little."""
 CALIBRATION_READING = WindowConfig(focus_length=256)
@@ -68,7 +70,7 @@ class Start:
     """A BERT-like model that students are cut from."""
 
     folder: Path
-    solver: nn.Module
+    solver: PruningSolver
     tokenizer: HubTokenizer
 
     @classmethod
@@ -94,21 +96,22 @@ class Start:
         batches = (windows.gather(np.array([at])) for at in range(count))
         return [{name: torch.from_numpy(each) for name, each in batch.items()} for batch in batches]
 
-    def importance(self, windows: list[dict[str, torch.Tensor]], cache: Path) -> cutting.Importance:
+    def importance(self, windows: list[dict[str, torch.Tensor]], cache: Path) -> Importance:
         """Returns the ranking of the start's units on these windows, which is measured once for all trials."""
 
         def build(folder: Path) -> None:
-            cutting.measure_importance(self.solver, windows, is_saved_model(self.folder)).save(folder)
+            measure_importance(self.solver, windows, is_saved_model(self.folder)).save(folder)
 
         key = [IMPORTANCE_VERSION, folder_fingerprint(self.folder), [each["id"].tolist() for each in windows]]
-        return cutting.Importance.load(cached(cache / f"importance-{fingerprint(key)}", build))
+        return Importance.load(cached(cache / f"importance-{fingerprint(key)}", build))
 
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
         """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""
-        widths, config = cutting.widths(self.solver), config if self.can_prune else _without_pruning(config)
-        costs = [np.ones(width, np.float32) for width in widths]
-        unranked = cutting.Importance([np.arange(width) for width in widths], costs, torch.empty(0), torch.empty(0))
-        thinnest = cutting.narrowed(self.solver, cutting.choose_units(unranked, config.layers, 0, 0))
+        orders = [np.arange(width) for width in widths(self.solver)]
+        costs = [np.ones(len(each), np.float32) for each in orders]
+        unranked = Importance(orders, costs, [], [], torch.empty(0), torch.empty(0))
+        thinnest = cutting.narrowed(self.solver, choose_shape(unranked, config.layers, 0, 0))
+        config = config if self.can_prune else _without_pruning(config)
         return _latency(thinnest, self.tokenizer, config, dataset.split("dev"))
 
 
@@ -147,29 +150,29 @@ def shape_student(
     windows = start.calibration(transfer)
     importance = start.importance(windows, cache)
 
-    def units(scale: float) -> list[cutting.Units]:
-        widths = scale * config.heads, scale * config.feed_forward
-        return cutting.choose_units(importance, config.layers, *widths, config.token_pruning)
+    def shape_at(scale: float) -> Shape:
+        shares = scale * config.heads, scale * config.feed_forward
+        return choose_shape(importance, config.layers, *shares, config.token_pruning)
 
     def latency_at(scale: float) -> float:
-        return _latency(cutting.narrowed(trimmed, units(scale)), tokenizer, config, dev)
+        return _latency(cutting.narrowed(trimmed, shape_at(scale)), tokenizer, config, dev)
 
     if config.max_latency:
         uncut = 1 / min(config.heads, config.feed_forward)
         scale, latency = fill_budget(latency_at, config.max_latency, least, uncut)
     else:
         scale, latency = 1.0, latency_at(1.0)
-    kept = units(scale)
-    student = cutting.cut(start.solver, importance, kept, windows, config.token_pruning)
+    shape = shape_at(scale)
+    student = cutting.cut(start.solver, importance, shape, windows, config.token_pruning)
     cutting.keep_embeddings(student, ids)
     record = StudentRecord(
         latency_ms=latency,
-        layers=[at for at, each in enumerate(kept[::2]) if len(each)],
+        layers=[at for at, each in enumerate(shape.units[::2]) if len(each)],
         token_ids=ids.tolist(),
         token_pruning=config.token_pruning,
         routers=student.routers.tolist(),
     )
-    return SavedModel(unpruned(student), tokenizer, _unfitted_rule(config)), record
+    return SavedModel(student, tokenizer, _unfitted_rule(config)), record
 
 
 def _texts_of(split: Split) -> set[str]:

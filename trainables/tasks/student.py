@@ -24,9 +24,10 @@ from trainables.inference.converting import write_int8
 from trainables.inference.finishing import score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
+from trainables.models.bert_layers import widths
 from trainables.models.hub_encoder import freeze_lower_layers
 from trainables.models.saved import SavedModel
-from trainables.models.token_pruning import PruningSolver, unpruned
+from trainables.models.token_pruning import PruningSolver
 from trainables.tasks.config import DistillationConfig, StudentConfig
 from trainables.tasks.distillation import Reference, TaughtWindows, distillation_losses
 from trainables.tasks.quantizing import cost_in_int8, encoded_answers
@@ -84,7 +85,7 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
         rule = student.rule.model_copy(update={"max_answer_words": answers.answer_word_limit()})
         saved = SavedModel(model.cpu(), student.tokenizer, rule)
         with atomic_write(trial.folder.model) as draft:
-            replace(saved, model=cutting.padded(unpruned(model))).save(draft)
+            replace(saved, model=cutting.padded(model)).save(draft)
             write_int8(saved, draft / ONNX_FILE, transfer)
             metrics = score_as_saved(draft, predict_split(draft, dev), dev, trial) | cost_in_int8(draft, dev)
         lost = task.dev_windows().count_lost_answers(corpus.dev)
@@ -124,12 +125,12 @@ def _cut_once(
 def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Reference:
     solver = Start.load(start_folder).solver
     cutting.keep_embeddings(solver, np.array(shape.token_ids))
-    return Reference(PruningSolver(solver).requires_grad_(False).to(device.target), shape.layers)
+    return Reference(solver.requires_grad_(False).to(device.target), shape.layers)
 
 
 def _counts(student: SavedModel, shares: list[float]) -> dict[str, float]:
-    widths = cutting.widths(student.model)
-    counts = {"layers": len(widths) // 2, "heads": sum(widths[::2]), "neurons": sum(widths[1::2])}
+    units = widths(student.model)
+    counts = {"layers": len(units) // 2, "heads": sum(units[::2]), "neurons": sum(units[1::2])}
     counts |= {"pieces": student.tokenizer.size, "whole_layers": shares.count(1)}
     if student.rule and student.rule.windows.focus_length:
         counts["tokens"] = student.rule.windows.focus_length

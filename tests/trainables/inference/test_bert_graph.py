@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from tests.support.solvers import solver_of, window_of
+from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import load_tokenizer
 from trainables.datasets.examples import Context, Question, Split
 from trainables.inference import bert_graph
 from trainables.inference.answering import load_model
@@ -15,8 +17,8 @@ from trainables.inference.finishing import measure_cost
 from trainables.inference.onnx_backend import OnnxBackend
 from trainables.models.bert_layers import BERT_LIKE, bert_layers
 from trainables.models.heads import Classifier
-from trainables.models.pretrained import fetch_reader
-from trainables.models.saved import SavedModel
+from trainables.models.pretrained import fetch_encoder, fetch_reader
+from trainables.models.saved import AnswerRule, SavedModel
 from trainables.models.token_pruning import PruningSolver
 
 SPLIT = Split([Context("", "The first program was written in 1843. " * 4)], [Question("", "When was it written?", 0)])
@@ -64,6 +66,20 @@ def test_the_graph_prunes_the_tokens_that_torch_does(kind, pruning, tmp_path):
     BertGraph(solver, [window_of(30)]).write(file, share_in_fp32=1)
     assert max(difference(solver, file, length) for length in (3, 21, 40, 333)) < 1e-4
     assert difference(whole, file, 20) < 1e-4 and difference(whole, file, 40) > 20
+
+
+def test_values_may_be_narrower_than_their_keys(tmp_path):
+    solver, file = PruningSolver(solver_of("bert", value_share=0.5)), tmp_path / "model.onnx"
+    BertGraph(solver, [window_of(30)]).write(file)
+    assert difference(solver, file) < 0.06
+
+
+def test_a_student_whose_graph_cannot_be_written_is_traced(cache, tiny_encoder, tmp_path):
+    tokenizer = load_tokenizer(fetch_encoder(str(tiny_encoder), cache))
+    solver = PruningSolver(solver_of("bert", value_share=0.5, hidden_act="silu", vocab_size=tokenizer.size))
+    rule = AnswerRule(windows=WindowConfig(), max_answer_words=9, threshold=0.0)
+    write_int8(SavedModel(solver, tokenizer, rule), tmp_path / "model.onnx", SPLIT)
+    assert any("Integer" in node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node)
 
 
 def test_other_networks_are_left_to_be_traced():

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,11 +8,13 @@ from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from tests.support.jobs import save_reader
 from trainables.batching.config import WindowConfig
 from trainables.models import cutting
+from trainables.models.bert_layers import blocks, widths
+from trainables.models.importance import Importance, Shape, choose_shape, measure_importance
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.saved import AnswerRule, SavedModel
 from trainables.tasks.shaping import Start, fill_budget
 
-SHAPE = {"hidden_size": 32, "num_attention_heads": 4}
+SHAPE = {"hidden_size": 64, "num_attention_heads": 4}
 
 
 @pytest.fixture(scope="module", params=["bert", "distilbert", "roberta"])
@@ -37,55 +41,83 @@ def divergence(student, start, windows):
 
 
 def test_cutting_nothing_changes_nothing(start, windows, importance):
-    whole = cutting.cut(start.solver, importance, cutting.choose_units(importance, None, 1, 1), windows)
-    assert cutting.widths(whole) == [4, 128] * 3
+    whole = cutting.cut(start.solver, importance, choose_shape(importance, None, 1, 1), windows)
+    assert widths(whole) == [4, 128] * 3
     assert divergence(whole, start, windows) < 1e-3
 
 
 def test_fitting_again_brings_a_cut_model_nearer_to_the_original(start, windows, importance):
-    kept = cutting.choose_units(importance, 6, 0.75, 0.5)
+    kept = choose_shape(importance, 6, 0.75, 0.5)
     fitted, plain = cutting.cut(start.solver, importance, kept, windows), cutting.narrowed(start.solver, kept)
-    assert (sum(cutting.widths(fitted)[::2]), sum(cutting.widths(fitted)[1::2])) == (9, 192)
+    assert (sum(widths(fitted)[::2]), sum(widths(fitted)[1::2])) == (9, 192)
     assert divergence(fitted, start, windows) < 0.5 * divergence(plain, start, windows)
 
 
 def test_the_units_that_do_nothing_go_first(start, windows):
-    solver = cutting.narrowed(start.solver, [np.arange(width) for width in cutting.widths(start.solver)])
-    attention, feed_forward = cutting.blocks(solver)[2:4]
-    attention.last.weight.data[:, 8:16] = feed_forward.last.weight.data[:, 32:96] = 0
-    kept = cutting.choose_units(cutting.measure_importance(solver, windows, True), None, 11 / 12, 10 / 12)
+    solver = cutting.narrowed(start.solver, Shape([np.arange(width) for width in widths(start.solver)]))
+    attention, feed_forward = blocks(solver)[2:4]
+    attention.last.weight.data[:, 16:32] = feed_forward.last.weight.data[:, 32:96] = 0
+    kept = choose_shape(measure_importance(solver, windows, True), None, 11 / 12, 10 / 12).units
     assert [len(each) for each in kept] == [4, 128, 3, 64, 4, 128]
     assert (kept[2].tolist(), kept[3].tolist()) == ([0, 2, 3], [*range(32), *range(96, 128)])
 
 
+def test_values_that_lie_in_a_subspace_are_cut_to_it_at_no_loss(start, windows):
+    solver = copy.deepcopy(start.solver)
+    value = blocks(solver)[2].first[-1]
+    basis = torch.linalg.qr(torch.randn(4, 16, 8, generator=torch.Generator().manual_seed(0))).Q
+    value.weight.data = (basis @ basis.mT @ value.weight.view(4, 16, 64)).view(64, 64)
+    value.bias.data.zero_()
+    importance = measure_importance(solver, windows, True)
+    assert [each.shape[2] for each in choose_shape(importance, None, 1, 1).directions] == [16, 16, 16]
+    directions = choose_shape(importance, None, 1, 0.5).directions
+    assert directions[1].shape == (2, 4, 8, 16)
+    whole = choose_shape(importance, None, 1, 1)
+    student = cutting.narrowed(solver, whole._replace(directions=[whole.directions[0], directions[1]]))
+    assert [block.unit_width for block in blocks(student)[::2]] == [16, 8, 16]
+    torch.testing.assert_close(student(windows[0]), solver(windows[0]), atol=0.02, rtol=0)
+
+
+def test_a_direction_stays_only_if_it_is_worth_more_than_the_neurons_that_go():
+    costs = [np.ones(2, np.float32), np.linspace(8, 0, 256, dtype=np.float32)]
+    directions, their_costs = np.tile(np.eye(32), (2, 2, 1, 1)), np.tile(np.repeat([9, 5, 3, 1], 8), (2, 1))
+    importance = Importance([np.arange(2), np.arange(256)], costs, [directions], [their_costs], None, None)
+    shapes = (choose_shape(importance, None, 1, share) for share in (1, 0.75, 0.5, 0.25))
+    assert [shape.directions[0].shape[2] for shape in shapes] == [32, 24, 16, 8]
+
+
 def test_a_layer_that_prunes_tokens_stays_wider_for_the_same_work():
     costs = [np.linspace(1, 0, width, dtype=np.float32) for width in (8, 640) * 2]
-    alike = cutting.Importance([np.arange(len(each)) for each in costs], costs, None, None)
-    assert [len(each) for each in cutting.choose_units(alike, None, 1, 0.5)[1::2]] == [320, 320]
-    assert [len(each) for each in cutting.choose_units(alike, None, 1, 0.5, token_pruning=0.5)[1::2]] == [288, 608]
+    alike = Importance([np.arange(len(each)) for each in costs], costs, [], [], None, None)
+    assert [len(each) for each in choose_shape(alike, None, 1, 0.5).units[1::2]] == [320, 320]
+    assert [len(each) for each in choose_shape(alike, None, 1, 0.5, token_pruning=0.5).units[1::2]] == [288, 608]
 
 
 @torch.no_grad()
 def test_fitted_routers_keep_the_tokens_that_move_the_answer(start, windows, importance):
-    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, None, 1, 1), windows, 2 / 3)
+    student = cutting.cut(start.solver, importance, choose_shape(importance, None, 1, 1), windows, 2 / 3)
     weights = importance.token_weights[3].split([each["id"].numel() for each in windows])
     kept = [own[student.read(each).layers[1].places[0, 1:]] for own, each in zip(weights, windows, strict=True)]
     assert torch.cat(kept).mean() > 1.1 * torch.cat([own[1:] for own in weights]).mean()
 
 
 def test_the_thinnest_shape_keeps_the_top_layer_with_one_head(importance):
-    assert [len(each) for each in cutting.choose_units(importance, 1, 0, 0)] == [0, 0, 0, 0, 1, 32]
+    assert [len(each) for each in choose_shape(importance, 1, 0, 0).units] == [0, 0, 0, 0, 1, 32]
 
 
 def test_an_uneven_student_loads_in_transformers_and_comes_back_narrow(start, windows, importance, tmp_path):
-    student = cutting.cut(start.solver, importance, cutting.choose_units(importance, 2, 0.4, 0.4), windows)
+    shape = choose_shape(importance, 2, 0.4, 0.4)._replace(
+        directions=[each[:, :, :8] for each in importance.directions]
+    )
+    student = cutting.cut(start.solver, importance, shape, windows)
     rule = AnswerRule(windows=WindowConfig(), max_answer_words=9, threshold=0.0)
     SavedModel(cutting.padded(student), start.tokenizer, rule).save(tmp_path)
-    assert cutting.widths(cutting.unpadded(SavedModel.load(tmp_path).model)) == cutting.widths(student)
+    again = cutting.unpadded(SavedModel.load(tmp_path).model)
+    torch.testing.assert_close(again.state_dict(), student.state_dict())
     window, theirs = windows[0], AutoModelForQuestionAnswering.from_pretrained(tmp_path)
     segments = {"token_type_ids": window["in_second"].long()} if student.encoder.takes_segments else {}
     hidden = theirs.base_model(window["id"].long(), **segments).last_hidden_state
-    torch.testing.assert_close(hidden, student.encoder(window).last_hidden_state, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(hidden, student.read(window).layers[-1].states, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("budget", [6, 15, 30, 60])
