@@ -24,8 +24,8 @@ REFERENCE = "deepset/roberta-base-squad2"
 TIMED_QUESTIONS = 100
 RECIPE_SLACK = 1.5
 """The recipe may miss the budget by this factor, as whole layers seldom meet it."""
-RECIPE = "heads=1 feed_forward=1 token_pruning=0 vocabulary=1000000 focus_length=null fit_focus=false hidden_weight=0"
-"""The settings that leave a student nothing but fewer layers, and its teacher's answers to learn from."""
+RECIPE = "heads=1 feed_forward=1 token_pruning=0 vocabulary=1000000 focus_length=null fit_focus=false"
+"""The settings that leave a student nothing but fewer layers. Those are still chosen and fitted as any student's."""
 
 Answer = Callable[[str, str], object]
 
@@ -54,19 +54,23 @@ def _spantune(home: Home, log: Path, *words: str) -> str:
 def _report(home: Home, name: str, reference: Answer, pairs: Sequence[tuple[str, str]]) -> None:
     """Exports a run's winner, and prints its scores, its size and its speed."""
     from pipeline.store.winner import run_winner
+    from pipeline.views.front import student_shape
     from spantune import Answerer
     from trainables.inference.finishing import measure_cost
 
     run = home.find_run(name)
     best, verdict = run_winner(run), run.record.verdict
     assert best and verdict and verdict.speed
+    if best.is_start:
+        raise SearchFailed(f"{best.name} won, which is no student. Pass a lower --max-latency.")
     with tempfile.TemporaryDirectory() as scratch:
         export = Path(scratch, "export")
         _spantune(home, home.path / f"{name}-export.log", "export", name, str(export), "--int8")
         times = time_in_turn({"plain": reference, "ours": Answerer(export).answer}, pairs)
         cost = measure_cost(export, run.dataset.split("dev"), threads=1)
     teacher, plain, ours = verdict.speed.teacher, statistics.fmean(times["plain"]), statistics.fmean(times["ours"])
-    print(f"  {best.name}: {teacher.split} F1 {teacher.student_f1:.2f}, and its teacher in int8 {teacher.rival_f1:.2f}")
+    print(f"  {best.name}: {student_shape(best)}")
+    print(f"  {teacher.split} F1 {teacher.student_f1:.2f}, and its teacher in int8 {teacher.rival_f1:.2f}")
     print(f"  {cost['megabytes']:.1f} MB, and {cost['latency_ms']:.1f} ms for a question of the median length")
     print(f"  {plain / ours:.1f} times as fast: {ours:.1f} ms against {plain:.1f} ms, in the mean", flush=True)
 

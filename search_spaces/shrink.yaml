@@ -50,13 +50,13 @@ phases:
     space:
       model: [deepset/tinyroberta-squad2, teacher, sentence-transformers/all-MiniLM-L6-v2]
       layers: [null, 8, 6]  # Below 6, a lost layer costs far more than lost width.
-      heads: {low: 0.3, high: 1, log: true}
-      feed_forward: {low: 0.08, high: 0.5, log: true}
+      heads: {low: 0.4, high: 1, log: true}
+      feed_forward: {low: 0.1, high: 0.4, log: true}
       token_pruning: [0, 0.33, 0.5, 0.67]
       vocabulary: [null, 16000, 48000]
       focus_length: [80, 112, 160, 256, 512]
       fit_focus: [true, false]
-      learning_rate: {low: 3e-5, high: 1.5e-4, log: true}
+      learning_rate: {low: 3e-5, high: 1e-4, log: true}
       temperature: {low: 1, high: 2.5}
       label_weight: {low: 0.02, high: 1, log: true}
       hidden_weight: [0, 10, 30]

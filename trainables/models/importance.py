@@ -68,6 +68,15 @@ class Importance:
     targets: Tensor
     """What each block's layer norm was given, as [blocks, tokens, width] in bf16."""
 
+    @classmethod
+    def unranked(cls, solver: nn.Module) -> "Importance":
+        """Returns an importance in which all units count alike and no direction does. Its shapes can only be timed."""
+        parts = blocks(solver)
+        orders, costs = [np.arange(x.units) for x in parts], [np.ones(x.units, np.float32) for x in parts]
+        directions = [np.tile(np.eye(x.unit_width, dtype=np.float32), (2, x.units, 1, 1)) for x in parts[::2]]
+        direction_costs = [np.zeros(each.shape[1:3], np.float32) for each in directions]
+        return cls(orders, costs, directions, direction_costs, torch.empty(0), torch.empty(0))
+
     def save(self, folder: Path) -> None:
         """Writes the one file that `load` reads."""
         lists: dict[str, list[Any]] = {name: getattr(self, name) for name in LISTED_FIELDS}
@@ -204,9 +213,10 @@ def choose_shape(
         for at, count in zip(2 * staying + half, counts, strict=True):
             kept[at] = np.sort(importance.orders[at][:count])
     directions = list(importance.directions)
-    for layer, tokens in zip(staying, attended, strict=True) if directions else ():
+    for layer, tokens in zip(staying, attended, strict=True):
         costs = importance.direction_costs[layer][kept[2 * layer]].mean(axis=0)
-        steps = np.count_nonzero(costs[VALUES_AT_ONCE::VALUES_AT_ONCE] >= price * tokens)
+        groups = np.split(costs, range(VALUES_AT_ONCE, len(costs), VALUES_AT_ONCE))
+        steps = sum(group.mean() >= price * tokens for group in groups[1:])
         directions[layer] = directions[layer][:, :, : VALUES_AT_ONCE * (1 + steps)]
     return Shape(kept, directions)
 

@@ -137,7 +137,10 @@ class ShapeConfig(BudgetConfig):
     With `max_latency`, this and `feed_forward` are multiplied by the factor at which the student just meets it.
     """
     feed_forward: float = Field(0.16, gt=0, le=1)
-    """The share that it keeps of the work of their feed-forward neurons."""
+    """The share that it keeps of the work of their feed-forward neurons.
+
+    The heads' values are narrowed with them, wherever that costs less than the neurons that go.
+    """
     token_pruning: float = Field(0.5, ge=0, le=1)
     """The share of its layers, from the top, over which the tokens that are computed fall to a tenth of the window.
 
@@ -174,7 +177,10 @@ class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfi
     optimizer: PlainOptimizerName = "adamw"
     """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
     learning_rate: float = Field(6e-5, gt=0)
-    """The peak learning rate of every optimizer but Adadelta."""
+    """The peak learning rate of every optimizer but Adadelta.
+
+    A student takes a third of it if its start gives most of the teacher's answers already.
+    """
     weight_decay: float = Field(0.01, ge=0)
     """The weight decay of matrices. Biases and norms are not decayed, and the embeddings are not trained."""
     hold: float = Field(0.0, ge=0, lt=1)

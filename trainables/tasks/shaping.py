@@ -22,7 +22,6 @@ from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.bert_graph import is_bert_solver
 from trainables.models import cutting
-from trainables.models.bert_layers import widths
 from trainables.models.config import is_saved_model
 from trainables.models.hub_encoder import HubSolver
 from trainables.models.importance import Importance, Shape, choose_shape, measure_importance
@@ -107,10 +106,7 @@ class Start:
 
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
         """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""
-        orders = [np.arange(width) for width in widths(self.solver)]
-        costs = [np.ones(len(each), np.float32) for each in orders]
-        unranked = Importance(orders, costs, [], [], torch.empty(0), torch.empty(0))
-        thinnest = cutting.narrowed(self.solver, choose_shape(unranked, config.layers, 0, 0))
+        thinnest = cutting.narrowed(self.solver, choose_shape(Importance.unranked(self.solver), config.layers, 0, 0))
         config = config if self.can_prune else _without_pruning(config)
         return _latency(thinnest, self.tokenizer, config, dataset.split("dev"))
 

@@ -24,7 +24,7 @@ from trainables.inference.converting import write_int8
 from trainables.inference.finishing import score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
-from trainables.models.bert_layers import widths
+from trainables.models.bert_layers import blocks, widths
 from trainables.models.hub_encoder import freeze_lower_layers
 from trainables.models.saved import SavedModel
 from trainables.models.token_pruning import PruningSolver
@@ -40,6 +40,8 @@ from trainables.training.rungs import train_by_rungs
 
 F1_A_DOUBLING = 2.0
 """The F1 that `tradeoff` adds for each doubling of a student's speed over its teacher's."""
+RATE_OF_AGREEING_START = 1 / 3
+"""The share of the learning rate for a start that gives its teacher's answers already. More undoes its cut's fit."""
 SCORING_FACTOR, SECONDS_TO_CONVERT = 1.25, 10.0
 """The mean latency on dev over that of its median question, and the time to write and check the int8 graph."""
 
@@ -59,8 +61,10 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     batches = WindowBatches(
         TaughtWindows(windows, spans, is_labelled), config.batch_size, trial.seed, device.pad_to_multiple
     )
-    copies_states = config.hidden_weight and agrees_with_teacher(start_folder, transfer, spans, trial.cache)
-    reference = _reference(start_folder, shape, device) if copies_states else None
+    reference = None
+    if agrees_with_teacher(start_folder, transfer, spans, trial.cache):
+        config = config.model_copy(update={"learning_rate": RATE_OF_AGREEING_START * config.learning_rate})
+        reference = _reference(start_folder, shape, device) if config.hidden_weight else None
     model.routers.requires_grad_(bool(shape.token_pruning) and not reference)
     gc.collect()  # The models that were only loaded to be asked are held in cycles.
     release_freed_memory()
@@ -131,6 +135,7 @@ def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Refe
 def _counts(student: SavedModel, shares: list[float]) -> dict[str, float]:
     units = widths(student.model)
     counts = {"layers": len(units) // 2, "heads": sum(units[::2]), "neurons": sum(units[1::2])}
+    counts["values"] = sum(block.last.in_features for block in blocks(student.model)[::2])
     counts |= {"pieces": student.tokenizer.size, "whole_layers": shares.count(1)}
     if student.rule and student.rule.windows.focus_length:
         counts["tokens"] = student.rule.windows.focus_length

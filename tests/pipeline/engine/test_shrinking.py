@@ -83,6 +83,7 @@ def test_a_student_learns_from_a_teacher_that_cannot_be_cut_and_ships(shrink, ma
     run, printed = summary(shrink(f"--max-latency={budget}", teacher=albert, **LEARNS))
     best, speed = run_winner(run), run.record.verdict.speed
     assert (best.name, best.metrics["kept_layers"]) == ("shrink-0", 2)
+    assert best.metrics["kept_values"] < 16 * best.metrics["kept_heads"]
     assert 0.9 * budget < best.metrics["latency_ms"] <= budget
     assert best.metrics["f1"] > 80 and best.metrics["na"] > 50  # No label was used, so the teacher taught both.
     assert (speed.teacher.latency_ms, speed.download) == (SLOW, None)

@@ -69,9 +69,13 @@ def test_the_graph_prunes_the_tokens_that_torch_does(kind, pruning, tmp_path):
 
 
 def test_values_may_be_narrower_than_their_keys(tmp_path):
-    solver, file = PruningSolver(solver_of("bert", value_share=0.5)), tmp_path / "model.onnx"
-    BertGraph(solver, [window_of(30)]).write(file)
-    assert difference(solver, file) < 0.06
+    solver, file = PruningSolver(solver_of("bert", value_share=0.5), 0.5), tmp_path / "model.onnx"
+    solver.routers.data.normal_()
+    graph = BertGraph(solver, [window_of(30)])
+    graph.write(file, share_in_fp32=1)
+    assert difference(solver, file) < 1e-4
+    graph.write(file)
+    assert difference(solver, file, length=20) < 0.06
 
 
 def test_a_student_whose_graph_cannot_be_written_is_traced(cache, tiny_encoder, tmp_path):

@@ -62,35 +62,47 @@ def test_the_units_that_do_nothing_go_first(start, windows):
     assert (kept[2].tolist(), kept[3].tolist()) == ([0, 2, 3], [*range(32), *range(96, 128)])
 
 
-def test_values_that_lie_in_a_subspace_are_cut_to_it_at_no_loss(start, windows):
+@pytest.mark.parametrize("unused", ["written", "read"])
+def test_the_directions_of_the_values_that_are_never_used_go_at_no_loss(start, windows, unused):
     solver = copy.deepcopy(start.solver)
-    value = blocks(solver)[2].first[-1]
+    value, output = blocks(solver)[2].first[-1], blocks(solver)[2].last
     basis = torch.linalg.qr(torch.randn(4, 16, 8, generator=torch.Generator().manual_seed(0))).Q
-    value.weight.data = (basis @ basis.mT @ value.weight.view(4, 16, 64)).view(64, 64)
+    weight = value.weight.data if unused == "written" else output.weight.data.T
+    weight.copy_((basis @ basis.mT @ weight.reshape(4, 16, 64)).view(64, 64))
     value.bias.data.zero_()
     importance = measure_importance(solver, windows, True)
-    assert [each.shape[2] for each in choose_shape(importance, None, 1, 1).directions] == [16, 16, 16]
-    directions = choose_shape(importance, None, 1, 0.5).directions
-    assert directions[1].shape == (2, 4, 8, 16)
-    whole = choose_shape(importance, None, 1, 1)
-    student = cutting.narrowed(solver, whole._replace(directions=[whole.directions[0], directions[1]]))
+    whole, halved = (choose_shape(importance, None, 1, share) for share in (1, 0.5))
+    student = cutting.narrowed(solver, whole._replace(directions=[whole.directions[0], halved.directions[1]]))
     assert [block.unit_width for block in blocks(student)[::2]] == [16, 8, 16]
     torch.testing.assert_close(student(windows[0]), solver(windows[0]), atol=0.02, rtol=0)
 
 
-def test_a_direction_stays_only_if_it_is_worth_more_than_the_neurons_that_go():
-    costs = [np.ones(2, np.float32), np.linspace(8, 0, 256, dtype=np.float32)]
-    directions, their_costs = np.tile(np.eye(32), (2, 2, 1, 1)), np.tile(np.repeat([9, 5, 3, 1], 8), (2, 1))
-    importance = Importance([np.arange(2), np.arange(256)], costs, [directions], [their_costs], None, None)
-    shapes = (choose_shape(importance, None, 1, share) for share in (1, 0.75, 0.5, 0.25))
-    assert [shape.directions[0].shape[2] for shape in shapes] == [32, 24, 16, 8]
+def two_alike_layers():
+    """In each, the second head goes first, and is the only one whose directions all matter."""
+    costs = [np.array([2, 1], np.float32), np.linspace(8, 0, 640, dtype=np.float32)] * 2
+    directions = np.tile(np.eye(32), (2, 2, 1, 1))
+    their_costs = np.array([np.repeat([9, 5, 3, 1], 8), np.full(32, 99)])
+    return Importance([np.arange(len(each)) for each in costs], costs, [directions] * 2, [their_costs] * 2, None, None)
+
+
+@pytest.mark.parametrize(
+    ("heads", "neurons", "pruning", "expected"),
+    [
+        (0, 0.75, 0, [24, 24]),
+        (0, 0.5, 0, [16, 16]),
+        (0, 0.25, 0, [8, 8]),
+        (1, 0.25, 0, [32, 32]),
+        (0, 0.5, 0.5, [16, 24]),
+    ],
+)
+def test_a_direction_stays_only_if_it_is_worth_more_than_the_neurons_that_go(heads, neurons, pruning, expected):
+    shape = choose_shape(two_alike_layers(), None, heads, neurons, pruning)
+    assert [each.shape[2] for each in shape.directions] == expected
 
 
 def test_a_layer_that_prunes_tokens_stays_wider_for_the_same_work():
-    costs = [np.linspace(1, 0, width, dtype=np.float32) for width in (8, 640) * 2]
-    alike = Importance([np.arange(len(each)) for each in costs], costs, [], [], None, None)
-    assert [len(each) for each in choose_shape(alike, None, 1, 0.5).units[1::2]] == [320, 320]
-    assert [len(each) for each in choose_shape(alike, None, 1, 0.5, token_pruning=0.5).units[1::2]] == [288, 608]
+    shapes = (choose_shape(two_alike_layers(), None, 1, 0.5, pruning) for pruning in (0, 0.5))
+    assert [[len(each) for each in shape.units[1::2]] for shape in shapes] == [[320, 320], [288, 608]]
 
 
 @torch.no_grad()
