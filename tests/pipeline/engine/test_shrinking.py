@@ -159,6 +159,18 @@ def test_a_search_for_another_budget_does_not_ask_the_teacher_again(shrink, uncu
     assert len(asked) == 1 + run.record.has_test  # Only the new student has answered.
 
 
+@pytest.mark.parametrize(("agrees", "rate"), [(True, 0.001), (False, 0.003)])
+def test_a_start_that_gives_the_teachers_answers_trains_at_a_third_of_the_rate(shrink, monkeypatch, agrees, rate):
+    def stop(model, losses, batches, config, device):
+        raise KeyboardInterrupt(config.learning_rate)
+
+    monkeypatch.setattr(student, "agrees_with_teacher", lambda *given: agrees)
+    monkeypatch.setattr(student, "Trainer", stop)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        carry_out(shrink("--set=shrink.trials=1", learning_rate=0.003), run_in_process)
+    assert stopped.value.args == (pytest.approx(rate),)
+
+
 def test_an_ensemble_that_onnx_cannot_run_still_teaches(shrink, make_job):
     complete(bidaf := make_job("bidaf", examples=16, rungs=()))
     complete(job := make_job("ensemble", inputs=dict.fromkeys(("members_1", "members_2"), bidaf.trial.folder.model)))
