@@ -44,7 +44,7 @@ phases:
       temperature: 1.5
       label_weight: 0.1
       hidden_weight: 30
-      tokens_at_once: 600
+      tokens_at_once: 400
       rung_questions: 200
       keep_best: false
     space:

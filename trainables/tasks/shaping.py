@@ -120,8 +120,6 @@ class StudentRecord(Record):
     latency_ms: float
     layers: list[int]
     """The start's layers that the student has kept."""
-    token_ids: list[int]
-    """The start's id of each of the student's tokens."""
     token_pruning: float
     routers: list[list[float]]
 
@@ -164,7 +162,6 @@ def shape_student(
     record = StudentRecord(
         latency_ms=latency,
         layers=[at for at, each in enumerate(shape.units[::2]) if len(each)],
-        token_ids=ids.tolist(),
         token_pruning=config.token_pruning,
         routers=student.routers.tolist(),
     )

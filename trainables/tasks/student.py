@@ -24,7 +24,7 @@ from trainables.inference.converting import write_int8
 from trainables.inference.finishing import score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
-from trainables.models.bert_layers import blocks, widths
+from trainables.models.bert_layers import blocks, encoder_of, widths
 from trainables.models.hub_encoder import freeze_lower_layers
 from trainables.models.saved import SavedModel
 from trainables.models.token_pruning import PruningSolver
@@ -35,7 +35,7 @@ from trainables.tasks.shaping import Start, StudentRecord, shape_student
 from trainables.tasks.span import SpanTask
 from trainables.tasks.transfer import UNLABELLED, Transfer, agrees_with_teacher, labelled_transfer_set
 from trainables.training.device import Device
-from trainables.training.loop import Trainer
+from trainables.training.loop import Losses, Trainer
 from trainables.training.rungs import train_by_rungs
 
 F1_A_DOUBLING = 2.0
@@ -53,23 +53,17 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
     student, shape = _cut_once(start_folder, config, transfer, trial)
     assert student.rule is not None and isinstance(student.model, PruningSolver)
     model, reading = student.model, student.rule.windows
-    freeze_lower_layers(model, embeddings=True, layers=0)
-
     data = EncodedSplit.encode(transfer, student.tokenizer)
     windows = Windows.sliding(data, reading, np.arange(len(transfer.questions)))
     is_labelled = np.array([each.id != UNLABELLED for each in transfer.questions])
     batches = WindowBatches(
         TaughtWindows(windows, spans, is_labelled), config.batch_size, trial.seed, device.pad_to_multiple
     )
-    reference = None
-    if agrees_with_teacher(start_folder, transfer, spans, trial.cache):
+    agrees = agrees_with_teacher(start_folder, transfer, spans, trial.cache)
+    if agrees:
         config = config.model_copy(update={"learning_rate": RATE_OF_AGREEING_START * config.learning_rate})
-        reference = _reference(start_folder, shape, device) if config.hidden_weight else None
-    model.routers.requires_grad_(bool(shape.token_pruning) and not reference)
-    gc.collect()  # The models that were only loaded to be asked are held in cycles.
-    release_freed_memory()
-    losses = partial(distillation_losses, model, reference, config.part(DistillationConfig))
-    trainer = Trainer(model, losses, batches, config, device)
+    copied = start_folder if agrees and config.hidden_weight else None
+    trainer = Trainer(model, _losses_of(model, shape, copied, config, device), batches, config, device)
 
     answers = encoded_answers(trial.dataset, student.tokenizer)
     corpus = Corpus(student.tokenizer, answers, EncodedSplit.encode(dev, student.tokenizer), dev)
@@ -126,10 +120,21 @@ def _cut_once(
     return replace(saved, model=solver), record
 
 
-def _reference(start_folder: Path, shape: StudentRecord, device: Device) -> Reference:
-    solver = Start.load(start_folder).solver
-    cutting.keep_embeddings(solver, np.array(shape.token_ids))
-    return Reference(solver.requires_grad_(False).to(device.target), shape.layers)
+def _losses_of(
+    model: PruningSolver, shape: StudentRecord, copied: Path | None, config: StudentConfig, device: Device
+) -> Losses:
+    """Freezes what the student does not learn, and returns its losses. It copies the hidden states of `copied`."""
+    freeze_lower_layers(model, embeddings=True, layers=0)
+    model.routers.requires_grad_(bool(shape.token_pruning) and not copied)
+    reference = None
+    if copied:
+        solver = Start.load(copied).solver
+        # The student's frozen embeddings are the start's, for the student's vocabulary.
+        encoder_of(solver).set_input_embeddings(encoder_of(model).get_input_embeddings())
+        reference = Reference(solver.requires_grad_(False).to(device.target), shape.layers)
+    gc.collect()  # The models that were only loaded to be asked are held in cycles.
+    release_freed_memory()
+    return partial(distillation_losses, model, reference, config.part(DistillationConfig))
 
 
 def _counts(student: SavedModel, shares: list[float]) -> dict[str, float]:
