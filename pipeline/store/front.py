@@ -11,8 +11,8 @@ from pipeline.store.trials import TrialRecord, Trials
 LATENCY = "latency_ms"
 TOLERATED_LOSS = 1.0
 """In F1 points on dev."""
-TIMING_NOISE = 1.1
-"""The factor by which a model may exceed a budget, as a student that fills it is timed again, beside other trials."""
+TIMING_NOISE = 1.05
+"""The factor by which a model may exceed a budget, as no two timings of it are the same."""
 
 
 def timed(trials: Iterable[TrialRecord]) -> list[TrialRecord]:

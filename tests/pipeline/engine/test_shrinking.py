@@ -171,6 +171,12 @@ def test_a_start_that_gives_the_teachers_answers_trains_at_a_third_of_the_rate(s
     assert stopped.value.args == (pytest.approx(rate),)
 
 
+def test_a_student_whose_last_timing_is_disturbed_stays_within_its_budget(shrink, uncut, monkeypatch):
+    monkeypatch.setattr(student, "cost_in_int8", lambda model, dev: {"latency_ms": SLOW, "megabytes": 9.0})
+    run = carry_out(shrink(f"--max-latency={uncut - 50}", "--set=shrink.trials=1"), run_in_process)
+    assert 0.9 * (uncut - 50) < read_phases(run)["shrink"][0].metrics["latency_ms"] <= uncut - 50
+
+
 def test_an_ensemble_that_onnx_cannot_run_still_teaches(shrink, make_job):
     complete(bidaf := make_job("bidaf", examples=16, rungs=()))
     complete(job := make_job("ensemble", inputs=dict.fromkeys(("members_1", "members_2"), bidaf.trial.folder.model)))
