@@ -165,7 +165,7 @@ class DistillationConfig(Settings):
     hidden_weight: float = Field(30.0, ge=0)
     """The weight of the squared error between the student's hidden states and those of the model that it was cut from.
 
-    It applies only if that model gives most of the teacher's answers already. Without it a step takes half the time.
+    It applies only if that model gives at least half of the teacher's answers. Without it a step takes half the time.
     """
 
 
@@ -179,7 +179,7 @@ class StudentConfig(TrainingConfig, WindowConfig, ShapeConfig, DistillationConfi
     learning_rate: float = Field(6e-5, gt=0)
     """The peak learning rate of every optimizer but Adadelta.
 
-    A student takes a third of it if its start gives most of the teacher's answers already.
+    A student takes a third of it if its start gives at least half of the teacher's answers.
     """
     weight_decay: float = Field(0.01, ge=0)
     """The weight decay of matrices. Biases and norms are not decayed, and the embeddings are not trained."""

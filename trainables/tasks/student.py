@@ -125,7 +125,10 @@ def _cut_once(
 def _losses_of(
     model: PruningSolver, shape: StudentRecord, copied: Path | None, config: StudentConfig, device: Device
 ) -> Losses:
-    """Freezes what the student does not learn, and returns its losses. It copies the hidden states of `copied`."""
+    """Freezes what the student does not learn, and returns its loss function.
+
+    `copied` is the folder of the uncut start if the student is to copy its hidden states.
+    """
     freeze_lower_layers(model, embeddings=True, layers=0)
     model.routers.requires_grad_(bool(shape.token_pruning) and not copied)
     reference = None
