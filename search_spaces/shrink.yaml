@@ -7,7 +7,7 @@ phases:
   teacher:
     stage: teacher
     first_rung: null
-    time_share: 0.3
+    time_share: 0.15  # It labels several pairs in the time that a student takes to learn one.
     config:
       teacher: deepset/roberta-base-squad2
       examples: 40000  # at most
@@ -27,9 +27,9 @@ phases:
     pruner: race
     first_rung: 0.04
     reduction: 10
-    time_share: 0.7
+    time_share: 0.85
     config:
-      model: deepset/tinyroberta-squad2
+      model: deepset/tinyroberta-squad2  # The teacher takes its place if this answers otherwise, or needs no cut.
       examples: 240000  # at most: max_epochs and the time set the length
       layers: null
       heads: 0.5
@@ -81,9 +81,10 @@ scales:
   # Sized by reasoning, not yet timed on a GPU. Shapes are cut and timed on the CPU at every scale.
   gpu: &gpu
     phases:
-      teacher: {gpus_per_trial: 0}
+      teacher: {gpus_per_trial: 0, time_share: 0.3}
       downloads: {gpus_per_trial: 0}
       shrink:
+        time_share: 0.7
         pruner: promote
         first_rung: 0.1
         reduction: 3

@@ -139,6 +139,7 @@ class PhaseOpener:
             seconds=budget.seconds if budget else None,
             cpus=self.workers(settings).cpus,
             throughput={role: parent.throughput for role, parent in parents.items()},
+            choices={key: values for key, values in settings.space.items() if isinstance(values, list)},
         )
         return stage.fitted(stage.config_type(**settings.config), facts)
 

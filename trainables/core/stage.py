@@ -117,6 +117,8 @@ class PhaseFacts:
     """The cores that one trial gets."""
     throughput: Mapping[str, Throughput | None] = field(default_factory=dict)
     """How quickly each input's model scores, where its trial reported that."""
+    choices: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """The values that the phase searches, for each setting that lists them."""
 
 
 class Stage(ABC, Generic[Config]):

@@ -184,13 +184,21 @@ class Distil(AnsweringStage[DistilConfig]):
         )
 
     def fitted(self, config: DistilConfig, facts: PhaseFacts) -> DistilConfig:
-        """Caps `examples` at `max_epochs` over the transfer set, and ranks trial 0's units while all cores are free."""
-        from trainables.tasks.shaping import Start
-        from trainables.tasks.transfer import Transfer, labelled_transfer_set
+        """Chooses trial 0's start, ranks its units while all cores are free, and caps `examples` at `max_epochs`.
 
-        teacher = facts.inputs["labels"]
+        Where `teacher` is among the starts that are searched, it replaces one that answers otherwise, as training
+        seldom makes up for that. It also replaces one that meets the budget uncut, and so would leave time unused.
+        """
+        from trainables.tasks.shaping import Start
+        from trainables.tasks.transfer import Transfer, agrees_with_teacher, labelled_transfer_set
+
+        teacher, unlabelled = facts.inputs["labels"], facts.resources.get("unlabelled")
+        transfer, spans = labelled_transfer_set(teacher, facts.dataset, unlabelled, facts.cache)
         start = Start.load(_start_folder(config, teacher, facts.resources))
-        transfer = labelled_transfer_set(teacher, facts.dataset, facts.resources.get("unlabelled"), facts.cache)[0]
+        if start.folder != teacher and TEACHER in facts.choices.get("model", ()) and is_bert_like(teacher):
+            agrees = agrees_with_teacher(start.folder, transfer, spans, facts.cache)
+            if not agrees or start.meets_budget(config, facts.dataset.split("dev")):
+                config, start = config.model_copy(update={"model": TEACHER}), Start.load(teacher)
         start.importance(start.calibration(transfer), facts.cache)
         passes = config.max_epochs * (1 if config.max_latency else LENGTH_WITHOUT_BUDGET)
         examples = min(config.examples, round(passes * Transfer.read(teacher.parent).pairs))

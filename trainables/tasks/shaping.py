@@ -104,6 +104,11 @@ class Start:
         key = [IMPORTANCE_VERSION, folder_fingerprint(self.folder), [each["id"].tolist() for each in windows]]
         return Importance.load(cached(cache / f"importance-{fingerprint(key)}", build))
 
+    def meets_budget(self, config: StudentConfig, dev: Split) -> bool:
+        """Tells whether there is a budget, and the start meets it with nothing cut or pruned."""
+        budget = config.max_latency
+        return budget is not None and _latency(self.solver, self.tokenizer, _without_pruning(config), dev) <= budget
+
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
         """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""
         thinnest = cutting.narrowed(self.solver, choose_shape(Importance.unranked(self.solver), config.layers, 0, 0))
@@ -129,9 +134,7 @@ def shape_student(
 ) -> tuple[SavedModel, StudentRecord]:
     """Cuts a student that meets the budget, or raises TooSlow."""
     train, dev = dataset.split("train"), dataset.split("dev")
-    budget = config.max_latency
-    is_fast_enough = budget and _latency(start.solver, start.tokenizer, _without_pruning(config), dev) <= budget
-    if is_fast_enough or not start.can_prune:
+    if not start.can_prune or start.meets_budget(config, dev):
         config = _without_pruning(config)
     if config.max_latency and config.fit_focus:
         config = config.model_copy(update={"focus_length": _best_focus(start, config, train, dev)})

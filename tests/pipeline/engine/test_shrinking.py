@@ -29,7 +29,7 @@ from trainables.inference.answering import Network
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.saved import SavedModel
-from trainables.tasks import quantizing, student
+from trainables.tasks import quantizing, student, transfer
 
 LEARNS = {"max_questions": "null", "teacher.examples": 40, "shrink.examples": 800, "max_epochs": 99, "batch_size": 8}
 LEARNS |= {"learning_rate": 0.003, "hidden_weight": 0, "label_weight": 0, "shrink.trials": 1}
@@ -171,6 +171,26 @@ def test_a_start_that_gives_the_teachers_answers_trains_at_a_third_of_the_rate(s
     assert stopped.value.args == (pytest.approx(rate),)
 
 
+@pytest.mark.parametrize(
+    ("agrees", "spare", "is_searched", "is_replaced"),
+    [(False, -50, True, True), (True, 50, True, True), (True, -50, True, False), (False, 50, False, False)],
+)
+def test_the_teacher_replaces_a_searched_start_that_answers_otherwise_or_needs_no_cut(
+    shrink, wide_reader, uncut, monkeypatch, agrees, spare, is_searched, is_replaced
+):
+    def stop(start, config, trial):
+        raise KeyboardInterrupt(config.model, start == trial.inputs["labels"])
+
+    monkeypatch.setattr(transfer, "agrees_with_teacher", lambda *given: agrees)
+    monkeypatch.setattr(student, "train_student", stop)
+    plan = shrink(f"--max-latency={uncut + spare}", "--set=shrink.trials=1", model=wide_reader)
+    if is_searched:
+        plan.search.phases["shrink"].space["model"] = [str(wide_reader), "teacher"]
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        carry_out(plan, run_in_process)
+    assert stopped.value.args == ("teacher" if is_replaced else str(wide_reader), is_replaced)
+
+
 def test_a_student_whose_last_timing_is_disturbed_stays_within_its_budget(shrink, uncut, monkeypatch):
     monkeypatch.setattr(student, "cost_in_int8", lambda model, dev: {"latency_ms": SLOW, "megabytes": 9.0})
     run = carry_out(shrink(f"--max-latency={uncut - 50}", "--set=shrink.trials=1"), run_in_process)
@@ -222,7 +242,7 @@ def test_options_that_do_not_fit_are_refused(cli, arguments, message):
 
 def test_a_dry_run_forecasts_a_search_whose_download_is_too_slow(shrink, uncut, capsys):
     print_forecast(shrink(f"--max-latency={uncut - 50}", "--hours=1"), Executor())
-    assert re.search(r"About 1[78]:\d\d for a whole trial", capsys.readouterr().out)  # The teacher takes its share.
+    assert re.search(r"About [89]:\d\d for a whole trial", capsys.readouterr().out)  # The teacher takes its share.
 
 
 @pytest.mark.slow
