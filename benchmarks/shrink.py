@@ -1,7 +1,7 @@
 """Runs `search shrink` for a latency, and times the export that it ships beside a reader in plain `transformers`.
 
 The two are timed in turn on the same dev questions, one at a time on one thread. With `--recipe`, the obvious way to a
-faster model gets the same time: it only drops layers, and then distils.
+faster model gets the same time: it only drops layers of tinyroberta, and then distils.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pipeline.errors import SearchFailed
 from pipeline.plan.machine import VISIBLE
 from pipeline.store.runs import Home
 from trainables.datasets.sources import find_source
+from trainables.stages.shrink import DISTILLED_READER
 
 REFERENCE = "deepset/roberta-base-squad2"
 TIMED_QUESTIONS = 100
@@ -111,7 +112,7 @@ def main() -> None:
             f"--max-latency={RECIPE_SLACK * budget:g}",
             f"--set=layers={options.recipe}",
         ]
-        words += [f"--set={setting}" for setting in RECIPE.split()]
+        words += [f"--set={setting}" for setting in (f"model={DISTILLED_READER}", *RECIPE.split())]
     else:
         words = ["search", "shrink", *words, f"--max-latency={budget}", "--address=local"]
     print(f"{cpu_name()}, {cpu_description()}: a budget of {budget} ms", flush=True)

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 """The numbers of two options of glibc's `mallopt`."""
 LARGEST_HEAP_BLOCK, MOST_BYTES_KEPT = 2**25, 2**30
+KERNELS_CACHED = 128
 
 
 def granted_cores() -> int:
@@ -178,6 +180,15 @@ def reuse_freed_memory() -> None:
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
         set_option(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
         set_option(M_TRIM_THRESHOLD, MOST_BYTES_KEPT)
+
+
+def cache_few_kernels() -> None:
+    """Limits the caches of oneDNN and of torch's layer around it, which each read their limit when first used.
+
+    They keep 1,024 kernels by default. For a network whose layers all differ in size, those take 1 GB in bf16.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, str(KERNELS_CACHED))
 
 
 def release_freed_memory() -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from pydantic import Field
 
 from trainables.core.errors import InputError
+from trainables.core.hardware import cache_few_kernels
 from trainables.core.reports import TRADEOFF, Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import Input, PhaseFacts, TrialContext
@@ -192,13 +193,15 @@ class Distil(AnsweringStage[DistilConfig]):
         from trainables.tasks.shaping import Start
         from trainables.tasks.transfer import Transfer, agrees_with_teacher, labelled_transfer_set
 
+        cache_few_kernels()
         teacher, unlabelled = facts.inputs["labels"], facts.resources.get("unlabelled")
         transfer, spans = labelled_transfer_set(teacher, facts.dataset, unlabelled, facts.cache)
         start = Start.load(_start_folder(config, teacher, facts.resources))
         if start.folder != teacher and TEACHER in facts.choices.get("model", ()) and is_bert_like(teacher):
             agrees = agrees_with_teacher(start.folder, transfer, spans, facts.cache)
-            if not agrees or start.meets_budget(config, facts.dataset.split("dev")):
-                config, start = config.model_copy(update={"model": TEACHER}), Start.load(teacher)
+            is_poor = not agrees or start.meets_budget(config, facts.dataset.split("dev"))
+            if is_poor and (other := Start.load(teacher)).can_replace(start, config, facts.dataset):
+                config, start = config.model_copy(update={"model": TEACHER}), other
         start.importance(start.calibration(transfer), facts.cache)
         passes = config.max_epochs * (1 if config.max_latency else LENGTH_WITHOUT_BUDGET)
         examples = min(config.examples, round(passes * Transfer.read(teacher.parent).pairs))

@@ -22,6 +22,7 @@ from trainables.datasets.dataset import Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.bert_graph import is_bert_solver
 from trainables.models import cutting
+from trainables.models.bert_layers import blocks
 from trainables.models.config import is_saved_model
 from trainables.models.hub_encoder import HubSolver
 from trainables.models.importance import Importance, Shape, choose_shape, measure_importance
@@ -40,6 +41,11 @@ CALIBRATION_READING = WindowConfig(focus_length=256)
 CLOSE_ENOUGH = 0.96
 """The share of the budget from which a shape counts as filling it."""
 MOST_TIMINGS = 6
+LARGEST_REPLACEMENT, THINNEST_SHARE = 2, 2 / 3
+"""How many times as large a start may be as the one it replaces, and the share of a budget its thinnest shape may take.
+
+Ranking the units of a large model takes over 5 GB, and a student near its thinnest shape keeps little of its start.
+"""
 USUAL_ANSWER_WORDS = 30
 """The limit on an answer while a shape is timed."""
 QUESTIONS_FOR_VOCABULARY, QUESTIONS_FOR_FOCUS = 30_000, 1000
@@ -108,6 +114,13 @@ class Start:
         """Tells whether there is a budget, and the start meets it with nothing cut or pruned."""
         budget = config.max_latency
         return budget is not None and _latency(self.solver, self.tokenizer, _without_pruning(config), dev) <= budget
+
+    def can_replace(self, other: "Start", config: StudentConfig, dataset: Dataset) -> bool:
+        """Tells whether it can take another start's place: it reads the windows, and is not too large or too slow."""
+        own, others = (sum(block.last.weight.numel() for block in blocks(each.solver)) for each in (self, other))
+        if config.window_length > longest_input(self.folder) or own > LARGEST_REPLACEMENT * others:
+            return False
+        return not config.max_latency or self.least_latency(config, dataset) <= THINNEST_SHARE * config.max_latency
 
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
         """Measures the thinnest student of these settings, which has one head and a few neurons in each layer."""

@@ -14,7 +14,7 @@ from trainables.batching.corpus import Corpus
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import WindowBatches, Windows
 from trainables.core.cache import cached
-from trainables.core.hardware import release_freed_memory
+from trainables.core.hardware import cache_few_kernels, release_freed_memory
 from trainables.core.reports import PRUNE_BY, TRADEOFF, Report
 from trainables.core.stage import TrialContext
 from trainables.core.storage import atomic_write, remove
@@ -48,6 +48,7 @@ SCORING_FACTOR, SECONDS_TO_CONVERT = 1.25, 10.0
 
 def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext) -> Iterator[Report]:
     """Yields the reports of a student that is cut from this start. Raises TooSlow if it cannot meet the budget."""
+    cache_few_kernels()
     teacher, dev, device = trial.inputs["labels"], trial.dataset.split("dev"), Device.choose(config.cpu_bf16)
     transfer, spans = labelled_transfer_set(teacher, trial.dataset, trial.resources.get("unlabelled"), trial.cache)
     student, shape = _cut_once(start_folder, config, transfer, trial)

@@ -29,11 +29,14 @@ from trainables.inference.answering import Network
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.saved import SavedModel
+from trainables.stages.shrink import DistilConfig
 from trainables.tasks import quantizing, student, transfer
+from trainables.tasks.shaping import Start
 
 LEARNS = {"max_questions": "null", "teacher.examples": 40, "shrink.examples": 800, "max_epochs": 99, "batch_size": 8}
 LEARNS |= {"learning_rate": 0.003, "hidden_weight": 0, "label_weight": 0, "shrink.trials": 1}
 SLOW = 9000.0
+WIDE = {"hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 512, "num_hidden_layers": 2}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -52,8 +55,7 @@ def latency_by_size():
 
 @pytest.fixture(scope="module")
 def wide_reader(tiny_encoder, tmp_path_factory):
-    shape = {"hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 512, "num_hidden_layers": 2}
-    folder = save_reader(tmp_path_factory.mktemp("wide"), AutoTokenizer.from_pretrained(tiny_encoder), **shape)
+    folder = save_reader(tmp_path_factory.mktemp("wide"), AutoTokenizer.from_pretrained(tiny_encoder), **WIDE)
     model = AutoModelForQuestionAnswering.from_pretrained(folder)
     for weight in model.parameters():
         weight.data *= 0.2 if weight.ndim == 2 else 1
@@ -189,6 +191,24 @@ def test_the_teacher_replaces_a_searched_start_that_answers_otherwise_or_needs_n
     with pytest.raises(KeyboardInterrupt) as stopped:
         carry_out(plan, run_in_process)
     assert stopped.value.args == ("teacher" if is_replaced else str(wide_reader), is_replaced)
+
+
+@pytest.mark.parametrize(
+    ("shape", "spare", "can"),
+    [
+        ({}, 2, True),
+        ({}, 1.1, False),
+        ({"num_hidden_layers": 5}, 99, False),
+        ({"max_position_embeddings": 64}, 99, False),
+    ],
+)
+def test_a_teacher_that_is_too_slow_too_large_or_too_short_replaces_no_start(
+    wide_reader, cache, sample, tmp_path, shape, spare, can
+):
+    folder = save_reader(tmp_path, AutoTokenizer.from_pretrained(wide_reader), **WIDE | shape)
+    start, teacher = (Start.load(fetch_encoder(str(each), cache)) for each in (wide_reader, folder))
+    config = DistilConfig(examples=8, max_latency=spare * start.least_latency(DistilConfig(examples=8), sample))
+    assert teacher.can_replace(start, config, sample) == can
 
 
 def test_a_student_whose_last_timing_is_disturbed_stays_within_its_budget(shrink, uncut, monkeypatch):
