@@ -11,7 +11,9 @@ from trainables.inference.model_folders import ONNX_FILE
 from trainables.models.pretrained import fetch_reader
 
 
-def test_another_runtimes_logits_are_decoded_as_our_own_scores(tiny_reader, sample, tmp_path):
+def test_another_runtimes_logits_are_decoded_as_our_own_scores(tiny_reader, sample, tmp_path, monkeypatch):
+    # The contender computes in fp32, and bf16 would reorder the nearly equal scores of an untrained reader.
+    monkeypatch.setattr("trainables.training.device.cpu_has_bf16", lambda: False)
     folder, split = fetch_reader(str(tiny_reader), tmp_path), sample.split("dev").cut(6)
     pairs, reader = runtimes.pairs_of(split), runtimes.Reader(folder, split, tmp_path)
     expected = runtimes.Answerer(folder).answer_many(pairs, progress=False)
