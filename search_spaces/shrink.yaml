@@ -34,7 +34,7 @@ phases:
       layers: null
       heads: 0.5
       feed_forward: 0.16
-      token_pruning: 0.5
+      token_pruning: 0.5  # It is 0 if many answers are long.
       vocabulary: null
       focus_length: 512
       fit_focus: true

@@ -189,6 +189,7 @@ class Distil(AnsweringStage[DistilConfig]):
 
         Where `teacher` is among the starts that are searched, it replaces one that answers otherwise, as training
         seldom makes up for that. It also replaces one that meets the budget uncut, and so would leave time unused.
+        Where no token pruning is among the choices, data with long answers gets that.
         """
         from trainables.tasks.shaping import Start
         from trainables.tasks.transfer import Transfer, agrees_with_teacher, labelled_transfer_set
@@ -202,6 +203,8 @@ class Distil(AnsweringStage[DistilConfig]):
             is_poor = not agrees or start.meets_budget(config, facts.dataset.split("dev"))
             if is_poor and (other := Start.load(teacher)).can_replace(start, config, facts.dataset):
                 config, start = config.model_copy(update={"model": TEACHER}), other
+        if 0 in facts.choices.get("token_pruning", ()) and start.is_better_unpruned(config, facts.dataset):
+            config = config.model_copy(update={"token_pruning": 0.0})
         start.importance(start.calibration(transfer), facts.cache)
         passes = config.max_epochs * (1 if config.max_latency else LENGTH_WITHOUT_BUDGET)
         examples = min(config.examples, round(passes * Transfer.read(teacher.parent).pairs))

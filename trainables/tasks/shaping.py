@@ -19,7 +19,7 @@ from trainables.core.errors import TooSlow
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.dataset import Dataset
-from trainables.datasets.examples import Split
+from trainables.datasets.examples import UNPLACED, Split
 from trainables.inference.bert_graph import is_bert_solver
 from trainables.models import cutting
 from trainables.models.bert_layers import blocks
@@ -28,7 +28,7 @@ from trainables.models.hub_encoder import HubSolver
 from trainables.models.importance import Importance, Shape, choose_shape, measure_importance
 from trainables.models.pretrained import longest_input
 from trainables.models.saved import AnswerRule, SavedModel, start_from
-from trainables.models.token_pruning import PruningSolver
+from trainables.models.token_pruning import LEAST_TOKENS, PruningSolver
 from trainables.tasks.config import StudentConfig
 from trainables.tasks.quantizing import time_in_int8
 from trainables.tokenization.tokenizers import HubTokenizer
@@ -46,9 +46,11 @@ LARGEST_REPLACEMENT, THINNEST_SHARE = 2, 2 / 3
 
 Ranking the units of a large model takes over 5 GB, and a student near its thinnest shape keeps little of its start.
 """
+MOST_LONG_ANSWERS = 0.1
+"""The share of answers longer than `LEAST_TOKENS` above which token pruning loses more on them than it gains."""
 USUAL_ANSWER_WORDS = 30
 """The limit on an answer while a shape is timed."""
-QUESTIONS_FOR_VOCABULARY, QUESTIONS_FOR_FOCUS = 30_000, 1000
+QUESTIONS_FOR_VOCABULARY, QUESTIONS_FOR_ANSWERS = 30_000, 1000
 FOCUS_LENGTHS = (384, 256, 192, 160, 128, 112, 96, 80, 64, 48)
 F1_OF_ALL_ANSWERS, F1_OF_HALVING = 70.0, 1.5
 """The rough losses that are weighed: of reading no answer at all, and of a start that is cut to half its latency.
@@ -120,6 +122,16 @@ class Start:
         own, others = (sum(block.last.weight.numel() for block in blocks(each.solver)) for each in (self, other))
         if config.window_length > longest_input(self.folder) or own > LARGEST_REPLACEMENT * others:
             return False
+        return self._has_room(config, dataset)
+
+    def is_better_unpruned(self, config: StudentConfig, dataset: Dataset) -> bool:
+        """Tells whether many answers are too long for token pruning, and the budget can be met without it."""
+        labels = EncodedSplit.encode(dataset.split("train").cut(QUESTIONS_FOR_ANSWERS), self.tokenizer).labels
+        lengths = (labels["last"] - labels["first"] + 1)[labels["first"] != UNPLACED]
+        are_long = np.count_nonzero(lengths > LEAST_TOKENS) > MOST_LONG_ANSWERS * len(lengths)
+        return bool(are_long) and self._has_room(_without_pruning(config), dataset)
+
+    def _has_room(self, config: StudentConfig, dataset: Dataset) -> bool:
         return not config.max_latency or self.least_latency(config, dataset) <= THINNEST_SHARE * config.max_latency
 
     def least_latency(self, config: StudentConfig, dataset: Dataset) -> float:
@@ -191,7 +203,7 @@ def _texts_of(split: Split) -> set[str]:
 def _best_focus(start: Start, config: StudentConfig, train: Split, dev: Split) -> int | None:
     """Chooses how much to read, up to `focus_length`. Less text loses answers, but buys a wider student."""
     assert config.max_latency is not None
-    data = EncodedSplit.encode(train.cut(QUESTIONS_FOR_FOCUS), start.tokenizer)
+    data = EncodedSplit.encode(train.cut(QUESTIONS_FOR_ANSWERS), start.tokenizer)
     questions, reading = np.arange(len(data.labels)), config.part(WindowConfig)
     lengths = [config.focus_length, *(each for each in FOCUS_LENGTHS if each < (config.focus_length or math.inf))]
     windows = [Windows.sliding(data, reading.model_copy(update={"focus_length": x}), questions) for x in lengths]

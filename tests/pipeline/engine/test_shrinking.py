@@ -30,7 +30,7 @@ from trainables.inference.model_folders import ONNX_FILE
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.saved import SavedModel
 from trainables.stages.shrink import DistilConfig
-from trainables.tasks import quantizing, student, transfer
+from trainables.tasks import quantizing, shaping, student, transfer
 from trainables.tasks.shaping import Start
 
 LEARNS = {"max_questions": "null", "teacher.examples": 40, "shrink.examples": 800, "max_epochs": 99, "batch_size": 8}
@@ -209,6 +209,24 @@ def test_a_teacher_that_is_too_slow_too_large_or_too_short_replaces_no_start(
     start, teacher = (Start.load(fetch_encoder(str(each), cache)) for each in (wide_reader, folder))
     config = DistilConfig(examples=8, max_latency=spare * start.least_latency(DistilConfig(examples=8), sample))
     assert teacher.can_replace(start, config, sample) == can
+
+
+@pytest.mark.parametrize(
+    ("kept_tokens", "room", "options", "pruning"),
+    [(20, 0.99, [], 0.5), (1, 0.99, [], 0), (1, 0.01, [], 0.5), (1, 0.99, ["--set=token_pruning=0.5"], 0.5)],
+)
+def test_trial_0_prunes_no_tokens_if_answers_are_long_unless_the_budget_or_the_user_asks(
+    shrink, uncut, monkeypatch, kept_tokens, room, options, pruning
+):
+    def stop(start, config, trial):
+        raise KeyboardInterrupt(config.token_pruning)
+
+    monkeypatch.setattr(shaping, "LEAST_TOKENS", kept_tokens)
+    monkeypatch.setattr(shaping, "THINNEST_SHARE", room)
+    monkeypatch.setattr(student, "train_student", stop)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        carry_out(shrink(f"--max-latency={uncut - 50}", "--set=shrink.trials=1", *options), run_in_process)
+    assert stopped.value.args == (pruning,)
 
 
 def test_a_student_whose_last_timing_is_disturbed_stays_within_its_budget(shrink, uncut, monkeypatch):
