@@ -86,6 +86,7 @@ def main() -> None:
     parser.add_argument("--home", type=Path, required=True, help="gets the runs and their logs")
     parser.add_argument("--name", default="shrink")
     parser.add_argument("--recipe", metavar="LAYERS", help="train the obvious recipe, with this many layers")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as for `search`")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -104,6 +105,7 @@ def main() -> None:
     budget = options.max_latency
     words = [f"--data={options.data}", f"--hours={options.hours}", f"--name={options.name}", "--scale=cpu"]
     words += [f"--storage={home.default_storage}", "--tracking-uri=home", f"--set=teacher={options.teacher}"]
+    words += [f"--set={setting}" for setting in options.set]
     if options.recipe:  # A budget that it meets anyway leaves its layers whole, and has it train for all of the time.
         words = [
             "train",

@@ -49,7 +49,7 @@ Ranking the units of a large model takes over 5 GB, and a student near its thinn
 MOST_LONG_ANSWERS = 0.1
 """The share of answers longer than `LEAST_TOKENS` above which token pruning loses more on them than it gains."""
 USUAL_ANSWER_WORDS = 30
-"""The limit on an answer while a shape is timed."""
+"""The limit on an answer while a shape is timed, and the lowest to which a longer limit is cut."""
 QUESTIONS_FOR_VOCABULARY, QUESTIONS_FOR_ANSWERS = 30_000, 1000
 FOCUS_LENGTHS = (384, 256, 192, 160, 128, 112, 96, 80, 64, 48)
 F1_OF_ALL_ANSWERS, F1_OF_HALVING = 70.0, 1.5

@@ -25,13 +25,14 @@ from trainables.inference.finishing import score_as_saved
 from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
 from trainables.models.bert_layers import blocks, encoder_of, widths
+from trainables.models.config import ModelRecord
 from trainables.models.hub_encoder import freeze_lower_layers
 from trainables.models.saved import SavedModel
 from trainables.models.token_pruning import PruningSolver
 from trainables.tasks.config import DistillationConfig, StudentConfig
 from trainables.tasks.distillation import Reference, TaughtWindows, distillation_losses
 from trainables.tasks.quantizing import cost_in_int8, encoded_answers
-from trainables.tasks.shaping import Start, StudentRecord, shape_student
+from trainables.tasks.shaping import USUAL_ANSWER_WORDS, Start, StudentRecord, shape_student
 from trainables.tasks.span import SpanTask
 from trainables.tasks.transfer import UNLABELLED, Transfer, agrees_with_teacher, labelled_transfer_set
 from trainables.training.device import Device
@@ -44,6 +45,7 @@ RATE_OF_AGREEING_START = 1 / 3
 """The share of the learning rate for a start that gives its teacher's answers already. More undoes its cut's fit."""
 SCORING_FACTOR, SECONDS_TO_CONVERT = 1.25, 10.0
 """The mean latency on dev over that of its median question, and the time to write and check the int8 graph."""
+QUESTIONS_FOR_LIMIT = 400
 
 
 def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext) -> Iterator[Report]:
@@ -86,6 +88,7 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
         with atomic_write(trial.folder.model) as draft:
             replace(saved, model=cutting.padded(model)).save(draft)
             write_int8(saved, draft / ONNX_FILE, transfer)
+            fit_answer_limit(draft, rule.max_answer_words, dev.cut(QUESTIONS_FOR_LIMIT))
             metrics = score_as_saved(draft, predict_split(draft, dev), dev, trial) | cost_in_int8(draft, dev)
         # Another trial can slow this timing by a tenth, which would put a finished student outside its budget.
         metrics["latency_ms"] = min(metrics["latency_ms"], shape.latency_ms)
@@ -98,6 +101,21 @@ def train_student(start_folder: Path, config: StudentConfig, trial: TrialContext
         if report.is_last:
             remove(_cut_folder(trial))
         yield report
+
+
+def fit_answer_limit(model: Path, longest: int, dev: Split) -> None:
+    """Gives a saved student the limit on its answers' words with the best F1: `longest`, or a half or a third of it.
+
+    A student is less sure of its edges than its teacher, and so joins far-apart ones where long answers are allowed.
+    """
+    record = ModelRecord.read(model)
+
+    def f1_within(limit: int) -> float:
+        record.with_rule(max_answer_words=limit).write(model)
+        return predict_split(model, dev).metrics(dev)["f1"]
+
+    if shorter := [limit for limit in (longest // 2, longest // 3) if limit >= USUAL_ANSWER_WORDS]:
+        record.with_rule(max_answer_words=max(longest, *shorter, key=f1_within)).write(model)
 
 
 def _cut_folder(trial: TrialContext) -> Path:

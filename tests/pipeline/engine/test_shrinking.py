@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ from trainables.core.errors import InputError
 from trainables.core.reports import Report
 from trainables.inference.answering import Network
 from trainables.inference.model_folders import ONNX_FILE
+from trainables.models.config import KINDS, ModelRecord
 from trainables.models.pretrained import fetch_encoder
 from trainables.models.saved import SavedModel
 from trainables.stages.shrink import DistilConfig
@@ -227,6 +229,20 @@ def test_trial_0_prunes_no_tokens_if_answers_are_long_unless_the_budget_or_the_u
     with pytest.raises(KeyboardInterrupt) as stopped:
         carry_out(shrink(f"--max-latency={uncut - 50}", "--set=shrink.trials=1", *options), run_in_process)
     assert stopped.value.args == (pruning,)
+
+
+@pytest.mark.parametrize(
+    ("longest", "f1", "limit"),
+    [(120, {120: 45, 60: 48, 40: 47}, 60), (120, {120: 45, 60: 45, 40: 45}, 120), (70, {70: 1, 35: 2, 23: 3}, 35)],
+)
+def test_a_student_takes_the_limit_on_answers_that_scores_best(tmp_path, monkeypatch, longest, f1, limit):
+    def predict(model, dev):
+        return SimpleNamespace(metrics=lambda dev: {"f1": f1[ModelRecord.read(model).rule["max_answer_words"]]})
+
+    ModelRecord(kind=KINDS["hub_solver"], rule={"max_answer_words": longest}).write(tmp_path)
+    monkeypatch.setattr(student, "predict_split", predict)
+    student.fit_answer_limit(tmp_path, longest, None)
+    assert ModelRecord.read(tmp_path).rule == {"max_answer_words": limit}
 
 
 def test_a_student_whose_last_timing_is_disturbed_stays_within_its_budget(shrink, uncut, monkeypatch):
