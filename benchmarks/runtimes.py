@@ -27,6 +27,7 @@ from pipeline.cli.options import DATA_HELP
 from spantune import Answerer
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
+from trainables.core.errors import InputError
 from trainables.datasets.examples import Split
 from trainables.datasets.sources import SQUAD, find_source
 from trainables.inference.model_folders import ONNX_FILE, find_model
@@ -229,4 +230,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")
