@@ -202,15 +202,8 @@ def measure(model: str, examples: Split, split: Split, scratch: Path) -> Iterato
         }
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def run(options: argparse.Namespace) -> None:
     """Measures the contenders, and prints their rows."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default=SQUAD, help=DATA_HELP)
-    parser.add_argument("--model", default="hf:deepset/tinyroberta-squad2", help="a BERT-like download")
-    parser.add_argument("--questions", type=int, default=400, help="dev questions to time and score")
-    parser.add_argument("--examples", type=int, default=64, help="other dev questions, to calibrate int8 on")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args(arguments)
     os.environ |= {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}  # before torch is imported
     dev = find_source(options.data).read_one("dev")
     assert dev is not None
@@ -229,8 +222,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"{row.pop('case'):<34}" + "   ".join(f"{name} {value:.4g}" for name, value in row.items()))
 
 
-if __name__ == "__main__":
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs the benchmark from the command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default=SQUAD, help=DATA_HELP)
+    parser.add_argument("--model", default="hf:deepset/tinyroberta-squad2", help="a BERT-like download")
+    parser.add_argument("--questions", type=int, default=400, help="dev questions to time and score")
+    parser.add_argument("--examples", type=int, default=64, help="other dev questions, to calibrate int8 on")
+    parser.add_argument("--json", action="store_true")
     try:
-        main()
+        run(parser.parse_args(arguments))
     except InputError as error:
-        sys.exit(f"error: {error}")
+        parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()
