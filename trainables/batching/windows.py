@@ -40,11 +40,18 @@ class Windows:
     """For each question, the first and last token of its further accepted answers."""
 
     @classmethod
-    def sliding(cls, data: EncodedSplit, config: WindowConfig, questions: Indices) -> "Windows":
-        """Makes windows over each question's whole context, or only the best of them if `config.passages` is set."""
+    def sliding(
+        cls, data: EncodedSplit, config: WindowConfig, questions: Indices, overlap: int | None = None
+    ) -> "Windows":
+        """Makes windows over each question's whole context, or only the best of them if `config.passages` is set.
+
+        With `overlap`, a window shares that many tokens with the next, but always moves on, whatever `config.stride`.
+        """
         data = _as_read(data, config)
         question_size, context_size, room = _sizes(data, config, questions, config.window_length)
         stride = np.minimum(config.stride, room)  # A hub encoder's markers can leave less room than the config knew.
+        if overlap is not None:
+            stride = np.maximum(room - overlap, 1)
         whole = 1 + -(-np.maximum(context_size - room, 0) // stride)  # This many windows cover each context.
         counts = whole if config.passages is None else np.minimum(whole, config.passages)
         offset = count_within(counts) * np.repeat(stride, counts)

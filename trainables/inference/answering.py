@@ -24,14 +24,16 @@ from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.dataset import ALL_LABELS, Dataset
 from trainables.datasets.examples import Split
 from trainables.inference.model_folders import ONNX_FILE
-from trainables.inference.onnx_backend import OnnxBackend
+from trainables.inference.onnx_backend import OnnxBackend, WindowOutputs
 from trainables.inference.progress import Advance, no_progress, scaled, showing_progress
 from trainables.models.config import ENSEMBLE, EnsembleRule, ModelRecord
+from trainables.models.pretrained import PretrainedRecord
 from trainables.scoring.spans import SPANS_KEPT, Member, NBestSpans, Scores, combine
 from trainables.tokenization.tokens import AnyTokenizer, EncodedTexts, count_within
 
 if TYPE_CHECKING:
     from trainables.inference.torch_backend import TorchBackend
+    from trainables.training.device import Device
 
 SOLVER_FOLDER = "solver"
 PREDICTIONS_VERSION = 1
@@ -49,14 +51,24 @@ SPANS, LOG_ODDS = "spans.npz", "log-odds.npy"
 class Network:
     """A loaded solver, or a loaded classifier with the solver that it gates."""
 
-    def __init__(self, folder: Path, threads: int | None = None, in_bulk: bool = False) -> None:
+    def __init__(
+        self, folder: Path, threads: int | None = None, in_bulk: bool = False, device: "Device | None" = None
+    ) -> None:
         rule = ModelRecord.read(folder).rule
         if rule is None:
             raise TypeError(f"{folder} was only pretrained, and answers no questions")
-        self._windows, self._max_answer_words = WindowConfig.from_stored(rule["windows"]), rule["max_answer_words"]
+        self.windows, self.max_answer_words = WindowConfig.from_stored(rule["windows"]), rule["max_answer_words"]
         self._by_expected_f1: bool = rule["expected_f1"]
-        self._backend, self._tokenizer = _load_backend(folder, threads, in_bulk)
-        self._solver = load_model(folder / SOLVER_FOLDER, threads, in_bulk) if is_classifier(folder) else None
+        self._backend, self.tokenizer = _load_backend(folder, threads, in_bulk, device)
+        self.solver = load_model(folder / SOLVER_FOLDER, threads, in_bulk, device) if is_classifier(folder) else None
+        self.threshold: float = rule["threshold"]
+        fetched = PretrainedRecord.read_if_present(folder)
+        self.longest_window = fetched.longest_input if fetched else self.windows.window_length
+        """The most tokens that the network is known to read at once."""
+
+    def outputs(self, windows: Windows, batch_size: int | None = None) -> Iterator[WindowOutputs]:
+        """Yields each window with the network's raw outputs for it, in order. It runs at most `batch_size` at once."""
+        return self._backend.outputs(windows, batch_size)
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
@@ -65,11 +77,11 @@ class Network:
 
         With `all_text`, even a model that was trained to read only its best sentences or windows reads every word.
         """
-        if self._solver:
+        if self.solver:
             advance = scaled(advance, 0.5)
-        config = self._windows.model_copy(update=ALL_TEXT) if all_text else self._windows
+        config = self.windows.model_copy(update=ALL_TEXT) if all_text else self.windows
         spans, log_odds = [], []
-        for part in _parts(EncodedSplit.encode(split, self._tokenizer)):
+        for part in _parts(EncodedSplit.encode(split, self.tokenizer)):
             count = len(part.labels)
             if not part.texts.lengths[count:].any():  # no token to make a window of
                 spans.append(NBestSpans.without_spans(count, kept))
@@ -77,24 +89,24 @@ class Network:
                 continue
             windows = Windows.sliding(part, config, np.arange(count))
             own = scaled(advance, count / len(split.questions))
-            if self._solver:
+            if self.solver:
                 log_odds.append(self._backend.log_odds(windows, own))
             else:
-                found = self._backend.spans(windows, self._max_answer_words, kept, own)
+                found = self._backend.spans(windows, self.max_answer_words, kept, own)
                 spans.append(found.by_expected_f1() if self._by_expected_f1 else found)
-        if self._solver:
-            return self._solver.predict(split, advance, kept, all_text).gated_by(np.concatenate(log_odds))
+        if self.solver:
+            return self.solver.predict(split, advance, kept, all_text).gated_by(np.concatenate(log_odds))
         return NBestSpans.joined(spans)
 
 
 def _load_backend(
-    folder: Path, threads: int | None, in_bulk: bool
+    folder: Path, threads: int | None, in_bulk: bool, device: "Device | None"
 ) -> tuple["OnnxBackend | TorchBackend", AnyTokenizer]:
     if (folder / ONNX_FILE).exists():
         return OnnxBackend(folder / ONNX_FILE, threads, in_bulk), load_tokenizer(folder)
     from trainables.inference.torch_backend import TorchBackend  # a model in ONNX must run without torch
 
-    return TorchBackend.load(folder)
+    return TorchBackend.load(folder, device)
 
 
 def _parts(data: EncodedSplit) -> Iterator[EncodedSplit]:
@@ -117,31 +129,36 @@ def _parts(data: EncodedSplit) -> Iterator[EncodedSplit]:
 class LoadedEnsemble:
     """A loaded ensemble, which runs each of its members and combines their spans."""
 
-    def __init__(self, folder: Path, threads: int | None = None, in_bulk: bool = False) -> None:
-        self._rule, weights = read_ensemble(folder)
-        self._members = [
-            (load_model(each, threads, in_bulk), weight, is_classifier(each)) for each, weight in weights.items()
+    def __init__(
+        self, folder: Path, threads: int | None = None, in_bulk: bool = False, device: "Device | None" = None
+    ) -> None:
+        self.rule, weights = read_ensemble(folder)
+        self.threshold = threshold_of(folder)
+        self.members = [
+            (load_model(each, threads, in_bulk, device), weight, is_classifier(each))
+            for each, weight in weights.items()
         ]
 
     def predict(
         self, split: Split, advance: Advance = no_progress, kept: int = SPANS_KEPT, all_text: bool = False
     ) -> NBestSpans:
         """Returns each question's `kept` best spans, as `Network.predict` does."""
-        each = scaled(advance, 1 / len(self._members))
+        each = scaled(advance, 1 / len(self.members))
         members = [
-            Member(model.predict(split, each, kept, all_text), weight, judges)
-            for model, weight, judges in self._members
+            Member(model.predict(split, each, kept, all_text), weight, judges) for model, weight, judges in self.members
         ]
-        return combine(members, self._rule)
+        return combine(members, self.rule)
 
 
-def load_model(folder: Path, threads: int | None = None, in_bulk: bool = False) -> Network | LoadedEnsemble:
+def load_model(
+    folder: Path, threads: int | None = None, in_bulk: bool = False, device: "Device | None" = None
+) -> Network | LoadedEnsemble:
     """Loads a saved model of any kind that answers questions. It needs none of its files afterwards.
 
     `threads` is how many a model in ONNX may use, and `in_bulk` says that it will get many questions at a time. One in
-    torch uses the threads of the process.
+    torch uses the threads of the process, and the `device` if one is given.
     """
-    return (LoadedEnsemble if ModelRecord.read(folder).kind == ENSEMBLE else Network)(folder, threads, in_bulk)
+    return (LoadedEnsemble if ModelRecord.read(folder).kind == ENSEMBLE else Network)(folder, threads, in_bulk, device)
 
 
 def predict_split(model: Path, split: Split, progress: bool = False) -> NBestSpans:

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.batching.windows import Arrays, Windows
-from trainables.inference.progress import Advance
+from trainables.inference.progress import Advance, no_progress
 from trainables.scoring.spans import NBestSpans, Scores, highest_by_question, merge_windows
 
 Array = NDArray[Any]
+WindowOutputs = tuple[dict[str, Array], list[Array]]
+"""The fields of one window, and what a network made of it."""
 ERRORS_ONLY = 3
 WAITING_FOR_A_THREAD = 32
 
@@ -71,7 +73,7 @@ class OnnxBackend:
         starts, ends = np.zeros((2, len(windows.question), kept), np.int32)
         scores, no_answer = np.full(starts.shape, -np.inf, np.float32), np.empty(len(starts), np.float32)
         for at, (window, (start, end)) in enumerate(self._each(windows, advance)):
-            first, last, best = _best_spans(start, end, window, max_answer_words, kept)
+            first, last, best = best_window_spans(start, end, window, max_answer_words, kept)
             slots = at, slice(len(best))
             starts[slots], ends[slots], scores[slots] = window["start"][first], window["end"][last], best
             no_answer[at] = start[0] + end[0]
@@ -81,7 +83,11 @@ class OnnxBackend:
         """Runs a classifier, and returns each question's log-odds of an answer."""
         return highest_by_question(windows.question, np.array([each for _, (each,) in self._each(windows, advance)]))
 
-    def _each(self, windows: Windows, advance: Advance) -> Iterator[tuple[dict[str, Array], list[Array]]]:
+    def outputs(self, windows: Windows, batch_size: int | None = None) -> Iterator[WindowOutputs]:
+        """Yields each window with the graph's outputs for it, in order. One at a time is within any `batch_size`."""
+        return self._each(windows, no_progress)
+
+    def _each(self, windows: Windows, advance: Advance) -> Iterator[WindowOutputs]:
         batches = (windows.gather(np.array([at])) for at in range(len(windows.question)))
         for batch, outputs in self._run_each(batches):
             yield {name: each[0] for name, each in batch.items()}, [each[0] for each in outputs]
@@ -97,7 +103,7 @@ class OnnxBackend:
                 yield from zip(some, pool.map(self.run, some), strict=True)
 
 
-def _best_spans(
+def best_window_spans(
     start: Array, end: Array, window: Mapping[str, Array], max_answer_words: int, kept: int
 ) -> tuple[Array, Array, Array]:
     """Returns the first token, last token and score of one window's best spans, in no order.

@@ -1,7 +1,7 @@
 """Runs a network over windows with torch, and decodes its scores into each question's best spans or log-odds."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from trainables.batching.encoded import Indices
 from trainables.batching.windows import Windows
+from trainables.inference.onnx_backend import WindowOutputs
 from trainables.inference.progress import Advance, no_progress
 from trainables.models.saved import SavedModel
 from trainables.scoring.spans import SPANS_KEPT, NBestSpans, Scores, highest_by_question, merge_windows
@@ -21,6 +22,8 @@ from trainables.training.device import Device
 
 MOST_PADDING = 12
 """The most tokens by which the windows of one batch differ in length on a CPU."""
+WINDOWS_SORTED_TOGETHER = 256
+"""The number of windows that are batched by length where their outputs are wanted in order."""
 
 
 def evaluation_batches(windows: Windows, device: Device) -> tuple[Indices, Iterator[tuple[slice, dict[str, Tensor]]]]:
@@ -97,6 +100,22 @@ def classify(model: Callable[[Mapping[str, Tensor]], Tensor], windows: Windows, 
     return highest_by_question(question, logits.cpu().numpy())
 
 
+@torch.no_grad()
+def _outputs(
+    model: Callable[[Mapping[str, Tensor]], Any], windows: Windows, chosen: Indices, device: Device
+) -> list[WindowOutputs]:
+    """Runs a solver or a classifier over the chosen windows, and returns each with its outputs, in their order."""
+    order, found = chosen[np.argsort(windows.lengths[chosen], kind="stable")], {}
+    for rows in _batch_rows(windows.lengths[order], device):
+        batch = windows.gather(order[rows], device.pad_to_multiple)
+        with device.autocast():
+            output = model(device.put(batch))
+        arrays = [each.float().cpu().numpy() for each in (output if isinstance(output, tuple) else [output])]
+        for row, at in enumerate(order[rows]):
+            found[at] = {name: each[row] for name, each in batch.items()}, [each[row] for each in arrays]
+    return [found[at] for at in chosen]
+
+
 @dataclass(frozen=True)
 class TorchBackend:
     """Runs a network over windows, in batches that shrink until they fit in memory.
@@ -108,11 +127,11 @@ class TorchBackend:
     device: Device
 
     @classmethod
-    def load(cls, folder: Path) -> tuple["TorchBackend", AnyTokenizer]:
-        """Loads a saved network onto a GPU if there is one, and returns it with its tokenizer."""
+    def load(cls, folder: Path, device: Device | None = None) -> tuple["TorchBackend", AnyTokenizer]:
+        """Loads a saved network onto the device, or else onto a GPU if there is one. Returns it with its tokenizer."""
         with torch.random.fork_rng(devices=[]):  # building a model must not move the caller's random stream
             saved = SavedModel.load(folder)
-        device = Device.choose(saved.rule is not None and saved.rule.cpu_bf16)
+        device = device or Device.choose(saved.rule is not None and saved.rule.cpu_bf16)
         model = saved.model.to(device.target).eval()
         if device.bf16 and not device.is_gpu:
             for layer in model.get_submodule("encoder").modules():
@@ -130,6 +149,14 @@ class TorchBackend:
     def log_odds(self, windows: Windows, advance: Advance = no_progress) -> Scores:
         """Runs a classifier, and returns each question's log-odds of an answer."""
         return self.device.within_memory(partial(classify, self._reporting(windows, advance), windows))
+
+    def outputs(self, windows: Windows, batch_size: int | None = None) -> Iterator[WindowOutputs]:
+        """Yields each window with the network's outputs for it, in order. It runs at most `batch_size` at once."""
+        device = replace(self.device, evaluation_batch=batch_size or self.device.evaluation_batch)
+        model, count = device.with_fp32_fallback(self.model), len(windows.question)
+        for first in range(0, count, WINDOWS_SORTED_TOGETHER):
+            chosen = np.arange(first, min(first + WINDOWS_SORTED_TOGETHER, count))
+            yield from device.within_memory(partial(_outputs, model, windows, chosen))
 
     def _reporting(self, windows: Windows, advance: Advance) -> Callable[[Mapping[str, Tensor]], Any]:
         """Wraps the network so that it tells `advance` each batch's share of the windows."""

@@ -260,8 +260,15 @@ class HubTokenizer:
     pieces: tokenizers.Tokenizer
     markers: Markers
     segmentation: Segmentation = "unicode"
+    whole_words: bool = True
+    """Whether answers keep to our words. If not, any piece may be an edge, with the offsets and word that it came with.
+
+    It is not stored.
+    """
 
     def __post_init__(self) -> None:
+        if self.pieces.encode_special_tokens and not (self.pieces.truncation or self.pieces.padding):
+            return  # A copy shares its pieces, which cannot be changed while another thread uses them.
         self.pieces.no_truncation()
         self.pieces.no_padding()
         self.pieces.encode_special_tokens = True  # "[SEP]" in a user's text is only text.
@@ -318,6 +325,12 @@ class HubTokenizer:
         tokens["stem"] = np.array(list(map(stem_hash, found.distinct)))[found.kind[first_word]]
         tokens["rarity"] = UNKNOWN_IDF_BUCKET
         mark_sentences(EncodedTexts(tokens, np.append(0, np.cumsum(lengths))), texts, word_start[first_word] - origin)
+
+        if not self.whole_words:
+            tokens["start"], tokens["end"] = offsets.T
+            tokens["word_number"] = list(chain.from_iterable(encoding.word_ids for encoding in encodings))
+            tokens["opens"] = tokens["closes"] = True
+            return tokens, lengths
 
         # Some pieces take in the space before them, and some are nothing but space.
         visible = np.flatnonzero((first_word <= last_word) & (start < end))

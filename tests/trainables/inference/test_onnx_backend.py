@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainables.inference.onnx_backend import _best_spans, _default_threads
+from trainables.inference.onnx_backend import _default_threads, best_window_spans
 
 
 @given(
@@ -19,7 +19,7 @@ def test_best_spans_match_a_search_of_every_span(seed, length, limit, kept):
     window = {"in_context": np.isin(np.arange(length), inside), "word_number": words}
     allowed = [(i, j, start[i] + end[j]) for i in inside for j in inside if i <= j and words[j] - words[i] < limit]
     expected = sorted(allowed, key=lambda span: -span[2])[:kept]
-    assert sorted(zip(*_best_spans(start, end, window, limit, kept), strict=True)) == sorted(expected)
+    assert sorted(zip(*best_window_spans(start, end, window, limit, kept), strict=True)) == sorted(expected)
 
 
 @pytest.mark.parametrize(("asked", "allowed", "threads"), [("", 8, 0), ("", 2, 2), ("0", 2, 2), ("3", 8, 3)])
