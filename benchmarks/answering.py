@@ -19,7 +19,6 @@ from pipeline.cli.options import DATA_HELP
 from pipeline.export.folder import export_download
 from pipeline.export.options import ExportOptions
 from spantune import Answerer
-from trainables.batching.ranking import PassageIndex
 from trainables.core.errors import InputError
 from trainables.datasets.examples import Split, fixed_subset
 from trainables.datasets.sources import SQUAD, find_source
@@ -31,7 +30,7 @@ from trainables.scoring.intervals import paired_interval
 from trainables.scoring.metrics import judge
 from trainables.scoring.spans import NBestSpans
 
-PARTS = ("speed", "accuracy", "calibration", "passages", "memory")
+PARTS = ("speed", "accuracy", "calibration", "memory")
 ROUND = 16
 """The contenders take turns on so many questions, so that a change in the machine's load meets them all."""
 BASELINE = "transformers fp32, one at a time"
@@ -149,29 +148,6 @@ def calibration(dev: Split, details: Sequence[Row], uncalibrated: Confidence) ->
         }
 
 
-def passages(dev: Split) -> Iterator[Row]:
-    """Measures how often the best passages hold the labelled answer, with each article as one document."""
-    articles: dict[str, str] = {}
-    places = []
-    for context in dev.contexts:
-        before = articles.get(context.article, "")
-        articles[context.article] = f"{before}{context.text}\n\n"
-        places.append((list(articles).index(context.article), len(before)))
-    index, counts = PassageIndex(list(articles.values())), (1, 8, 32)
-    holds = []
-    for question in (each for each in dev.questions if each.answers):
-        document, offset = places[question.context]
-        holding = [
-            each.document == document
-            and each.start - offset <= question.start
-            and question.end <= each.start - offset + len(each.text)
-            for each in index.best(question.text, max(counts))
-        ]
-        holds.append([any(holding[:count]) for count in counts])
-    shares = {f"in the best {count}": share for count, share in zip(counts, np.mean(holds, axis=0), strict=True)}
-    yield {"case": f"answers among {len(index.passages):,} passages", **shares}
-
-
 def memory(model: str, dev: Split, questions: int, scratch: Path) -> Iterator[Row]:
     """Measures the peak memory of `predict` with all questions on one long context.
 
@@ -229,8 +205,6 @@ def measure(options: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         yield from accuracy(int8, dev, details, options.scored)
     if "calibration" in parts:
         yield from calibration(dev, details, Confidence.of(find_model(options.model)))
-    if "passages" in parts:
-        yield from passages(dev)
     if "memory" in parts:
         model = thinned(options.model, scratch / "thin") if options.thin else options.model
         for questions in options.asked:

@@ -91,6 +91,11 @@ class Passage(NamedTuple):
     start: int
     text: str
 
+    @property
+    def end(self) -> int:
+        """The character of the document after the passage's last."""
+        return self.start + len(self.text)
+
 
 class PassageIndex:
     """An inverted index of the passages of several documents. It works on plain text, so it suits any model."""
@@ -100,7 +105,7 @@ class PassageIndex:
         postings: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         lengths = []
         for number, text in enumerate(documents):
-            for start, end, stems in _cut_into_passages(text):
+            for start, end, stems in cut_into_passages(text):
                 for term, count in Counter(stems).items():
                     postings[term].append((len(self.passages), count))
                 self.passages.append(Passage(number, start, text[start:end]))
@@ -113,14 +118,19 @@ class PassageIndex:
         if count is None or count >= len(self.passages):
             return self.passages
         scores = np.zeros(len(self.passages))
-        for term in dict.fromkeys(map(_stem, find_words(question))):
-            if term in self._postings and any(map(str.isalnum, term)):
+        for term in search_terms(question):
+            if term in self._postings:
                 rows, term_frequency = self._postings[term]
                 scores[rows] += idf(len(scores), len(rows)) * saturated(term_frequency, self._relative_lengths[rows])
         return [self.passages[at] for at in top_ranked(scores, count)]
 
 
-def _cut_into_passages(text: str) -> Iterator[tuple[int, int, list[str]]]:
+def search_terms(question: str) -> list[str]:
+    """Returns the distinct stems of a question's words, without its punctuation."""
+    return [term for term in dict.fromkeys(map(_stem, find_words(question))) if any(map(str.isalnum, term))]
+
+
+def cut_into_passages(text: str) -> Iterator[tuple[int, int, list[str]]]:
     """Yields each passage's characters and stems. The last is moved back to be as long as the others."""
     spans = word_spans(text)
     stems = [_stem(text[start:end]) for start, end in spans]

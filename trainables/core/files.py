@@ -22,7 +22,7 @@ MAX_NESTING = 100
 MAX_CONTEXT_CHARACTERS = 1_000_000
 MAX_VECTOR_LINE_CHARACTERS = 1_000_000
 
-DOCUMENT_SUFFIXES = (".txt", ".text", ".md", ".markdown")
+TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown")
 
 GZIP_MAGIC = b"\x1f\x8b"
 ZIP_MAGIC = b"PK\x03\x04"

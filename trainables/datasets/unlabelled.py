@@ -8,7 +8,7 @@ from typing import Any
 from trainables.core.cache import cached
 from trainables.core.checksums import fingerprint
 from trainables.core.errors import InputError, printable_errors
-from trainables.core.files import DOCUMENT_SUFFIXES, check_context_length, read_bytes, user_path, warn_of_code_page
+from trainables.core.files import TEXT_SUFFIXES, check_context_length, read_bytes, user_path, warn_of_code_page
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.datasets.options import DEFAULT_READING, ReadOptions
@@ -46,7 +46,7 @@ def fetch_unlabelled(name: str, cache: Path, reading: ReadOptions = DEFAULT_READ
 
 
 def _read(path: Path, reading: ReadOptions) -> Iterator[Pair]:
-    if plain_name(path.name).endswith(DOCUMENT_SUFFIXES):
+    if plain_name(path.name).endswith(TEXT_SUFFIXES):
         text, code_page = text_of(read_bytes(path), path, reading.encoding)
         warn_of_code_page(code_page, path)
         lines = [line.strip() for line in text.split("\n")]

@@ -4,21 +4,25 @@ Large libraries are imported only once a model's folder has passed its checks.
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import compress
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trainables.core.errors import InputError, is_out_of_memory
-from trainables.core.files import check_context_length
+from trainables.core.files import check_context_length, user_path
+from trainables.documents.reading import FORMATS
 from trainables.inference.model_folders import REMEDY, find_model
 from trainables.inference.progress import showing_progress
 
 if TYPE_CHECKING:
+    from trainables.inference.answering import LoadedEnsemble, Network
+    from trainables.inference.documents import Collection, Retrieved, Span
     from trainables.scoring.spans import NBestSpans
 
-Documents = str | Sequence[str] | Mapping[str, str]
+Documents = str | Sequence[str] | Mapping[str, str] | os.PathLike[str]
 Passages = int | Literal["all"] | None
 
 MOST_ANSWERS = 100
@@ -43,6 +47,7 @@ class Source:
     document: str | int
     start: int
     end: int
+    page: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,20 @@ class Answer:
     """The document's name, or its place in the list."""
     sources: tuple[Source, ...] = field(default=(), compare=False)
     """This place, and then one in each other document that gives the same answer."""
+    page: int | None = field(default=None, compare=False)
+    """In a PDF, the page on which the answer starts, counted from 1."""
+    sentence: str = field(default="", compare=False)
+    """The sentence that holds the answer, or the sentences if it spans several."""
+
+
+class Located(NamedTuple):
+    """An answer with the passage in which the model found it."""
+
+    answer: Answer
+    passage: str
+    """The passage, widened to whole sentences."""
+    passage_start: int
+    """The character of the document at which `passage` starts."""
 
 
 class Answerer:
@@ -71,9 +90,11 @@ class Answerer:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         path = find_model(folder)
 
-        from trainables.inference.documents import DocumentReader
+        from trainables.inference.documents import INDEXES_KEPT, DocumentReader
+        from trainables.inference.folder_index import FolderIndex
         from trainables.scoring.confidence import Confidence
 
+        self._folder_index = lru_cache(INDEXES_KEPT)(FolderIndex)
         try:
             self._reader, self._confidence = DocumentReader(path), Confidence.of(path)
         except (InputError, ImportError):
@@ -110,7 +131,10 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[Answer]:
-        """Returns up to `top_k` distinct answers, the best first, from a text, a list of texts, or texts by name."""
+        """Returns up to `top_k` distinct answers, the best first.
+
+        `documents` is a text, a list of texts, texts by name, or the `Path` of a folder of documents or of one.
+        """
         asked = [(question, documents)]
         return self.ask_many(asked, progress=False, top_k=top_k, threshold=threshold, passages=passages)[0]
 
@@ -124,30 +148,68 @@ class Answerer:
         passages: Passages = None,
     ) -> list[list[Answer]]:
         """Returns the answers for each (question, documents), in their order."""
-        from trainables.scoring.spans import SPANS_KEPT
-
         check_options(threshold, passages, top_k)
         asked = [_checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
-        named = {key: _checked_documents(each) for key, each in {id(each): each for _, each in asked}.items()}
-        names = {key: tuple(each) for key, each in named.items()}
-        texts = {key: tuple(each.values()) for key, each in named.items()}
-        results = []
-        with showing_progress(len(asked), progress) as advance:
-            pools = self._reader.pools([(text, texts[id(each)]) for text, each in asked], top_k, passages, advance)
-            for (_, documents), (found, spans) in zip(asked, pools, strict=True):
-                chances = self._confidence.in_spans(found)[0, SPANS_KEPT:].tolist()
-                accepted = self._confidence.accepts(found, threshold)[0, SPANS_KEPT:]
-                name, text = names[id(documents)], texts[id(documents)]
-                answers = []
-                for places, chance in compress(zip(spans, chances, strict=True), accepted):
-                    (at, start, end, _), *others = places
-                    agreeing = [each for each in others if each.log_odds > self._confidence.threshold]
-                    sources = tuple(
-                        Source(name[each.document], each.start, each.end) for each in (places[0], *agreeing)
-                    )
-                    answers.append(Answer(text[at][start:end], start, end, chance, name[at], sources))
-                results.append(answers)
-        return results
+        keys = [each if isinstance(each, os.PathLike) else id(each) for _, each in asked]
+        distinct = {key: each for key, (_, each) in zip(keys, asked, strict=True)}
+        collections = {key: self._collection(each, progress) for key, each in distinct.items()}
+        searched = [(question, collections[key]) for key, (question, _) in zip(keys, asked, strict=True)]
+        found = locate_answers(self, searched, progress, top_k, threshold, passages)
+        return [[each.answer for each in answers] for answers in found]
+
+    def _collection(self, documents: object, progress: bool) -> "Collection":
+        if not isinstance(documents, os.PathLike):
+            return collection_of(self, _checked_documents(documents))
+        index = self._folder_index(user_path(os.fspath(documents)))
+        index.refresh(progress)
+        return index
+
+
+def model_of(answerer: Answerer) -> "Network | LoadedEnsemble":
+    """Returns the loaded model, for code that decodes its scores in another way."""
+    return answerer._reader.model
+
+
+def collection_of(answerer: Answerer, named: Mapping[str | int, str]) -> "Collection":
+    """Makes a collection of texts by name, for `locate_answers`."""
+    return answerer._reader.collection(named)
+
+
+def locate_answers(
+    answerer: Answerer,
+    pairs: Sequence[tuple[str, "Collection"]],
+    progress: bool,
+    top_k: int,
+    threshold: float | None = None,
+    passages: Passages = None,
+) -> Iterator[list[Located]]:
+    """Yields what `Answerer.ask_many` returns for each (question, collection), and each answer's passage."""
+    from trainables.scoring.spans import SPANS_KEPT
+
+    confidence = answerer._confidence
+    asked = [(_checked_question(pair, index, "documents")[0], pair[1]) for index, pair in enumerate(pairs)]
+    with showing_progress(len(asked), progress) as advance:
+        for (found, spans), read in answerer._reader.pools(asked, top_k, passages, advance):
+            chances = confidence.in_spans(found)[0, SPANS_KEPT:].tolist()
+            accepted = compress(zip(spans, chances, strict=True), confidence.accepts(found, threshold)[0, SPANS_KEPT:])
+            yield [
+                _located([best, *(each for each in others if each.log_odds > confidence.threshold)], chance, read)
+                for (best, *others), chance in accepted
+            ]
+
+
+def _located(places: list["Span"], confidence: float, read: "Retrieved") -> Located:
+    """Describes one answer, given its best span and then its spans in the other documents that agree."""
+    sources = tuple(
+        Source(read.documents[at].name, start, end, read.documents[at].page_at(start)) for at, start, end, _ in places
+    )
+    at, start, end, _ = places[0]
+    document = read.documents[at]
+    sentence = document.text[slice(*document.whole_sentences(start, end))]
+    answer = Answer(document.text[start:end], start, end, confidence, document.name, sources, sources[0].page, sentence)
+    bounds = ((each.start, each.end) for each in read.passages if each.document == at)
+    first, last = document.whole_sentences(*next((low, high) for low, high in bounds if low <= start and end <= high))
+    return Located(answer, document.text[first:last], first)
 
 
 def answer_with_scores(
@@ -190,13 +252,19 @@ def _checked_question(pair: object, index: int, second: str) -> tuple[str, objec
 def _checked_documents(documents: object) -> dict[str | int, str]:
     """Returns the documents by name, or by their place in the list."""
     if isinstance(documents, str):
+        # A string may come from a stranger, so it never opens a file. Nor is a file's name searched as if it were text.
+        names_a_file = os.path.isfile if documents.lower().endswith(tuple(FORMATS)) else os.path.isdir
+        if names_a_file(documents):
+            raise InputError(f"{documents!r} names a file or a folder, and a string is text. Give Path({documents!r}).")
         documents = [documents]
     if not isinstance(documents, Iterable) or isinstance(documents, bytes):
-        raise InputError(f"the documents are {documents!r:.60}. Give a text, a list of texts, or texts by name.")
+        raise InputError(
+            f"the documents are {documents!r:.60}. Give a text, a list of texts, texts by name, or a folder's Path."
+        )
     named = dict(documents.items() if hasattr(documents, "items") else enumerate(documents))
     for name, text in named.items():
         if not isinstance(text, str):
-            raise InputError(f"document {name!r:.60} is {text!r:.60}. Give its text as a string.")
+            raise InputError(f"document {name!r:.60} is {text!r:.60}. Give its text, or else its folder's Path alone.")
         check_context_length(text, f"document {name!r:.60}")
     return named
 

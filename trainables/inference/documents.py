@@ -1,18 +1,20 @@
 """Reads a caller's texts with a loaded model: a context whole, or documents by their best passages."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from trainables.batching.ranking import Passage, PassageIndex
 from trainables.datasets.examples import Context, Question, Split
+from trainables.documents.document import Document
 from trainables.inference.answering import load_model
 from trainables.inference.progress import Advance, scaled
 from trainables.scoring.spans import SPANS_KEPT, NBestSpans, words_of
+from trainables.tokenization.words import encodable
 
 DEFAULT_PASSAGES = 8
 LONGEST_READ_WHOLE = 100_000
@@ -25,7 +27,34 @@ It bounds memory, and is high so that a dev split gets the very batches, and so 
 PASSAGES_AT_ONCE = 2000
 SPANS_A_PASSAGE = 200
 """The spans kept of each passage, which are far more than the answers wanted, as the best spans mostly overlap."""
-LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+INDEXES_KEPT = 8
+"""How many collections of texts keep their index in memory, the most recently asked ones."""
+
+
+class Retrieved(NamedTuple):
+    """The passages that are read for a question, and the documents that they are from, by number."""
+
+    passages: list[Passage]
+    documents: Mapping[int, Document]
+
+
+class Collection(Protocol):
+    """Documents that can be searched: texts in memory, or a folder with its index on disk."""
+
+    def search(self, question: str, count: int | None) -> tuple[list[Passage], Mapping[int, Document]]:
+        """Returns the `count` best passages, or all of them for None, and the documents that they are from."""
+
+
+class _Texts:
+    """A collection in memory. It is indexed when it is first searched, and nothing of it is written to disk."""
+
+    def __init__(self, named: Mapping[str | int, str], index: Callable[[tuple[str, ...]], PassageIndex]) -> None:
+        self._names, self._texts, self._index = tuple(named), tuple(named.values()), index
+
+    def search(self, question: str, count: int | None) -> tuple[list[Passage], Mapping[int, Document]]:
+        passages = self._index(self._texts).best(question, count)
+        numbers = {each.document for each in passages}
+        return passages, {number: Document(self._names[number], self._texts[number]) for number in numbers}
 
 
 class Span(NamedTuple):
@@ -100,7 +129,11 @@ class DocumentReader:
 
     def __init__(self, folder: Path) -> None:
         self.model = load_model(folder)
-        self._indexed: tuple[tuple[str, ...], PassageIndex] = (), PassageIndex(())
+        self._index = lru_cache(INDEXES_KEPT)(lambda texts: PassageIndex(list(map(encodable, texts))))
+
+    def collection(self, named: Mapping[str | int, str]) -> Collection:
+        """Makes a collection of texts by name, which shares the index of an equal one that was asked lately."""
+        return _Texts(named, self._index)
 
     def predict(self, pairs: Sequence[tuple[str, str]], passages: int | str | None, advance: Advance) -> NBestSpans:
         """Returns a row of spans for each (question, context), reading a long context by its best passages."""
@@ -116,59 +149,47 @@ class DocumentReader:
             share = scaled(advance, len(some) / len(pairs))
             parts.append(self.model.predict(_as_split(some), share, all_text=passages == "all"))
         cut = [at for places in by_context.values() for at in places]  # so that each context is indexed once
-        asked = [(pairs[at][0], (pairs[at][1],)) for at in cut]
+        asked = [(pairs[at][0], self.collection({0: pairs[at][1]})) for at in cut]
         pools = self.pools(asked, 0, passages, scaled(advance, len(cut) / max(1, len(pairs))))
-        found = NBestSpans.joined(parts + [each.predictions for each in pools])
+        found = NBestSpans.joined(parts + [each.predictions for each, _ in pools])
         return replace(found.select(np.argsort(np.array(whole + cut, int))), questions=found.questions)
 
     def pools(
-        self, asked: Sequence[tuple[str, tuple[str, ...]]], answers: int, passages: int | str | None, advance: Advance
-    ) -> Iterator[Pool]:
-        """Yields the ranked spans of each (question, documents), with up to that many distinct answers."""
+        self, asked: Sequence[tuple[str, Collection]], answers: int, passages: int | str | None, advance: Advance
+    ) -> Iterator[tuple[Pool, Retrieved]]:
+        """Yields the ranked spans of each (question, documents), with up to that many answers, and what was read."""
         kept, all_text = SPANS_A_PASSAGE if answers > 1 else SPANS_KEPT, passages == "all"
-        for group in self._groups(asked, None if all_text else int(passages or DEFAULT_PASSAGES)):
-            pairs = [(question, passage.text) for question, chosen in group for passage in chosen]
+        for group in _groups(asked, None if all_text else int(passages or DEFAULT_PASSAGES)):
+            pairs = [(question, passage.text) for question, chosen in group for passage in chosen.passages]
             share, first = scaled(advance, len(group) / len(asked)), 0
             found = (
                 self.model.predict(_as_split(pairs), share, kept, all_text) if pairs else NBestSpans.without_spans(0)
             )
             for _, chosen in group:
-                yield pool(chosen, found.select(np.arange(first, first + len(chosen))), answers)
-                first += len(chosen)
+                rows = np.arange(first, first + len(chosen.passages))
+                yield pool(chosen.passages, found.select(rows), answers), chosen
+                first += len(rows)
 
-    def _groups(
-        self, asked: Sequence[tuple[str, tuple[str, ...]]], count: int | None
-    ) -> Iterator[list[tuple[str, list[Passage]]]]:
-        """Yields groups of questions with their best passages, each about as large as can be read at once."""
-        group: list[tuple[str, list[Passage]]] = []
-        size = 0
-        for question, documents in asked:
-            group.append((question, self._index(documents).best(_encodable(question), count)))
-            size += len(group[-1][1])
-            if size >= PASSAGES_AT_ONCE:
-                yield group
-                group, size = [], 0
-        if group:
+
+def _groups(asked: Sequence[tuple[str, Collection]], count: int | None) -> Iterator[list[tuple[str, Retrieved]]]:
+    """Yields groups of questions with their best passages, each about as large as can be read at once."""
+    group: list[tuple[str, Retrieved]] = []
+    size = 0
+    for question, collection in asked:
+        group.append((question, Retrieved(*collection.search(encodable(question), count))))
+        size += len(group[-1][1].passages)
+        if size >= PASSAGES_AT_ONCE:
             yield group
-
-    def _index(self, documents: tuple[str, ...]) -> PassageIndex:
-        """Indexes the documents. The last index is kept, as questions on the same documents tend to come together."""
-        indexed = self._indexed  # read once, since a server's threads share it
-        if indexed[0] is not documents and indexed[0] != documents:
-            self._indexed = indexed = documents, PassageIndex([_encodable(text) for text in documents])
-        return indexed[1]
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def _as_split(pairs: Sequence[tuple[str, str]]) -> Split:
     """Makes a split of (question, context) pairs, in which questions share a context so that it is tokenized once."""
     contexts: dict[str, int] = {}
     questions = [
-        Question(str(index), _encodable(question), contexts.setdefault(context, len(contexts)))
+        Question(str(index), encodable(question), contexts.setdefault(context, len(contexts)))
         for index, (question, context) in enumerate(pairs)
     ]
-    return Split([Context("", _encodable(text)) for text in contexts], questions)
-
-
-def _encodable(text: str) -> str:
-    """Replaces lone surrogates, which tokenizers refuse. The length stays, so offsets hold for the caller's text."""
-    return LONE_SURROGATE.sub("\ufffd", text)
+    return Split([Context("", encodable(text)) for text in contexts], questions)

@@ -1,9 +1,9 @@
-"""Shows how far answering has got, on standard error: a bar on a terminal or in a notebook, and lines in a log."""
+"""Shows how far long work has got, on standard error: a bar on a terminal or in a notebook, and lines in a log."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 SECONDS_BETWEEN_LINES = 10
@@ -21,16 +21,21 @@ def scaled(advance: Advance, share: float) -> Advance:
     return lambda done: advance(done * share)
 
 
-@contextmanager
-def showing_progress(questions: int, is_wanted: bool = True) -> Iterator[Advance]:
+def showing_progress(questions: int, is_wanted: bool = True) -> AbstractContextManager[Advance]:
     """Shows the progress of answering this many questions, and yields the `Advance` that moves it."""
-    if not (questions and is_wanted):
+    return showing_work("Answering", questions, "question", is_wanted)
+
+
+@contextmanager
+def showing_work(verb: str, count: int, noun: str, is_wanted: bool) -> Iterator[Advance]:
+    """Shows the progress of work on `count` things, under a title such as "Reading 3 files"."""
+    if not (count and is_wanted):
         yield no_progress
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    console, title = Console(stderr=True), f"Answering {questions:,} question{'s' * (questions != 1)}"
+    console, title = Console(stderr=True), f"{verb} {count:,} {noun}{'s' * (count != 1)}"
     if not (console.is_interactive or console.is_jupyter):
         yield _plain_lines(title)
         return

@@ -36,6 +36,7 @@ _RUNS_ON = regex.compile(r"\n(?=\p{Ll})(?<=[^\n]{40}[\p{L}\d,;] ?\r?\n)")
 # A long line that has no stop, before one that is neither empty nor an item of a list.
 _WRAP = regex.compile(r"\r?\n(?=[\p{L}(\"\u201c]|\d++(?![.)] ))(?<=[^\n]{40}[^\s.?!:|] ?\r?\n)")
 _TABLE_ROW = regex.compile(r"(?m)^([ \t]*+)\|([^\r\n]*)\|(?=[ \t]*+\r?$)")
+_LONE_SURROGATE = regex.compile("[\ud800-\udfff]")
 
 Span = tuple[int, int]
 
@@ -50,6 +51,11 @@ UNKNOWN_IDF_BUCKET = IDF_BUCKETS
 IDF_OF_BUCKET = (0.7, 3.5, 5.5, 7.0)
 """The typical inverse document frequency of a word in each bucket."""
 ENDING = regex.compile(r"(?<=\p{L}{3})(?:ies|ied|ing|e[sd]|(?<!s)s|[ey])$")
+
+
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which tokenizers refuse. The length stays, so offsets hold for the caller's text."""
+    return _LONE_SURROGATE.sub("\ufffd", text)
 
 
 def word_spans(text: str, split: str = "words", segmentation: Segmentation = "unicode") -> list[Span]:

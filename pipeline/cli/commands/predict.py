@@ -3,28 +3,44 @@
 import argparse
 import codecs
 import json
-import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from itertools import combinations
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from pipeline.cli.options import DATA_HELP, add_data_options, reading_from, whole_number
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted
-from pipeline.notices import warn
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable, printable_errors
-from trainables.core.files import DOCUMENT_SUFFIXES, check_context_length, read_text, unreadable, user_path
+from trainables.core.files import read_text, user_path
 from trainables.datasets.examples import Context, Question, Split, describe_note
 from trainables.datasets.sources import find_source
-from trainables.inference.answerer import MOST_ANSWERS, Answerer, answer_with_scores, check_options
+from trainables.documents.listing import list_documents
+from trainables.documents.reading import FORMATS, KNOWN
+from trainables.inference.answerer import (
+    MOST_ANSWERS,
+    Answerer,
+    Prediction,
+    answer_with_scores,
+    check_options,
+    collection_of,
+    locate_answers,
+)
+from trainables.inference.label_studio import label_studio_tasks
 from trainables.inference.model_folders import MODELS, check_model, is_download, model_files
+from trainables.inference.quick_start import quickest_to_load
 from trainables.models.pretrained import HUB_PREFIX
 
+if TYPE_CHECKING:
+    from trainables.inference.folder_index import FolderIndex
+
 Row = dict[str, Any]
-NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, "document": None, "sources": []}
+NO_PLACE: Row = {"document": None, "sources": [], "page": None, "sentence": ""}
+NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, **NO_PLACE}
+OUTPUTS = {"output": "-o", "details": "--details", "label_studio": "--label-studio"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--details", metavar="FILE", type=user_path, help="for JSON Lines with offsets and confidence")
     parser.add_argument("--raw-scores", action="store_true", help="add the ten best spans' scores to --details")
+    parser.add_argument(
+        "--label-studio", metavar="FILE", type=user_path, help="for tasks to correct there, the least certain first"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace these files if they exist")
     parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
     parser.add_argument(
@@ -47,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--documents",
         metavar="DIR",
         type=user_path,
-        help="a folder of .txt and .md files, in place of the contexts; DATA may then be a .txt file of questions",
+        help=f"a folder of {KNOWN} files, in place of the contexts; DATA may be a .txt file of questions",
     )
     parser.add_argument("--top-k", metavar="K", type=whole_number(1, MOST_ANSWERS), help="up to K distinct answers")
     parser.add_argument(
@@ -68,15 +87,11 @@ def run(options: argparse.Namespace) -> None:
     check_options(options.threshold, options.passages)
     if not is_download(options.model):
         check_model(user_path(options.model))
-    files, skipped = _text_files(options.documents) if options.documents else ({}, [])
-    _check_outputs(options, list(files.values()))
-    if skipped:
-        warn(f"not read, so no answer can come from {', '.join(map(repr, skipped))}. Save them as .txt or .md.")
-    documents = _read_documents(files, reading_from(options).encoding) if files else None
+    _check_outputs(options, _document_files(options.documents) if options.documents else [])
     if options.data is None:
-        _answer_one(options, documents)
+        _answer_one(options)
     else:
-        _answer_data(options, documents)
+        _answer_data(options)
 
 
 def _check_choice(options: argparse.Namespace) -> None:
@@ -93,7 +108,7 @@ def _check_choice(options: argparse.Namespace) -> None:
             "nothing to answer. Name DATA, or give both --question and --context some text, "
             "or --question with --documents."
         )
-    for name in ("details", "split", "max_questions"):
+    for name in ("details", "label_studio", "split", "max_questions"):
         if getattr(options, name):
             raise InputError(f"--{name.replace('_', '-')} is for DATA. Leave it out with --question.")
 
@@ -102,40 +117,74 @@ def _ranks(options: argparse.Namespace) -> bool:
     return bool(options.top_k or options.documents)
 
 
-def _answer_one(options: argparse.Namespace, documents: dict[str, str] | None) -> None:
-    [row] = _answer(options, [(options.question, options.context)], documents)
+def _answer_one(options: argparse.Namespace) -> None:
+    index = _index(options)
+    # One question takes less time than loading does, unless it is to read many passages.
+    answerer = Answerer(options.model if options.passages else quickest_to_load(options.model))
+    [row], _ = _answer(options, answerer, [(options.question, options.context)], index)
     _deliver(_as_json(row["answers"], indent=1) if _ranks(options) else _as_json(row), options.output)
 
 
-def _answer_data(options: argparse.Namespace, documents: dict[str, str] | None) -> None:
-    split = _read(options).cut(options.max_questions)
-    pairs = [(question.text, split.contexts[question.context].text) for question in split.questions]
-    rows = _answer(options, pairs, documents)
+def _answer_data(options: argparse.Namespace) -> None:
+    split, index = _read(options).cut(options.max_questions), _index(options)
+    answerer = Answerer(options.model)
+    rows, predictions = _answer(options, answerer, _pairs(split), index)
     by_id = {question.id: row for question, row in zip(split.questions, rows, strict=True)}
+    if options.label_studio:
+        shown = _with_best_passages(options, answerer, split, index) if index else split
+        predictions = predictions or answerer.answer_many(_pairs(shown), threshold=options.threshold)
     _check_outputs(options, [])  # A file may have appeared meanwhile.
     _deliver(_as_json({key: row["answer"] for key, row in by_id.items()}, indent=1), options.output)
     if options.details:
         _deliver("\n".join(_as_json({"id": key, **row}) for key, row in by_id.items()), options.details)
+    if options.label_studio:
+        _deliver(_as_json(label_studio_tasks(shown, predictions), indent=1), options.label_studio)
     say(f"Found an answer to {sum(bool(row['answer']) for row in rows):,} of {counted(len(rows), 'question')}.")
 
 
+def _pairs(split: Split) -> list[tuple[str, str]]:
+    return [(question.text, split.contexts[question.context].text) for question in split.questions]
+
+
 def _answer(
-    options: argparse.Namespace, pairs: Sequence[tuple[str, str]], documents: dict[str, str] | None
-) -> list[Row]:
-    """Returns a row with the best answer for each question and context. If answers are ranked, it lists them too."""
-    answerer, progress = Answerer(options.model), options.data is not None
+    options: argparse.Namespace, answerer: Answerer, pairs: Sequence[tuple[str, str]], index: "FolderIndex | None"
+) -> tuple[list[Row], list[Prediction]]:
+    """Returns a row with the best answer for each question and context, and the predictions behind the rows.
+
+    If answers are ranked, each row lists them too, and there are no predictions.
+    """
+    progress = options.data is not None
     if _ranks(options):
-        ranked = answerer.ask_many(
-            [(question, documents or context) for question, context in pairs],
-            progress=progress,
-            top_k=options.top_k or 1,
-            threshold=options.threshold,
-            passages=options.passages,
-        )
-        return [{**(asdict(each[0]) if each else NO_ANSWER), "answers": list(map(asdict, each))} for each in ranked]
+        asked = [(question, index or collection_of(answerer, {0: context})) for question, context in pairs]
+        ranked = locate_answers(answerer, asked, progress, options.top_k or 1, options.threshold, options.passages)
+        listed = ([asdict(each.answer) for each in found] for found in ranked)
+        return [{**(answers[0] if answers else NO_ANSWER), "answers": answers} for answers in listed], []
     found, raw = answer_with_scores(answerer, pairs, progress, options.threshold, options.passages)
     rows = [asdict(each) for each in found]
-    return [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)] if options.raw_scores else rows
+    if options.raw_scores:
+        rows = [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)]
+    return rows, found
+
+
+def _with_best_passages(options: argparse.Namespace, answerer: Answerer, split: Split, index: "FolderIndex") -> Split:
+    """Gives each question as its context the passage of its best answer, however unsure the model is of that."""
+    asked = [(question.text, index) for question in split.questions]
+    ranked = locate_answers(answerer, asked, True, 1, threshold=0, passages=options.passages)
+    contexts = [
+        Context(str(found[0].answer.document), found[0].passage) if found else Context("", "") for found in ranked
+    ]
+    return Split(contexts, [replace(question, context=at) for at, question in enumerate(split.questions)])
+
+
+def _index(options: argparse.Namespace) -> "FolderIndex | None":
+    """Opens the index of `--documents`, and reads the files that it does not have yet."""
+    if not options.documents:
+        return None
+    from trainables.inference.folder_index import FolderIndex
+
+    index = FolderIndex(options.documents, reading_from(options).encoding)
+    index.refresh(progress=True)
+    return index
 
 
 def _read(options: argparse.Namespace) -> Split:
@@ -154,40 +203,9 @@ def _read(options: argparse.Namespace) -> Split:
 
 
 @printable_errors()
-def _text_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """Finds the documents in a folder and its subfolders, hidden ones aside.
-
-    Returns the text files by their paths in the folder, and the names of the other files and of links to folders.
-    """
-
-    def refuse(error: OSError) -> NoReturn:
-        raise unreadable(Path(error.filename), error)
-
-    if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder. Name a folder of .txt or .md files.")
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-        found += [path for name in folders if (path := Path(parent, name)).is_symlink()]
-    named = {path.relative_to(folder).as_posix(): path for path in sorted(found)}
-    read = {
-        name: path for name, path in named.items() if name.lower().endswith(DOCUMENT_SUFFIXES) and not path.is_dir()
-    }
-    if not read:
-        raise InputError(f"{folder}: holds no .txt or .md file. Save the documents there as plain text.")
-    return read, [name for name in named if name not in read]
-
-
-@printable_errors()
-def _read_documents(files: Mapping[str, Path], encoding: str | None) -> dict[str, str]:
-    documents = {}
-    for name, path in files.items():
-        documents[name] = read_text(path, encoding)
-        check_context_length(documents[name], str(path))
-    if not any(map(str.strip, documents.values())):
-        raise InputError("all of the documents are empty. Name a folder whose files hold text.")
-    return documents
+def _document_files(folder: Path) -> list[Path]:
+    listing = list_documents(folder)
+    return [listing.root / name for name in listing.files if name.lower().endswith(tuple(FORMATS))]
 
 
 @printable_errors()
@@ -201,10 +219,12 @@ def _read_questions(path: Path, encoding: str | None) -> Split:
 
 def _check_outputs(options: argparse.Namespace, data_files: list[Path]) -> None:
     """Refuses output files that are inputs of this command, or that exist and may not be replaced."""
-    if options.output and options.output == options.details:
-        raise InputError(f"{options.output} is named by both -o and --details. Give each its own file.")
+    named = {flag: path for name, flag in OUTPUTS.items() if (path := getattr(options, name))}
+    for one, other in combinations(named, 2):
+        if named[one] == named[other]:
+            raise InputError(f"{named[one]} is named by both {one} and {other}. Give each its own file.")
     own = [] if options.model.startswith(HUB_PREFIX) else model_files(user_path(options.model))
-    for path in filter(None, (options.output, options.details)):
+    for path in named.values():
         if path.is_file() and any(each.exists() and path.samefile(each) for each in (*data_files, *own)):
             raise InputError(f"{path} is an input of this command, so even --overwrite keeps it. Name another file.")
         check_writable(path, options.overwrite)

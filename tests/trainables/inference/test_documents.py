@@ -21,7 +21,7 @@ FILLER = "Nothing much happens here on most days. " * 400
 
 
 def without_sources(answer):
-    return {name: value for name, value in answer.items() if name != "sources"}
+    return {name: value for name, value in answer.items() if name not in ("sources", "page", "sentence")}
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_predict_reads_a_folder_as_people_save_one(cli, model, pairs, tmp_path):
     expected = [asdict(each) for each in Answerer(model).ask(pairs[0][0], texts, top_k=2, threshold=0)]
     _, out, err = cli("predict", model, "--question", pairs[0][0], *options)
     assert json.loads(out) == json.loads(json.dumps(expected))
-    assert "no answer can come from 'scan.pdf'." in err
+    assert "'scan.pdf': not read" in err
     answers = json.loads(cli("predict", model, "asked.txt", *options, "--details", "details.jsonl")[1])
     first = json.loads((tmp_path / "details.jsonl").read_text().splitlines()[0])
     assert list(answers) == ["row-0", "row-1"]
@@ -145,7 +145,7 @@ def test_predict_reads_a_folder_as_people_save_one(cli, model, pairs, tmp_path):
     ]
     assert "is an input" in refused(cli("predict", model, "asked.txt", *options, "-o", "docs/a.TXT", "--overwrite"))
     (tmp_path / "none").mkdir()
-    assert "no .txt or .md" in refused(cli("predict", model, "asked.txt", "--documents", "none"))
+    assert "holds no document" in refused(cli("predict", model, "asked.txt", "--documents", "none"))
 
 
 def test_a_served_model_takes_the_same_options_as_params(model, pairs):

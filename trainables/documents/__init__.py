@@ -1,0 +1,1 @@
+"""Turns a user's documents into text: PDF, Word, HTML, Markdown and plain text."""

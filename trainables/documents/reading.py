@@ -1,0 +1,91 @@
+"""Reads one file of any known format as a document, within the limits on size."""
+
+import io
+import zipfile
+from pathlib import Path
+
+from trainables.core.errors import InputError, is_out_of_memory
+from trainables.core.files import GUESSED, decode
+from trainables.documents.document import Document, Unreadable, check_length
+
+FORMATS = {
+    ".pdf": "PDF",
+    ".docx": "Word",
+    **dict.fromkeys((".html", ".htm", ".xhtml"), "HTML"),
+    **dict.fromkeys((".md", ".markdown"), "Markdown"),
+    **dict.fromkeys((".txt", ".text"), "text"),
+}
+KNOWN = "PDF, DOCX, HTML, Markdown or text"
+
+MAX_PACKED_BYTES = 200 * 2**20
+"""The largest PDF or Word file, most of whose bytes are pictures."""
+MAX_TEXT_BYTES = 20 * 2**20
+"""The largest file of any other format, and the most XML that a Word file may unpack to."""
+OLE_MAGIC = b"\xd0\xcf\x11\xe0"
+"""The start of a `.doc` file, and of the container in which Word keeps a locked `.docx`."""
+
+
+def read_document(path: Path, name: str, encoding: str | None = None) -> tuple[Document, str]:
+    """Returns a file's text, and a warning if a part may be missing or wrong. Raises Unreadable if it has none."""
+    kind = FORMATS.get(path.suffix.lower())
+    if kind is None:
+        raise Unreadable(f"not a {KNOWN} file. Save it as one of those")
+    try:
+        _check_size(path.stat().st_size, MAX_PACKED_BYTES if kind in ("PDF", "Word") else MAX_TEXT_BYTES)
+        content = path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"cannot be opened ({error.strerror}). Check its permissions") from error
+    if not content:
+        raise Unreadable("empty")
+    try:
+        text, page_starts, warning = _text_of(content, kind, encoding)
+    except (Unreadable, ImportError):
+        raise
+    except Exception as error:  # Each library has errors of its own.
+        if is_out_of_memory(error):
+            raise
+        raise Unreadable(f"damaged, or not a {kind} file. Save it again") from error
+    check_length(len(text))
+    if not text.strip():
+        raise Unreadable("holds no text")
+    return Document(name, text, page_starts), warning
+
+
+def _text_of(content: bytes, kind: str, encoding: str | None) -> tuple[str, tuple[int, ...], str]:
+    """Returns the text, the start of each page and a warning. A format's library is imported only when it is needed."""
+    if kind == "PDF":
+        from trainables.documents.pdf import read_pdf
+
+        return read_pdf(content)
+    from trainables.documents.html_text import visible_text
+
+    if kind == "Word":
+        return visible_text(_word_as_html(content)), (), ""
+    try:
+        text, code_page = decode(content, "", encoding)
+    except InputError as error:
+        raise Unreadable(str(error).lstrip(",: ").rstrip(".")) from error
+    if kind == "Markdown":
+        from markdown_it import MarkdownIt
+
+        text = MarkdownIt().enable(["table", "strikethrough"]).render(text)
+    return text if kind == "text" else visible_text(text), (), GUESSED.format(code_page) if code_page else ""
+
+
+def _word_as_html(content: bytes) -> str:
+    import mammoth
+
+    if content.startswith(OLE_MAGIC):
+        raise Unreadable("locked by a password, or in Word's old format. Save it as .docx without a password")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = [each for each in archive.infolist() if each.filename.endswith((".xml", ".rels"))]
+    _check_size(sum(each.file_size for each in parts), MAX_TEXT_BYTES, " of text when unpacked")
+    converted = mammoth.convert_to_html(
+        io.BytesIO(content), convert_image=lambda _: [], include_embedded_style_map=False, external_file_access=False
+    )
+    return converted.value
+
+
+def _check_size(size: int, limit: int, of_what: str = "") -> None:
+    if size > limit:
+        raise Unreadable(f"over the limit of {limit // 2**20} MiB{of_what}. Divide it")
