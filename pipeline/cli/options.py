@@ -76,12 +76,17 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD=NAME",
         help=f"the data's own name for a field ({', '.join(COLUMN_FIELDS)}), as in context=review; may be repeated",
     )
-    parser.add_argument("--encoding", metavar="NAME", help="of text files, as in cp1252 (default: detected)")
+    add_encoding_option(parser)
     parser.add_argument(
         "--shares",
         metavar="TRAIN,DEV,TEST",
         help="how data with no dev file is divided, in percent (default: 80,10,10; under 1,000 questions 80,20)",
     )
+
+
+def add_encoding_option(parser: argparse.ArgumentParser) -> None:
+    """Adds `--encoding`."""
+    parser.add_argument("--encoding", metavar="NAME", help="of text files, as in cp1252 (default: detected)")
 
 
 def reading_from(options: argparse.Namespace) -> ReadOptions:

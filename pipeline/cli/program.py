@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, NoReturn
 
-from pipeline.cli.commands import cluster, compare, data, evaluate, export, predict, runs, search
+from pipeline.cli.commands import cluster, compare, data, evaluate, export, predict, runs, search, serve
 from pipeline.cli.options import add_search_options
 from pipeline.cli.terminal import run_guarded, say
 from pipeline.errors import SIGNAL_BASE
@@ -98,7 +98,14 @@ COMMANDS = {
         [
             'predict my-model --question "Who wrote it?" --context "It was written by Ada."',
             "predict hf:deepset/roberta-base-squad2 questions.csv",
+            "predict my-model new-questions.txt --documents policies --label-studio tasks.json",
         ],
+    ),
+    "serve": Command(
+        "Answer questions over HTTP and on a small page, with an export or a download.",
+        serve.add_arguments,
+        serve.run,
+        ["serve my-model", "serve my-model --documents policies --port 8080"],
     ),
     "evaluate": Command(
         "Score a predictions file as the official SQuAD 2.0 script does, with the papers' metrics beside.",

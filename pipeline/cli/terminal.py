@@ -83,6 +83,8 @@ def run_guarded(work: Callable[[], None]) -> tuple[int, str]:
         sys.stdout.flush()
     except InputError as error:
         return BAD_INPUT, str(error)
+    except ModuleNotFoundError as error:
+        return FAILED, f"{error}. An install from `serving` only answers with ONNX exports. `pip install .` has it all."
     except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return SIGNAL_BASE + signal.SIGPIPE, ""
