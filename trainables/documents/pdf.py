@@ -26,6 +26,7 @@ LONGEST_CAPTION = 80
 NARROWEST_COLUMN = 35
 FULL_SHARE = 0.85
 """The share of a column's usual characters that fills a line, as letters differ in width."""
+STOPS = ".:?!\u3002"
 SOFT_HYPHEN = "\u00ad"
 
 _LINE_END_HYPHEN = regex.compile(r"[\x02\ufffe]")  # PDFium puts these in place of a hyphen and its line end.
@@ -95,29 +96,44 @@ def as_prose(pages: list[Page]) -> tuple[str, tuple[int, ...]]:
 
 
 def _without_running_lines(pages: list[Page]) -> list[Page]:
-    """Drops page numbers, and all but the first of the lines that recur in the margins of over a third of the pages.
+    """Takes page numbers and running heads and feet out of the sentences that go on to the next page.
 
-    Such a line would otherwise stand in the middle of each sentence that runs on to the next page.
+    One that says something new may be a title, a date or a heading such as "Tier 2". It is put at the top of its page,
+    unless a sentence runs on there.
     """
+    kept, seen, before = [], set[str](), Page()
+    for page, running in zip(pages, _running_lines(pages), strict=True):
+        body = [line for at, line in enumerate(page) if at not in running]
+        runs_on = before and body and _runs_on(before[-1], body[0], _column_width(before))
+        new = [page[at] for at in running if page[at] not in seen and _WORD.search(page[at]) and not runs_on]
+        kept.append(new + body)
+        seen.update(new)
+        before = body or before
+    return kept
+
+
+def _running_lines(pages: list[Page]) -> list[list[int]]:
+    """Finds on each page the lines of its margins that recur on over a third of the pages, or that count the pages."""
     margins = [
         {at: set(_forms(page[at], number)) for at in range(len(page)) if min(at, len(page) - 1 - at) < MARGIN_LINES}
         for number, page in enumerate(pages)
     ]
     counts = Counter(form for margin in margins for form in set().union(*margin.values()))
-    recurring = {form for form, count in counts.items() if count > max(1, len(pages) / 3)}
-    kept, seen = [], set[tuple[str, int]]()
-    for page, margin in zip(pages, margins, strict=True):
-        running = {at: forms & recurring for at, forms in margin.items() if forms & recurring}
-        # The first is kept, as it may hold the title or a date. It goes to the top, where it cuts no sentence.
-        first = [page[at] for at, forms in running.items() if not forms & seen and _WORD.search(page[at])]
-        kept.append(first + [line for at, line in enumerate(page) if at not in running])
-        seen.update(*running.values())
-    return kept
+    recurring = {
+        (text, offset)
+        for (text, offset), count in counts.items()
+        if count > max(1, len(pages) / 3) or (count > 1 and offset is not None)  # A head may name its chapter.
+    }
+    return [[at for at, forms in margin.items() if forms & recurring] for margin in margins]
 
 
-def _forms(line: str, page_number: int) -> Iterator[tuple[str, int]]:
+def _runs_on(line: str, following: str, column: int) -> bool:
+    return line[-1] not in STOPS and (line[-1] == "-" or _is_wrapped(line, following, column))
+
+
+def _forms(line: str, page_number: int) -> Iterator[tuple[str, int | None]]:
     """Yields what a running line has in common with those of other pages: its text, but for a number that counts up."""
-    yield line, 0
+    yield line, None
     for found in _NUMBER.finditer(line):
         yield f"{line[: found.start()]}\n{line[found.end() :]}", int(found[0]) - page_number
 
@@ -180,6 +196,8 @@ def _is_wrapped(line: str, following: str, column: int) -> bool:
     if _ITEM.match(following) and not (is_full and line[-1].isalpha() and following[0].isdigit()):
         return False
     if following[0].islower() or line[-1] == ",":
-        return is_full or line[-1] not in ".:?!"
+        return is_full or line[-1] not in STOPS
+    if line[-1] in STOPS and following[-1] not in STOPS and _width(following) < column / 2:
+        return False  # A heading follows.
     # The rows of a table are full too, but are mostly names and numbers.
     return is_full and 3 * sum(word[0].isalpha() and not word[0].isupper() for word in words) >= len(words)

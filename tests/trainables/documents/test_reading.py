@@ -75,6 +75,7 @@ def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
         ([FULL, "Ada came."], f"{FULL} Ada came."),
         (["A heading", FULL], f"A heading {FULL}"),
         (["A heading", f"And {FULL}"], f"A heading\nAnd {FULL}"),
+        ([f"{FULL}.", "Returns"], None),
         ([f"{FULL}:", "a) one", "• two"], f"{FULL}:\na) one\n• two"),
         (["Gold Plan 30 500 EUR 12 Months Included", "Base Plan 14 100 EUR 6 Months Not Included"], None),
         (
@@ -97,9 +98,14 @@ def test_a_sentence_runs_on_past_running_heads_and_knows_its_pages(tmp_path):
     bodies = [f"Total 500\n{FULL} war-", "ranty ends.\nTotal 72", "Total 9"]
     pages = [f"Terms of 2024\n{body}\nPage {number} of 3" for number, body in enumerate(bodies, 1)]
     found, warning = read_document(write_pdf(tmp_path / "a.pdf", *pages[:2], "", pages[2].replace("3 of", "4 of")), "a")
-    assert found.text == f"Terms of 2024\nPage 1 of 3\nTotal 500 {FULL} warranty ends.\nTotal 72\nTotal 9"
+    assert found.text == f"Terms of 2024\nPage 1 of 3\nTotal 500 {FULL} warranty ends.\nTotal 72\nPage 4 of 3\nTotal 9"
     assert [found.page_at(found.text.index(each)) for each in ("Terms", "war", "ranty", "Total 9")] == [1, 1, 2, 4]
     assert not warning
+
+
+def test_headings_that_count_up_with_the_pages_are_kept():
+    pages = [["Tier 1", "It costs five.", "1"], ["Tier 2", "It costs nine.", "2"]]
+    assert as_prose(pages)[0] == "Tier 1\nIt costs five.\nTier 2\nIt costs nine."
 
 
 def test_scanned_pages_among_others_are_named(tmp_path):
