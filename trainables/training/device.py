@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainables.core.errors import is_out_of_memory
+from trainables.core.errors import InputError, is_out_of_memory
 from trainables.core.hardware import BF16_FLAGS
 
 Result = TypeVar("Result")
@@ -43,9 +43,23 @@ class Device:
         """
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            return cls(torch.device("cuda"), bf16, pad_to_multiple=32, evaluation_batch=128, fp16=not bf16)
+            return cls._at(torch.device("cuda"), bf16, fp16=not bf16)
+        return cls._at(torch.device("cpu"), cpu_bf16 and cpu_has_bf16(), fp16=False)
+
+    @classmethod
+    def named(cls, name: str | None, precision: str) -> "Device":
+        """Returns "cpu", "cuda" or "cuda:N", or for None the GPU if there is one. `precision` is as in "bfloat16"."""
+        target = cls.choose().target if name is None else torch.device(name)
+        if target.type == "cuda" and (target.index or 0) >= (count := torch.cuda.device_count()):
+            raise InputError(f"device is '{name}', and torch finds {count} GPUs. Name another, such as 'cpu'.")
+        return cls._at(target, bf16=precision == "bfloat16", fp16=precision == "float16")
+
+    @classmethod
+    def _at(cls, target: torch.device, bf16: bool, fp16: bool) -> "Device":
+        if target.type == "cuda":
+            return cls(target, bf16, pad_to_multiple=32, evaluation_batch=128, fp16=fp16)
         # Small batches stay in a CPU's cache, and padding there is paid in full.
-        return cls(torch.device("cpu"), cpu_bf16 and cpu_has_bf16(), pad_to_multiple=8, evaluation_batch=16)
+        return cls(target, bf16, pad_to_multiple=8, evaluation_batch=16, fp16=fp16)
 
     @property
     def is_gpu(self) -> bool:
