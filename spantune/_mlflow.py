@@ -1,11 +1,18 @@
 """The loader that MLflow calls for a logged model. Every logged model names this module, so it can never move."""
 
+import logging
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
-from spantune import Answerer, Prediction
+from spantune import Answerer, InputError, Prediction
+
+
+class _BadRequest(MlflowException, InputError):
+    """Bad input, which MLflow's server answers with status 400 and the message."""
 
 
 @dataclass(frozen=True)
@@ -17,9 +24,19 @@ class _Served:
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Answers each row of a table of questions and contexts.
 
-        A signature's parameter cannot be None, so a `threshold` of -1, and 0 for a count, stand for None.
+        It raises only MLflow's kind of error, because the server sends the client a stack trace of any other.
         """
-        params = params or {}
+        try:
+            _check_cells(table)
+            return self._answered(table, params or {})
+        except InputError as error:
+            raise _BadRequest(str(error), INVALID_PARAMETER_VALUE) from None
+        except Exception as error:
+            logging.getLogger("spantune").exception("The model failed to answer a request.")
+            raise MlflowException("the model failed to answer. The server's log has the cause.") from error
+
+    def _answered(self, table: pd.DataFrame, params: dict[str, Any]) -> pd.DataFrame:
+        # A signature's parameter cannot be None, so a threshold of -1, and 0 for a count, stand for None.
         options: dict[str, Any] = {
             "progress": False,
             "threshold": None if params.get("threshold") == -1 else params.get("threshold"),
@@ -43,6 +60,20 @@ class _Served:
             for each in answers
         ]
         return pd.DataFrame(rows, columns=["question", *(field.name for field in fields(Prediction)), "document"])
+
+
+def _check_cells(table: pd.DataFrame) -> None:
+    """Raises InputError for a cell that cannot be used. MLflow checks only that the columns are there."""
+    for column in ("question", "context"):
+        for row, cell in enumerate(table[column]):
+            if not isinstance(cell, str):
+                found = "missing" if pd.api.types.is_scalar(cell) and pd.isna(cell) else f"{cell!r:.60}"
+                raise InputError(f"the {column} of row {row} is {found}. Give a string.")
+            if column == "question" and not cell.strip():
+                raise InputError(f"the question of row {row} is empty. Fill it in, or remove the row.")
+    for row, name in enumerate(table.get("document", ())):
+        if not pd.api.types.is_scalar(name):
+            raise InputError(f"the document of row {row} is {name!r:.60}. Give its name as a string.")
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -1,19 +1,24 @@
 """The winner as a registered MLflow model, on SQLite and through servers on loopback."""
 
 import json
+import logging
+import re
 import subprocess
 import sys
 from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import mlflow
+import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from pipeline.tracking.results import log_winner
-from spantune import Answerer
+from spantune import Answerer, InputError
+from spantune._mlflow import _Served
 from tests.support.exporting import LEARNING, new_home, pairs_of, phase, train
 from tests.support.servers import ask, outside, serving, tracking_server
 
@@ -25,6 +30,16 @@ WRITES = [
     "log_outputs",
     "create_registered_model",
     "create_model_version",
+]
+ROW = {"question": "Who?", "context": "A fox."}
+BAD_REQUESTS = [
+    ({"question": "Who?"}, {}, "missing inputs ['context']"),
+    (ROW | {"question": ""}, {}, "the question of row 0 is empty"),
+    (ROW | {"context": None}, {}, "the context of row 0 is missing"),
+    (ROW | {"question": ["Who?"]}, {"top_k": 1}, "the question of row 0 is ['Who?']"),
+    (ROW | {"document": ["a", "b"]}, {"top_k": 1}, "the document of row 0 is ['a', 'b']"),
+    (ROW, {"threshold": 3}, "Give a confidence from 0 to 1"),
+    (ROW, {"top_k": -1}, "top_k is -1"),
 ]
 
 
@@ -131,10 +146,24 @@ def test_mlflow_models_serve_answers_over_http_with_what_train_registered(won, f
         asked = {"dataframe_records": named, "params": {"top_k": 2, "threshold": 0}}
         status, body = ask(free_port, "/invocations", asked)
         assert (status, len(json.loads(body)["predictions"])) == (200, 2)
-        status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "Who?"}]})
-        assert (status, b"context" in body) == (400, True)
-        status, body = ask(free_port, "/invocations", {"dataframe_records": [{"question": "", "context": "A fox."}]})
-        assert (status, b"the question of pair 0 is empty" in body) == (400, True)
+        for row, params, expected in BAD_REQUESTS:
+            status, body = ask(free_port, "/invocations", {"dataframe_records": [row], "params": params})
+            assert (status, expected in json.loads(body)["message"]) == (400, True), body
+            assert not re.search(rb"stack_trace|Traceback|\.py", body)
+
+
+def test_a_fault_of_the_model_is_logged_and_not_sent_to_the_client(caplog, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("/srv/models/secret is gone")
+
+    monkeypatch.setattr(logging.getLogger("spantune"), "handlers", [caplog.handler])
+    served = _Served(SimpleNamespace(answer_many=fail))
+    with pytest.raises(MlflowException) as raised:
+        served.predict(pd.DataFrame([ROW]))
+    assert (raised.value.get_http_status_code(), "secret" in raised.value.serialize_as_json()) == (500, False)
+    assert "secret is gone" in caplog.text
+    with pytest.raises(InputError, match="row 0 is empty"):
+        served.predict(pd.DataFrame([ROW | {"question": " "}]))
 
 
 FETCH = """
