@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,9 +22,11 @@ from trainables.core.files import user_path
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pipeline.export.labelled import Labelled
     from pipeline.plan.request import SearchRequest
     from pipeline.store import runs
     from pipeline.store.trials import TrialRecord, Trials
+    from trainables.datasets.options import ReadOptions
 
 PathLike = str | os.PathLike[str]
 FRAME_LABEL = "a data frame"
@@ -118,17 +120,27 @@ class Run:
         precision: float | None = None,
         max_latency: float | None = None,
         mlflow: bool = False,
+        data: "PathLike | pd.DataFrame | None" = None,
+        max_questions: int | None = None,
+        columns: Mapping[str, str] | None = None,
+        encoding: str | None = None,
+        shares: str | Sequence[float] | None = None,
     ) -> Path:
         """Writes the winner for `Answerer`, by default to NAME-model, and returns the folder.
 
-        The other arguments are the options of `spantune export`.
+        The other arguments are the options of `spantune export`. `data` may be a data frame, as for `search`.
         """
         from pipeline.export.folder import export_winner
         from pipeline.export.options import ExportOptions
+        from trainables.datasets.options import ReadOptions
 
+        if data is None and (max_questions is not None or columns or encoding or shares):
+            raise InputError("max_questions, columns, encoding and shares are for data. Give it, or leave them out.")
         target = user_path(os.fspath(folder or f"{self.name}-model"))
         options = ExportOptions(onnx=onnx, int8=int8, precision=precision, max_latency=max_latency, mlflow=mlflow)
-        export_winner(self._stored(), target, overwrite, options)
+        run, reading = self._stored(), ReadOptions.parse(columns, encoding, shares)
+        labelled = None if data is None else _read_labelled(data, reading, max_questions)
+        export_winner(run, target, overwrite, options, labelled)
         return target
 
     def _stored(self) -> "runs.Run":
@@ -242,6 +254,26 @@ def _data_fields(data: object, folder: Path) -> dict[str, Any]:
     return {"data": str(file), "data_label": FRAME_LABEL}
 
 
+def _read_labelled(data: object, reading: "ReadOptions", max_questions: int | None) -> "Labelled":
+    """Reads the questions that an export is fitted on, from a path or a data frame."""
+    from pipeline.export.labelled import read_labelled
+
+    with tempfile.TemporaryDirectory(prefix="spantune-") as folder:
+        given = _data_fields(data, Path(folder))
+        try:
+            labelled = read_labelled(given["data"], reading, max_questions)
+        except InputError as error:
+            if "data_label" not in given:
+                raise
+            raise InputError(_about_frame(str(error), given["data"])) from None
+    return replace(labelled, name=given.get("data_label", labelled.name))
+
+
+def _about_frame(message: str, file: object) -> str:
+    """Rewords a message about the file that a data frame was written to, which the user never saw."""
+    return message.replace(f"{file}, line", f"{FRAME_LABEL}, row").replace(f"{file}", FRAME_LABEL)
+
+
 def _settings(values: Mapping[str, Any]) -> tuple[str, ...]:
     """Writes the dict `set` as the values of `--set`."""
     if not isinstance(values, Mapping):
@@ -298,11 +330,7 @@ def _drive(request: "SearchRequest", folder: Path) -> str:
     if not outcome_file.exists():
         raise RuntimeError(f"the search ended with status {driver.returncode}. The same call goes on with it.")
     outcome = json.loads(outcome_file.read_text())
-    message = outcome["message"]
-    if request.data_label:
-        message = message.replace(f"{request.data}, line", f"{FRAME_LABEL}, row").replace(
-            f"{request.data}", FRAME_LABEL
-        )
+    message = _about_frame(outcome["message"], request.data) if request.data_label else outcome["message"]
     if outcome["status"] > SIGNAL_BASE:
         raise KeyboardInterrupt
     if outcome["status"]:

@@ -3,41 +3,58 @@
 Input errors must be quick, so `preparing`, which writes the export, is imported only once these checks have passed.
 """
 
+import math
 from pathlib import Path
 
 from pipeline.export.destination import check_destination, filling
+from pipeline.export.labelled import Labelled, without_learned
+from pipeline.export.latency import Missed, export_within
 from pipeline.export.options import ExportOptions
-from pipeline.notices import notify, warn
-from pipeline.store.front import LATENCY, best_within, front_of
+from pipeline.notices import warn
+from pipeline.store.front import LATENCY
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from trainables.core.errors import InputError
 from trainables.core.stage import BUILT_IN, find_stage
-from trainables.datasets.examples import Split
 from trainables.inference.model_folders import MANIFEST, find_model
 from trainables.stages.base import AnsweringStage
 
 
-def export_winner(run: Run, folder: Path, overwrite: bool, options: ExportOptions) -> TrialRecord:
-    """Exports a run's winner to the folder that the user named, and returns the trial that was exported."""
+def export_winner(
+    run: Run, folder: Path, overwrite: bool, options: ExportOptions, data: Labelled | None = None
+) -> TrialRecord:
+    """Exports a run's winner, or its best trial within a latency, and returns the trial that was exported.
+
+    With `data`, the threshold and the confidence are fitted on those questions in place of the run's dev.
+    """
     if folder.is_relative_to(run.storage.resolve() / "trials"):
         raise InputError(f"{folder} lies among the trials' own files. Name a folder outside {run.storage}.")
     check_destination(folder, overwrite)
-    best = _find_winner(run, options.max_latency)
+    best, phases = _find_winner(run)
 
-    from pipeline.export.preparing import write_export
+    def export(trial: TrialRecord, most_milliseconds: float = math.inf) -> float | None:
+        """Exports the trial, and returns its latency if that was measured. If it is too slow, raises Missed."""
+        unseen = without_learned(data, run, trial) if data else None
 
-    with filling(folder, overwrite) as draft:
-        write_export(run, best, draft, options)
-    return best
+        from pipeline.export.preparing import write_export
+
+        with filling(folder, overwrite) as draft:
+            latency: float | None = write_export(run, trial, draft, options, unseen).get("cost", {}).get(LATENCY)
+            if latency and latency > most_milliseconds:
+                raise Missed(latency)
+        return latency
+
+    if options.max_latency is None:
+        export(best)
+        return best
+    answering = {name: [each for each in trials if is_exportable(each.phase.stage)] for name, trials in phases.items()}
+    return export_within(run, answering, best, options, data.split if data else None, export)
 
 
-def export_download(
-    name: str, folder: Path, overwrite: bool, options: ExportOptions, data: tuple[str, Split] | None
-) -> None:
+def export_download(name: str, folder: Path, overwrite: bool, options: ExportOptions, data: Labelled | None) -> None:
     """Exports a reader from the hub or from a `transformers` folder, without any run.
 
-    `data` is a data set's name and its dev questions, on which the threshold and the confidence are fitted.
+    The threshold and the confidence are fitted on `data`, if that is given.
     """
     check_destination(folder, overwrite)
     model = find_model(name)
@@ -55,8 +72,8 @@ def is_exportable(stage: str) -> bool:
     return stage in BUILT_IN and isinstance(find_stage(stage), AnsweringStage)
 
 
-def _find_winner(run: Run, max_latency: float | None) -> TrialRecord:
-    """Returns the run's winner or, if that is slower than `max_latency`, the best trial that is fast enough."""
+def _find_winner(run: Run) -> tuple[TrialRecord, Trials]:
+    """Returns the run's winner, and the trials of all its phases."""
     name, phase = list(run.record.definition.phases.items())[-1]
     if phase.stage not in BUILT_IN:
         raise InputError(
@@ -73,67 +90,12 @@ def _find_winner(run: Run, max_latency: float | None) -> TrialRecord:
     from pipeline.store.winner import run_winner
 
     phases = read_phases(run)
-    best: TrialRecord | None = run_winner(run, phases)
+    best = run_winner(run, phases)
     if best is None:
         raise InputError(
             f"run '{run.name}' has no winner yet: no trial of its last phase, '{name}', is complete. "
             "Wait for the search, or repeat its command to go on with it."
         )
-    if max_latency is not None:
-        best = _best_within(run, phases, best, max_latency)
     if any(trial.state == "running" for trial in phases[name]):
         warn(f"'{name}' has unfinished trials. {best.name} is the best so far.")
-    return best
-
-
-def _from_front(run: Run, phases: Trials, limit: float) -> TrialRecord:
-    """Returns the model with the best F1 within `limit` milliseconds, of a run that has kept its whole front."""
-    front = front_of(phases)
-    if (chosen := best_within(front, limit)) is None:
-        raise InputError(
-            f"run '{run.name}' has no model that answers within {limit:g} ms. The fastest, {front[0].name}, takes "
-            f"{front[0].metrics[LATENCY]:.1f} ms. Allow more, or search again with --max-latency {limit:g}."
-        )
-    notify(f"{chosen.name} took {chosen.metrics[LATENCY]:.1f} ms a question.")
-    return chosen
-
-
-def _best_within(run: Run, phases: Trials, best: TrialRecord, limit: float) -> TrialRecord:
-    """Returns the best kept trial that answers within `limit` milliseconds.
-
-    Every phase counts, so that a solver can stand in for its ensemble, and a download for a larger model.
-    """
-    from pipeline.store.winner import best_trained
-
-    ranking = (best_trained(run, phases) or best).phase
-    if ranking.trades_for_speed:
-        return _from_front(run, phases, limit)
-
-    def rank(trial: TrialRecord) -> tuple[bool, bool, float]:
-        """Ranks a trial. One that lacks the last phase's ranking metric comes after those that have it."""
-        has_metric = ranking.rank_by in trial.metrics
-        return (
-            trial.key == best.key,
-            has_metric,
-            ranking.final_score(trial.metrics) if has_metric else trial.metrics["f1"],
-        )
-
-    others = [each for trials in phases.values() for each in trials if each.state == "complete"]
-    timed = [each for each in (best, *others) if is_exportable(each.phase.stage) and "latency_ms" in each.metrics]
-    timed.sort(key=rank, reverse=True)
-    kept = [each for each in timed if run.trial_folder(each.phase.study, each.number).model.is_dir()]
-    if not kept:
-        raise InputError(f"run '{run.name}' keeps no trial with a recorded latency. Export it without --max-latency.")
-    within = [each for each in timed if each.metrics["latency_ms"] <= limit]
-    chosen = next((each for each in within if each in kept), None)
-    if chosen is None:
-        fastest = min(kept, key=lambda each: each.metrics["latency_ms"])
-        raise InputError(
-            f"run '{run.name}' keeps no trial that answers within {limit:g} ms. The fastest, {fastest.name}, takes "
-            f"{fastest.metrics['latency_ms']:.1f} ms. Allow more, or make a faster model with "
-            f"`spantune search shrink --set teacher=run:{run.name} --max-latency {limit:g} --name NAME`."
-        )
-    if chosen is not within[0]:
-        warn(f"{within[0].name} is within {limit:g} ms and scored higher, but its model was not kept.")
-    notify(f"{chosen.name} took {chosen.metrics['latency_ms']:.1f} ms a question.")
-    return chosen
+    return best, phases

@@ -4,13 +4,11 @@ import argparse
 
 from pipeline.cli.options import add_data_options, add_options, reading_from, whole_number
 from pipeline.cli.terminal import say
+from pipeline.export.labelled import Labelled, read_labelled
 from pipeline.export.options import ExportOptions
 from pipeline.store.runs import Home
 from trainables.core.errors import InputError, printable
 from trainables.core.files import user_path
-from trainables.datasets.examples import Split
-from trainables.datasets.sources import find_source
-from trainables.datasets.splitting import named_by_article
 from trainables.inference.model_folders import is_download
 
 
@@ -25,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--precision", metavar="SHARE", type=float, help="answer only where at least this share is right, as 0.9"
     )
     parser.add_argument(
-        "--max-latency", metavar="MS", type=float, help="take the best trial that answered a question within this time"
+        "--max-latency", metavar="MS", type=float, help="take the best trial whose export answers within this time"
     )
     parser.add_argument("--mlflow", action="store_true", help="add what `mlflow models serve -m DIR` needs")
-    parser.add_argument("--data", help="for a download: the data whose dev split fits its threshold and confidence")
+    parser.add_argument("--data", help="fit the threshold and the confidence on this file, or on this dev split")
     parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="with --data: use only so many")
     add_data_options(parser)
     add_options(parser, "home")
@@ -58,11 +56,9 @@ def _export_run(options: argparse.Namespace, asked: ExportOptions) -> None:
             "For a model on the hub, write hf:OWNER/NAME."
         )
     chosen = Home(options.home).find_run(options.run)
-    if options.data is not None:
-        raise InputError("--data is for a download. A run's export is fitted on the run's own dev split.")
-    best = export_winner(chosen, options.folder, options.overwrite, asked)
+    best = export_winner(chosen, options.folder, options.overwrite, asked, _read_data(options))
     on_sample = " on the SAMPLE" if chosen.record.is_sample else ""
-    had = "whose trial had" if asked.converts or asked.precision else "with"
+    had = "whose trial had" if asked.converts or asked.precision or options.data else "with"
     say(f"Exported {best.name} of '{chosen.name}', {had} {best.metrics['f1']:.2f} dev F1{on_sample}.")
 
 
@@ -73,14 +69,9 @@ def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:
         raise InputError("--max-latency chooses among a run's trials. Leave it out for a download.")
     if asked.precision is not None and options.data is None:
         raise InputError("--precision is fitted on labelled questions. Name them with --data.")
-    data = None if options.data is None else (options.data, _read_dev(options))
-    export_download(options.run, options.folder, options.overwrite, asked, data)
+    export_download(options.run, options.folder, options.overwrite, asked, _read_data(options))
     say(f"Exported {printable(options.run)}.")
 
 
-def _read_dev(options: argparse.Namespace) -> Split:
-    """Reads the questions that a download's threshold is fitted on. A single file is used whole, as nothing trains."""
-    dev = find_source(options.data, reading_from(options)).read_one("dev" if options.shares else None)
-    if dev is None or not any(question.answers for question in dev.questions):
-        raise InputError(f"{printable(options.data)}: no dev question has an answer, so nothing can be fitted on it.")
-    return named_by_article({"dev": dev})["dev"].cut(options.max_questions)
+def _read_data(options: argparse.Namespace) -> Labelled | None:
+    return None if options.data is None else read_labelled(options.data, reading_from(options), options.max_questions)

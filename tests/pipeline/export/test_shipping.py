@@ -6,18 +6,15 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from benchmarks import answering as benchmark
-from pipeline.export import preparing
-from pipeline.export.folder import _best_within
-from pipeline.store.runs import Home
-from pipeline.store.study import read_phases
-from spantune import Answerer, InputError
+from pipeline.export import conversion
+from spantune import Answerer
 from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
 from tests.support.helpers import ROOT
@@ -170,30 +167,6 @@ def test_an_export_keeps_the_precision_that_it_states(cli, made, pairs, dev_is_t
     assert f"covers {len(right) / len(pairs):.1%}" in err
 
 
-def test_the_best_trial_within_a_latency_is_taken(made, tmp_path):
-    run = Home(shutil.copytree(made.home, tmp_path / "home")).find_run("scratch")
-    [[real]] = read_phases(run).values()
-
-    def trial(number, f1, latency, is_kept=True, **more):
-        if is_kept:
-            run.trial_folder(real.phase.study, number).model.mkdir(parents=True, exist_ok=True)
-        last = real.entries[-1]
-        report = replace(last.report, metrics=last.report.metrics | {"f1": f1, "latency_ms": latency} | more)
-        return replace(real, number=number, entries=(last._replace(report=report),))
-
-    trials = [trial(0, 99, 50), trial(1, 97, 5), trial(2, 98, 20), trial(3, 98.5, 10, is_kept=False)]
-    assert [_best_within(run, {"only": trials}, trials[0], limit).number for limit in (50, 49, 19)] == [0, 2, 1]
-    with pytest.raises(InputError, match=r"only-1, takes 5\.0 ms"):
-        _best_within(run, {"only": trials}, trials[0], 4)
-
-    by_accuracy = replace(real.phase, rank_by="accuracy")  # which the solvers of an earlier phase do not report
-    slow, quick = (
-        replace(trial(4 + at, 60, latency, accuracy=80 - at), phase=by_accuracy) for at, latency in enumerate((90, 70))
-    )
-    phases = {"solver": trials, "only": [slow, quick]}
-    assert [_best_within(run, phases, slow, limit).number for limit in (90, 70, 49)] == [4, 5, 2]
-
-
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -202,7 +175,7 @@ def test_the_best_trial_within_a_latency_is_taken(made, tmp_path):
         (["hub", "--precision", 0.9], "dev is too small"),
         (["hub", "--precision", 90], "such as 0.9"),
         (["hub", "--max-latency", 1e-9], "The fastest, only-0"),
-        (["hub", "--data", "sample"], "--data is for a download"),
+        (["hub", "--data", "absent.csv"], "no such file"),
         (["hf:someone/reader", "--precision", 0.9], "Name them with --data"),
         (["someone/reader"], "write hf:OWNER/NAME"),
     ],
@@ -239,7 +212,7 @@ def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, mon
     monkeypatch.setattr(PrecisionCurve, "point_for", lambda *_: point)
     converted = SimpleNamespace(quantize=lambda _: None)
     monkeypatch.setattr(
-        preparing, "_convert_exactly", lambda folder, *_: shutil.copy(int8 / "model.onnx", folder) and [converted]
+        conversion, "convert_exactly", lambda folder, *_: shutil.copy(int8 / "model.onnx", folder) and [converted]
     )
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(download))
     shutil.copytree(made.home, tmp_path / "spantune-runs")
