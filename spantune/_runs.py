@@ -11,10 +11,11 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from spantune._frames import about_frame, data_fields, labelled_from
 from spantune._shadowing import check_not_shadowed
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
@@ -22,14 +23,11 @@ from trainables.core.files import user_path
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pipeline.export.labelled import Labelled
     from pipeline.plan.request import SearchRequest
     from pipeline.store import runs
     from pipeline.store.trials import TrialRecord, Trials
-    from trainables.datasets.options import ReadOptions
 
 PathLike = str | os.PathLike[str]
-FRAME_LABEL = "a data frame"
 
 
 @dataclass(frozen=True)
@@ -139,7 +137,7 @@ class Run:
         target = user_path(os.fspath(folder or f"{self.name}-model"))
         options = ExportOptions(onnx=onnx, int8=int8, precision=precision, max_latency=max_latency, mlflow=mlflow)
         run, reading = self._stored(), ReadOptions.parse(columns, encoding, shares)
-        labelled = None if data is None else _read_labelled(data, reading, max_questions)
+        labelled = None if data is None else labelled_from(data, reading, max_questions)
         export_winner(run, target, overwrite, options, labelled)
         return target
 
@@ -220,7 +218,7 @@ def search(
         given: dict[str, Any] = {
             **{key: value for key, value in keywords.items() if key in OPTIONS},
             **_search_fields(search),
-            **_data_fields(data, Path(folder)),
+            **data_fields(data, Path(folder)),
             "home": os.fspath(home) if home else None,
             "storage": os.fspath(storage) if storage else None,
             "unlabelled": os.fspath(unlabelled) if unlabelled else None,
@@ -237,41 +235,6 @@ def _search_fields(search: PathLike | Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(search, str | os.PathLike):
         raise InputError(f"search is {search!r:.60}. Give a built-in name, a file or a dict.")
     return {"search": os.fspath(search)}
-
-
-def _data_fields(data: object, folder: Path) -> dict[str, Any]:
-    """Returns the request's fields for the data. A data frame is first written to a file in the folder."""
-    if data is None or isinstance(data, str | os.PathLike):
-        return {"data": data and os.fspath(data)}
-    import pandas as pd
-
-    if not isinstance(data, pd.DataFrame):
-        raise InputError(f"data is {data!r:.60}. Give a path or a pandas data frame.")
-    if data.columns.has_duplicates:
-        raise InputError(f"{FRAME_LABEL}: has two columns named {data.columns[data.columns.duplicated()][0]!r}.")
-    file = folder / "frame.jsonl"
-    data.to_json(file, orient="records", lines=True, date_format="iso", default_handler=str)
-    return {"data": str(file), "data_label": FRAME_LABEL}
-
-
-def _read_labelled(data: object, reading: "ReadOptions", max_questions: int | None) -> "Labelled":
-    """Reads the questions that an export is fitted on, from a path or a data frame."""
-    from pipeline.export.labelled import read_labelled
-
-    with tempfile.TemporaryDirectory(prefix="spantune-") as folder:
-        given = _data_fields(data, Path(folder))
-        try:
-            labelled = read_labelled(given["data"], reading, max_questions)
-        except InputError as error:
-            if "data_label" not in given:
-                raise
-            raise InputError(_about_frame(str(error), given["data"])) from None
-    return replace(labelled, name=given.get("data_label", labelled.name))
-
-
-def _about_frame(message: str, file: object) -> str:
-    """Rewords a message about the file that a data frame was written to, which the user never saw."""
-    return message.replace(f"{file}, line", f"{FRAME_LABEL}, row").replace(f"{file}", FRAME_LABEL)
 
 
 def _settings(values: Mapping[str, Any]) -> tuple[str, ...]:
@@ -330,7 +293,7 @@ def _drive(request: "SearchRequest", folder: Path) -> str:
     if not outcome_file.exists():
         raise RuntimeError(f"the search ended with status {driver.returncode}. The same call goes on with it.")
     outcome = json.loads(outcome_file.read_text())
-    message = _about_frame(outcome["message"], request.data) if request.data_label else outcome["message"]
+    message = about_frame(outcome["message"], request.data) if request.data_label else outcome["message"]
     if outcome["status"] > SIGNAL_BASE:
         raise KeyboardInterrupt
     if outcome["status"]:
