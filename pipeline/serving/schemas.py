@@ -7,9 +7,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from trainables.core.files import MAX_CONTEXT_CHARACTERS
 from trainables.inference.answerer import MOST_ANSWERS, Answer
-from trainables.inference.hf_pipeline import PipelineOptions
+from trainables.inference.hf_pipeline import LONGEST_QUESTION, PipelineOptions
 
-LONGEST_QUESTION = 10_000
 MOST_TEXTS = 1000
 MOST_PASSAGES = 100
 

@@ -5,7 +5,7 @@ import codecs
 import json
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ from trainables.inference.answerer import (
     collection_of,
     locate_answers,
 )
-from trainables.inference.label_studio import label_studio_tasks
+from trainables.inference.label_studio import Task, import_file
 from trainables.inference.model_folders import MODELS, check_model, is_download, model_files
 from trainables.inference.quick_start import quickest_to_load
 from trainables.models.pretrained import HUB_PREFIX
@@ -97,6 +97,8 @@ def run(options: argparse.Namespace) -> None:
 def _check_choice(options: argparse.Namespace) -> None:
     if options.raw_scores and (not options.details or _ranks(options)):
         raise InputError("--raw-scores needs --details, and goes with neither --top-k nor --documents.")
+    if options.label_studio and options.top_k:
+        raise InputError("--label-studio marks one answer in each task. Leave out --top-k.")
     if options.documents and options.context is not None:
         raise InputError("give either --context or --documents, and not both.")
     if options.data is not None:
@@ -121,24 +123,22 @@ def _answer_one(options: argparse.Namespace) -> None:
     index = _index(options)
     # One question takes less time than loading does, unless it is to read many passages.
     answerer = Answerer(options.model if options.passages else quickest_to_load(options.model))
-    [row], _ = _answer(options, answerer, [(options.question, options.context)], index)
+    [row] = _answer(options, answerer, [(options.question, options.context)], index)
     _deliver(_as_json(row["answers"], indent=1) if _ranks(options) else _as_json(row), options.output)
 
 
 def _answer_data(options: argparse.Namespace) -> None:
     split, index = _read(options).cut(options.max_questions), _index(options)
     answerer = Answerer(options.model)
-    rows, predictions = _answer(options, answerer, _pairs(split), index)
+    rows = _answer(options, answerer, _pairs(split), index)
     by_id = {question.id: row for question, row in zip(split.questions, rows, strict=True)}
-    if options.label_studio:
-        shown = _with_best_passages(options, answerer, split, index) if index else split
-        predictions = predictions or answerer.answer_many(_pairs(shown), threshold=options.threshold)
+    tasks = _tasks(options, answerer, split, index, rows) if options.label_studio else []
     _check_outputs(options, [])  # A file may have appeared meanwhile.
     _deliver(_as_json({key: row["answer"] for key, row in by_id.items()}, indent=1), options.output)
     if options.details:
         _deliver("\n".join(_as_json({"id": key, **row}) for key, row in by_id.items()), options.details)
     if options.label_studio:
-        _deliver(_as_json(label_studio_tasks(shown, predictions), indent=1), options.label_studio)
+        _deliver(_as_json(import_file(tasks), indent=1), options.label_studio)
     say(f"Found an answer to {sum(bool(row['answer']) for row in rows):,} of {counted(len(rows), 'question')}.")
 
 
@@ -148,32 +148,30 @@ def _pairs(split: Split) -> list[tuple[str, str]]:
 
 def _answer(
     options: argparse.Namespace, answerer: Answerer, pairs: Sequence[tuple[str, str]], index: "FolderIndex | None"
-) -> tuple[list[Row], list[Prediction]]:
-    """Returns a row with the best answer for each question and context, and the predictions behind the rows.
-
-    If answers are ranked, each row lists them too, and there are no predictions.
-    """
+) -> list[Row]:
+    """Returns a row with the best answer for each question and context. If answers are ranked, it lists them too."""
     progress = options.data is not None
     if _ranks(options):
         asked = [(question, index or collection_of(answerer, {0: context})) for question, context in pairs]
         ranked = locate_answers(answerer, asked, progress, options.top_k or 1, options.threshold, options.passages)
         listed = ([asdict(each.answer) for each in found] for found in ranked)
-        return [{**(answers[0] if answers else NO_ANSWER), "answers": answers} for answers in listed], []
+        return [{**(answers[0] if answers else NO_ANSWER), "answers": answers} for answers in listed]
     found, raw = answer_with_scores(answerer, pairs, progress, options.threshold, options.passages)
     rows = [asdict(each) for each in found]
-    if options.raw_scores:
-        rows = [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)]
-    return rows, found
+    return [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)] if options.raw_scores else rows
 
 
-def _with_best_passages(options: argparse.Namespace, answerer: Answerer, split: Split, index: "FolderIndex") -> Split:
-    """Gives each question as its context the passage of its best answer, however unsure the model is of that."""
-    asked = [(question.text, index) for question in split.questions]
-    ranked = locate_answers(answerer, asked, True, 1, threshold=0, passages=options.passages)
-    contexts = [
-        Context(str(found[0].answer.document), found[0].passage) if found else Context("", "") for found in ranked
-    ]
-    return Split(contexts, [replace(question, context=at) for at, question in enumerate(split.questions)])
+def _tasks(
+    options: argparse.Namespace, answerer: Answerer, split: Split, index: "FolderIndex | None", rows: list[Row]
+) -> list[Task]:
+    """Makes a task of each question: on its context, or with `--documents` on the passage of its best span."""
+    if index is None:
+        found = (Prediction(row["answer"], row["start"], row["end"], row["confidence"]) for row in rows)
+        return [Task(each, split.contexts[each.context], own) for each, own in zip(split.questions, found, strict=True)]
+    # A question that the model did not answer needs a passage too.
+    guesses = locate_answers(answerer, [(each.text, index) for each in split.questions], True, 1, 0, options.passages)
+    listed = zip(split.questions, guesses, rows, strict=True)
+    return [Task.on_passage(question, best[0], bool(row["answer"])) for question, best, row in listed if best]
 
 
 def _index(options: argparse.Namespace) -> "FolderIndex | None":

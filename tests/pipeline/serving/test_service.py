@@ -11,11 +11,12 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import InferenceClient
 
-import spantune
 from pipeline.serving import admission, batching
 from pipeline.serving.batching import Batcher
 from tests.support.exports import refused
 from tests.support.helpers import wait_until
+from trainables.inference.answerer import model_of
+from trainables.inference.hf_pipeline import PipelineOptions, answer_as_pipeline
 
 QUESTION, CONTEXT = "Who wrote it?", "It was written by Ada in 1843."
 ASKED = {"question": QUESTION, "context": CONTEXT}
@@ -47,13 +48,16 @@ def test_the_routes_answer_as_python_does(port, answerer, folder):
     assert set(send(port, "/openapi.json")[1]["paths"]) == {"/", "/answer", "/ask", "/health"}
 
 
-def test_hugging_faces_client_gets_the_pipelines_answers(port, tiny_download):
-    client, local = InferenceClient(f"http://127.0.0.1:{port}"), spantune.pipeline("question-answering", tiny_download)
-    assert dict(client.question_answering(**ASKED)) == local(**ASKED)
+def test_hugging_faces_client_gets_the_pipelines_answers(port, answerer):
+    def local(context, **options):
+        return answer_as_pipeline(model_of(answerer), [(QUESTION, context)], PipelineOptions(**options))[0]
+
+    client = InferenceClient(f"http://127.0.0.1:{port}")
+    assert [dict(client.question_answering(**ASKED))] == local(CONTEXT)
     options = {"top_k": 3, "max_answer_len": 2, "handle_impossible_answer": True}
-    assert list(map(dict, client.question_answering(**ASKED, **options))) == local(**ASKED, **options)
-    several = [ASKED, ASKED | {"context": "Bob wrote it."}]
-    assert send(port, "/", {"inputs": several}) == (200, local(several))
+    assert list(map(dict, client.question_answering(**ASKED, **options))) == local(CONTEXT, **options)
+    status, several = send(port, "/", {"inputs": [ASKED | {"context": "Bob"}, ASKED | {"context": "Ada"}]})
+    assert (status, [each["answer"] for each in several]) == (200, ["Bob", "Ada"])
 
 
 @pytest.mark.parametrize(

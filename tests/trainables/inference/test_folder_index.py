@@ -193,4 +193,6 @@ def test_a_task_on_documents_shows_the_passage_and_fits_the_guides_project(cli, 
         assert (folder / task["data"]["title"]).exists()
         assert f'<Labels name="{marked["from_name"]}" toName="{marked["to_name"]}">' in project
         assert f'<Label value="{marked["value"]["labels"][0]}"' in project
+    assert cli(*asked, "--threshold", 1, "--overwrite")[0] == 0
+    assert [task["predictions"][0]["result"] for task in json.loads(Path("tasks.json").read_text())] == [[], []]
     assert "both -o and --label-studio" in refused(cli(*asked, "-o", "tasks.json", "--overwrite"))
