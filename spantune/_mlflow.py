@@ -1,7 +1,9 @@
 """The loader that MLflow calls for a logged model. Every logged model names this module, so it can never move."""
 
 import logging
+import sys
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -77,4 +79,8 @@ def _check_cells(table: pd.DataFrame) -> None:
 
 
 def _load_pyfunc(path: str) -> _Served:
+    # MLflow's server sends a stack trace for a CSV or Parquet body that it cannot parse, and has no setting against it.
+    server = sys.modules.get("mlflow.pyfunc.scoring_server")
+    if refuse := getattr(server, "_handle_serving_error", None):
+        vars(server)["_handle_serving_error"] = partial(refuse, include_traceback=False)
     return _Served(Answerer(path))

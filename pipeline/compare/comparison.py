@@ -233,6 +233,8 @@ def _prior_exposure(system: System, questions: Questions, source: Source | None)
             return None, [f"{system.name} was trained or chosen on these questions, so its score is too high."]
     elif _data_of(system).get("name") == questions.data.split("/")[-1]:
         return 1, [f"{system.name} was made on data of this name. If it met these questions, its score is too high."]
+    if _new_data_of(system) == questions.data.split("/")[-1]:
+        return 1, [f"{system.name} was fitted on data of this name. If it met these questions, its score leans high."]
     return 1, []
 
 
@@ -303,3 +305,9 @@ def _data_of(system: System) -> dict[str, Any]:
     """Returns what an export says about the data of its run."""
     manifest = Manifest.read_if_present(system.model) if system.model else None
     return manifest.data if manifest and manifest.data else {}
+
+
+def _new_data_of(system: System) -> str | None:
+    """Returns the name of the data that `export RUN --data` fitted an export on."""
+    manifest = Manifest.read_if_present(system.model) if system.model else None
+    return manifest.export.get("new_data", {}).get("name") if manifest else None

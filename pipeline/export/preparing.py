@@ -24,8 +24,6 @@ from trainables.inference.finishing import measure_cost
 from trainables.inference.model_folders import CARD, ONNX_FILE, check_model, write_manifest
 from trainables.scoring.confidence import Confidence
 
-__all__ = ["without_path", "write_download", "write_export"]
-
 
 def write_export(
     run: Run, trial: TrialRecord, folder: Path, options: ExportOptions = DEFAULT_EXPORT, data: Labelled | None = None

@@ -14,8 +14,9 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_MODEL_VERSIONS
 
+from pipeline.export.facts import without_path
 from pipeline.export.folder import is_exportable
-from pipeline.export.preparing import without_path, write_export
+from pipeline.export.preparing import write_export
 from pipeline.formatting import markdown_code, without_passwords
 from pipeline.notices import warn
 from pipeline.store.front import front_of

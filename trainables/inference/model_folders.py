@@ -36,6 +36,8 @@ class Manifest(Checksums):
     """The name of the trial that was exported. A download has none."""
     data: dict[str, Any] | None = None
     """What is known of the data that the model was made on."""
+    export: dict[str, Any] = {}
+    """What the export did to the model, and what it measured."""
 
 
 def write_manifest(folder: Path, facts: Mapping[str, Any]) -> None:

@@ -58,6 +58,8 @@ def test_the_threshold_and_the_confidence_are_those_of_the_new_data(cli, made, s
     assert f"| `new.csv` ({len(strange)} questions) |" in card
     assert f"| `f1` | {f1_on(cli, model, 'new.csv'):.2f} |" in card
     assert f"{made.rows[kind]['metrics']['f1']:.2f} dev F1 on the run's data, `{made.data.name}`" in card
+    [compared] = json.loads(cli("compare", "model", "--data", "new.csv", "--json")[1])["systems"]
+    assert "was fitted on data of this name" in compared["warnings"][0]
     assert ("as fitted on `new.csv`" in card, "on dev." in card) == (True, False)
 
 

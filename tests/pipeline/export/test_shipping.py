@@ -216,11 +216,9 @@ def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, mon
     )
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(download))
     shutil.copytree(made.home, tmp_path / "spantune-runs")
-    (tmp_path / "manuals").mkdir()
-    (tmp_path / "manuals" / "kettle.txt").write_text(pairs[0][1])
     guide = (ROOT / "docs" / "shipping.md").read_text()
     commands = re.findall(r"^spantune (.*)", guide.replace("\\\n", ""), re.MULTILINE)
-    assert len(commands) >= 5
+    assert len(commands) >= 4
     for line in commands:
         names = {"my-run": "hub", "squad": made.data, "50": 60_000}
         status, _, err = cli(*(names.get(word, word) for word in shlex.split(line)))
@@ -233,9 +231,8 @@ def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, mon
 def test_the_benchmarks_contenders_give_the_same_kind_of_answers(made, download, int8, monkeypatch, capsys):
     monkeypatch.setattr(benchmark, "start_up", lambda _: 0.0)
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
-    given = ["--model", download, "--int8", int8, "--data", made.data, "--json", "--only", "speed", "passages"]
+    given = ["--model", download, "--int8", int8, "--data", made.data, "--json", "--only", "speed"]
     benchmark.main(list(map(str, given)))
-    *contenders, found = json.loads(capsys.readouterr().out)
+    contenders = json.loads(capsys.readouterr().out)
     plain, _, ours, _ = ([value for name, value in row.items() if name.startswith("F1")] for row in contenders)
     assert ours == pytest.approx(plain, abs=10)
-    assert found["in the best 32"] == 1

@@ -5,7 +5,9 @@ import logging
 import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import asdict, replace
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import mlflow
@@ -150,6 +152,11 @@ def test_mlflow_models_serve_answers_over_http_with_what_train_registered(won, f
             status, body = ask(free_port, "/invocations", {"dataframe_records": [row], "params": params})
             assert (status, expected in json.loads(body)["message"]) == (400, True), body
             assert not re.search(rb"stack_trace|Traceback|\.py", body)
+        for kind in ("text/csv", "application/vnd.apache.parquet"):
+            with closing(HTTPConnection("127.0.0.1", free_port)) as connection:
+                connection.request("POST", "/invocations", 'question\n"Who?', {"Content-Type": kind})
+                body = connection.getresponse().read()
+            assert (b"Failed to parse" in body, b"Traceback" in body) == (True, False), body
 
 
 def test_a_fault_of_the_model_is_logged_and_not_sent_to_the_client(caplog, monkeypatch):
