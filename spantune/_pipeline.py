@@ -56,6 +56,8 @@ class QuestionAnsweringPipeline:
             results = self._answer(asked if is_several else [asked], options, batch_size)
         return results[0] if len(results) == 1 else results
 
+    predict = transform = __call__  # These are scikit-learn's names for a call.
+
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
             f"Spantune's pipeline has no {name!r}, as it only answers. Load a model or a tokenizer with "

@@ -91,6 +91,8 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
         """Returns distinct answers from documents, the best first. The list is empty if the model finds none."""
         if request.documents is None and index is None:
             raise InputError("documents: is missing. Send some texts, or start the server with --documents.")
+        if request.documents is None and index and not index.count:
+            return problem(HTTPStatus.SERVICE_UNAVAILABLE, "The server's folder of documents is gone or empty.")
         passages = request.passages if isinstance(request.passages, int) else DEFAULT_PASSAGES
         characters = sum(map(len, request.texts.values())) or passages * PASSAGE_CHARACTERS
         return await respond(model.ask, (request.top_k, request.threshold, request.passages), request, characters)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from trainables.core.files import MAX_CONTEXT_CHARACTERS
 from trainables.inference.answerer import MOST_ANSWERS, Answer
@@ -87,6 +87,14 @@ class HuggingFaceRequest(_Request):
     parameters: PipelineOptions | None = Field(None, examples=[{"top_k": 1}])
     options: dict[str, bool] | None = Field(None, examples=[None])
     """The hub's switches for its cache and for waiting on a model, which have no use here."""
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _as_the_hub_takes_them(cls, given: object) -> object:
+        """A parameter that is null has its default, and `topk` is an older name."""
+        if not isinstance(given, dict):
+            return given
+        return {"top_k" if name == "topk" else name: value for name, value in given.items() if value is not None}
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from tests.pipeline.serving.conftest import running
 
 def test_both_indexes_are_held_to_the_labelled_answer(sample, tmp_path):
     in_memory, on_disk = documents.search(sample.split("train"), tmp_path)
-    assert 0.5 < on_disk["in the best 1"] < on_disk["in the best 32"] == in_memory["in the best 32"] == 1
+    assert on_disk["in the best 1"] == in_memory["in the best 32"] == 1
 
 
 def test_an_answer_on_another_page_is_counted_as_wrong(tmp_path, monkeypatch):

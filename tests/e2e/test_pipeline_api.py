@@ -46,6 +46,7 @@ def test_one_question_gives_a_dict_however_it_is_given(answer):
     example = SimpleNamespace(question_text=QUESTION, context_text=CONTEXT)
     for inputs in ([QUESTION, CONTEXT], [ONE], [[ONE]], [ONE | {"id": 7}], [example], [answer.create_sample(**ONE)]):
         assert answer(*inputs) == expected
+    assert answer.predict(ONE) == expected
     assert answer(X=ONE) == answer(data=[ONE]) == answer(question=[QUESTION], context=CONTEXT) == expected
 
 

@@ -7,6 +7,8 @@ from trainables.core.errors import InputError
 from trainables.tokenization.words import LONGEST_SENTENCE, encodable, sentence_offsets
 
 MAX_DOCUMENT_CHARACTERS = 5_000_000
+RAISED = str.maketrans("0123456789-\u2212", "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079\u207b\u207b")
+"""Spells a number as a superscript, so that a power or a footnote's mark does not join the number before it."""
 
 
 class Unreadable(InputError):

@@ -1,10 +1,15 @@
 """Gives the text that a reader of an HTML page sees, with a line for each paragraph, list item and table row."""
 
+import re
+
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from trainables.documents.document import RAISED
+
 UNSEEN = (
-    "script, style, template, noscript, svg, iframe, select, nav, del, s, strike, rt, rp, [hidden], "
-    '[role=navigation], [style*="display:none" i], [style*="display: none" i], a[href*="note-ref-"]'
+    "script, style, template, noscript, svg, iframe, select, nav, del, s, strike, rt, rp, dialog:not([open]), "
+    '[hidden]:not([hidden=until-found]), [role=navigation], [style*="display:none" i], [style*="display: none" i], '
+    '[style*="visibility:hidden" i], [style*="visibility: hidden" i], a[href*="note-ref-"]'
 )
 """What is not shown, is struck out or only leads elsewhere, such as the link back from a Word file's footnote."""
 BLOCKS = (
@@ -15,7 +20,6 @@ LONGEST_CELL = 300
 """The most characters in a cell of a table of data. A table with a longer one only lays out paragraphs."""
 BREAK = "\u2029"
 """Marks the end of a block, as the line ends in the source are only spaces."""
-RAISED = str.maketrans("0123456789", "\u2070\u00b9\u00b2\u00b3\u2074\u2075\u2076\u2077\u2078\u2079")
 INVISIBLE = str.maketrans("", "", "\u00ad\u200b\ufeff")
 
 
@@ -28,8 +32,10 @@ def visible_text(html: str) -> str:
     for node in reversed(body.css(UNSEEN)):
         node.remove()
     for node in reversed(body.css("sup")):
-        if node.text().isdigit():  # A power or a footnote's mark must not join the number before it.
+        if re.fullmatch(r"[-\u2212\d, ]+", node.text()):
             node.replace_with(node.text().translate(RAISED))
+    for node in body.css("input[type=checkbox]"):
+        node.replace_with("\u2612" if "checked" in node.attributes else "\u2610")
     for node in reversed(body.css("pre")):
         node.replace_with(BREAK.join(["", *node.text().split("\n"), ""]))
     for node in body.css(BLOCKS):

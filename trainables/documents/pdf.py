@@ -1,203 +1,165 @@
-"""Reads a PDF as prose: without running heads and page numbers, and with its wrapped and hyphenated lines joined."""
+"""Takes the lines of a PDF's pages from PDFium, with where they stand, and tells which pages are scans."""
 
+import cmath
+import ctypes
+import math
 import threading
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import pairwise
+from typing import NamedTuple
 
 import pypdfium2
-import regex
+from pypdfium2 import raw
 
-from trainables.documents.document import Unreadable, check_length
-from trainables.tokenization.words import BY_CHARACTER
-
-Page = list[str]
-"""The lines of one page."""
+from trainables.documents.document import RAISED, Unreadable, check_length
+from trainables.documents.prose import Line, Page, as_prose, running_lines
 
 PDFIUM = threading.Lock()
 """PDFium may be called by one thread at a time, even for different files."""
-LOCKED = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
-MARGIN_LINES = 2
-"""How many lines at the top and at the bottom of a page may be a running head or foot."""
-LONGEST_CAPTION = 80
-"""The most characters of text on a page that is a picture, such as a scanner's stamp."""
-NARROWEST_COLUMN = 35
-FULL_SHARE = 0.85
-"""The share of a column's usual characters that fills a line, as letters differ in width."""
-STOPS = ".:?!\u3002"
-SOFT_HYPHEN = "\u00ad"
+LOCKED = (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
+LONGEST_CAPTION = 300
+"""The most characters of text on a page that counts as a scan, such as a scanner's stamp."""
+MARGIN_SHARE = 0.2
+"""How much of a page's height, at its top and at its bottom, may hold a running head or foot."""
+LINE_END_HYPHENS = "\x02\ufffe"
+"""What PDFium puts in place of a hyphen and the line end after it."""
+SPELLING = str.maketrans(
+    {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}  # These are the ligatures.
+    | dict.fromkeys(map(ord, f"{LINE_END_HYPHENS}\u2010"), "-")
+)
 
-_LINE_END_HYPHEN = regex.compile(r"[\x02\ufffe]")  # PDFium puts these in place of a hyphen and its line end.
-_LIGATURE = regex.compile(r"[\ufb00-\ufb06]")
-_CONTROL = regex.compile(r"[\p{Cc}--\s]", regex.V1)
-_WORD = regex.compile(r"\p{L}+(?:-\p{L}+)*")
-_HEAD = regex.compile(r"(?r)(\p{L}+) ?-$")  # In a justified line, PDFium may take the gap before a hyphen for a space.
-_TAIL = regex.compile(r"\p{L}+")
-_ITEM = regex.compile(r"[\u2022\u25e6\u25aa\u25cf*\p{Co}]|(?:-|\d{1,2}(?:\.\d+)*\.|\(?(?:\d{1,2}|[a-z]|[ivx]+)\)) ")
-_UNSPACED = regex.compile(rf"[{BY_CHARACTER}\u3000-\u303f\uff00-\uffef]")
-_NUMBER = regex.compile(r"(?<!\d)\d{1,5}(?!\d)")
+
+class _Glyph(NamedTuple):
+    """A character as PDFium places it. A point is a complex number, so that it is turned by a division."""
+
+    text: str
+    origin: complex
+    corner: complex
+    opposite: complex
+
+    def seen_along(self, direction: complex) -> "_Box":
+        """Measures the character as someone sees it who reads in this direction."""
+        one, other, baseline = self.corner / direction, self.opposite / direction, (self.origin / direction).imag
+        return _Box(self.text, min(one.real, other.real), max(one.real, other.real), baseline, abs((one - other).imag))
+
+
+class _Box(NamedTuple):
+    text: str
+    left: float
+    right: float
+    baseline: float
+    height: float
 
 
 def read_pdf(content: bytes) -> tuple[str, tuple[int, ...], str]:
     """Returns a PDF's text, the character at which each page starts, and a warning that names any scanned pages."""
     with PDFIUM:
-        pages, scanned = _extract(content)
-    if len(scanned) == len(pages) or not any(pages):
+        pages, is_picture = _extract(content)
+    bodies = [
+        "".join(line.text for at, line in enumerate(page) if at not in running)
+        for page, running in zip(pages, running_lines(pages), strict=True)
+    ]
+    if not any(pages) or (all(is_picture) and not any(bodies)):
         raise Unreadable("a scan, which holds pictures and no text. Add its text with an OCR program")
-    listed = f"page{'s' * (len(scanned) > 1)} {', '.join(map(str, scanned))}"
-    warning = f"nothing is read of the scanned {listed}. Add the text with an OCR program" if scanned else ""
+    scanned = [str(at + 1) for at, body in enumerate(bodies) if is_picture[at] and len(body) <= LONGEST_CAPTION]
+    listed = f"page{'s' * (len(scanned) > 1)} {', '.join(scanned)}"
+    warning = f"any text in the pictures that fill {listed} is not read. Add it with an OCR program" if scanned else ""
     return *as_prose(pages), warning
 
 
-def _extract(content: bytes) -> tuple[list[Page], list[int]]:
-    """Returns the lines of each page, and the numbers of the pages that are pictures."""
+def _extract(content: bytes) -> tuple[list[Page], list[bool]]:
+    """Returns the lines of each page, and whether pictures fill it."""
     try:
         pdf = pypdfium2.PdfDocument(content)
     except pypdfium2.PdfiumError as error:
         if error.err_code in LOCKED:
             raise Unreadable("locked by a password. Save a copy without one") from error
         raise
-    pages, scanned, characters = list[Page](), [], 0
+    pages, is_picture, characters = [], [], 0
     with closing(pdf):
-        for page in pdf:
-            with closing(page):
-                text = page.get_textpage().get_text_range()
-                if len(text) <= LONGEST_CAPTION and _is_a_picture(page):
-                    scanned.append(len(pages) + 1)
-            check_length(characters := characters + len(text))
-            text = _LIGATURE.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
-            text = _CONTROL.sub("", _LINE_END_HYPHEN.sub("-\n", text).replace("\u2010", "-"))
-            pages.append([" ".join(line.split()) for line in text.splitlines() if line.strip()])
-    return pages, scanned
+        if is_form := pdf.get_formtype() == raw.FORMTYPE_ACRO_FORM:
+            pdf.init_forms()
+        for number in range(len(pdf)):
+            if is_form:  # What was typed into a form becomes part of a page once that is flattened and loaded again.
+                with closing(pdf[number]) as page:
+                    raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
+            with closing(pdf[number]) as page:
+                text = page.get_textpage()
+                check_length(characters := characters + text.count_chars())
+                pages.append(_lines(list(_rows(text)), page.get_bbox()))
+                is_picture.append(_is_a_picture(page))
+    return pages, is_picture
 
 
 def _is_a_picture(page: pypdfium2.PdfPage) -> bool:
     """Tells whether pictures cover over half of a page."""
-    boxes = (each.get_bounds() for each in page.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE]))
+    boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
     return covered > page.get_width() * page.get_height() / 2
 
 
-def as_prose(pages: list[Page]) -> tuple[str, tuple[int, ...]]:
-    """Joins the lines of all pages into paragraphs. Returns the text, and the character at which each page starts."""
-    pages = _without_running_lines(pages)
-    lines = [(line, column) for page in pages if page for column in [_column_width(page)] for line in page]
-    hyphens = _Hyphens([line for line, _ in lines])
-    joined = [_with_ending(line, following, column, hyphens) for (line, column), (following, _) in pairwise(lines)]
-    joined = [each.replace(SOFT_HYPHEN, "") for each in (*joined, *(line for line, _ in lines[-1:]))]
-    starts, first, length = [], 0, 0
-    for page in pages:
-        starts.append(length)
-        length += sum(map(len, joined[first : first + len(page)]))
-        first += len(page)
-    return "".join(joined), tuple(starts)
+def _rows(text: pypdfium2.PdfTextPage) -> Iterator[list[_Glyph]]:
+    """Yields the characters of each line. A space has no box of its own, and is put before the character after it."""
+    row, space, box, count = list[_Glyph](), "", raw.FS_RECTF(), text.count_chars()
+    x, y = ctypes.c_double(), ctypes.c_double()
+    for at in range(count + 1):
+        character = chr(min(raw.FPDFText_GetUnicode(text.raw, at), 0x10FFFF)) if at < count else "\n"
+        if character.isspace():
+            space = " " * bool(row)
+        elif character >= " " or character in LINE_END_HYPHENS:
+            raw.FPDFText_GetLooseCharBox(text.raw, at, box)
+            raw.FPDFText_GetCharOrigin(text.raw, at, x, y)
+            corners = complex(box.left, box.bottom), complex(box.right, box.top)
+            row.append(_Glyph(space + character, complex(x.value, y.value), *corners))
+            space = ""
+        if row and character in f"\n{LINE_END_HYPHENS}":
+            yield row
+            row, space = [], ""
 
 
-def _without_running_lines(pages: list[Page]) -> list[Page]:
-    """Takes page numbers and running heads and feet out of the sentences that go on to the next page.
-
-    One that says something new may be a title, a date or a heading such as "Tier 2". It is put at the top of its page,
-    unless a sentence runs on there.
-    """
-    kept, seen, before = [], set[str](), Page()
-    for page, running in zip(pages, _running_lines(pages), strict=True):
-        body = [line for at, line in enumerate(page) if at not in running]
-        runs_on = before and body and _runs_on(before[-1], body[0], _column_width(before))
-        new = [page[at] for at in running if page[at] not in seen and _WORD.search(page[at]) and not runs_on]
-        kept.append(new + body)
-        seen.update(new)
-        before = body or before
-    return kept
+def _direction(row: list[_Glyph]) -> complex:
+    """Returns the way that a line runs on its page, to the nearest eighth of a turn."""
+    way = row[-1].origin - row[0].origin
+    return cmath.rect(1, round(cmath.phase(way) / (math.pi / 4)) % 8 * math.pi / 4)
 
 
-def _running_lines(pages: list[Page]) -> list[list[int]]:
-    """Finds on each page the lines of its margins that recur on over a third of the pages, or that count the pages."""
-    margins = [
-        {at: set(_forms(page[at], number)) for at in range(len(page)) if min(at, len(page) - 1 - at) < MARGIN_LINES}
-        for number, page in enumerate(pages)
-    ]
-    counts = Counter(form for margin in margins for form in set().union(*margin.values()))
-    recurring = {
-        (text, offset)
-        for (text, offset), count in counts.items()
-        if count > max(1, len(pages) / 3) or (count > 1 and offset is not None)  # A head may name its chapter.
-    }
-    return [[at for at, forms in margin.items() if forms & recurring] for margin in margins]
+def _lines(rows: list[list[_Glyph]], page_box: tuple[float, float, float, float]) -> Page:
+    """Measures each line along the direction of most of the page's text, so that a turned page reads like any other."""
+    if not rows:
+        return []
+    directions = list(map(_direction, rows))
+    [(usual, _)] = Counter(way for way, row in zip(directions, rows, strict=True) for _ in row).most_common(1)
+    lowest, highest = sorted((complex(*corner) / usual).imag for corner in (page_box[:2], page_box[2:]))
+    margin = MARGIN_SHARE * (highest - lowest)
+    merged: list[tuple[list[_Box], bool]] = []
+    for row, direction in zip(rows, directions, strict=True):
+        first, *others = boxes = [glyph.seen_along(usual) for glyph in row]
+        if merged and (space := _space_between(merged[-1][0][-1], first)) is not None:
+            merged[-1][0].extend([first._replace(text=space + first.text), *others])
+        else:
+            runs_across = len(row) > 3 and abs((direction / usual).imag) > 0.5
+            merged.append((boxes, runs_across or not lowest + margin < first.baseline < highest - margin))
+    return [_line(boxes, is_aside) for boxes, is_aside in merged]
 
 
-def _runs_on(line: str, following: str, column: int) -> bool:
-    return line[-1] not in STOPS and (line[-1] == "-" or _is_wrapped(line, following, column))
-
-
-def _forms(line: str, page_number: int) -> Iterator[tuple[str, int | None]]:
-    """Yields what a running line has in common with those of other pages: its text, but for a number that counts up."""
-    yield line, None
-    for found in _NUMBER.finditer(line):
-        yield f"{line[: found.start()]}\n{line[found.end() :]}", int(found[0]) - page_number
-
-
-def _width(line: str) -> int:
-    return len(line) + len(_UNSPACED.findall(line))
-
-
-def _column_width(page: Page) -> int:
-    """Returns how many characters a full line of the page holds. Its longest lines may be titles across columns."""
-    return max(NARROWEST_COLUMN, sorted(map(_width, page))[len(page) * 4 // 5])
-
-
-class _Hyphens:
-    """Tells a hyphen that only breaks a word from one that belongs to it, by the document's own spelling elsewhere."""
-
-    def __init__(self, lines: list[str]) -> None:
-        whole = regex.sub(r"\b\p{L}+ ?-\n\p{L}+", " ", "\n".join(lines).lower())
-        self._counts = Counter(_WORD.findall(whole))
-        self._words = {part for word in self._counts for part in word.split("-")}
-        broken = list(filter(None, (_halves(*pair) for pair in pairwise(lines))))
-        # Most word processors break no words. Where words are broken, many of them also stand whole.
-        known = sum(head + tail in self._words for head, tail in broken)
-        self._breaks_words = known >= len(broken) // 4 and known >= sum(map(self._is_compound, broken))
-
-    def _is_compound(self, halves: tuple[str, str]) -> bool:
-        return self._counts["-".join(halves)] > self._counts["".join(halves)]
-
-    def breaks_a_word(self, line: str, following: str) -> bool:
-        """Tells whether the hyphen that ends `line` is no part of the word."""
-        halves = _halves(line, following)
-        if halves is None or self._is_compound(halves):
-            return False
-        return "".join(halves) in self._words or (self._breaks_words and not self._words.issuperset(halves))
-
-
-def _halves(line: str, following: str) -> tuple[str, str] | None:
-    """Returns the letters on both sides of a hyphen that ends a line, in lower case, if they could be one word."""
-    head, tail = line.endswith("-") and _HEAD.search(line), _TAIL.match(following)
-    if head and tail and (tail[0].islower() or (head[1] + tail[0]).isupper()):
-        return head[1].lower(), tail[0].lower()
+def _space_between(one: _Box, other: _Box) -> str | None:
+    """Returns what parts two characters that stand side by side, or None. PDFium may end a line at a superscript."""
+    height = max(one.height, other.height)
+    if abs(one.baseline - other.baseline) < height / 2 and -height / 5 < other.left - one.right < height:
+        return " " * (other.left - one.right > height / 8)
     return None
 
 
-def _with_ending(line: str, following: str, column: int, hyphens: _Hyphens) -> str:
-    """Returns a line with what leads to the next: a newline after a paragraph, a space, or nothing within a word."""
-    if line[-1] == "-" and hyphens.breaks_a_word(line, following):
-        return line[:-1].rstrip()
-    if line[-1] in f"-\u2013\u2014/{SOFT_HYPHEN}" and line[-2:-1].strip():
-        return line
-    if not _is_wrapped(line, following, column):
-        return line + "\n"
-    return line if _UNSPACED.match(line[-1]) and _UNSPACED.match(following) else line + " "
-
-
-def _is_wrapped(line: str, following: str, column: int) -> bool:
-    """Tells whether a line ends only because the next word did not fit, and not as a paragraph, item or row does."""
-    words, next_word = line.split(), following[0] if _UNSPACED.match(following) else following.split()[0]
-    is_full = _width(f"{line} {next_word}") >= FULL_SHARE * column
-    if _ITEM.match(following) and not (is_full and line[-1].isalpha() and following[0].isdigit()):
-        return False
-    if following[0].islower() or line[-1] == ",":
-        return is_full or line[-1] not in STOPS
-    if line[-1] in STOPS and following[-1] not in STOPS and _width(following) < column / 2:
-        return False  # A heading follows.
-    # The rows of a table are full too, but are mostly names and numbers.
-    return is_full and 3 * sum(word[0].isalpha() and not word[0].isupper() for word in words) >= len(words)
+def _line(boxes: list[_Box], is_aside: bool) -> Line:
+    *_, baseline, height = sorted(boxes, key=lambda box: box.height)[len(boxes) * 2 // 3]
+    text = "".join(
+        box.text.translate(RAISED) if box.baseline > baseline + height / 6 and box.height < 0.9 * height else box.text
+        for box in boxes
+    )
+    # PDFium gives a character beyond 16 bits as two halves.
+    text = text.translate(SPELLING).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    gap = max((second.left - first.right for first, second in pairwise(boxes)), default=0)
+    return Line(text, min(box.left for box in boxes), max(box.right for box in boxes), baseline, height, gap, is_aside)

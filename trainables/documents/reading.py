@@ -1,8 +1,11 @@
 """Reads one file of any known format as a document, within the limits on size."""
 
+import html
 import io
+import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from trainables.core.errors import InputError, is_out_of_memory
 from trainables.core.files import GUESSED, decode
@@ -23,6 +26,9 @@ MAX_TEXT_BYTES = 20 * 2**20
 """The largest file of any other format, and the most XML that a Word file may unpack to."""
 OLE_MAGIC = b"\xd0\xcf\x11\xe0"
 """The start of a `.doc` file, and of the container in which Word keeps a locked `.docx`."""
+SWALLOWING_TAGS = "script|style|title|textarea|select|iframe|template|noscript|svg|nav|dialog"
+"""The tags that take the rest of a page with them where they are not closed, as when prose only names one."""
+FRONT_MATTER = re.compile(r"(?s)\A---\n[\w-]+:.*?\n---(?:\n|\Z)")
 
 
 def read_document(path: Path, name: str, encoding: str | None = None) -> tuple[Document, str]:
@@ -38,7 +44,7 @@ def read_document(path: Path, name: str, encoding: str | None = None) -> tuple[D
     if not content:
         raise Unreadable("empty")
     try:
-        text, page_starts, warning = _text_of(content, kind, encoding)
+        text, page_starts, warning = _text_of(content, path.suffix.lower(), encoding)
     except (Unreadable, ImportError):
         raise
     except Exception as error:  # Each library has errors of its own.
@@ -51,8 +57,9 @@ def read_document(path: Path, name: str, encoding: str | None = None) -> tuple[D
     return Document(name, text, page_starts), warning
 
 
-def _text_of(content: bytes, kind: str, encoding: str | None) -> tuple[str, tuple[int, ...], str]:
+def _text_of(content: bytes, suffix: str, encoding: str | None) -> tuple[str, tuple[int, ...], str]:
     """Returns the text, the start of each page and a warning. A format's library is imported only when it is needed."""
+    kind = FORMATS[suffix]
     if kind == "PDF":
         from trainables.documents.pdf import read_pdf
 
@@ -62,28 +69,43 @@ def _text_of(content: bytes, kind: str, encoding: str | None) -> tuple[str, tupl
     if kind == "Word":
         return visible_text(_word_as_html(content)), (), ""
     try:
-        text, code_page = decode(content, "", encoding)
+        text, code_page = decode(content, "", (kind == "HTML" and _declared_encoding(content)) or encoding)
     except InputError as error:
         raise Unreadable(str(error).lstrip(",: ").rstrip(".")) from error
     if kind == "Markdown":
-        from markdown_it import MarkdownIt
-
-        text = MarkdownIt().enable(["table", "strikethrough"]).render(text)
+        text = _markdown_as_html(text)
+    elif suffix == ".xhtml":
+        text = re.sub(rf"<(?:{SWALLOWING_TAGS})\b[^<>]*/>", "", text)
     return text if kind == "text" else visible_text(text), (), GUESSED.format(code_page) if code_page else ""
 
 
+def _declared_encoding(page: bytes) -> str | None:
+    import chardet
+
+    found = chardet.detect(page, compat_names=False)
+    return None if found["mime_type"] == "text/plain" else found["encoding"]
+
+
+def _markdown_as_html(text: str) -> str:
+    from markdown_it import MarkdownIt
+
+    def inline_tag(_: object, tokens: Any, at: int, *__: object) -> str:
+        tag = tokens[at].content
+        return html.escape(tag) if re.match(rf"(?i)</?(?:{SWALLOWING_TAGS})\b", tag) else tag
+
+    markdown = MarkdownIt().enable(["table", "strikethrough"])
+    markdown.add_render_rule("html_inline", inline_tag)
+    return markdown.render(FRONT_MATTER.sub("", text))
+
+
 def _word_as_html(content: bytes) -> str:
-    import mammoth
+    from trainables.documents import word
 
     if content.startswith(OLE_MAGIC):
         raise Unreadable("locked by a password, or in Word's old format. Save it as .docx without a password")
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        parts = [each for each in archive.infolist() if each.filename.endswith((".xml", ".rels"))]
-    _check_size(sum(each.file_size for each in parts), MAX_TEXT_BYTES, " of text when unpacked")
-    converted = mammoth.convert_to_html(
-        io.BytesIO(content), convert_image=lambda _: [], include_embedded_style_map=False, external_file_access=False
-    )
-    return converted.value
+        _check_size(sum(each.file_size for each in word.xml_parts(archive)), MAX_TEXT_BYTES, " of text when unpacked")
+        return word.as_html(archive)
 
 
 def _check_size(size: int, limit: int, of_what: str = "") -> None:

@@ -252,10 +252,6 @@ def _checked_question(pair: object, index: int, second: str) -> tuple[str, objec
 def _checked_documents(documents: object) -> dict[str | int, str]:
     """Returns the documents by name, or by their place in the list."""
     if isinstance(documents, str):
-        # A string may come from a stranger, so it never opens a file. Nor is a file's name searched as if it were text.
-        names_a_file = os.path.isfile if documents.lower().endswith(tuple(FORMATS)) else os.path.isdir
-        if names_a_file(documents):
-            raise InputError(f"{documents!r} names a file or a folder, and a string is text. Give Path({documents!r}).")
         documents = [documents]
     if not isinstance(documents, Iterable) or isinstance(documents, bytes):
         raise InputError(
@@ -266,7 +262,14 @@ def _checked_documents(documents: object) -> dict[str | int, str]:
         if not isinstance(text, str):
             raise InputError(f"document {name!r:.60} is {text!r:.60}. Give its text, or else its folder's Path alone.")
         check_context_length(text, f"document {name!r:.60}")
+    # A string may come from a stranger, so it never opens a file. Nor are files' names searched as if they were text.
+    if named and not hasattr(documents, "items") and all(map(_names_documents, named.values())):
+        raise InputError(f"{named[0]!r} is a name on disk, and a string is text. Give the Path of a folder or a file.")
     return named
+
+
+def _names_documents(text: str) -> bool:
+    return (os.path.isfile if text.lower().endswith(tuple(FORMATS)) else os.path.isdir)(text)
 
 
 def check_options(threshold: object, passages: object, top_k: object = 1) -> None:

@@ -42,6 +42,7 @@ FILES_AT_ONCE = 50
 """How many files are read between two commits, which is the most work that an interruption loses."""
 LOCK_SECONDS = 60
 MOST_TERMS = 64
+DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_READONLY_DBMOVED")
 
 
 class _Entry(NamedTuple):
@@ -62,8 +63,8 @@ class FolderIndex:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self._encoding = path, encoding
         self.count = 0
-        """The number of documents that were read."""
-        self._file = download_cache() / "documents" / f"{fingerprint([INDEX_VERSION, str(path)])}.sqlite"
+        """The number of documents that were read, or 0 while the folder cannot be found."""
+        self._file = download_cache() / "documents" / f"{fingerprint([INDEX_VERSION, str(path), encoding])}.sqlite"
         self._lock, self._refreshing = threading.RLock(), threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._in_use = WeakValueDictionary[int, Document]()
@@ -72,7 +73,11 @@ class FolderIndex:
     def refresh(self, progress: bool = False) -> None:
         """Reads the files that are new or changed, forgets those that are gone, and names those that give no text."""
         with self._refreshing:
-            listing = list_documents(self.path)
+            try:
+                listing = list_documents(self.path)
+            except InputError:
+                self.count = 0  # The index stays, as a disk may come back.
+                raise
             stored = self._repairing(lambda: self._update(listing, progress))
             self.count = sum(is_read for _, is_read, _ in stored.values())
             warnings = {name: f"not read: {cause}" for name, cause in listing.skipped.items()}
@@ -118,8 +123,9 @@ class FolderIndex:
                 for name in gone:
                     _forget(db, name)
                     del stored[name]
-        stamps = {name: self._stamp(status) for name, status in listing.files.items()}
+        stamps = {name: _stamp(status) for name, status in listing.files.items()}
         changed = [name for name, stamp in stamps.items() if not stamp or stamp != stored.get(name, [""])[0]]
+        has_old_words = bool(gone) or any(name in stored for name in changed)
         with showing_work("Reading", len(changed), "file", progress) as advance:
             entries = (self._read(listing.root, name, stamps[name]) for name in changed)
             while some := list(islice(entries, FILES_AT_ONCE)):
@@ -128,13 +134,10 @@ class FolderIndex:
                         _store(db, entry)
                         stored[entry.name] = entry.stamp, entry.document is not None, entry.warning
                 advance(len(some) / len(changed))
+        if has_old_words:  # FTS5 keeps the words of deleted rows until its parts are merged.
+            with self._transaction("IMMEDIATE") as db:
+                db.execute("INSERT INTO passages (passages) VALUES ('optimize')")
         return stored
-
-    def _stamp(self, status: os.stat_result) -> str:
-        """Returns what changes when a file does, or "" if the file is so new that a change might not show."""
-        if abs(time.time() - status.st_mtime) < SETTLED_SECONDS:
-            return ""
-        return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {self._encoding}"
 
     def _read(self, root: Path, name: str, stamp: str) -> _Entry:
         try:
@@ -180,9 +183,7 @@ class FolderIndex:
         try:
             return work()
         except sqlite3.DatabaseError as error:
-            if not getattr(error, "sqlite_errorname", "").startswith(
-                ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_READONLY_DBMOVED")
-            ):
+            if not _is_damage(error):
                 raise
         with self._lock:
             self._connection = None
@@ -191,6 +192,17 @@ class FolderIndex:
                 self._file.unlink()
         refill()
         return work()
+
+
+def _stamp(status: os.stat_result) -> str:
+    """Returns what changes when a file does, or "" if the file is so new that a change might not show."""
+    if abs(time.time() - status.st_mtime) < SETTLED_SECONDS:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(DAMAGE) or str(error).startswith("no such table")
 
 
 def _forget(db: sqlite3.Connection, name: str) -> None:

@@ -1,6 +1,7 @@
 """The service's answers, its messages and its behaviour under load, over real connections."""
 
 import json
+import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,14 @@ import pytest
 from huggingface_hub import InferenceClient
 
 from pipeline.serving import admission, batching
+from pipeline.serving.app import build_app
 from pipeline.serving.batching import Batcher
+from spantune import InputError
+from tests.pipeline.serving.conftest import running
 from tests.support.exports import refused
 from tests.support.helpers import wait_until
 from trainables.inference.answerer import model_of
+from trainables.inference.folder_index import FolderIndex
 from trainables.inference.hf_pipeline import PipelineOptions, answer_as_pipeline
 
 QUESTION, CONTEXT = "Who wrote it?", "It was written by Ada in 1843."
@@ -35,7 +40,7 @@ def send(port, path, body=None, **headers):
 def test_the_routes_answer_as_python_does(port, answerer, folder):
     expected = asdict(answerer.answer(QUESTION, CONTEXT, threshold=0))
     assert send(port, "/answer", ASKED | {"threshold": 0}) == (200, expected)
-    for sent, documents in ((None, folder), ({"a": CONTEXT}, {"a": CONTEXT}), ([str(folder)], [str(folder)])):
+    for sent, documents in ((None, folder), ({"a": CONTEXT}, {"a": CONTEXT}), ([str(folder)], {0: str(folder)})):
         status, found = send(port, "/ask", {"question": QUESTION, "documents": sent, "top_k": 2, "threshold": 0})
         expected = json.loads(
             json.dumps([asdict(each) for each in answerer.ask(QUESTION, documents, top_k=2, threshold=0)])
@@ -56,6 +61,7 @@ def test_hugging_faces_client_gets_the_pipelines_answers(port, answerer):
     assert [dict(client.question_answering(**ASKED))] == local(CONTEXT)
     options = {"top_k": 3, "max_answer_len": 2, "handle_impossible_answer": True}
     assert list(map(dict, client.question_answering(**ASKED, **options))) == local(CONTEXT, **options)
+    assert send(port, "/", {"inputs": ASKED, "parameters": {"topk": 2, "top_k": None}})[1] == local(CONTEXT, top_k=2)
     status, several = send(port, "/", {"inputs": [ASKED | {"context": "Bob"}, ASKED | {"context": "Ada"}]})
     assert (status, [each["answer"] for each in several]) == (200, ["Bob", "Ada"])
 
@@ -90,6 +96,16 @@ def test_a_bad_request_gets_a_short_message(port, path, body, status, message):
 
 def test_documents_must_come_from_somewhere(port_without_documents):
     assert "--documents" in send(port_without_documents, "/ask", {"question": QUESTION})[1]["error"]
+
+
+def test_a_folder_that_is_gone_gives_no_answers(answerer, folder, tmp_path):
+    index = FolderIndex(shutil.copytree(folder, tmp_path / "copy"))
+    index.refresh()
+    shutil.rmtree(index.path)
+    with pytest.raises(InputError, match="no such folder"):
+        index.refresh()
+    with running(build_app(answerer, index)) as port:
+        assert send(port, "/ask", {"question": QUESTION})[0] == 503
 
 
 def test_a_local_server_answers_to_no_other_name(port):

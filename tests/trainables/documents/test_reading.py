@@ -2,12 +2,16 @@
 
 import zipfile
 
+import docx
 import pytest
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
+from fpdf import FPDF
 
 from tests.support.documents import write_docx, write_pdf
 from trainables.documents import document, reading
 from trainables.documents.document import Document, Unreadable
-from trainables.documents.pdf import as_prose
+from trainables.documents.prose import Line, as_prose
 from trainables.documents.reading import OLE_MAGIC, read_document
 
 KETTLE = (
@@ -21,6 +25,29 @@ def text_of(path, content=None):
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     return read_document(path, path.name)[0].text
+
+
+def typed(*lines):
+    """A page of a typewriter, on which a tab is a wide gap."""
+    widths = [5 * len(line.encode("gb18030")) for line in lines]
+    return [
+        Line(line.replace("\t", " "), 0, width, -12 * row, 10, 40 if "\t" in line else 5, False)
+        for row, (line, width) in enumerate(zip(lines, widths, strict=True))
+    ]
+
+
+def printed(path, *pages):
+    """Reads a PDF whose pages each have a head, a body that ends at the foot of the page, and a foot."""
+    pdf = FPDF()
+    pdf.set_font("Courier", size=12)
+    for head, body, foot in pages:
+        pdf.add_page()
+        pdf.text(20, 12, head)
+        for row, line in enumerate(body, -len(body)):
+            pdf.text(20, 275 + 5 * row, line)
+        pdf.text(20, 288, foot)
+    pdf.output(path)
+    return read_document(path, path.name)[0]
 
 
 def test_every_format_gives_the_same_text(tmp_path):
@@ -53,9 +80,10 @@ def test_a_row_of_a_table_stays_on_one_line(tmp_path):
         ("<ul><li>One<li>Two<br>Three</ul><pre>a\n  b</pre>war&shy;ranty", "One\nTwo\nThree\na\nb\nwarranty"),
         (f"<table><tr><td><p>{KETTLE}<p>{KETTLE}<td>Aside</table>", f"{KETTLE}\n{KETTLE}\nAside"),
         ("<font>" * 3000 + "Deep", "Deep"),
-        ('<meta charset="windows-1252"><p>Le café coûte 2 €.'.encode("cp1252"), "Le café coûte 2 €."),
+        ('<meta charset="iso-8859-2"><p>It is in Łódź.'.encode("iso-8859-2"), "It is in Łódź."),
+        ("30<sup>1,2</sup> <input type=checkbox checked> Yes <input type=checkbox> No", "30¹,² ☒ Yes ☐ No"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
     assert text_of(tmp_path / "a.html", html) == expected
@@ -73,11 +101,10 @@ def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
         ([f"{FULL} Anglo-", "Saxon."], f"{FULL} Anglo-Saxon."),
         ([f"{FULL} 10-", "20."], f"{FULL} 10-20."),
         ([FULL, "Ada came."], f"{FULL} Ada came."),
-        (["A heading", FULL], f"A heading {FULL}"),
+        ([FULL, "a short row", "an item"], f"{FULL} a short row\nan item"),
         (["A heading", f"And {FULL}"], f"A heading\nAnd {FULL}"),
-        ([f"{FULL}.", "Returns"], None),
         ([f"{FULL}:", "a) one", "• two"], f"{FULL}:\na) one\n• two"),
-        (["Gold Plan 30 500 EUR 12 Months Included", "Base Plan 14 100 EUR 6 Months Not Included"], None),
+        (["Gold plan\t500 euros\t12 months included", "base plan\t100 euros\t6 months included"], None),
         (
             ["这是一个很长的句子它会写满一整行然后继续写到北京", "大学为止。"],
             "这是一个很长的句子它会写满一整行然后继续写到北京大学为止。",
@@ -85,33 +112,67 @@ def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
     ],
 )
 def test_wrapped_lines_read_as_prose(lines, expected):
-    assert as_prose([lines])[0] == (expected or "\n".join(lines))
+    assert as_prose([typed(*lines)])[0] == (expected or "\n".join(lines).replace("\t", " "))
 
 
 def test_a_document_that_breaks_no_words_keeps_its_hyphens():
     halves = [("spring-", "loaded"), ("like-", "minded"), ("self-", "made"), ("ten-", "minute")]
-    text, _ = as_prose([[line for head, tail in halves for line in (f"{FULL} {head}", f"{tail}.")]])
+    text, _ = as_prose([typed(*(line for head, tail in halves for line in (f"{FULL} {head}", f"{tail}.")))])
     assert all(head + tail in text for head, tail in halves)
 
 
 def test_a_sentence_runs_on_past_running_heads_and_knows_its_pages(tmp_path):
-    bodies = [f"Total 500\n{FULL} war-", "ranty ends.\nTotal 72", "Total 9"]
-    pages = [f"Terms of 2024\n{body}\nPage {number} of 3" for number, body in enumerate(bodies, 1)]
-    found, warning = read_document(write_pdf(tmp_path / "a.pdf", *pages[:2], "", pages[2].replace("3 of", "4 of")), "a")
-    assert found.text == f"Terms of 2024\nPage 1 of 3\nTotal 500 {FULL} warranty ends.\nTotal 72\nPage 4 of 3\nTotal 9"
-    assert [found.page_at(found.text.index(each)) for each in ("Terms", "war", "ranty", "Total 9")] == [1, 1, 2, 4]
-    assert not warning
+    bodies = [f"{FULL} war-"], ["ranty ends."], ["Returns are free."]
+    found = printed(tmp_path / "a.pdf", *(("Terms", body, f"Page {n} of 3") for n, body in enumerate(bodies, 1)))
+    assert found.text == f"Terms\n{FULL} warranty ends.\nPage 2 of 3\nTerms\nReturns are free.\nPage 3 of 3"
+    assert [found.page_at(found.text.index(each)) for each in ("Terms", "war", "ranty", "Returns")] == [1, 1, 2, 3]
 
 
-def test_headings_that_count_up_with_the_pages_are_kept():
-    pages = [["Tier 1", "It costs five.", "1"], ["Tier 2", "It costs nine.", "2"]]
-    assert as_prose(pages)[0] == "Tier 1\nIt costs five.\nTier 2\nIt costs nine."
+def test_facts_and_headings_that_recur_stay_where_they_are(tmp_path):
+    pages = [(f"Tier {n}", [f"Leave: {days} days."], str(n)) for n, days in enumerate((25, 30, 30), 1)]
+    assert printed(tmp_path / "a.pdf", *pages).text == "\n".join(f"{head}\n{body}" for head, [body], _ in pages)
+
+
+def test_a_footnotes_mark_does_not_join_a_number(tmp_path):
+    pdf = FPDF()
+    pdf.add_page()
+    pdf.set_font("Helvetica", size=12)
+    pdf.write_html("<p>The fee is 30<sup>1</sup> euros for H<sub>2</sub>O.</p>")
+    assert text_of(tmp_path / "a.pdf", bytes(pdf.output())) == "The fee is 30¹ euros for H2O."
+
+
+def test_a_filled_form_gives_its_values(tmp_path):
+    form = """%PDF-1.4
+1 0 obj <</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]/DA(/Helv 12 Tf 0 g)>>>> endobj
+2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
+3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Annots[4 0 R]>> endobj
+4 0 obj <</Type/Annot/Subtype/Widget/FT/Tx/T(plan)/V(Gold plan)/Rect[50 400 250 420]/F 4/P 3 0 R>> endobj
+trailer <</Root 1 0 R>>"""
+    assert text_of(tmp_path / "a.pdf", form) == "Gold plan"
+
+
+def test_a_word_file_gives_its_fields_and_not_its_hidden_text(tmp_path):
+    paragraph = (file := docx.Document()).add_paragraph("From ")
+    field = f'<w:fldSimple {nsdecls("w")} w:instr="DATE"><w:r><w:t>March</w:t><w:br w:type="page"/></w:r></w:fldSimple>'
+    paragraph._p.append(parse_xml(field))
+    paragraph.add_run("Secret.").font.hidden = True
+    paragraph.add_run("30").font.double_strike = True
+    paragraph.add_run("14 days").font.hidden = False
+    file.save(tmp_path / "a.docx")
+    assert text_of(tmp_path / "a.docx") == "From March\n14 days"
+
+
+def test_a_tag_that_is_not_closed_takes_no_text_with_it(tmp_path):
+    assert (
+        text_of(tmp_path / "a.md", "---\ndraft: yes\n---\nUse a <script> tag.\n\nEnd.") == "Use a <script> tag.\nEnd."
+    )
+    assert text_of(tmp_path / "a.xhtml", '<html><head><script src="a.js"/></head><body>End.</body></html>') == "End."
 
 
 def test_scanned_pages_among_others_are_named(tmp_path):
     found, warning = read_document(write_pdf(tmp_path / "a.pdf", None, KETTLE, None), "a")
     assert (found.text, found.page_at(0)) == (KETTLE, 2)
-    assert "scanned pages 1, 3" in warning
+    assert "pictures that fill pages 1, 3" in warning
 
 
 def test_a_pdf_that_only_forbids_changes_is_read(tmp_path):

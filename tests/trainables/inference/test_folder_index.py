@@ -60,7 +60,7 @@ def test_only_changed_files_are_read_again(folder, files_read, tmp_path):
     assert best(folder, "北京?")[0] == "new.md"
     assert files_read == ["long.txt", "new.md"]
     [kept] = (tmp_path / "cache" / "documents").iterdir()
-    assert b"six levels" not in kept.read_bytes()
+    assert [word for word in (b"toast", b"lovel", b"babba") if word in kept.read_bytes().lower()] == [b"babba"]
     assert stat.S_IMODE(kept.stat().st_mode) == 0o600
 
 
@@ -101,6 +101,8 @@ def test_a_damaged_index_is_made_again(folder, tmp_path, damage):
 def test_an_open_index_outlives_the_cache_and_works_without_one(folder, tmp_path):
     index = FolderIndex(folder)
     index.refresh()
+    os.truncate(next((tmp_path / "cache" / "documents").iterdir()), 0)
+    assert "Lovelace" in index.search("Lovelace", 1)[0][0].text
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
     (folder / "new.txt").write_text("Added later.")
@@ -132,8 +134,9 @@ def test_an_answer_has_its_file_page_and_sentence(folder, model):
         assert each.sentence.endswith(".")
     assert {each.document for each in answerer.ask(documents=folder / "toaster.docx", **asked)} == {"toaster.docx"}
     for name in (folder, folder / "toaster.docx"):
-        with pytest.raises(InputError, match="Give Path"):
-            answerer.ask("Who?", str(name))
+        for given in (str(name), [str(name)]):
+            with pytest.raises(InputError, match="Give the Path"):
+                answerer.ask("Who?", given)
 
 
 def test_collections_that_are_asked_in_turn_are_indexed_once(folder, model, files_read, monkeypatch):
