@@ -1,6 +1,7 @@
+import gc
 import os
-import runpy
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -19,14 +20,34 @@ show_notices()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # The tests run two at a time, and threads that wait for a busy core slow tiny models tenfold.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Where a search gives a trial several threads all the same, they must sleep while they wait, and not spin.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 for name in ("SPANTUNE_DATA", "SPANTUNE_HOME", "SPANTUNE_STORAGE", "RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
     os.environ.pop(name, None)
-# Child processes find sitecustomize.py on their path. This process has already started, so it runs it directly.
-runpy.run_path(str(STARTUP / "sitecustomize.py"))
+# The collector runs less seldom here than in child processes, as this one would pile up the models of many tests.
+gc.set_threshold(50_000)
+# Child processes find sitecustomize.py on their path.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The imports and the tests stay to the end, so no later collection needs to look through them."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """A forecast leaves torch with the threads that it timed, which would slow every later test of this process."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -11,14 +11,13 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tests.support.helpers import unused_port, wait_until
+from tests.support.helpers import STARTUP, unused_port, wait_until
 
 
 def outside(**settings):
     """The environment of someone else's process, which finds `uvicorn` beside this Python."""
-    inherited = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return inherited | {"PATH": path, "MLFLOW_DISABLE_TELEMETRY": "true"} | settings
+    return os.environ | {"PATH": path, "PYTHONPATH": str(STARTUP), "MLFLOW_DISABLE_TELEMETRY": "true"} | settings
 
 
 def ask(port, path, body=None):

@@ -17,10 +17,12 @@ version = SimpleNamespace(cuda=None if _cards == ["cpu-build"] else "13.0")
 
 def stand_in(folder, cards):
     """The environment of a process that is to find these cards."""
+    from tests.support.helpers import ROOT, STARTUP
+
     (folder := folder / "stand-in").mkdir(exist_ok=True)
     shutil.copy(__file__, folder / "torch.py")
     (folder / "nvidia-smi").touch(mode=0o755)
-    path = os.pathsep.join([str(folder), os.path.abspath(f"{__file__}/../../..")])  # noqa: PTH100
+    path = os.pathsep.join(map(str, [folder, ROOT, STARTUP]))
     return {"STAND_IN_GPUS": cards, "PYTHONPATH": path, "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
 
 

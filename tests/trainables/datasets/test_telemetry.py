@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.support.helpers import ROOT, finish
+from tests.support.helpers import ROOT, STARTUP, finish
 
 CONTENT = b"question,context,answer\n"
 BARE_AGENT = r"unknown/None; hf_hub/[\w.]+; python/[\w.]+"
@@ -57,10 +57,11 @@ def run(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         env = {key: value for key, value in os.environ.items() if not re.search("^HF_|TELEMETRY|DO_NOT_TRACK", key)}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
+        env["PYTHONPATH"] = f"{ROOT}{os.pathsep}{STARTUP}"
         (tmp_path / "asked.csv").write_text("question,context\nWho?,Ada.\n")
 
         def run(program, status, **settings):
-            options = {"cwd": tmp_path, "env": env | {"PYTHONPATH": str(ROOT)} | settings, "stderr": subprocess.PIPE}
+            options = {"cwd": tmp_path, "env": env | settings, "stderr": subprocess.PIPE}
             finish(subprocess.Popen([sys.executable, "-c", program], text=True, **options), status)
             return server.asked
 
