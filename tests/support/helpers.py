@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import re
@@ -5,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +39,11 @@ def finish(process, status=0, seconds=600):
 
 
 def leaderboard(home, *arguments):
-    return json.loads(finish(start("leaderboard", "--json", "--home", home, *arguments))[0])
+    from pipeline.cli import main  # Ray's workers import this module, and need no commands.
+
+    with redirect_stdout(io.StringIO()) as out:
+        assert main(["leaderboard", "--json", "--home", str(home), *arguments]) == 0
+    return json.loads(out.getvalue())
 
 
 def wait_until(condition, seconds=180):

@@ -13,11 +13,14 @@ class Watch:
     def look(self):
         with suppress(psutil.Error):
             self.processes.update(self.root.children(recursive=True))
+        pids = set()
         for process in (self.root, *self.processes):
             with suppress(psutil.Error):
                 self.commands.add(" ".join(process.cmdline()))
-                sockets = process.net_connections()
-                self.addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
+                pids.add(process.pid)
+        # Asking each process would read the kernel's whole table of sockets for each.
+        sockets = [each for each in psutil.net_connections() if each.pid in pids]
+        self.addresses.update(end.ip for each in sockets for end in (each.laddr, each.raddr) if end)
 
     def assert_loopback_only(self):
         assert self.addresses

@@ -58,7 +58,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
-def test_with_no_data_named_squad_is_downloaded_and_divided_as_in_the_papers(hub, tmp_path):
+def test_with_no_data_named_squad_is_downloaded_and_divided_as_in_the_papers(hub, home, tmp_path):
     files, env = hub
     path = "/datasets/rajpurkar/squad_v2/resolve/main/squad_v2/{}-00000-of-00001.parquet"
     files[path.format("train")] = parquet("A", "B", "C", "D")
@@ -68,12 +68,11 @@ def test_with_no_data_named_squad_is_downloaded_and_divided_as_in_the_papers(hub
     assert (result["metrics"]["questions"], result["test"]["questions"]) == (2, 1)
 
 
-def test_without_the_hub_every_result_is_marked_as_the_sample(hub, tmp_path):
+def test_without_the_hub_every_result_is_marked_as_the_sample(hub, home, tmp_path):
     out, err = finish(start(*TRAIN, cwd=tmp_path, env=hub[1]))
     assert "could not be downloaded" in err
     assert "Run 'electra-sample'" in out
     assert "Winner on the SAMPLE" in out
-    home = tmp_path / "spantune-runs"
     assert {row["data"] for row in leaderboard(home)} == {"sample"}
     assert {run.data.tags["data"] for run in mlflow_runs(home)[1]} == {"sample"}
 
