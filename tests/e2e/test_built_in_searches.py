@@ -1,32 +1,42 @@
-"""Every built-in search, and the manual's own stage, through Ray. `electra` has test_search.py."""
+"""Every built-in search, and the manual's own stage. `electra` has test_search.py."""
 
 import shlex
+import shutil
 
 import pytest
 from mlflow import MlflowClient
 
+from pipeline.execution.executor import RayExecutor, run_in_process
 from pipeline.store.front import front_of
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
 from search_spaces.loading import built_in_searches, load_search
+from tests.support.exporting import command
 from tests.support.helpers import assert_mlflow_matches, example, finish, leaderboard, mlflow_runs, start
 
 pytestmark = pytest.mark.slow
 SEARCHES = sorted(built_in_searches().keys() - {"electra"})
+# Each phase on Ray imports torch anew. These two have the stages that no other test takes to a worker.
+ON_RAY = ["albert-classifier", "ensemble"]
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, tiny_encoder, tiny_reader):
+def home(tmp_path_factory, empty_mlflow_db, tiny_encoder, tiny_reader):
     home, own = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("own stage")
+    shutil.copy(empty_mlflow_db, home)
     (own / "overlap.py").write_text(example("extending.md", "python"))
     (own / "overlap.yaml").write_text(example("extending.md", "yaml"))
     options = ["--scale", "smoke", "--data", "sample", "--home", str(home)]
     # The real ALBERT takes its steps in test_stages.py, and would add minutes here.
     tiny = {search: [f"--set=model={tiny_encoder}"] for search in ("albert", "albert-classifier")}
     tiny["shrink"] = [f"--set={key}={tiny_reader}" for key in ("teacher", "downloads.model", "model", "small_encoder")]
-    searches = [*SEARCHES, str(own / "overlap.yaml")]
+    searches = [*ON_RAY, str(own / "overlap.yaml")]
     commands = [shlex.join(["search", search, *options, *tiny.get(search, [])]) for search in searches]
     finish(start(*commands, module="tests.support.all_searches", cwd=home), seconds=1200)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RayExecutor, "run_phase", lambda self, phase: run_in_process(phase))
+        for search in (each for each in SEARCHES if each not in ON_RAY):
+            command("search", search, *options, *tiny.get(search, []))
     return home
 
 
