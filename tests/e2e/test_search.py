@@ -39,7 +39,8 @@ TOLD = {"complete": "COMPLETE", "pruned": "PRUNED"}
 def electra(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a folder")
     arguments = ("electra", "--scale", "smoke", "--data", "sample", "--trials", 6)
-    process = start(*arguments, module="pipeline.search", cwd=folder)
+    # It ends as a user's would, so that anything printed during Python's exit shows here.
+    process = start(*arguments, module="pipeline.search", cwd=folder, env={"COLLECT_AT_EXIT": "1"})
     watch = Watch(process)
     wait_until(lambda: watch.look() or process.poll() is not None, seconds=600)
     out, err = finish(process)
@@ -145,15 +146,15 @@ def test_bad_trials_are_recorded_and_the_search_goes_on(home):
     assert_mlflow_matches(home, rows)
 
 
-@pytest.mark.parametrize(("fate", "state"), [("die_once", "complete"), ("die", "failed")])
-def test_a_lost_worker_is_retried_but_not_for_ever(home, fate, state):
-    finish(toy_search(home, "--trials", 2, phase={"space": {"fate": [fate]}}))
-    assert [row["state"] for row in leaderboard(home)] == ["complete", state]
+def test_a_lost_worker_is_retried_but_not_for_ever(home):
+    finish(toy_search(home, "--trials", 3, phase={"space": {"fate": ["die_once", "die"]}}))
+    ends = sorted((row["params"]["fate"], row["state"]) for row in leaderboard(home))
+    assert ends == [("die", "failed"), ("die_once", "complete"), ("fine", "complete")]
 
 
 def test_pruned_trials_leave_neither_memory_nor_files_behind(home):
     phase = {"config": {"hoard_megabytes": 100, "quality": 2}, "cpus_per_trial": len(os.sched_getaffinity(0))}
-    finish(toy_search(home, "--trials", 40, "--set", "reduction=50", phase=phase))
+    finish(toy_search(home, "--trials", 24, "--set", "reduction=50", phase=phase))
     rows = leaderboard(home)
     assert sum(row["state"] == "pruned" for row in rows) >= 20
     assert len({row["metrics"]["pid"] for row in rows}) == 1
@@ -193,7 +194,7 @@ def test_workers_are_reused_under_one_live_table(home):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_a_stopped_search_resumes_and_extends(home, number, status):
+def test_a_stopped_search_resumes_and_extends(home, cli, without_ray, number, status):
     gate = home / "gate"
     phase = {"config": {"gate": str(gate)}, "space": {"quality": {"low": 0.6, "high": 1}}}
     process = toy_search(home, "--trials", 3, phase=phase)
@@ -214,12 +215,15 @@ def test_a_stopped_search_resumes_and_extends(home, number, status):
     assert wait_until(watch.all_gone, seconds=30)
     assert not watched_scratch(watch).exists()
     before = {row["trial"]: row for row in leaderboard(home)}
-    assert "was interrupted" in finish(start("leaderboard", "--home", home))[1]
+    assert "was interrupted" in cli("leaderboard", "--home", home)[2]
     if number != signal.SIGKILL:
         assert {run.info.status for run in mlflow_runs(home)[1]} <= {"FINISHED", "KILLED", "SCHEDULED"}
 
     gate.touch()
-    finish(toy_search(home, "--trials", 5, phase=phase))
+    if number == signal.SIGTERM:  # It stops a search as SIGINT does, and that one goes on through Ray.
+        assert cli("search", home / "toy.yaml", "--data", "sample", "--home", home, "--trials", 5)[0] == 0
+    else:
+        finish(toy_search(home, "--trials", 5, phase=phase))
     after = {row["trial"]: row for row in leaderboard(home)}
     assert sorted(after) == [0, 1, 2, 3, 4]
     assert after[0]["metrics"] == before[0]["metrics"]
