@@ -152,10 +152,14 @@ def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
     monkeypatch.setattr("trainables.tasks.pretraining.DEV_TOKENS", 1)
     dataset, trained = prepare_dataset(find_source("sample"), 3, cache), {}
     for search in built_in_searches().keys() - {"adapt", "cloze", "shrink"}:  # no paper has a scale for them
-        models = {}
+        # The layers are all alike, so one search trains all twelve, and the others train two.
+        models, thinner = {}, 1 if search == "electra" else 6
         for name, phase in load_search(search, "paper").phases.items():
             config = {key: few.get(key, value) for key, value in phase.config.items()}
             config |= {"vectors": "TINY"} if config.get("vectors") else {}  # GloVe 840B is a 2 GB download
+            if "layers" in config:
+                assert config["layers"] == 12
+                config["layers"] //= thinner
             inputs = {
                 f"{role}_{number}" if role == "members" else role: models[origin.phase]
                 for number, (role, origin) in enumerate(origins(phase), start=1)
@@ -168,6 +172,6 @@ def test_every_paper_scale_takes_real_steps(make_job, cache, monkeypatch):
                 trained[key] = job.trial.folder.model
                 if phase.stage in PAPER_SIZES:
                     encoder = SavedModel.load(trained[key]).model.encoder
-                    weights = getattr(encoder, "blocks", encoder).parameters()
-                    assert sum(each.numel() for each in weights) == PAPER_SIZES[phase.stage]
+                    part, copies = (encoder.blocks, thinner) if hasattr(encoder, "blocks") else (encoder, 1)
+                    assert copies * sum(each.numel() for each in part.parameters()) == PAPER_SIZES[phase.stage]
             models[name] = trained[key]
