@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 search: .venv/installed
 	$(BIN)/python -m pipeline.search electra $(ARGS)
 
-test: lint bytecode
+test: lint bytecode .venv/wheels
 	$(PYTEST)
 
 quick: lint bytecode
@@ -32,3 +32,8 @@ bytecode: .venv/installed
 	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
+
+# The test of the install without torch takes its libraries from here, so that no test reaches a package index.
+.venv/wheels: serving/pyproject.toml .venv/installed
+	$(BIN)/python -m pip download --quiet --dest $@.partial ./serving setuptools
+	rm -rf $@ && mv $@.partial $@

@@ -16,8 +16,8 @@ from tests.support.helpers import assert_mlflow_matches, example, finish, leader
 
 pytestmark = pytest.mark.slow
 SEARCHES = sorted(built_in_searches().keys() - {"electra"})
-# Each phase on Ray imports torch anew. These two have the stages that no other test takes to a worker.
-ON_RAY = ["albert-classifier", "ensemble"]
+# Each phase on Ray imports torch anew. These have the stages that no other test takes to a worker.
+ON_RAY = ["albert-classifier", "ensemble", "shrink"]
 
 
 @pytest.fixture(scope="module")
