@@ -18,6 +18,8 @@ pytest_plugins = ["tests.support.jobs", "tests.support.exports"]
 embedded_ray.configure()
 show_notices()
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# openpyxl would use lxml, which a test library brings along and a user's install lacks.
+os.environ["OPENPYXL_LXML"] = "False"
 # The tests run two at a time, and threads that wait for a busy core slow tiny models tenfold.
 os.environ["OMP_NUM_THREADS"] = "1"
 # Where a search gives a trial several threads all the same, they must sleep while they wait, and not spin.
