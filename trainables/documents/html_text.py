@@ -1,6 +1,7 @@
 """Gives the text that a reader of an HTML page sees, with a line for each paragraph, list item and table row."""
 
 import re
+import unicodedata
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
@@ -44,7 +45,7 @@ def visible_text(html: str) -> str:
     for row in reversed(body.css("tr")):
         _join_cells(row)
     lines = (" ".join(line.split()) for line in body.text().translate(INVISIBLE).split(BREAK))
-    return "\n".join(filter(None, lines))
+    return unicodedata.normalize("NFC", "\n".join(filter(None, lines)))
 
 
 def _join_cells(row: LexborNode) -> None:

@@ -161,5 +161,6 @@ def _line(boxes: list[_Box], is_aside: bool) -> Line:
     )
     # PDFium gives a character beyond 16 bits as two halves.
     text = text.translate(SPELLING).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    text = unicodedata.normalize("NFC", text)
     gap = max((second.left - first.right for first, second in pairwise(boxes)), default=0)
     return Line(text, min(box.left for box in boxes), max(box.right for box in boxes), baseline, height, gap, is_aside)

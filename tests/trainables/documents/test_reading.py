@@ -79,11 +79,12 @@ def test_a_row_of_a_table_stays_on_one_line(tmp_path):
         ("It costs 10<sup>2</sup> on the 1<sup>st</sup>", "It costs 10² on the 1st"),
         ("<ul><li>One<li>Two<br>Three</ul><pre>a\n  b</pre>war&shy;ranty", "One\nTwo\nThree\na\nb\nwarranty"),
         (f"<table><tr><td><p>{KETTLE}<p>{KETTLE}<td>Aside</table>", f"{KETTLE}\n{KETTLE}\nAside"),
+        ("Cafe\u0301", "Caf\u00e9"),
         ("<font>" * 3000 + "Deep", "Deep"),
         ('<meta charset="iso-8859-2"><p>It is in Łódź.'.encode("iso-8859-2"), "It is in Łódź."),
         ("30<sup>1,2</sup> <input type=checkbox checked> Yes <input type=checkbox> No", "30¹,² ☒ Yes ☐ No"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
     assert text_of(tmp_path / "a.html", html) == expected
