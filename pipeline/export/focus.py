@@ -46,8 +46,4 @@ def _missed_by(solver: Path, split: Split) -> NDArray[np.bool_] | None:
     if not (config.focus_length or config.passages):
         return None
     whole = EncodedSplit.encode(split, load_tokenizer(solver))
-    windows = Windows.sliding(whole, config, np.arange(len(split.questions)))
-    into_window = windows.data.labels["first"][windows.question] - windows.offset
-    missed: NDArray[np.bool_] = whole.labels["first"] != UNPLACED
-    missed[windows.question[(into_window >= 0) & (into_window < windows.size)]] = False
-    return missed
+    return Windows.sliding(whole, config, np.arange(len(split.questions))).lost_answers(whole)

@@ -124,11 +124,17 @@ class Windows:
         labels = self.data.labels[self.question]
         return (labels["first"] >= self.offset) & (labels["last"] < self.offset + self.size)
 
+    def lost_answers(self, whole: EncodedSplit) -> NDArray[np.bool_]:
+        """Marks the questions of `whole` that are here, and whose answer starts in text that is not read."""
+        firsts = self.data.labels["first"][self.question]
+        lost = np.zeros(len(whole.labels), bool)
+        lost[self.question] = whole.labels["first"][self.question] != UNPLACED
+        lost[self.question[(firsts >= self.offset) & (firsts < self.offset + self.size)]] = False
+        return lost
+
     def count_lost_answers(self, whole: EncodedSplit) -> int:
-        """Counts the questions here whose answer in `whole` starts in text that was not chosen for reading."""
-        asked, firsts = np.unique(self.question), self.data.labels["first"][self.question]
-        read = self.question[(firsts >= self.offset) & (firsts < self.offset + self.size)]
-        return int(np.count_nonzero((whole.labels["first"][asked] != UNPLACED) & ~np.isin(asked, read)))
+        """Counts the questions that `lost_answers` marks."""
+        return int(np.count_nonzero(self.lost_answers(whole)))
 
     def gather(self, chosen: Indices, pad_to_multiple: int = 1) -> Arrays:
         """Builds a batch of the chosen windows, padded to [batch, length]: the tokens' fields, masks and labels."""

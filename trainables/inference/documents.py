@@ -147,7 +147,7 @@ class DocumentReader:
         for first in range(0, len(whole), QUESTIONS_AT_ONCE):
             some = [pairs[at] for at in whole[first : first + QUESTIONS_AT_ONCE]]
             share = scaled(advance, len(some) / len(pairs))
-            parts.append(self.model.predict(_as_split(some), share, all_text=passages == "all"))
+            parts.append(self.model.predict(as_split(some), share, all_text=passages == "all"))
         cut = [at for places in by_context.values() for at in places]  # so that each context is indexed once
         asked = [(pairs[at][0], self.collection({0: pairs[at][1]})) for at in cut]
         pools = self.pools(asked, 0, passages, scaled(advance, len(cut) / max(1, len(pairs))))
@@ -162,9 +162,7 @@ class DocumentReader:
         for group in _groups(asked, None if all_text else int(passages or DEFAULT_PASSAGES)):
             pairs = [(question, passage.text) for question, chosen in group for passage in chosen.passages]
             share, first = scaled(advance, len(group) / len(asked)), 0
-            found = (
-                self.model.predict(_as_split(pairs), share, kept, all_text) if pairs else NBestSpans.without_spans(0)
-            )
+            found = self.model.predict(as_split(pairs), share, kept, all_text) if pairs else NBestSpans.without_spans(0)
             for _, chosen in group:
                 rows = np.arange(first, first + len(chosen.passages))
                 yield pool(chosen.passages, found.select(rows), answers), chosen
@@ -185,7 +183,7 @@ def _groups(asked: Sequence[tuple[str, Collection]], count: int | None) -> Itera
         yield group
 
 
-def _as_split(pairs: Sequence[tuple[str, str]]) -> Split:
+def as_split(pairs: Sequence[tuple[str, str]]) -> Split:
     """Makes a split of (question, context) pairs, in which questions share a context so that it is tokenized once."""
     contexts: dict[str, int] = {}
     questions = [

@@ -14,8 +14,9 @@ from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.core.errors import InputError
 from trainables.core.files import check_context_length
-from trainables.datasets.examples import Context, Question, Split
+from trainables.inference.answerer import MOST_ANSWERS
 from trainables.inference.answering import ALL_TEXT, LoadedEnsemble, Network
+from trainables.inference.documents import as_split
 from trainables.inference.onnx_backend import Array, WindowOutputs, best_window_spans
 from trainables.scoring.spans import (
     IMPOSSIBLE_BELOW,
@@ -30,7 +31,6 @@ from trainables.tokenization.tokenizers import HubTokenizer
 
 ANSWER_TOKENS, OVERLAP, QUESTION_TOKENS = 15, 128, 64
 """The pipeline's defaults for `max_answer_len`, `doc_stride` and `max_question_len`."""
-MOST_ANSWERS = 100
 MOST_TOKENS = 2**20
 """The most that an option may count. It is beyond any window, and keeps sums of options from overflowing."""
 LONGEST_QUESTION = 10_000
@@ -173,9 +173,7 @@ def _encoded(network: Network, pairs: list[Pair]) -> EncodedSplit:
         tokenizer = replace(tokenizer, whole_words=False)
     else:
         pairs = [(" ".join(question.split()), context) for question, context in pairs]
-    numbers = {context: at for at, context in enumerate(dict.fromkeys(context for _, context in pairs))}
-    questions = [Question("", question, numbers[context]) for question, context in pairs]
-    return EncodedSplit.encode(Split([Context("", context) for context in numbers], questions), tokenizer)
+    return EncodedSplit.encode(as_split(pairs), tokenizer)
 
 
 def _windows(network: Network, data: EncodedSplit, options: PipelineOptions) -> Windows:
