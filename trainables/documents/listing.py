@@ -5,7 +5,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, printable_errors
 from trainables.core.files import unreadable
 from trainables.documents.reading import KNOWN
 
@@ -22,6 +22,7 @@ class Listing(NamedTuple):
     """Why each entry that is no file to open is passed over."""
 
 
+@printable_errors()
 def list_documents(path: Path) -> Listing:
     """Lists the files at any depth of a folder, hidden ones aside, or else the one file that `path` is."""
     try:

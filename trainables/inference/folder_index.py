@@ -42,7 +42,9 @@ FILES_AT_ONCE = 50
 """How many files are read between two commits, which is the most work that an interruption loses."""
 LOCK_SECONDS = 60
 MOST_TERMS = 64
+"""The most words of a question that are searched for. They are its last ones, as a long question asks at its end."""
 DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_READONLY_DBMOVED")
+"""SQLite's names for a file that is damaged or was deleted while it was open."""
 
 
 class _Entry(NamedTuple):
@@ -125,7 +127,7 @@ class FolderIndex:
                     del stored[name]
         stamps = {name: _stamp(status) for name, status in listing.files.items()}
         changed = [name for name, stamp in stamps.items() if not stamp or stamp != stored.get(name, [""])[0]]
-        has_old_words = bool(gone) or any(name in stored for name in changed)
+        has_old_words = bool(gone) or any(stored[name][1] for name in changed if name in stored)
         with showing_work("Reading", len(changed), "file", progress) as advance:
             entries = (self._read(listing.root, name, stamps[name]) for name in changed)
             while some := list(islice(entries, FILES_AT_ONCE)):

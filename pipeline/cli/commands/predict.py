@@ -23,6 +23,7 @@ from trainables.documents.reading import FORMATS, KNOWN
 from trainables.inference.answerer import (
     MOST_ANSWERS,
     Answerer,
+    Located,
     Prediction,
     answer_with_scores,
     check_options,
@@ -38,8 +39,16 @@ if TYPE_CHECKING:
     from trainables.inference.folder_index import FolderIndex
 
 Row = dict[str, Any]
-NO_PLACE: Row = {"document": None, "sources": [], "page": None, "sentence": ""}
-NO_ANSWER = {"answer": "", "start": 0, "end": 0, "confidence": None, **NO_PLACE}
+NO_ANSWER = {
+    "answer": "",
+    "start": 0,
+    "end": 0,
+    "confidence": None,
+    "document": None,
+    "sources": [],
+    "page": None,
+    "sentence": "",
+}
 OUTPUTS = {"output": "-o", "details": "--details", "label_studio": "--label-studio"}
 
 
@@ -87,7 +96,8 @@ def run(options: argparse.Namespace) -> None:
     check_options(options.threshold, options.passages)
     if not is_download(options.model):
         check_model(user_path(options.model))
-    _check_outputs(options, _document_files(options.documents) if options.documents else [])
+    writes_files = any(getattr(options, name) for name in OUTPUTS)
+    _check_outputs(options, _document_files(options.documents) if options.documents and writes_files else [])
     if options.data is None:
         _answer_one(options)
     else:
@@ -123,16 +133,26 @@ def _answer_one(options: argparse.Namespace) -> None:
     index = _index(options)
     # One question takes less time than loading does, unless it is to read many passages.
     answerer = Answerer(options.model if options.passages else quickest_to_load(options.model))
-    [row] = _answer(options, answerer, [(options.question, options.context)], index)
-    _deliver(_as_json(row["answers"], indent=1) if _ranks(options) else _as_json(row), options.output)
+    pairs = [(options.question, options.context)]
+    if _ranks(options):
+        [found] = _ranked(options, answerer, pairs, index)
+        _deliver(_as_json(_ranked_row(found)["answers"], indent=1), options.output)
+    else:
+        _deliver(_as_json(_single_rows(options, answerer, pairs)[0]), options.output)
 
 
 def _answer_data(options: argparse.Namespace) -> None:
     split, index = _read(options).cut(options.max_questions), _index(options)
     answerer = Answerer(options.model)
-    rows = _answer(options, answerer, _pairs(split), index)
+    pairs = [(question.text, split.contexts[question.context].text) for question in split.questions]
+    if _ranks(options):
+        ranked = _ranked(options, answerer, pairs, index)
+        rows = list(map(_ranked_row, ranked))
+        tasks = _tasks_on_passages(options, answerer, split, index, ranked) if options.label_studio and index else []
+    else:
+        rows = _single_rows(options, answerer, pairs)
+        tasks = _tasks_on_contexts(split, rows) if options.label_studio else []
     by_id = {question.id: row for question, row in zip(split.questions, rows, strict=True)}
-    tasks = _tasks(options, answerer, split, index, rows) if options.label_studio else []
     _check_outputs(options, [])  # A file may have appeared meanwhile.
     _deliver(_as_json({key: row["answer"] for key, row in by_id.items()}, indent=1), options.output)
     if options.details:
@@ -142,36 +162,45 @@ def _answer_data(options: argparse.Namespace) -> None:
     say(f"Found an answer to {sum(bool(row['answer']) for row in rows):,} of {counted(len(rows), 'question')}.")
 
 
-def _pairs(split: Split) -> list[tuple[str, str]]:
-    return [(question.text, split.contexts[question.context].text) for question in split.questions]
-
-
-def _answer(
-    options: argparse.Namespace, answerer: Answerer, pairs: Sequence[tuple[str, str]], index: "FolderIndex | None"
-) -> list[Row]:
-    """Returns a row with the best answer for each question and context. If answers are ranked, it lists them too."""
-    progress = options.data is not None
-    if _ranks(options):
-        asked = [(question, index or collection_of(answerer, {0: context})) for question, context in pairs]
-        ranked = locate_answers(answerer, asked, progress, options.top_k or 1, options.threshold, options.passages)
-        listed = ([asdict(each.answer) for each in found] for found in ranked)
-        return [{**(answers[0] if answers else NO_ANSWER), "answers": answers} for answers in listed]
-    found, raw = answer_with_scores(answerer, pairs, progress, options.threshold, options.passages)
+def _single_rows(options: argparse.Namespace, answerer: Answerer, pairs: Sequence[tuple[str, str]]) -> list[Row]:
+    """Returns a row with the best answer for each question and context."""
+    found, raw = answer_with_scores(answerer, pairs, options.data is not None, options.threshold, options.passages)
     rows = [asdict(each) for each in found]
     return [row | scores for row, scores in zip(rows, raw.to_rows(), strict=True)] if options.raw_scores else rows
 
 
-def _tasks(
-    options: argparse.Namespace, answerer: Answerer, split: Split, index: "FolderIndex | None", rows: list[Row]
+def _ranked(
+    options: argparse.Namespace, answerer: Answerer, pairs: Sequence[tuple[str, str]], index: "FolderIndex | None"
+) -> list[list[Located]]:
+    """Returns the ranked answers to each question, from the folder if there is one and else from its context."""
+    asked = [(question, index or collection_of(answerer, {0: context})) for question, context in pairs]
+    progress = options.data is not None
+    return list(locate_answers(answerer, asked, progress, options.top_k or 1, options.threshold, options.passages))
+
+
+def _ranked_row(found: list[Located]) -> Row:
+    """Returns a row with the best answer, which lists all of them too."""
+    answers = [asdict(each.answer) for each in found]
+    return {**(answers[0] if answers else NO_ANSWER), "answers": answers}
+
+
+def _tasks_on_contexts(split: Split, rows: list[Row]) -> list[Task]:
+    found = (Prediction(row["answer"], row["start"], row["end"], row["confidence"]) for row in rows)
+    return [Task(each, split.contexts[each.context], own) for each, own in zip(split.questions, found, strict=True)]
+
+
+def _tasks_on_passages(
+    options: argparse.Namespace, answerer: Answerer, split: Split, index: "FolderIndex", ranked: list[list[Located]]
 ) -> list[Task]:
-    """Makes a task of each question: on its context, or with `--documents` on the passage of its best span."""
-    if index is None:
-        found = (Prediction(row["answer"], row["start"], row["end"], row["confidence"]) for row in rows)
-        return [Task(each, split.contexts[each.context], own) for each, own in zip(split.questions, found, strict=True)]
-    # A question that the model did not answer needs a passage too.
-    guesses = locate_answers(answerer, [(each.text, index) for each in split.questions], True, 1, 0, options.passages)
-    listed = zip(split.questions, guesses, rows, strict=True)
-    return [Task.on_passage(question, best[0], bool(row["answer"])) for question, best, row in listed if best]
+    """Makes a task of each question on the passage of its answer, or of the best guess where the model gave none."""
+    unanswered = [at for at, found in enumerate(ranked) if not found]
+    asked = [(split.questions[at].text, index) for at in unanswered]
+    guesses = dict(zip(unanswered, locate_answers(answerer, asked, True, 1, 0, options.passages), strict=True))
+    return [
+        Task.on_passage(question, best, is_answered=bool(ranked[at]))
+        for at, question in enumerate(split.questions)
+        for best in ranked[at] or guesses[at]
+    ]
 
 
 def _index(options: argparse.Namespace) -> "FolderIndex | None":
@@ -200,7 +229,6 @@ def _read(options: argparse.Namespace) -> Split:
     return split
 
 
-@printable_errors()
 def _document_files(folder: Path) -> list[Path]:
     listing = list_documents(folder)
     return [listing.root / name for name in listing.files if name.lower().endswith(tuple(FORMATS))]
