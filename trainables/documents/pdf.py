@@ -47,6 +47,8 @@ class _Glyph(NamedTuple):
 
 
 class _Box(NamedTuple):
+    """A character, measured along the direction in which its page is read."""
+
     text: str
     left: float
     right: float

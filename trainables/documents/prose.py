@@ -64,14 +64,14 @@ def as_prose(pages: list[Page]) -> tuple[str, tuple[int, ...]]:
 
 
 def running_lines(pages: list[Page]) -> list[set[int]]:
-    """Finds on each page its number, its running head and foot, and a watermark, as lines aside that recur."""
+    """Finds on each page its number, its running head and foot, and a watermark, which recur in the same place."""
     margins = [{at: set(_forms(page[at], number)) for at in _asides(page)} for number, page in enumerate(pages)]
     counts = Counter(form for margin in margins for form in set().union(*margin.values()))
     return [{at for at, forms in margin.items() if any(counts[form] > 1 for form in forms)} for margin in margins]
 
 
 def _asides(page: Page) -> list[int]:
-    """Lists the lines aside that no body text lies beyond, either on the page or in the order of the file."""
+    """Lists the lines that may be running ones: those aside that are highest, lowest, first or last on the page."""
     by_height = sorted(range(len(page)), key=lambda at: page[at].baseline)
     outermost = {*by_height[:MARGIN_LINES], *by_height[-MARGIN_LINES:], 0, len(page) - 1}
     return [at for at, line in enumerate(page) if line.is_aside and at in outermost]

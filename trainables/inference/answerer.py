@@ -133,7 +133,7 @@ class Answerer:
     ) -> list[Answer]:
         """Returns up to `top_k` distinct answers, the best first.
 
-        `documents` is a text, a list of texts, texts by name, or the `Path` of a folder of documents or of one.
+        `documents` is a text, a list of texts, texts by name, or the `Path` of a folder or of a single file.
         """
         asked = [(question, documents)]
         return self.ask_many(asked, progress=False, top_k=top_k, threshold=threshold, passages=passages)[0]
