@@ -24,10 +24,12 @@ available_node_types:
     resources: {CPU: 0}  # the driver and MLflow run here, and no trial
     node_config:
       InstanceType: m6i.xlarge
-      ImageId: &image ami-CHANGE  # Ubuntu 24.04 with NVIDIA's driver, in this region
+      ImageId: &image ami-CHANGE  # Ubuntu 24.04 with NVIDIA's driver 580 or later, in this region
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 150, VolumeType: gp3}
+          # Left to the image, the disk of every worker that has come and gone might stay, and be billed.
+          Ebs: {VolumeSize: 150, VolumeType: gp3, DeleteOnTermination: true}
+      MetadataOptions: {HttpTokens: required}  # Ray gives the head a role with full access to EC2 and S3.
   gpu_worker:
     min_workers: 0
     max_workers: 8
@@ -50,8 +52,11 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv python3-dev build-essential
+  # A new machine runs apt by itself, and `update` cannot be told to wait for its lock.
+  - for try in $(seq 30); do sudo apt-get update && exit; sleep 10; done; exit 1
+  - >-
+    sudo DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600
+    install -y nfs-common python3-venv python3-dev build-essential
   # An EFS file system with a mount target in each zone above, open on port 2049 to the VPC's addresses.
   - >-
     sudo mkdir -p /mnt/spantune &&
@@ -64,6 +69,7 @@ setup_commands:
     grep -q SPANTUNE_STORAGE ~/.bashrc ||
     echo 'export PATH=~/venv/bin:$PATH SPANTUNE_HOME=~/spantune-runs SPANTUNE_STORAGE=/mnt/spantune/storage
     MLFLOW_TRACKING_URI=http://127.0.0.1:5000 MLFLOW_DISABLE_TELEMETRY=true RAY_AUTH_MODE=token' >> ~/.bashrc
+head_setup_commands: []  # Ray's default installs boto3 without our constraints.
 
 head_start_ray_commands:
   # Only the driver writes to MLflow, so loopback is enough. An SSH tunnel reaches its UI.
