@@ -59,15 +59,27 @@ def printable_errors() -> Iterator[None]:
         raise
 
 
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # torch raises a plain RuntimeError on a CPU.
+OUT_OF_MEMORY = (
+    "out of memory",  # torch's allocator for GPUs, CUDA itself and Triton
+    "_OUT_OF_MEMORY",  # CUDA's driver and NVRTC
+    "_ALLOC_FAILED",  # cuBLAS, cuSOLVER and cuSPARSE
+    "_ALLOCATION_FAILED",  # cuDNN and cuRAND
+    "can't allocate memory",  # torch's allocator for CPUs
+    "DefaultCPUAllocator: not enough memory",  # the same on Windows
+    "std::bad_alloc",
+)
+"""The words by which libraries say that memory ran out. Most of them raise a plain RuntimeError."""
 DISK_FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
 DISK_GONE = ("Stale file handle", "Input/output error", "Transport endpoint is not connected")
 DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Tells whether an error of Python or torch means that memory ran out, on a CPU or a GPU."""
-    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in OUT_OF_MEMORY)
+    """Tells whether an error, or one of its causes, means that memory ran out, on a CPU or a GPU."""
+    return any(
+        isinstance(each, MemoryError) or any(phrase in str(each) for phrase in OUT_OF_MEMORY)
+        for each in with_causes(error)
+    )
 
 
 def is_disk_full(error: BaseException) -> bool:

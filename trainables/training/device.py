@@ -1,5 +1,6 @@
 """Chooses the device that a trial computes on, with the precision and batch sizes that suit it."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -77,10 +78,21 @@ class Device:
         """The floating-point type that forward passes compute in."""
         return torch.bfloat16 if self.bf16 else torch.float16 if self.fp16 else torch.float32
 
-    def autocast(self) -> torch.autocast:
-        """Returns the context in which a forward pass runs at the device's precision."""
-        is_mixed = self.precision != torch.float32
-        return torch.autocast(self.target.type, self.precision if is_mixed else None, enabled=is_mixed)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Runs a forward pass at the device's precision, and without cuDNN's attention.
+
+        With a mask, that kernel can give NaN gradients at 64, 192, 320 or 448 tokens, which are lengths that we pad to.
+        The forward pass chooses the backward pass's kernel too.
+        """
+        is_mixed, was_enabled = self.precision != torch.float32, torch.backends.cuda.cudnn_sdp_enabled()
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        try:
+            with torch.autocast(self.target.type, self.precision if is_mixed else None, enabled=is_mixed):
+                yield
+        finally:
+            if was_enabled:  # The user's program gets its setting back, in whatever order its threads end.
+                torch.backends.cuda.enable_cudnn_sdp(True)
 
     def with_fp32_fallback(self, model: Forward[Result]) -> Forward[Result]:
         """Wraps a model so that a batch which overflows fp16 is run again in fp32.
@@ -113,6 +125,9 @@ class Device:
         except Exception as error:
             if not is_out_of_memory(error) or self.evaluation_batch == 1:
                 raise
+        # cuBLAS and cuDNN allocate outside torch's cache, so they find room only once that is given back.
+        gc.collect()
+        torch.cuda.empty_cache()
         return replace(self, evaluation_batch=self.evaluation_batch // 2).within_memory(evaluate)
 
     @contextmanager

@@ -18,8 +18,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from trainables.core.errors import is_out_of_memory, with_causes
+from trainables.core.errors import is_out_of_memory
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 
@@ -68,19 +69,31 @@ class FastPath:
             self.graphs = StepGraphs(self._device)
 
     def run(self, step: Step, forward: Step, arrays: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
-        """Runs one step on a batch. If compiling or capturing fails, it turns that off and runs the step again."""
+        """Runs one step on a batch. If it fails, it turns compiling or graphs off and runs the step again.
+
+        Triton, the C compiler and generated code raise errors of any class, so the class does not tell what failed.
+        An error of the model's own comes again on the plain path, and is raised from there.
+        """
+        if self.graphs is None and not self.blocks:
+            return step(self._device.put(arrays))
         compiled = compiling(self.blocks) if self.blocks else lambda function: function
+        stepped: list[torch.optim.Optimizer] = []
         try:
-            if self.graphs is None:
-                return compiled(step)(self._device.put(arrays))
-            return self.graphs.run(compiled(step), compiled(forward), arrays)
-        except NotCapturable:
-            self.drop_graphs("This model waits for the GPU within a step")
+            with register_optimizer_step_pre_hook(lambda optimizer, *_: stepped.append(optimizer)):
+                if self.graphs is None:
+                    return compiled(step)(self._device.put(arrays))
+                return self.graphs.run(compiled(step), compiled(forward), arrays)
+        except NotCapturable as error:
+            self.drop_graphs(str(error))
         except Exception as error:
-            if not (self.blocks and _comes_from_compiler(error)):
+            # A step that has moved weights cannot be taken again, and a lack of memory is the trainer's to handle.
+            if stepped or (is_out_of_memory(error) and not _comes_from_compiler(error)):
                 raise
-            cause = str(error).strip().partition("\n")[0][:200]
-            self.blocks, self.note = [], f"Compiling failed, so the model runs uncompiled ({cause})."
+            if self.blocks:
+                self.blocks, self.note = [], f"Compiling failed, so the model runs uncompiled ({_summary(error)})."
+                self.capture_anew()  # The plain kernels need a first step of each shape too.
+            else:
+                self.drop_graphs(f"A step failed ({_summary(error)})")
         self._model.zero_grad()
         return self.run(step, forward, arrays)
 
@@ -89,8 +102,12 @@ def _comes_from_compiler(error: Exception) -> bool:
     return type(error).__module__.startswith(("torch._dynamo", "torch._inductor", "triton"))
 
 
+def _summary(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
 class NotCapturable(Exception):
-    """The step waits for the device, which a CUDA graph cannot do."""
+    """A step cannot become a CUDA graph, for the reason in the message. No weight has moved."""
 
 
 class NoRoomToCapture(MemoryError):
@@ -140,21 +157,23 @@ class StepGraphs:
         return graph.losses
 
     def _capture(self, step: Step, forward: Step, batch: dict[str, Tensor]) -> Graph:
-        if not self.count:
-            with self._on_own_stream():
-                _check_capturable(forward, batch)
+        with self._on_own_stream():
+            _check_capturable(forward, batch)
         kernels = torch.cuda.CUDAGraph()
         gc.disable()  # Collecting an earlier trial's graph would break the capture.
         try:
             with (
+                _own_workspaces(),
                 self._on_own_stream(),  # torch stays on the capture's stream if it fails to end the capture.
                 torch.cuda.graph(kernels, self._pool, self._stream, capture_error_mode="thread_local"),
             ):
                 losses = step(batch)
         except Exception as error:
-            if any(map(is_out_of_memory, with_causes(error))):  # Ending a broken capture may raise another error.
+            _release_generators()
+            if is_out_of_memory(error):
                 raise NoRoomToCapture from error
-            raise
+            # Ending a broken capture raises an error of its own, which only points to the first.
+            raise NotCapturable(f"Capturing a step failed ({_summary(error.__context__ or error)})") from error
         finally:
             gc.enable()
         return Graph(kernels, batch, losses)
@@ -169,10 +188,33 @@ class StepGraphs:
             torch.cuda.current_stream().wait_stream(self._stream)
 
 
+@contextmanager
+def _own_workspaces() -> Iterator[None]:
+    """Makes cuBLAS allocate the workspaces of a capture anew, so that they lie in the graph's pool and last with it.
+
+    Otherwise a graph points to its stream's workspaces, which torch frees with any other graph of that stream, such as
+    an earlier trial's. torch's own compiler makes the same two calls, which have no public form.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+
+
+def _release_generators() -> None:
+    """Gives each GPU's random generator a fresh copy of its state.
+
+    After a broken capture, torch 2.11 takes the old state to be still capturing, and refuses to draw from it.
+    """
+    for generator in torch.cuda.default_generators:
+        generator.graphsafe_set_state(generator.clone_state())
+
+
 def _check_capturable(forward: Step, batch: Mapping[str, Tensor]) -> None:
     """Raises `NotCapturable` if the forward pass waits for the device.
 
-    This is checked beforehand, because a capture that fails halfway can leave the device unusable.
+    This is checked beforehand, because a capture that breaks keeps its memory until the process ends.
     """
     warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
     torch.cuda.set_sync_debug_mode("error")
@@ -181,7 +223,7 @@ def _check_capturable(forward: Step, batch: Mapping[str, Tensor]) -> None:
     except RuntimeError as error:
         if "synchronizing" not in str(error):
             raise
-        raise NotCapturable from error
+        raise NotCapturable("This model waits for the GPU within a step") from error
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

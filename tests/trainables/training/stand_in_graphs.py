@@ -66,6 +66,7 @@ def give_graphs(trainer, monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, answer)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self.clone())
     trainer.fast_path.graphs = StepGraphs(trainer.device)
     return trainer

@@ -22,10 +22,11 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graph
 
 
 @pytest.fixture
-def trainers(monkeypatch):
-    made, initialise = [], Trainer.__init__
-    monkeypatch.setattr(Trainer, "__init__", lambda self, *rest: made.append(self) or initialise(self, *rest))
-    return made
+def endings(monkeypatch):
+    """The note and the graphs that each trainer had at its end, where it lets go of the graphs."""
+    kept, end = [], Trainer.end
+    monkeypatch.setattr(Trainer, "end", lambda self: kept.append((self.note, self.fast_path.graphs)) or end(self))
+    return kept
 
 
 @pytest.mark.slow
@@ -76,13 +77,13 @@ def test_where_compiling_fails_the_trial_runs_plainly_and_says_so(make_job, comp
 
 @needs_gpu
 @pytest.mark.parametrize("case", TRAINED)
-def test_a_captured_trial_learns_as_a_plain_one(make_job, trainers, case):
+def test_a_captured_trial_learns_as_a_plain_one(make_job, endings, case):
     plain, fast = (make_job(case, dropout=0, examples=480, fast_path=way) for way in ("plain", "compiled"))
     expected = [report.metrics["train_loss"] for report in complete(plain)]
-    trainers.clear()
     reports = complete(fast)
-    assert {report.note for report in reports} == {""}
-    assert trainers[0].fast_path.graphs.count
+    note, graphs = endings[-1]
+    assert note == ""
+    assert graphs.count
     assert np.mean([report.metrics["train_loss"] for report in reports]) == pytest.approx(np.mean(expected), rel=0.05)
 
 
@@ -132,6 +133,22 @@ def test_a_model_that_waits_for_the_gpu_runs_without_graphs():
     trainer.train_until(4)
     assert (trainer.step, trainer.fast_path.graphs) == (4, None)
     assert "without CUDA graphs" in trainer.fast_path.note
+
+
+@needs_gpu
+def test_after_a_broken_capture_plain_steps_still_draw_random_numbers():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(0.5))
+    model[0].weight.register_hook(lambda gradient: gradient + 0 * gradient.sum().item())  # only the backward waits
+    trainer = Trainer(
+        model,
+        lambda batch: {"loss": model(batch["x"]).float().square().mean()},
+        lambda _: {"x": np.ones((1, 8), "f4")},
+        OptimizerConfig(batch_size=1, fast_path="graphs"),
+        Device.choose(),
+    )
+    trainer.train_until(4)
+    assert (trainer.step, trainer.fast_path.graphs) == (4, None)
+    assert "Capturing a step failed" in trainer.fast_path.note
 
 
 @needs_gpu
