@@ -1,13 +1,24 @@
-"""Downloads from the Hugging Face hub, with no telemetry, and with one plain message when they fail."""
+"""Downloads from the Hugging Face hub, with no telemetry, with retries, and with one plain message when they fail."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from trainables import XET_MAY_REPORT
 from trainables.core.errors import InputError, is_disk_full, with_causes
 
 TOKEN_REMEDY = "give your token in HF_TOKEN or with `hf auth login`"
+STATUS_REMEDIES = {
+    **dict.fromkeys((401, 403), f"The hub denies you access to it. Check that you may read it, and {TOKEN_REMEDY}"),
+    429: f"The hub has had too many requests from you. Try again later, or {TOKEN_REMEDY}",
+    **dict.fromkeys((500, 502, 503, 504), "The hub is out of service. Try again later"),
+}
+BUSY_STATUSES = (429, 500, 502, 503, 504)
+MOST_RETRIES = 4
+"""How often a download is begun again. It has several requests, and the hub may turn away each."""
+
+Result = TypeVar("Result")
 
 
 class HubUnavailable(InputError):
@@ -42,7 +53,45 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
             errors.RepositoryNotFoundError: f"Check its name. If it is private, {TOKEN_REMEDY}",
         }
         known = (text for kind, text in remedies.items() for each in with_causes(error) if isinstance(each, kind))
-        remedy = next(known, f"Check the connection, or {alternative}")
-        raise HubUnavailable(f"{failure} ({type(error).__name__}). {remedy}.") from error
+        status = getattr(_response_to(error), "status_code", 0)
+        remedy = next(known, STATUS_REMEDIES.get(status, f"Check the connection, or {alternative}"))
+        cause = f"status {status}" if status else type(error).__name__
+        raise HubUnavailable(f"{failure} ({cause}). {remedy}.") from error
     finally:  # The user's program gets its settings back.
         constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET = before
+
+
+def with_retries(download: Callable[[], Result]) -> Result:
+    """Calls `download`. If the hub is busy, it waits until the hub serves the refused request, and calls it again.
+
+    The hub's client retries only some of its requests: not the one for a model's revision, nor a file's after a 503.
+    The waiting is still the client's, which backs off and obeys the hub's rate limit. It raises if the hub stays busy.
+    """
+    from huggingface_hub import constants
+    from huggingface_hub.utils import http_stream_backoff
+
+    for _ in range(MOST_RETRIES):
+        try:
+            return download()
+        except Exception as error:
+            response = _response_to(error)
+            if response is None or response.status_code not in BUSY_STATUSES:
+                raise
+        logging.getLogger("spantune").info("The Hugging Face hub is busy (status %d). Waiting.", response.status_code)
+        refused = response.request
+        with http_stream_backoff(
+            refused.method,
+            str(refused.url),
+            headers=refused.headers,
+            timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+            retry_on_status_codes=BUSY_STATUSES,
+        ):
+            pass  # Only the status matters, so the body is not read.
+    return download()
+
+
+def _response_to(error: Exception) -> Any:
+    """Returns the hub's HTTP response that led to an error, or None if there was none."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    return next((each.response for each in with_causes(error) if isinstance(each, HfHubHTTPError)), None)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from trainables.core.checksums import files_in
 from trainables.core.errors import InputError, quoted
 from trainables.core.files import check_size, unreadable
-from trainables.core.hub import HubUnavailable, reaching_hub
+from trainables.core.hub import HubUnavailable, reaching_hub, with_retries
 from trainables.datasets.readers.formats import SUFFIXES, plain_name
 from trainables.datasets.readers.records import Columns, FieldNames
 from trainables.datasets.readers.workbooks import sheets_with_questions
@@ -128,8 +129,9 @@ def download_files(
     paths: dict[str, list[Path]] = {split: [] for split in chosen}
     for split, files in chosen.items():
         for file in files:
+            download = partial(hf_hub_download, repository, file, repo_type="dataset", revision=revision)
             with reaching_hub(label, LOCAL_COPY):
-                paths[split].append(Path(hf_hub_download(repository, file, repo_type="dataset", revision=revision)))
+                paths[split].append(Path(with_retries(download)))
             revision = _commit_of(paths[split][-1])  # An upload meanwhile must not mix two revisions.
     return paths, revision
 
@@ -146,7 +148,9 @@ def _file_sizes(repository: str, revision: str | None) -> dict[str, int]:
 
     try:
         with reaching_hub(f"The data set {repository}", f"its name and your access to it, or {LOCAL_COPY}"):
-            tree = list_repo_tree(repository, repo_type="dataset", recursive=True, revision=revision)
+            tree = with_retries(
+                lambda: list(list_repo_tree(repository, repo_type="dataset", recursive=True, revision=revision))
+            )
             return {each.path: each.size for each in tree if isinstance(each, RepoFile)}
     except HubUnavailable:
         with suppress(OSError, ValueError):

@@ -1,0 +1,92 @@
+"""Downloads from a hub that is busy or denies access, against a stand-in on loopback."""
+
+import hashlib
+import json
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from huggingface_hub import constants, hf_api, snapshot_download
+
+from trainables.core.hub import HubUnavailable, reaching_hub, with_retries
+from trainables.datasets.split_files import download_dataset
+
+CONTENT, COMMIT, FILES = b"content", "a" * 40, ("all.csv", "model.safetensors")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """It answers each request with its `status` for the first `refusals` times, and then serves it."""
+
+    def do_HEAD(self):
+        hub, request = self.server, (self.command, self.path)
+        files = [name for name in FILES if ("datasets" in self.path) == name.endswith("csv")]
+        listing = [{"type": "file", "path": name, "size": len(CONTENT), "oid": COMMIT} for name in files]
+        told = listing if "/tree/" in self.path else {"id": "me/qa", "sha": COMMIT}
+        body = json.dumps(told).encode() if "/api/" in self.path else CONTENT
+        hub.asked[request] += 1
+        status, body = (hub.status, b"No.") if hub.asked[request] <= hub.refusals else (200, body)
+        self.send_response(status)
+        self.send_header("Retry-After", "7")
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked, server.waits, address = Counter(), [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        settings = {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False}
+        settings["HUGGINGFACE_CO_URL_TEMPLATE"] = address + "/{repo_id}/resolve/{revision}/{filename}"
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(hf_api.api, "endpoint", address)
+        monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=server.waits.append))
+        yield server
+        server.shutdown()
+
+
+def data_set():
+    return download_dataset("hf:me/qa")[0]["all"][0].read_bytes()
+
+
+def model():
+    with reaching_hub("The model", "the name"):
+        return Path(with_retries(lambda: snapshot_download("me/qa")), FILES[1]).read_bytes()
+
+
+@pytest.mark.parametrize("download", [data_set, model])
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_download_waits_for_a_busy_hub_as_long_as_it_asks(hub, download, status):
+    hub.status, hub.refusals = status, 2
+    assert download() == CONTENT
+    assert min(hub.waits) >= 7
+
+
+@pytest.mark.parametrize("download", [data_set, model])
+@pytest.mark.parametrize(("status", "cause"), [(429, "too many requests"), (503, "out of service"), (403, "access")])
+def test_a_refusal_that_lasts_is_named_and_only_a_busy_hub_is_asked_again(hub, download, status, cause):
+    hub.status, hub.refusals = status, 1000
+    with pytest.raises(HubUnavailable, match=rf"\(status {status}\)\. The hub .*{cause}"):
+        download()
+    assert hub.asked.total() in ([1] if status == 403 else range(2, 13))
+
+
+@pytest.mark.parametrize("download", [data_set, model])
+def test_an_earlier_download_serves_while_the_hub_is_busy(hub, download):
+    hub.status, hub.refusals = 503, 0
+    download()
+    hub.refusals = 1000
+    assert download() == CONTENT
