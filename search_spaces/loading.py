@@ -3,14 +3,23 @@
 import math
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from search_spaces.document import Document, Keys, explain
-from search_spaces.overrides import Hours, apply_hours, apply_scale, apply_setting, free_rungs, keep_switches, stage_of
+from search_spaces.overrides import (
+    Hours,
+    StoredPhases,
+    apply_hours,
+    apply_scale,
+    apply_settings,
+    free_rungs,
+    keep_switches,
+    stage_of,
+)
 from search_spaces.schema import (
     Dimension,
     Phase,
@@ -72,7 +81,7 @@ def load_search(
     scale: str,
     settings: Sequence[str] = (),
     text: str | None = None,
-    begun_with: Mapping[str, Mapping[str, Any]] | None = None,
+    begun_with: StoredPhases | None = None,
     hours: Hours = None,
 ) -> Search:
     """Returns the checked search at this scale, sized for `hours`, with the `--set` values in `settings` applied.
@@ -86,9 +95,7 @@ def load_search(
         document = Document.parse(text, name)
     apply_scale(document, scale)
     apply_hours(document, hours)
-    # Which phases `model` reaches depends on where a classifier's solver comes from.
-    ordered = sorted(settings, key=lambda setting: not setting.partition("=")[0].strip().endswith("solver"))
-    reached = {setting: apply_setting(document, setting) for setting in ordered}
+    reached = apply_settings(document, settings, begun_with or {})
     phases: dict[str, Phase] = {}
     for phase in document.mapping(("phases",)):
         free_rungs(document, phase, (begun_with or {}).get(phase))

@@ -1,21 +1,23 @@
 """Lays a scale, the sizes for `--hours`, and then each `--set` over a search file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
 import yaml
 
 from search_spaces.document import FROM_HOURS, Document, Keys, parse_value
-from search_spaces.schema import SCALES, Phase
+from search_spaces.schema import SCALES, Phase, needed
 from trainables.core.errors import InputError, suggest
 from trainables.core.stage import Stage, find_stage
-from trainables.stages.base import SOLVER
+from trainables.stages.base import SOLVER, SpanStage
 from trainables.stages.shrink import QuantizedConfig
 
 Hours = float | Literal["own"] | None
 """The time that a search is sized for. "own" is the file's `hours`, and None keeps the usual sizes."""
+StoredPhases = Mapping[str, Mapping[str, Any]]
+"""The phases of a run that is to go on, as it stored them."""
 
 MERGED_BY_KEY = ("config", "space", "inputs")
 PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
@@ -73,7 +75,18 @@ def _lay_over(document: Document, changes: Keys) -> None:
                 lift(("phases", phase, key), value)
 
 
-def apply_setting(document: Document, setting: str) -> list[str]:
+def apply_settings(document: Document, settings: Sequence[str], begun_with: StoredPhases) -> dict[str, list[str]]:
+    """Applies each `--set`, and returns the phases that each reached.
+
+    Those that link the phases come first, as the links decide which phases the others reach.
+    """
+    phases = document.mapping(("phases",)) if settings else {}
+    links = {"on_demand", *(role for phase in list(phases) for role in stage_of(document, phase).inputs)}
+    ordered = sorted(settings, key=lambda setting: setting.partition("=")[0].strip().rpartition(".")[2] not in links)
+    return {setting: _apply_setting(document, setting, begun_with) for setting in ordered}
+
+
+def _apply_setting(document: Document, setting: str, begun_with: StoredPhases) -> list[str]:
     """Applies one `--set [PHASE.]KEY=VALUE`, and returns the phases that it reached.
 
     A plain value fixes the key, and a range or a list searches it. For an input, or a key with a value for each input,
@@ -108,11 +121,10 @@ def apply_setting(document: Document, setting: str) -> list[str]:
             raise InputError(f"{option} is for the search shrink. Run that with --set teacher=run:NAME after this one.")
         raise InputError(f"{place}: unknown key '{key}'. {suggest(key, {'max_questions'}.union(*known.values()))}")
     reached = [phase for phase, keys in known.items() if key in keys]
-    if key == "model" and not named:
-        # The downloads that students compete with are no start of theirs.
-        reached = [phase for phase in reached if stages[phase].config_type is not QuantizedConfig] or reached
-        reached = [phase for phase in reached if not _starts_from_earlier_solver(document, phase)]
+    if not named:
+        reached = _meant_by_bare_key(document, key, {phase: stages[phase] for phase in reached}, begun_with)
     for phase in reached:
+        place = f"--set {setting}{f', in phase {phase}' * (len(reached) > 1)}"
         if key in PHASE_SETTINGS:
             document.put(("phases", phase, key), value, place)
         elif key in stages[phase].inputs:
@@ -124,6 +136,48 @@ def apply_setting(document: Document, setting: str) -> list[str]:
             document.put(("phases", phase, "space", key), None, place)
             document.places["phases", phase, "config"] = f"{document.name}, phase {phase}, with --set"
     return reached
+
+
+def _meant_by_bare_key(
+    document: Document, key: str, stages: Mapping[str, Stage[Any]], begun_with: StoredPhases
+) -> list[str]:
+    """Chooses, among the phases that have a key, those that a `--set` without a phase is meant for."""
+    meant = list(stages)
+    if key == "model":
+        # The downloads that students compete with are no start of theirs.
+        meant = [phase for phase in meant if stages[phase].config_type is not QuantizedConfig] or meant
+        meant = [phase for phase in meant if not _starts_from_earlier_solver(document, phase)]
+    if key in PHASE_SETTINGS or any(key in stage.inputs for stage in stages.values()):
+        return meant
+    # A skipped phase must not refuse a value that suits those which run.
+    skipped = _skipped_phases(document)
+    meant = [phase for phase in meant if phase not in skipped] or meant
+    # A file or a download takes the place of another. A family of models that has none would become another model.
+    families = {
+        phase: stage.family
+        for phase in meant
+        if isinstance(stage := stages[phase], SpanStage) and key in stage.resources
+    }
+    having = {family for phase, family in families.items() if _has_value(document, phase, key, begun_with)}
+    return [phase for phase in meant if not having or phase not in families or families[phase] in having]
+
+
+def _skipped_phases(document: Document) -> set[str]:
+    """Returns the phases that no other needs. If the inputs are wrong, which is refused later, it returns none."""
+    phases = {
+        name: document.validate(Phase, document.mapping(("phases", name)), ("phases", name))
+        for name in list(document.mapping(("phases",)))
+    }
+    with suppress(ValueError, KeyError, RecursionError):
+        return phases.keys() - needed(phases).keys()
+    return set()
+
+
+def _has_value(document: Document, phase: str, key: str, begun_with: StoredPhases) -> bool:
+    """Tells whether a phase's setting is searched or other than null, or was when its run began."""
+    default = stage_of(document, phase).config_type.model_fields[key].default
+    versions = (document.mapping(("phases", phase)), begun_with.get(phase))
+    return any(each["config"].get(key, default) or each["space"].get(key) for each in versions if each)
 
 
 def _starts_from_earlier_solver(document: Document, phase: str) -> bool:

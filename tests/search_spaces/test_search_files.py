@@ -98,6 +98,30 @@ def test_set_fixes_a_key_or_searches_it():
     assert (pretrain.space["mask_rate"], finetune.trials) == ([0.1, 1.0], 2)
 
 
+@pytest.mark.parametrize(
+    ("search", "setting", "members", "expected"),
+    [
+        ("ensemble", "vectors=v.txt", None, {"bidaf", "bidaf-classifier"}),
+        ("ensemble", "transformer.vectors=v.txt", None, {"transformer"}),
+        ("ensemble", "vectors=v.txt", "transformer, run:other", {"transformer"}),
+        ("ensemble", "model=me/mine", "transformer, bidaf, albert, albert-classifier", {"albert"}),
+        ("ensemble", "optimizer=muon", "transformer, run:other", {"transformer"}),
+        ("ensemble", "word_dropout=0.25", None, {"transformer", "bidaf", "bidaf-classifier"}),
+        ("transformer", "vectors=v.txt", None, {"scratch"}),
+        ("adapt", "model=me/mine", None, {"untrained", "adapt"}),
+    ],
+)
+def test_a_key_reaches_the_phases_that_it_is_meant_for(search, setting, members, expected):
+    phases = load_search(search, "cpu", [setting, *([f"members=[{members}]"] if members else [])]).phases
+    key, value = setting.split("=")
+    assert {name for name, each in phases.items() if str(each.config.get(key.split(".")[-1])) == value} == expected
+
+
+def test_a_run_whose_transformer_began_on_the_vectors_goes_on_with_its_command():
+    begun = load_search("ensemble", "cpu", ["vectors=v.txt", "transformer.vectors=v.txt"])
+    assert load_search("ensemble", "cpu", ["vectors=v.txt"], None, begun.model_dump(mode="json")["phases"]) == begun
+
+
 def test_more_trials_make_no_copies_of_a_phase_with_nothing_to_vary():
     assert [phase.trials for phase in load_search("ensemble", "cpu", ["trials=40"]).phases.values()] == [1, 1, 1, 40]
 
@@ -141,6 +165,8 @@ def test_rungs_grow_by_the_reduction_and_stop_short_of_the_end():
         (["electra", "--home", "s.yaml/home"], "", "is not a folder"),
         (["ensemble", "--set", "weights=[1, 2]"], None, "weights lists 2 values for 3 members"),
         (["ensemble", "--set", "frozen_layers=1"], None, "only phases that this search skips"),
+        (["ensemble", "--set", "optimizer=muon"], None, "--set optimizer=muon, in phase bidaf: optimizer is"),
+        (["ensemble", "--set", "members=[ensemble, x]", "--set", "width=64"], None, "no earlier phase is named"),
         (["bidaf", "--set", "optimizer=muon"], None, "should be 'adamw', 'adam' or 'adadelta'"),
         (["bidaf", "--set", "dropout=[[0, 1]]"], None, "one plain value"),
         (["s.yaml"], MINIMAL.replace("scratch", "tests.support.toy_stage:Untyped"), "a subclass of StageConfig"),
