@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import regex
 
@@ -36,6 +37,8 @@ _RUNS_ON = regex.compile(r"\n(?=\p{Ll})(?<=[^\n]{40}[\p{L}\d,;] ?\r?\n)")
 # A long line that has no stop, before one that is neither empty nor an item of a list.
 _WRAP = regex.compile(r"\r?\n(?=[\p{L}(\"\u201c]|\d++(?![.)] ))(?<=[^\n]{40}[^\s.?!:|] ?\r?\n)")
 _TABLE_ROW = regex.compile(r"(?m)^([ \t]*+)\|([^\r\n]*)\|(?=[ \t]*+\r?$)")
+# sentencex panics on a capital before a space beyond ASCII and a stop, so it is given a plain space there.
+_WIDE_SPACE_AT_STOP = regex.compile(r"[^\S\x00-\x7f](?=\.)(?<=[A-Z]\s+)")
 _LONE_SURROGATE = regex.compile("[\ud800-\udfff]")
 
 Span = tuple[int, int]
@@ -64,11 +67,11 @@ def word_spans(text: str, split: str = "words", segmentation: Segmentation = "un
         return [found.span() for found in WORD_PATTERNS[split].finditer(text)]
     from icu4py.breakers import WordBreaker
 
-    spans = []
+    spans: list[Span] = []
     for found in _WORD_OR_RUN.finditer(text):
         if found["run"]:
-            at = found.start()
-            spans += [(at + start, at + end) for start, end in WordBreaker(found["run"], "und").segments()]
+            # ICU's own offsets count UTF-16 units, so the words are measured here.
+            spans += pairwise(accumulate(map(len, WordBreaker(found["run"], "und")), initial=found.start()))
         else:
             spans.append(found.span())
     return spans
@@ -113,7 +116,7 @@ def _sentences(text: str) -> Iterator[Span]:
 
     for line in _LINE.finditer(text):
         # The language chooses only the list of abbreviations. The stops of all scripts count.
-        for found in sentencex.get_sentence_boundaries("en", line[0]):
+        for found in sentencex.get_sentence_boundaries("en", _WIDE_SPACE_AT_STOP.sub(" ", line[0])):
             if not found["text"].isspace():
                 yield line.start() + found["start_index"], line.start() + found["end_index"]
 

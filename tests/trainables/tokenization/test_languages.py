@@ -114,6 +114,17 @@ def test_text_without_stops_is_cut_into_passages(text):
     assert np.diff([*sentence_offsets(text), len(text)]).max() <= LONGEST_SENTENCE
 
 
+@pytest.mark.parametrize("space", "\u00a0\u202f\u2009\u3000")
+def test_any_space_may_stand_between_a_capital_and_a_stop(space):
+    text = "Il pleut. Prenez la vitamine A . Elle est bonne."
+    assert sentence_offsets(text.replace("A .", f"A{space}.")) == sentence_offsets(text)
+
+
+def test_a_burmese_digit_beyond_16_bits_moves_no_word():
+    text = "\U000116d0 ฉันไปตลาด"
+    assert [text[start:end] for start, end in word_spans(text)] == ["\U000116d0", "ฉัน", "ไป", "ตลาด"]
+
+
 @given(st.text(st.sampled_from([*'aB1. \n\r"(😀부\u1107\u116eกี่ផ្។北\u200b\u0301\x00']), max_size=30))
 def test_words_cover_the_text_and_sentences_lie_in_order(text):
     assert "".join(text[start:end] for start, end in word_spans(text)) == "".join(text.split())
