@@ -9,8 +9,9 @@ from trainables.documents.document import RAISED
 
 UNSEEN = (
     "script, style, template, noscript, svg, iframe, select, nav, del, s, strike, rt, rp, dialog:not([open]), "
+    "noframes, noembed, datalist, math annotation, math annotation-xml, "
     '[hidden]:not([hidden=until-found]), [role=navigation], [style*="display:none" i], [style*="display: none" i], '
-    '[style*="visibility:hidden" i], [style*="visibility: hidden" i], a[href*="note-ref-"]'
+    '[style*="visibility:hidden" i], [style*="visibility: hidden" i], a[href^="#"][href*="note-ref-"]'
 )
 """What is not shown, is struck out or only leads elsewhere, such as the link back from a Word file's footnote."""
 BLOCKS = (
@@ -31,17 +32,18 @@ def visible_text(html: str) -> str:
         return ""
     # Inner elements go first, so that none is touched after the element around it is gone.
     for node in reversed(body.css(UNSEEN)):
-        node.remove()
+        if node.tag != "body":  # A page hides its whole body only until its scripts have run.
+            node.remove()
     for node in reversed(body.css("sup")):
         if re.fullmatch(r"[-\u2212\d, ]+", node.text()):
             node.replace_with(node.text().translate(RAISED))
     for node in body.css("input[type=checkbox]"):
         node.replace_with("\u2612" if "checked" in node.attributes else "\u2610")
-    for node in reversed(body.css("pre")):
-        node.replace_with(BREAK.join(["", *node.text().split("\n"), ""]))
     for node in body.css(BLOCKS):
         node.insert_before(BREAK)
         node.insert_after(BREAK)
+    for node in reversed(body.css("pre")):
+        node.replace_with(node.text().replace("\n", BREAK))
     for row in reversed(body.css("tr")):
         _join_cells(row)
     lines = (" ".join(line.split()) for line in body.text().translate(INVISIBLE).split(BREAK))

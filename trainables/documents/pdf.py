@@ -24,6 +24,8 @@ LONGEST_CAPTION = 300
 """The most characters of text on a page that counts as a scan, such as a scanner's stamp."""
 MARGIN_SHARE = 0.2
 """How much of a page's height, at its top and at its bottom, may hold a running head or foot."""
+SAMPLED_CHARACTERS = 50
+"""About how many of a page's characters are looked at to tell which way up its text is."""
 LINE_END_HYPHENS = "\x02\ufffe"
 """What PDFium puts in place of a hyphen and the line end after it."""
 SPELLING = str.maketrans(
@@ -82,25 +84,50 @@ def _extract(content: bytes) -> tuple[list[Page], list[bool]]:
         raise
     pages, is_picture, characters = [], [], 0
     with closing(pdf):
-        if is_form := pdf.get_formtype() == raw.FORMTYPE_ACRO_FORM:
+        form = pdf.get_formtype()
+        if form == raw.FORMTYPE_XFA_FULL:  # Its pages only ask for another viewer.
+            raise Unreadable("a dynamic XFA form. Print it to a PDF from Adobe Reader")
+        if form == raw.FORMTYPE_ACRO_FORM:  # A static XFA form has its values drawn already.
             pdf.init_forms()
         for number in range(len(pdf)):
-            if is_form:  # What was typed into a form becomes part of a page once that is flattened and loaded again.
+            # What was typed into a form becomes part of a page once that is flattened and loaded again.
+            if form != raw.FORMTYPE_NONE:
                 with closing(pdf[number]) as page:
                     raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY)
             with closing(pdf[number]) as page:
-                text = page.get_textpage()
+                text = _upright_text(page)
                 check_length(characters := characters + text.count_chars())
                 pages.append(_lines(list(_rows(text)), page.get_bbox()))
                 is_picture.append(_is_a_picture(page))
     return pages, is_picture
 
 
+def _upright_text(page: pypdfium2.PdfPage) -> pypdfium2.PdfTextPage:
+    """Returns a page's text, read with most of its letters upright. PDFium reverses text that is shown turned."""
+    text, matrix, turns = page.get_textpage(), raw.FS_MATRIX(), Counter[int]()
+    for at in range(0, text.count_chars(), 1 + text.count_chars() // SAMPLED_CHARACTERS):
+        if not raw.FPDFText_IsGenerated(text.raw, at) and raw.FPDFText_GetMatrix(text.raw, at, matrix):
+            way = complex(matrix.a, matrix.b) * raw.FPDFText_GetFontSize(text.raw, at)  # A size may be negative.
+            turns[round(cmath.phase(way) / (math.pi / 2)) % 4 * 90] += 1
+    if not turns or (upright := turns.most_common(1)[0][0]) == page.get_rotation():
+        return text
+    page.set_rotation(upright)
+    return page.get_textpage()
+
+
 def _is_a_picture(page: pypdfium2.PdfPage) -> bool:
     """Tells whether pictures cover over half of a page."""
-    boxes = (each.get_bounds() for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
-    return covered > page.get_width() * page.get_height() / 2
+    return sum(map(_area, page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))) > page.get_width() * page.get_height() / 2
+
+
+def _area(picture: pypdfium2.PdfObject) -> float:
+    """Returns a picture's area on its page. One within a group is measured in the group's own units."""
+    left, bottom, right, top = picture.get_bounds()
+    area, group = (right - left) * (top - bottom), picture.container
+    while group is not None:
+        scale = group.get_matrix()
+        area, group = area * abs(scale.a * scale.d - scale.b * scale.c), group.container
+    return area
 
 
 def _rows(text: pypdfium2.PdfTextPage) -> Iterator[list[_Glyph]]:

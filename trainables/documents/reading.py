@@ -1,5 +1,6 @@
 """Reads one file of any known format as a document, within the limits on size."""
 
+import codecs
 import html
 import io
 import re
@@ -26,8 +27,11 @@ MAX_TEXT_BYTES = 20 * 2**20
 """The largest file of any other format, and the most XML that a Word file may unpack to."""
 OLE_MAGIC = b"\xd0\xcf\x11\xe0"
 """The start of a `.doc` file, and of the container in which Word keeps a locked `.docx`."""
-SWALLOWING_TAGS = "script|style|title|textarea|select|iframe|template|noscript|svg|nav|dialog"
+SWALLOWING_TAGS = "script|style|title|textarea|select|iframe|template|noscript|svg|nav|dialog|xmp|plaintext"
 """The tags that take the rest of a page with them where they are not closed, as when prose only names one."""
+STRIKING_TAG = re.compile(r"(?i)<(s|del|strike)>")
+AS_BROWSERS_READ = {"iso8859-1": "cp1252", "iso8859-9": "cp1254", "iso8859-11": "cp874", "tis-620": "cp874"}
+"""Pages that declare these encodings hold the quotation marks and dashes of a Windows code page too."""
 FRONT_MATTER = re.compile(r"(?s)\A---\n[\w-]+:.*?\n---(?:\n|\Z)")
 
 
@@ -83,7 +87,9 @@ def _declared_encoding(page: bytes) -> str | None:
     import chardet
 
     found = chardet.detect(page, compat_names=False)
-    return None if found["mime_type"] == "text/plain" else found["encoding"]
+    if found["mime_type"] == "text/plain" or not found["encoding"]:
+        return None
+    return AS_BROWSERS_READ.get(codecs.lookup(found["encoding"]).name, found["encoding"])
 
 
 def _markdown_as_html(text: str) -> str:
@@ -91,9 +97,11 @@ def _markdown_as_html(text: str) -> str:
 
     def inline_tag(_: object, tokens: Any, at: int, *__: object) -> str:
         tag = tokens[at].content
-        return html.escape(tag) if re.match(rf"(?i)</?(?:{SWALLOWING_TAGS})\b", tag) else tag
+        is_left_open = STRIKING_TAG.match(tag) and f"</{tag[1:]}" not in (each.content for each in tokens[at:])
+        return html.escape(tag) if is_left_open or re.match(rf"(?i)</?(?:{SWALLOWING_TAGS})\b", tag) else tag
 
-    markdown = MarkdownIt().enable(["table", "strikethrough"])
+    # This preset has tables and strikethrough. The default one also drops all that follows a list's tenth level.
+    markdown = MarkdownIt("js-default", {"html": True})
     markdown.add_render_rule("html_inline", inline_tag)
     return markdown.render(FRONT_MATTER.sub("", text))
 

@@ -7,8 +7,14 @@ from xml.etree import ElementTree
 import mammoth
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+STRICT_W = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
+"""The name that a Strict Open XML file has for the same elements."""
 TEXT_PARTS = ("word/document", "word/footnotes", "word/endnotes")
-EQUIVALENTS = {f"{W}fldSimple": f"{W}smartTag", f"{W}cr": f"{W}br", f"{W}ptab": f"{W}tab"}
+EQUIVALENTS = {
+    **{f"{W}{wrapper}": f"{W}smartTag" for wrapper in ("fldSimple", "dir", "bdo", "ruby", "rubyBase")},
+    f"{W}cr": f"{W}br",
+    f"{W}ptab": f"{W}tab",
+}
 """Elements that mammoth skips, such as a field with a date, and ones that it reads to the same text."""
 UNSEEN = ("vanish", "dstrike")
 """The properties of text that is hidden or struck out twice, which mammoth would read."""
@@ -30,7 +36,7 @@ def as_html(archive: zipfile.ZipFile) -> str:
 
 
 def _mended(xml: bytes) -> bytes:
-    root = ElementTree.fromstring(xml)
+    root = ElementTree.fromstring(xml.replace(STRICT_W, W.strip("{}").encode()))
     for run in root.iter(f"{W}r"):
         marks = (mark for name in UNSEEN for mark in run.iterfind(f"{W}rPr/{W}{name}"))
         if any(mark.get(f"{W}val") not in ("0", "false", "off") for mark in marks):

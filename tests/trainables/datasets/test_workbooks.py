@@ -83,6 +83,8 @@ def test_every_kind_of_workbook_gives_the_same(suffix):
         (datetime.date(2020, 5, 3), "mm-dd-yy", "Opened 5/3/2020", "5/3/2020"),
         (datetime.date(2020, 5, 3), "mm-dd-yy", "Am 03.05.2020 eröffnet", "03.05.2020"),
         (datetime.date(2020, 5, 3), "dd.mm.yy", "Am 03.05.20 eröffnet", "03.05.20"),
+        (datetime.date(2020, 5, 3), "DD.MM.YY", "Am 03.05.20 eröffnet", "03.05.20"),
+        (datetime.date(2020, 5, 3), "YYYY-MM-DD HH:MM:SS", "Opened on May 3, 2020", "May 3, 2020"),
         (datetime.date(2020, 5, 3), "d-mmm-yy", "Opened on May 3, 2020", "May 3, 2020"),
         (datetime.date(2020, 5, 1), "mmm-yy", "Opened in May 2020", "May 2020"),
         (1, "0%", "Only 1 grew", ""),
@@ -136,6 +138,11 @@ def test_an_opendocument_formula_with_no_value_is_skipped(tmp_path):
 def test_excels_escaped_carriage_return_is_a_line_break(tmp_path):
     path = workbook(tmp_path / "d.xlsx", Data=[HEADER, ["a_x000D_\nb", "Q", "b"]])
     assert read_split(path).contexts[0].text == "a\nb"
+
+
+def test_an_emoji_that_is_escaped_in_halves_is_whole(tmp_path):
+    path = workbook(tmp_path / "d.xlsx", Data=[HEADER, ["Good _xD83D__xDE00_ tea", "Q", "tea"]])
+    assert read_split(path).contexts[0].text == "Good 😀 tea"
 
 
 def test_a_stray_cell_far_away_changes_nothing(tmp_path):

@@ -83,8 +83,12 @@ def test_a_row_of_a_table_stays_on_one_line(tmp_path):
         ("<font>" * 3000 + "Deep", "Deep"),
         ('<meta charset="iso-8859-2"><p>It is in Łódź.'.encode("iso-8859-2"), "It is in Łódź."),
         ("30<sup>1,2</sup> <input type=checkbox checked> Yes <input type=checkbox> No", "30¹,² ☒ Yes ☐ No"),
+        ('<meta charset="iso-8859-1"><p>It\u2019s 5 €'.encode("cp1252"), "It\u2019s 5 €"),
+        ("<pre>One<br>Two<div>Three</div></pre>", "One\nTwo\nThree"),
+        ('<body style="display:none">See <a href="keynote-ref-guide.html">the guide</a>', "See the guide"),
+        ("Let <math><mi>x</mi><annotation>{x}</annotation></math><noembed>No player</noembed>", "Let x"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_web_page_gives_what_is_shown(tmp_path, html, expected):
     assert text_of(tmp_path / "a.html", html) == expected
@@ -152,6 +156,65 @@ trailer <</Root 1 0 R>>"""
     assert text_of(tmp_path / "a.pdf", form) == "Gold plan"
 
 
+def drawn(content, page="", catalog="", group=""):
+    """A PDF of one page, which may use the font F, the picture I, and the group G that is also object 4."""
+    font = "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>"
+    return f"""%PDF-1.4
+1 0 obj <</Type/Catalog/Pages 2 0 R{catalog}>> endobj
+2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1/MediaBox[0 0 600 800]>> endobj
+3 0 obj <</Type/Page/Parent 2 0 R/Contents 5 0 R/Resources<<{font}/XObject<</G 4 0 R>>>>{page}>> endobj
+4 0 obj <</Subtype/Form/BBox[0 0 2000 2000]/Resources<<{font}/XObject<</I 6 0 R>>>>>> stream\n{group}\nendstream endobj
+5 0 obj <<>> stream\n{content}\nendstream endobj
+6 0 obj <</Subtype/Image/Width 1/Height 1/BitsPerComponent 8/ColorSpace/DeviceGray>> stream\na\nendstream endobj
+trailer <</Root 1 0 R>>"""
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+@pytest.mark.parametrize("turn", ["1 0 0 1", "0 1 -1 0", "-1 0 0 -1", "0 -1 1 0"])
+@pytest.mark.parametrize("lines", ["(It is red.) Tj T* (It is new.) Tj", "(It is ) Tj (red.) Tj T* (It is new.) Tj"])
+def test_a_page_reads_the_same_whichever_way_up_it_is_shown(tmp_path, lines, turn, rotation):
+    content = drawn(f"{turn} 300 400 cm BT /F 12 Tf 14 TL {lines} ET", f"/Rotate {rotation}")
+    assert text_of(tmp_path / "a.pdf", content) == "It is red.\nIt is new."
+
+
+def test_a_negative_font_size_turns_text_too(tmp_path):
+    content = drawn("-1 0 0 -1 300 400 cm BT /F -12 Tf (It is ) Tj (red.) Tj ET")
+    assert text_of(tmp_path / "a.pdf", content) == "It is red."
+
+
+def test_a_static_xfa_form_gives_its_values_and_a_dynamic_one_is_named(tmp_path):
+    field = "/Annots[<</Subtype/Widget/FT/Tx/Rect[0 0 2000 2000]/AP<</N 4 0 R>>>>]"
+    form, value = "/AcroForm<</Fields[]/XFA[]>>", "BT /F 12 Tf 50 50 Td (Gold plan) Tj ET"
+    assert text_of(tmp_path / "a.pdf", drawn("", field, form, value)) == "Gold plan"
+    with pytest.raises(Unreadable, match="dynamic XFA form"):
+        text_of(tmp_path / "a.pdf", drawn("BT /F 12 Tf (Please wait...) Tj ET", "", f"{form}/NeedsRendering true"))
+
+
+@pytest.mark.parametrize(("outer", "inner", "is_scan"), [(600, 1, True), (0.02, 2000, False)])
+def test_a_picture_in_a_group_counts_by_its_size_on_the_page(tmp_path, outer, inner, is_scan):
+    content = f"BT /F 12 Tf 50 400 Td (Paid) Tj ET {outer} 0 0 {outer} 0 0 cm /G Do"
+    (tmp_path / "a.pdf").write_text(drawn(content, group=f"{inner} 0 0 {inner} 0 0 cm /I Do"))
+    assert ("pictures that fill page 1" in read_document(tmp_path / "a.pdf", "a")[1]) == is_scan
+
+
+def test_a_word_file_gives_words_with_a_reading_or_a_direction(tmp_path):
+    paragraph, space = (file := docx.Document()).add_paragraph(), nsdecls("w")
+    sound, name, city = (f"<w:r><w:t>{text}</w:t></w:r>" for text in ("とうきょう", "東京", "حلب"))
+    ruby = f"<w:ruby><w:rt>{sound}</w:rt><w:rubyBase>{name}</w:rubyBase></w:ruby>"
+    paragraph._p.append(parse_xml(f"<w:r {space}>{ruby}</w:r>"))
+    paragraph._p.append(parse_xml(f'<w:dir {space} w:val="rtl"><w:bdo w:val="rtl">{city}</w:bdo></w:dir>'))
+    file.save(tmp_path / "a.docx")
+    assert text_of(tmp_path / "a.docx") == "東京حلب"
+
+
+def test_a_strict_word_file_hides_its_hidden_text_too(tmp_path):
+    runs = "<r><t>Shown.</t></r><r><rPr><vanish/></rPr><t>Secret.</t></r>"
+    xml = f'<document xmlns="http://purl.oclc.org/ooxml/wordprocessingml/main"><body><p>{runs}</p></body></document>'
+    with zipfile.ZipFile(tmp_path / "a.docx", "w") as archive:
+        archive.writestr("word/document.xml", xml)
+    assert text_of(tmp_path / "a.docx") == "Shown."
+
+
 def test_a_word_file_gives_its_fields_and_not_its_hidden_text(tmp_path):
     paragraph = (file := docx.Document()).add_paragraph("From ")
     field = f'<w:fldSimple {nsdecls("w")} w:instr="DATE"><w:r><w:t>March</w:t><w:br w:type="page"/></w:r></w:fldSimple>'
@@ -167,7 +230,13 @@ def test_a_tag_that_is_not_closed_takes_no_text_with_it(tmp_path):
     assert (
         text_of(tmp_path / "a.md", "---\ndraft: yes\n---\nUse a <script> tag.\n\nEnd.") == "Use a <script> tag.\nEnd."
     )
+    assert text_of(tmp_path / "a.md", "<s>30</s> 14 days. Use <s> first.\n\nEnd.") == "14 days. Use <s> first.\nEnd."
     assert text_of(tmp_path / "a.xhtml", '<html><head><script src="a.js"/></head><body>End.</body></html>') == "End."
+
+
+def test_a_deep_list_takes_no_text_with_it(tmp_path):
+    items = "".join(f"{'  ' * level}- Item\n" for level in range(12))
+    assert text_of(tmp_path / "a.md", f"{items}\nEnd.") == "Item\n" * 12 + "End."
 
 
 def test_scanned_pages_among_others_are_named(tmp_path):

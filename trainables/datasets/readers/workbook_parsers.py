@@ -56,7 +56,7 @@ def _format_cell(value: float, number_format: str, date1904: bool) -> str:
     text, date = str(int(value)) if math.isfinite(value) and value == int(value) else f"{value:.15g}", None
     if number_format.lower() not in ("general", "@"):
         with suppress(ValueError, ArithmeticError):  # Excel shows #### for such a value.
-            is_date = is_datetime(number_format) in ("date", "datetime")
+            is_date = is_datetime(number_format.lower()) in ("date", "datetime")
             code = _BARE_STOP.sub(lambda found: found[1] or '"."', number_format) if is_date else number_format
             text = " ".join(format_value(value, code, date1904).split())
             if is_date and value >= 1 and value == int(value):
@@ -144,7 +144,9 @@ def _number_formats(styles: Element) -> dict[int, str]:
 
 
 def _unescaped(text: str) -> str:
-    return unescape(text).replace("\r\n", "\n")
+    if "_x" in text:  # A character beyond 16 bits may be escaped as its two halves.
+        text = unescape(text).encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+    return text.replace("\r\n", "\n")
 
 
 def xls_sheets(content: bytes, file: object) -> Iterator[Sheet]:
