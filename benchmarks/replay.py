@@ -1,6 +1,7 @@
-"""Three ways to search, run on recorded learning curves by one worker. Costs are counted in average full runs."""
+"""Three ways to search, run on recorded learning curves. Time is counted in average full runs."""
 
 import gzip
+import heapq
 import json
 import math
 import random
@@ -22,7 +23,7 @@ from pipeline.execution.embedded_ray import configure
 from pipeline.scheduling.costs import CostModel
 from pipeline.scheduling.promotion import Promotion
 from pipeline.scheduling.rules import TRAINING_PER_RUNG
-from pipeline.scheduling.scheduler import Limits, Stopping, TrialProgress
+from pipeline.scheduling.scheduler import Decision, Limits, Scheduler, Stopping, TrialProgress
 from search_spaces.schema import Phase, Range
 
 EXAMPLES = 10_000
@@ -122,94 +123,132 @@ class Finished(NamedTuple):
 
     run: int
     spent: float
-    """What the search had cost when this run finished."""
+    """The time at which it finished, which on one worker is also what the search had cost by then."""
 
 
-class _Trials:
-    """The trials of one replayed search, with the product's sampler to propose them."""
+class Trials:
+    """The trials of one replayed search, with its clock and the product's sampler to propose them."""
 
     def __init__(self, curves: Curves, seed: int, default: int | None, steps: Sequence[int]) -> None:
         self._curves, self._default, self._steps = curves, default, steps
         self._sampler = Sampler("tpe", curves.space, seed)
+        self._due: list[tuple[float, int]] = []
+        """A heap of the times at which the running trials will end their stretches, with their numbers."""
         self.runs: list[int] = []
         self.costs: list[list[float]] = []
         self.progress: list[TrialProgress] = []
-        self.spent = 0.0
+        self.finished: list[Finished] = []
+        self.now = self.work = 0.0
+
+    @property
+    def running(self) -> int:
+        """How many trials have a worker."""
+        return len(self._due)
 
     def start(self, expected_trials: int) -> int:
+        """Adds the trial that the sampler proposes, and returns its number."""
         number, run = len(self.runs), self._default
         if number or run is None:
             points = [self._curves.runs[each].point for each in self.runs]
             ranked = [points[each] for each in best_first(self.progress)]
+            pending = [points[each.number] for each in self.progress if each.status == "running" and not each.scores]
             run = self._curves.nearest_untried(
-                self._sampler.propose(number, ranked, [], [], expected_trials), self.runs
+                self._sampler.propose(number, ranked, pending, [], expected_trials), self.runs
             )
         self.runs.append(run)
         self.costs.append(self._curves.costs(run, self._steps))
         self.progress.append(TrialProgress(number, "running"))
         return number
 
-    def advance(self, number: int) -> TrialProgress:
-        """Trains a trial to its next rung, where it pauses, or to its end."""
+    def train(self, number: int) -> None:
+        """Gives a trial a worker for its next stretch."""
+        trial = self.progress[number] = self.progress[number]._replace(status="running")
+        heapq.heappush(self._due, (self.now + self.costs[number][len(trial.scores)], number))
+
+    def next_arrival(self) -> TrialProgress:
+        """Moves the clock on until a trial pauses at a rung or ends, and returns that trial."""
+        self.now, number = heapq.heappop(self._due)
         trial = self.progress[number]
         step = self._steps[len(trial.scores)]
         score = self._curves.runs[self.runs[number]].scores[step]
-        self.spent += self.costs[number][len(trial.scores)]
+        self.work += self.costs[number][len(trial.scores)]
         if step == self._steps[-1]:
             self.progress[number] = trial._replace(status="ended", final=score)
+            self.finished.append(Finished(self.runs[number], self.now))
         else:
             self.progress[number] = trial._replace(
-                status="paused", scores=(*trial.scores, score), arrivals=(*trial.arrivals, self.spent)
+                status="paused", scores=(*trial.scores, score), arrivals=(*trial.arrivals, self.now)
             )
         return self.progress[number]
 
-    def paced(self, costs: CostModel) -> list[TrialProgress]:
-        """Returns the trials, each with its pace."""
-        rungs = [len(trial.scores) for trial in self.progress]
-        paces = (costs.pace(sum(own[:reached]), reached) for own, reached in zip(self.costs, rungs, strict=True))
-        return [trial._replace(pace=pace) for trial, pace in zip(self.progress, paces, strict=True)]
+    def decide(self, scheduler: Scheduler, most_trials: int, workers: int, deadline: float) -> Decision:
+        """Asks the scheduler as a phase does, and ends the trials that it prunes."""
+        costs = CostModel([statistics.median(each) for each in zip(*self.costs, strict=True)])
+        ends = {number: end for end, number in self._due}
+        progress = []
+        for trial, own in zip(self.progress, self.costs, strict=True):
+            if trial.status != "ended":
+                reached = len(trial.scores)
+                done = 1 - (ends[trial.number] - self.now) / own[reached] if trial.number in ends else 0.0
+                trial = trial._replace(pace=costs.pace(sum(own[:reached]), reached), done=done)
+            progress.append(trial)
+        limits = Limits(most_trials - len(self.runs), workers, costs if self.now else None, deadline - self.now)
+        decision = scheduler.decide(progress, limits)
+        for number in decision.prune:
+            self.prune(number)
+        return decision
 
     def prune(self, number: int) -> None:
+        """Ends a trial where it stands."""
         self.progress[number] = self.progress[number]._replace(status="ended")
 
 
-def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
-    """Replays promotion with `--trials auto` and automatic rungs. Only a default is finished whatever it scores."""
+def promotion(
+    curves: Curves, seed: int, default: int | None, deadline: float, workers: int = 1, most_trials: int | None = None
+) -> Trials:
+    """Replays promotion with automatic rungs, and `--trials auto` unless `most_trials` is given.
+
+    Only a default is finished whatever it scores.
+    """
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto")
     earliest = TRAINING_PER_RUNG * statistics.fmean(run.rung_cost / run.training_cost for run in curves.runs)
     steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES, earliest)], seed)
     baseline = None if default is None else 0
     scheduler = Promotion([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
-    trials = _Trials(curves, seed, default, steps)
-    while trials.spent < budget:
-        costs = CostModel([statistics.median(each) for each in zip(*trials.costs, strict=True)])
-        limits = Limits(len(curves.runs) - len(trials.runs), 1, costs if trials.runs else None, budget - trials.spent)
-        decision = scheduler.decide(trials.paced(costs), limits)
-        for number in decision.prune:
-            trials.prune(number)
-        if not decision.promote and not decision.new_trials:
-            return
-        number = decision.promote[0] if decision.promote else trials.start(len(trials.runs) + decision.new_trials)
-        trial = trials.advance(number)
-        while number == baseline and trial.final is None:
-            trial = trials.advance(number)
-        if trial.final is not None:
-            yield Finished(trials.runs[number], trials.spent)
+    trials = Trials(curves, seed, default, steps)
+    while trials.now < deadline:
+        while trials.running < workers:
+            decision = trials.decide(scheduler, most_trials or len(curves.runs), workers, deadline)
+            if not decision.promote and not decision.new_trials:
+                break
+            expected = len(trials.runs) + decision.new_trials
+            trials.train(decision.promote[0] if decision.promote else trials.start(expected))
+        if not trials.running:
+            break
+        if (trial := trials.next_arrival()).number == baseline and trial.final is None:
+            trials.train(trial.number)
+    return trials
+
+
+def ours(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
+    """Replays promotion on one worker."""
+    return iter(promotion(curves, seed, default, budget).finished)
 
 
 def stopping(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
     """Replays the product's stopping rule, which judges a trial when it arrives at a rung."""
     phase = Phase(stage="replay", first_rung=curves.first_rung or "auto", pruner="stop")
     steps = curves.steps([rung / EXAMPLES for rung in phase.rungs(EXAMPLES)], seed)
-    trials = _Trials(curves, seed, default, steps)
+    trials = Trials(curves, seed, default, steps)
     scheduler, baseline = Stopping([], phase.reduction), None if default is None else 0
-    while trials.spent < budget and len(trials.runs) < len(curves.runs):
-        trial = trials.advance(number := trials.start(round(2 * budget)))  # A trial costs about half of a run.
-        while trial.final is None and (number == baseline or scheduler.decide(trials.progress, Limits(0)).promote):
-            trial = trials.advance(number)
+    while trials.now < budget and len(trials.runs) < len(curves.runs):
+        trials.train(number := trials.start(round(2 * budget)))  # A trial costs about half of a run.
+        while trials.next_arrival().final is None and (
+            number == baseline or scheduler.decide(trials.progress, Limits(0)).promote
+        ):
+            trials.train(number)
         trials.prune(number)
-        if trial.final is not None:
-            yield Finished(trials.runs[number], trials.spent)
+    return iter(trials.finished)
 
 
 def stock(curves: Curves, seed: int, default: int | None, budget: float) -> Iterator[Finished]:
