@@ -53,9 +53,7 @@ class Promotion(Scheduler):
             ladder.fill_only_idle_workers(size)
         rungs = ladder.plan(size)
         new = ladder.new_trials(size)
-        promote = [number for rung in reversed(rungs) for number in rung.paused_among(rung.safe_places)]
-        if not promote and not new:  # An idle worker takes the likeliest without waiting for the rest.
-            promote = [number for rung in rungs for number in rung.paused_among(math.ceil(rung.places))]
+        promote = ladder.due_now(rungs, new)
         if not promote and not new and limits.new_trials:  # Time ends this phase, so what is left of it is used.
             promote = ladder.runner_up(rungs)
         paused = [trial for trial in trials if trial.status == "paused"]
@@ -173,6 +171,23 @@ class _Ladder:
             rungs.append(_Rung(index, ranking, quota, coming, self._trusted[index], is_in_reach))
             starting = rungs[-1].promotions_left
         return rungs
+
+    def due_now(self, rungs: Sequence[_Rung], new_trials: int) -> list[int]:
+        """Returns the paused trials that go on now, the most urgent first.
+
+        A phase cannot end before its last trials have climbed every rung. So on several workers new trials start as
+        early as they can, and each rung's last round of promotions is saved for the wait that follows.
+        """
+        shared = self._workers - sum(trial.number == self._rule.baseline for trial in self._running)
+        safe = []
+        for rung in reversed(rungs):
+            is_saved = shared > 1 and rung.is_trusted
+            safe += rung.paused_among(rung.safe_places)[: max(0, rung.promotions_left - shared) if is_saved else None]
+        if new_trials or (safe and shared <= 1):
+            return safe
+        # An idle worker takes the likeliest without waiting for the rest, and those with the longest way go first.
+        likeliest = [number for rung in rungs for number in rung.paused_among(math.ceil(rung.places))]
+        return likeliest[: max(1, self._workers - len(self._running))] if shared > 1 else likeliest
 
     def runner_up(self, rungs: Sequence[_Rung]) -> list[int]:
         """Returns the likeliest paused trial that an idle worker can still finish, if any, as a rung may rank wrongly.

@@ -130,6 +130,21 @@ def test_auto_fills_the_time_and_ends_with_the_best_finished(plan_of, clock, wor
     assert phase.is_out_of_time
 
 
+def test_many_workers_save_their_last_promotions_for_the_end_of_a_phase(plan_of, clock):
+    phase = open_phase(plan_of(100, one=RANDOM))
+    unstarted_at_finals = []
+
+    def note_finalists():
+        trials = list(phase.study.trials.values())
+        if any(trial.examples > phase.stops[-2] for trial in trials[1:]):
+            unstarted_at_finals.append(100 - len(trials))
+
+    busy = play(phase, clock, 8, note_finalists)
+    assert set(unstarted_at_finals) == {0}
+    assert busy > 0.9
+    assert qualities(phase, "complete")[0] == qualities(phase)[0]
+
+
 def test_with_time_for_a_handful_of_long_trials_both_workers_finish_one(plan_of, clock):
     phase = open_phase(plan_of(8, one=RANDOM | {"first_rung": 0.25, "reduction": 4}), seconds=195)
     play(phase, clock, workers=2)
