@@ -8,7 +8,7 @@ import random
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -216,16 +216,18 @@ def promotion(
     baseline = None if default is None else 0
     scheduler = Promotion([curves.shares[step] for step in steps[:-1]], phase.reduction, baseline)
     trials = Trials(curves, seed, default, steps)
+    decide = partial(trials.decide, scheduler, most_trials or len(curves.runs), workers, deadline)
     while trials.now < deadline:
         while trials.running < workers:
-            decision = trials.decide(scheduler, most_trials or len(curves.runs), workers, deadline)
+            decision = decide()
             if not decision.promote and not decision.new_trials:
                 break
             expected = len(trials.runs) + decision.new_trials
             trials.train(decision.promote[0] if decision.promote else trials.start(expected))
         if not trials.running:
             break
-        if (trial := trials.next_arrival()).number == baseline and trial.final is None:
+        trial = trials.next_arrival()  # As in a phase, one that goes on at once keeps its worker.
+        if trial.final is None and (trial.number == baseline or trial.number in decide().promote):
             trials.train(trial.number)
     return trials
 
@@ -288,10 +290,15 @@ def stock(curves: Curves, seed: int, default: int | None, budget: float) -> Iter
 POLICIES = {"ours": ours, "stopping": stopping, "stock": stock}
 
 
+def good_default(curves: Curves, seed: int) -> int:
+    """Draws a run from the best quarter, to stand for a search's defaults."""
+    good = np.argsort(curves.ranks, kind="stable")[: max(1, len(curves.runs) // 4)]
+    return int(random.Random(seed).choice(list(good)))
+
+
 def relative_ranks(curves: Curves, policy: str, seed: int, has_default: bool, budgets: Sequence[float]) -> list[float]:
     """Returns, for each budget, (rank + 1) / (runs + 1) of the best run finished within it, or 1 if none was."""
-    good = np.argsort(curves.ranks, kind="stable")[: max(1, len(curves.runs) // 4)]
-    default = int(random.Random(seed).choice(list(good))) if has_default else None
+    default = good_default(curves, seed) if has_default else None
     # The stock wiring knows no budget, so its shorter searches are the beginnings of its longest.
     longest = list(stock(curves, seed, default, max(budgets))) if policy == "stock" else []
     results = []

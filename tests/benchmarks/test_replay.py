@@ -1,12 +1,15 @@
 """The replay of learning curves counts as its definition says, and promotion earns its place on them."""
 
 import json
+import math
 import random
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
-from benchmarks import replay, search
+from benchmarks import replay, scaling, search
 from benchmarks.recording import CURVES, GRIDS
 from benchmarks.replay import Curves
 
@@ -66,3 +69,29 @@ def test_the_guard_rescues_the_bidaf_grid_from_a_rung_that_ranks_backwards(monke
     monkeypatch.setattr("pipeline.scheduling.promotion.EARLY_SHARE", 0)
     (unguarded,) = search.measure(tasks, "ours", False, [5], 12)
     assert guarded["speedup"] > 3 * unguarded["speedup"]
+
+
+def test_many_workers_share_the_work_and_none_beats_the_time_of_one_training(folder):
+    curves = Curves.read(folder / "task.json")
+    one, four, many = (replay.promotion(curves, 0, 7, math.inf, workers) for workers in (1, 4, 64))
+    assert one.now == pytest.approx(one.work)
+    assert four.work / 4 <= four.now < one.now / 3
+    assert many.now == pytest.approx(1)
+    assert all(curves.ranks.argmin() in [each.run for each in trials.finished] for trials in (one, four, many))
+
+
+@pytest.mark.parametrize(("rank", "time"), [(9, 2), (4, 4), (2, 8), (1.5, math.nan)])
+def test_the_time_to_a_score_lies_between_the_limits_on_either_side(rank, time):
+    searches = np.array([[[2, math.log(8), 1]], [[8, math.log(2), 1]]])
+    assert scaling.at_rank(searches, rank)[0] == pytest.approx(time, nan_ok=True)
+
+
+def test_the_scaling_command_compares_each_number_of_workers_with_one(folder, monkeypatch, capsys):
+    options = ["--curves", str(folder), "--family=made", "--workers=4", "--rank=2", "--searches=3", "--json"]
+    monkeypatch.setattr(sys, "argv", ["scaling", *options])
+    monkeypatch.setattr(scaling, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    scaling.main()
+    one, four = json.loads(capsys.readouterr().out)
+    assert (one["speedup"], four["workers"]) == (1, 4)
+    assert 1 < four["speedup"] == one["time"] / four["time"]
