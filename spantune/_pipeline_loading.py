@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
-from trainables.core.hub import reaching_hub
+from trainables.core.hub import reaching_hub, with_retries
 from trainables.inference.model_folders import MANIFEST, ONNX_FILE, find_model, is_download
 from trainables.models.pretrained import HUB_PREFIX, TORCH_WEIGHTS, fetch_reader
 
@@ -122,7 +122,11 @@ def _tokenizer_folder(name: str) -> Path:
     with reaching_hub(f"The tokenizer '{repository}'", "the name"):
         patterns = list(TOKENIZER_FILES)
         return Path(
-            snapshot_download(repository, revision=revision or None, allow_patterns=patterns, ignore_patterns="*/*")
+            with_retries(
+                lambda: snapshot_download(
+                    repository, revision=revision or None, allow_patterns=patterns, ignore_patterns="*/*"
+                )
+            )
         )
 
 

@@ -11,7 +11,7 @@ from trainables.core.cache import cached
 from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
-from trainables.core.hub import reaching_hub
+from trainables.core.hub import reaching_hub, with_retries
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.models.config import ModelRecord, is_saved_model
@@ -112,7 +112,13 @@ def _download(repository: str, revision: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
 
     def download(patterns: list[str], revision: str | None) -> Path:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        return Path(
+            with_retries(
+                lambda: snapshot_download(
+                    repository, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+                )
+            )
+        )
 
     with reaching_hub(f"The model '{repository}'", "the name"):
         folder = download(list(NEEDED), revision)

@@ -17,7 +17,7 @@ from trainables.core.cache import cached
 from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError, printable_errors
 from trainables.core.files import GZIP_MAGIC, MAX_VECTOR_LINE_CHARACTERS, ZIP_MAGIC, unicode_form, unreadable, user_path
-from trainables.core.hub import reaching_hub
+from trainables.core.hub import reaching_hub, with_retries
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.tokenization.config import LEARNED
@@ -93,7 +93,7 @@ def _locate(name: str) -> tuple[Path, str | None]:
         from huggingface_hub import hf_hub_download
 
         with reaching_hub(f"GloVe ({name}, in {GLOVE_REPOSITORY})", "name a local copy with --set vectors=FILE"):
-            return Path(hf_hub_download(GLOVE_REPOSITORY, GLOVE_ARCHIVES[name])), f"{name}.txt"
+            return Path(with_retries(lambda: hf_hub_download(GLOVE_REPOSITORY, GLOVE_ARCHIVES[name]))), f"{name}.txt"
     archive = next((parent for parent in path.parents if parent.is_file()), None)
     if archive and zipfile.is_zipfile(archive):
         return archive, path.relative_to(archive).as_posix()

@@ -5,16 +5,19 @@ import json
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import constants, hf_api, snapshot_download
+from huggingface_hub import constants, hf_api
 
-from trainables.core.hub import HubUnavailable, reaching_hub, with_retries
+from spantune._pipeline_loading import _tokenizer_folder
+from trainables.core.hub import HubUnavailable
 from trainables.datasets.split_files import download_dataset
+from trainables.inference.model_folders import MANIFEST, _published_export
+from trainables.models.pretrained import _download
+from trainables.tokenization.vectors import _locate
 
-CONTENT, COMMIT, FILES = b"content", "a" * 40, ("all.csv", "model.safetensors")
+CONTENT, COMMIT, FILES = b"content", "a" * 40, ("all.csv", "model.safetensors", "tokenizer.json", MANIFEST)
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -63,11 +66,22 @@ def data_set():
 
 
 def model():
-    with reaching_hub("The model", "the name"):
-        return Path(with_retries(lambda: snapshot_download("me/qa")), FILES[1]).read_bytes()
+    return (_download("me/qa", None) / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("download", [data_set, model])
+def export():
+    return (_published_export("hf:me/qa") / "model.safetensors").read_bytes()
+
+
+def tokenizer():
+    return (_tokenizer_folder("hf:me/qa") / "tokenizer.json").read_bytes()
+
+
+def glove():
+    return _locate("glove.6B.100d")[0].read_bytes()
+
+
+@pytest.mark.parametrize("download", [data_set, model, export, tokenizer, glove])
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_download_waits_for_a_busy_hub_as_long_as_it_asks(hub, download, status):
     hub.status, hub.refusals = status, 2
