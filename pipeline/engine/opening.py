@@ -16,12 +16,13 @@ from pipeline.notices import notify
 from pipeline.plan.machine import Sharing, trial_memory
 from pipeline.plan.parents import Parent, models_needed, parents_of
 from pipeline.plan.planning import Plan
+from pipeline.plan.starts import conditions_with_starts
 from pipeline.scheduling.costs import SPARE_LENGTH, PhaseBudget, rung_evaluation_cost
 from pipeline.scheduling.rules import can_pause, may_fill_time, rungs_of, scheduler_for
 from pipeline.store.cleanup import keep_as_input, uses_folder
 from pipeline.store.study import PhaseStudy, has_trials
 from pipeline.store.trials import PhaseInfo, TrialRecord, Trials
-from search_spaces.schema import MOST_AUTO_TRIALS, Phase, conditions_of
+from search_spaces.schema import MOST_AUTO_TRIALS, Conditions, Phase, conditions_of
 from trainables.core.checksums import fingerprint, folder_fingerprint
 from trainables.core.errors import InputError
 from trainables.core.hardware import release_freed_memory
@@ -93,7 +94,8 @@ class PhaseOpener:
         for parent in spec.parents.values():
             keep_as_input(parent.model)
         dev_questions = plan.dataset.counts()["dev"]["questions"]
-        sampler, info = _describe(spec, record.definition.seed, dev_questions)
+        conditions = conditions_with_starts(settings, plan.resources, spec.parents)
+        sampler, info = _describe(spec, conditions, record.definition.seed, dev_questions)
         study = PhaseStudy.open(self.storage, info)
         info = study.info  # A study that was begun before keeps its length and its rungs.
         examples = info.config["examples"]
@@ -192,11 +194,11 @@ def content_key(parents: Mapping[str, Parent]) -> str:
     return fingerprint({role: folder_fingerprint(parent.model) for role, parent in parents.items()})[:8]
 
 
-def _describe(spec: PhaseSpec, seed: int, dev_questions: int) -> tuple[Sampler, PhaseInfo]:
+def _describe(spec: PhaseSpec, written: Conditions, seed: int, dev_questions: int) -> tuple[Sampler, PhaseInfo]:
     """Returns the sampler of a spec's space, and what a new study stores about its trials."""
     settings, stage = spec.settings, find_stage(spec.settings.stage)
     defaults = spread(spec.config.model_dump(mode="json"), stage, spec.parents, by_position=True)
-    conditions = spread(conditions_of(type(spec.config), settings.conditions), stage, spec.parents)
+    conditions = spread(conditions_of(type(spec.config), written), stage, spec.parents)
     sampler = Sampler(settings.sampler, spread(settings.space, stage, spec.parents), seed, defaults, conditions)
     rank_by, minimizes = settings.ranking(stage.ranked_by(spec.config))
     return sampler, PhaseInfo(

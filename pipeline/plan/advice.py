@@ -1,4 +1,4 @@
-"""What a user should hear about their data before a run spends its time on it."""
+"""What a user should hear about their data and their models before a run spends its time on it."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.formatting import counted
 from pipeline.plan.parents import starts_named
 from pipeline.plan.planning import Plan
+from pipeline.plan.starts import notes_on_starts
 from pipeline.store.overlap import questions_trained_on
 from search_spaces.loading import load_search
 from search_spaces.schema import Phase
@@ -35,11 +36,12 @@ Learn = Callable[[list[str], list[str]], "AnyTokenizer"]
 
 
 def advice(plan: Plan) -> Iterator[str]:
-    """Yields notes on the plan's data: answers that training will lose, overlap with other runs, and small splits."""
+    """Yields notes on settings without effect, lost answers, overlap with other runs, and small splits."""
     record = plan.run.record
     if "test" in record.data_counts and not record.has_test:
         yield "note: no test question has an answer, so the answers count as withheld and the verdict goes by dev."
     if not record.studies:  # A run that goes on has already shown these notes.
+        yield from notes_on_starts(plan.search, plan.resources, plan.in_other_runs)
         yield from label_notes(plan)
     yield from _on_overlap(plan)
     if not record.is_sample and record.definition.scale != "smoke":

@@ -33,6 +33,7 @@ from pipeline.plan.resuming import (
     restore_dataset,
     stored_data_key,
 )
+from pipeline.plan.starts import check_starts
 from pipeline.plan.warm_start import warm_points
 from pipeline.scheduling.rules import check_pruners
 from pipeline.store.databases import is_writable
@@ -108,6 +109,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     fetched_before = existing.record.definition.resources if existing else None
     resources = Resources(cache, fetched_before, partial(resolve_start, home, name), request.reading)
     named, search = search, resources.fetch(search)
+    check_starts(search, resources, in_other_runs)
 
     _mention_unused_rate(search, request.settings)
     if request.confirm:

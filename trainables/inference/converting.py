@@ -111,8 +111,7 @@ def _converting(saved: SavedModel) -> Iterator[None]:
     except Exception as error:  # the exporter raises all kinds
         if is_disk_full(error) or is_out_of_memory(error):
             raise
-        config = getattr(getattr(saved.model.encoder, "pretrained", None), "config", None)
-        name = "Spantune's own" if config is None else f"the '{config.model_type}'"
+        name = f"the '{kind}'" if (kind := _model_type(saved.model)) else "Spantune's own"
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
         raise InputError(
             f"{name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
@@ -148,11 +147,29 @@ class _Exportable(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
+def _traceable(model: nn.Module) -> nn.Module:
+    """Returns the model or, for a Longformer, one with the same weights whose shapes do not depend on its input."""
+    if _model_type(model) != "longformer":
+        return model
+    # These import transformers, which Spantune's own encoder is spared.
+    from trainables.models.cutting import sharing_weights
+    from trainables.models.longformer import MaskedLongformer
+
+    twin = sharing_weights(model)
+    twin.set_submodule("encoder.pretrained", MaskedLongformer(twin.get_submodule("encoder.pretrained")))
+    return twin
+
+
+def _model_type(model: Any) -> str | None:
+    """Returns what `transformers` calls the architecture of a hub encoder, and None for any other."""
+    return model.encoder.pretrained.config.model_type if hasattr(model.encoder, "pretrained") else None
+
+
 def _trace(saved: SavedModel, file: Path) -> None:
     batch = _window(saved, sentences=3)
     length = torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
-        _WithNamedInputs(saved.model, list(batch)).float().eval(),
+        _WithNamedInputs(_traceable(saved.model), list(batch)).float().eval(),
         ([torch.from_numpy(each) for each in batch.values()],),
         input_names=list(batch),
         dynamic_shapes=([{1: length} if each.ndim > 1 else {} for each in batch.values()],),

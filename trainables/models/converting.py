@@ -25,33 +25,38 @@ READER_WINDOW = 384
 SAVED_FILES = (MODEL_RECORD, WEIGHTS, PIECES_FILE, TOKENIZER_RECORD, "config.json", "tokenizer_config.json")
 
 
-def convert(name: str, source: Path, folder: Path, repository: str | None, is_headless: bool) -> int | None:
+def convert(name: str, source: Path, folder: Path, repository: str | None, version: int) -> int | None:
     """Writes a saved model if the checkpoint has a trained span head, and else its bare encoder.
 
-    `is_headless` is for a run that began before heads were kept. It gets the bare encoder even of a reader, unchanged.
+    A run gets the `version` that it began with. In 1, even a reader is a bare encoder, unchanged. In 2, only a head of
+    one layer is kept.
     """
-    from trainables.models.hub_encoder import HubEncoder, HubSolver, tuned  # This also quiets transformers.
+    from trainables.models.hub_encoder import HubEncoder, HubSolver, span_head, tuned  # It quiets transformers.
 
     pieces, tokenizer = _load_tokenizer(name, source)
-    reader = None if is_headless else _load_reader(name, source)
+    reader = _load_reader(name, source) if version > 1 else None
+    head = None if reader is None else span_head(reader)
+    if head is None or (version == 2 and not isinstance(head, nn.Linear)):
+        reader = None
     encoder = _load_encoder(name, source) if reader is None else reader.base_model
     _check_reads_pairs(name, encoder, tokenizer)
-    if not is_headless:
+    longest = _longest_input(encoder, tokenizer)
+    if version > 1:
         segments = pieces("a", "b", return_token_type_ids=True)["token_type_ids"]
         encoder.config.spantune = {
-            "segments": any(segments),
+            "segments": any(segments) or encoder.config.model_type == "big_bird",  # Its reader makes its own.
             "global_question": hasattr(encoder.config, "attention_window"),
         }
+        if version > 2 and longest:
+            encoder.config.spantune["longest_input"] = longest
         if repository:
             encoder.config.spantune["base_model"] = {"name": repository, "revision": source.name, **_licence(source)}
-    longest = _longest_input(encoder, tokenizer)
     if reader is None:
         encoder.save_pretrained(folder)
         tokenizer.save(folder)
     else:
         tuned(encoder.config)
-        solver = HubSolver(HubEncoder(encoder))
-        solver.span = reader.qa_outputs
+        solver = HubSolver(HubEncoder(encoder), head)
         length = min(READER_WINDOW, longest or READER_WINDOW)
         windows = WindowConfig(window_length=length, stride=2 * length // 3, question_length=length // 6)
         # Nothing tells how long the user's answers are, so only the window limits them.
@@ -119,7 +124,7 @@ def _load_encoder(name: str, source: Path) -> Any:
 
 
 def _load_reader(name: str, source: Path) -> Any:
-    """Loads a checkpoint with its span head. Returns None unless that head is one trained layer, as ours is."""
+    """Loads a checkpoint with its span head. Returns None unless it has the weights for one."""
     from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModelForQuestionAnswering
 
     from trainables.models.hub_loading import read_config
@@ -128,8 +133,11 @@ def _load_reader(name: str, source: Path) -> Any:
         config = read_config(source)
     if type(config) not in MODEL_FOR_QUESTION_ANSWERING_MAPPING or config.num_labels != 2:
         return None
+    # Its classifiers of two labels have weights of the same names and shapes.
+    if config.model_type == "modernbert" and "ModernBertForQuestionAnswering" not in (config.architectures or ()):
+        return None
     reader, missing = _load_weights(AutoModelForQuestionAnswering, name, source, dtype=torch.float32)
-    return reader if not missing and isinstance(getattr(reader, "qa_outputs", None), nn.Linear) else None
+    return None if missing else reader
 
 
 def _check_reads_pairs(name: str, encoder: Any, tokenizer: HubTokenizer) -> None:

@@ -1,7 +1,8 @@
-"""A pretrained encoder from `transformers`: its span head, its saved form, and the freezing of its lower layers."""
+"""A pretrained encoder from `transformers`: its attention masks, its span head and its saved form."""
 
 import copy
 import json
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ import transformers
 from torch import Tensor, nn
 from transformers import MODEL_FOR_QUESTION_ANSWERING_MAPPING, AutoModel, AutoModelForQuestionAnswering, PreTrainedModel
 
-from trainables.models.config import count_frozen
+from trainables.models.config import BERT_LIKE
 from trainables.models.encoder import initialise
 from trainables.models.heads import BARRED, span_log_probabilities
 from trainables.models.hub_loading import build_model, config_from, load_model, read_config
 from trainables.tokenization.tokenizers import HubTokenizer
 
-FULL_ATTENTION = {"albert", "bert", "distilbert", "electra", "roberta", "xlm-roberta"}
-"""The model types that take a ready attention mask. Others make their own, which waits for the device."""
+TAKE_READY_MASK = {*BERT_LIKE, "albert", "big_bird", "modernbert", "mpnet"}
+"""The model types that are given a ready attention mask. To make their own, they would wait for the device."""
+DEEP_HEADS = {"big_bird": ("qa_classifier",), "modernbert": ("head", "drop", "classifier")}
+"""The parts, in order, of the span heads in `transformers` that are more than the one layer `qa_outputs`."""
 SUMMARY_DROPOUT = 0.1
 
 transformers.logging.set_verbosity_error()
@@ -26,7 +29,13 @@ transformers.logging.disable_progress_bar()
 
 
 def tuned(config: Any, dropout: float | None = None) -> Any:
-    """Changes a config in place: to a quicker activation, and to this dropout unless it is None."""
+    """Changes a config in place: to a quicker activation, and to this dropout unless it is None.
+
+    A BigBird gets full attention. It would switch to that for good at its first short input, so its answers would
+    depend on what it had read before.
+    """
+    if config.model_type == "big_bird":
+        config.attention_type = "original_full"
     for key, value in config.to_dict().items():
         if value == "gelu_new":
             setattr(config, key, "gelu_pytorch_tanh")  # It is the same function, as one kernel in place of eight.
@@ -44,7 +53,12 @@ class HubEncoder(nn.Module):
         self.summary_width: int = pretrained.config.hidden_size
         self.dropout = nn.Dropout(SUMMARY_DROPOUT)
         config = pretrained.config
-        self._takes_ready_mask = config.model_type in FULL_ATTENTION and config._attn_implementation == "sdpa"
+        self._kind, self._can_fuse = config.model_type, config._attn_implementation == "sdpa"
+        self._local_reach = config.local_attention // 2 if config.model_type == "modernbert" else None
+        if config.model_type in ("deberta", "deberta-v2"):
+            from trainables.models.deberta import prepare_deberta  # Other families need not import these models.
+
+            prepare_deberta(pretrained)
         # This was noted when the checkpoint was fetched. A model that lacks it reads as it was trained to.
         found = getattr(config, "spantune", {})
         self.takes_segments: bool = getattr(config, "type_vocab_size", 0) > 1 and found.get("segments", True)
@@ -76,16 +90,27 @@ class HubEncoder(nn.Module):
             inputs["global_attention_mask"] = (batch["in_question"] | opens_window).long()
         return self.pretrained(**inputs)
 
-    def _choose_attention(self, present: Tensor) -> Tensor:
+    def _choose_attention(self, present: Tensor) -> Tensor | dict[str, Tensor]:
         """Sets the quickest kind of attention for this batch, and returns the mask that it takes."""
-        if not self._takes_ready_mask:
+        if self._kind not in TAKE_READY_MASK:
             return present.long()
         # In bf16 on a CPU, plain matrix products are about three times as fast as the fused kernel.
         is_bf16 = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-        is_plain = present.is_cpu and is_bf16
-        self.pretrained.config._attn_implementation = "eager" if is_plain else "sdpa"
-        mask = present[:, None, None, :]
-        return torch.where(mask, 0.0, BARRED).bfloat16() if is_plain else mask
+        is_fused = self._can_fuse and not (present.is_cpu and is_bf16)
+        self.pretrained.config._attn_implementation = "sdpa" if is_fused else "eager"
+
+        def mask(allowed: Tensor) -> Tensor:
+            added_as = torch.bfloat16 if is_bf16 else torch.float32
+            return allowed if is_fused else torch.where(allowed, 0.0, BARRED).to(added_as)
+
+        everywhere = present[:, None, None, :]
+        if self._local_reach is None:
+            return mask(everywhere)
+        places = torch.arange(present.shape[1], device=present.device)
+        distance = (places[:, None] - places).abs()
+        # Padding attends to itself, as some kernels give NaN for a token that may attend to nothing.
+        nearby = (everywhere & (distance <= self._local_reach)) | (distance == 0)
+        return {"full_attention": mask(everywhere), "sliding_attention": mask(nearby)}
 
     def summarise(self, batch: Mapping[str, Tensor]) -> Tensor:
         """Returns one vector for each window, for a classifier: the pooler's output, or the first token's state."""
@@ -95,12 +120,12 @@ class HubEncoder(nn.Module):
 
 
 class HubSolver(nn.Module):
-    """A hub encoder with one layer that finds an answer's start and end."""
+    """A hub encoder with a head that finds an answer's start and end: a reader's own, or else one new layer."""
 
-    def __init__(self, encoder: HubEncoder) -> None:
+    def __init__(self, encoder: HubEncoder, head: nn.Module | None = None) -> None:
         super().__init__()
         self.encoder = encoder
-        self.span = nn.Linear(encoder.summary_width, 2).apply(initialise)
+        self.span = nn.Linear(encoder.summary_width, 2).apply(initialise) if head is None else head
 
     def forward(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """Returns the log-probabilities of the start and of the end, each [batch, length]. Position 0 is no answer."""
@@ -109,10 +134,18 @@ class HubSolver(nn.Module):
             return span_log_probabilities(self.span(hidden.float()), batch)
 
 
+def span_head(reader: Any) -> nn.Module | None:
+    """Returns the head of a `transformers` model for question answering, or None if it is of no known kind."""
+    if parts := DEEP_HEADS.get(reader.config.model_type):
+        return nn.Sequential(OrderedDict((name, getattr(reader, name)) for name in parts))
+    head = getattr(reader, "qa_outputs", None)
+    return head if isinstance(head, nn.Linear) else None
+
+
 def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, folder: Path) -> bool:
     """Saves a solver in the layout of `transformers`, so that one copy of the weights serves that library and us.
 
-    Returns False, with nothing written, unless the encoder's class for question answering has our head of one layer.
+    Returns False, with nothing written, unless the encoder's class for question answering has this kind of head.
     """
     assert isinstance(solver, HubSolver)
     config = copy.deepcopy(solver.encoder.pretrained.config)
@@ -122,7 +155,7 @@ def save_solver(solver: nn.Module, tokenizer: HubTokenizer, window_length: int, 
     with torch.device("meta"):
         theirs = build_model(AutoModelForQuestionAnswering, config)
     ours = solver.encoder.pretrained.state_dict(prefix=f"{theirs.base_model_prefix}.")
-    ours.update(solver.span.state_dict(prefix="qa_outputs."))
+    ours.update(solver.span.state_dict(prefix="qa_outputs." if isinstance(solver.span, nn.Linear) else ""))
     if theirs.state_dict().keys() - ours.keys():
         return False
     theirs.load_state_dict({name: ours[name].cpu() for name in theirs.state_dict()}, assign=True)
@@ -145,8 +178,7 @@ def load_solver(folder: Path, dropout: float | None = None) -> HubSolver:
     )
     if missing := sorted(loading["missing_keys"]):  # transformers would draw them at random.
         raise ValueError(f"no weights for {missing[0]}")
-    solver = HubSolver(HubEncoder(theirs.base_model))
-    solver.span = theirs.qa_outputs
+    solver = HubSolver(HubEncoder(theirs.base_model), span_head(theirs))
     for weight in solver.parameters():
         weight.data = weight.data.clone()  # The mapped file may be replaced while the model is in use.
     return solver
@@ -163,33 +195,3 @@ def _tokenizer_config(tokenizer: HubTokenizer, window_length: int, has_segments:
         "sep_token": spell(markers.middle[0]),
         "pad_token": spell(markers.pad),
     }
-
-
-def freeze_lower_layers(model: nn.Module, embeddings: bool, layers: int | None) -> str:
-    """Freezes the embeddings, and with them the lowest `layers` but never the top one. Returns what fell short."""
-    if not embeddings and layers == 0:
-        return ""
-    bottom, *stack = _levels(model)
-    frozen = count_frozen(layers, len(stack))
-    for level in (bottom, *stack[:frozen]):
-        level.requires_grad_(False)
-    if layers in (frozen, None):
-        return ""
-    return f"frozen_layers is {layers}, but this model has only {frozen} layers that can be frozen apart from the top."
-
-
-def slow_lower_layers(model: nn.Module, decay: float) -> None:
-    """Gives each layer `decay` times the learning rate of the one above it. The optimizer reads `rate_share`."""
-    if decay < 1:
-        for depth, level in enumerate(reversed(_levels(model))):
-            for weight in level.parameters():
-                setattr(weight, "rate_share", decay**depth)  # noqa: B010 (not an attribute that torch declares)
-
-
-def _levels(model: nn.Module) -> list[nn.Module]:
-    """Lists the embeddings, and then each layer. ALBERT's layers share their weights, so none of them is listed."""
-    pretrained: Any = model.get_submodule("encoder.pretrained")
-    depth = pretrained.config.num_hidden_layers
-    stacks = (each for each in pretrained.modules() if isinstance(each, nn.ModuleList) and len(each) == depth)
-    embeddings = getattr(pretrained, "embeddings", None) or pretrained.get_input_embeddings()
-    return [embeddings, *next(stacks, ())]

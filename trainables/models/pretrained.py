@@ -3,6 +3,7 @@
 A cached folder is a saved model, or else a bare encoder in the layout of `transformers`.
 """
 
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from trainables.core.upgrades import CACHE_FORMAT
 from trainables.models.config import ModelRecord, is_saved_model
 
 HUB_PREFIX = "hf:"
-PRETRAINED_VERSION = 2
+PRETRAINED_VERSION = 3
 NEEDED = ("*.json", "*.safetensors", "*.txt", "*.model")
 """The files of a checkpoint that are downloaded. None of them is code."""
 TORCH_WEIGHTS = "pytorch_model*.bin"
@@ -42,8 +43,7 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
 
     `before` is the name that this folder had when a run began. A hub model's holds its revision.
     """
-    source, is_headless = user_path(name), bool(before and before.startswith(HEADLESS_PREFIX))
-    repository = None
+    source, repository = user_path(name), None
     if name.startswith(HUB_PREFIX) or not source.is_dir():
         if before and (cache / before).is_dir():
             return cache / before
@@ -53,27 +53,34 @@ def fetch_encoder(name: str, cache: Path, before: str | None = None) -> Path:
         pinned = PINNED.fullmatch(before or "")
         source = _download(repository, pinned["revision"] if pinned else revision or None)
 
+    key, version = _cached_as(source, repository, before)
+
     def build(folder: Path) -> None:
         from trainables.models import converting  # It imports torch, which a cached model is spared.
 
-        if is_saved_model(source) and not is_headless:
+        if is_saved_model(source) and version > 1:
             longest = converting.copy_saved_model(name, source, folder)
         else:
-            longest = converting.convert(name, source, folder, repository, is_headless)
+            longest = converting.convert(name, source, folder, repository, version)
         if longest:
             PretrainedRecord(longest_input=longest).write(folder)
 
-    if is_headless:
-        key = HEADLESS_PREFIX + fingerprint([1, _content(source, NEEDED)])
-    elif repository:
-        key = f"model-{fingerprint([PRETRAINED_VERSION, repository])}-{source.name}"
-    else:
-        key = f"model-{fingerprint([PRETRAINED_VERSION, _content(source, (*NEEDED, TORCH_WEIGHTS))])}"
     if not is_saved_model(source) and not ((source / "config.json").exists() and _has_weights(source)):
         raise InputError(f"model '{name}' lacks config.json or weights. Name a folder that `save_pretrained` wrote.")
     if family_of(source) == "ensemble":
         raise InputError(f"model '{name}' is an ensemble. Name one of its members, such as {source / 'members' / '1'}.")
     return cached(cache / key, build)
+
+
+def _cached_as(source: Path, repository: str | None, before: str | None) -> tuple[str, int]:
+    """Returns the name of a checkpoint's cached folder and the version of its conversion, which a run keeps."""
+    if before and before.startswith(HEADLESS_PREFIX):
+        return HEADLESS_PREFIX + fingerprint([1, _content(source, NEEDED)]), 1
+    origin = repository or _content(source, (*NEEDED, TORCH_WEIGHTS))
+    revision = f"-{source.name}" if repository else ""
+    keys = {f"model-{fingerprint([each, origin])}{revision}": each for each in range(PRETRAINED_VERSION, 1, -1)}
+    key = before if before in keys else next(iter(keys))
+    return key, keys[key]
 
 
 def fetch_reader(name: str, cache: Path) -> Path:
@@ -100,11 +107,23 @@ def family_of(folder: Path) -> str:
 
 
 def longest_input(folder: Path) -> int:
-    """Returns the most tokens that a model's window can hold. For a hub encoder that was not fetched, none is known."""
+    """Returns the most tokens that a model's window can hold. It is `NO_LIMIT` where none is known."""
     if record := PretrainedRecord.read_if_present(folder):
         return record.longest_input
-    encoder = ModelRecord.read(folder).shape.get("encoder", {}) if is_saved_model(folder) else {}
-    return encoder["max_positions"] if encoder.get("positions") == "learned" else NO_LIMIT
+    shape = ModelRecord.read(folder).shape if is_saved_model(folder) else {}
+    if shape.get("encoder", {}).get("positions") == "learned":
+        return shape["encoder"]["max_positions"]
+    return shape.get("hub", {}).get("spantune", {}).get("longest_input", NO_LIMIT)
+
+
+def count_own_layers(folder: Path) -> int:
+    """Counts the layers of a hub encoder that have weights of their own. ALBERT's share theirs, so it has none."""
+    if is_saved_model(folder):
+        config = ModelRecord.read(folder).shape.get("hub", {})
+    else:
+        config = json.loads((folder / "config.json").read_bytes())
+    layers = config.get("num_hidden_layers") or config.get("n_layers", 0)
+    return layers if config.get("num_hidden_groups", layers) == layers else 0
 
 
 def _download(repository: str, revision: str | None) -> Path:

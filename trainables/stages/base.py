@@ -136,7 +136,7 @@ class SpanStage(AnsweringStage[SpanConfig]):
 
     def check_models(self, config: SpanConfig, inputs: Mapping[str, Path]) -> None:
         """Raises ValueError if the stage cannot start from the input whose weights it takes."""
-        if (role := self._input_to_start_from(config)) in inputs:
+        if (role := self.input_to_start_from(config.model)) in inputs:
             self.check_start(config, inputs[role], f"its {role}")
 
     def check_start(self, config: SpanConfig, folder: Path, name: str) -> None:
@@ -144,9 +144,17 @@ class SpanStage(AnsweringStage[SpanConfig]):
         check_family(folder, name, self.family)
         check_window_length(folder, name, config.window_length)
 
+    def unused_with(self, folder: Path) -> set[str]:
+        """Returns the settings that have no effect on the weights in `folder`, and so are not searched."""
+        return set()
+
+    def limits_of_start(self, config: SpanConfig, folder: Path, name: str) -> list[str]:
+        """Says what this config asks for and the weights in `folder` cannot give, though a trial will run."""
+        return []
+
     def start_folder(self, config: SpanConfig, trial: TrialContext) -> Path | None:
         """Returns the folder of the weights to start from, or None for random weights."""
-        role = self._input_to_start_from(config)
+        role = self.input_to_start_from(config.model)
         return trial.resources.get("model") or (trial.inputs[role] if role else None)
 
     def start(
@@ -165,15 +173,16 @@ class SpanStage(AnsweringStage[SpanConfig]):
         if folder is None:
             raise InputError("this stage needs weights to start from. Set `model`.")
         self.check_models(config, trial.inputs)
-        name = f"'{config.model}'" if "model" in trial.resources else f"the input {self._input_to_start_from(config)}"
+        role = self.input_to_start_from(config.model)
+        name = f"'{config.model}'" if "model" in trial.resources else f"the input {role}"
         model, note = start_from(folder, name, with_head, dropout, config.keep_head, trial.seed)
         return model, load_corpus(folder, trial.dataset, trial.cache, segmentation), [note]
 
-    def _input_to_start_from(self, config: SpanConfig) -> str:
+    def input_to_start_from(self, model: str | None) -> str:
         """Returns the role of the input whose weights a trial starts from, or an empty text if there is none."""
-        if config.model is None:
+        if model is None:
             return self.starts_from or ""
-        return SOLVER if config.model == SOLVER else ""
+        return SOLVER if model == SOLVER else ""
 
 
 def check_family(folder: Path, name: str, family: str) -> None:

@@ -1,5 +1,6 @@
 """Defines the stages that finetune a hub encoder such as ALBERT: as a solver, as a classifier, or on from a reader."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -7,6 +8,8 @@ from pydantic import Field
 from trainables.batching.config import WindowConfig
 from trainables.core.settings import switch
 from trainables.core.stage import Input, PhaseFacts, TrialContext
+from trainables.models.config import count_frozen
+from trainables.models.pretrained import count_own_layers
 from trainables.stages.base import SOLVER, Setup, SpanStage
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.tokenization.config import SegmentationConfig
@@ -46,7 +49,10 @@ class HubConfig(SpanTrainingConfig, SegmentationConfig):
     The top layer is always trained. ALBERT's layers share their weights, and cannot be frozen.
     """
     layer_decay: float = Field(1.0, gt=0, le=1)
-    """The factor on each layer's learning rate against that of the layer above. The embeddings come last."""
+    """The factor on each layer's learning rate against that of the layer above. The embeddings come last.
+
+    It has no effect on ALBERT, and is not searched there.
+    """
     word_dropout: Literal[0] = 0
     """The rate of word dropout, which must be 0: only Spantune's own tokenizers know how rare a word is."""
 
@@ -62,14 +68,29 @@ class Hub(SpanStage[HubConfig]):
     def prepare(self, config: HubConfig, trial: TrialContext) -> Setup:
         """Loads the encoder, as a classifier if the stage has a solver to gate, and holds back its lower layers."""
         from trainables.models.heads import Classifier
-        from trainables.models.hub_encoder import HubSolver, freeze_lower_layers, slow_lower_layers
+        from trainables.models.hub_encoder import HubSolver
+        from trainables.models.lower_layers import hold_back_lower_layers
         from trainables.tasks.span import tokenizer_fit_note
 
         with_head = Classifier if SOLVER in self.inputs else HubSolver
         model, corpus, notes = self.start(config, trial, with_head, config.dropout, config.segmentation)
-        frozen = freeze_lower_layers(model, config.freeze_embeddings, config.frozen_layers)
-        slow_lower_layers(model, config.layer_decay)
-        return model, corpus, [*notes, tokenizer_fit_note(corpus), frozen]
+        hold_back_lower_layers(model, config.freeze_embeddings, config.frozen_layers, config.layer_decay)
+        return model, corpus, [*notes, tokenizer_fit_note(corpus)]
+
+    def unused_with(self, folder: Path) -> set[str]:
+        """Returns `layer_decay` if the encoder's layers share their weights."""
+        return set() if count_own_layers(folder) else {"layer_decay"}
+
+    def limits_of_start(self, config: HubConfig, folder: Path, name: str) -> list[str]:
+        """Says if the encoder has no layers to slow down, or too few to freeze."""
+        notes, layers = [], count_own_layers(folder)
+        if config.layer_decay < 1 and not layers:
+            notes.append(f"layer_decay has no effect on {name}, whose layers share their weights. It is not searched.")
+        if config.frozen_layers and not layers:
+            notes.append(f"frozen_layers freezes only the embeddings of {name}, whose layers share their weights.")
+        elif config.frozen_layers and (frozen := count_frozen(config.frozen_layers, layers)) < config.frozen_layers:
+            notes.append(f"frozen_layers freezes at most {frozen} of the layers of {name}, as the top one is trained.")
+        return notes
 
 
 class HubClassifierConfig(HubConfig):

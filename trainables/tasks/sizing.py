@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trainables.core.reports import Throughput
 from trainables.datasets.examples import Split
-from trainables.models.config import ModelRecord, count_frozen
+from trainables.models.config import count_frozen
+from trainables.models.pretrained import count_own_layers
 from trainables.tasks.config import SpanTrainingConfig
 from trainables.training.config import TRAINING_COST
 
@@ -17,10 +18,9 @@ WORDS_PER_WINDOW = 200
 
 def tokens_trained_a_second(reader: Path, measured: Throughput, frozen_layers: int | None, cpus: int) -> float:
     """Estimates how quickly a reader trains on these cores, from how quickly it was scored."""
-    shape = ModelRecord.read(reader).shape["hub"]
     threads = (cpus / measured.threads) ** PARALLEL_EXPONENT if measured.threads else 1.0
-    layers = 0 if "num_hidden_groups" in shape else shape.get("num_hidden_layers") or shape.get("n_layers", 0)
-    frozen_share = count_frozen(frozen_layers, layers) / layers if layers else 0.0  # ALBERT's layers cannot be frozen.
+    layers = count_own_layers(reader)
+    frozen_share = count_frozen(frozen_layers, layers) / layers if layers else 0.0
     return measured.tokens_per_second * threads / (TRAINING_COST - (TRAINING_COST - 1) * frozen_share)
 
 

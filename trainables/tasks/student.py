@@ -26,7 +26,7 @@ from trainables.inference.model_folders import ONNX_FILE
 from trainables.models import cutting
 from trainables.models.bert_layers import blocks, encoder_of, widths
 from trainables.models.config import ModelRecord
-from trainables.models.hub_encoder import freeze_lower_layers
+from trainables.models.lower_layers import hold_back_lower_layers
 from trainables.models.saved import SavedModel
 from trainables.models.token_pruning import PruningSolver
 from trainables.tasks.config import DistillationConfig, StudentConfig
@@ -148,7 +148,7 @@ def _losses_of(
 
     `copied` is the folder of the uncut start if the student is to copy its hidden states.
     """
-    freeze_lower_layers(model, embeddings=True, layers=0)
+    hold_back_lower_layers(model, embeddings=True, layers=0)
     model.routers.requires_grad_(bool(shape.token_pruning) and not copied)
     reference = None
     if copied:

@@ -148,6 +148,8 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         return _restart(path, "missing") if trace_of(path).exists() else History()
     except (SafetensorError, ValueError, KeyError, TypeError):
         return _restart(path, "damaged")
+    if not _has_same_weights(sections, trainer):
+        return _restart(path, "written while other weights were trained")
     trainer.step, trainer.micro_batches = record.step, record.micro_batches
     load_trained_weights(trainer.model, sections["model"])
     if trainer.average:
@@ -173,6 +175,16 @@ def load_checkpoint(path: Path, trainer: Trainer) -> History:
         record.evaluation_seconds,
         record.restart_note,
     )
+
+
+def _has_same_weights(sections: Mapping[str, Mapping[str, Tensor]], trainer: Trainer) -> bool:
+    """Tells whether the first optimizer's state, which is stored by number, fits the weights with those numbers."""
+    weights = (weight for group in trainer.optimizers[0].param_groups for weight in group["params"])
+    shapes = {f"optimizer.0.{number}": weight.shape for number, weight in enumerate(weights)}
+    states = (
+        (key, state) for key, part in sections.items() if key.startswith("optimizer.0.") for state in part.values()
+    )
+    return all(state.shape == shapes.get(key) for key, state in states if state.ndim)
 
 
 def _restart(path: Path, fault: str) -> History:
