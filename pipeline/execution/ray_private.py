@@ -3,11 +3,13 @@
 import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 HELD = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+NO_DASHBOARD_AGENT = ["--metrics-agent-port=-1", "--metrics_export_port=-1", "--dashboard_agent_listen_port=-1"]
 
 
 @contextmanager
@@ -43,9 +45,34 @@ def signals_held() -> Iterator[None]:
         release()
 
 
-def without_api_server() -> AbstractContextManager[object]:
-    """Keeps Ray from starting its API server, which asks the cloud metadata addresses even with no dashboard."""
-    return mock.patch("ray._private.node.Node.start_api_server")
+def without_needless_processes() -> AbstractContextManager[object]:
+    """Keeps a private Ray from starting its API server, its autoscaler and its log monitor.
+
+    The API server asks the cloud metadata addresses even with no dashboard. The others only take time and memory.
+    """
+    skipped = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    return mock.patch.multiple("ray._private.node.Node", **skipped)
+
+
+@contextmanager
+def without_waiting_for_agents(port: int) -> Iterator[None]:
+    """Tells a new Ray the ports of its two agents. It would otherwise wait 15 seconds for them, and then abort.
+
+    `port` is for the agent of runtime environments. The dashboard's agent is marked as unused.
+    """
+    from ray._private import parameter, ray_constants, services
+
+    start = services.start_ray_process
+
+    def start_with_ports(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
+        flags = NO_DASHBOARD_AGENT if kind == ray_constants.PROCESS_TYPE_RAYLET else []
+        return start(command + flags, kind, *arguments, **options)
+
+    with (
+        mock.patch.object(parameter, "RayParams", partial(parameter.RayParams, runtime_env_agent_port=port)),
+        mock.patch.object(services, "start_ray_process", start_with_ports),
+    ):
+        yield
 
 
 def without_command_line() -> AbstractContextManager[object]:
