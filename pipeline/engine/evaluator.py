@@ -13,6 +13,7 @@ from pipeline.notices import warn
 from pipeline.plan.planning import Plan
 from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
+from trainables.core.checksums import find_damage
 from trainables.core.errors import Damaged
 from trainables.core.hardware import granted_cores, release_freed_memory
 from trainables.core.stage import find_stage
@@ -47,9 +48,7 @@ class Evaluator:
             if split != "test":
                 check_borrowed_spans(self._plan.run, trial)
             work = partial(score_model, self._model(trial), self._plan.dataset, split, self._cache)
-            # The spans that a trial has saved need no GPU.
-            is_saved = split == scored_on(self._plan.run, trial)
-            self._scores[trial.key, split] = work() if is_saved else self._compute(work)
+            self._scores[trial.key, split] = work() if self._has_spans(trial, split) else self._compute(work)
             if split == ALL_LABELS:
                 _leave_memory_to_workers()
         return self._scores[trial.key, split]
@@ -85,6 +84,12 @@ class Evaluator:
                 warn(f"{trial.name} is left out of the ensemble and the runner-up's score. {error}")
                 self._has_model[trial.key] = False
         return self._has_model[trial.key]
+
+    def _has_spans(self, trial: TrialRecord, split: str) -> bool:
+        """Says whether the trial's saved spans are of this split and whole, so that no model has to run."""
+        folder = self._plan.run.trial_folder(trial.phase.study, trial.number)
+        is_saved = split == scored_on(self._plan.run, trial) and folder.dev_spans.exists()
+        return is_saved and not find_damage(folder, folder.dev_spans)
 
     def _warn_of_little_time(self, reader: TrialRecord) -> None:
         """Warns if scoring will take all the time. A trial scores dev as the reader did, and then two answer test."""

@@ -1,6 +1,8 @@
-"""When to give up: on a trial that hangs or keeps losing its worker, and on a phase whose trials keep failing."""
+"""When to give up: on work that hangs, on a trial that keeps losing its worker, and on trials that keep failing."""
 
 import re
+import secrets
+import shutil
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
@@ -9,7 +11,9 @@ from typing import Literal
 
 from pipeline.formatting import duration
 from pipeline.notices import warn
+from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget
+from pipeline.store.study import read_phases
 from pipeline.store.trials import TrialRecord
 from trainables.core.heartbeat import last_beat
 from trainables.core.stage import TrialFolder
@@ -73,7 +77,7 @@ class StallMonitor:
     """Tells a trial that hangs from one that is only slow, by how long it has gone without a report."""
 
     def __init__(self, trials: Iterable[TrialRecord], stall_minutes: float | Literal["auto"] | None) -> None:
-        self._longest = max((e.report.seconds for t in trials for e in t.entries if not e.report.error), default=0.0)
+        self._longest = _longest_report(trials)
         self._stall_minutes = stall_minutes
         self._silences: dict[int, _Silence] = {}
         self._mentioned: set[int] = set()
@@ -129,3 +133,38 @@ class StallMonitor:
 
     def _reported_nothing(self, number: int) -> str:
         return f"reported nothing for {duration(self.seconds(number))}"
+
+
+class WorkMonitor:
+    """Watches one piece of work outside the trials, such as scoring on test, as if it were a trial's last report.
+
+    That report scores dev, so where test is larger, the limits on time grow with it.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.folder = TrialFolder(plan.run.storage / f".work-{secrets.token_hex(4)}")
+        """The folder of the work's heartbeat, which the first beat makes."""
+        run = plan.run.home.open_run(plan.run.name) or plan.run  # The plan's own may be from before the trials.
+        limit = list(plan.search.phases.values())[-1].stall_minutes
+        sizes = {split: counts["questions"] for split, counts in run.record.data_counts.items()}
+        growth = max(1.0, sizes.get("test", 0) / max(1, sizes["dev"]))
+        trials = [trial for each in read_phases(run).values() for trial in each]
+        self._knows_usual_time = any(trial.state == "complete" for trial in trials)
+        self._stalls = StallMonitor([], limit if limit is None or limit == "auto" else growth * limit)
+        self._stalls.hear(0, growth * _longest_report(trials))
+
+    def why_hung(self) -> str | None:
+        """Returns the message that ends the search, if the work counts as hung."""
+        self._stalls.look(0, self.folder)
+        cause = self._stalls.why_stalled(0, self._knows_usual_time)
+        return (
+            cause and f"scoring or timing a model hung: {cause}. Nothing is lost: the same command goes on from here."
+        )
+
+    def close(self) -> None:
+        """Removes the heartbeat's folder."""
+        shutil.rmtree(self.folder.path, ignore_errors=True)
+
+
+def _longest_report(trials: Iterable[TrialRecord]) -> float:
+    return max((e.report.seconds for t in trials for e in t.entries if not e.report.error), default=0.0)

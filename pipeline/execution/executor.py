@@ -1,20 +1,18 @@
 """The three places where a phase's trials can run: this process, a private Ray and a cluster."""
 
 import os
-import signal
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.errors import OutOfTime, SearchFailed
 from pipeline.execution.connection import connected, shared_copy
 from pipeline.execution.embedded_ray import embedded_ray
+from pipeline.execution.in_process import Hung, interrupted_for
 from pipeline.execution.workers import Capacity, Node, Workers, check_request, describe_workers
 from pipeline.notices import notify, warn
 from pipeline.plan.machine import (
@@ -30,19 +28,17 @@ from pipeline.plan.planning import Plan
 from search_spaces.schema import Phase
 from trainables.core.errors import InputError
 from trainables.core.hardware import granted_cores
-from trainables.core.heartbeat import beating, repeating
+from trainables.core.heartbeat import beating
 
 if TYPE_CHECKING:  # These import Optuna and Ray, which an input error is spared.
+    from pipeline.engine.failures import WorkMonitor
     from pipeline.engine.phase import PhaseRun
     from pipeline.execution.nodes import Watchdog
 
-SECONDS_BETWEEN_LOOKS = 1
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+"""The environment that hides the GPUs. The second makes torch heed the first, even if it has looked for GPUs before."""
 
 Result = TypeVar("Result")
-
-
-class _Hung(BaseException):
-    """Breaks into a stage that hangs. It is no Exception, so that no stage can swallow it."""
 
 
 def run_in_process(phase: "PhaseRun") -> None:
@@ -54,42 +50,19 @@ def run_in_process(phase: "PhaseRun") -> None:
         reports = job.run()
         while phase.has_worker(number):
             try:
-                with beating(job.trial.folder), _interrupted_for(partial(phase.why_hung, number)):
+                with beating(job.trial.folder), interrupted_for(partial(phase.why_hung, number)):
                     report = next(reports)
-            except _Hung as cause:
+            except Hung as cause:
                 phase.end_hung(number, str(cause))
             else:
                 phase.record(number, report.computed_on(device))
         reports.close()
 
 
-@contextmanager
-def _interrupted_for(why_hung: Callable[[], str | None]) -> Iterator[None]:
-    """Ends a stage that hangs by a signal, as there is no worker to end. Only the main thread can take one."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    done, causes, stage = threading.Event(), list[str](), threading.get_ident()
-
-    def watch() -> None:
-        if cause := why_hung():
-            causes.append(cause)
-            signal.pthread_kill(stage, signal.SIGURG)  # This signal is ignored if it comes too late.
-
-    def interrupt(_number: int, _frame: FrameType | None) -> None:
-        if causes and not done.is_set():
-            raise _Hung(causes[-1])
-
-    before = signal.signal(signal.SIGURG, interrupt)
-    try:
-        with repeating(watch, SECONDS_BETWEEN_LOOKS, done):
-            yield
-    finally:
-        signal.signal(signal.SIGURG, before)
-
-
 class Executor(ExitStack):
     """Runs trials in this process, one after another. Its subclasses run them on Ray, which ends when they are left."""
+
+    _plan: Plan
 
     def __init__(self) -> None:
         super().__init__()
@@ -108,6 +81,7 @@ class Executor(ExitStack):
         leave_out_failing_gpus(plan.search, plan.run.record.definition.scale)
         if granted_cores() < (os.cpu_count() or 1):  # torch would start a thread for each of the host's cores.
             os.environ.setdefault("OMP_NUM_THREADS", str(granted_cores()))
+        self._plan = plan
         return plan
 
     def run_phase(self, phase: "PhaseRun") -> None:
@@ -117,32 +91,81 @@ class Executor(ExitStack):
         run_in_process(phase)
 
     def compute(self, work: Callable[[], Result]) -> Result:
-        """Does work outside the trials, such as scoring the winner on test, and returns its result."""
-        return work()
+        """Does work outside the trials, such as scoring the winner on test. Raises if the work hangs."""
+        return self._compute_here(work)
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
         """Does work as `compute` does, but without waiting for a machine or renting one."""
-        return work()
+        return self.compute(work)
+
+    def _compute_here(self, work: Callable[[], Result]) -> Result:
+        with closing(self._monitor()) as monitor:
+            try:
+                # An idle private Ray would pass for work that computes.
+                with beating(monitor.folder, only_new_children=True), interrupted_for(monitor.why_hung):
+                    return work()
+            except Hung as cause:
+                raise SearchFailed(str(cause)) from None
+
+    def _monitor(self) -> "WorkMonitor":
+        from pipeline.engine.failures import WorkMonitor
+
+        return WorkMonitor(self._plan)
 
 
 class RayExecutor(Executor):
-    """Runs several trials at once, on a private Ray that starts only when the first trial needs it."""
+    """Runs several trials at once, on a private Ray that starts only when it is first needed.
+
+    The driver sees no GPU, as CUDA would keep memory on it until the driver exits.
+    """
 
     _scratch: Path | None = None
     _watchdog: "Watchdog | None" = None
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._hiding_gpus = self.enter_context(ExitStack())
+
     def prepare(self, plan: Plan) -> Plan:
         """Returns the plan, or raises if a trial asks for more than this machine has."""
         self._check_requests(super().prepare(plan))
+        self._hide_gpus()
         return replace(plan, sharing=self._sharing)
 
     def run_phase(self, phase: "PhaseRun") -> None:
         """Runs a phase's trials through Ray Tune."""
-        if self._scratch is None:
-            self._scratch = self.enter_context(embedded_ray(count_gpus()))
+        scratch = self._start_ray()
         from pipeline.execution.tuner import tune_phase  # This imports Ray, which had to be configured first.
 
-        tune_phase(phase, self._scratch, self._watchdog)
+        tune_phase(phase, scratch, self._watchdog)
+
+    def compute(self, work: Callable[[], Result]) -> Result:
+        """Does the work on a worker with a GPU if trials use any, and otherwise here, which spares a worker's start."""
+        if not any(Workers.sharing(self.nodes(), phase).gpus for phase in self._plan.search.phases.values()):
+            return self._compute_here(work)
+        return self._compute_on(Workers(1, granted_cores(), 1), work)
+
+    def _compute_on(self, worker: Workers, work: Callable[[], Result]) -> Result:
+        self._start_ray()
+        from pipeline.execution.tuner import compute_on_a_worker
+
+        return compute_on_a_worker(work, self._plan.stage_folder, worker, self._monitor, self._watchdog)
+
+    def _start_ray(self) -> Path:
+        """Starts the private Ray, unless there is a Ray already. Returns the scratch folder."""
+        if self._scratch is None:
+            self._hiding_gpus.close()  # Ray's processes inherit the driver's environment.
+            self._scratch = self.enter_context(embedded_ray(count_gpus()))
+            self._hide_gpus()
+        return self._scratch
+
+    def _hide_gpus(self) -> None:
+        for name, value in NO_GPUS.items():
+            if name in os.environ:
+                self._hiding_gpus.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                self._hiding_gpus.callback(os.environ.pop, name)
+            os.environ[name] = value
 
     def _sharing(self, phase: Phase, trial_bytes: float) -> Sharing:
         workers = Workers.sharing(self.nodes(), phase, trial_bytes)
@@ -188,6 +211,7 @@ class ClusterExecutor(RayExecutor):
                 "name those to come in SPANTUNE_SCALES_TO, or pass --scale cpu or --set gpus_per_trial=0."
             )
         self._check_requests(plan)
+        self._hide_gpus()
         stages = shared_copy(plan.stage_folder, [phase.stage for phase in phases], plan.run.storage / "cache")
         self._plan = replace(plan, stage_folder=stages, sharing=self._sharing)
         self._watchdog = self._watch_nodes(plan.run.storage, plan.ends_at)
@@ -197,14 +221,12 @@ class ClusterExecutor(RayExecutor):
     def compute(self, work: Callable[[], Result]) -> Result:
         """Does the work on a worker like the last phase's, as the head may have no GPU.
 
-        If `--hours` runs out while it waits for one, the work is done here.
+        If `--hours` runs out while it waits for one, the work is done here, on the CPU.
         """
-        from pipeline.execution.tuner import compute_on_a_worker
-
         try:
-            return compute_on_a_worker(work, self._plan.stage_folder, self._worker, self._watchdog)
+            return self._compute_on(self._worker, work)
         except OutOfTime:
-            return work()
+            return self._compute_here(work)
 
     def compute_at_once(self, work: Callable[[], Result]) -> Result:
         """Does the work on a worker if one is free now, and otherwise here."""
@@ -212,7 +234,7 @@ class ClusterExecutor(RayExecutor):
 
         free = ray.available_resources()
         is_free = free.get("CPU", 0) >= self._worker.cpus and free.get("GPU", 0) >= self._worker.gpus
-        return self.compute(work) if is_free else work()
+        return self.compute(work) if is_free else self._compute_here(work)
 
     @property
     def _worker(self) -> Workers:

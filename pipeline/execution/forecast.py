@@ -88,13 +88,18 @@ class Rehearsal:
         rungs = (config.examples // 5,) if isinstance(config, TrainingConfig) else ()
         resources = self._plan.resources.of_trial(stage, values)
         job = Job(stage, values, TrialContext(dataset, folder / "cache", trial_folder, inputs, rungs, 0, resources))
-        for _ in range(1 + warm_up):
-            timing = self._compute(partial(time_job, job, threads))
+        timing = self._compute(partial(_time_when_warm if warm_up else time_job, job, threads))
         if timing.error:
             raise SearchFailed(f"a short trial of stage '{stage}' failed: {timing.error}")
         growth = _characters(self._train, self._dev) / _characters(self._cut_train, dev)
         cache_bytes = 0 if find_stage(stage).inputs else growth * size_of(folder / "cache")
         return Rehearsed(timing, config, len(dev.questions), trial_folder.model, cache_bytes)
+
+
+def _time_when_warm(job: Job, threads: int) -> Timing:
+    """Times a job's second run. Both are one piece of work, as a worker on a GPU ends after each."""
+    time_job(job, threads)
+    return time_job(job, threads)
 
 
 def size_of(folder: Path) -> int:

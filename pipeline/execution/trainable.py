@@ -10,11 +10,12 @@ from typing import Any
 
 from ray import cloudpickle, get_gpu_ids, tune
 
+from trainables.core.cache import collecting_repairs
 from trainables.core.hardware import Gpu, has_driver, try_gpus
 from trainables.core.heartbeat import beating
 from trainables.core.job import Job
 from trainables.core.reports import Report
-from trainables.core.stage import look_for_stages_in
+from trainables.core.stage import TrialFolder, look_for_stages_in
 
 SECONDS_BETWEEN_ASKING = 0.2
 """How long a step lasts on a worker that has no job, as while its node is being checked."""
@@ -75,11 +76,16 @@ class StageTrainable(tune.Trainable):
             torch.cuda.empty_cache()
 
 
-def run_pickled(work: bytes, stage_folder: Path | None) -> Any:
-    """Does pickled work from the driver. The work may name a user's stage, so that is made importable first."""
+def run_pickled(work: bytes, stage_folder: Path | None, folder: TrialFolder) -> tuple[Any, list[str]]:
+    """Does pickled work from the driver, with a heartbeat in `folder`. Returns its result and its notes on repairs.
+
+    The work may name a user's stage, so that is made importable first.
+    """
     _hide_others_gpus()
     look_for_stages_in(stage_folder)
-    return cloudpickle.loads(work)()
+    repairs: list[str] = []
+    with beating(folder), collecting_repairs(repairs):
+        return cloudpickle.loads(work)(), repairs
 
 
 def _try_device() -> Gpu:

@@ -5,8 +5,9 @@ import os
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import ray
 from ray import tune
@@ -17,6 +18,7 @@ from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from pipeline.engine.failures import WorkMonitor
 from pipeline.engine.phase import PhaseRun
 from pipeline.errors import SearchFailed
 from pipeline.execution.nodes import NO_WORKER_STARTS, Admission, Watchdog
@@ -25,6 +27,7 @@ from pipeline.execution.trainable import StageTrainable, run_pickled
 from pipeline.execution.workers import Capacity, Workers, check_request, describe_workers
 from pipeline.notices import notify
 from pipeline.plan.machine import this_machine
+from trainables.core.cache import note_repair
 from trainables.core.errors import InputError, with_causes
 from trainables.core.job import Job
 
@@ -170,11 +173,14 @@ class _Starter(_Unpickled, tune.Callback):
                     ray.kill(actor_of(trial))
 
 
+def _private_watchdog() -> Watchdog:
+    here = Capacity.present()
+    return Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
+
+
 def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None) -> None:
     """Runs a phase's trials on Ray, which has been started. Without a `watchdog`, that Ray is a private one."""
-    if watchdog is None:
-        here = Capacity.present()
-        watchdog = Watchdog(here, Admission(dict.fromkeys(here.live, this_machine())), is_private=True)
+    watchdog = watchdog or _private_watchdog()
     workers = Workers.sharing(watchdog.expected, phase.settings, phase.trial_memory)
     phase.set_workers(workers.count_on(watchdog.capacity.possible))
     if not phase.waiting:
@@ -214,31 +220,40 @@ def tune_phase(phase: PhaseRun, scratch: Path, watchdog: Watchdog | None = None)
 
 
 def compute_on_a_worker(
-    work: Callable[[], Result], stage_folder: Path | None, workers: Workers, watchdog: Watchdog
+    work: Callable[[], Result],
+    stage_folder: Path | None,
+    workers: Workers,
+    new_monitor: Callable[[], WorkMonitor],
+    watchdog: Watchdog | None = None,
 ) -> Result:
-    """Does the work on a worker of this size, and tries again if the worker is lost.
+    """Does the work on a worker of this size. It tries again if the worker is lost, and raises if the work hangs.
 
     The worker is reserved first, so that its node is known to be fit before the work goes there.
     """
-    task, pickled, lost = ray.remote(run_pickled), ray.cloudpickle.dumps(work), 0
+    # Only the end of a process frees all its memory on a GPU. A worker on CPUs stays, with torch imported.
+    task = ray.remote(max_calls=1 if workers.gpus else 0, max_retries=0)(run_pickled)
+    watchdog, pickled, lost = watchdog or _private_watchdog(), ray.cloudpickle.dumps(work), 0
     watchdog.begin()
     while lost < MOST_LOST_WORKERS:
         group = watchdog.request(workers).to_placement_group()
         try:
             if node := _fit_node_of(group, workers, watchdog):
                 there = PlacementGroupSchedulingStrategy(group)
-                options = {"num_cpus": workers.cpus, "num_gpus": workers.gpus, "max_retries": 0}
-                awaited = task.options(scheduling_strategy=there, **options).remote(pickled, stage_folder)
-                while node in watchdog.admission.fit and not _is_ready(awaited):
-                    watchdog.watch(workers, is_waiting=False)
+                placed = task.options(scheduling_strategy=there, num_cpus=workers.cpus, num_gpus=workers.gpus)
+                with closing(new_monitor()) as monitor:
+                    awaited = placed.remote(pickled, stage_folder, monitor.folder)
+                    while node in watchdog.admission.fit and not _is_ready(awaited):
+                        watchdog.watch(workers, is_waiting=False)
+                        if cause := monitor.why_hung():
+                            raise SearchFailed(cause)
                 if _is_ready(awaited):
-                    return ray.get(awaited)
+                    return cast(Result, _result_of(awaited))
         except RayTaskError:
             raise
         except RayError:
             lost += 1
         finally:
-            remove_placement_group(group)
+            remove_placement_group(group)  # This ends a worker that is still at work.
     raise SearchFailed(
         "scoring lost its worker three times, most often from a lack of memory. The same command goes on."
     )
@@ -252,6 +267,19 @@ def _fit_node_of(group: PlacementGroup, workers: Workers, watchdog: Watchdog) ->
         if node and (is_fit := watchdog.is_fit(node)) is not None:
             return node if is_fit else None
         watchdog.watch(workers, is_waiting=True)
+
+
+def _result_of(awaited: Any) -> Any:
+    """Returns the result of `run_pickled`, and shows its notes. An error that is for the user loses Ray's traceback."""
+    try:
+        result, repairs = ray.get(awaited)
+    except RayTaskError as error:
+        if isinstance(error.cause, InputError | OSError):
+            raise error.cause from None
+        raise
+    for note in repairs:
+        note_repair(note)
+    return result
 
 
 def _is_ready(awaited: Any) -> bool:

@@ -1,7 +1,7 @@
 """A heartbeat, by which a trial that is computing between two reports is told from one that hangs."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -23,16 +23,18 @@ def last_beat(folder: TrialFolder) -> float | None:
 
 
 @contextmanager
-def beating(folder: TrialFolder) -> Iterator[None]:
+def beating(folder: TrialFolder, only_new_children: bool = False) -> Iterator[None]:
     """Keeps touching a file that a driver on any node can see, while this process or its children compute.
 
-    Waiting for the cache counts too: another trial is then filling it for this one, and is watched itself.
+    Waiting for the cache counts too: another trial is then filling it for this one, and is watched itself. With
+    `only_new_children`, the child processes that are there already do not count.
     """
     file, stage, before = folder.heartbeat, threading.get_ident(), None
+    others = set(psutil.Process().children()) if only_new_children else set()
 
     def beat() -> None:
         nonlocal before
-        now = _cpu_seconds()
+        now = _cpu_seconds(others)
         if before is None or abs(now - before) > BUSY_SHARE * SECONDS_BETWEEN_BEATS or stage in WAITING_THREADS:
             with suppress(OSError):
                 file.parent.mkdir(parents=True, exist_ok=True)
@@ -65,10 +67,12 @@ def repeating(work: Callable[[], None], seconds: float, done: threading.Event) -
         thread.join()
 
 
-def _cpu_seconds() -> float:
+def _cpu_seconds(others: Collection[psutil.Process]) -> float:
+    """Returns the CPU time of this process and of all below it, without the `others` and what is below them."""
     total, this = 0.0, psutil.Process()
     for process in (this, *this.children(recursive=True)):
         with suppress(psutil.Error):
-            times = process.cpu_times()
-            total += times.user + times.system + times.children_user + times.children_system
+            if not (others and any(each in others for each in (process, *process.parents()))):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
     return total

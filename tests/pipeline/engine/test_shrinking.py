@@ -295,7 +295,8 @@ def test_options_that_do_not_fit_are_refused(cli, arguments, message):
 
 
 def test_a_dry_run_forecasts_a_search_whose_download_is_too_slow(shrink, uncut, capsys):
-    print_forecast(shrink(f"--max-latency={uncut - 50}", "--hours=1"), Executor())
+    executor = Executor()
+    print_forecast(executor.prepare(shrink(f"--max-latency={uncut - 50}", "--hours=1")), executor)
     assert re.search(r"About [89]:\d\d for a whole trial", capsys.readouterr().out)  # The teacher takes its share.
 
 

@@ -1,18 +1,24 @@
-"""Trials that hang, and trials that are only slow."""
+"""Trials and scoring that hang, and those that are only slow."""
 
 import json
 import os
+import queue
+import signal
 import subprocess
 import sys
 import threading
+import time
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from pipeline.engine import failures
+from pipeline.execution import in_process
 from pipeline.scheduling.costs import PhaseBudget
+from pipeline.store.trials import Entry, TrialRecord
 from tests.pipeline.engine.test_study import open_phase
-from tests.support.toy_stage import CLIMBER, write_search
+from tests.support.toy_stage import CLIMBER, Climber, write_search
 from trainables.core import heartbeat
 from trainables.core.cache import cached, lock_of
 from trainables.core.reports import Report
@@ -104,18 +110,20 @@ def wait_for_a_lock(folder, done):
     cached(folder / "tokens", lambda _: None)
 
 
-@pytest.mark.parametrize(
-    ("work", "beats"), [(compute_in_a_child, True), (wait_for_a_lock, True), (lambda _, done: done.wait(), False)]
-)
+def wait(_folder, done):
+    done.wait()
+
+
+@pytest.mark.parametrize(("work", "beats"), [(compute_in_a_child, True), (wait_for_a_lock, True), (wait, False)])
 def test_a_heartbeat_shows_computing_and_waiting_for_the_cache(tmp_path, monkeypatch, work, beats):
     folder, done, seen, measure = TrialFolder(tmp_path / "trial"), threading.Event(), [], heartbeat._cpu_seconds
 
-    def look_and_measure():
+    def look_and_measure(others):
         seen.append(heartbeat.last_beat(folder))
         if len(set(seen)) > 3 or len(seen) > (100 if beats else 8):
             done.set()
         times = os.times()
-        return measure() - times.user - times.system  # what the test itself computes does not count
+        return measure(others) - times.user - times.system  # what the test itself computes does not count
 
     monkeypatch.setattr(heartbeat, "SECONDS_BETWEEN_BEATS", 0.1)
     monkeypatch.setattr(heartbeat, "BUSY_SHARE", 0.25)
@@ -123,6 +131,57 @@ def test_a_heartbeat_shows_computing_and_waiting_for_the_cache(tmp_path, monkeyp
     with heartbeat.beating(folder):
         work(tmp_path, done)
     assert (len(set(seen)) > 3, heartbeat.last_beat(folder)) == (beats, None)
+
+
+def test_the_children_of_an_idle_ray_are_not_taken_for_work_that_computes():
+    code = "import sys, time\nwhile time.process_time() < 0.3: pass\nprint(flush=True); sys.stdin.read()"
+    shell = ["sh", "-c", '"$0" -Sc "$1"; true', sys.executable, code]
+    with subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        without, whole = heartbeat._cpu_seconds({psutil.Process(child.pid)}), heartbeat._cpu_seconds(())
+    assert whole - without > 0.25
+
+
+@pytest.mark.parametrize(
+    ("limit", "is_computing", "has_winner", "test_to_dev", "minutes"),
+    [
+        ("auto", False, False, 3, 15),
+        ("auto", True, False, 1, None),
+        ("auto", True, True, 1, 20 * 200 // 60),
+        ("auto", True, True, 3, 3 * 20 * 200 // 60),
+        (3, True, False, 0, 3),
+        (3, True, False, 2, 6),
+        (None, False, True, 1, None),
+    ],
+)
+def test_when_scoring_is_ended(plan_of, world, monkeypatch, limit, is_computing, has_winner, test_to_dev, minutes):
+    plan, world.is_computing = plan_of(1, one={"stall_minutes": limit}), is_computing
+    plan.run.record.data_counts |= {"dev": {"questions": 50}, "test": {"questions": 50 * test_to_dev}}
+    winner = TrialRecord(None, 0, "complete", {}, 0, (Entry(0, DONE),))
+    monkeypatch.setattr(failures, "read_phases", lambda run: {"one": [winner] * has_winner})
+    assert world.minutes_until_ended(SimpleNamespace(end_hung_trials=failures.WorkMonitor(plan).why_hung)) == minutes
+
+
+def test_scoring_on_test_that_hangs_is_ended_and_the_same_command_goes_on(
+    cli, tmp_path, home, without_ray, monkeypatch
+):
+    search = ("search", write_search(tmp_path / "toy.yaml", one=CLIMBER), "--data", "sample", "--trials", 1)
+    monkeypatch.setattr(Climber, "score", lambda *_: time.sleep(120))
+    status, _, err = cli(*search, "--set", "stall_minutes=0.02")
+    assert (status, "error: scoring or timing a model hung: it had reported nothing" in err) == (1, True)
+    monkeypatch.setattr(Climber, "score", lambda *_: {"f1": 77.0})
+    status, out, err = cli(*search, "--set", "stall_minutes=0.02")
+    assert (status, "F1 77.00" in out, "one-0 started" in err) == (0, True, False)
+
+
+def test_a_hang_that_heeds_no_signal_ends_the_process(monkeypatch, capsys):
+    statuses = queue.Queue()
+    monkeypatch.setattr(in_process, "os", SimpleNamespace(_exit=statuses.put))
+    monkeypatch.setattr(in_process, "SECONDS_BETWEEN_LOOKS", 0.001)
+    monkeypatch.setattr(signal, "pthread_kill", lambda *_: None)
+    with in_process.interrupted_for(lambda: "it hangs"):
+        assert statuses.get(timeout=120) == 1
+    assert "hangs inside a library" in capsys.readouterr().err
 
 
 def test_a_hung_trial_in_this_process_is_ended_and_the_limit_may_change(cli, tmp_path, home, without_ray):
