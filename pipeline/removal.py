@@ -4,6 +4,7 @@ A run's own folder goes last, so a removal that was cut short is finished by the
 """
 
 import glob
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ OR_FORCE = "or pass --force"
 
 def remove_runs(home: Home, typed: Sequence[str], given: Tracker | None, force: bool) -> Iterator[tuple[str, int]]:
     """Deletes the named runs, after checking them all. It yields each one's name and the bytes that came free."""
+    _check_system()
     names = list(dict.fromkeys(_stored_name(home, name) for name in typed))
     with _locked(home, names):
         runs = _readable_runs(home)
@@ -37,6 +39,7 @@ def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
 
     It returns the bytes that came free, and how many such models stay.
     """
+    _check_system()
     with lock_cache_exclusive(storage):
         runs = _stored_in(storage, _readable_runs(home).values())
         foreign_runs = {path.name for path in storage.glob("trials/*/")} - {run.trials_folder.name for run in runs}
@@ -54,6 +57,12 @@ def remove_cache(home: Home, storage: Path, force: bool) -> tuple[int, int]:
             needed = (entry for entry in entries if foreign_runs or entry.name in fetched)
             kept = {entry for entry in needed if is_only_copy(entry.name) and entry.exists()}
             return sum(delete_entry(entry, keeps_folder=entry in kept) for entry in entries), len(kept)
+
+
+def _check_system() -> None:
+    """Raises on Windows, which deletes no open file. A removal would stop halfway there, at the locks that it holds."""
+    if sys.platform == "win32":
+        raise InputError("`remove` needs Linux or macOS, as searching does. Run it where the runs were made.")
 
 
 def _stored_name(home: Home, typed: str) -> str:

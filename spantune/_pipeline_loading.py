@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 import warnings
 from collections.abc import Iterable
@@ -108,7 +109,10 @@ def _load_together(
 
 def _link(source: Path, patterns: Iterable[str], folder: Path) -> None:
     for file in {file for pattern in patterns for file in source.glob(pattern)}:
-        (folder / file.name).symlink_to(file)
+        try:
+            (folder / file.name).symlink_to(file)
+        except OSError:  # Windows lets few users make links.
+            shutil.copyfile(file, folder / file.name)
 
 
 def _tokenizer_folder(name: str) -> Path:

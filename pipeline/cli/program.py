@@ -1,15 +1,21 @@
 """The command line: the table of commands, their parser and `main`."""
 
 import argparse
+import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, NoReturn
 
-from pipeline.cli.commands import cluster, compare, data, evaluate, export, predict, runs, search, serve
+from pipeline.cli.commands import compare, data, evaluate, export, predict, runs, search, serve
 from pipeline.cli.options import add_search_options
 from pipeline.cli.terminal import run_guarded, say
 from pipeline.errors import SIGNAL_BASE
 from trainables.core.errors import InputError
+
+if sys.platform == "win32":
+    from pipeline.cli.commands import cluster_on_windows as cluster
+else:
+    from pipeline.cli.commands import cluster
 
 
 class Command(NamedTuple):

@@ -19,6 +19,8 @@ from pipeline.formatting import duration, visible, without_passwords
 from pipeline.notices import LOGGER
 from trainables.core.errors import InputError, is_disk_full, with_causes
 
+READER_GONE = SIGNAL_BASE + 13
+"""The exit status of a program that SIGPIPE ended. Windows has no name for that signal."""
 _STARTED = time.monotonic()
 
 
@@ -75,8 +77,9 @@ def run_guarded(work: Callable[[], None]) -> tuple[int, str]:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A result must not be lost to an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    handled = [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    handled = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` has it ignored.
+        handled.append(signal.SIGHUP)
     before = {number: signal.signal(number, interrupt) for number in handled}
     try:
         work()
@@ -87,7 +90,7 @@ def run_guarded(work: Callable[[], None]) -> tuple[int, str]:
         return FAILED, f"{error}. An install from `serving` only answers with ONNX exports. `pip install .` has it all."
     except BrokenPipeError:  # The reader has gone, as after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return SIGNAL_BASE + signal.SIGPIPE, ""
+        return READER_GONE, ""
     except (KeyboardInterrupt, Exception) as error:
         if received:  # A library may have turned the interruption into an error of its own.
             return SIGNAL_BASE + received[0], "Interrupted."

@@ -45,11 +45,11 @@ def autoscaling_config(gcs_port: str) -> str | None:
     Ray has no call that tells a cluster's limits.
     """
     for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
+        with suppress(psutil.Error, OSError, SystemError):  # On macOS, psutil 7.2.2 raises the last for some processes.
             options = dict(word.split("=", 1) for word in process.cmdline() if word.startswith("--") and "=" in word)
             if options.get("--gcs-address", "").endswith(f":{gcs_port}") and "--autoscaling-config" in options:
                 file = Path(options["--autoscaling-config"]).expanduser()
-                return (file if file.is_absolute() else process.cwd() / file).read_text()
+                return (file if file.is_absolute() else process.cwd() / file).read_text(encoding="utf-8")
     return None
 
 

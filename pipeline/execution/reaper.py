@@ -39,7 +39,7 @@ def _belongs(process: psutil.Process, scratch: str) -> bool:
 def _kill_all(scratch: str) -> int:
     killed = 0
     for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
+        with suppress(psutil.Error, OSError, SystemError):  # On macOS, psutil 7.2.2 raises the last for some processes.
             if _belongs(process, scratch):
                 process.kill()
                 killed += 1

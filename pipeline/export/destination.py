@@ -1,20 +1,17 @@
 """Puts an export where the user asked for it, and deletes no file but those of an earlier export."""
 
-import fcntl
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pipeline.outputs import DRAFTS, check_creatable, draft_beside
-from trainables.core.checksums import files_in
+from pipeline.store.locks import trying_lock
+from trainables.core.checksums import files_in, is_litter
 from trainables.core.errors import InputError
 from trainables.core.storage import atomic_write
 from trainables.inference.model_folders import MANIFEST, Manifest
-
-SECONDS_BETWEEN_TRIES = 0.02
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
@@ -22,7 +19,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is a file, which --overwrite does not replace either. Name a folder.")
     check_creatable(folder / MANIFEST)
-    if not folder.is_dir() or all(entry.match(DRAFTS) for entry in folder.iterdir()):
+    if not folder.is_dir() or all(entry.match(DRAFTS) or is_litter(entry) for entry in folder.iterdir()):
         return
     try:
         Manifest.read(folder)
@@ -58,7 +55,7 @@ def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
 def _clear_abandoned(parent: Path) -> None:
     """Removes the drafts of killed exports. A living export holds a lock on its draft."""
     with _locking(parent) as is_alone:
-        for draft in parent.glob(DRAFTS):
+        for draft in parent.glob(f"{DRAFTS}/"):
             with _locking(draft, tries=1) as is_abandoned, suppress(OSError):
                 if is_abandoned and (is_alone or any(draft.iterdir())):
                     shutil.rmtree(draft)  # This refuses a link.
@@ -66,22 +63,14 @@ def _clear_abandoned(parent: Path) -> None:
 
 @contextmanager
 def _locking(folder: Path, tries: int = 50) -> Iterator[bool]:
-    """Tries to lock a folder, and yields whether it could. Some network disks have no locks.
+    """Tries to lock a folder, and yields whether it could. Windows and some network disks lock no folders.
 
-    The lock is on the folder itself, as `filelock` would leave a file among the user's. Another program may hold it
-    too.
+    The lock is on the folder itself, as a lock file would lie among the user's. Another program may hold it too.
     """
     is_locked = False
     with ExitStack() as stack:
         with suppress(OSError):
-            held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, held)
-            for attempt in range(tries):
-                time.sleep(SECONDS_BETWEEN_TRIES if attempt else 0)
-                with suppress(BlockingIOError):
-                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    is_locked = True
-                    break
+            is_locked = stack.enter_context(trying_lock(folder, tries))
         yield is_locked
 
 
@@ -96,7 +85,8 @@ def _put_in_place(draft: Path, folder: Path) -> None:
         return
     new, present = files_in(draft), files_in(folder)
     old = present.keys() & Manifest.read(folder).files if MANIFEST in present else set()
-    if own := sorted(new.keys() & present.keys() - old - {MANIFEST}):
+    # The disk is asked, because it may ignore the case of names.
+    if own := sorted(name for name in new.keys() - old - {MANIFEST} if (folder / name).is_file()):
         raise InputError(
             f"{folder / own[0]} is no part of the earlier export, and the new one needs its name. Move it."
         )

@@ -73,4 +73,4 @@ def _write_environment(folder: Path) -> None:
         ),
     }
     for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")

@@ -79,7 +79,7 @@ def _check_fits_precision(run: Run, trial: TrialRecord, dev: Dev | None) -> None
 def _finish(folder: Path, facts: dict[str, Any], prepared: dict[str, Any], options: ExportOptions) -> None:
     """Adds the card, MLflow's files if they are asked for, and last the manifest that lists them all."""
     facts = facts | {"export": describe_model(folder) | prepared}
-    (folder / CARD).write_text(model_card(facts), encoding="utf-8")
+    (folder / CARD).write_text(model_card(facts), encoding="utf-8", newline="\n")
     if options.mlflow:
         os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads this as it is imported.
         from pipeline.export.mlflow_format import write_mlflow_model

@@ -1,7 +1,7 @@
 """What this machine offers to trials, and how much memory a trial takes."""
 
 import os
-import platform
+import sys
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,11 +37,11 @@ def one_at_a_time(_phase: Phase, _trial_bytes: float) -> Sharing:
 
 
 def check_linux() -> None:
-    """Raises unless this is Linux, the only system on which trials run."""
-    if (system := platform.system()) != "Linux":
+    """Raises on Windows, where trials cannot run: stopping them takes signals that it lacks."""
+    if sys.platform == "win32":
         raise InputError(
-            f"searching and training run on Linux only, and this is {'macOS' if system == 'Darwin' else system}. "
-            "Use a Linux container, or send the search to a cluster with `spantune cluster submit`."
+            "searching and training need Linux or macOS, and this is Windows. Use WSL 2 or a Linux container. "
+            "`predict`, `evaluate` and `serve` work here."
         )
 
 

@@ -1,6 +1,7 @@
 """The service's routes: three ways to ask, a health check, the page, and the messages for bad requests."""
 
 import asyncio
+import mimetypes
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import asdict
 from http import HTTPStatus
@@ -33,6 +34,8 @@ from trainables.inference.folder_index import FolderIndex
 from trainables.inference.hf_pipeline import PipelineOptions, answer_as_pipeline
 
 STATIC = Path(__file__).with_name("static")
+PAGE_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+"""The types of the page's files. Python would take them from Windows' registry, where they are often wrong."""
 OWN_ASSETS_ONLY = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'"}
 PASSAGE_CHARACTERS = 1000
 """About how much text a passage holds, by which a question on the server's documents is weighed for a batch."""
@@ -79,6 +82,8 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
         swagger_ui_parameters={"validatorUrl": None},  # By default the page sends its address to swagger.io.
     )
     app.add_middleware(Admission, hosts)
+    for suffix, kind in PAGE_TYPES.items():
+        mimetypes.add_type(kind, suffix)
     app.mount("/static", StaticFiles(directory=STATIC))
     _explain_errors(app)
     model, batcher = _Model(answerer, index), Batcher()

@@ -1,6 +1,5 @@
 """Frees disk space in a storage: the files of beaten trials, and the cached folders that no run needs."""
 
-import fcntl
 import os
 import re
 from collections import Counter
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from pipeline.notices import notify
 from pipeline.store.front import pareto_front
+from pipeline.store.locks import lock_exclusive, lock_shared
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, ranked
 from trainables.core.cache import lock_of
@@ -58,12 +58,14 @@ def lock_cache_shared(storage: Path) -> ExitStack:
 
     A search needs it while it has no run yet to record its uses in.
     """
-    return _locked(storage, fcntl.LOCK_SH, "Waiting for `spantune remove`, which is freeing the cache.")
+    return lock_shared(storage / "cache", lambda: notify("Waiting for `spantune remove`, which is freeing the cache."))
 
 
 def lock_cache_exclusive(storage: Path) -> ExitStack:
     """Takes an exclusive lock on the cache, for a removal. Closing the returned stack releases it."""
-    return _locked(storage, fcntl.LOCK_EX, "Waiting for a search that is getting ready, or for a dry run.")
+    return lock_exclusive(
+        storage / "cache", lambda: notify("Waiting for a search that is getting ready, or for a dry run.")
+    )
 
 
 def free_unneeded(storage: Path, staying: Iterable[Run], leaving: Collection[Path]) -> int:
@@ -129,21 +131,3 @@ def _derived_from_data(storage: Path, folders: Collection[Path], staying: Iterab
     if any(not (folder / ".data").is_dir() for folder in unknown):
         names = {name for name in names if not name.startswith("data-")}
     return {name for name in names if not (name.startswith(WITHOUT_DATA) or PINNED.fullmatch(name))}
-
-
-def _locked(storage: Path, kind: int, waiting: str) -> ExitStack:
-    """Locks the cache's folder, and shows `waiting` if another process has it. With no cache yet, nothing is locked.
-
-    This is `flock` on the folder itself, which readers can share and which needs no right to write. `filelock`
-    would have to write a file.
-    """
-    with ExitStack() as stack:
-        if (storage / "cache").is_dir():
-            folder = os.open(storage / "cache", os.O_RDONLY)
-            stack.callback(os.close, folder)
-            try:
-                fcntl.flock(folder, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                notify(waiting)
-                fcntl.flock(folder, kind)
-        return stack.pop_all()

@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
 BUSY_SECONDS = 60
 DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -45,7 +46,8 @@ def is_damage(error: Exception) -> bool:
 
 
 def _connect(file: Path, mode: str) -> sqlite3.Connection:
-    return sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", BUSY_SECONDS, uri=True)
+    # For a Windows share, `as_uri` would name a host, which SQLite refuses.
+    return sqlite3.connect(f"file:{quote(bytes(file), safe='')}?mode={mode}", BUSY_SECONDS, uri=True)
 
 
 def _copied(file: Path, folder: Path) -> Path:

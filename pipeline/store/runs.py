@@ -1,6 +1,5 @@
 """A home, which is the folder that holds a user's runs, and where each run's files lie."""
 
-import fcntl
 import os
 import unicodedata
 from contextlib import AbstractContextManager
@@ -11,10 +10,12 @@ from pathlib import Path
 import regex
 
 from pipeline.notices import warn
+from pipeline.store.locks import trying_lock
 from pipeline.store.record import RunRecord
 from trainables.core.cache import cache_fault
 from trainables.core.checksums import check_saved
 from trainables.core.errors import Damaged, InputError, printable, suggest
+from trainables.core.files import folded
 from trainables.core.stage import TrialFolder
 from trainables.core.storage import atomic_write
 from trainables.datasets.dataset import Dataset
@@ -56,9 +57,13 @@ class Home:
         return self.path / "runs" / self.run_name(name)
 
     def run_name(self, typed: str) -> str:
-        """Checks a run's name, and returns it as it is stored. An accent is the same, be it one character or two."""
+        """Checks a run's name, and returns it as it is stored.
+
+        An accent is the same, be it one character or two. So is a letter's case on a disk that ignores it, as on macOS.
+        """
         if RUN_NAME.fullmatch(typed) and os.path.lexists(self.path / "runs" / typed / "run.json"):
-            return typed
+            stored = [path.name for path in (self.path / "runs").iterdir()]
+            return typed if typed in stored else {folded(name): name for name in stored}.get(folded(typed), typed)
         name = unicodedata.normalize("NFC", typed)
         if not RUN_NAME.fullmatch(name):
             raise InputError(
@@ -198,11 +203,11 @@ class Run:
     def has_driver(self) -> bool:
         """Says whether a process is driving the run now. It writes nothing, as the home may be read-only."""
         try:
-            with (self.home.run_folder(self.name) / "driver.lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+            # The further tries outlast another process's look.
+            with trying_lock(self.home.run_folder(self.name) / "driver.lock", tries=3) as is_free:
+                return not is_free
+        except OSError:
+            return False
 
     def existing_model(self, study: str, number: int) -> Path:
         """Returns a trial's model folder. Raises unless the model is as the trial saved it."""

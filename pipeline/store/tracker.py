@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
@@ -32,7 +33,7 @@ class Tracker:
             return cls(text)
         if text.startswith("sqlite:///"):
             return cls(sqlite_uri(user_path(unquote(text.removeprefix("sqlite:///")))))
-        if _allows_folders() and (text.startswith("file:") or ":" not in text):
+        if _allows_folders() and (text.startswith("file:") or ":" not in text or Path(text).drive):
             return cls(text if text.startswith("file:") else user_path(text).as_uri())
         if not cls(text)._is_valid():
             raise InputError(

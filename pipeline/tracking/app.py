@@ -1,14 +1,12 @@
 """MLflow's UI: the child process that serves it on loopback, and the web application that this process runs."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -39,7 +37,7 @@ def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[s
         "MLFLOW_DEFAULT_ARTIFACT_ROOT": artifacts.as_uri(),
         "MLFLOW_BACKEND_STORE_URI": tracking_uri,  # A command line would show its password to all.
     }
-    with tempfile.TemporaryFile("w+") as log:
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
             notify("Starting MLflow's UI. Ctrl-C stops it.")
@@ -49,8 +47,7 @@ def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[s
                 when_ready(f"http://{HOST}:{port}")
             server.wait()
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGTERM)
+            server.terminate()
             server.wait()
         log.seek(0)
         raise SearchFailed(f"MLflow's server stopped:\n{log.read()[-2000:]}")

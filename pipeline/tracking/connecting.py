@@ -59,7 +59,7 @@ def explain(tracker: Tracker, error: Exception) -> str:
         return f"{tracker}: the disk is full. Free some."
     if isinstance(error, Damaged):
         return f"{tracker}: {error}"
-    if "Connection refused" in text or "timed out" in text:
+    if any(sign in text for sign in ("Connection refused", "actively refused", "timed out")):
         return f"{tracker}: nothing answers there. Start it, or check the address."
     if "out-of-date database schema" in text:  # MLflow also says so of tables that are too new.
         return (

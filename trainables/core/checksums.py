@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -69,8 +70,14 @@ def folder_fingerprint(folder: Path) -> str:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """Lists the files at any depth of a folder, sorted, by their relative paths."""
-    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    """Lists the files at any depth of a folder, sorted, by their relative paths. Litter is left out."""
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not is_litter(path))
+    return {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def is_litter(path: Path) -> bool:
+    """Tells whether a file is one that macOS or Windows leaves in a folder that the user has looked at or copied."""
+    return path.name in (".DS_Store", "Thumbs.db", "desktop.ini") or path.name.startswith("._")
 
 
 def checksums_of(files: Mapping[str, Path]) -> dict[str, str]:
@@ -125,9 +132,10 @@ def _parses(path: Path) -> bool:
 def _once(read: Callable[[Path], Result], path: Path) -> Result:
     """Reads a file again only if it has been written to, because every trial checks the same large files."""
     status = path.stat()
-    if time.time() - status.st_ctime < SETTLED_SECONDS:
+    times = status.st_ctime_ns, status.st_mtime_ns  # On Windows, the first is only the time of creation.
+    if any(abs(time.time() - each / 1e9) < SETTLED_SECONDS for each in times):
         return read(path)
-    return _remembered(read, path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    return _remembered(read, path, (status.st_ino, status.st_size, *times))
 
 
 @lru_cache(maxsize=1024)
@@ -146,13 +154,24 @@ def write_checksums(folder: TrialFolder) -> None:
     import psutil  # It is slow to import, and input errors must be quick.
 
     # A stage's log may still be open, and grow.
-    growing = {Path(file.path) for file in psutil.Process().open_files() if getattr(file, "mode", "r") != "r"}
+    model = folder.model.resolve()
+    opened = (file for file in psutil.Process().open_files() if Path(file.path).is_relative_to(model))
+    growing = {Path(file.path) for file in opened if _can_write(file.fd)}
     saved = {name: path for name, path in files_in(folder.model).items() if path.resolve() not in growing}
     files = {f"{folder.model.name}/{name}": path for name, path in saved.items()}
     if folder.dev_spans.is_file():
         files[folder.dev_spans.name] = folder.dev_spans
     if files:
         TrialChecksums(files=checksums_of(files)).write(folder.checksums)
+
+
+def _can_write(descriptor: int) -> bool:
+    """Tells whether a file is open for writing, by writing nothing to it. psutil gives a file's mode only on Linux."""
+    try:
+        os.write(descriptor, b"")
+    except OSError:
+        return False
+    return True
 
 
 def find_damage(folder: TrialFolder, part: Path) -> str | None:

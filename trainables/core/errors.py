@@ -69,8 +69,8 @@ OUT_OF_MEMORY = (
     "std::bad_alloc",
 )
 """The words by which libraries say that memory ran out. Most of them raise a plain RuntimeError."""
-DISK_FULL = ("No space left on device", "Disk quota exceeded", "database or disk is full")
-DISK_GONE = ("Stale file handle", "Input/output error", "Transport endpoint is not connected")
+DISK_FULL = ("No space left on device", "Disk quota exceeded", "Disc quota exceeded", "database or disk is full")
+DISK_GONE = ("Stale file handle", "Stale NFS file handle", "Input/output error", "Transport endpoint is not connected")
 DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import logging
 import os
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -66,6 +67,11 @@ def too_deep(place: object) -> InputError:
 def user_path(text: str) -> Path:
     """Makes a path that the user typed absolute, with `~` expanded and links followed."""
     return Path(os.path.expanduser(text)).resolve()  # noqa: PTH111 (Path's own raises on an unknown user)
+
+
+def folded(name: str | Path) -> str:
+    """Returns a file's name in the form by which a disk that ignores case compares it, as on macOS and Windows."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
 def read_bytes(path: Path, limit: int | None = None) -> bytes:

@@ -11,15 +11,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+CPU_INFO, OWN_CGROUPS, CGROUPS = Path("/proc/cpuinfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+"""Where Linux tells what psutil does not: the CPU's flags, and the limits of a container."""
 LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """The file that holds a memory limit, by the name of the hierarchy, which is empty in version 2 of cgroups."""
 
 PROBE_SECONDS = 600
 OLDEST_DRIVER = {"11": 450, "12": 525, "13": 580}
 """The oldest NVIDIA driver that works, by CUDA's major version."""
-BF16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
-"""The CPU flags that announce bf16 instructions. The last is Arm's."""
+BF16_FLAGS = frozenset(() if sys.platform == "darwin" else ("avx512_bf16", "amx_bf16", "bf16"))
+"""The CPU flags that announce bf16 instructions. The last is Arm's.
+
+None counts on macOS, where torch is built without oneDNN, which has the fast kernels for bf16.
+"""
 CPU_BUILD = "is a CPU build. Install a CUDA build of it."
 NO_DRIVER = "it has no NVIDIA driver. Install one, and a CUDA build of torch."
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -104,7 +108,8 @@ def find_hardware(with_gpus: bool = True, environment: Mapping[str, str] | None 
 
     The GPUs are tried in a process of its own, so that this one neither imports torch nor keeps memory on them.
     """
-    plain = Hardware(bool(BF16_FLAGS & set(Path("/proc/cpuinfo").read_text().split())), has_driver=has_driver())
+    flags = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
+    plain = Hardware(bool(BF16_FLAGS.intersection(flags)), has_driver=has_driver())
     if not (with_gpus and plain.has_driver):
         return plain
     try:
@@ -177,7 +182,7 @@ def _try(torch: Any, index: int) -> Gpu:
 
 def reuse_freed_memory() -> None:
     """Has glibc keep what a step frees for the next step, which would otherwise fault every page in again."""
-    if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+    if set_option := _glibc("mallopt"):
         set_option(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
         set_option(M_TRIM_THRESHOLD, MOST_BYTES_KEPT)
 
@@ -193,8 +198,13 @@ def cache_few_kernels() -> None:
 
 def release_freed_memory() -> None:
     """Hands freed pages back to the system. Batches of many shapes leave them scattered in glibc's heap."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if trim := _glibc("malloc_trim"):
         trim(0)
+
+
+def _glibc(function: str) -> Any:
+    """Returns one of glibc's functions, or None on a system with another C library."""
+    return getattr(ctypes.CDLL(None), function, None) if sys.platform == "linux" else None
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -55,7 +56,7 @@ def read_record(path: Path, form: Format) -> Json:
 def write_record(path: Path, form: Format, record: Mapping[str, Any]) -> None:
     """Writes JSON atomically, with its `format`. Models are keyed by these bytes, so the layout stays."""
     with atomic_write(path) as draft:
-        draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8")
+        draft.write_text(json.dumps({"format": form.version, **record}, indent=1), encoding="utf-8", newline="\n")
 
 
 @contextmanager
@@ -109,7 +110,8 @@ def draft_of(target: Path) -> Path:
 def _flush(path: Path) -> None:
     """Forces the content to disk, or a machine that loses power could keep the rename but not the content."""
     for file in (each for each in (path, *path.rglob("*")) if each.is_file()):
-        with file.open("rb") as opened:
+        # Windows flushes only a file that is open for writing.
+        with file.open("r+b" if sys.platform == "win32" else "rb") as opened:
             os.fsync(opened.fileno())
 
 

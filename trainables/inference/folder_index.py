@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -176,8 +176,11 @@ class FolderIndex:
             LOGGER.warning("the index is not kept (%s). Set SPANTUNE_CACHE to a folder that can be written.", error)
             file = ":memory:"
         db = sqlite3.connect(file, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-        db.executescript(SCHEMA)
-        db.execute("INSERT OR IGNORE INTO source VALUES (?, ?)", (INDEX_VERSION, os.fsencode(self.path)))
+        with ExitStack() as on_failure:
+            on_failure.callback(db.close)
+            db.executescript(SCHEMA)
+            db.execute("INSERT OR IGNORE INTO source VALUES (?, ?)", (INDEX_VERSION, os.fsencode(self.path)))
+            on_failure.pop_all()
         return db
 
     def _repairing(self, work: Callable[[], Result], refill: Callable[[], None] = lambda: None) -> Result:
@@ -188,6 +191,8 @@ class FolderIndex:
             if not _is_damage(error):
                 raise
         with self._lock:
+            if self._connection:
+                self._connection.close()  # Windows deletes no file that is open.
             self._connection = None
             self._in_use.clear()
             with suppress(FileNotFoundError, NotADirectoryError):

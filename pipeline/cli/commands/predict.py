@@ -15,7 +15,7 @@ from pipeline.cli.terminal import say
 from pipeline.formatting import counted
 from pipeline.outputs import check_writable, write_text
 from trainables.core.errors import InputError, printable, printable_errors
-from trainables.core.files import read_text, user_path
+from trainables.core.files import folded, read_text, user_path
 from trainables.datasets.examples import Context, Question, Split, describe_note
 from trainables.datasets.sources import find_source
 from trainables.documents.listing import list_documents
@@ -247,7 +247,7 @@ def _check_outputs(options: argparse.Namespace, data_files: list[Path]) -> None:
     """Refuses output files that are inputs of this command, or that exist and may not be replaced."""
     named = {flag: path for name, flag in OUTPUTS.items() if (path := getattr(options, name))}
     for one, other in combinations(named, 2):
-        if named[one] == named[other]:
+        if folded(named[one]) == folded(named[other]):
             raise InputError(f"{named[one]} is named by both {one} and {other}. Give each its own file.")
     own = [] if options.model.startswith(HUB_PREFIX) else model_files(user_path(options.model))
     for path in named.values():

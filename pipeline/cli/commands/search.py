@@ -17,6 +17,10 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_search(options: argparse.Namespace) -> None:
     """Runs the search that the options describe, or for `train` only its defaults, and prints the results."""
+    from pipeline.plan.machine import check_linux
+
+    check_linux()  # On Windows, the code that runs trials cannot even be imported.
+
     from pipeline.cli.searching import forecast_request, run_request
 
     request = request_from(options)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import subprocess
 import sys
 from functools import partial
@@ -110,13 +109,3 @@ def test_cores_are_those_that_the_process_was_granted():
     code = "from pipeline.execution.executor import Executor; print(Executor().nodes()[0].cpus)"
     pinned = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, preexec_fn=pinned, text=True) == "1\n"
-
-
-@pytest.mark.parametrize(
-    "command", [("search", "electra"), ("train", "electra"), ("cluster", "check", "--address=auto")]
-)
-def test_macos_is_told_that_searches_need_linux(cli, monkeypatch, command):
-    monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.delattr(os, "sched_getaffinity")
-    status, _, err = cli(*command)
-    assert (status, "Linux only, and this is macOS" in err) == (2, True)
