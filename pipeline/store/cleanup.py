@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -58,14 +58,12 @@ def lock_cache_shared(storage: Path) -> ExitStack:
 
     A search needs it while it has no run yet to record its uses in.
     """
-    return lock_shared(storage / "cache", lambda: notify("Waiting for `spantune remove`, which is freeing the cache."))
+    return _locked(storage, lock_shared, "Waiting for `spantune remove`, which is freeing the cache.")
 
 
 def lock_cache_exclusive(storage: Path) -> ExitStack:
     """Takes an exclusive lock on the cache, for a removal. Closing the returned stack releases it."""
-    return lock_exclusive(
-        storage / "cache", lambda: notify("Waiting for a search that is getting ready, or for a dry run.")
-    )
+    return _locked(storage, lock_exclusive, "Waiting for a search that is getting ready, or for a dry run.")
 
 
 def free_unneeded(storage: Path, staying: Iterable[Run], leaving: Collection[Path]) -> int:
@@ -131,3 +129,8 @@ def _derived_from_data(storage: Path, folders: Collection[Path], staying: Iterab
     if any(not (folder / ".data").is_dir() for folder in unknown):
         names = {name for name in names if not name.startswith("data-")}
     return {name for name in names if not (name.startswith(WITHOUT_DATA) or PINNED.fullmatch(name))}
+
+
+def _locked(storage: Path, lock: Callable[[Path, Callable[[], None]], ExitStack], waiting: str) -> ExitStack:
+    """Locks a storage, and shows `waiting` if another process has it. With no cache yet, nothing is locked."""
+    return lock(storage, lambda: notify(waiting)) if (storage / "cache").is_dir() else ExitStack()
