@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterable
@@ -109,10 +110,10 @@ def _load_together(
 
 def _link(source: Path, patterns: Iterable[str], folder: Path) -> None:
     for file in {file for pattern in patterns for file in source.glob(pattern)}:
-        try:
-            (folder / file.name).symlink_to(file)
-        except OSError:  # Windows lets few users make links.
+        if sys.platform == "win32":  # Few users may make links there.
             shutil.copyfile(file, folder / file.name)
+        else:
+            (folder / file.name).symlink_to(file)
 
 
 def _tokenizer_folder(name: str) -> Path:
