@@ -1,8 +1,10 @@
-"""Searches and jobs on a real Ray cluster on loopback."""
+"""Searches and jobs on a real Ray cluster on loopback, whose nodes share only the storage."""
 
 import json
 import re
 import shutil
+from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -18,9 +20,9 @@ from tests.support.helpers import (
     unused_port,
     wait_until,
 )
-from tests.support.ray_cluster import local_cluster
+from tests.support.ray_cluster import HEAD, local_cluster
 from tests.support.toy_stage import write_search
-from tests.support.watching import Watch, is_alive
+from tests.support.watching import Watch
 from trainables.datasets.sources import find_source
 
 pytestmark = pytest.mark.slow
@@ -45,34 +47,38 @@ def trials_of(home):
     return read_phases(run).get("one", []) if run else []
 
 
-def test_trials_land_on_both_nodes_and_the_search_survives_losing_one(cluster, command, tmp_path, home):
-    cluster.add(2)
-    config = {"gate": str(tmp_path / "gate"), "meeting": str(tmp_path / "meeting")}
-    phase = {"config": config, "space": {"quality": {"low": 0.6, "high": 1}}, "first_rung": 0.5, "reduction": 9}
-    phase["config"]["quality"] = 0.1  # so that trial 0 waits at the gate too, and none is pruned beside it
-    search = command("search", write_search(tmp_path / "toy.yaml", one=phase), "--data", "sample", "--trials", 4)
+def test_a_real_search_through_the_job_server_loses_a_node_and_no_trial(cluster, command, cli, home, tmp_path):
+    halted, head = tmp_path / "halted", cluster.home_of(HEAD) / "spantune-runs"
+    shutil.copytree(home, head, dirs_exist_ok=True)
+    cluster.add(2, HALTS_IN=halted)
+    options = ["--scale", "smoke", "--data", "sample", "--storage", tmp_path / "shared", "--follow"]
+    job = command("cluster", "submit", "electra", *options, address=cluster.job_server)
+    watches = [Watch(node) for node in cluster.nodes.values()]
     try:
-        wait_until(lambda: search.poll() is not None or sum(bool(t.entries) for t in trials_of(home)) == 2)
-        before = {trial.metrics["node"]: trial for trial in trials_of(home)}
-        assert before.keys() == {1, 2}, search.communicate()[1]
-        watch = Watch(cluster.process)
-        watch.look()
-        cluster.kill(2)
-        wait_until(lambda: not is_alive(int(before[2].metrics["pid"])))  # a worker outlives its node by a moment
+        wait_until(lambda: job.poll() is not None or (halted.exists() and halted.read_text()), seconds=600)
+        for watch in watches:
+            watch.look()
     finally:
-        (tmp_path / "gate").touch()
-    finish(search)
-    rows = {row["trial"]: row for row in leaderboard(home)}
-    moved = rows[before[2].number]
-    assert (moved["state"], moved["metrics"]["node"], moved["params"]) == ("complete", 1, before[2].params)
-    assert {row["state"] for row in rows.values()} <= {"complete", "pruned"}
-    assert [row["metrics"]["visible_gpus"] for row in rows.values()] == [1] * 4
-    assert [entry.report.kind for t in trials_of(home) if t.number == moved["trial"] for entry in t.entries] == [
-        "rung",
-        "complete",
-    ]
-    assert_mlflow_matches(home, rows.values())
-    watch.assert_loopback_only()
+        cluster.kill(2)
+    output = finish(job, seconds=1200)[0]
+    assert (output.count("has left"), "Verdict" in output) == (1, True)
+
+    rows = leaderboard(head, "electra")
+    trials = [row for row in rows if row["phase"] != "soup"]
+    assert sorted((row["phase"], row["trial"]) for row in trials) == [*product(("finetune", "pretrain"), range(3))]
+    assert {row["state"] for row in trials} <= {"complete", "pruned"}
+    pretraining = {trial.number: trial for trial in read_phases(Home(head).open_run("electra"))["pretrain"]}
+    moved = [entry.report for entry in pretraining[int(Path(halted.read_text()).name)].entries]
+    assert len({(report.kind, report.examples) for report in moved}) == len(moved)
+    assert "rung" in {report.kind for report in moved}
+    assert_mlflow_matches(head, rows)
+    for watch in watches:
+        watch.assert_loopback_only()
+
+    assert cli("export", "electra", "model", "--home", head)[0] == 0
+    shutil.rmtree(tmp_path / "shared")
+    status, out, _ = cli("predict", "model", "sample", "--max-questions", 5, "--threshold", 0)
+    assert (status, [bool(answer) for answer in json.loads(out).values()]) == (0, [True] * 5)
 
 
 def test_a_request_that_no_node_can_meet_fails_before_a_run_is_made(command, tmp_path):
@@ -91,35 +97,20 @@ def test_a_node_that_is_still_to_come_is_waited_for(cluster, command, tmp_path, 
     finally:
         search.kill()
         cluster.kill(3)
-    assert [row["metrics"]["node"] for row in leaderboard(home)] == [3] * 4
+    assert [(row["metrics"]["node"], row["metrics"]["visible_gpus"]) for row in leaderboard(home)] == [(3, 1)] * 4
     assert [trial.number for trial in sorted(trials_of(home), key=lambda trial: trial.entries[0].time)] == [0, 1, 2, 3]
-
-
-CHECK_STORAGE = """
-import sys
-from pathlib import Path
-from pipeline.execution.connection import connected
-
-with connected(sys.argv[1]):
-    from pipeline.execution.nodes import check_nodes, find_capacity
-
-    # The same path on every node, and on each a folder of its own.
-    for checked in check_nodes(find_capacity().live, Path("/proc/self/cwd/disk")).values():
-        print(*checked.texts("problem"), sep="\\n")
-"""
 
 
 def test_the_check_names_the_node_and_the_remedy(cluster, command, tmp_path, home):
     older = tmp_path / "older"
     shutil.copytree(ROOT / "trainables", older / "trainables")
     (older / "trainables/core/reports.py").write_text("")
-    cluster.add(4, env={"PYTHONPATH": str(older)}, cwd=older)
+    cluster.add(4, code=older)
     try:
         tracker = f"http://user:secret@127.0.0.1:{unused_port()}"
         out, err = finish(command("cluster", "check", "--tracking-uri", tracker), status=1)
         refused = finish(command("search", write_search(tmp_path / "toy.yaml", one={}), "--data", "sample"), status=1)
-        (tmp_path / "check_storage.py").write_text(CHECK_STORAGE)
-        storage = finish(start(cluster.address, module="check_storage", cwd=tmp_path, env=cluster.env))[0]
+        storage = finish(command("cluster", "check", "--storage", cluster.home_of(HEAD) / "disk"), status=1)[0]
     finally:
         cluster.kill(4)
     other_code = r"node \S+ \(127.0.0.1, \w+\) has Spantune \w+, and the driver has \w+. Install the same"
@@ -127,7 +118,7 @@ def test_the_check_names_the_node_and_the_remedy(cluster, command, tmp_path, hom
     assert re.search(r"warning +node .* offers 1 CPU and 1 GPU, but torch can use 0 there.* no NVIDIA driver", out)
     assert re.search(r"problem +MLflow at .* nothing answers there", out)
     assert ("found 2 problems" in err, "secret" in out + err) == (True, False)
-    assert re.search(r"node .* cannot read what the driver wrote .* Mount one shared disk", storage)
+    assert len(re.findall(r"node .* cannot read what the driver wrote .* Mount one shared disk", storage)) == 2
 
 
 def test_a_wrong_token_or_address_is_named(cluster, command):
@@ -139,7 +130,7 @@ def test_a_wrong_token_or_address_is_named(cluster, command):
 
 
 def test_a_job_takes_the_users_files_along_and_outlives_them(cluster, tmp_path):
-    laptop = tmp_path / "my laptop"
+    laptop, storage = tmp_path / "my laptop", ["--storage", tmp_path / "shared"]
     laptop.mkdir()
     (laptop / "overlap.py").write_text(example("extending.md", "python"))
     (laptop / "overlap.yaml").write_text(example("extending.md", "yaml"))
@@ -148,13 +139,14 @@ def test_a_job_takes_the_users_files_along_and_outlives_them(cluster, tmp_path):
     def ask(*arguments, cwd=tmp_path):
         return finish(start("cluster", *arguments, "--address", cluster.job_server, cwd=cwd, env=cluster.env))[0]
 
-    job = ask("submit", "overlap.yaml", "--data", "my data.json", "--scale", "smoke", "--trials", 3, cwd=laptop).strip()
+    options = ["--data", "my data.json", "--scale", "smoke", "--trials", 3, *storage]
+    job = ask("submit", "overlap.yaml", *options, cwd=laptop).strip()
     shutil.rmtree(laptop)
     assert "Verdict" in ask("logs", "overlap", "--follow")
     assert [(row["job"], row["state"]) for row in json.loads(ask("status", job, "--json"))] == [(job, "succeeded")]
-    rows = leaderboard(cluster.folder / "spantune-runs", "overlap")
+    rows = leaderboard(cluster.home_of(HEAD) / "spantune-runs", "overlap")
     assert (len(rows), rows[0]["state"], rows[0]["data"]) == (3, "complete", "data/my data.json")
-    assert "Every node reads and writes" in ask("check")
+    assert "Every node reads and writes" in ask("check", *storage)
 
 
 def test_a_stopped_job_resumes_when_it_is_submitted_again(cluster, command, tmp_path, home):

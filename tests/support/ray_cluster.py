@@ -1,4 +1,4 @@
-"""A real Ray cluster of several nodes on loopback, held by a process of its own that takes orders on its input."""
+"""A real Ray cluster on loopback. Each node is a `ray start` with its own home, working folder, cache and temp."""
 
 import json
 import os
@@ -6,74 +6,90 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline.execution.embedded_ray import ENVIRONMENT
+import psutil
+
+from pipeline.execution.embedded_ray import ENVIRONMENT, OBJECT_STORE_BYTES
 from pipeline.execution.reaper import reaped
-from tests.support.helpers import start, unused_port
+from tests.support.helpers import ROOT, start, unused_port, wait_until
+
+HEAD = 0
+NODE_STARTUP = ROOT / "tests" / "support" / "node_startup"
+EVERY_NODE = [
+    '--resources={"TPU": 0}',  # Detecting TPUs would ask the cloud metadata addresses.
+    f"--object-store-memory={OBJECT_STORE_BYTES}",
+    *(f"--{name}-port=0" for name in ("min-worker", "max-worker", "dashboard-agent-listen")),
+    "--include-log-monitor=false",
+    "--block",
+]
 
 
 class LocalCluster:
     def __init__(self, folder):
-        # With this file in its home, a head asks no cloud metadata address which provider it is on.
-        (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-        self.folder, self.port = folder, unused_port()
+        self.folder, self.nodes, self.port = folder, {}, unused_port()
         self.job_server = f"http://127.0.0.1:{self.port}"
         self.env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(folder)}
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.process = start(
-            module=__name__,
-            cwd=folder,
-            env=ENVIRONMENT | self.env | {"HOME": str(folder), "PATH": path},
-            stdin=subprocess.PIPE,
-            stderr=None,
-        )
-        self.address = self._order(add=1, cpus=1, port=self.port, env={}, cwd=str(folder))
 
-    def add(self, number, cpus=1, env=None, cwd=None):
-        self._order(add=number, cpus=cpus, env=env or {}, cwd=str(cwd or self.folder))
+    def start_head(self):
+        checks = json.dumps({"health_check_initial_delay_ms": 0, "health_check_period_ms": 500})
+        options = ["--head", "--port=0", "--num-cpus=0", "--num-gpus=0", "--no-monitor", f"--system-config={checks}"]
+        options += ["--include-dashboard=true", "--dashboard-host=127.0.0.1", f"--dashboard-port={self.port}"]
+        self.address = self._start(HEAD, [*options, f"--ray-client-server-port={unused_port()}"], {})
+
+    def add(self, number, cpus=1, code=ROOT, **env):
+        """Starts a worker node, with one logical GPU and with its number in TOY_NODE."""
+        self._start(number, [f"--address={self.address}", f"--num-cpus={cpus}", "--num-gpus=1"], env, code)
 
     def kill(self, number):
-        self._order(kill=number)
+        """Ends all of a node's processes at once, as a power cut would."""
+        node = self.nodes.pop(number)
+        for process in (node, *psutil.Process(node.pid).children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        node.wait()
 
-    def _order(self, **order):
-        print(json.dumps(order), file=self.process.stdin, flush=True)
-        return json.loads(self.process.stdout.readline())
+    def home_of(self, number):
+        return self.folder / str(number) / "home"
+
+    def _start(self, number, options, env, code=ROOT):
+        home = self.home_of(number)
+        work, temp, log = (home.with_name(name) for name in ("work", "t", "start.log"))
+        for folder in (home, work, temp):
+            folder.mkdir(parents=True)
+        # With this file in its home, a head asks no cloud metadata address which provider it is on.
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        env = env | {"HOME": home, "XDG_CACHE_HOME": home / ".cache", "HF_HOME": home / ".cache" / "huggingface"}
+        env |= {"TMPDIR": temp, "RAY_TMPDIR": temp, "TOY_NODE": number}
+        env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        env["PYTHONPATH"] = os.pathsep.join(map(str, (code, ROOT, NODE_STARTUP)))
+        with log.open("w") as output:
+            self.nodes[number] = node = start(
+                *("start", *options, *EVERY_NODE, f"--temp-dir={temp}"),
+                module="tests.support.loopback_ray",
+                cwd=work,
+                env=ENVIRONMENT | self.env | {name: str(value) for name, value in env.items()},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        address = temp / "ray_current_cluster"
+        wait_until(lambda: node.poll() is not None or (address.exists() and address.read_text()))
+        assert node.returncode is None, log.read_text()
+        return address.read_text()
 
 
 @contextmanager
 def local_cluster():
-    """Its head is node 1. Each node has one CPU and one logical GPU, and its number in TOY_NODE."""
+    """Its head runs no trial, and node 1 is its first worker."""
     folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # short, as sockets lie in it
     with reaped(folder):
         cluster = LocalCluster(folder)
         try:
+            cluster.start_head()
+            cluster.add(1)
             yield cluster
         finally:
-            cluster.process.kill()
-            cluster.process.communicate()
-
-
-def _serve():
-    from unittest import mock
-
-    from ray.cluster_utils import Cluster
-
-    cluster, nodes = Cluster(), {}
-    for order in map(json.loads, sys.stdin):
-        if "kill" in order:
-            cluster.remove_node(nodes[order["kill"]], allow_graceful=False)
-        else:
-            options = {"num_gpus": 1, "resources": {"TPU": 0}, "dashboard_agent_listen_port": unused_port()}
-            if "port" in order:
-                options |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": order["port"]}
-                options["_system_config"] = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-            os.chdir(order["cwd"])
-            with mock.patch.dict(os.environ, order["env"], TOY_NODE=str(order["add"])):
-                nodes[order["add"]] = cluster.add_node(num_cpus=order["cpus"], **options)
-        print(json.dumps(cluster.address), flush=True)
-
-
-if __name__ == "__main__":
-    _serve()
+            for number in list(cluster.nodes):
+                with suppress(psutil.NoSuchProcess):
+                    cluster.kill(number)
