@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pipeline.plan.parents import Parent
 from pipeline.plan.resources import Resources
-from search_spaces.schema import Conditions, Origin, Phase, Search, origins_of
+from search_spaces.schema import Choice, Conditions, Origin, Phase, Search, origins_of
 from trainables.core.errors import InputError
 from trainables.core.stage import find_stage
 from trainables.models.config import is_bert_like
@@ -48,7 +48,7 @@ def conditions_with_starts(phase: Phase, resources: Resources, parents: Mapping[
     """Returns the phase's conditions, by which a setting is also searched only with a `model` that it can affect."""
     conditions = dict(phase.conditions)
     if isinstance(stage := find_stage(phase.stage), SpanStage) and phase.space:
-        unused: dict[str | None, set[str]] = {}
+        unused: dict[Choice, set[str]] = {}
         for config in phase.outermost_configs():
             parent = parents.get(stage.input_to_start_from(config["model"]))
             folder = resources.of_trial(phase.stage, config).get("model") or (parent.model if parent else None)
