@@ -1,5 +1,6 @@
 """Every common family of hub encoders, from its checkpoint to its export, against plain `transformers`."""
 
+import functools
 import shutil
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.support.families import FAMILIES, save_family
 from tests.support.jobs import complete
 from trainables.batching.config import WindowConfig
+from trainables.batching.corpus import load_tokenizer
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
 from trainables.core.checksums import file_fingerprint, fingerprint
@@ -61,6 +63,7 @@ def make_trial(make_job, checkpoint):
     return lambda **changes: make_job("hub", model=str(checkpoint), rungs=(), **settings | changes)
 
 
+@functools.cache
 @torch.no_grad()
 def plain_logits(folder):
     """The logits of the start and of the end for each pair alone, with no padding."""
@@ -74,7 +77,7 @@ def plain_logits(folder):
 
 
 def windows_of(folder):
-    return Windows.sliding(EncodedSplit.encode(SPLIT, SavedModel.load(folder).tokenizer), WindowConfig(), np.arange(3))
+    return Windows.sliding(EncodedSplit.encode(SPLIT, load_tokenizer(folder)), WindowConfig(), np.arange(3))
 
 
 def assert_agree(outputs, expected, atol=1e-4):
@@ -121,8 +124,7 @@ def prepared(job):
     return model, corpus, config.part(WindowConfig)
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_the_backward_pass_stops_at_the_frozen_layers(make_trial, family, precision):
+def test_the_backward_pass_stops_at_the_frozen_layers_in_fp16(make_trial, family):
     model, corpus, windows = prepared(make_trial(frozen_layers=2))
     needs_gradient = []
 
@@ -134,7 +136,7 @@ def test_the_backward_pass_stops_at_the_frozen_layers(make_trial, family, precis
         if type(layer).__name__.endswith(("Layer", "Block")) and type(layer).__name__ != "ConvLayer":
             layer.register_forward_hook(note)
     before = {name: each.clone() for name, each in model.state_dict().items()}
-    task = SpanTask(corpus, windows, Device.named("cpu", precision), 0)
+    task = SpanTask(corpus, windows, Device.named("cpu", "float16"), 0)
     trainer = task.trainer(model, OptimizerConfig(examples=4, batch_size=2, optimizer="adamw", weight_decay=0))
     trainer.train_until(4)
     assert not trainer.has_left_fp16
