@@ -1,6 +1,7 @@
 """The code that Ray's workers run: the one Tune trainable, which wraps any stage. It needs no Optuna or MLflow."""
 
 import gc
+import importlib
 import os
 import sys
 import time
@@ -15,7 +16,7 @@ from trainables.core.hardware import Gpu, has_driver, try_gpus
 from trainables.core.heartbeat import beating
 from trainables.core.job import Job
 from trainables.core.reports import Report
-from trainables.core.stage import TrialFolder, look_for_stages_in
+from trainables.core.stage import BUILT_IN, TrialFolder, look_for_stages_in
 
 SECONDS_BETWEEN_ASKING = 0.2
 """How long a step lasts on a worker that has no job, as while its node is being checked."""
@@ -43,6 +44,8 @@ class StageTrainable(tune.Trainable):
     def take(self, job: Job) -> None:
         """Receives the job that the next steps will run."""
         self._reports, self._folder = job.run(), job.trial.folder
+        if job.stage in BUILT_IN and "torch" not in sys.modules:
+            _import_torch()
 
     def step(self) -> dict[str, Any]:
         """Runs the job up to its next report. With no job or with a GPU that does not work, the report is None."""
@@ -86,6 +89,19 @@ def run_pickled(work: bytes, stage_folder: Path | None, folder: TrialFolder) -> 
     repairs: list[str] = []
     with beating(folder), collecting_repairs(repairs):
         return cloudpickle.loads(work)(), repairs
+
+
+def _import_torch() -> None:
+    """Imports torch out of the cycle collector's sight, as a worker's imports stay to its end.
+
+    Looking through them would take a quarter of a new worker's time, and more after each trial.
+    """
+    gc.disable()
+    try:
+        importlib.import_module("torch._dynamo")  # torch's optimizers import this, which is half of torch.
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def _try_device() -> Gpu:

@@ -57,3 +57,17 @@ def test_a_worker_needs_neither_optuna_nor_mlflow_nor_our_package_named_pipeline
         "pickle.load(sys.stdin.buffer); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], input=cloudpickle.dumps((StageTrainable, run_pickled)), check=True)
+
+
+@pytest.mark.slow
+def test_a_worker_keeps_torch_from_the_collector_which_still_frees_the_cycles_of_trials():
+    code = """if True:
+        import gc, types
+        from pipeline.execution.trainable import StageTrainable
+        job = types.SimpleNamespace(stage="scratch", run=list, trial=types.SimpleNamespace(folder=None))
+        StageTrainable.take(types.SimpleNamespace(), job)
+        import torch
+        torch.optim.AdamW([torch.ones(1)])
+        assert gc.isenabled() and len(gc.get_objects()) < gc.get_freeze_count() / 10
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
