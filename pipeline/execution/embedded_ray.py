@@ -39,6 +39,7 @@ QUIET = {
 }
 ENVIRONMENT = QUIET | LOOPBACK_ONLY | {"RAY_AUTH_MODE": "token"}
 BESIDE_BUSY_PROGRAMS = {
+    "RAY_prestart_worker_first_driver": "0",  # Ray would start a worker for each core, which no trial would use.
     "RAY_worker_niceness": "0",  # At Ray's own 15, a worker gets a thirtieth of a core that another program wants.
     "RAY_worker_register_timeout_seconds": "600",
     "RAY_agent_register_timeout_ms": "600000",

@@ -293,6 +293,8 @@ class Watchdog:
         if not is_waiting:
             return
         if self._is_private:
+            if not self.capacity.live:
+                raise SearchFailed("Ray has died, most often from a lack of memory. The same command goes on.")
             if now - self._busy_at > SECONDS_TO_START:
                 raise SearchFailed(NO_WORKER_STARTS)
         elif now - self._busy_at > SECONDS_BETWEEN_NOTICES and time.time() > self._ends_at:

@@ -184,3 +184,9 @@ def test_a_private_ray_that_starts_no_worker_is_not_waited_for_for_ever(world):
     assert not world.wait(dog, 290)
     with pytest.raises(SearchFailed, match="cannot start a worker"):
         world.wait(dog, 20)
+
+
+def test_a_private_ray_that_has_died_ends_the_search_at_once(world):
+    dog, world.live = world.watchdog(is_private=True), {}
+    with pytest.raises(SearchFailed, match="Ray has died"):
+        world.wait(dog, 1)
