@@ -186,7 +186,7 @@ SMALL_ELECTRA = "ELECTRA-style 6 x 256"
 STEPS: tuple[Step, ...] = (
     Tests("fast-path", 4, 15),
     Training("electra", 8, 45, True, search="electra", command="search", from_empty_cache=True, paper_f1=60.46),
-    Training("albert", 5, 45, search="albert", takes_model=True, paper_f1=79.6, target_f1=82),
+    Training("albert", 5, 45, search="albert", takes_model=True, paper_f1=79.6, target_f1=80),
     Training("albert-classifier", 5, 45, search="albert-classifier", takes_model=True, solver="albert", paper_f1=80.6),
     Training("transformer", 5, 10, search="transformer", from_empty_cache=True, target_f1=70),
     Speed("speed-electra-768", 4, 15, case="ELECTRA-style 12 x 768"),

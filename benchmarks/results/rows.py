@@ -90,6 +90,5 @@ ROWS: tuple[Row, ...] = (
     *(Row(f"{name}-{n * 60:g}", f"`{name} --hours {n:g}`", "search", name, hours=n) for name, n in BY_THE_HOUR),
     *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "cloze", "transformer")),
     Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
-    # A plain `vectors` would also reach the Transformer, which does better on its own subwords.
     Row("ensemble", "`ensemble`", "search", "ensemble", vector_keys=("bidaf.vectors", "bidaf-classifier.vectors")),
 )
