@@ -12,8 +12,9 @@ from mlflow.entities import LoggedModel
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+from pipeline.export.conversion import networks_of
 from trainables.inference.model_folders import ONNX_FILE
-from trainables.models.config import MODEL_RECORD, ModelRecord
+from trainables.models.config import ModelRecord
 
 TOKENIZING = ("icu4py", "numpy", "pydantic", "regex", "rich", "sentencex", "tokenizers")
 INPUTS = {"question": "string", "context": "string"}
@@ -52,11 +53,13 @@ def _signature() -> ModelSignature:
 
 def _write_environment(folder: Path) -> None:
     names = [*TOKENIZING, "mlflow", "pandas"]
-    if any(folder.rglob(ONNX_FILE)):
+    networks = networks_of(folder)
+    # An ensemble or a classifier may join a converted network to one that needs torch.
+    in_torch = [ModelRecord.read(network).kind for network in networks if not (network / ONNX_FILE).exists()]
+    if len(in_torch) < len(networks):
         names.append("onnxruntime")
-    else:
-        kinds = [ModelRecord.read(path.parent).kind for path in folder.rglob(MODEL_RECORD)]
-        names += ["safetensors", "torch", *["transformers"] * any(kind.needs_transformers for kind in kinds)]
+    if in_torch:
+        names += ["safetensors", "torch", *["transformers"] * any(kind.needs_transformers for kind in in_torch)]
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in names]  # PyPI has no torch 2.x+cpu.
     python = platform.python_version()
     files = {

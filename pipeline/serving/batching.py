@@ -63,9 +63,9 @@ def _run(batch: list[_Job]) -> None:
     """Gives each job its result. If a batch fails, each job runs alone, so that only the one at fault fails."""
     try:
         results = list(zip(batch, batch[0].work([job.request for job in batch], batch[0].options), strict=True))
-    except Exception as error:
+    except BaseException as error:  # A panic in a Rust library is no Exception, and would end this thread.
         if len(batch) == 1:
-            batch[0].result.set_exception(error)
+            batch[0].result.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
             return
         for job in batch:
             _run([job])

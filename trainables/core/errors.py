@@ -66,6 +66,7 @@ OUT_OF_MEMORY = (
     "_ALLOCATION_FAILED",  # cuDNN and cuRAND
     "can't allocate memory",  # torch's allocator for CPUs
     "DefaultCPUAllocator: not enough memory",  # the same on Windows
+    "Failed to allocate memory",  # ONNX Runtime
     "std::bad_alloc",
 )
 """The words by which libraries say that memory ran out. Most of them raise a plain RuntimeError."""

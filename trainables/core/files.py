@@ -118,7 +118,7 @@ def decode(
             f"{place}, line {line}: not {name.removesuffix('-sig').upper()} text. "
             f"Correct it there, or save the file as UTF-8{other_fix}."
         ) from error
-    code_page = None if encoding else CODE_PAGES.get(codecs.lookup(name).name)
+    code_page = None if encoding or content.isascii() else CODE_PAGES.get(codecs.lookup(name).name)
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff"), code_page
 
 

@@ -167,7 +167,8 @@ def _try(torch: Any, index: int) -> Gpu:
     if any(words in cause for words in ("too old", "insufficient for CUDA")):
         oldest = OLDEST_DRIVER.get(cuda.partition(".")[0])
         driver = f"driver {oldest} or later" if oldest else "a newer driver"
-        remedy = f"Install {driver}, or a build of torch for the CUDA version that nvidia-smi shows."
+        older_build = f", or PyTorch's CUDA 12.6 build (cu126), which needs driver {OLDEST_DRIVER['12']}"
+        remedy = f"Install {driver}{older_build if cuda.startswith('13') else ''}."
         return Gpu(name, fault=f"the NVIDIA driver is too old for {build}, which is built for CUDA {cuda}. {remedy}")
     if "no kernel image" in cause:
         major, minor = torch.cuda.get_device_capability(index)

@@ -25,7 +25,7 @@ from trainables.inference.progress import showing_work
 Result = TypeVar("Result")
 LOGGER = logging.getLogger("spantune")
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 """Raise this when a file would give other text, passages or terms. Each index is then made again."""
 SCHEMA = """
 PRAGMA secure_delete = ON;

@@ -35,7 +35,7 @@ def train_with(cli, tmp_path, home, monkeypatch):
 @pytest.mark.parametrize(
     ("card", "remedy"),
     [
-        ("old-driver", "too old for torch 2.13.0+cu130, which is built for CUDA 13.0. Install driver 580 or later"),
+        ("old-driver", "built for CUDA 13.0. Install driver 580 or later, or PyTorch's CUDA 12.6 build (cu126)"),
         ("V100", "no kernels for the Tesla V100 (sm_70). Install a build for an older CUDA, such as cu126"),
         ("future", "no kernels for the NVIDIA X1 (sm_140). Install a build for a newer CUDA"),
         ("busy", "another process holds the NVIDIA H100"),

@@ -14,6 +14,7 @@ import yaml
 
 from benchmarks import answering as benchmark
 from pipeline.export import conversion
+from pipeline.export.mlflow_format import write_mlflow_model
 from spantune import Answerer
 from tests.support.exporting import command, contents, phase, train
 from tests.support.exports import refused
@@ -22,6 +23,7 @@ from tests.support.servers import ask, serving
 from trainables.inference import converting, quantizing
 from trainables.scoring.confidence import OperatingPoint, PrecisionCurve
 from trainables.scoring.metrics import judge
+from trainables.stages.base import fetch_model
 
 WITHOUT_TORCH = """
 import json, os, sys
@@ -116,6 +118,14 @@ def test_int8_states_its_own_score_and_answers_without_torch_or_telemetry(cli, m
     found = json.loads(subprocess.check_output(script, input=json.dumps(pairs), text=True, cwd=ROOT))
     expected = [each.answer for each in Answerer(download).answer_many(pairs, threshold=0)]
     assert sum(ours == theirs for ours, theirs in zip(found, expected, strict=True)) >= 0.7 * len(pairs)
+
+
+def test_an_mlflow_model_with_networks_of_both_kinds_requires_both_runtimes(download, int8, tmp_path):
+    for number, member in enumerate((fetch_model(str(download), tmp_path / "cache"), int8), start=1):
+        shutil.copytree(member, tmp_path / "model" / "members" / str(number))
+    write_mlflow_model(tmp_path / "model")
+    required = {line.partition("==")[0] for line in (tmp_path / "model/requirements.txt").read_text().split()}
+    assert required >= {"onnxruntime", "torch", "transformers"}
 
 
 @pytest.mark.slow

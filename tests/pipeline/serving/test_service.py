@@ -127,6 +127,8 @@ def held(answerer, monkeypatch):
         state.go.wait(60)
         if "Fail?" in state.batches[-1]:
             raise RuntimeError("/srv/secret/model.py broke")
+        if "Panic?" in state.batches[-1]:
+            raise BaseException("as a library in Rust does")
         return answer_many(pairs, **options)
 
     monkeypatch.setattr(answerer, "answer_many", slowly)
@@ -152,8 +154,9 @@ def test_waiting_requests_share_a_batch_and_keep_their_own_answers(port, held, m
     assert held.batches == [["0"], ["1", "3", "4"], ["2"], ["5"]]
 
 
-def test_a_fault_fails_one_request_and_shows_no_path(port, held):
-    replies = [held.queue(port, ASKED | {"question": question}) for question in ("First?", "Fail?", "Last?")]
+@pytest.mark.parametrize("bad", ["Fail?", "Panic?"])
+def test_a_fault_fails_one_request_and_shows_no_path(port, held, bad):
+    replies = [held.queue(port, ASKED | {"question": question}) for question in ("First?", bad, "Last?")]
     held.go.set()
     assert [reply.result()[0] for reply in replies] == [200, 500, 200]
     assert replies[1].result()[1] == {"error": "The server failed on this request. Its log has the cause."}

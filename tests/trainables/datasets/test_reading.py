@@ -8,6 +8,7 @@ from tests.support.helpers import finish, qa, squad, start, write_json
 from trainables.batching.corpus import _open, learn_tokenizer, load_corpus
 from trainables.core.checksums import file_fingerprint
 from trainables.core.errors import InputError
+from trainables.core.files import decode
 from trainables.datasets.dataset import prepare_dataset
 from trainables.datasets.readers.reading import read_predictions, read_split
 from trainables.datasets.sources import find_source
@@ -221,3 +222,8 @@ def test_an_ascii_locale_still_gets_its_output(tmp_path):
 def test_a_predictions_file_of_another_shape_is_told_the_right_one(tmp_path, content):
     with pytest.raises(InputError, match=r'\. Predictions are one JSON object of \{"id": "answer"\}'):
         read_predictions(write_json(tmp_path / "p.json", content))
+
+
+def test_ascii_with_form_feeds_is_no_windows_code_page():
+    content = b"Page one is here.\n\x0c" * 3 + b"Long text. " * 900
+    assert decode(content, "pages.txt") == (content.decode(), None)

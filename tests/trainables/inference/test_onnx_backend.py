@@ -3,11 +3,13 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainables.inference.onnx_backend import _default_threads, best_window_spans
+from trainables.core.errors import is_out_of_memory
+from trainables.inference.onnx_backend import OnnxBackend, _default_threads, best_window_spans
 
 
 @given(
@@ -28,3 +30,11 @@ def test_threads_keep_to_the_cores_that_the_process_is_allowed(monkeypatch, aske
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
     assert _default_threads() == threads
+
+
+def test_a_failed_allocation_counts_as_out_of_memory(tmp_path):
+    header = '<ir_version: 10, opset_import: ["" : 20]>'
+    model = onnx.parser.parse_model(header + "zeros (int64[1] n) => (float[N] y) { y = ConstantOfShape(n) }")
+    onnx.save(model, tmp_path / "model.onnx")
+    with pytest.raises(check=is_out_of_memory):
+        OnnxBackend(tmp_path / "model.onnx").run({"n": np.array([2**50])})
