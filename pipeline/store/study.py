@@ -12,11 +12,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 from pydantic import TypeAdapter
-from sqlalchemy import text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.pool import StaticPool
 
-from pipeline.store.databases import BUSY_SECONDS, connect_to, is_damage, is_intact, is_writable
+from pipeline.store.databases import BUSY_SECONDS, choose_journal, connect_to, is_damage, is_intact, is_writable
 from pipeline.store.runs import Run, sqlite_uri
 from pipeline.store.trials import Entry, PhaseInfo, State, TrialRecord, are_all_too_slow, ranked
 from trainables.core.errors import Damaged, InputError, is_disk_full
@@ -207,6 +206,7 @@ def open_storage(run: Run) -> optuna.storages.RDBStorage:
             with atomic_write(file) as draft:  # A kill must not leave half of the tables.
                 draft.with_name(f"{draft.name}-journal").unlink(missing_ok=True)
                 optuna.storages.RDBStorage(sqlite_uri(draft)).engine.dispose()
+                choose_journal(draft)
         if not file.exists() or not file.stat().st_size:
             raise _damaged(run, "empty" if file.exists() else "missing")
         return _open_to_write(run) if is_writable(file) else _open_to_read(run)
@@ -222,12 +222,9 @@ def open_storage(run: Run) -> optuna.storages.RDBStorage:
 def _open_to_write(run: Run) -> optuna.storages.RDBStorage:
     with closing(connect_to(run.study_file)) as checked:
         _check_database(run, checked)
-        storage = optuna.storages.RDBStorage(
+        return optuna.storages.RDBStorage(
             sqlite_uri(run.study_file), engine_kwargs={"connect_args": {"timeout": BUSY_SECONDS}}
         )
-    with storage.engine.connect() as connection:
-        connection.execute(text("PRAGMA journal_mode=WAL"))  # With this, readers never hold up the driver.
-    return storage
 
 
 def _open_to_read(run: Run) -> optuna.storages.RDBStorage:
