@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto
+from onnx.external_data_helper import set_external_data
 from onnx.helper import make_node, make_opsetid, make_tensor_value_info, np_dtype_to_tensor_dtype
 from torch import Tensor, nn
 
@@ -29,6 +30,8 @@ LOWEST_ACTIVATION, STEPS_BELOW_ZERO = -0.171, 24
 """The least that any of those activations gives, and the steps of int8 that are kept for values below zero."""
 PRODUCTS = ("query", "key", "value", "attention_output", "expand", "contract")
 TABLE_STEPS = 127
+SMALLEST_EXTERNAL = 1024
+"""The bytes below which a tensor stays in the graph's file, as ONNX Runtime needs its shapes and axes there."""
 LARGEST_FILE = 1_800_000_000
 """The most bytes of weights that go into the graph's own file, which ONNX limits to 2 GB."""
 
@@ -62,8 +65,14 @@ class BertGraph:
         writer = _Writer(self._solver, least_sensitive(self._roundings, share_in_fp32))
         weights = target.with_name(f"{target.name}.data")
         weights.unlink(missing_ok=True)  # ONNX would append to it.
-        is_large = writer.bytes > LARGEST_FILE
-        onnx.save(writer.model, target, "protobuf", save_as_external_data=is_large, location=weights.name)
+        model = writer.model
+        # ONNX's own option for this makes a file that only its owner can read, and looks for it in the working folder.
+        if writer.bytes > LARGEST_FILE:
+            weights.touch()
+            for tensor in model.graph.initializer:
+                if len(tensor.raw_data) >= SMALLEST_EXTERNAL:
+                    set_external_data(tensor, weights.name)
+        onnx.save(model, target, "protobuf")
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """Runs a network over windows with torch, and decodes its scores into each question's best spans or log-odds."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from torch.nn import functional
 
 from trainables.batching.encoded import Indices
 from trainables.batching.windows import Windows
+from trainables.core.errors import InputError
 from trainables.inference.onnx_backend import WindowOutputs
 from trainables.inference.progress import Advance, no_progress
 from trainables.models.saved import SavedModel
@@ -116,6 +118,21 @@ def _outputs(
     return [found[at] for at in chosen]
 
 
+def _move(model: nn.Module, named: Device | None, cpu_bf16: bool) -> Device:
+    """Moves a network to the named device or the best one, and returns that. A GPU may be full, or unfit for torch."""
+    try:
+        device = named or Device.choose(cpu_bf16)
+        next(model.to(device.target).parameters()).sum().item()  # Only a kernel shows that torch can use the card.
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        if named:
+            raise InputError(f"the model cannot run on {named.target} ({cause}). Name another device.") from error
+        logging.getLogger("spantune").warning("the model cannot run on the GPU, so it runs on the CPU (%s).", cause)
+        device = Device.cpu(cpu_bf16)
+        model.to(device.target)
+    return device
+
+
 @dataclass(frozen=True)
 class TorchBackend:
     """Runs a network over windows, in batches that shrink until they fit in memory.
@@ -128,11 +145,11 @@ class TorchBackend:
 
     @classmethod
     def load(cls, folder: Path, device: Device | None = None) -> tuple["TorchBackend", AnyTokenizer]:
-        """Loads a saved network onto the device, or else onto a GPU if there is one. Returns it with its tokenizer."""
+        """Loads a saved network onto the device, or else onto a GPU that works. Returns it with its tokenizer."""
         with torch.random.fork_rng(devices=[]):  # building a model must not move the caller's random stream
             saved = SavedModel.load(folder)
-        device = device or Device.choose(saved.rule is not None and saved.rule.cpu_bf16)
-        model = saved.model.to(device.target).eval()
+        model = saved.model.eval()
+        device = _move(model, device, saved.rule is not None and saved.rule.cpu_bf16)
         if device.bf16 and not device.is_gpu:
             for layer in model.get_submodule("encoder").modules():
                 if isinstance(layer, nn.Linear):

@@ -82,7 +82,8 @@ def _loading(name: str) -> Iterator[None]:
     """Makes the loading of a checkpoint repeatable, and turns its failure into a message that names the model."""
     try:
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)  # A pooler that the checkpoint lacks is drawn at random.
+            # A pooler that the checkpoint lacks is drawn at random. `torch.manual_seed` would reseed the GPUs too.
+            torch.default_generator.manual_seed(0)
             yield
     except pickle.UnpicklingError as error:
         raise InputError(

@@ -38,13 +38,15 @@ class Device:
 
     @classmethod
     def choose(cls, cpu_bf16: bool = False) -> "Device":
-        """Chooses the GPU if there is one, or else the CPU.
-
-        With `cpu_bf16`, a CPU that has the instructions computes in bf16. Other CPUs would emulate it slowly.
-        """
+        """Chooses the GPU if there is one, or else the CPU."""
         if torch.cuda.is_available():
             bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls._at(torch.device("cuda"), bf16, fp16=not bf16)
+        return cls.cpu(cpu_bf16)
+
+    @classmethod
+    def cpu(cls, cpu_bf16: bool = False) -> "Device":
+        """Returns the CPU. With `cpu_bf16` it computes in bf16 if it has the instructions, as emulation is slow."""
         return cls._at(torch.device("cpu"), cpu_bf16 and cpu_has_bf16(), fp16=False)
 
     @classmethod

@@ -153,7 +153,7 @@ class Trainer:
             return self._losses(batch)
 
     def _update(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        parts = self.micro_batches
+        parts, self._is_updating = self.micro_batches, False  # A capture that broke may have left it set.
         if limit := self._config.tokens_at_once:
             parts = max(parts, math.ceil(batch["id"].numel() / limit))
         losses = self._backward(batch, 1.0) if parts == 1 else self._backward_in_parts(batch, parts)

@@ -1,5 +1,7 @@
 """The graph that is written from a BERT-like solver's weights."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -113,12 +115,15 @@ def test_no_pair_of_products_can_overflow_16_bits(tmp_path):
     assert 2**14 < 2 * 255 * max(np.abs(each).max() for each in weights) < 2**15
 
 
-def test_weights_too_large_for_one_file_lie_beside_it_until_they_fit(tmp_path, monkeypatch):
+def test_weights_too_large_for_one_file_lie_beside_it_until_they_fit(tmp_path, tmp_path_factory, monkeypatch):
     solver, file = solver_of("bert"), tmp_path / "model.onnx"
     with monkeypatch.context() as patch:
         patch.setattr(bert_graph, "LARGEST_FILE", 0)
+        patch.chdir(tmp_path_factory.mktemp("earlier-export"))
+        Path("model.onnx.data").touch()
         BertGraph(solver).write(file, share_in_fp32=1)
-    assert (tmp_path / "model.onnx.data").exists()
+    weights = (tmp_path / "model.onnx.data").stat()
+    assert (weights.st_size > 0, weights.st_mode) == (True, file.stat().st_mode)
     assert difference(solver, file) < 1e-4
     BertGraph(solver).write(file)
     assert list(tmp_path.iterdir()) == [file]
