@@ -16,9 +16,9 @@ from pipeline.formatting import counted, duration
 from pipeline.notices import warn
 from pipeline.plan.machine import trial_memory
 from pipeline.plan.planning import Plan
+from pipeline.plan.starts import conditions_with_starts
 from pipeline.scheduling.costs import FEWEST_FOLDS
 from pipeline.scheduling.rules import can_pause, may_fill_time, rungs_of, scheduler_for
-from search_spaces.schema import Phase
 from trainables.core.settings import StageConfig
 from trainables.core.stage import BUILT_IN, find_stage
 
@@ -38,7 +38,7 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
             config = config.fitted_to(run.record.data_counts["train"]["questions"])
             workers = Workers.sharing(nodes, phase, trial_memory(plan, phase))
             rungs = rungs_of(phase, config, run.record.data_counts["dev"]["questions"])
-            _print_phase(name, phase, config, rungs, workers, workers.count_on(nodes))
+            _print_phase(plan, name, config, rungs, workers, workers.count_on(nodes))
             if phase.stage not in BUILT_IN or (inputs := rehearsal_inputs(plan, phase, models)) is None:
                 print("  Not timed: a dry run does not start a stage of your own.")
                 continue
@@ -61,16 +61,17 @@ def print_forecast(plan: Plan, executor: Executor) -> None:
         _print_totals(plan, costs)
 
 
-def _print_phase(
-    name: str, phase: Phase, config: StageConfig, at: Sequence[int], workers: Workers, at_once: int
-) -> None:
+def _print_phase(plan: Plan, name: str, config: StageConfig, at: Sequence[int], workers: Workers, at_once: int) -> None:
+    phase = plan.search.phases[name]
+    conditions = conditions_with_starts(phase, plan.resources, {})
+    searched = [key for key in phase.space if conditions.get(key, {}).get("model") != []]
     one_in = 1 / scheduler_for(phase, at, config.examples, can_pause(phase)).pass_share
     rungs = ", ".join(f"{rung:,}" for rung in at)
     per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
     trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
     at_most = "at most " if may_fill_time(phase) else ""
     print(f"Phase '{name}' ({phase.stage}): {trials} of {at_most}{config.examples:,} examples")
-    print(f"  Searches: {', '.join(phase.space) or 'nothing'}")
+    print(f"  Searches: {', '.join(searched) or 'nothing'}")
     if not may_fill_time(phase):
         print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")
     print(f"  Workers: {at_once} at once, each with {workers}{per_gpu}")

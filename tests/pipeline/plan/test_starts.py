@@ -3,14 +3,17 @@
 import pytest
 
 from pipeline.cli import build_parser
+from pipeline.cli.forecast import _print_phase
 from pipeline.cli.options import request_from
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
+from pipeline.execution.workers import Workers
 from pipeline.plan.advice import advice
 from pipeline.plan.planning import make_plan
 from pipeline.store.study import read_phases
 from tests.support.families import save_family
 from trainables.core.errors import InputError
+from trainables.core.settings import StageConfig
 
 SHORT = {"examples": 2, "batch_size": 2, "passages": 1, "window_length": 64, "question_length": 16, "stride": 32}
 DECAYS = {"layer_decay": {"low": 0.5, "high": 0.9}, "learning_rate": {"low": 1e-4, "high": 1e-3}}
@@ -42,6 +45,12 @@ def test_layers_that_cannot_be_frozen_or_slowed_are_named(built_in, tiny_reader,
     of_albert = notes(tiny_download, 1)
     assert of_albert.count(f"layer_decay has no effect on '{tiny_download}'") == 1
     assert "frozen_layers freezes only the embeddings" in of_albert
+
+
+def test_a_dry_run_lists_only_the_settings_that_are_searched(plan_of, tiny_download, capsys):
+    plan = plan_of(2, one={"stage": "hub", "config": SHORT | {"model": str(tiny_download)}, "space": DECAYS})
+    _print_phase(plan, "one", StageConfig(examples=2), [], Workers(1, 1, 0), 1)
+    assert "  Searches: learning_rate\n" in capsys.readouterr().out
 
 
 def test_shrink_says_what_it_cannot_cut(built_in, tiny_reader, sample_words, tmp_path):
