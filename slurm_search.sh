@@ -122,6 +122,8 @@ RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 # Ray would end trials when other jobs fill the host's memory.
 export RAY_memory_monitor_refresh_ms=0
+# At Ray's low priority, trials would starve beside other jobs.
+export RAY_worker_niceness=0
 # Ray would take 30 seconds to stop, which is all the time that Slurm gives a cancelled job to clean up.
 export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 

@@ -211,11 +211,11 @@ def search(
     keywords = dict(locals())
     check_not_shadowed()
 
-    from pipeline.plan.machine import check_linux
+    from pipeline.plan.machine import check_can_search
     from pipeline.plan.request import OPTIONS, SearchRequest
     from trainables.datasets.options import ReadOptions
 
-    check_linux()
+    check_can_search()
     with tempfile.TemporaryDirectory(prefix="spantune-") as folder:
         given: dict[str, Any] = {
             **{key: value for key, value in keywords.items() if key in OPTIONS},

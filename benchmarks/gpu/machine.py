@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.table import cpu_description
-from pipeline.plan.machine import VISIBLE, check_linux, this_machine
+from pipeline.plan.machine import VISIBLE, check_can_search, this_machine
 from trainables.core.errors import InputError
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -21,7 +21,7 @@ class Machine(NamedTuple):
 
 def choose_machine(rehearsal: bool) -> Machine:
     """Returns the first GPU that works, and raises if none does. A rehearsal gets the CPU."""
-    check_linux()
+    check_can_search()
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     # Unbuffered, so that the log of a step that hangs shows where.
     environment = os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1"}

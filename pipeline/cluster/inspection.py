@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.cluster.bundle import HeadPlaces
 from pipeline.execution.connection import connected
 from pipeline.execution.workers import Finding
-from pipeline.plan.machine import check_linux
+from pipeline.plan.machine import check_can_search
 from pipeline.plan.request import default_home, default_storage, from_environment
 from pipeline.store.runs import Home
 from pipeline.store.tracker import HOME, Tracker
@@ -15,7 +15,7 @@ from trainables.core.files import user_path
 
 def inspect_cluster(address: str, places: HeadPlaces) -> tuple[list[Finding], Path]:
     """Tests every node and the tracker. Returns the findings, and the storage that was tried."""
-    check_linux()
+    check_can_search()
     home = Home(user_path(places.home) if places.home else default_home())
     tracker = Tracker.parse(places.tracking_uri or from_environment("MLFLOW_TRACKING_URI") or HOME)
     storage = user_path(places.storage) if places.storage else default_storage() or home.default_storage

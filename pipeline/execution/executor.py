@@ -17,7 +17,7 @@ from pipeline.execution.workers import Capacity, Node, Workers, check_request, d
 from pipeline.notices import notify, warn
 from pipeline.plan.machine import (
     Sharing,
-    check_linux,
+    check_can_search,
     count_gpus,
     leave_out_failing_gpus,
     memory_for_trials,
@@ -66,7 +66,7 @@ class Executor(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        check_linux()
+        check_can_search()
 
     def nodes(self) -> list[Node]:
         """Returns all the nodes that the search can count on, now or later."""

@@ -36,7 +36,7 @@ def one_at_a_time(_phase: Phase, _trial_bytes: float) -> Sharing:
     return Sharing(1, granted_cores())
 
 
-def check_linux() -> None:
+def check_can_search() -> None:
     """Raises on Windows, where trials cannot run: stopping them takes signals that it lacks."""
     if sys.platform == "win32":
         raise InputError(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from pipeline.plan.machine import check_linux
+from pipeline.plan.machine import check_can_search
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,4 +12,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(_options: argparse.Namespace) -> None:
     """Raises the InputError that says what searches need."""
-    check_linux()
+    check_can_search()

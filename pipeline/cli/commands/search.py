@@ -17,9 +17,9 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_search(options: argparse.Namespace) -> None:
     """Runs the search that the options describe, or for `train` only its defaults, and prints the results."""
-    from pipeline.plan.machine import check_linux
+    from pipeline.plan.machine import check_can_search
 
-    check_linux()  # On Windows, the code that runs trials cannot even be imported.
+    check_can_search()  # On Windows, the code that runs trials cannot even be imported.
 
     from pipeline.cli.searching import forecast_request, run_request
 
