@@ -102,6 +102,13 @@ def test_doccano_counts_an_emoji_twice_and_has_not_reached_what_follows_its_last
     assert (spans(split), split.notes) == ([None, "fox"], {"unannotated_tasks": 2})
 
 
+@pytest.mark.parametrize("is_full", [True, False], ids=["JSON", "JSON-MIN"])
+def test_label_studio_counts_an_emoji_once(read, is_full):
+    data, span = {"text": "😀😀 red fox den", "question": "Q"}, {"start": 7, "end": 10, "labels": ["Answer"]}
+    full = {"data": data, "annotations": [{"result": [{"from_name": "answer", "value": span}]}]}
+    assert spans(read([full if is_full else data | {"answer": [span], "annotator": 1, "annotation_id": 1}])) == ["fox"]
+
+
 def test_a_span_beyond_its_context_is_refused(read):
     with pytest.raises(InputError, match="holds no text of the context"):
         read([{"text": "fox", "question": "Q", "label": [[7, 10, "ANSWER"]]}])

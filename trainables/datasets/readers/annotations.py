@@ -31,7 +31,7 @@ class Annotation(NamedTuple):
     """The fields that the annotator marked or typed."""
     fault: Fault | None = None
     counts_utf16: bool = False
-    """Whether offsets count UTF-16 units as JavaScript does, so that an emoji is two characters."""
+    """Whether offsets count UTF-16 units, so that an emoji is two characters. doccano's do, and Label Studio's not."""
     may_be_unread: bool = False
     """Whether the tool writes a task that nobody has seen in the same way as one that has no answer."""
 
@@ -107,7 +107,7 @@ def _label_studio_annotations(entry: Record, record: Record) -> list[Annotation]
         return _label_studio_task(record)
     if "annotation_id" in record and "annotator" in record:
         # A row does not tell what was imported from what was typed.
-        return [Annotation({}, entry, UNANNOTATED if is_blank(record["annotation_id"]) else None, counts_utf16=True)]
+        return [Annotation({}, entry, UNANNOTATED if is_blank(record["annotation_id"]) else None)]
     return []
 
 
@@ -126,7 +126,7 @@ def _label_studio_task(task: Record) -> list[Annotation]:
                     if "start" in value or "text" in value:
                         spans.setdefault(str(result.get("from_name", "answer")), []).append(value)
                 work = {name: _typed_or_marked(values) for name, values in spans.items()}
-                found.append(Annotation(data, work, counts_utf16=True))
+                found.append(Annotation(data, work))
     except (AttributeError, KeyError, TypeError):
         raise BadRecord("'annotations' must list each annotation with its 'result', as Label Studio does") from None
     return found or [Annotation(data, {}, UNANNOTATED)]
