@@ -60,15 +60,23 @@ def _delete_on_server(client: MlflowClient, experiment: Experiment, run_id: str)
         client.delete_tag(run.info.run_id, ERROR_TAG)
     try:
         for model in models:
-            get_artifact_repository(model.artifact_location, client.tracking_uri).delete_artifacts()
+            _delete_files(client, model.artifact_location)
             with _ignoring_unsupported():
                 client.delete_logged_model(model.model_id)
         for run in runs:
-            get_artifact_repository(run.info.artifact_uri, client.tracking_uri).delete_artifacts()
+            _delete_files(client, run.info.artifact_uri)
     finally:  # With --force the run goes even after a failure, and its name must come free.
         if not experiment.name.endswith(run_id):  # A deleted experiment would block its name.
             client.rename_experiment(experiment.experiment_id, f"{experiment.name}-{run_id}")
         client.delete_experiment(experiment.experiment_id)
+
+
+def _delete_files(client: MlflowClient, location: str) -> None:
+    """Deletes artifacts, and raises if they stay. Some stores, such as Databricks', do nothing and report no error."""
+    store = get_artifact_repository(location, client.tracking_uri)
+    store.delete_artifacts()
+    if store.list_artifacts():
+        raise OSError("it does not let MLflow delete the run's files. Have its owner purge the deleted experiment")
 
 
 @contextmanager

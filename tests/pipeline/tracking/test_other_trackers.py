@@ -6,6 +6,8 @@ from unittest.mock import MagicMock
 
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 
@@ -16,6 +18,7 @@ from pipeline.store.tracker import Tracker
 from pipeline.tracking import connecting
 from pipeline.tracking.mirror import catch_up
 from tests.support.exporting import phase
+from tests.support.exports import refused
 from tests.support.helpers import mlflow_runs
 from tests.support.toy_stage import write_search
 
@@ -53,6 +56,16 @@ def test_an_inherited_address_goes_to_mlflows_client(plan_of, database, monkeypa
     assert (set(asked), run.record.tracking_uri) == ({address}, stored)
     assert catch_up(run).name == name
     assert len(mlflow_runs(database)[1]) == 2
+
+
+def test_a_store_that_silently_keeps_its_files_does_not_pass_for_emptied(cli, plan_of, database, monkeypatch):
+    monkeypatch.setattr(connecting, "MlflowClient", lambda *_, **__: MlflowClient(database, database))
+    # The stores of Databricks inherit this method, which does nothing.
+    monkeypatch.setattr(LocalArtifactRepository, "delete_artifacts", ArtifactRepository.delete_artifacts)
+    run = carry_out(plan_of(1, "--tracking-uri", "databricks"), run_in_process)
+    assert "does not let MLflow delete the run's files" in refused(cli("remove", run.name))
+    status, _, err = cli("remove", run.name, "--force")
+    assert (status, "does not let MLflow delete" in err, run.trials_folder.exists()) == (0, True, False)
 
 
 @pytest.mark.parametrize(
