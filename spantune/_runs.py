@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -248,17 +249,18 @@ def _settings(values: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _as_yaml(value: object, place: str, indent: int | None = None) -> str:
     """Writes a value as JSON, which is YAML too and keeps the text "no" apart from the truth value."""
+    return json.dumps(value, default=partial(_plain, place), ensure_ascii=False, indent=indent)
 
-    def plain(other: Any) -> Any:
-        if isinstance(other, os.PathLike):
-            return os.fspath(other)
-        if isinstance(other, Mapping):
-            return dict(other)
-        if hasattr(other, "tolist"):  # This covers numpy's numbers and arrays.
-            return other.tolist()
-        raise InputError(f"{place} holds {other!r:.60}. Give numbers, text, lists and dicts.")
 
-    return json.dumps(value, default=plain, ensure_ascii=False, indent=indent)
+def _plain(place: str, value: Any) -> Any:
+    """Converts a value that JSON does not know to one that it does."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # This covers numpy's numbers and arrays.
+        return value.tolist()
+    raise InputError(f"{place} holds {value!r:.60}. Give numbers, text, lists and dicts.")
 
 
 def _drive(request: "SearchRequest", folder: Path) -> str:
@@ -269,7 +271,7 @@ def _drive(request: "SearchRequest", folder: Path) -> str:
     """
     from pipeline.errors import BAD_INPUT, SIGNAL_BASE
 
-    outcome_file = folder / "outcome.json"
+    outcome_file, sent = folder / "outcome.json", json.dumps(asdict(request), default=partial(_plain, "an argument"))
     # The driver gets the caller's import path, so that it finds the caller's own stages.
     path = os.pathsep.join(str(Path(each).resolve()) for each in sys.path)
     driver = subprocess.Popen(
@@ -284,7 +286,7 @@ def _drive(request: "SearchRequest", folder: Path) -> str:
     )
     with driver:
         assert driver.stdin is not None
-        print(json.dumps(asdict(request), default=os.fspath), file=driver.stdin, flush=True)
+        print(sent, file=driver.stdin, flush=True)
         try:
             _relay(driver)
         except BaseException:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -58,7 +59,7 @@ def test_a_dict_and_a_frame_are_searched_in_a_thread_and_extended_by_a_second_ca
         ({"hours": -1}, ["--hours=-1"]),
         ({"scale": "huge"}, ["--scale=huge"]),
         ({"set": {"learning_rat": 1}}, ["--set=learning_rat=1"]),
-        ({"data": "absent.csv"}, ["--data=absent.csv"]),
+        ({"data": "absent.csv", "refit": np.True_}, ["--data=absent.csv", "--refit"]),
     ],
 )
 def test_bad_input_raises_the_commands_message_and_stores_nothing(cli, tmp_path, arguments, options):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from tests.support.data_writers import table
@@ -138,3 +139,15 @@ def test_empty_brackets_mean_no_answer_in_a_column_of_lists(read):
     assert spans(read(["x = []", "Q", "[]"], ["y = 1", "Q", "['1']"])) == [None, "1"]
     split = read(["x = []", "Q", "[]"], ["y = 1", "Q", "1"])
     assert (spans(split), split.notes) == (["1"], {"doubtful_answers:[]": 1})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ({"text": [np.str_("f(np.e)")], "answer_start": [np.int32(12)]}, ""),
+        ([np.str_("f(np.e)")], [np.int64(12)]),
+    ],
+)
+def test_lists_of_numpys_scalars_are_read_as_they_print(read, cells):
+    split = read(["f(np.e) and f(np.e)", "Q", *map(str, cells)], header=[*HEADER, "answer_start"])
+    assert marked(split) == "f(np.e) and [f(np.e)]"

@@ -1,6 +1,9 @@
+import errno
 import gzip
+import hashlib
 import json
 import tracemalloc
+from unittest.mock import Mock
 
 import pytest
 
@@ -19,6 +22,12 @@ def test_a_file_beyond_the_limit_is_refused(tmp_path, read):
         file.truncate(files.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit of 1,024 MiB"):
         read(tmp_path / "huge.json")
+
+
+def test_a_disk_that_fails_in_the_midst_of_a_file_is_an_error_that_names_the_file(monkeypatch):
+    monkeypatch.setattr(hashlib, "file_digest", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+    with pytest.raises(InputError, match=r"sample\.json: cannot be read \(Input/output error\)"):
+        find_source("sample").fingerprint()
 
 
 @pytest.mark.parametrize("name", ["d.json.gz", "d.parquet"])

@@ -26,10 +26,10 @@ from trainables.datasets.readers.records import (
 
 EMPTY_LIST = "[]"
 _SQUAD_KEYS = {"text", "answer_start"}
-_PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*['"{])""")
+_PACKED = re.compile(r"""\s*(\{\s*['"]|\[\s*(['"{]|np\.str_\())""")
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Strings are matched first, so that nothing inside one is changed.
-_NUMPY_FORMS = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\barray(?=\()|,\s*dtype=[\w'<]+""")
+_NUMPY_FORMS = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\b(?:array|np\.\w+)(?=\()|,\s*dtype=[\w'<]+""")
 
 
 def answers_of(record: Record, context: str) -> tuple[list[str], list[GivenAnswer]]:
@@ -90,7 +90,7 @@ def _pairs(given: Any, starts: Any) -> list[GivenAnswer]:
         starts = answer.get("answer_start")
     texts = given if isinstance(given, list) else [given]
     if isinstance(starts, str) and starts.strip().startswith("["):
-        starts = starts.strip("[] ").replace(",", " ").split()
+        starts = re.sub(r"np\.\w+\((.*?)\)", r"\1", starts).strip("[] ").replace(",", " ").split()
     if not isinstance(starts, list):  # A single offset belongs to the first answer.
         starts = [starts, *[None] * (len(texts) - 1)][: len(texts)]
     if len(starts := starts or [None] * len(texts)) != len(texts):
