@@ -58,12 +58,13 @@ work() {
 
 start_head() {
   local packages=${PYTHONUSERBASE:-$HOME/.local} port
-  # The server for Ray Client can neither be left out nor be given port 0.
-  port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  # With grpc, the server for Ray Client can neither be left out nor be given port 0. Without, Ray refuses its port.
+  port=$(python -c 'import grpc, socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])' 2>/dev/null) ||
+    port=
   # With this file in its home, a head asks no cloud metadata address which provider it is on.
   echo 'provider: {type: local}' >"$scratch/ray_bootstrap_config.yaml"
   HOME=$scratch PYTHONUSERBASE=$packages DASHBOARD_METRIC_PORT=0 start_ray --head --port=0 \
-    --ray-client-server-port="$port" --num-cpus=0 --num-gpus=0 --include-dashboard=false --no-monitor ||
+    ${port:+--ray-client-server-port="$port"} --num-cpus=0 --num-gpus=0 --include-dashboard=false --no-monitor ||
     fail 1 "Ray's head did not start on $SLURMD_NODENAME."
   address=$(<"$scratch/ray/ray_current_cluster")
 }

@@ -79,6 +79,15 @@ def test_jobs_on_one_node_share_no_token_port_or_folder(job, tmp_path):
         assert ports.items() <= ray.options.items()
 
 
+def test_without_the_cluster_extra_the_head_gets_no_port_for_ray_client(tmp_path):
+    """`pip install .` brings no grpc, and Ray then refuses to start with such a port."""
+    (tmp_path / "grpc.py").write_text("raise ImportError")
+    finish(submit(tmp_path, "electra", nodes=2, programs={"python": REAL["python"]}, PYTHONPATH=tmp_path))
+    [head] = [ray for ray in calls_of(tmp_path, "ray") if "--head" in ray.options]
+    assert "--ray-client-server-port" not in head.options
+    assert "" not in head.arguments
+
+
 def test_ray_makes_no_outside_call_and_trials_keep_the_users_home(job):
     for ray in calls_of(job, "ray"):
         assert (ray.env["RAY_USAGE_STATS_ENABLED"], ray.options["--resources"]) == ("0", '{"TPU": 0}')
