@@ -109,7 +109,6 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
     fetched_before = existing.record.definition.resources if existing else None
     resources = Resources(cache, fetched_before, partial(resolve_start, home, name), request.reading)
     named, search = search, resources.fetch(search)
-    check_starts(search, resources, in_other_runs)
 
     _mention_unused_rate(search, request.settings)
     if request.confirm:
@@ -122,6 +121,7 @@ def make_plan(request: SearchRequest, has_gpus: Callable[[], bool] = lambda: cou
         check_same_definition(existing, definition, source.label)
         run, dataset = existing, restore_dataset(existing, source)
     else:
+        check_starts(search, resources, in_other_runs)
         dataset = prepare_dataset(source, search.max_questions, cache, key)
         check_for_leaks(named, home, dataset)
         _check_feasible(search, dataset, resources, request.defaults_only)

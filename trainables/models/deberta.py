@@ -30,8 +30,8 @@ def prepare_deberta(pretrained: Any) -> None:
     encoder = pretrained.encoder
     if encoder.relative_attention and getattr(encoder, "position_buckets", -1) > 0:
         # transformers works out the buckets in each step, with a copy to the device that waits for it.
-        longest = pretrained.config.max_position_embeddings
-        distances = torch.arange(1 - longest, longest)
+        reach = 2 * encoder.max_relative_positions  # The attention tells no distances apart beyond this.
+        distances = torch.arange(-reach, reach + 1)
         buckets = make_log_bucket_position(distances, encoder.position_buckets, encoder.max_relative_positions)
         encoder.register_buffer("buckets", buckets.long(), persistent=False)
         encoder.register_forward_pre_hook(_look_up_buckets, with_kwargs=True)
@@ -40,5 +40,6 @@ def prepare_deberta(pretrained: Any) -> None:
 def _look_up_buckets(encoder: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Gives the encoder the bucket of the distance between every two tokens."""
     buckets = encoder.get_buffer("buckets")
-    places = torch.arange(args[0].shape[1], device=buckets.device)
-    return args, kwargs | {"relative_pos": buckets[places[:, None] - places + len(buckets) // 2][None]}
+    places, reach = torch.arange(args[0].shape[1], device=buckets.device), len(buckets) // 2
+    distances = (places[:, None] - places).clamp(-reach, reach)
+    return args, kwargs | {"relative_pos": buckets[distances + reach][None]}

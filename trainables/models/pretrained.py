@@ -122,7 +122,7 @@ def count_own_layers(folder: Path) -> int:
         config = ModelRecord.read(folder).shape.get("hub", {})
     else:
         config = json.loads((folder / "config.json").read_bytes())
-    layers = config.get("num_hidden_layers") or config.get("n_layers", 0)
+    layers = config.get("num_hidden_layers") or config.get("n_layers") or config.get("n_layer", 0)
     return layers if config.get("num_hidden_groups", layers) == layers else 0
 
 

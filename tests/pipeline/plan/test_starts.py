@@ -9,7 +9,7 @@ from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.execution.workers import Workers
 from pipeline.plan.advice import advice
-from pipeline.plan.planning import make_plan
+from pipeline.plan.planning import make_plan, store_run
 from pipeline.store.study import read_phases
 from tests.support.families import save_family
 from trainables.core.errors import InputError
@@ -33,6 +33,15 @@ def test_a_window_is_held_to_the_encoder_that_an_earlier_phase_hands_on(built_in
     first = "untrained" if search == "adapt" else "solver"
     with pytest.raises(InputError, match=f"phase '{phase}': window_length 600 is above the 512 tokens of '.*reader"):
         built_in(search, f"{first}.model={tiny_reader}", f"{phase}.window_length=600")
+
+
+def test_a_run_that_began_without_that_check_goes_on(built_in, tiny_reader, monkeypatch):
+    """An earlier release let such a window through, and a DeBERTa could train on it."""
+    settings = f"solver.model={tiny_reader}", "classifier.window_length=600"
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.plan.planning.check_starts", lambda *_: None)
+        begun = store_run(built_in("albert-classifier", *settings))
+    assert built_in("albert-classifier", *settings).run.record.definition == begun.run.record.definition
 
 
 def test_layers_that_cannot_be_frozen_or_slowed_are_named(built_in, tiny_reader, tiny_download):

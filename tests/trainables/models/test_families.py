@@ -1,5 +1,6 @@
 """Every common family of hub encoders, from its checkpoint to its export, against plain `transformers`."""
 
+import copy
 import functools
 import shutil
 from contextlib import nullcontext
@@ -26,7 +27,8 @@ from trainables.inference.model_folders import ONNX_FILE
 from trainables.inference.onnx_backend import OnnxBackend
 from trainables.inference.torch_backend import TorchBackend
 from trainables.models.config import is_saved_model
-from trainables.models.pretrained import fetch_encoder, fetch_reader, longest_input
+from trainables.models.hub_encoder import HubEncoder
+from trainables.models.pretrained import count_own_layers, fetch_encoder, fetch_reader, longest_input
 from trainables.models.saved import SavedModel
 from trainables.tasks.span import SpanTask
 from trainables.training import device
@@ -184,11 +186,28 @@ def test_bigbirds_answer_does_not_depend_on_what_it_read_before(sample_words, ca
     torch.testing.assert_close(first, again)
 
 
+@torch.no_grad()
+def test_deberta_reads_beyond_its_usual_length_as_in_transformers(sample_words, tmp_path):
+    """Its positions are only relative, so an earlier release could train it on such windows."""
+    source = save_family("DeBERTa-v3", tmp_path, sample_words)
+    config = transformers.AutoConfig.from_pretrained(source, max_position_embeddings=32)
+    plain = transformers.AutoModel.from_pretrained(source, config=config)
+    ids = torch.arange(5, 105)[None]
+    ours = HubEncoder(copy.deepcopy(plain))({"id": ids, "present": ids > 0})
+    torch.testing.assert_close(ours.last_hidden_state, plain(ids).last_hidden_state)
+
+
 def test_a_modernbert_classifier_of_two_labels_is_no_reader(sample_words, cache, tmp_path):
     config = transformers.AutoConfig.from_pretrained(save_family("ModernBERT", tmp_path, sample_words))
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="no trained head"):
         fetch_reader(str(tmp_path), cache)
+
+
+@pytest.mark.parametrize(("kind", "layers"), [("bert", 3), ("distilbert", 3), ("xlnet", 3), ("albert", 0)])
+def test_layers_are_counted_under_each_name_that_configs_have_for_them(kind, layers, tmp_path):
+    transformers.AutoConfig.for_model(kind, num_hidden_layers=3).save_pretrained(tmp_path)
+    assert count_own_layers(tmp_path) == layers
 
 
 def test_a_run_from_before_deep_heads_were_kept_goes_on_from_the_bare_encoder(sample_words, cache, tmp_path):
