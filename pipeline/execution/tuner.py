@@ -18,6 +18,7 @@ from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+import pipeline
 from pipeline.engine.failures import WorkMonitor
 from pipeline.engine.phase import PhaseRun
 from pipeline.errors import SearchFailed
@@ -232,7 +233,7 @@ def compute_on_a_worker(
     """
     # Only the end of a process frees all its memory on a GPU. A worker on CPUs stays, with torch imported.
     task = ray.remote(max_calls=1 if workers.gpus else 0, max_retries=0)(run_pickled)
-    watchdog, pickled, lost = watchdog or _private_watchdog(), ray.cloudpickle.dumps(work), 0
+    watchdog, pickled, lost = watchdog or _private_watchdog(), _pickled_whole(work), 0
     watchdog.begin()
     while lost < MOST_LOST_WORKERS:
         group = watchdog.request(workers).to_placement_group()
@@ -257,6 +258,15 @@ def compute_on_a_worker(
     raise SearchFailed(
         "scoring lost its worker three times, most often from a lack of memory. The same command goes on."
     )
+
+
+def _pickled_whole(work: Callable[[], Any]) -> bytes:
+    """Pickles work with the code that it needs of this package, as a user's pipeline.py would hide that on a worker."""
+    ray.cloudpickle.register_pickle_by_value(pipeline)
+    try:
+        return ray.cloudpickle.dumps(work)
+    finally:
+        ray.cloudpickle.unregister_pickle_by_value(pipeline)
 
 
 def _fit_node_of(group: PlacementGroup, workers: Workers, watchdog: Watchdog) -> str | None:

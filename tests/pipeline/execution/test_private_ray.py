@@ -8,6 +8,7 @@ import psutil
 import pytest
 import ray
 
+from pipeline.engine.evaluator import _leave_memory_to_workers
 from pipeline.errors import SearchFailed
 from pipeline.execution import executor
 from pipeline.execution.executor import RayExecutor
@@ -35,10 +36,14 @@ def on_a_gpu(monkeypatch):
 def test_work_gets_the_gpu_in_a_process_that_ends_with_it(plan_of, on_a_gpu, tmp_path, monkeypatch, capsys):
     """Ray's agents never get to start here, as on a machine that is very busy."""
     (tmp_path / "sitecustomize.py").write_text(STARVED_AGENTS)
+    (own := tmp_path / "own").mkdir()
+    (own / "pipeline.py").write_text("raise ImportError")
+    monkeypatch.chdir(own)  # Ray puts the user's folder first on its workers' path.
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}{os.pathsep}{tmp_path}")
     monkeypatch.setenv("RAY_kill_idle_workers_interval_ms", "0")  # Ray would end some idle workers by itself.
 
     def look():
+        _leave_memory_to_workers()  # Some work is a function of the package `pipeline`.
         note_repair("note: a part was made again.")
         return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], psutil.Process().nice()
 
