@@ -178,7 +178,9 @@ class _Ladder:
         A phase cannot end before its last trials have climbed every rung. So on several workers new trials start as
         early as they can, and each rung's last round of promotions is saved for the wait that follows.
         """
-        shared = self._workers - sum(trial.number == self._rule.baseline for trial in self._running)
+        # Only the workers that have come count, as an autoscaler may never bring the rest.
+        present = min(self._workers, len(self._running) + 1)
+        shared = present - sum(trial.number == self._rule.baseline for trial in self._running)
         safe = []
         for rung in reversed(rungs):
             is_saved = shared > 1 and rung.is_trusted

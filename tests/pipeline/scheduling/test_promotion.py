@@ -145,6 +145,15 @@ def test_many_workers_save_their_last_promotions_for_the_end_of_a_phase(plan_of,
     assert qualities(phase, "complete")[0] == qualities(phase)[0]
 
 
+@pytest.mark.parametrize(("running", "promoted"), [(0, [1]), (4, [])])
+def test_no_promotion_is_saved_for_workers_that_have_not_come(running, promoted):
+    trials = [TrialProgress(number, "paused", (-number,)) for number in range(1, 11)]
+    trials += [TrialProgress(number, "running") for number in range(11, 11 + running)]
+    decision = Promotion([0.3], 3).decide(trials, Limits(6 - running, workers=5))
+    assert decision.new_trials
+    assert decision.promote == promoted
+
+
 def test_with_time_for_a_handful_of_long_trials_both_workers_finish_one(plan_of, clock):
     phase = open_phase(plan_of(8, one=RANDOM | {"first_rung": 0.25, "reduction": 4}), seconds=195)
     play(phase, clock, workers=2)
