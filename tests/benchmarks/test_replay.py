@@ -6,7 +6,6 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from benchmarks import replay, scaling, search
@@ -80,18 +79,13 @@ def test_many_workers_share_the_work_and_none_beats_the_time_of_one_training(fol
     assert all(curves.ranks.argmin() in [each.run for each in trials.finished] for trials in (one, four, many))
 
 
-@pytest.mark.parametrize(("rank", "time"), [(9, 2), (4, 4), (2, 8), (1.5, math.nan)])
-def test_the_time_to_a_score_lies_between_the_limits_on_either_side(rank, time):
-    searches = np.array([[[2, math.log(8), 1]], [[8, math.log(2), 1]]])
-    assert scaling.at_rank(searches, rank)[0] == pytest.approx(time, nan_ok=True)
-
-
 def test_the_scaling_command_compares_each_number_of_workers_with_one(folder, monkeypatch, capsys):
-    options = ["--curves", str(folder), "--family=made", "--workers=4", "--rank=2", "--searches=3", "--json"]
+    options = ["--curves", str(folder), "--family=made", "--workers=4", "--trials=60", "--searches=3", "--json"]
     monkeypatch.setattr(sys, "argv", ["scaling", *options])
     monkeypatch.setattr(scaling, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     scaling.main()
     one, four = json.loads(capsys.readouterr().out)
-    assert (one["speedup"], four["workers"]) == (1, 4)
-    assert 1 < four["speedup"] == one["time"] / four["time"]
+    assert (one["of_linear"], one["busy"], four["workers"]) == (1, pytest.approx(1), 4)
+    assert 0.5 < four["of_linear"] == one["time"] / (4 * four["time"]) < 1
+    assert one["rank"] == four["rank"] == 1
