@@ -34,6 +34,7 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # The new output prints a banner even at verbose=0.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would upload the current folder, with all its runs.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
@@ -63,7 +64,8 @@ def embedded_ray(gpus: int) -> Iterator[Path]:
     configure()
     import ray
 
-    root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_ROOT else "/tmp"
+    usual = os.path.realpath(tempfile.gettempdir())
+    root = usual if len(usual) <= LONGEST_TEMP_ROOT else "/tmp"
     scratch = Path(tempfile.mkdtemp(prefix="spantune-", dir=root)).resolve()
     with reaped(scratch):
         try:

@@ -90,3 +90,9 @@ def test_a_ray_that_cannot_start_is_a_message(cli, tmp_path, home, monkeypatch):
     status, _, err = cli("search", write_search(tmp_path / "toy.yaml", one={}), "--data", "sample")
     assert (status, "error: Ray cannot start on this machine (The current node timed out" in err) == (1, True)
     assert "StackTrace" not in err
+
+
+def test_ray_uploads_no_folder_under_uv_run():
+    from ray._private import ray_constants
+
+    assert ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV is False
