@@ -56,7 +56,7 @@ class Kill(NamedTuple):
 
     victim: str
     seconds: float
-    """The time since the kill before it, or since the start of the search."""
+    """How long searches run between the kill before it and this one."""
 
 
 class Search:
@@ -70,18 +70,19 @@ class Search:
         self.counts: Counter[str] = Counter(searches=1)
         self._driver = start(["pipeline", *self._command], self._log)
 
-    def suffer(self, kill: Kill) -> bool:
-        """Carries out a kill at its time, and returns False if the search ended first.
+    def suffer(self, kills: list[Kill]) -> None:
+        """Carries out the kills at their times, and takes them off the list, until the search ends.
 
         A worker or a tracker that is not there at that moment is waited for.
         """
-        moment = time.monotonic() + kill.seconds
-        while self._driver.poll() is None:
-            if time.monotonic() >= moment and self._strike(kill.victim):
-                self.counts[f"kills of {kill.victim}"] += 1
-                return True
+        since = time.monotonic()
+        while kills and self._driver.poll() is None:
+            if time.monotonic() >= since + kills[0].seconds and self._strike(kills[0].victim):
+                self.counts[f"kills of {kills.pop(0).victim}"] += 1
+                since = time.monotonic()
             time.sleep(0.05)
-        return False
+        if kills:  # The wait goes on in the next search, or one that is longer than any search would never end.
+            kills[0] = kills[0]._replace(seconds=kills[0].seconds - (time.monotonic() - since))
 
     def finish(self) -> None:
         """Lets the search end, and counts the damage."""
@@ -140,8 +141,7 @@ def measure(home: Home, kills: list[Kill]) -> Counter[str]:
         for number, arguments in enumerate(itertools.cycle(SEARCHES)):
             server.wait()
             search = Search(arguments, f"{arguments[0]}-{number}", home, server)
-            while kills and search.suffer(kills[0]):
-                kills.pop(0)
+            search.suffer(kills)
             search.finish()
             counts.update(search.counts)
             print(f"{len(kills)} kills to go: {dict(search.counts)}", file=sys.stderr)

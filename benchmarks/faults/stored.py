@@ -111,11 +111,14 @@ def _own(run_folder: Path) -> list[Path]:
 def _write_inputs() -> None:
     """Writes the data, vectors and search files.
 
-    The splits are all the same, so that a tiny model has scores to lose.
+    The splits are nearly the same, so that a tiny model has scores to lose. Each ends its questions with a word of its
+    own, because a question that is in dev or test is not trained on.
     """
-    articles = json.loads(find_source("sample").files["all"].read_text())["data"][:1]
     Path("data").mkdir()
     for split in ("train", "dev", "test"):
+        articles = json.loads(find_source("sample").files["all"].read_text())["data"][:1]
+        for question in (each for paragraph in articles[0]["paragraphs"] for each in paragraph["qas"]):
+            question["question"] = f"{question['question'].removesuffix('?')} {split}"
         Path(f"data/{split}.json").write_text(json.dumps({"data": articles}))
     words, chance = sorted(set(re.findall(r"\w+", json.dumps(articles).lower()))), np.random.default_rng(0)
     Path("vectors.txt").write_text("\n".join(" ".join([word, *map(str, chance.normal(size=12))]) for word in words))
