@@ -34,7 +34,7 @@ class Mirror:
         self._failure: str | None = None
         self._has_warned = self._is_abandoned = self._has_results = False
         self._lock = threading.Lock()
-        self._closing = threading.Event()
+        self._closing, self._ended = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="mlflow-mirror", daemon=True)
 
     def __enter__(self) -> Self:
@@ -44,8 +44,14 @@ class Mirror:
     def __exit__(self, error_type: object, *_: object) -> None:
         self._closing.set()
         patience = 0 if error_type else min(PATIENCE, self._ends_at - time.time())
-        self._thread.join(max(LEAST_PATIENCE, patience))
-        self._is_abandoned = self._thread.is_alive()
+        try:
+            self._ended.wait(max(LEAST_PATIENCE, patience))  # An interrupted `join` would mark the thread as ended.
+        except KeyboardInterrupt:
+            # If Python exits while the thread is inside a library, as when it draws the report, the process aborts.
+            self._ended.wait(0 if error_type else LEAST_PATIENCE)
+            raise
+        finally:
+            self._is_abandoned = not self._ended.is_set()
         if failure := self._failure or (self._is_abandoned and f"{self._tracker} is slow."):
             warn(f"MLflow is behind. {failure} No result is lost: `spantune ui` catches it up.")
         elif self._experiment and (error := self._experiment.artifact_error):
@@ -102,8 +108,9 @@ class Mirror:
                     self._has_warned = True
                     warn(f"MLflow at {self._failure} The search goes on, and MLflow will catch up.")
             if is_last_round:
-                return
+                break
             self._closing.wait(pause)
+        self._ended.set()
 
 
 def catch_up(run: Run, tracker: Tracker | None = None) -> Experiment:

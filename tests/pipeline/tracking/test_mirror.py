@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import signal
+import threading
+import time
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -22,7 +25,7 @@ from pipeline.store.trials import Entry, ranked
 from pipeline.store.verdict import Verdict
 from pipeline.tracking import app
 from pipeline.tracking.experiment import Experiment
-from pipeline.tracking.mirror import catch_up
+from pipeline.tracking.mirror import Mirror, catch_up
 from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key, saved_view
 from tests.support.exporting import phase, train
 from tests.support.helpers import mlflow_runs, unused_port
@@ -49,6 +52,23 @@ def winners_export(home, name):
     folder = mlflow.artifacts.download_artifacts(client.get_model_version_download_uri(name, version.version))
     assert Path(folder).is_relative_to(home)
     return json.loads(Path(folder, "data/export.json").read_text())
+
+
+def test_ctrl_c_in_the_last_round_lets_that_round_end(plan_of, monkeypatch):
+    written = []
+
+    def write_pending(mirror, is_last_round):
+        if is_last_round:
+            time.sleep(0.2)  # By then the driver is waiting.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.5)
+            written.append("the report")
+
+    monkeypatch.setattr(Mirror, "write_pending", write_pending)
+    mirror = Mirror(plan_of(1).run)
+    with pytest.raises(KeyboardInterrupt), mirror:
+        pass
+    assert written == ["the report"]
 
 
 def test_the_search_run_holds_the_latest_verdict_and_nothing_of_earlier_ones(plan_of, home):
