@@ -54,8 +54,10 @@ def winners_export(home, name):
     return json.loads(Path(folder, "data/export.json").read_text())
 
 
-def test_ctrl_c_in_the_last_round_lets_that_round_end(plan_of, monkeypatch):
+def test_ctrl_c_in_the_last_round_lets_that_round_end(plan_of, monkeypatch, request):
     written = []
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores the signal.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def write_pending(mirror, is_last_round):
         if is_last_round:
