@@ -75,6 +75,11 @@ DISK_GONE = ("Stale file handle", "Stale NFS file handle", "Input/output error",
 DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
+def first_line(error: BaseException) -> str:
+    """Returns the start of a library's error message, short enough to be quoted in one of ours."""
+    return str(error).strip().partition("\n")[0][:200]
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Tells whether an error, or one of its causes, means that memory ran out, on a CPU or a GPU."""
     return any(

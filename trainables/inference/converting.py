@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
-from trainables.core.errors import InputError, is_disk_full, is_out_of_memory
+from trainables.core.errors import InputError, first_line, is_disk_full, is_out_of_memory
 from trainables.datasets.examples import Context, Question, Split, fixed_subset
 from trainables.inference.answering import ALL_TEXT
 from trainables.inference.bert_graph import BertGraph, is_bert_solver
@@ -112,7 +112,7 @@ def _converting(saved: SavedModel) -> Iterator[None]:
         if is_disk_full(error) or is_out_of_memory(error):
             raise
         name = f"the '{kind}'" if (kind := _model_type(saved.model)) else "Spantune's own"
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200]
+        cause = first_line(error.__cause__ or error)
         raise InputError(
             f"{name} encoder cannot be converted to ONNX ({cause}). Export it without --onnx and --int8."
         ) from error

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from trainables.batching.encoded import Indices
 from trainables.batching.windows import Windows
-from trainables.core.errors import InputError
+from trainables.core.errors import InputError, first_line
 from trainables.inference.onnx_backend import WindowOutputs
 from trainables.inference.progress import Advance, no_progress
 from trainables.models.saved import SavedModel
@@ -124,7 +124,7 @@ def _move(model: nn.Module, named: Device | None, cpu_bf16: bool) -> Device:
         device = named or Device.choose(cpu_bf16)
         next(model.to(device.target).parameters()).sum().item()  # Only a kernel shows that torch can use the card.
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
         if named:
             raise InputError(f"the model cannot run on {named.target} ({cause}). Name another device.") from error
         logging.getLogger("spantune").warning("the model cannot run on the GPU, so it runs on the CPU (%s).", cause)

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from trainables.batching.config import WindowConfig
-from trainables.core.errors import InputError, is_disk_full
+from trainables.core.errors import InputError, first_line, is_disk_full
 from trainables.models.config import MODEL_RECORD
 from trainables.models.saved import WEIGHTS, AnswerRule, SavedModel
 from trainables.tokenization.tokenizers import HubTokenizer
@@ -92,7 +92,7 @@ def _loading(name: str) -> Iterator[None]:
     except Exception as error:  # transformers raises all kinds.
         if is_disk_full(error):
             raise
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)
         raise InputError(f"model '{name}' cannot be loaded ({cause}). Check its files, or name another.") from error
 
 

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from trainables.core.errors import is_out_of_memory
+from trainables.core.errors import first_line, is_out_of_memory
 from trainables.training.config import OptimizerConfig
 from trainables.training.device import Device
 
@@ -103,7 +103,7 @@ def _comes_from_compiler(error: Exception) -> bool:
 
 
 def _summary(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return first_line(error) or type(error).__name__
 
 
 class NotCapturable(Exception):
