@@ -136,9 +136,9 @@ class StallMonitor:
 
 
 class WorkMonitor:
-    """Watches one piece of work outside the trials, such as scoring on test, as if it were a trial's last report.
+    """Tells when one piece of work outside the trials hangs, such as scoring on test.
 
-    That report scores dev, so where test is larger, the limits on time grow with it.
+    It applies the limits for a trial's reports. Trials score only dev, so the limits grow where test is larger.
     """
 
     def __init__(self, plan: Plan) -> None:

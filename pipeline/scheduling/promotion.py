@@ -180,6 +180,7 @@ class _Ladder:
         """
         # Only the workers that have come count, as an autoscaler may never bring the rest.
         present = min(self._workers, len(self._running) + 1)
+        # The baseline keeps its worker to its end, so the other trials share the rest.
         shared = present - sum(trial.number == self._rule.baseline for trial in self._running)
         safe = []
         for rung in reversed(rungs):

@@ -70,7 +70,7 @@ def folder_fingerprint(folder: Path) -> str:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """Lists the files at any depth of a folder, sorted, by their relative paths. Litter is left out."""
+    """Lists the files at any depth of a folder, sorted, by their relative paths, without `.DS_Store` and its like."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not is_litter(path))
     return {path.relative_to(folder).as_posix(): path for path in files}
 
