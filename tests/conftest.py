@@ -10,7 +10,11 @@ from hypothesis import settings
 from pipeline.cli.options import request_from
 from pipeline.cli.terminal import show_notices
 from pipeline.execution import embedded_ray
-from tests.support.helpers import SHARED_DATA, STARTUP, unused_port
+
+# Without this, an assertion that fails in a helper shows none of its values.
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.helpers import SHARED_DATA, STARTUP, unused_port  # noqa: E402
 
 pytest_plugins = ["tests.support.jobs", "tests.support.exports"]
 
