@@ -1,10 +1,12 @@
-"""The terminal, MLflow and the report agree on a winner that is not the last phase's best trial."""
+"""The terminal, MLflow and the report agree on the winner when another model competes with the best trial."""
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from pipeline.engine import ensembling
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.report.page import render_report
@@ -14,6 +16,7 @@ from pipeline.tracking.view import NOTE_TAG
 from pipeline.views.leaderboard import metric_text
 from tests.support.helpers import TINY_MODEL, assert_mlflow_matches, mlflow_runs
 from tests.support.report_runs import Page
+from trainables.core.job import Job
 
 pytestmark = pytest.mark.slow
 
@@ -56,3 +59,22 @@ def test_a_refit_also_after_the_database_is_lost(plan_of, home, cli, empty_mlflo
     shutil.copy(empty_mlflow_db, home)
     catch_up(run)
     assert "It has the settings of one-0, trained again" in assert_every_screen_shows("refit-0", run, cli).text
+
+
+def test_an_ensemble_that_scores_no_higher_is_on_no_leaderboard(plan_of, all_alike_folder, home, cli, monkeypatch):
+    def run_job(job):
+        """No tiny model can be relied on to gain or lose, so the F1 on dev is set."""
+        for report in real_run(job):
+            yield replace(report, metrics=report.metrics | {"f1": 90.0}) if report.kind == "complete" else report
+
+    real_run, judge = Job.run, ensembling.held_out_gain
+    monkeypatch.setattr(Job, "run", run_job)
+    monkeypatch.setattr(ensembling, "held_out_gain", lambda *given: (2, judge(*given)[1] | {"is_real": True}))
+    one = {"stage": "scratch", "first_rung": None, "config": TINY_MODEL | {"examples": 16}}
+    one |= {"space": {"learning_rate": [0.01]}}
+    run = carry_out(plan_of(2, "--data", all_alike_folder, one=one), run_in_process)
+    rows = json.loads(cli("leaderboard", "--json")[1])
+    assert (run_winner(run).phase.name, [row["phase"] for row in rows]) == ("one", ["one", "one"])
+    shown = {each.info.run_name: each.data.tags["current"] for each in mlflow_runs(home)[1]}
+    assert shown == {"one-0": "true", "one-1": "true", "ensemble-0": "false"}
+    assert_mlflow_matches(home, rows)

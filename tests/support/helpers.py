@@ -69,10 +69,11 @@ def mlflow_runs(home):
 
 
 def assert_mlflow_matches(home, rows):
-    """Asserts that MLflow has these rows in their states, and nothing else but a soup that was not kept."""
-    shown = {row["mlflow_run_id"] for row in rows}
-    runs = [run for run in mlflow_runs(home)[1] if run.info.run_name != "soup-0" or run.info.run_id in shown]
-    statuses = {run.info.run_id: run.info.status for run in runs}
+    """Asserts that MLflow shows these rows in their states, and hides only a soup or ensemble that was not kept."""
+    runs = mlflow_runs(home)[1]
+    hidden = [run for run in runs if run.data.tags["current"] == "false"]
+    assert {run.info.run_name for run in hidden} <= {"soup-0", "ensemble-0"}
+    statuses = {run.info.run_id: run.info.status for run in runs if run not in hidden}
     assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
 
 
