@@ -59,9 +59,13 @@ def fingerprint(value: object) -> str:
 
 
 def file_fingerprint(path: Path) -> str:
-    """Returns a short hash of a file's bytes."""
+    """Returns a short hash of a file's bytes. Any OSError that it raises names the file."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        try:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        except OSError as error:  # Python names the file only when it cannot be opened.
+            error.filename = str(path)
+            raise
 
 
 def folder_fingerprint(folder: Path) -> str:

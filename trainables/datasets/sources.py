@@ -77,18 +77,17 @@ class Source:
     @printable_errors()
     def fingerprint(self) -> str:
         """Hashes the content of the files and the reading options, for the key of the cached data set."""
-        files, content = {"all": self.files["train"]} if self.sheets else self.files, {}
         try:
-            for path in files.values():
+            for path in self.files.values():
                 check_size(path.stat().st_size, path)  # Hashing a huge file would delay its refusal.
                 if not path.is_file():
                     raise InputError(f"{self.label}: a pipe or a device can be read only once. Save it as a file.")
-            for name, path in files.items():
-                content[name] = file_fingerprint(path)
-        except OSError as error:  # A failed read does not name its file.
-            raise unreadable(path, error) from error
-        options = self.reading.to_stored()
-        return fingerprint([content, options] if options else content)
+            files = {"all": self.files["train"]} if self.sheets else self.files
+            content = {name: file_fingerprint(path) for name, path in files.items()}
+            options = self.reading.to_stored()
+            return fingerprint([content, options] if options else content)
+        except OSError as error:
+            raise unreadable(Path(error.filename), error) from error
 
     def read_as_given(self) -> dict[str, Split]:
         """Reads the splits as the files have them. A single file stays whole, under the name "all"."""

@@ -13,6 +13,7 @@ from trainables.core import files
 from trainables.core.errors import InputError
 from trainables.datasets.readers.reading import read_predictions, read_split
 from trainables.datasets.sources import find_source
+from trainables.models.pretrained import fetch_encoder
 from trainables.tokenization.vectors import fetch_vectors
 
 
@@ -24,10 +25,13 @@ def test_a_file_beyond_the_limit_is_refused(tmp_path, read):
         read(tmp_path / "huge.json")
 
 
-def test_a_disk_that_fails_in_the_midst_of_a_file_is_an_error_that_names_the_file(monkeypatch):
+def test_a_disk_that_fails_in_the_midst_of_a_file_is_an_error_that_names_the_file(monkeypatch, tmp_path):
     monkeypatch.setattr(hashlib, "file_digest", Mock(side_effect=OSError(errno.EIO, "Input/output error")))
     with pytest.raises(InputError, match=r"sample\.json: cannot be read \(Input/output error\)"):
         find_source("sample").fingerprint()
+    (tmp_path / "config.json").write_text("{}")
+    with pytest.raises(InputError, match=r"config\.json: cannot be read \(Input/output error\)"):
+        fetch_encoder(str(tmp_path), tmp_path / "cache")
 
 
 @pytest.mark.parametrize("name", ["d.json.gz", "d.parquet"])
