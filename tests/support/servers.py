@@ -1,5 +1,6 @@
-"""MLflow's servers as processes on loopback, and a proxy that stands for the network before one."""
+"""Servers on loopback: MLflow's, a proxy that stands for the network before one, and a stand-in for the hub."""
 
+import hashlib
 import json
 import os
 import signal
@@ -61,7 +62,42 @@ def tracking_server(database, folder):
         yield f"http://127.0.0.1:{port}"
 
 
-class _Relay(BaseHTTPRequestHandler):
+@contextmanager
+def in_a_thread(handler):
+    """Yields a server on a free port, which has its URL in `address`."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class _Quiet(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class StandInHub(_Quiet):
+    """Answers as the Hugging Face hub does. A subclass's `reply` returns the status, the body and further headers."""
+
+    COMMIT = "a" * 40
+
+    def do_HEAD(self):
+        status, body, headers = self.reply()
+        self.send_response(status)
+        usual = {"X-Repo-Commit": self.COMMIT, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+        for name, value in (usual | {"Content-Length": str(len(body))} | headers).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+
+class _Relay(_Quiet):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if not self.server.before(self):
@@ -79,18 +115,11 @@ class _Relay(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def proxy_to(address):
     """Its `before` and `after` see each request, and hang up by returning something false."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as proxy:
-        proxy.target, proxy.address = address.removeprefix("http://"), f"http://127.0.0.1:{proxy.server_port}"
+    with in_a_thread(_Relay) as proxy:
+        proxy.target = address.removeprefix("http://")
         proxy.before = proxy.after = lambda _: True
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        try:
-            yield proxy
-        finally:
-            proxy.shutdown()
+        yield proxy

@@ -1,56 +1,41 @@
 """Downloads from a hub that is busy or denies access, against a stand-in on loopback."""
 
-import hashlib
 import json
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants, hf_api
 
 from spantune._pipeline_loading import _tokenizer_folder
+from tests.support.servers import StandInHub, in_a_thread
 from trainables.core.hub import HubUnavailable
 from trainables.datasets.split_files import download_dataset
 from trainables.inference.model_folders import MANIFEST, _published_export
 from trainables.models.pretrained import _download
 from trainables.tokenization.vectors import _locate
 
-CONTENT, COMMIT, FILES = b"content", "a" * 40, ("all.csv", "model.safetensors", "tokenizer.json", MANIFEST)
+CONTENT, FILES = b"content", ("all.csv", "model.safetensors", "tokenizer.json", MANIFEST)
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(StandInHub):
     """It answers each request with its `status` for the first `refusals` times, and then serves it."""
 
-    def do_HEAD(self):
+    def reply(self):
         hub, request = self.server, (self.command, self.path)
         files = [name for name in FILES if ("datasets" in self.path) == name.endswith("csv")]
-        listing = [{"type": "file", "path": name, "size": len(CONTENT), "oid": COMMIT} for name in files]
-        told = listing if "/tree/" in self.path else {"id": "me/qa", "sha": COMMIT}
+        listing = [{"type": "file", "path": name, "size": len(CONTENT), "oid": self.COMMIT} for name in files]
+        told = listing if "/tree/" in self.path else {"id": "me/qa", "sha": self.COMMIT}
         body = json.dumps(told).encode() if "/api/" in self.path else CONTENT
         hub.asked[request] += 1
         status, body = (hub.status, b"No.") if hub.asked[request] <= hub.refusals else (200, body)
-        self.send_response(status)
-        self.send_header("Retry-After", "7")
-        self.send_header("X-Repo-Commit", COMMIT)
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+        return status, body, {"Retry-After": "7"}
 
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.asked, server.waits, address = Counter(), [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with in_a_thread(Hub) as server:
+        server.asked, server.waits, address = Counter(), [], server.address
         settings = {"ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": False}
         settings["HUGGINGFACE_CO_URL_TEMPLATE"] = address + "/{repo_id}/resolve/{revision}/{filename}"
         for name, value in settings.items():
@@ -58,7 +43,6 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr(hf_api.api, "endpoint", address)
         monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=server.waits.append))
         yield server
-        server.shutdown()
 
 
 def data_set():

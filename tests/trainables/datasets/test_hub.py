@@ -1,11 +1,8 @@
 """Downloading SQuAD, GloVe and encoders, against a stand-in for the hub on loopback."""
 
-import hashlib
 import io
 import json
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support.helpers import finish, leaderboard, mlflow_runs, start
+from tests.support.servers import StandInHub, in_a_thread
 from trainables.core.errors import InputError
 from trainables.datasets.split_files import choose_files
 
@@ -35,27 +33,13 @@ def parquet(*titles):
 def hub(tmp_path):
     files = {}
 
-    class Handler(BaseHTTPRequestHandler):
-        def body(self):
-            return files.get(self.path.partition("?")[0].replace("a" * 40, "main"), b"")
+    class Handler(StandInHub):
+        def reply(self):
+            body = files.get(self.path.partition("?")[0].replace(self.COMMIT, "main"), b"")
+            return 200 if body else 404, body, {}
 
-        def do_HEAD(self):
-            body = self.body()
-            self.send_response(200 if body else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.body())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        yield files, {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "0"}
-        server.shutdown()
+    with in_a_thread(Handler) as server:
+        yield files, {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_OFFLINE": "0"}
 
 
 def test_with_no_data_named_squad_is_downloaded_and_divided_as_in_the_papers(hub, home, tmp_path):

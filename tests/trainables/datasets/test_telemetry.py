@@ -1,17 +1,15 @@
 """A download sends no telemetry, against a stand-in for the hub on loopback."""
 
-import hashlib
 import json
 import os
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.support.helpers import ROOT, STARTUP, finish
+from tests.support.servers import StandInHub, in_a_thread
 
 CONTENT = b"question,context,answer\n"
 BARE_AGENT = r"unknown/None; hf_hub/[\w.]+; python/[\w.]+"
@@ -24,39 +22,26 @@ PROGRAMS = {
 }
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(StandInHub):
     """It has one data set, whose file Xet offers too. It keeps each request's path and user agent."""
 
-    def do_HEAD(self):
+    def reply(self):
         self.server.asked.append((self.path, self.headers["User-Agent"]))
-        listing = json.dumps([{"type": "file", "path": "all.csv", "size": len(CONTENT), "oid": "a" * 40}]).encode()
+        listing = json.dumps([{"type": "file", "path": "all.csv", "size": len(CONTENT), "oid": self.COMMIT}]).encode()
         body = (
             CONTENT if self.path.endswith("all.csv") else listing if "/datasets/owner/data/tree" in self.path else b""
         )
-        self.send_response(200 if body else 404)
-        self.send_header("X-Repo-Commit", "a" * 40)
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Xet-Hash", "b" * 64)
-        self.send_header("X-Xet-Refresh-Route", f"http://127.0.0.1:{self.server.server_port}/xet-token")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+        xet = {"X-Xet-Hash": "b" * 64, "X-Xet-Refresh-Route": f"{self.server.address}/xet-token"}
+        return 200 if body else 404, body, xet
 
 
 @pytest.fixture
 def run(tmp_path):
     """Runs a program as a user who has turned nothing off. Returns the hub's requests."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with in_a_thread(Hub) as server:
         server.asked = []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         env = {key: value for key, value in os.environ.items() if not re.search("^HF_|TELEMETRY|DO_NOT_TRACK", key)}
-        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
+        env |= {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path / "hf")}
         env["PYTHONPATH"] = f"{ROOT}{os.pathsep}{STARTUP}"
         (tmp_path / "asked.csv").write_text("question,context\nWho?,Ada.\n")
 
@@ -66,7 +51,6 @@ def run(tmp_path):
             return server.asked
 
         yield run
-        server.shutdown()
 
 
 @pytest.mark.parametrize("who", PROGRAMS)
