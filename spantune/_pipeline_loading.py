@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainables.core.errors import InputError
 from trainables.core.files import user_path
-from trainables.core.hub import reaching_hub, with_retries
+from trainables.core.hub import download_snapshot, reaching_hub
 from trainables.inference.model_folders import MANIFEST, ONNX_FILE, find_model, is_download
 from trainables.models.pretrained import HUB_PREFIX, TORCH_WEIGHTS, fetch_reader
 
@@ -121,18 +121,9 @@ def _tokenizer_folder(name: str) -> Path:
         if not Path(name).is_dir():
             raise InputError(f"tokenizer '{name}': no such folder. Name one that `save_pretrained` wrote.")
         return Path(name)
-    from huggingface_hub import snapshot_download
-
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     with reaching_hub(f"The tokenizer '{repository}'", "the name"):
-        patterns = list(TOKENIZER_FILES)
-        return Path(
-            with_retries(
-                lambda: snapshot_download(
-                    repository, revision=revision or None, allow_patterns=patterns, ignore_patterns="*/*"
-                )
-            )
-        )
+        return download_snapshot(repository, revision or None, list(TOKENIZER_FILES), ignored="*/*")
 
 
 def _check_vocabulary(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from trainables import XET_MAY_REPORT
@@ -88,6 +89,16 @@ def with_retries(download: Callable[[], Result]) -> Result:
         ):
             pass  # Only the status matters, so the body is not read.
     return download()
+
+
+def download_snapshot(repository: str, revision: str | None, patterns: list[str], ignored: str | None = None) -> Path:
+    """Downloads a model's files that match `patterns` but not `ignored`, with retries. Returns their folder."""
+    from huggingface_hub import snapshot_download
+
+    def download() -> str:
+        return snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns=ignored)
+
+    return Path(with_retries(download))
 
 
 def _response_to(error: Exception) -> Any:

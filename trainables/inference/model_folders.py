@@ -8,7 +8,7 @@ from typing import Any, Literal
 from trainables.core.checksums import Checksums, check_saved, checksums_of, files_in
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
-from trainables.core.hub import reaching_hub, with_retries
+from trainables.core.hub import download_snapshot, reaching_hub
 from trainables.core.storage import write_record
 from trainables.core.upgrades import EXPORT_FORMAT
 from trainables.models.config import MODEL_RECORD, ModelRecord
@@ -100,22 +100,15 @@ def _published_export(name: str) -> Path | None:
 
     The export is taken whole, so that it keeps its calibration, its parts and its ONNX graph.
     """
-    from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
-
-    def download(patterns: str | list[str]) -> Path:
-        return Path(
-            with_retries(lambda: snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
-        )
-
     with reaching_hub(f"The model '{repository}'", "the name"):
         with disable_progress_bars():
-            folder = download(MANIFEST)
+            folder = download_snapshot(repository, revision or None, [MANIFEST])
         if not (folder / MANIFEST).exists():
             return None
-        return download(EXPORTED_FILES)
+        return download_snapshot(repository, revision or None, EXPORTED_FILES)
 
 
 def download_cache() -> Path:

@@ -6,13 +6,14 @@ A cached folder is a saved model, or else a bare encoder in the layout of `trans
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from trainables.core.cache import cached
 from trainables.core.checksums import file_fingerprint, fingerprint
 from trainables.core.errors import InputError
 from trainables.core.files import unreadable, user_path
-from trainables.core.hub import reaching_hub, with_retries
+from trainables.core.hub import download_snapshot, reaching_hub
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
 from trainables.models.config import ModelRecord, is_saved_model
@@ -128,23 +129,15 @@ def count_own_layers(folder: Path) -> int:
 
 def _download(repository: str, revision: str | None) -> Path:
     """Downloads a model from the hub, and returns the snapshot's folder, whose name is its revision."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors
 
-    def download(patterns: list[str], revision: str | None) -> Path:
-        return Path(
-            with_retries(
-                lambda: snapshot_download(
-                    repository, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
-                )
-            )
-        )
-
+    download = partial(download_snapshot, repository, revision, ignored="*/*")
     with reaching_hub(f"The model '{repository}'", "the name"):
-        folder = download(list(NEEDED), revision)
+        folder = download(list(NEEDED))
         # The card only gives the licence, so a cache that lacks it still serves offline.
         with suppress(errors.LocalEntryNotFoundError):
-            download(["README.md"], revision)
-        return folder if _has_weights(folder) else download([TORCH_WEIGHTS], revision)
+            download(["README.md"])
+        return folder if _has_weights(folder) else download([TORCH_WEIGHTS])
 
 
 def _has_weights(folder: Path) -> bool:
