@@ -18,6 +18,7 @@ from starlette.exceptions import HTTPException
 
 from pipeline.serving.admission import Admission, json_response, problem
 from pipeline.serving.batching import Batcher, Work
+from pipeline.serving.description import DESCRIPTION, ERRORS
 from pipeline.serving.schemas import (
     AnswerInPassage,
     AnswerRequest,
@@ -40,9 +41,7 @@ OWN_ASSETS_ONLY = {"Content-Security-Policy": "default-src 'self'; img-src data:
 PASSAGE_CHARACTERS = 1000
 """About how much text a passage holds, by which a question on the server's documents is weighed for a batch."""
 PROBLEMS: dict[int | str, dict[str, Any]] = {
-    413: {"model": Problem, "description": "The request is too large."},
-    422: {"model": Problem, "description": "The request is wrong, and the message says how."},
-    503: {"model": Problem, "description": "The server is busy. Try again after `Retry-After` seconds."},
+    status: {"model": Problem, "description": cause} for status, cause in ERRORS.items()
 }
 Json = dict[str, Any]
 
@@ -77,7 +76,8 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
     """Builds the service for a loaded model, and for a folder of documents if there is one."""
     app = FastAPIOffline(
         title="Spantune",
-        summary="Extractive question answering. Offsets count Unicode characters.",
+        summary="Extractive question answering over HTTP.",
+        description=DESCRIPTION,
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # By default the page sends its address to swagger.io.
     )
@@ -93,7 +93,10 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
 
     @app.post("/ask", response_model=list[AnswerInPassage], responses=PROBLEMS)
     async def ask(request: AskRequest) -> Response:
-        """Returns distinct answers from documents, the best first. The list is empty if the model finds none."""
+        """Returns distinct answers from documents, the best first. The list is empty if the model finds none.
+
+        Each answer comes with its `passage`, which starts at the document's character `passage_start`.
+        """
         if request.documents is None and index is None:
             raise InputError("documents: is missing. Send some texts, or start the server with --documents.")
         if request.documents is None and index and not index.count:
@@ -104,18 +107,24 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
 
     @app.post("/answer", response_model=Prediction, responses=PROBLEMS)
     async def answer(request: AnswerRequest) -> Response:
-        """Returns the best answer in one context, or an empty one if the model finds none."""
+        """Returns the best answer in one context, or an empty one if the model finds none.
+
+        Unless `passages` is given, a context of up to 100,000 characters is read whole.
+        """
         return await respond(model.answer, (request.threshold, request.passages), request, len(request.context))
 
     @app.post("/", response_model=ScoredSpan | list[ScoredSpan | list[ScoredSpan]], responses=PROBLEMS)
     async def hugging_face(request: HuggingFaceRequest) -> Response:
-        """Answers as Hugging Face's inference API does: with one object, or with a list where there are several."""
+        """Answers as Hugging Face's inference API does, so its `InferenceClient` works with this server's address.
+
+        Several inputs or answers give a list. It never abstains unless `handle_impossible_answer` is set.
+        """
         characters = sum(len(context) for _, context in request.pairs)
         return await respond(model.as_pipeline, request.parameters or PipelineOptions(), request, characters)
 
     @app.get("/health")
     async def health() -> Health:
-        """Says that the model is loaded, and how many documents it is asked on."""
+        """Says that the model is loaded, and counts the server's documents. It answers under any load."""
         return Health(status="ok", documents=None if index is None else index.count)
 
     @app.get("/", include_in_schema=False)

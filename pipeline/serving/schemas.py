@@ -25,7 +25,13 @@ def _check_total(characters: int) -> None:
 
 
 Question = Annotated[
-    str, Field(max_length=LONGEST_QUESTION, examples=["How long is the warranty?"]), AfterValidator(_not_blank)
+    str,
+    Field(
+        max_length=LONGEST_QUESTION,
+        description=f"The question, of up to {LONGEST_QUESTION:,} characters.",
+        examples=["How long is the warranty?"],
+    ),
+    AfterValidator(_not_blank),
 ]
 Context = Annotated[str, Field(max_length=MAX_CONTEXT_CHARACTERS, examples=["It is under warranty for two years."])]
 
@@ -39,13 +45,14 @@ class _OwnRequest(_Request):
     threshold: float | None = Field(None, ge=0, le=1, examples=[None])
     """The least confidence at which to answer, in place of the model's own rule. 0 always answers."""
     passages: Annotated[int, Field(ge=1, le=MOST_PASSAGES)] | Literal["all"] | None = Field(None, examples=[None])
-    """How many of the best passages to read, or all of the text that the request holds."""
+    """How many of the best passages to read, by default 8. `"all"` reads all of the request's own text."""
 
 
 class AnswerRequest(_OwnRequest):
     """A question on one context."""
 
     context: Context
+    """The text to find the answer in."""
 
 
 class AskRequest(_OwnRequest):
@@ -84,9 +91,11 @@ class HuggingFaceRequest(_Request):
     """The question answering request of Hugging Face's inference API."""
 
     inputs: Inputs | Annotated[list[Inputs], Field(min_length=1, max_length=MOST_TEXTS)]
+    """An object with `question` and `context`, or a list of them."""
     parameters: PipelineOptions | None = Field(None, examples=[{"top_k": 1}])
+    """The options of `spantune.pipeline`, except `batch_size`."""
     options: dict[str, bool] | None = Field(None, examples=[None])
-    """The hub's switches for its cache and for waiting on a model, which have no use here."""
+    """The hub's switches for its cache and for waiting on a model, which are ignored."""
 
     @field_validator("parameters", mode="before")
     @classmethod

@@ -92,6 +92,8 @@ def test_a_bad_request_gets_a_short_message(port, path, body, status, message):
     assert (got, list(result)) == (status, ["error"])
     assert message in result["error"]
     assert len(result["error"]) < 250
+    if status != 404:
+        assert str(status) in send(port, "/openapi.json")[1]["paths"][path]["post"]["responses"]
 
 
 def test_documents_must_come_from_somewhere(port_without_documents):
