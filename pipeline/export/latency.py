@@ -31,7 +31,8 @@ def export_within(
     """Exports the best kept trial that answers within `options.max_latency`, and returns it.
 
     Every phase counts, so that a solver can stand in for its ensemble, and a download for a larger model. A recorded
-    latency says little of a converted model or of other questions, so those are timed here.
+    latency says little of a converted model or of other questions, so those are timed here, best first. The
+    finished export is timed once more, and gives way to the next trial if it misses by more than `TIMING_NOISE`.
     """
     from pipeline.store.winner import best_trained  # It imports Optuna, and input errors must be quick.
 

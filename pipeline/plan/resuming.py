@@ -43,7 +43,11 @@ def check_same_search(run: Run, search: Search, scale: str, seed: int | None) ->
 
 
 def stored_data_key(run: Run, source: Source, max_questions: int | None) -> str:
-    """Returns the cache key of the run's data. Raises unless the files are the run's, or hold the same questions."""
+    """Returns the cache key of the run's data. Raises unless the files are the run's, or hold the same questions.
+
+    A file that was saved differently therefore passes, even with another `--column` or `--encoding`. Other `--shares`
+    do not pass, as they put other questions into each split.
+    """
     key = run.record.definition.data
     if key in dataset_keys(source, max_questions):
         return key

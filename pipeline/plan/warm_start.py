@@ -15,7 +15,8 @@ Point = dict[str, Any]
 def warm_points(earlier: Run, search: Search, scale: str) -> dict[str, list[Point]]:
     """Returns the points that each phase tries first, which are an earlier run's best.
 
-    They come from that run's phase of the same stage, and of the same name if there are several.
+    They come from that run's phase of the same stage, and of the same name if there are several. A new run stores
+    the points, so resuming it needs neither the flag nor the earlier run.
     """
     from pipeline.store.study import read_phases  # This imports Optuna, which other input errors need not wait for.
 
