@@ -11,6 +11,8 @@ from trainables.datasets.options import COLUMN_FIELDS, ReadOptions
 Value = TypeVar("Value")
 
 DATA_HELP = OPTIONS["data"].help
+ANY_DATA = "the questions, as for `search --data`"
+IGNORED_HOME = "has no effect here, and is accepted so that every command takes it"
 ACTIONS: dict[str, Any] = {"repeated": "append", "switch": "store_true", "yes_or_no": argparse.BooleanOptionalAction}
 
 
@@ -49,9 +51,23 @@ def add_options(parser: argparse.ArgumentParser, *names: str) -> None:
         )
 
 
+def add_ignored_home(parser: argparse.ArgumentParser) -> None:
+    """Adds `--home` to a command that reads no runs, so that a script can give every command the same one."""
+    parser.add_argument("--home", help=IGNORED_HOME)
+
+
+def add_split_option(parser: argparse.ArgumentParser) -> None:
+    """Adds the `--split` of `predict` and `evaluate`, which must choose the same questions."""
+    parser.add_argument(
+        "--split",
+        choices=("train", "dev", "test"),
+        help="the split to use, divided as in a search (default: all of a single file, else dev)",
+    )
+
+
 def add_search_options(parser: argparse.ArgumentParser, for_train: bool = False) -> None:
     """Adds the arguments of `search`, or those of them that `train` has."""
-    parser.add_argument("search", metavar="NAME|FILE", help="a built-in search (see `list`) or a YAML file")
+    parser.add_argument("search", metavar="SEARCH", help="a built-in search (see `list`) or a YAML file")
     for name, option in OPTIONS.items():
         if option.for_train or not for_train:
             add_options(parser, name)
@@ -74,19 +90,19 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         dest="columns",
         metavar="FIELD=NAME",
-        help=f"the data's own name for a field ({', '.join(COLUMN_FIELDS)}), as in context=review; may be repeated",
+        help=f"the data's own name for a field ({', '.join(COLUMN_FIELDS)}), as in `context=review`; may be repeated",
     )
     add_encoding_option(parser)
     parser.add_argument(
         "--shares",
         metavar="TRAIN,DEV,TEST",
-        help="how data with no dev file is divided, in percent (default: 80,10,10; under 1,000 questions 80,20)",
+        help="how data with no dev file is divided, in percent (default: 80,10,10, or 80,20 under 1,000 questions)",
     )
 
 
 def add_encoding_option(parser: argparse.ArgumentParser) -> None:
     """Adds `--encoding`."""
-    parser.add_argument("--encoding", metavar="NAME", help="of text files, as in cp1252 (default: detected)")
+    parser.add_argument("--encoding", metavar="NAME", help="the text files' encoding, as in cp1252 (default: detected)")
 
 
 def reading_from(options: argparse.Namespace) -> ReadOptions:

@@ -119,7 +119,7 @@ class SearchRequest:
     data: str | None = _option(
         "--data",
         "a JSON, JSON Lines, parquet, CSV, TSV or Excel file, a folder of train and dev files, hf:OWNER/NAME, "
-        "or sample",
+        "or `sample`",
         "$SPANTUNE_DATA, else SQuAD 2.0 from the hub, else the sample",
         variable="SPANTUNE_DATA",
     )
@@ -129,95 +129,118 @@ class SearchRequest:
     """`--column`, `--encoding` and `--shares`, which every command that reads data has."""
     home: Path = _option(
         "--home",
-        "the runs and mlflow.db, on local disk",
-        f"$SPANTUNE_HOME or ./{DEFAULT_HOME}",
+        "the folder of the runs and mlflow.db, on a local disk, as SQLite needs one",
+        f"$SPANTUNE_HOME, else ./{DEFAULT_HOME}",
         parse=user_path,
         default=DEFAULT_HOME,
         variable="SPANTUNE_HOME",
     )
     storage: Path | None = _option(
         "--storage",
-        "the cache and the models, which all workers must reach",
-        "$SPANTUNE_STORAGE or HOME/storage",
+        "the folder of the cache and the models, which all workers must reach",
+        "$SPANTUNE_STORAGE, else HOME/storage",
         parse=user_path,
     )
     tracking_uri: str | None = _option(
         "--tracking-uri",
-        "an MLflow server or database, or home",
-        "$MLFLOW_TRACKING_URI, else the run's last, else home",
+        "an MLflow server or database, or `home` for HOME/mlflow.db",
+        "$MLFLOW_TRACKING_URI, else the run's last, else `home`",
         metavar="URI",
         variable="MLFLOW_TRACKING_URI",
     )
-    name: str | None = _option("--name", "the run's name", "the search's")
+    name: str | None = _option(
+        "--name",
+        "the run's name, of up to 100 letters, digits, spaces and `._+-`",
+        "the search's, with `-sample` if it falls back to the sample",
+    )
     scale: str | None = _option(
         "--scale",
         "the size of the search",
-        "gpu if there is one, else cpu",
+        "`gpu` if there is one, else `cpu`",
         metavar=f"{{{','.join(SCALES)}}}",
         parse=_parse_scale,
     )
     hours: float | None = _option(
         "--hours",
-        "train the best model that this time allows",
-        "the search's own limit, if it has one",
+        "a time limit for the whole command, which also sizes some searches",
+        "the search's, if any",
         parse=partial(_parse_amount, unit="hours", examples="2 or 0.25"),
     )
     refit: bool = _option("--refit", "train the winning settings again on train and dev", kind="switch", default=False)
     metric: str | None = _option(
-        "--metric", "what ranks the last phase's trials, as in em or val/loss:min", metavar="NAME[:min|:max]"
+        "--metric",
+        "what ranks the last phase's trials, with an optional `:min` or `:max`, as in `val/loss:min`",
+        "the search's",
+        metavar="NAME",
     )
     max_latency: float | None = _option(
         "--max-latency",
-        "for shrink, the milliseconds that one answer may take on one thread",
+        "for `shrink`, the milliseconds that one answer may take on one thread",
         "the fastest model within 1 F1 of the teacher",
         metavar="MS",
         parse=partial(_parse_amount, unit="milliseconds", examples="30"),
     )
     unlabelled: str | None = _option(
-        "--unlabelled", "for shrink, questions or documents without answers, which the teacher labels", metavar="FILE"
+        "--unlabelled",
+        "for `shrink`, questions or documents for the teacher to label. In a text file, each line that ends in a "
+        "question mark is a question, and the rest is one document. A data file's rows may lack a question or a "
+        "context. Text from dev and test is left out",
+        metavar="FILE",
     )
-    dry_run: bool = _option("--dry-run", "show the phases, with estimated time and disk", kind="switch", default=False)
+    dry_run: bool = _option(
+        "--dry-run", "only show the phases, with their estimated time and disk", kind="switch", default=False
+    )
     seed: int | None = _option(
-        "--seed", "seeds the proposals, weights and data order", "0", parse=partial(parse_whole_number, lowest=0)
+        "--seed",
+        "seeds the proposals, the weights and the data order",
+        "0",
+        parse=partial(parse_whole_number, lowest=0),
     )
     settings: tuple[str, ...] = _option(
         "--set",
-        "fix a setting, or search it with a list or '{low: A, high: B}'; may be repeated",
+        "fix a setting, or search it with a list or `'{low: A, high: B}'`; may be repeated",
         kind="repeated",
         metavar="[PHASE.]KEY=VALUE",
         default=(),
     )
     address: str | None = _option(
         "--address",
-        "a running cluster, as HOST:6379 or auto, or local",
-        "$RAY_ADDRESS, else local",
+        "a running Ray cluster, as `HOST:6379` or `auto`, or `local` for this machine",
+        "$RAY_ADDRESS, else `local`",
         variable="RAY_ADDRESS",
         for_train=False,
     )
     trials: int | Literal["auto"] | None = _option(
         "--trials",
-        "trials in each phase; auto fills --hours",
-        "the search file's",
-        metavar="N|auto",
+        "the number of trials in each phase, or `auto` to fill --hours",
+        "the search's",
+        metavar="N",
         parse=_parse_trials,
         for_train=False,
     )
     sampler: str | None = _option(
-        "--sampler", "tpe, random, grid or gp", "the search file's", metavar="NAME", for_train=False
+        "--sampler",
+        "what proposes settings: `tpe`, `random`, `grid` or `gp`",
+        "the search's",
+        metavar="NAME",
+        for_train=False,
     )
     ensemble: bool | None = _option(
         "--ensemble",
-        "whether an ensemble of the best trials may win, where it gains on dev",
+        "whether an ensemble of the best trials may win; the run remembers this",
         "yes",
         kind="yes_or_no",
         for_train=False,
     )
     warm_start: str | None = _option(
-        "--warm-start", "try that run's best settings first", metavar="RUN", for_train=False
+        "--warm-start",
+        "try that run's best three settings right after the defaults, moved into this search's ranges",
+        metavar="RUN",
+        for_train=False,
     )
     confirm: int = _option(
         "--confirm",
-        "rerun winner and defaults with N seeds",
+        "base the verdict on reruns of the winner and the defaults with N new seeds",
         metavar="N",
         parse=partial(parse_whole_number, lowest=1, highest=MOST_SEEDS_TO_CONFIRM),
         default=0,

@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.cli.options import add_search_options, request_from
+from pipeline.cli.help_layout import command_help
+from pipeline.cli.options import add_ignored_home, add_search_options, request_from
 from pipeline.cli.terminal import print_json, say
 from pipeline.cluster.bundle import HeadPlaces, pack_search, write_command
 from pipeline.cluster.inspection import inspect_cluster
@@ -15,40 +16,40 @@ from pipeline.formatting import counted, duration
 from pipeline.plan.request import OPTIONS
 from trainables.core.errors import InputError
 
-JOB_SERVER = "the head's job server (default: $RAY_ADDRESS, else http://127.0.0.1:8265)"
+JOB_SERVER = "the head's job server{} (default: $RAY_ADDRESS, else http://127.0.0.1:8265)"
 ON_THE_HEAD = {
-    "--home": "on the head (default: its $SPANTUNE_HOME, else ~/spantune-runs)",
-    "--storage": "on the cluster (default: the head's $SPANTUNE_STORAGE, else HOME/storage)",
-    "--tracking-uri": "as the head reaches it (default: its $MLFLOW_TRACKING_URI, else HOME/mlflow.db)",
+    "--home": "the home on the head (default: its $SPANTUNE_HOME, else ~/spantune-runs)",
+    "--storage": "the storage on the cluster (default: the head's $SPANTUNE_STORAGE, else HOME/storage)",
+    "--tracking-uri": "the tracker as the head reaches it (default: its $MLFLOW_TRACKING_URI, else HOME/mlflow.db)",
 }
-ACTIONS = {
-    "check": "Test each node's versions, GPUs and storage, and the tracker.",
-    "submit": "Start a search that outlives this machine.",
-    "status": "List the searches that were submitted.",
-    "logs": "Print a search's output.",
-    "stop": "Stop a search. Submitting it again resumes it.",
-}
+ACTIONS = ("check", "submit", "status", "logs", "stop")
+JOB_IF_NONE = {"status": "all", "logs": "the latest", "stop": "the only one running"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the actions of `cluster`, each with its arguments."""
     choices = parser.add_subparsers(required=True, dest="action", metavar="ACTION")
     actions = {
-        name: choices.add_parser(name, help=text, description=text, allow_abbrev=False, conflict_handler="resolve")
-        for name, text in ACTIONS.items()
+        name: choices.add_parser(
+            name, allow_abbrev=False, conflict_handler="resolve", **command_help(f"cluster {name}")
+        )
+        for name in ACTIONS
     }
     add_search_options(actions["submit"])
     for name, action in actions.items():
-        meaning = JOB_SERVER + (", or HOST:6379 or auto on a node" if name == "check" else "")
+        meaning = JOB_SERVER.format(", or on a node `HOST:6379` or `auto`" if name == "check" else "")
         action.add_argument("--address", default=OPTIONS["address"].current_default(), help=meaning)
     for name in ("check", "submit"):
         for option, meaning in ON_THE_HEAD.items():
             actions[name].add_argument(option, help=meaning)
-    for name in ("status", "logs", "stop"):
-        actions[name].add_argument("job", nargs="?", metavar="JOB", help="a job's id, or a run's name")
+    for name, default in JOB_IF_NONE.items():
+        actions[name].add_argument(
+            "job", nargs="?", metavar="JOB", help=f"a job's id or a run's name (default: {default})"
+        )
+        add_ignored_home(actions[name])
     for name in ("submit", "logs"):
-        actions[name].add_argument("--follow", action="store_true", help="print its output until it ends")
-    actions["status"].add_argument("--json", action="store_true", help="print a list of jobs")
+        actions[name].add_argument("--follow", action="store_true", help="print the job's output until it ends")
+    actions["status"].add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def run(options: argparse.Namespace) -> None:

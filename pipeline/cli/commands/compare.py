@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from pipeline.cli.options import DATA_HELP, add_data_options, add_options, reading_from
+from pipeline.cli.options import ANY_DATA, add_data_options, add_options, reading_from
 from pipeline.cli.terminal import print_json, say
 from pipeline.formatting import counted, visible
 from pipeline.notices import warn
@@ -22,14 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "systems",
         nargs="*",
         metavar="SYSTEM",
-        help="a run, run:NAME/PHASE, a model's folder, hf:OWNER/NAME or a predictions file; each is held to the first",
+        help="a run, `run:NAME/PHASE`, a model's folder, hf:OWNER/NAME or a predictions file (default: list the runs)",
     )
-    parser.add_argument("--data", help=f"{DATA_HELP} (default: the data of the first run)")
+    parser.add_argument("--data", help=f"{ANY_DATA} (default: the first run's)")
     add_data_options(parser)
     parser.add_argument(
         "--split",
         choices=("train", "dev", "test", "all"),
-        help="default: test, else dev; all of a single file that none of the models trained on",
+        help="the split to compare on",
     )
     add_options(parser, "home")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")

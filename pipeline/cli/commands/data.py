@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import asdict
 
-from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
+from pipeline.cli.options import ANY_DATA, add_data_options, add_ignored_home, reading_from
 from pipeline.cli.terminal import print_json, say
 from pipeline.formatting import describe_counts
 from pipeline.notices import warn
@@ -18,9 +18,10 @@ MOST_LISTED = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `data`."""
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("data", metavar="DATA", help=ANY_DATA)
     add_data_options(parser)
-    parser.add_argument("--json", action="store_true", help="print the counts as JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_ignored_home(parser)
 
 
 def run(options: argparse.Namespace) -> None:

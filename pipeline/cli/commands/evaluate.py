@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pipeline.cli.options import DATA_HELP, add_data_options, reading_from
+from pipeline.cli.options import ANY_DATA, add_data_options, add_ignored_home, add_split_option, reading_from
 from pipeline.cli.terminal import print_json, say
 from pipeline.notices import warn
 from trainables.core.errors import InputError, printable, quoted
@@ -14,11 +14,12 @@ from trainables.datasets.sources import find_source
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `evaluate`."""
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='JSON of {"id": "answer"}')
-    parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
+    parser.add_argument("data", metavar="DATA", help=ANY_DATA)
+    parser.add_argument("predictions", metavar="PREDICTIONS", type=Path, help='a JSON file of `{"id": "answer"}`')
+    add_split_option(parser)
     add_data_options(parser)
-    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_ignored_home(parser)
 
 
 def run(options: argparse.Namespace) -> None:

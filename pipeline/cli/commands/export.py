@@ -16,18 +16,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `export`."""
     parser.add_argument("run", metavar="RUN", help="a run's name, hf:OWNER/NAME, or a `transformers` folder")
     parser.add_argument("folder", metavar="DIR", type=user_path, help="a new or empty folder")
-    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export in DIR")
-    parser.add_argument("--onnx", action="store_true", help="for ONNX Runtime, which needs no torch")
-    parser.add_argument("--int8", action="store_true", help="for ONNX Runtime, quantised: smaller and faster on a CPU")
     parser.add_argument(
-        "--precision", metavar="SHARE", type=float, help="answer only where at least this share is right, as 0.9"
+        "--overwrite", action="store_true", help="replace an earlier export in DIR, and keep your own files there"
+    )
+    parser.add_argument("--onnx", action="store_true", help="convert the model to ONNX, which answers without torch")
+    parser.add_argument(
+        "--int8", action="store_true", help="as --onnx, with int8 weights: smaller, and faster on a CPU"
     )
     parser.add_argument(
-        "--max-latency", metavar="MS", type=float, help="take the best trial whose export answers within this time"
+        "--precision", metavar="SHARE", type=float, help="abstain until this share of the answers is right, as in 0.9"
+    )
+    parser.add_argument(
+        "--max-latency", metavar="MS", type=float, help="take the best trial that answers within this time"
     )
     parser.add_argument("--mlflow", action="store_true", help="add what `mlflow models serve -m DIR` needs")
-    parser.add_argument("--data", help="fit the threshold and the confidence on this file, or on this dev split")
-    parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="with --data: use only so many")
+    parser.add_argument(
+        "--data", help="fit the threshold, the confidence and --precision on this file, or on this data set's dev split"
+    )
+    parser.add_argument("--max-questions", metavar="N", type=whole_number(1), help="use at most N questions of --data")
     add_data_options(parser)
     add_options(parser, "home")
 

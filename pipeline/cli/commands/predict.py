@@ -10,7 +10,14 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline.cli.options import DATA_HELP, add_data_options, reading_from, whole_number
+from pipeline.cli.options import (
+    ANY_DATA,
+    add_data_options,
+    add_ignored_home,
+    add_split_option,
+    reading_from,
+    whole_number,
+)
 from pipeline.cli.terminal import say
 from pipeline.formatting import counted
 from pipeline.outputs import check_writable, write_text
@@ -55,19 +62,36 @@ OUTPUTS = {"output": "-o", "details": "--details", "label_studio": "--label-stud
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `predict`."""
     parser.add_argument("model", metavar="MODEL", help=MODELS)
-    parser.add_argument("data", metavar="DATA", nargs="?", help=f"{DATA_HELP}; a file needs no answers")
+    parser.add_argument("data", metavar="DATA", nargs="?", help=f"{ANY_DATA}; answers are not needed")
     parser.add_argument(
-        "-o", "--output", metavar="FILE", type=user_path, help='for {"id": "answer"} (default: standard output)'
+        "-o", "--output", metavar="FILE", type=user_path, help="where to write the result (default: standard output)"
     )
-    parser.add_argument("--details", metavar="FILE", type=user_path, help="for JSON Lines with offsets and confidence")
-    parser.add_argument("--raw-scores", action="store_true", help="add the ten best spans' scores to --details")
     parser.add_argument(
-        "--label-studio", metavar="FILE", type=user_path, help="for tasks to correct there, the least certain first"
+        "--details",
+        metavar="FILE",
+        type=user_path,
+        help="also write JSON Lines with each id, answer, offsets and confidence",
     )
-    parser.add_argument("--overwrite", action="store_true", help="replace these files if they exist")
-    parser.add_argument("--split", choices=("train", "dev", "test"), help="default: all of a single file, or else dev")
     parser.add_argument(
-        "--max-questions", metavar="N", type=whole_number(1), help="only those that a search's max_questions keeps"
+        "--raw-scores",
+        action="store_true",
+        help="add to --details the ten best `spans`, as start, end and score, and the score of `no_answer`",
+    )
+    parser.add_argument(
+        "--label-studio",
+        metavar="FILE",
+        type=user_path,
+        help="also write tasks for Label Studio, the least certain first",
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace these files, unless they are the command's inputs"
+    )
+    add_split_option(parser)
+    parser.add_argument(
+        "--max-questions",
+        metavar="N",
+        type=whole_number(1),
+        help="answer only the N that a search's `max_questions` keeps",
     )
     parser.add_argument("--question", help="one question, in place of DATA")
     parser.add_argument("--context", help="the text to find its answer in")
@@ -75,19 +99,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--documents",
         metavar="DIR",
         type=user_path,
-        help=f"a folder of {KNOWN} files, in place of the contexts; DATA may be a .txt file of questions",
+        help=f"a folder of {KNOWN} files, in place of the contexts; DATA may then be a .txt file with one question "
+        "a line",
     )
-    parser.add_argument("--top-k", metavar="K", type=whole_number(1, MOST_ANSWERS), help="up to K distinct answers")
     parser.add_argument(
-        "--threshold", metavar="CONFIDENCE", type=float, help="answer at this or more, in place of the model's own rule"
+        "--top-k",
+        metavar="K",
+        type=whole_number(1, MOST_ANSWERS),
+        help=f"give up to K distinct answers, at most {MOST_ANSWERS} (default: 1)",
+    )
+    parser.add_argument(
+        "--threshold",
+        metavar="CONFIDENCE",
+        type=float,
+        help="the least confidence at which to answer; 0 always answers (default: the model's own rule)",
     )
     parser.add_argument(
         "--passages",
-        metavar="N|all",
+        metavar="N",
         type=lambda text: text if text == "all" else whole_number(1)(text),
-        help="read only the N best passages, or all of the text (default: 8 of documents and of very long contexts)",
+        help="read only the N best passages, or `all` of the text "
+        "(default: 8 of documents, and of a context over 100,000 characters)",
     )
     add_data_options(parser)
+    add_ignored_home(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from pipeline.cli.options import add_search_options, request_from
+from pipeline.cli.options import add_ignored_home, add_search_options, request_from
 from pipeline.cli.terminal import print_json
 from pipeline.formatting import counted
 from search_spaces.schema import SCALES
@@ -41,7 +41,10 @@ def run_search(options: argparse.Namespace) -> None:
 def add_list_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `list`."""
     parser.add_argument("search", nargs="?", metavar="NAME", help="print this search's file, ready to copy")
-    parser.add_argument("--scale", choices=SCALES, default="cpu", help="whose ranges to list (default: cpu)")
+    parser.add_argument(
+        "--scale", choices=SCALES, default="cpu", help="the scale whose ranges are listed (default: `cpu`)"
+    )
+    add_ignored_home(parser)
 
 
 def run_list(options: argparse.Namespace) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from pipeline.cli.options import add_encoding_option, whole_number
+from pipeline.cli.options import add_encoding_option, add_ignored_home, whole_number
 from pipeline.cli.terminal import say
 from trainables.core.files import check_encoding, user_path
 from trainables.documents.listing import list_documents
@@ -13,14 +13,27 @@ from trainables.inference.model_folders import MODELS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `serve`."""
     parser.add_argument("model", metavar="MODEL", help=MODELS)
-    parser.add_argument("--documents", metavar="FOLDER", type=user_path, help=f"{KNOWN} files to answer from")
     parser.add_argument(
-        "--port", metavar="N", type=whole_number(0, 65535), default=8000, help="0 takes a free one (default: 8000)"
+        "--documents",
+        metavar="FOLDER",
+        type=user_path,
+        help=f"{KNOWN} files to answer from; changes are noticed within seconds, or a minute in a very large folder",
     )
     parser.add_argument(
-        "--host", metavar="ADDRESS", default="127.0.0.1", help="0.0.0.0 lets other machines in (default: 127.0.0.1)"
+        "--port",
+        metavar="N",
+        type=whole_number(0, 65535),
+        default=8000,
+        help="the port; 0 takes a free one (default: 8000)",
+    )
+    parser.add_argument(
+        "--host",
+        metavar="ADDRESS",
+        default="127.0.0.1",
+        help="the address to listen on; use 0.0.0.0 in a container or behind a proxy (default: 127.0.0.1)",
     )
     add_encoding_option(parser)
+    add_ignored_home(parser)
 
 
 def run(options: argparse.Namespace) -> None:
