@@ -1,10 +1,11 @@
-"""Reads the docstrings that stand below a class's fields, which Python does not keep."""
+"""Reads docstrings for the reference pages, also those below fields and constants, which Python does not keep."""
 
 import ast
 import inspect
 from functools import cache
 from itertools import pairwise
 from textwrap import dedent
+from types import ModuleType
 
 
 def attribute_docstrings(cls: type) -> dict[str, str]:
@@ -23,8 +24,22 @@ def own_docstrings(cls: type) -> dict[str, str]:
         return {}
     [definition] = ast.parse(dedent(inspect.getsource(cls))).body
     assert isinstance(definition, ast.ClassDef)
+    return _below_annotated_names(definition.body)
+
+
+def constant_docstrings(module: ModuleType) -> dict[str, str]:
+    """Returns the docstring below each of the module's constants that has a type annotation."""
+    return _below_annotated_names(ast.parse(inspect.getsource(module)).body)
+
+
+def details(docstring: str | None) -> str:
+    """Returns a docstring without its first paragraph, which is written for a reader of the code."""
+    return inspect.cleandoc(docstring or "").partition("\n\n")[2]
+
+
+def _below_annotated_names(body: list[ast.stmt]) -> dict[str, str]:
     found = {}
-    for pair in pairwise(definition.body):
+    for pair in pairwise(body):
         match pair:
             case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
                 found[name] = inspect.cleandoc(text)

@@ -24,7 +24,11 @@ PHASE_SETTINGS = Phase.model_fields.keys() - {"stage", *MERGED_BY_KEY}
 
 
 def apply_scale(document: Document, scale: str) -> None:
-    """Lays the changes of one scale over the rest of the document, and removes `scales`."""
+    """Lays the changes of one scale over the rest of the document, and removes `scales`.
+
+    `scales` holds what each scale changes, in the same form as the file itself. `config`, `space` and `inputs` merge
+    key by key, and null takes a key out of `space`. At a scale that is not listed, the file runs as written.
+    """
     for name in document.mapping(("scales",)):
         if name not in SCALES:
             raise document.error(("scales", name), f"unknown scale '{name}'. {suggest(name, SCALES)}")
@@ -34,7 +38,14 @@ def apply_scale(document: Document, scale: str) -> None:
 
 
 def apply_hours(document: Document, hours: Hours) -> None:
-    """Lays each entry of `from_hours` that this time reaches over the document, shortest first, and removes them."""
+    """Lays each entry of `from_hours` that this time reaches over the document, and removes `from_hours`.
+
+    `from_hours` holds such changes by a number of hours, as in `from_hours: {2: {max_questions: null}}`. Every entry
+    that `--hours` reaches is applied, shortest first, and a scale may have its own entries. They are left out if you
+    say how to spend the time (`--trials`, `--confirm`, `--refit`, or a `--set` of `trials`, `examples`,
+    `trial_time_share` or `pruner`) or what to search (`--sampler`, `--warm-start`, or a `--set` of a list or a range).
+    A run keeps the sizes that it began with.
+    """
     if hours == "own":  # A value that is no number is refused later, with the rest of the file.
         hours = own if isinstance(own := document.values.get("hours"), int | float) else None
     starts = {text: _read_hours(document, text) for text in document.mapping((FROM_HOURS,))}

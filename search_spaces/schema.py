@@ -11,7 +11,15 @@ from pydantic import Field, field_validator, model_validator
 from trainables.core.settings import Settings, StageConfig, switch
 from trainables.core.stage import find_stage
 
-SCALES = ("smoke", "cpu", "gpu", "paper")
+SCALES: tuple[str, ...] = ("smoke", "cpu", "gpu", "paper")
+"""The sizes at which a search can run, of which `--scale` chooses one.
+
+- `smoke` checks that a search works, with trials of seconds on at most 128 questions a split.
+- `cpu` uses small models, so that a search takes about 10 minutes on 2 cores unless it plans for more hours.
+- `gpu` is meant for about 30 minutes on one H100, but no search has run there at its full number of trials.
+- `paper` has the sizes and settings of the papers, with 40,000 steps of pretraining where they give no length. `adapt`,
+  `cloze` and `shrink` are in no paper.
+"""
 LAST_RUNG_SHARE = 0.75
 """The latest rung, as a share of a trial. Later, pruning would save less than the rung's evaluation costs."""
 USUAL_RUNG_SHARE = 0.25
@@ -36,7 +44,10 @@ Conditions = Mapping[str, Mapping[str, Any]]
 
 
 class Range(Settings):
-    """The numbers from which a searched setting is drawn. They are whole if the setting is."""
+    """The numbers from which a searched setting is drawn.
+
+    A range is written as `{low: 1e-4, high: 1e-2, log: true}`, and gives whole numbers if the setting is whole.
+    """
 
     low: int | float
     """The lowest value that may be drawn."""
@@ -45,7 +56,7 @@ class Range(Settings):
     log: bool = False
     """Whether values are drawn on a logarithmic scale."""
     step: int | float | None = None
-    """The distance between the values that may be drawn. The steps must meet `high`, and do not go with `log`."""
+    """The distance between values. The steps must meet `high`, and do not go with `log`."""
 
     @model_validator(mode="after")
     def _is_upright(self) -> Self:
@@ -114,41 +125,74 @@ class Phase(Settings):
     stage: str
     """What each trial runs: the name of a built-in stage, or `package.module:Class`."""
     inputs: dict[str, str | list[str]] = {}
-    """For each of the stage's inputs, where its models come from: PHASE, run:NAME or run:NAME/PHASE."""
+    """Where each of the stage's inputs comes from."""
     on_demand: bool = False
     """Whether to skip the phase unless a later one takes it as input."""
     trials: Annotated[int, Field(ge=1)] | Literal["auto"] = 8
-    """The number of trials, trial 0 included, or `auto` to fill the time limit. A phase with no `space` runs one."""
+    """The number of trials, trial 0 included. A phase with no `space` runs one.
+
+    `auto` needs `--hours`, and starts as many as leave time to finish the best. `--trials auto` also resets a numeric
+    `first_rung`, and with it `reduction`, to the default.
+    """
     config: dict[str, Any] = {}
-    """The settings of trial 0, which the other trials share except for those that are searched."""
+    """The settings of trial 0, which other trials share unless they are searched.
+
+    Trial 0 is never pruned, so that the search's gain is known.
+    """
     space: dict[str, Any] = {}
-    """For each searched setting, a list of choices or a range."""
+    """For each searched setting, a list of choices or a range.
+
+    No point is tried twice, so a finite space can end the phase early.
+    """
     conditions: dict[str, dict[str, list[Choice]]] = switch({}, former={})
-    """For a searched setting, the values of others at which it has an effect."""
+    """The values of other settings at which a setting is searched.
+
+    With `dropout: {layers: [4, 6]}`, only the trials with 4 or 6 layers draw a dropout.
+    """
     sampler: SamplerName = switch("tpe", former="tpe")
-    """What proposes the trials: TPE, a Gaussian process, random draws or a grid."""
+    """What proposes the trials.
+
+    Optuna's `tpe` and `gp` (a Gaussian process) draw at random until half of the trials, at least 3 and at most 20,
+    have a result. They learn from paused and pruned trials too. `random` never learns. `grid` takes the points of a
+    finite space in random order.
+    """
     metric: str | None = switch(None, former=None)
-    """What ranks the trials in place of the stage's own choice: NAME, NAME:max or NAME:min."""
+    """What ranks the trials. Null means `f1`, or `f1_area` for `pretrain`.
+
+    Higher is better, except for the losses, `megabytes` and `latency_ms`. `NAME:min` or `NAME:max` sets the direction.
+    The verdict still compares F1, and the stages of `shrink` take no other metric.
+    """
     pruner: str = switch("promote", former="stop")
-    """The name of the pruning rule: `promote`, `stop` or `race`."""
+    """The pruning rule: `promote`, `race` or `stop`."""
     first_rung: Annotated[float, Field(gt=0, le=LAST_RUNG_SHARE)] | Literal["auto"] | None = switch(
         "auto", former=USUAL_RUNG_SHARE
     )
-    """The share of `examples` at which trials are first compared, after the warmup. None turns pruning off."""
+    """The share of `examples` at which trials are first compared. It lies after the warmup, and at 0.75 at most.
+
+    `auto` chooses from 3% to 37% by the cost of scoring, or 25% under `stop`. Null turns pruning off.
+    """
     reduction: int = Field(3, ge=2)
     """About one trial in this many passes a rung, and each rung is this many times later than the one before."""
     time_share: float = Field(1.0, gt=0)
-    """The phase's time relative to that of the others, for `--hours` and the estimate of the time left."""
+    """The phase's share of `--hours`, relative to those of the other phases."""
     trials_per_gpu: int = Field(1, ge=1, le=16)
-    """How many trials share a GPU."""
+    """How many trials share a GPU. No gain from sharing has been measured."""
     cpus_per_trial: int | None = Field(None, ge=1)
-    """The cores that a trial asks Ray for. None gives it a share of all cores."""
+    """The cores for each trial. With null, the trials that run at once share all cores.
+
+    Without GPUs, up to half of the trials run at once. Each needs 1 GB of free memory, or at least 2.5 GB with a
+    pretrained encoder.
+    """
     gpus_per_trial: int | None = Field(None, ge=0)
-    """The GPUs that a trial asks Ray for, of which it trains on one at most. None gives it a GPU if there is one."""
+    """The GPUs reserved for each trial, which trains on one at most. Null takes one if there is any."""
     keep_models: int = Field(3, ge=1)
-    """How many of the best trials keep their weights on disk."""
+    """How many of the best trials keep their weights, which limits what `:bestN` can take later."""
     stall_minutes: Annotated[float, Field(gt=0)] | Literal["auto"] | None = "auto"
-    """The minutes that a trial may go without a report before it counts as hung. None is for ever."""
+    """The minutes without a report after which a trial is ended as hung. Null never ends one.
+
+    `auto` ends a trial that has computed nothing for 15 minutes or, once another has completed, is silent for 30
+    minutes and 20 times the longest wait so far.
+    """
 
     @field_validator("conditions", mode="before")
     @classmethod
@@ -216,9 +260,9 @@ class Search(Settings):
     """A search file at one scale. Once loaded, each `config` is whole and each `space` holds Dimensions."""
 
     description: str = ""
-    """One line on the search, which `spantune list` shows."""
+    """The line that `spantune list` shows."""
     max_questions: int | None = Field(None, ge=1)
-    """Cuts each split to a fixed random choice of this many questions. None keeps them all."""
+    """Cuts each split to a fixed random choice of this many questions."""
     hours: float | None = Field(None, gt=0)
     """The default of `--hours`."""
     phases: dict[str, Phase] = Field(min_length=1)
@@ -227,7 +271,16 @@ class Search(Settings):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an input's models come from: `PHASE`, `run:NAME` or `run:NAME/PHASE`, each with an optional `:bestK`."""
+    """Where an input's models come from.
+
+    - `PHASE` is the best trial of an earlier phase.
+    - `run:NAME` is the winner of another run in the same home, and `run:NAME/PHASE` the best trial of one of its
+      phases. A classifier's run gives its best classifier, even if the solver won.
+    - `:best3` after either takes the best three, for an input that takes a list.
+
+    A model from a run on other data first reads this run's dev split. It is refused if it trained on over 1% of the dev
+    or test questions.
+    """
 
     run: str | None
     phase: str | None

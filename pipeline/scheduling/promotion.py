@@ -37,7 +37,12 @@ def quota_after(arrivals: int, reduction: int, workers: int) -> int:
 
 
 class Promotion(Scheduler):
-    """Pauses every trial at each rung, and promotes the best share. The baseline takes no other trial's place."""
+    """Pauses every trial at each rung, and lets about one in `reduction` go on to the next.
+
+    This is asynchronous successive halving (ASHA) with promotion. A paused trial frees its worker, and survives a
+    restart. Up to half of a rung's trials go on if workers would otherwise be idle. A rung in the first 10% of training
+    holds no trial back until it has been seen to predict later rungs.
+    """
 
     name = "promote"
     pauses = True

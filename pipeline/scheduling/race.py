@@ -16,7 +16,16 @@ LATEST_PROMOTION = 0.5
 
 
 class Race(Scheduler):
-    """Starts trials for a while, and then lets as many of the best go on as there are workers."""
+    """Gives most of the time to a few trials, for data of which no trial can see enough within `--hours`.
+
+    New trials run to the first rung during the first 16% of the phase's time. The best then take one worker each, and
+    train beside trial 0 until the time ends. The trials' lengths depend on the machine, so a second run gives a
+    slightly different model.
+
+    With one worker, only trial 0 runs. On a CPU a worker of `albert` or `adapt` takes 4 cores, so these searches need 8
+    to try other settings. `promote` takes over without `--hours`, with `--confirm`, for a stage of your own, and if a
+    trial would end within three quarters of the time.
+    """
 
     name = "race"
     pauses = True

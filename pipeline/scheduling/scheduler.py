@@ -83,7 +83,7 @@ class Scheduler(ABC):
     """A pruning rule: it decides which trials go on from a rung, and how many new ones start.
 
     A rule keeps no state. The phase asks it again after every change, with all trials as the study has them, so a
-    search that was killed goes on as it would have.
+    search that was killed goes on as it would have. A rule's docstring is its section in the manual's reference.
     """
 
     name: ClassVar[str]
@@ -135,7 +135,11 @@ class Scheduler(ABC):
 
 
 class Stopping(Scheduler):
-    """ASHA as Ray has it: a trial goes on only if it is in the best share of those that reached its rung before it."""
+    """Prunes a trial at a rung unless it is in the best one in `reduction` of those that got there before it.
+
+    This is ASHA as Ray Tune has it. Nothing pauses, but more trials run to the end. A stage that cannot resume from a
+    checkpoint always gets this rule.
+    """
 
     name = "stop"
 

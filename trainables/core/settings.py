@@ -16,7 +16,8 @@ def switch(default: Any, *, former: Any, **constraints: Any) -> Any:
 class Settings(BaseModel):
     """An immutable group of settings that refuses unknown keys.
 
-    A stage's config inherits several groups, so its keys stay flat.
+    A stage's config inherits several groups, so its keys stay flat. The manual's reference is made from the docstrings.
+    A field that only changes an inherited default has no docstring, and keeps the inherited one.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -50,7 +51,7 @@ class StageConfig(Settings):
     """The keys that all trials of a phase must share, or their rungs could not be compared."""
 
     examples: int = Field(20_000, ge=1)
-    """The length of a trial's training, in windows, pretraining blocks or cloze questions."""
+    """The length of a trial's training, in windows, pretraining blocks or cloze questions, if the stage trains."""
 
     def fitted_to(self, train_questions: int) -> Self:
         """Returns the config as it is run on a data set with this many training questions."""

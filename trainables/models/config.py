@@ -22,7 +22,12 @@ BERT_LIKE = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-rober
 
 
 class EncoderConfig(Settings):
-    """The shape of our own Transformer encoder. The defaults are the tuned recipe; the `paper` scale turns them off."""
+    """The shape of Spantune's own Transformer encoder.
+
+    The defaults add features that help a small encoder to match a question with its context, and the `paper` scale
+    turns them off. `match_embedding`, `overlap_features` and `alignment` are off during masked pretraining, where they
+    would give the masked words away.
+    """
 
     used_when = {
         **dict.fromkeys(("layers", "width", "head_width", "feed_forward_ratio", "norm"), FROM_RANDOM_WEIGHTS),
@@ -60,11 +65,14 @@ class EncoderConfig(Settings):
     shape_embedding: bool = True
     """Whether an embedding tells if a token's word is in lower case, is capitalised or holds digits."""
     match_embedding: bool = True
-    """Whether an embedding tells if a token's word or its stem occurs on the other side, and how rare the word is."""
+    """Whether an embedding tells how rare a word is, and if it occurs in both the question and the context.
+
+    Words also match by their stem, which is the first five letters without accents or an English ending.
+    """
     overlap_features: bool = True
     """Whether each token gets twelve numbers on how much of the question stands in its sentence and around it."""
     alignment: bool = True
-    """Whether each block has one more, fixed attention head, by which a word looks at itself on the other side."""
+    """Whether each block has a fixed attention head that links equal words of the question and the context."""
     answerability_head: bool = True
     """Whether a small network decides if there is an answer. Without it, position 0 competes with the spans."""
 
@@ -94,7 +102,11 @@ class EncoderConfig(Settings):
 
 
 class BidafConfig(Settings):
-    """The shape of BiDAF."""
+    """The shape of BiDAF.
+
+    BiDAF follows the starter code of Stanford's CS224N, except that "no answer" is a learned marker and that long
+    contexts are read in windows.
+    """
 
     used_when = {
         **dict.fromkeys(("width", "characters", "match_embedding"), FROM_RANDOM_WEIGHTS),
@@ -110,7 +122,7 @@ class BidafConfig(Settings):
     character_width: int = Field(64, ge=1)
     """The width of each character's embedding."""
     match_embedding: bool = False
-    """Whether an embedding tells if a word or its stem occurs on the other side, and how rare the word is."""
+    """Whether words get the same match feature as in Spantune's own encoder."""
 
 
 @dataclass(frozen=True)

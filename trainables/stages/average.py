@@ -14,12 +14,14 @@ from trainables.stages.base import AnsweringStage
 class AverageConfig(StageConfig):
     """The settings of the stage `average`."""
 
-    examples: int = Field(1, ge=1)
-    """The length that the trial reports. Nothing is trained, so it has no other effect."""
+    examples: int = Field(1, ge=1)  # Nothing is trained, so the trial only reports this length.
 
 
 class Average(AnsweringStage[AverageConfig]):
-    """Averages the weights of finetunes that share their start. The result answers as fast as one of them."""
+    """Averages the weights of models that were finetuned from one start.
+
+    The result answers as fast as one member, and reads its input as the first member does.
+    """
 
     config_type = AverageConfig
     version = 1

@@ -17,29 +17,16 @@ class BidafTrainingConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, Bidaf
     """The settings of the stage `bidaf`."""
 
     vectors: str = Field(LEARNED, min_length=1)
-    """The word vectors: `learned`, the name of a GloVe set such as `glove.6B.300d`, or the path of a vector file.
-
-    `NAME or learned` falls back to learned vectors if the download fails.
-    """
     vocab_size: int = Field(50_000, ge=260)
-    """The most words that get a learned vector.
-
-    With a vector file, the model keeps this many of the file's first words, beside all training words.
-    """
     question_first: Literal[False] = False
-    """Whether a window begins with the question. BiDAF always takes the context first."""
     optimizer: PlainOptimizerName = "adam"
-    """The optimizer: `adam` (betas 0.9 and 0.999), `adamw` (0.9 and 0.98) or `adadelta`."""
     learning_rate: float = Field(1e-3, gt=0)
-    """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.0, ge=0)
-    """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     gradient_clip: float = Field(5.0, gt=0)
-    """The largest norm of all gradients together. Larger gradients are scaled down to it."""
 
 
 class Bidaf(SpanStage[BidafTrainingConfig]):
-    """The stage that trains BiDAF to select answer spans."""
+    """Trains BiDAF to select answer spans."""
 
     config_type = BidafTrainingConfig
     version = 2
@@ -73,14 +60,10 @@ class BidafClassifierConfig(BidafTrainingConfig):
     """The settings of the stage `bidaf_classifier`."""
 
     model: str | None = switch(SOLVER, former=None, min_length=1)
-    """The weights to start from: `solver` for the encoder of the gated solver, a folder or `run:NAME`.
-
-    Null means random weights.
-    """
 
 
 class BidafClassifier(Bidaf):
-    """The stage that trains BiDAF to tell whether a window holds an answer, and so to gate a solver."""
+    """Trains BiDAF to tell whether there is an answer, and so when to give the solver's span."""
 
     config_type = BidafClassifierConfig
     inputs = {"solver": Input("answers")}

@@ -13,10 +13,13 @@ from trainables.stages.base import AnsweringStage
 
 
 class EnsembleConfig(StageConfig):
-    """The settings of the stage `ensemble`."""
+    """The settings of the stage `ensemble`.
 
-    examples: int = Field(1, ge=1)
-    """The length that the trial reports. Nothing is trained, so it has no other effect."""
+    A span's score is its weighted mean probability over the members' ten best spans. The confidence is the weighted
+    mean of their log-odds of an answer. Spans are matched by character, so members may differ in tokenizer.
+    """
+
+    examples: int = Field(1, ge=1)  # Nothing is trained, so the trial only reports this length.
     rule: EnsembleRule = "gated"
     """How the members vote.
 
@@ -24,13 +27,16 @@ class EnsembleConfig(StageConfig):
     member votes on both.
     """
     weights: NonNegativeFloat | tuple[NonNegativeFloat, ...] = 1.0
-    """The weight of the members' votes: one for all of them, or a list with one for each."""
+    """The weight of the members' votes: one for all, or a list with one for each.
+
+    A range is searched for each member, as `weights_1` and so on.
+    """
     threshold: float | None = None
     """The log-odds above which the ensemble answers. Null takes the best on dev."""
 
 
 class Ensemble(AnsweringStage[EnsembleConfig]):
-    """Combines finished models from the spans that their trials saved. Nothing is trained."""
+    """Combines solvers, classifiers and other ensembles by their votes. Nothing is trained."""
 
     config_type = EnsembleConfig
     version = 1

@@ -15,12 +15,12 @@ from trainables.tasks.config import AugmentationConfig, SpanTrainingConfig
 class FinetuneConfig(SpanTrainingConfig, AugmentationConfig):
     """The settings of the stage `finetune`."""
 
-    dropout: float = Field(0.0, ge=0, lt=1)
-    """The dropout rate during finetuning, which replaces the rate that the encoder was pretrained with."""
+    dropout: float = Field(0.0, ge=0, lt=1)  # It replaces the rate that the encoder was pretrained with.
+    """The dropout rate of the embeddings, the attention weights and each sublayer's output."""
 
 
 class Finetune(SpanStage[FinetuneConfig]):
-    """The stage that trains a pretrained encoder of Spantune's own to select answer spans."""
+    """Trains an encoder from `pretrain` to select answer spans. The encoder brings its tokenizer and shape."""
 
     config_type = FinetuneConfig
     version = 2

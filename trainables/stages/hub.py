@@ -21,44 +21,41 @@ FEWEST_STEPS = 4
 
 
 class HubConfig(SpanTrainingConfig, SegmentationConfig):
-    """The settings of the stage `hub`."""
+    """The settings of the stage `hub`.
+
+    A hub encoder brings its own tokenizer, and its answers are whole words. A trial warns if that tokenizer does not
+    know the text or cuts it into many pieces.
+    """
 
     used_when = {"freeze_embeddings": {"frozen_layers": [0]}}
 
     model: str | None = Field(ALBERT, min_length=1)
-    """The pretrained encoder to start from: `OWNER/NAME` on the hub, a folder or `run:NAME`."""
     dropout: float | None = Field(None, ge=0, lt=1)
     """The dropout rate. Null keeps the rates of the pretrained encoder."""
     optimizer: PlainOptimizerName = "adamw"
-    """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999) or `adadelta`."""
     learning_rate: float = Field(3e-5, gt=0)
-    """The peak learning rate of every optimizer but Adadelta."""
     weight_decay: float = Field(0.01, ge=0)
-    """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     hold: float = Field(0.0, ge=0, lt=1)
-    """The share of the run after which the `linear` schedule begins to fall."""
     stride: int = Field(128, ge=1)
-    """The number of tokens between the starts of a context's windows."""
     cpu_bf16: bool = switch(True, former=False)
-    """Whether to train and score in bf16 on a CPU that has the instructions for it."""
     freeze_embeddings: bool = False
     """Whether to leave the embeddings untrained."""
     frozen_layers: int | None = Field(0, ge=0)
-    """The number of lowest layers that are left untrained, together with the embeddings. Null is a quarter of them.
+    """The number of lowest layers that stay frozen with the embeddings, which saves their backward pass.
 
-    The top layer is always trained. ALBERT's layers share their weights, and cannot be frozen.
+    Null freezes a quarter of the layers, and the top one is always trained. ALBERT's layers share their weights, and
+    cannot be frozen.
     """
     layer_decay: float = Field(1.0, gt=0, le=1)
-    """The factor on each layer's learning rate against that of the layer above. The embeddings come last.
+    """Each layer learns at this times the rate of the layer above, with the embeddings last.
 
     It has no effect on ALBERT, and is not searched there.
     """
-    word_dropout: Literal[0] = 0
-    """The rate of word dropout, which must be 0: only Spantune's own tokenizers know how rare a word is."""
+    word_dropout: Literal[0] = 0  # Only Spantune's own tokenizers know how rare a word is.
 
 
 class Hub(SpanStage[HubConfig]):
-    """The stage that finetunes a pretrained hub encoder to select answer spans."""
+    """Finetunes a pretrained encoder from the Hugging Face hub to select answer spans."""
 
     config_type = HubConfig
     version = 1
@@ -97,11 +94,10 @@ class HubClassifierConfig(HubConfig):
     """The settings of the stage `hub_classifier`."""
 
     model: str | None = switch(SOLVER, former=ALBERT, min_length=1)
-    """The encoder to start from: `solver` for that of the gated solver, a hub model, a folder or `run:NAME`."""
 
 
 class HubClassifier(Hub):
-    """The stage that finetunes a hub encoder to tell whether a window holds an answer, and so to gate a solver."""
+    """Finetunes a hub encoder to tell whether there is an answer, and so when to give the solver's span."""
 
     config_type = HubClassifierConfig
     inputs = {"solver": Input("answers")}
@@ -113,13 +109,18 @@ class AdaptConfig(HubConfig):
     unsearchable = HubConfig.unsearchable | {"trial_time_share"}
 
     model: str | None = Field(None, min_length=1)
-    """The reader to train further: a hub model, a folder or `run:NAME`. Null takes the phase's input `reader`."""
     trial_time_share: float = Field(0.5, gt=0, le=1)
-    """The share of the phase's time that one trial's training may take, if the run has `--hours`."""
+    """With `--hours`, the share of the phase's time that one trial's training may take, unless the phase is a race.
+
+    Scoring is never cut to fit the time, so many or long dev questions need more hours on a CPU, or `max_questions`.
+    """
 
 
 class Adapt(Hub):
-    """The stage that trains a reader further, for as long as the data and the phase's time allow."""
+    """Trains a downloaded reader further on your questions.
+
+    A trial ends after `examples`, after `max_epochs` passes over the windows, or at its `trial_time_share`.
+    """
 
     config_type = AdaptConfig
     inputs = {"reader": Input("answers")}

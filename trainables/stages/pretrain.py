@@ -16,7 +16,11 @@ from trainables.training.config import OptimizerConfig, OptimizerName, TrainingC
 
 
 class ProbeConfig(WindowConfig):
-    """The settings of the probe: a short finetune of a copy of the encoder, whose score on dev ranks the trials."""
+    """The settings of the probe: a short finetune of a copy of the encoder, whose score on dev ranks the trials.
+
+    Pretraining losses cannot be compared between settings, so trials are ranked by a probe, which is a short finetune
+    of a copy of the encoder. The settings for windows apply to the probe and to cloze questions.
+    """
 
     probe_examples: int = Field(4000, ge=1)
     """The number of windows that the probe trains on."""
@@ -25,7 +29,7 @@ class ProbeConfig(WindowConfig):
     probe_learning_rate: float = Field(4e-3, gt=0)
     """The peak learning rate of the probe."""
     probe_optimizer: OptimizerName = "muon"
-    """The optimizer of the probe, with the same choices as `optimizer`."""
+    """The optimizer of the probe: `adamw`, `adam`, `adadelta` or `muon`."""
 
 
 class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig, EncoderConfig, ProbeConfig):
@@ -37,9 +41,8 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
     block_length: int = Field(512, ge=8)
     """The number of tokens in a pretraining block, which is filled with shuffled contexts and questions."""
     keep_best: bool = False
-    """Whether a trial ends on the weights whose probe scored best, and not on the last."""
     cpu_bf16: bool = False
-    """Whether to train and probe in bf16 on a CPU that has the instructions for it."""
+    """Whether to compute in bf16 on a CPU that has the instructions for it."""
 
     @model_validator(mode="after")
     def _inputs_fit(self) -> Self:
@@ -76,10 +79,7 @@ class PretrainConfig(TrainingConfig, PretrainingObjectiveConfig, TokenizerConfig
 
 
 class Pretrain(Stage[PretrainConfig]):
-    """The stage that pretrains Spantune's own encoder.
-
-    A probe ranks its trials, because their losses do not compare.
-    """
+    """Learns a tokenizer and pretrains Spantune's own encoder on the training text."""
 
     config_type = PretrainConfig
     version = 2

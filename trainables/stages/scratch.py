@@ -21,7 +21,7 @@ class ScratchConfig(SpanTrainingConfig, TokenizerConfig, WordConfig, EncoderConf
 
 
 class Scratch(SpanStage[ScratchConfig]):
-    """The stage that trains Spantune's own encoder to select answer spans, by default from random weights."""
+    """Trains Spantune's own encoder to select answer spans, by default from random weights."""
 
     config_type = ScratchConfig
     version = 2

@@ -44,14 +44,13 @@ LENGTH_WITHOUT_BUDGET = 0.06
 class QuantizedConfig(StageConfig, BudgetConfig):
     """The settings of the stage `quantized`."""
 
-    examples: int = Field(1, ge=1)
-    """The length that the trial reports. Nothing is trained, so it has no other effect."""
+    examples: int = Field(1, ge=1)  # Nothing is trained, so the trial only reports this length.
     model: str = Field(DISTILLED_READER, min_length=1)
     """The reader to score: an encoder with a trained span head, by its name on the hub or its folder."""
 
 
 class Quantized(AnsweringStage[QuantizedConfig]):
-    """Converts a downloaded reader to int8, and scores it on dev if it meets the budget."""
+    """Converts a downloaded reader to int8, and scores it on dev if it meets `max_latency`."""
 
     config_type = QuantizedConfig
     version = 1
@@ -72,7 +71,11 @@ class Quantized(AnsweringStage[QuantizedConfig]):
 
 
 class TeacherConfig(StageConfig):
-    """The settings of the stage `teacher`."""
+    """The settings of the stage `teacher`.
+
+    The teacher answers your training questions, and then the same questions on other passages, so that students also
+    learn when there is no answer. A later search with the same teacher and data reuses those answers.
+    """
 
     examples: int = Field(20_000, ge=1)
     """The most pairs of a question and a context that the teacher labels. It stops sooner if its time ends."""
@@ -87,7 +90,7 @@ class TeacherConfig(StageConfig):
 
 
 class Teacher(AnsweringStage[TeacherConfig]):
-    """Converts the teacher to int8, scores it on dev, and has it label the transfer set."""
+    """Converts the teacher to int8, scores it on dev, and has it label questions for its students."""
 
     config_type = TeacherConfig
     version = 1
@@ -122,7 +125,11 @@ class DistilConfig(StudentConfig):
     unsearchable = StudentConfig.unsearchable | {"max_latency", "unlabelled"}
 
     model: str = Field(DISTILLED_READER, min_length=1)
-    """What the student is cut from: `teacher`, or a BERT-like reader or encoder on the hub or in a folder."""
+    """What the student is cut from: `teacher`, or a reader or encoder on the hub or in a folder.
+
+    BERT, CamemBERT, DistilBERT, ELECTRA, RoBERTa and XLM-RoBERTa can be cut. If the space lists `teacher`, the teacher
+    can replace a start in trial 0 that gives under half of its answers or that meets the budget uncut.
+    """
     small_encoder: str = Field(SMALL_ENCODER, min_length=1)
     """What takes the place of `model: teacher` if the teacher's architecture cannot be cut."""
     unlabelled: str | None = Field(None, min_length=1)
@@ -138,7 +145,7 @@ class DistilConfig(StudentConfig):
 
 
 class Distil(AnsweringStage[DistilConfig]):
-    """Cuts a student to a shape, distils its teacher into it, and saves it with its int8 graph."""
+    """Cuts a student from a larger model, trains it on the teacher's answers, and saves it in int8."""
 
     config_type = DistilConfig
     version = 3

@@ -19,22 +19,21 @@ from trainables.tokenization.config import SegmentationConfig
 class UntrainedConfig(StageConfig, WindowConfig, SegmentationConfig):
     """The settings of the stage `untrained`."""
 
-    examples: int = Field(1, ge=1)
-    """The length that the trial reports. Nothing is trained, so it has no other effect."""
+    examples: int = Field(1, ge=1)  # Nothing is trained, so the trial only reports this length.
     model: str = Field("deepset/roberta-base-squad2", min_length=1)
     """The reader to score: an encoder with a trained span head, by its name on the hub or its folder."""
     cpu_bf16: bool = True
-    """Whether to score in bf16 on a CPU that has the instructions."""
+    """Whether to compute in bf16 on a CPU that has the instructions for it."""
     stride: int = Field(256, ge=1)
-    """The tokens from the start of one window to the next, where a context needs several."""
-    crop_length: None = None
-    """Always null, as only training crops windows."""
-    question_first: Literal[True] = True
-    """Always true, as readers are trained with the question before the context."""
+    crop_length: None = None  # Only training crops windows.
+    question_first: Literal[True] = True  # Readers are trained with the question before the context.
 
 
 class Untrained(AnsweringStage[UntrainedConfig]):
-    """Scores a reader on dev as it was downloaded, and saves it. Only its threshold and calibration are fitted."""
+    """Scores a downloaded reader on dev, and fits only its threshold and calibration.
+
+    Every listed `model` is scored, whatever `trials` and `--hours` say.
+    """
 
     config_type = UntrainedConfig
     version = 1

@@ -25,22 +25,22 @@ class OptimizerConfig(Settings):
     }
 
     examples: int = Field(20_000, ge=1)
-    """The length of the run, in windows, pretraining blocks or cloze questions."""
+    """The length of a trial's training, in windows, pretraining blocks or cloze questions, if the stage trains."""
     batch_size: int = Field(32, ge=1)
     """The number of examples in one optimizer step."""
     tokens_at_once: int | None = Field(None, ge=1)
-    """The size in tokens above which a batch is taken in parts, to bound its memory. The gradients stay the same."""
+    """A batch of more tokens than this is taken in parts, which bounds its memory. The gradients stay the same."""
     optimizer: OptimizerName = "muon"
     """The optimizer: `adamw` (betas 0.9 and 0.98), `adam` (0.9 and 0.999), `adadelta` or `muon`.
 
-    `muon` updates the matrices of Spantune's own encoder, and leaves the other weights to `adamw`.
+    `muon` is only for Spantune's own encoder. It updates the matrices, and leaves the other weights to `adamw`.
     """
     learning_rate: float = Field(4e-3, gt=0)
-    """The peak learning rate of every optimizer but Adadelta."""
+    """The peak learning rate."""
     adadelta_rate: float = Field(0.5, gt=0)
-    """The peak learning rate of Adadelta. It is a setting of its own, so that one search can try both kinds."""
+    """Adadelta's own peak learning rate, so that one search can try both kinds of optimizer."""
     schedule: Literal["linear", "inverse_root", "constant"] = "linear"
-    """The course of the learning rate after the warm-up.
+    """The course of the learning rate after the warmup.
 
     `linear` stays flat until `hold` and then falls to zero, `inverse_root` falls with the root of the step, and
     `constant` stays at the peak.
@@ -48,20 +48,22 @@ class OptimizerConfig(Settings):
     warmup: float = Field(0.04, ge=0, lt=1)
     """The share of the run over which the learning rate rises linearly to its peak."""
     hold: float = Field(0.3, ge=0, lt=1)
-    """The share of the run after which the `linear` schedule begins to fall."""
+    """The share of the run after which the learning rate begins to fall."""
     weight_decay: float = Field(0.1, ge=0)
     """The weight decay of matrices and embeddings. Biases and norms are not decayed."""
     gradient_clip: float = Field(1.0, gt=0)
-    """The largest norm of all gradients together. Larger gradients are scaled down to it."""
+    """The norm to which larger gradients are scaled down."""
     average_decay: float = Field(0.0, ge=0, lt=1)
     """The decay of a moving average of the weights, which is scored and saved in their place. 0 keeps no average.
 
     Early steps use the lower decay (1 + step) / (10 + step).
     """
     fast_path: Literal["auto", "compiled", "graphs", "plain"] = "auto"
-    """The way a step is run: `plain`, as CUDA `graphs`, or `compiled`, which on a GPU uses graphs too.
+    """How a step runs: `plain`, as CUDA `graphs`, or `compiled`, which also works on a CPU and uses graphs on a GPU.
 
-    `auto` chooses by the hardware and the length of the run.
+    `auto` takes `graphs` from 50 steps on and `compiled` from 2,000 on a GPU, and `plain` on a CPU. If a fast path
+    fails, the trial says so and goes on more slowly. Each new shape of model is compiled again, and dropout rates other
+    than 0 and 0.1 leave attention uncompiled.
     """
 
     @property
@@ -76,14 +78,20 @@ class OptimizerConfig(Settings):
 
 
 class TrainingConfig(OptimizerConfig, StageConfig):
-    """The settings of every stage that trains on the loop, which add evaluation to those of the optimizer."""
+    """The settings of every stage that trains on the loop, which add evaluation to those of the optimizer.
+
+    A GPU computes in bf16. One that lacks bf16, such as the T4, uses fp16 with loss scaling, and a trial that still
+    overflows goes on in fp32. A CPU computes in fp32, unless `cpu_bf16` is true and it has AVX-512 BF16, AMX or Arm's
+    BF16. The weights and the optimizer's state always stay in fp32. A model that was scored in bf16 on a CPU also
+    answers in bf16. On a CPU without those instructions, a near tie between two answers can fall the other way.
+    """
 
     unsearchable = StageConfig.unsearchable | {"max_epochs", "rung_questions"}
 
     max_epochs: float = Field(20.0, gt=0)
-    """The cap on `examples`, as a multiple of the number of training questions. It shortens runs on small data."""
+    """Caps `examples` at this many times the training questions, which shortens runs on small data."""
     rung_questions: int = Field(2000, ge=1)
-    """The number of dev questions that are scored at a rung."""
+    """The number of dev questions that are scored at a rung, where trials are compared for pruning."""
     evaluate_every: int | None = Field(None, ge=1)
     """The number of examples between further evaluations and checkpoints. Null evaluates only at rungs and the end."""
     keep_best: bool = True

@@ -31,6 +31,7 @@ It is below torch's, as a short trial cannot spare the steps that a high one ove
 """
 SMALLEST_SCALE = 0.5
 STEPS_BEFORE_GROWTH = 200
+"""The good steps in a row that double the loss scale. A step that overflows halves it."""
 
 
 def build_optimizers(model: nn.Module, config: OptimizerConfig, device: Device) -> list[torch.optim.Optimizer]:

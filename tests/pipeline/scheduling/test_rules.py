@@ -8,7 +8,6 @@ import pytest
 from pipeline.engine.opening import PhaseOpener
 from pipeline.execution.executor import run_in_process
 from pipeline.scheduling.scheduler import SCHEDULERS, Decision, Scheduler, Stopping
-from tests.support.helpers import ROOT
 from tests.support.toy_stage import CLIMBER, write_search
 from trainables.core.errors import InputError
 
@@ -71,7 +70,6 @@ def test_a_rule_that_breaks_the_contract_is_told_so(plan_of):
             type("Rule", (Stopping,), attributes)
 
 
-def test_an_unknown_rule_is_refused_and_every_known_one_is_documented(plan_of):
+def test_an_unknown_rule_is_refused(plan_of):
     with pytest.raises(InputError, match=r"unknown pruner 'promot'.*promote"):
         plan_of(2, "--set=pruner=promot")
-    assert all(f"`{name}`" in (ROOT / "docs/searches.md").read_text() for name in SCHEDULERS)
