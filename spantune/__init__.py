@@ -1,4 +1,4 @@
-"""Spantune's Python API. These names stay stable; see docs/python.md."""
+"""Spantune's Python API. These names stay stable; see docs/reference/python.md."""
 
 from spantune._shadowing import check_not_shadowed
 

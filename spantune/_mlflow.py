@@ -19,15 +19,29 @@ class _BadRequest(MlflowException, InputError):
 
 @dataclass(frozen=True)
 class _Served:
-    """A model behind MLflow's `pyfunc` interface, which takes and returns data frames."""
+    """A run's winner, behind MLflow's `pyfunc` interface.
+
+    `search` and `train` register an exportable winner under the run's name, with the alias `winner`. A later winner
+    becomes the next version, and if another model has the name, the run's id is added. `export --mlflow` makes any
+    export such a model. It holds Spantune's code and pinned requirements, so it loads without Spantune installed.
+    """
 
     answerer: Answerer
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """Answers each row of a table of questions and contexts.
+        """Returns a data frame with an answer for each row, or over HTTP a list under `predictions`.
 
-        It raises only MLflow's kind of error, because the server sends the client a stack trace of any other.
+        A bad row or parameter gets status 400 and a message. A fault of the model gets 500, with its cause only in the
+        server's log.
+
+        Params:
+            top_k: Above 0, the rows that share a question are its documents, and each of its best answers gets a row,
+                with `question` and `document`. An optional input column `document` names them in place of row numbers.
+            threshold: The least confidence at which to answer. -1 is the model's own rule.
+            passages: How many of the best passages to read. 0 is the default of `Answerer`.
+            all_text: Whether to read all of the text.
         """
+        # Only MLflow's kind of error may leave, because the server sends the client a stack trace of any other.
         try:
             _check_cells(table)
             return self._answered(table, params or {})

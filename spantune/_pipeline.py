@@ -35,7 +35,16 @@ class PipelineError(InputError, ValueError):
 
 
 class QuestionAnsweringPipeline:
-    """Answers questions when it is called. `spantune.pipeline` makes one."""
+    """Answers questions when it is called. It has no `model`, `tokenizer`, `device` or `save_pretrained`.
+
+    Unlike in `transformers` 4, `max_question_len` takes effect, `[SEP]` in a text is read as text, too few answers are
+    not padded with empty ones, and a dict without `question` or `context` raises `ValueError`.
+
+    A model that a run has trained or scored answers in whole words. Its defaults are the lengths that it was scored
+    with, and its windows and questions are never longer than in training. With `doc_stride` or a shorter `max_seq_len`
+    it reads the whole context, even if it usually selects parts. Its threshold decides when the empty answer comes
+    first, but the rule of `export --precision` holds only in `Answerer`.
+    """
 
     task = TASK
 
@@ -45,7 +54,27 @@ class QuestionAnsweringPipeline:
     def __call__(self, *inputs: Any, **keywords: Any) -> Any:
         """Returns a dict of `score`, `start`, `end` and `answer`, or a list of them where `top_k` finds several.
 
-        Several questions give a list of such results, and a generator or a torch `Dataset` gives an iterator.
+        Answers are ranked by `score`, the product of the probabilities of their start and end, which is not calibrated.
+        An ensemble takes its members' weighted mean. Spans with the same text but for case add up, so a score can
+        exceed 1. A context may have 1,000,000 characters, and a question 10,000.
+
+        Args:
+            inputs: A question and a context, a dict of the two, or a `SquadExample`. Lists give a list of results, but
+                a list of one gives just its result. A generator or a torch `Dataset` gives an iterator.
+            keywords: `question` and `context` by name, and these options.
+
+        Options:
+            top_k, topk: The most answers, up to 100. The default is 1.
+            max_answer_len: The most tokens in an answer. The default is 15.
+            max_seq_len: The most tokens in a window, from 16 to the model's limit. The default is 384.
+            doc_stride: The tokens that a window shares with the next. The default is 128, or half a window if that is
+                less. Each window must bring a new token, or 32 if the context takes over 100 windows.
+            max_question_len: The most tokens that are read of a question. The default leaves each window 32 new tokens,
+                but is at least 64.
+            handle_impossible_answer: Whether the empty answer competes with the others. The default is False.
+            align_to_words: Whether to widen an answer that cuts a word. The default is True.
+            batch_size: The most windows to read at once. The default is 16 on a CPU and 128 on a GPU.
+            padding, num_workers: Accepted, but without effect.
         """
         with _as_value_errors():
             asked = _asked(inputs, keywords)
@@ -99,10 +128,25 @@ def pipeline(
     torch_dtype: Any = None,
     **options: Any,
 ) -> QuestionAnsweringPipeline:
-    """Loads a model, and returns what `transformers.pipeline("question-answering")` did in its version 4.
+    """Returns a `QuestionAnsweringPipeline`, which replaces the one that `transformers` 5 removed.
 
-    `model` is a name on the hub, a folder, an export or a loaded `transformers` model. The `options`, such as `top_k`,
-    are the defaults of each call. What cannot be honoured raises an InputError, which is a ValueError too.
+    An unknown option, `trust_remote_code=True`, `use_fast=False`, `framework="tf"` and `model_kwargs` raise an
+    `InputError` that is also a `ValueError`.
+
+    Args:
+        task: Only "question-answering".
+        model: A name on the hub, a `transformers` folder, an export, or a loaded model, which is copied. A
+            `transformers` model needs a trained head of one layer. The default is
+            `distilbert/distilbert-base-cased-distilled-squad`.
+        config: Only the model's own.
+        tokenizer: A name, a folder or a fast tokenizer. The default is the model's own.
+        revision: A branch, tag or commit on the hub.
+        token: Only the token from `HF_TOKEN` or `hf auth login`.
+        device, device_map: "cpu", "cuda", "cuda:1", a `torch.device`, a GPU's number, or -1 for the CPU. Without a GPU,
+            a number gives the CPU and a warning. The default is a loaded model's device, or else a GPU if there is one.
+            An export in ONNX runs on the CPU, without torch.
+        dtype, torch_dtype: "float32", "bfloat16" or "float16". The default is a loaded model's own, or else "float32".
+        options: Defaults for each call.
     """
     with _as_value_errors():
         if task != TASK and (task is not None or model is None):

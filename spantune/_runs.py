@@ -33,24 +33,35 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class TrialResult:
-    """One trial of a run: its searched settings, its scores and how far it got."""
+    """One trial of a run."""
 
     phase: str
+    """The name of its phase."""
     number: int
+    """Its number in that phase, from 0."""
     state: str
-    """One of complete, running, pruned, diverged and failed."""
+    """One of "complete", "running", "pruned", "diverged" and "failed"."""
     params: dict[str, Any]
+    """Its searched settings, by name."""
     metrics: dict[str, float]
-    """The scores on dev. Those of an average are cross-validated on train and dev, and a fold's are on that fold."""
+    """Its latest scores on dev. An average's are cross-validated on train and dev, and a fold's are on that fold."""
     test_metrics: dict[str, float] | None
-    """The scores on test, which only a winner has."""
+    """A winner's scores on test, or None."""
     examples: int
+    """How many examples it has trained on."""
     seconds: float
+    """How long it has run."""
     error: str | None
+    """The first line of its error, or None."""
 
 
 class Run:
-    """A stored run. Each member reads the store anew, so it also follows a search that is under way."""
+    """A stored run. Its members stay up to date while the search goes on."""
+
+    name: str
+    """The run's name."""
+    home: Path
+    """The folder that holds the runs."""
 
     def __init__(self, name: str, home: Path) -> None:
         self.name, self.home = name, home
@@ -60,10 +71,7 @@ class Run:
 
     @property
     def trials(self) -> list[TrialResult]:
-        """All trials, phase by phase and best first.
-
-        The folds of a cross-validation, an input from another run, and a winner made from other trials come last.
-        """
+        """A `TrialResult` for each trial, phase by phase and best first. Folds and combined models come last."""
         from pipeline.views.leaderboard import trial_groups
 
         run, phases = self._with_trials()
@@ -71,7 +79,7 @@ class Run:
 
     @property
     def winner(self) -> TrialResult | None:
-        """The trial whose model `export` writes, or None until the last phase has a complete one."""
+        """The `TrialResult` whose model `export` writes, or None until the last phase has a complete trial."""
         from pipeline.store.winner import run_winner
 
         run = self._stored()
@@ -80,7 +88,26 @@ class Run:
 
     @property
     def verdict(self) -> dict[str, Any] | None:
-        """What the search gained, as figures and as `text`, or None while the run is unfinished."""
+        """A dict of what the search gained, or None while the run is unfinished.
+
+        `text` is the verdict in words, `winner` names the winning trial, and `is_real` says whether the search as a
+        whole gained. Each comparison has a `split`, a `gain` in F1, and `is_real`. The gain's 95% interval runs from
+        `low` to `high`, is taken `over` some articles, and allows for a number of `candidates`.
+
+        The dict itself compares the winner with trial 0, the defaults (`winner_f1`, `default_f1`, `seeds`). Each other
+        comparison that was made has a key of its own.
+
+        Keys:
+            added: A winning average, refit, soup or ensemble against the best trial (`kind`, `winner_f1`, `best_f1`).
+            settings: That best trial against trial 0 (`best_f1`, `default_f1`).
+            untrained: The best trained model (`trained`, `trained_f1`) against the best untrained reader (`model`,
+                `trial`, `untrained_f1`, `has_won`).
+            input: The same against the last phase's best input, with `input_f1`.
+            runner_up: The best trial (`best`, `best_f1`) against the second (`trial`, `runner_up_f1`).
+            ensemble: An ensemble (`trials`, `is_kept`) against the best trial.
+            speed: For `shrink`, the `student` with its `latency_ms` and `max_latency`, and the comparisons `teacher`
+                and `download` (`model`, `latency_ms`, `student_f1`, `rival_f1`).
+        """
         from pipeline.store.winner import current_verdict
         from pipeline.views.verdict import verdict_lines
 
@@ -92,7 +119,7 @@ class Run:
         return {"is_real": False, **figures, "text": text}
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """Returns the leaderboard, with one row a trial and the columns of `spantune leaderboard --csv`."""
+        """Returns the leaderboard, with the columns of `spantune leaderboard --csv`."""
         import pandas as pd
 
         from pipeline.views.leaderboard import flat_row, leaderboard_rows
@@ -100,7 +127,12 @@ class Run:
         return pd.DataFrame(map(flat_row, leaderboard_rows(*self._with_trials())))
 
     def report(self, path: PathLike | None = None, *, overwrite: bool = False) -> Path:
-        """Writes the HTML report, by default to NAME-report.html, and returns its path."""
+        """Writes the HTML report, and returns its path.
+
+        Args:
+            path: The file to write. The default is `NAME-report.html`.
+            overwrite: Whether to replace an existing file.
+        """
         from pipeline.outputs import check_writable, write_text
         from pipeline.report.page import render_report
 
@@ -125,9 +157,14 @@ class Run:
         encoding: str | None = None,
         shares: str | Sequence[float] | None = None,
     ) -> Path:
-        """Writes the winner for `Answerer`, by default to NAME-model, and returns the folder.
+        """Writes the winner as `spantune export` does, and returns the folder.
 
-        The other arguments are the options of `spantune export`. `data` may be a data frame, as for `search`.
+        Args:
+            folder: A new or empty folder. The default is `NAME-model`.
+            overwrite: Whether to replace an earlier export.
+            onnx, int8, precision, max_latency, mlflow, max_questions: The command's options of those names.
+            data: New questions, as a path or a data frame, on which to fit the threshold and the confidence.
+            columns, encoding, shares: As for `search`.
         """
         from pipeline.export.folder import export_winner
         from pipeline.export.options import ExportOptions
@@ -155,7 +192,12 @@ class Run:
 
 
 def open_run(name: str | None = None, *, home: PathLike | None = None) -> Run:
-    """Returns the stored run of this name, or the one that was worked on last."""
+    """Returns a stored `Run`.
+
+    Args:
+        name: The run's name. The default is the run that was worked on last.
+        home: As for `search`.
+    """
     check_not_shadowed()
 
     from pipeline.plan.request import default_home
@@ -205,9 +247,35 @@ def search(
     max_latency: float | None = None,
     unlabelled: PathLike | None = None,
 ) -> Run:
-    """Runs, resumes or extends a search, as `spantune search` does with the options of these names.
+    """Runs a search as the command `spantune search` does, and returns its `Run`.
 
-    `search` is a built-in name, a file, or a file's content as a dict. Progress goes to standard error.
+    Defaults and environment variables are the command's. Progress goes to standard error. An interrupt loses nothing:
+    repeat the call to resume the search.
+
+    The search runs in a child process that ends with yours, so it works in a notebook or a thread, and leaves your own
+    Ray, MLflow and signal handlers alone. The child gets your `sys.path`, so a stage of your own must be in a module,
+    not in a notebook's cell.
+
+    Args:
+        search: A built-in search's name, a search file, or such a file's content as a dict.
+        data: Whatever `--data` takes, or a pandas data frame.
+        scale: The size of the search: "smoke", "cpu", "gpu" or "paper".
+        home: The folder that holds the runs.
+        name: The run's name. The default is the search's name, or "search" for a dict.
+        trials: The number of trials in each phase, or "auto" to fill `hours`.
+        hours: The time limit.
+        set: Settings by name. A value fixes a setting, and a list or `{"low": A, "high": B}` searches it.
+        columns: Your data's name for each field, as in `{"context": "review"}`.
+        shares: The shares of train, dev and test, as in `(70, 15, 15)`.
+        ensemble: False for `--no-ensemble`.
+        seed, confirm, refit, metric, sampler, warm_start, encoding: The options of those names.
+        max_latency, unlabelled: The options of those names, for `shrink`.
+        storage, tracking_uri, address: The folder for models, the MLflow tracker and the Ray cluster.
+
+    Raises:
+        InputError: An argument or the data is wrong.
+        RuntimeError: The search ended without a winner.
+        ImportError: A module of yours hides Spantune's package `pipeline`, `search_spaces` or `trainables`.
     """
     keywords = dict(locals())
     check_not_shadowed()

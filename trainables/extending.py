@@ -1,4 +1,4 @@
-"""What a user's own stage imports. These names stay stable; see docs/extending.md."""
+"""What a user's own stage imports. These names stay stable; see docs/reference/python.md."""
 
 from collections.abc import Sequence
 
@@ -15,9 +15,13 @@ Trial = TrialContext
 def answer_metrics(
     split: Split, answers: Sequence[tuple[str, float]], threshold: float | None = None
 ) -> dict[str, float]:
-    """Returns all metrics for a split, given an answer's text and its confidence for each question.
+    """Returns all metrics of a model's answers, as a `Report` needs them.
 
-    With no `threshold`, the best one is used, and is returned as the metric `threshold`.
+    Args:
+        split: A split of `trial.dataset`.
+        answers: A tuple of a text and a confidence for each question.
+        threshold: The confidence above which the model answers. By default the best one is found, and returned as the
+            metric `threshold`.
     """
     import numpy as np
 

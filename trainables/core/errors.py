@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class InputError(Exception):
-    """The user's input is wrong. The message names the place and the fix."""
+    """An argument, a file or a model cannot be used. The message says how to mend it."""
 
 
 class NewerFormat(InputError):

@@ -29,15 +29,20 @@ class Throughput:
 
 @dataclass(frozen=True)
 class Report:
-    """A trial's state after some number of training examples: its progress, a rung's metrics, or how it ended."""
+    """A trial's state after some number of training examples."""
 
+    # The kinds after "complete" are made from a stage's exceptions. A "halted" trial is not at fault: the search stops,
+    # and the trial goes on with it later. One that is "too_slow" for the latency budget is pruned without being scored.
     kind: Literal["progress", "rung", "complete", "diverged", "out_of_memory", "failed", "halted", "too_slow"]
-    """A "halted" trial is not at fault: the search stops, and the trial goes on with it later.
-
-    One that is "too_slow" for the latency budget is pruned without being trained or scored.
-    """
+    """One of "progress", "rung" and, for the last report, "complete"."""
     examples: int
+    """How many examples the trial has trained on."""
     metrics: dict[str, float] = field(default_factory=dict)
+    """The scores on dev, which may include metrics of your own for `--metric` to rank by.
+
+    A rung needs `f1_area`. A complete trial also needs `f1`, `abstain_f1` and the metric that ranks it. A value that is
+    not finite ends the trial as diverged.
+    """
     seconds: float = 0.0
     """The time since the trial's previous report."""
     error: str = ""

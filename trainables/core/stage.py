@@ -43,11 +43,12 @@ BUILT_IN = {
 
 @dataclass(frozen=True)
 class Input:
-    """A model that a stage takes from an earlier phase, or with `many` a list of them."""
+    """A model that a stage takes from an earlier phase. The built-in stages take only built-in models."""
 
     kind: str
     """The kind of model, which the earlier phase's stage must list in its `makes`."""
     many: bool = False
+    """Whether the stage takes a list of models, which a trial gets as the inputs ROLE_1, ROLE_2 and so on."""
 
 
 @dataclass(frozen=True)
@@ -84,19 +85,35 @@ class TrialFolder:
 
 @dataclass(frozen=True)
 class TrialContext:
-    """What a stage is given for one trial. Paths are absolute, because workers run in another directory."""
+    """What a stage is given for one trial."""
 
+    # Paths are absolute, because workers run in another directory.
     dataset: "Dataset"
+    """The data, which is read as in `dataset.split("dev")`.
+
+    A split has `contexts`, each with `article` and `text`, and `questions`, each with `id`, `text`, `context` as an
+    index, `answers`, and one answer's `start` and `end`.
+    """
     cache: Path
+    """A folder that all trials share."""
     folder: TrialFolder
+    """The trial's own folder, as `folder.path`, which holds `folder.checkpoint` and the folder `folder.model`.
+
+    The model's files are checksummed when the trial completes, so do not change them later.
+    """
     inputs: Mapping[str, Path]
-    """The model folder behind each of the stage's inputs. An input of many is ROLE_1, ROLE_2 and so on."""
+    """The model's folder for each of the stage's `inputs`."""
     rungs: tuple[int, ...]
+    """The numbers of examples at which to report."""
     seed: int
+    """The trial's random seed."""
     resources: Mapping[str, Path] = field(default_factory=dict)
     """The cached folder behind each setting that names one."""
     deadline: float | None = None
-    """The `time.time()` by which to complete, with fewer examples if need be. None if there is no limit."""
+    """With `--hours`, the `time.time()` by which to complete, with fewer examples if need be, or else None.
+
+    A trial that reports later is pruned, once its phase has a complete trial.
+    """
 
     def listed(self, role: str) -> list[Path]:
         """Returns the model folders of an input of many, in their order."""
@@ -122,17 +139,24 @@ class PhaseFacts:
 
 
 class Stage(ABC, Generic[Config]):
-    """One kind of training: a config, a version, and a `run` that yields reports. To prune is to stop asking.
+    """The base class of one kind of training. A search file names your subclass as `module:Class`.
 
-    A stage's module imports torch only inside its methods, so that search files are checked quickly.
+    The module may lie beside the search file, or anywhere that Python finds it. Import torch inside the methods, so
+    that a mistake in a search file is reported at once.
     """
 
     config_type: type[Config]
+    """A subclass of `StageConfig`, a frozen pydantic model whose fields are the keys of `config` and `space`."""
     version: ClassVar[int]
-    """The stage's version. Raise it when the same config and inputs begin to give another result."""
+    """Raise this number when the same settings begin to give another result. Older runs are then refused."""
     rank_by: ClassVar[RankBy] = "f1"
     resumes: ClassVar[bool] = False
-    """Whether `run` goes on from its checkpoint, so that a trial can pause at a rung."""
+    """Whether trials can pause at rungs, which lets a search try more of them. The default is False.
+
+    If it is True, `run` must save its state to `trial.folder.checkpoint`, in any format, before each "rung" report.
+    Where that file exists, `run` must yield the earlier reports again, as a kill may have lost the last, and go on from
+    there. The file is deleted when the trial ends.
+    """
     is_pretrained: ClassVar[bool] = False
     """Whether its model is a downloaded encoder, for which more memory and time are planned."""
     is_untrained: ClassVar[bool] = False
@@ -144,8 +168,9 @@ class Stage(ABC, Generic[Config]):
     works_until_deadline: ClassVar[bool] = False
     """Whether its one trial uses all of the phase's time, so that `examples` is only a limit."""
     makes: ClassVar[tuple[str, ...]] = ()
-    """The kinds of model that later phases can take from the stage: "encoder", "answers", or a user's own word."""
+    """The kinds of model that later phases can take: "encoder", "answers", or your own, as in `("counts",)`."""
     inputs: ClassVar[Mapping[str, Input]] = {}
+    """What this stage takes from earlier phases, as in `{"parent": Input("counts")}`."""
     replaces_inputs: ClassVar[str | None] = None
     """The setting that makes the inputs needless, where the search gives it one fixed value."""
     per_input: ClassVar[Mapping[str, str]] = {}
@@ -155,7 +180,16 @@ class Stage(ABC, Generic[Config]):
 
     @abstractmethod
     def run(self, config: Config, trial: TrialContext) -> Iterator[Report]:
-        """Yields a "rung" report at each of `trial.rungs`, and last a "complete" one, with the model saved."""
+        """Trains one trial, and yields a `Report` at each of `trial.rungs` and once the model is saved.
+
+        A pruned trial is not asked for more reports, and an exception fails the trial. After a restart `run` begins
+        again, and repeated reports are ignored. A trial that computes nothing for 15 minutes is ended as hung, unless
+        it yields "progress" reports or `stall_minutes` is set.
+
+        Args:
+            config: An instance of `config_type`.
+            trial: The `Trial`.
+        """
 
     def ranked_by(self, config: Config) -> str:
         """Returns the metric that ranks trials with this config, unless the phase names another."""
@@ -185,7 +219,12 @@ class Stage(ABC, Generic[Config]):
         """
 
     def score(self, model: Path, dataset: "Dataset", split: str) -> dict[str, float] | None:
-        """Returns a saved model's metrics on a split, at its own threshold, or None if it answers no questions."""
+        """Returns a saved model's metrics at its own threshold. Unless you override it, the winner has no test score.
+
+        Args:
+            model: The model's folder.
+            dataset, split: The data, as in `Trial`, and the name of the split to score.
+        """
         return None
 
 

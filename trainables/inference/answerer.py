@@ -30,43 +30,52 @@ MOST_ANSWERS = 100
 
 @dataclass(frozen=True)
 class Prediction:
-    """What `Answerer.answer` finds in one context: the best answer, or that there is none."""
+    """The best answer in one context, as a frozen dataclass."""
 
     answer: str
-    """The text `context[start:end]`. It is empty, with both offsets 0, where the model finds no answer."""
+    """The text `context[start:end]`. With no answer it is empty, and both offsets are 0."""
     start: int
+    """An offset in Unicode characters."""
     end: int
+    """An offset in Unicode characters."""
     confidence: float
-    """How sure the model is of this answer, or that there is none, from 0 to 1."""
+    """How sure the model is of the result, from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """One place where an answer stands."""
+    """One place that gives an answer."""
 
     document: str | int
+    """As in `Answer`."""
     start: int
+    """As in `Answer`."""
     end: int
+    """As in `Answer`."""
     page: int | None = None
+    """As in `Answer`."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """One of the ranked answers that `Answerer.ask` finds in documents."""
+    """One answer from documents, as a frozen dataclass."""
 
     answer: str
-    """The document's characters from `start` to `end`. It is never empty."""
+    """The document's text from `start` to `end`, which is never empty."""
     start: int
+    """As in `Prediction`."""
     end: int
+    """As in `Prediction`."""
     confidence: float
+    """As in `Prediction`."""
     document: str | int
-    """The document's name, or its place in the list."""
+    """The document's name, or its index in the list."""
     sources: tuple[Source, ...] = field(default=(), compare=False)
-    """This place, and then one in each other document that gives the same answer."""
+    """A `Source` for this place, and then one for each other document with the same answer."""
     page: int | None = field(default=None, compare=False)
-    """In a PDF, the page on which the answer starts, counted from 1."""
+    """The page in a PDF, counted from 1, or None."""
     sentence: str = field(default="", compare=False)
-    """The sentence that holds the answer, or the sentences if it spans several."""
+    """The sentence or sentences around the answer."""
 
 
 class Located(NamedTuple):
@@ -80,11 +89,13 @@ class Located(NamedTuple):
 
 
 class Answerer:
-    """Answers questions with an export, `hf:OWNER/NAME` or a `transformers` folder.
+    """Loads a model once, and answers questions with it.
 
-    It uses a GPU if there is one, unless the model is in ONNX. In each method, `threshold` is the least confidence at
-    which to answer, in place of the model's own rule, and `passages` is how many of the best passages to read, or
-    "all".
+    It uses a GPU if there is one, unless the model is in ONNX. It raises `InputError` for a model that is missing,
+    damaged or from a newer release, an empty question, or a text of over 1,000,000 characters.
+
+    Args:
+        folder: An export, a `transformers` folder or `hf:OWNER/NAME`.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -108,7 +119,14 @@ class Answerer:
     def answer(
         self, question: str, context: str, *, threshold: float | None = None, passages: Passages = None
     ) -> Prediction:
-        """Returns the best answer in the context, or an empty one if the model finds none."""
+        """Returns the best answer in one context, as a `Prediction`.
+
+        Args:
+            question, context: A question, and the text to answer it from.
+            threshold: The least confidence at which to answer, from 0 to 1. The default is the model's own rule.
+            passages: How many of the best passages to read, or "all". By default, a context of over 100,000 characters
+                is read by its best 8.
+        """
         return self.answer_many([(question, context)], progress=False, threshold=threshold, passages=passages)[0]
 
     def answer_many(
@@ -119,7 +137,13 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[Prediction]:
-        """Returns a prediction for each (question, context), in their order. `progress` goes to standard error."""
+        """Returns a `Prediction` for each pair, in order. It works in batches, so prefer it to a loop.
+
+        Args:
+            pairs: Tuples of a question and its context.
+            progress: Whether to show progress on standard error.
+            threshold, passages: As for `answer`.
+        """
         return answer_with_scores(self, pairs, progress, threshold, passages)[0]
 
     def ask(
@@ -131,9 +155,14 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[Answer]:
-        """Returns up to `top_k` distinct answers, the best first.
+        """Returns a list of the distinct `Answer` objects in documents, the best first.
 
-        `documents` is a text, a list of texts, texts by name, or the `Path` of a folder or of a single file.
+        Args:
+            question, threshold: As for `answer`.
+            documents: A text, a list of texts, a dict of texts by name, or the `pathlib.Path` of a folder or a file. A
+                string never opens a file.
+            top_k: The most answers to return, up to 100.
+            passages: How many of the best passages to read, or "all". The default is 8.
         """
         asked = [(question, documents)]
         return self.ask_many(asked, progress=False, top_k=top_k, threshold=threshold, passages=passages)[0]
@@ -147,7 +176,12 @@ class Answerer:
         threshold: float | None = None,
         passages: Passages = None,
     ) -> list[list[Answer]]:
-        """Returns the answers for each (question, documents), in their order."""
+        """Returns what `ask` does for each pair, in order.
+
+        Args:
+            pairs: Tuples of a question and its documents.
+            progress, top_k, threshold, passages: As for `answer_many` and `ask`.
+        """
         check_options(threshold, passages, top_k)
         asked = [_checked_question(pair, index, "documents") for index, pair in enumerate(pairs)]
         keys = [each if isinstance(each, os.PathLike) else id(each) for _, each in asked]
