@@ -101,8 +101,8 @@ HELP = {
         "Open the runs in MLflow's UI.",
         ["ui", "ui mine --port 5001 --no-browser"],
         """
-        The UI opens on the winners of all runs, or with RUN on that run's trials. Whatever MLflow lacks is first
-        copied to it.
+        The UI opens on the winners of all runs, or with RUN on that run's trials. An MLflow server has no page
+        of winners, and opens on the latest run. Whatever MLflow lacks is first copied to it.
         """,
     ),
     "report": Help(
