@@ -32,10 +32,11 @@ def reaching_hub(what: str, alternative: str) -> Iterator[None]:
 
     `alternative` ends the sentence "Check the connection, or ...".
     """
-    from huggingface_hub import constants, errors  # The import sets its logger's level, so it comes first.
+    from huggingface_hub import constants, errors
+    from huggingface_hub.utils.logging import set_verbosity_error
 
-    # Its warnings would only repeat the error below.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    # The hub's warnings would repeat the error below, or tell of optional files that a model lacks.
+    set_verbosity_error()
     # These two hold back the telemetry that the hub's own switch lets through.
     before = constants.HF_HUB_USER_AGENT_ORIGIN, constants.HF_HUB_DISABLE_XET
     constants.HF_HUB_USER_AGENT_ORIGIN = None  # Hosted notebooks name themselves in it.

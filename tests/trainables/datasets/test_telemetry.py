@@ -70,3 +70,13 @@ assert (constants.HF_HUB_DISABLE_XET, constants.HF_HUB_USER_AGENT_ORIGIN) == (Fa
 """
     asked = run(program, status=0, HF_HUB_USER_AGENT_ORIGIN="notebook")
     assert {("owner/data" in path, bool(re.fullmatch(BARE_AGENT, agent))) for path, agent in asked} == {(True, True)}
+
+
+def test_the_hubs_own_warnings_are_off_from_the_first_download():
+    program = """
+from trainables.core.hub import reaching_hub
+with reaching_hub("A model", "the name"):
+    from huggingface_hub import _snapshot_download
+    _snapshot_download.logger.warning("No files matched.")
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, check=True).stderr == b""
