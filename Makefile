@@ -3,7 +3,7 @@ BIN := .venv/bin
 # In file order, the long end-to-end tests start first.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: search test quick lint bytecode
+.PHONY: search test quick lint docs bytecode
 
 # Options go in ARGS, as in: make search ARGS="--data sample --trials 4"
 search: .venv/installed
@@ -20,6 +20,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -m manual
+	$(BIN)/mkdocs build
 
 # The tests start hundreds of processes. Where Python may write no bytecode, each would compile the source again.
 bytecode: .venv/installed

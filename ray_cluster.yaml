@@ -1,4 +1,4 @@
-# An AWS cluster for Spantune: a CPU head, and spot GPU workers that scale to zero. See docs/clusters.md.
+# An AWS cluster for Spantune: a CPU head, and spot GPU workers that scale to zero. See docs/guides/cluster.md.
 # Before `ray up ray_cluster.yaml`, fill in the two values marked CHANGE.
 cluster_name: spantune
 max_workers: 8

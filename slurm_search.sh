@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs `spantune search` with these arguments on all nodes of a Slurm job. See docs/slurm.md.
+# Runs `spantune search` with these arguments on all nodes of a Slurm job. See docs/guides/cluster.md.
 #   sbatch --nodes=4 --gpus-per-node=1 --cpus-per-task=8 --mem=32G --time=9:00:00 slurm_search.sh electra --hours 8
 #SBATCH --job-name=spantune
 #SBATCH --ntasks-per-node=1

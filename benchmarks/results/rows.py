@@ -27,7 +27,7 @@ class Row:
     solver: "Row | None" = None
     """The row whose model this one gates."""
     paper: str = ""
-    """What the paper reports for its own, larger run."""
+    """What a paper reports for its own, larger run of this system. Such a row stands in the papers' table."""
     hours: float | None = None
 
     def arguments(self, data: str = DATA, vectors: str = VECTORS) -> list[str]:
@@ -63,32 +63,36 @@ BIDAF = Row("bidaf-glove", "BiDAF with GloVe", "train", "bidaf", ("examples=4000
 # A CPU's time goes by the token, so ALBERT reads only a question's best sentences, in training and on all of dev.
 BEST_SENTENCES = ("max_questions=null", "crop_length=null", "focus_length=96", "batch_size=12")
 ALBERT_TRAINING = ("examples=9600", "learning_rate=4e-5", "no_answer_weight=1")
-ALBERT = Row("albert", "ALBERT-base", "train", "albert", (*BEST_SENTENCES, *ALBERT_TRAINING), paper="79.6")
+ALBERT = Row("albert", "ALBERT-base", "train", "albert", (*BEST_SENTENCES, *ALBERT_TRAINING), paper="79.60, in 2 hours")
 FROM_SOLVER = "classifier.model=solver"
 BY_THE_HOUR = (("electra", 0.5), ("electra", 1), ("albert", 1))
 ROWS: tuple[Row, ...] = (
     BIDAF,
     Row(
         "bidaf-classifier",
-        "BiDAF's",
+        "BiDAF with a classifier",
         "train",
         "bidaf-classifier",
         (FROM_SOLVER, "examples=64000", "learning_rate=1.5e-3"),
         solver=BIDAF,
-        paper="61% accuracy",
+        paper="None; its classifier is 61% right",
     ),
+    Row("transformer", "Transformer, no pretraining", "search", "transformer", paper="52.17"),
+    Row("roberta", "RoBERTa-style", "search", "roberta", paper="51.37"),
+    Row("denoising", "Iterative denoising", "search", "denoising", paper="53.17, in 10 hours"),
+    Row("electra", "ELECTRA-style", "search", "electra", paper="56.86 in 8 hours, and 60.46 with augmentation"),
     ALBERT,
     Row(
         "albert-classifier",
-        "ALBERT's",
+        "ALBERT-base with a classifier",
         "train",
         "albert-classifier",
         (FROM_SOLVER, *BEST_SENTENCES, "examples=2400", "no_answer_weight=1"),
         solver=ALBERT,
-        paper="82% accuracy, 80.6 F1",
+        paper="80.6, in 3 more hours; its classifier is 82% right",
     ),
     *(Row(f"{name}-{n * 60:g}", f"`{name} --hours {n:g}`", "search", name, hours=n) for name, n in BY_THE_HOUR),
-    *(Row(name, f"`{name}`", "search", name) for name in ("electra", "roberta", "denoising", "cloze", "transformer")),
+    Row("cloze", "`cloze`", "search", "cloze"),
     Row("bidaf", "`bidaf`", "search", "bidaf", vector_keys=("vectors",)),
     Row("ensemble", "`ensemble`", "search", "ensemble", vector_keys=("bidaf.vectors", "bidaf-classifier.vectors")),
 )

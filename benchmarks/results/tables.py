@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from statistics import mean
 
-from benchmarks.claims import Claim, variants_of
+from benchmarks.claims import Claim
 from benchmarks.results.figures import ClaimFigures, Figures, Gain, Measurement
 from benchmarks.results.rows import Row
 from pipeline.formatting import duration
@@ -12,6 +11,7 @@ from trainables.core.errors import InputError
 
 Measured = Sequence[tuple[Row, Measurement]]
 NO_FIGURES = "Not measured."
+FIGURES = ("F1", "Unfitted F1", "EM", "AvNA", "Gain", "Time", "Memory")
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -19,16 +19,12 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if rows else NO_FIGURES
 
 
-def _scores(measurement: Measurement, *keys: str) -> list[str]:
-    return [f"{measurement.metrics[key]:.2f}" for key in keys]
-
-
-def _cost(measurement: Measurement) -> list[str]:
-    return [duration(measurement.seconds), f"{measurement.gigabytes:.1f} GB"]
-
-
-def _gain(gain: float | None) -> str:
-    return "Trial 0 won" if gain is None else f"{gain:+.2f}"
+def _figures(row: Row, measurement: Measurement) -> list[str]:
+    """Returns the cells under `FIGURES`."""
+    scores = [f"{measurement.metrics[key]:.2f}" for key in ("f1", "f1_unfitted", "em", "avna")]
+    no_gain = "Trial 0 won" if row.command == "search" else ""
+    gain = no_gain if measurement.gain is None else f"{measurement.gain:+.2f}"
+    return [*scores, gain, duration(measurement.seconds), f"{measurement.gigabytes:.1f} GB"]
 
 
 def _interval(gain: Gain) -> str:
@@ -40,35 +36,20 @@ def _label(row: Row, measurement: Measurement) -> str:
     return f"{row.label} ({measurement.device})" if row.hours else row.label
 
 
-def solvers(measured: Measured) -> str:
-    """Returns the table of the solvers that were trained once."""
-    rows = [
-        [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "f1", "em", "avna", "f1_unfitted"), row.paper]
-        for row, each in measured
-        if row.command == "train" and not row.solver
-    ]
-    return _table(["System", "Examples", "Time", "Memory", "F1", "EM", "AvNA", "Unfitted F1", "The paper's F1"], rows)
-
-
-def classifiers(measured: Measured) -> str:
-    """Returns the table of the classifiers, each with its gain over its solver."""
-    rows = [
-        [row.label, f"{each.examples:,}", *_cost(each), *_scores(each, "accuracy", "f1"), _gain(each.gain), row.paper]
-        for row, each in measured
-        if row.solver
-    ]
-    header = ["Classifier", "Examples", "Time", "Memory", "Accuracy", "Gated F1", "Over its solver", "The paper's"]
-    return _table(header, rows)
+def papers(measured: Measured) -> str:
+    """Returns the table of the papers' systems, with each paper's score beside ours."""
+    rows = []
+    for row, each in measured:
+        accuracy = f" (ours: {each.metrics['accuracy']:.0f}%)" if row.solver else ""
+        if row.paper:
+            rows.append([row.label, row.paper + accuracy, *_figures(row, each)])
+    return _table(["System", "The paper's F1", *FIGURES], rows)
 
 
 def searches(measured: Measured) -> str:
-    """Returns the table of the searches."""
-    rows = [
-        [_label(row, each), str(each.trials), *_cost(each), *_scores(each, "f1", "em", "avna"), _gain(each.gain)]
-        for row, each in measured
-        if row.command == "search"
-    ]
-    return _table(["Search", "Trials", "Time", "Memory", "F1", "EM", "AvNA", "Gain"], rows)
+    """Returns the table of the searches that match no system of the papers."""
+    rows = [[_label(row, each), *_figures(row, each)] for row, each in measured if not row.paper]
+    return _table(["Search", *FIGURES], rows)
 
 
 def commands(measured: Measured) -> str:
@@ -81,17 +62,6 @@ def commands(measured: Measured) -> str:
     return "\n".join(["```sh", *lines, "```"]) if lines else NO_FIGURES
 
 
-def variants(asked: Sequence[Claim], figures: ClaimFigures) -> str:
-    """Returns the table of each variant's time and scores over its seeds."""
-    rows = []
-    for variant in variants_of(asked):
-        seconds, f1, forced = (figures.variants[variant.name][key] for key in ("seconds", "f1", "forced_f1"))
-        scores = [f"{mean(f1):.2f} ({min(f1):.2f} to {max(f1):.2f})", f"{mean(forced):.2f}"]
-        rows.append([f"{variant.labels:,}", variant.label, duration(mean(seconds)), *scores])
-    table = _table(["Labels", "Variant", "CPU time", "F1 (lowest to highest seed)", "`forced_f1`"], rows)
-    return f"{table}\n\nOn {figures.hardware}; torch {figures.torch}; seeds {', '.join(map(str, figures.seeds))}."
-
-
 def claims(asked: Sequence[Claim], figures: ClaimFigures) -> str:
     """Returns the table that says of each claim whether its interval bears it out."""
     rows = []
@@ -99,12 +69,12 @@ def claims(asked: Sequence[Claim], figures: ClaimFigures) -> str:
         gain = figures.gains[claim.name]
         verdict = "Holds" if gain.low > 0 else "The opposite holds" if gain.high < 0 else "Not shown"
         rows.append([claim.text, f"{claim.better.labels:,}", _interval(gain), verdict])
-    return _table(["Claim", "Labels", "Gain in F1", "Here"], rows)
+    table = _table(["Claim", "Labels", "Gain in F1", "Here"], rows)
+    return f"{table}\n\nOn {figures.hardware}; torch {figures.torch}; seeds {', '.join(map(str, figures.seeds))}."
 
 
-OF_ROWS: tuple[Callable[[Measured], str], ...] = (solvers, classifiers, searches, commands)
-OF_CLAIMS = (variants, claims)
-TABLES = [table.__name__ for table in (*OF_ROWS, *OF_CLAIMS)]
+OF_ROWS: tuple[Callable[[Measured], str], ...] = (papers, searches, commands)
+TABLES = [table.__name__ for table in (*OF_ROWS, claims)]
 
 
 def with_tables(page: str, rows: Sequence[Row], asked: Sequence[Claim], figures: Figures) -> str:
@@ -112,7 +82,7 @@ def with_tables(page: str, rows: Sequence[Row], asked: Sequence[Claim], figures:
     measured = [(row, measurement) for row in rows if (measurement := figures.current(row))]
     tested = figures.current_claims(asked)
     texts = [table(measured) for table in OF_ROWS]
-    texts += [table(asked, tested) if tested else NO_FIGURES for table in OF_CLAIMS]
+    texts.append(claims(asked, tested) if tested else NO_FIGURES)
     for name, text in zip(TABLES, texts, strict=True):
         start = f"<!-- {name} -->"
         place = re.search(rf"{start}\n((?:(?!<!--).)*)<!-- end -->", page, re.DOTALL)

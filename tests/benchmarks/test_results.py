@@ -21,7 +21,7 @@ from trainables.stages.bidaf import Bidaf
 
 TINY = ("max_questions=24", "examples=32", "width=8", "vectors=learned")
 SOLVER = Row("tiny", "A solver", "train", "bidaf", TINY, paper="60.79")
-GATE = Row("gate", "Its classifier", "train", "bidaf-classifier", TINY, solver=SOLVER)
+GATE = Row("gate", "Its classifier", "train", "bidaf-classifier", TINY, solver=SOLVER, paper="61%")
 BY_NAME = {row.name: row for row in ROWS}
 
 
@@ -96,8 +96,8 @@ def test_rows_are_measured_once_and_a_failure_loses_none(page, capsys):
     assert json.loads(file.read_text())["rows"]["tiny"] == first["tiny"]
     assert figures.rows["gate"].gain == pytest.approx(gate["f1"] - solver["f1"], abs=1e-3)
     assert figures.rows["tiny"].gigabytes > 0.1
-    assert f"| {solver['f1']:.2f} | {solver['em']:.2f} | {solver['avna']:.2f} |" in text
-    assert f"| {gate['accuracy']:.2f} | {gate['f1']:.2f} |" in text
+    assert f"| 60.79 | {solver['f1']:.2f} | {solver['f1_unfitted']:.2f} | {solver['em']:.2f} |" in text
+    assert f"| 61% (ours: {gate['accuracy']:.0f}%) | {gate['f1']:.2f} |" in text
     assert "old" not in text.split()
     assert text.count("Before ") == len(TABLES)
     assert str(page.parent) not in text + file.read_text()
@@ -136,7 +136,7 @@ def test_no_two_variants_share_a_name():
     ("fault", "message"),
     [
         (lambda page: page.with_suffix(".json").write_text('{"rows": {"tiny"'), "is damaged"),
-        (lambda page: page.write_text(page.read_text().replace("<!-- end -->", "", 1)), "has no `<!-- solvers -->`"),
+        (lambda page: page.write_text(page.read_text().replace("<!-- end -->", "", 1)), "has no `<!-- papers -->`"),
         (lambda page: None, "--vectors must name the GloVe file, for tiny"),
     ],
 )
@@ -144,5 +144,5 @@ def test_bad_input_is_refused_before_any_training(page, capsys, fault, message):
     fault(page)
     assert run(page, "--data", "sample", rows=[replace(SOLVER, vector_keys=("vectors",))]) == 2
     assert message in capsys.readouterr().err
-    assert "Before classifiers" in page.read_text()
+    assert "Before searches" in page.read_text()
     assert not list(page.parent.glob("work/tiny*"))

@@ -24,8 +24,8 @@ ON_RAY = ["albert-classifier", "ensemble", "shrink"]
 def home(tmp_path_factory, empty_mlflow_db, tiny_encoder, tiny_reader):
     home, own = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("own stage")
     shutil.copy(empty_mlflow_db, home)
-    (own / "overlap.py").write_text(example("extending.md", "python"))
-    (own / "overlap.yaml").write_text(example("extending.md", "yaml"))
+    (own / "overlap.py").write_text(example("guides/extending.md", "python"))
+    (own / "overlap.yaml").write_text(example("guides/extending.md", "yaml"))
     options = ["--scale", "smoke", "--data", "sample", "--home", str(home)]
     # The real ALBERT takes its steps in test_stages.py, and would add minutes here.
     tiny = {search: [f"--set=model={tiny_encoder}"] for search in ("albert", "albert-classifier")}

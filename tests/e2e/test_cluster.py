@@ -132,8 +132,8 @@ def test_a_wrong_token_or_address_is_named(cluster, command):
 def test_a_job_takes_the_users_files_along_and_outlives_them(cluster, tmp_path):
     laptop, storage = tmp_path / "my laptop", ["--storage", tmp_path / "shared"]
     laptop.mkdir()
-    (laptop / "overlap.py").write_text(example("extending.md", "python"))
-    (laptop / "overlap.yaml").write_text(example("extending.md", "yaml"))
+    (laptop / "overlap.py").write_text(example("guides/extending.md", "python"))
+    (laptop / "overlap.yaml").write_text(example("guides/extending.md", "yaml"))
     shutil.copy(find_source("sample").files["all"], laptop / "my data.json")
 
     def ask(*arguments, cwd=tmp_path):

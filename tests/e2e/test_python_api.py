@@ -25,7 +25,7 @@ def test_importing_it_loads_nothing_heavy():
 
 @pytest.mark.slow
 def test_the_guides_code_runs_after_ray_was_imported_and_stays_on_loopback(tmp_path, home):
-    (tmp_path / "guide.py").write_text("import ray\n" + example("python.md", "python"))
+    (tmp_path / "guide.py").write_text("import ray\n" + example("guides/python.md", "python"))
     process = start(module="guide", cwd=tmp_path)
     watch = Watch(process)
     wait_until(lambda: watch.look() or process.poll() is not None, seconds=600)

@@ -77,8 +77,8 @@ def assert_mlflow_matches(home, rows):
     assert statuses == {row["mlflow_run_id"]: STATUS[row["state"]] for row in rows}
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+def example(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[number]
 
 
 def squad(*articles):

@@ -133,7 +133,8 @@ class _Writer:
         places = self._node("Range", np.array(0), self._node("Squeeze", self._length), np.array(1))
         shares = solver.shares if isinstance(solver, PruningSolver) else [1.0] * len(layers)
         for at, (layer, following) in enumerate(zip(layers, readers[1:], strict=True)):
-            eligible = self._node("Gather", wanted, places) if layer is layers[-1] else None
+            # The last layer computes only the tokens at which an answer can begin or end.
+    eligible = self._node("Gather", wanted, places) if layer is layers[-1] else None
             kept: str | None = None
             if shares[at] < 1:
                 kept = self._route(state, _array(solver.routers[at]), shares[at], places, eligible)

@@ -163,5 +163,5 @@ def test_a_search_runs_on_a_real_ray_of_two_nodes(tmp_path, home):
 
 
 def test_the_guides_command_is_a_valid_search():
-    words = shlex.split(example("slurm.md", "sh").replace("\\\n", "").partition("slurm_search.sh")[2])
+    words = shlex.split(example("guides/cluster.md", "sh", 2).replace("\\\n", "").partition("slurm_search.sh")[2])
     assert build_parser().parse_args(["search", *words]).hours == 8

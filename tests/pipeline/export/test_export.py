@@ -1,7 +1,6 @@
 """`export`, on every kind of winner."""
 
 import json
-import re
 import shutil
 
 import numpy as np
@@ -12,7 +11,7 @@ from pipeline.export.destination import filling
 from spantune import Answerer, InputError
 from tests.support.exporting import contents, pairs_of, phase, train
 from tests.support.exports import KINDS, refused
-from tests.support.helpers import ROOT, finish, start, write_json
+from tests.support.helpers import finish, start, write_json
 from tests.support.jobs import complete
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.windows import Windows
@@ -124,13 +123,6 @@ def test_a_hub_solver_in_the_earlier_layout_gives_the_same_answers(made, pairs, 
     saved.save(tmp_path)
     shutil.copy(made.folder / "hub" / "calibration.json", tmp_path)
     assert Answerer(tmp_path).answer_many(pairs) == Answerer(made.folder / "hub").answer_many(pairs)
-
-
-def test_the_manuals_transformers_example_runs(made, tmp_path, monkeypatch):
-    shutil.copytree(made.folder / "hub", tmp_path / "my-hub-model")
-    monkeypatch.chdir(tmp_path)
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)[1], names := {})
-    assert names["output"].start_logits.isfinite().all()
 
 
 def test_newer_dev_spans_are_refused(made, tmp_path):

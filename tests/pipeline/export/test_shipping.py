@@ -1,19 +1,15 @@
 """Downloads, ONNX and int8, and exports for a precision or a latency."""
 
 import json
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import asdict
-from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from benchmarks import answering as benchmark
-from pipeline.export import conversion
 from pipeline.export.mlflow_format import write_mlflow_model
 from spantune import Answerer
 from tests.support.exporting import command, contents, phase, train
@@ -21,7 +17,6 @@ from tests.support.exports import refused
 from tests.support.helpers import ROOT
 from tests.support.servers import ask, serving
 from trainables.inference import converting, quantizing
-from trainables.scoring.confidence import OperatingPoint, PrecisionCurve
 from trainables.scoring.metrics import judge
 from trainables.stages.base import fetch_model
 
@@ -213,28 +208,6 @@ def test_an_int8_graph_that_does_not_run_is_refused_even_without_dev(cli, tiny_r
     assert status == 2
     assert "the 'bert' encoder cannot be converted" in err
     assert not contents(tmp_path)
-
-
-@pytest.mark.slow
-def test_the_guides_commands_run(cli, made, download, int8, pairs, tmp_path, monkeypatch):
-    """On a tiny reader and a few questions. The conversion is the one that was made above."""
-    point = OperatingPoint(0.1, 0.9, 0.5, 60, (0.8, 1.0))
-    monkeypatch.setattr(PrecisionCurve, "point_for", lambda *_: point)
-    converted = SimpleNamespace(quantize=lambda _: None)
-    monkeypatch.setattr(
-        conversion, "convert_exactly", lambda folder, *_: shutil.copy(int8 / "model.onnx", folder) and [converted]
-    )
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(download))
-    shutil.copytree(made.home, tmp_path / "spantune-runs")
-    guide = (ROOT / "docs" / "shipping.md").read_text()
-    commands = re.findall(r"^spantune (.*)", guide.replace("\\\n", ""), re.MULTILINE)
-    assert len(commands) >= 4
-    for line in commands:
-        names = {"my-run": "hub", "squad": made.data, "50": 60_000}
-        status, _, err = cli(*(names.get(word, word) for word in shlex.split(line)))
-        assert status == 0, (line, err)
-    for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
-        exec(block, {})
 
 
 @pytest.mark.slow

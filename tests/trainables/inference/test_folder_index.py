@@ -187,7 +187,7 @@ def test_a_task_on_documents_shows_the_passage_and_fits_the_guides_project(cli, 
     Path("asked.txt").write_text("Who is Lovelace?\nHow long?")
     asked = ["predict", model, "asked.txt", "--documents", folder, "--threshold", 0, "--label-studio", "tasks.json"]
     assert cli(*asked)[0] == 0
-    tasks, project = json.loads(Path("tasks.json").read_text()), example("serving.md", "xml")
+    tasks, project = json.loads(Path("tasks.json").read_text()), example("guides/serving.md", "xml")
     assert len(tasks) == 2
     for task in tasks:
         [marked] = task["predictions"][0]["result"]

@@ -138,7 +138,7 @@ def test_the_manuals_example_and_predict_import_no_ray_mlflow_or_optuna(made, tm
 import sys
 from pipeline.cli import main
 assert main(["predict", "my-model", "no-such-data"]) == 2 and "torch" not in sys.modules
-{example("models.md", "python")}
+{example("guides/python.md", "python", 1)}
 assert main(["predict", "my-model", "sample", "-o", "answers.json"]) == 0
 print(sorted(sys.modules.keys() & {{"ray", "mlflow", "optuna"}}))
 """
