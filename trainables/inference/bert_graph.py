@@ -134,7 +134,7 @@ class _Writer:
         shares = solver.shares if isinstance(solver, PruningSolver) else [1.0] * len(layers)
         for at, (layer, following) in enumerate(zip(layers, readers[1:], strict=True)):
             # The last layer computes only the tokens at which an answer can begin or end.
-    eligible = self._node("Gather", wanted, places) if layer is layers[-1] else None
+            eligible = self._node("Gather", wanted, places) if layer is layers[-1] else None
             kept: str | None = None
             if shares[at] < 1:
                 kept = self._route(state, _array(solver.routers[at]), shares[at], places, eligible)
