@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -51,7 +51,7 @@ def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
     client = connect(tracker)
     experiments = client.search_experiments(filter_string=f"tags.`{RUN_TAG}` = '{run.record.id}'")
     runs = client.search_runs([each.experiment_id for each in experiments], run_view_type=ViewType.ALL)
-    found = {(each.data.tags.get(TRIAL_TAG), each.info.status, each.data.metrics.get("f1")) for each in runs}
+    found = {(each.data.tags.get(TRIAL_TAG), each.info.status, _latest_f1(each.data.metrics)) for each in runs}
     expected = {(trial.key, STATUS[trial.state], trial.metrics.get("f1")) for trial in trials_of(run)}
     params = {each.data.tags.get(TRIAL_TAG): each.data.params for each in runs}
     misstated = [
@@ -65,6 +65,11 @@ def mlflow_faults(run: Run, tracker: Tracker) -> Counter[str]:
         stale_runs=len(expected - found) + (not versions),
         wrong_parameters=len(misstated),
     )
+
+
+def _latest_f1(metrics: Mapping[str, float]) -> float | None:
+    """Returns the F1 that MLflow has of a complete trial, or of another at its last rung."""
+    return metrics.get("f1", metrics.get("rung_f1"))
 
 
 def changed_results(plan: Plan, interrupted: set[str]) -> int:

@@ -1,5 +1,7 @@
 """Lists a home's runs and their winners."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from pipeline.store.runs import Home, Run
@@ -21,6 +23,15 @@ def list_runs(home: Home) -> list[dict[str, Any]]:
             known = {"state": "unreadable", "error": str(error)}
         rows.append(dict.fromkeys(KEYS) | {"run": name} | known)
     return rows
+
+
+def readable_runs(home: Home) -> Iterator[Run]:
+    """Yields the runs whose record and trials can be read, the one last worked on first."""
+    for name in reversed(home.run_names()):
+        with suppress(InputError):
+            run = home.find_run(name)
+            read_phases(run)
+            yield run
 
 
 def _describe(run: Run) -> dict[str, Any]:

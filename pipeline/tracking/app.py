@@ -12,9 +12,13 @@ from pathlib import Path
 
 from pipeline.errors import SearchFailed
 from pipeline.notices import notify
+from pipeline.store.runs import Home
 from trainables.core.errors import InputError
 
 HOST = "127.0.0.1"
+WINNERS = "winners"
+"""The path of the page of winners."""
+HOME_VARIABLE = "SPANTUNE_UI_HOME"
 
 
 def check_port(port: int) -> None:
@@ -27,14 +31,15 @@ def check_port(port: int) -> None:
         ) from error
 
 
-def serve(tracking_uri: str, artifacts: Path, port: int, when_ready: Callable[[str], None]) -> None:
+def serve(tracking_uri: str, home: Path, port: int, when_ready: Callable[[str], None]) -> None:
     """Runs MLflow's UI until it is interrupted or fails, and calls `when_ready` with its address once it answers."""
     # It gets one worker and no job runner, as the defaults start over a dozen processes that a leaderboard never uses.
     command = [sys.executable, "-P", "-m", "uvicorn", "--factory", "pipeline.tracking.app:create_app"]
     command += ["--app-dir", str(Path(__file__).parents[2]), "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_DEFAULT_ARTIFACT_ROOT": artifacts.as_uri(),
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": (home / "artifacts").as_uri(),
+        HOME_VARIABLE: str(home),
         "MLFLOW_BACKEND_STORE_URI": tracking_uri,  # A command line would show its password to all.
     }
     with tempfile.TemporaryFile("w+", errors="replace") as log:
@@ -66,7 +71,7 @@ def is_answering(port: int) -> bool:
 
 
 def create_app() -> Callable[..., object]:
-    """Returns MLflow's web application with a script added to its page. Uvicorn calls this in the child process.
+    """Returns MLflow's web application with our pages, and a script in its own. Uvicorn calls this in the child.
 
     The store comes from the environment, as it does for `mlflow server`. The script sets the leaderboard's columns:
     MLflow keeps those in the browser's storage, which only a script of the same origin can fill, and its saved views
@@ -84,6 +89,8 @@ def create_app() -> Callable[..., object]:
 
     from mlflow.server.fastapi_app import app  # It reads those settings as it is imported.
 
+    from pipeline.tracking.pages import HomePages
+
     script = Path(__file__).with_name("leaderboard.js").read_text(encoding="utf-8")
     index = Path(str(flask_app.static_folder), "index.html").read_text(encoding="utf-8")
     page = index.replace("<head>", f"<head><script>{script}</script>", 1)
@@ -91,5 +98,10 @@ def create_app() -> Callable[..., object]:
     def serve_page() -> HTMLResponse:
         return HTMLResponse(page, headers={"Cache-Control": "no-cache"})
 
-    app.router.routes.insert(0, APIRoute("/", serve_page))
+    pages = HomePages(Home(Path(os.environ[HOME_VARIABLE])), os.environ[BACKEND_STORE_URI_ENV_VAR])
+    app.router.routes[:0] = [
+        APIRoute("/", serve_page),
+        APIRoute(f"/{WINNERS}", pages.winners),
+        APIRoute("/report", pages.report),
+    ]
     return app

@@ -15,6 +15,7 @@ from sqlalchemy.pool import NullPool
 from pipeline.store.databases import connect_to
 from pipeline.store.tracker import Tracker
 from pipeline.tracking.connecting import connect, database_file, is_unsupported
+from pipeline.tracking.descriptions import BEFORE_WINNER
 from pipeline.tracking.experiment import ERROR_TAG, restored_experiments, runs_in
 from pipeline.tracking.view import RUN_TAG
 from trainables.core.storage import remove
@@ -47,6 +48,8 @@ def _delete_registered(client: MlflowClient, run_id: str) -> None:
     for model in client.search_registered_models(ours):
         if not model.latest_versions:
             client.delete_registered_model(model.name)
+        elif BEFORE_WINNER in (model.description or ""):  # The rest tells of the run's data and settings.
+            client.update_registered_model(model.name, model.description.partition(BEFORE_WINNER)[0])
 
 
 def _delete_on_server(client: MlflowClient, experiment: Experiment, run_id: str) -> None:

@@ -2,13 +2,13 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment as MlflowExperiment
-from mlflow.entities import Metric, Param, RunData, RunTag, ViewType
+from mlflow.entities import LifecycleStage, Metric, Param, RunData, RunTag, ViewType
 from mlflow.entities import Run as MlflowRun
 from sqlalchemy import column, create_engine, select, table, update
 from sqlalchemy.pool import NullPool
@@ -20,8 +20,12 @@ from pipeline.store.tracker import DATABASES, DATABRICKS, Tracker
 from pipeline.store.trials import TrialRecord, winners_key
 from pipeline.store.winner import run_winner
 from pipeline.tracking.connecting import connect
+from pipeline.tracking.descriptions import PRUNED_NOTE, describe_run
+from pipeline.tracking.points import points_of, points_on_test
 from pipeline.tracking.results import RESULTS_TAG, log_results
+from pipeline.tracking.saved_view import saved_view
 from pipeline.tracking.view import (
+    COLOUR_TAG,
     CURRENT_TAG,
     NOTE_TAG,
     ORDER_TAG,
@@ -30,20 +34,16 @@ from pipeline.tracking.view import (
     VIEW_TAG,
     as_key,
     as_text,
-    describe,
+    colour_of,
     end_of,
     has_replaced,
     millis,
     order_key,
-    points_of,
-    points_on_test,
-    saved_view,
+    report_page,
+    settings_with_effect,
 )
 from pipeline.views.leaderboard import state_of
-from search_spaces.schema import conditions_of, is_used
 from trainables.core.reports import is_collapsed
-from trainables.core.settings import StageConfig
-from trainables.core.stage import BUILT_IN, find_stage
 
 STATUS = {
     "complete": "FINISHED",
@@ -75,6 +75,8 @@ class _TrialRun:
     """The value of its `CURRENT_TAG`."""
     earlier: RunData | None = None
     """What an earlier start wrote, until that has been compared with the trial."""
+    kept_tags: Container[str] = ()
+    """Its description and its colour, if it has them, as the user may have chosen those."""
     entries_sent: int | None = None
     """How many reports this start has sent, or None before its first write."""
     is_settled: bool = False
@@ -92,16 +94,25 @@ class Experiment:
         found = earlier or self._client.get_experiment(self._create_experiment())
         self.id: str = found.experiment_id
         self.name: str = found.name
-        self._client.set_experiment_tag(self.id, VIEW_TAG, saved_view(run))
+        self._view: str | None = found.tags.get(VIEW_TAG)
+        self._write_view()
         self.artifact_error: Exception | None = None
+        self.report_page: str | None = None
         self._keeps_artifacts = self._reach_artifacts(found.artifact_location)
         self._trials: dict[str, _TrialRun] = {}
         self._search_run: MlflowRun | None = None
-        for existing in list(runs_in(self._client, self.id)):
-            self._adopt(existing)
+        self._deleted: dict[str | None, MlflowRun] = {}
+        for existing in list(runs_in(self._client, self.id, ViewType.ALL)):
+            if existing.info.lifecycle_stage == LifecycleStage.DELETED:
+                self._deleted[existing.info.run_id] = existing
+            else:
+                self._adopt(existing)
 
     def write(self, trial: TrialRecord) -> str:
         """Brings the trial's MLflow run up to date, and returns its id."""
+        if trial.key not in self._trials and (deleted := self._deleted.pop(trial.mlflow_run_id, None)):
+            self._client.restore_run(deleted.info.run_id)  # A new run would lack the notes and the model of this one.
+            self._adopt(deleted)
         logged = self._trials.get(trial.key)
         if logged and logged.earlier:
             self._reconcile(trial, logged, logged.earlier)
@@ -121,7 +132,9 @@ class Experiment:
         # A run that was extended and then stopped keeps its results for as long as its winners stand.
         verdict = run.record.verdict
         if best and self._keeps_artifacts and verdict and verdict.winners == winners_key(phases):
-            log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
+            self._write_view()  # The kind of winner decides on a column.
+            search_run_id = log_results(self._client, self.id, run, phases, best, self.write(best), self._search_run)
+            self.report_page = search_run_id and report_page(self.id, search_run_id)
 
     def mark_current(self) -> None:
         """Tags the trials that belong on the leaderboard, which leaves out those of a phase that was started afresh."""
@@ -138,6 +151,11 @@ class Experiment:
                 self._client.update_run(logged.id, status=WAITING)
                 logged.status = WAITING
 
+    def _write_view(self) -> None:
+        if (view := saved_view(self._run)) != self._view:
+            self._client.set_experiment_tag(self.id, VIEW_TAG, view)
+            self._view = view
+
     def _adopt(self, existing: MlflowRun) -> None:
         """Notes an MLflow run that an earlier start left, or deletes it if it is a duplicate."""
         key, is_search_run = existing.data.tags.get(TRIAL_TAG), RESULTS_TAG in existing.data.tags
@@ -146,8 +164,9 @@ class Experiment:
         elif is_search_run:
             self._search_run = existing
         elif key:
-            current = existing.data.tags.get(CURRENT_TAG)
-            self._trials[key] = _TrialRun(existing.info.run_id, existing.info.status, current, existing.data)
+            info, data = existing.info, existing.data
+            kept = data.tags.keys() & ({NOTE_TAG, COLOUR_TAG} if info.end_time else {NOTE_TAG})
+            self._trials[key] = _TrialRun(info.run_id, info.status, data.tags.get(CURRENT_TAG), data, kept)
 
     def _reconcile(self, trial: TrialRecord, logged: _TrialRun, found: RunData) -> None:
         """Deletes a trial's earlier MLflow run if its settings differ, or marks it as settled if it is up to date."""
@@ -156,7 +175,8 @@ class Experiment:
         if any(found.params.get(key, value) != value for key, value in settings.items()):
             self._client.delete_run(self._trials.pop(trial.key).id)  # MLflow never lets a parameter change.
         elif logged.status == STATUS[trial.state] and self._tags(trial).items() <= found.tags.items():
-            logged.is_settled = True
+            has_points = {point.key for point in points_of(trial)} <= found.metrics.keys()
+            logged.is_settled = has_points and COLOUR_TAG in found.tags
 
     def _current_tag(self, key: str) -> str:
         record = self._run.record
@@ -188,10 +208,12 @@ class Experiment:
         return _TrialRun(created.info.run_id, STATUS["running"], tags[CURRENT_TAG])
 
     def _write_progress(self, logged: _TrialRun, trial: TrialRecord) -> None:
-        points, tags = points_of(trial.entries[logged.entries_sent or 0 :]), self._tags(trial)
+        points, tags = points_of(trial, logged.entries_sent or 0), self._tags(trial)
         if trial.score is not None:
             points.append(Metric("score", trial.score, end_of(trial), trial.examples))
             tags["collapsed"] = str(is_collapsed(trial.metrics)).lower()
+        looks = {COLOUR_TAG: colour_of(trial)} | ({NOTE_TAG: PRUNED_NOTE} if trial.state == "pruned" else {})
+        tags |= {key: value for key, value in looks.items() if key not in logged.kept_tags}
         if trial.device:
             tags["device"] = as_text(trial.device)
         if trial.error:
@@ -199,7 +221,7 @@ class Experiment:
         params = []
         if logged.entries_sent is None:
             config = {k: without_passwords(v) if isinstance(v, str) else v for k, v in trial.config.items()}
-            params = [Param(as_key(key), as_text(config[key])) for key in _settings_with_effect(self._run, trial)]
+            params = [Param(*setting) for setting in settings_with_effect(self._run, trial).items()]
             if self._keeps_artifacts:
                 self._try_artifact(logged.id, config)
         self._client.log_batch(logged.id, points, params, [RunTag(key, value) for key, value in tags.items()])
@@ -231,7 +253,7 @@ class Experiment:
                 name = f"{name}-{run.record.id}"
         tags = {
             RUN_TAG: run.record.id,
-            NOTE_TAG: describe(run),
+            NOTE_TAG: describe_run(run),
             "mlflow.experimentKind": "custom_model_development",
         }
         return client.create_experiment(name, self._artifact_location, tags)
@@ -266,17 +288,6 @@ def runs_in(client: MlflowClient, experiment_id: str, view: int = ViewType.ACTIV
     while page.token:
         page = client.search_runs([experiment_id], run_view_type=view, page_token=page.token)
         yield from page
-
-
-def _settings_with_effect(run: Run, trial: TrialRecord) -> list[str]:
-    info, config = trial.phase, trial.config
-    defined = run.record.definition.phases.get(info.name)
-    # A user's own stage is code, which the mirror does not run.
-    config_type = find_stage(info.stage).config_type if info.stage in BUILT_IN else StageConfig
-    conditions = conditions_of(config_type, defined.options.get("conditions", {}) if defined else {})
-    return [
-        key for key in config if key in trial.params or (key not in info.searched and is_used(key, config, conditions))
-    ]
 
 
 def _move_artifacts(database: str, run_id: str, location: str) -> None:

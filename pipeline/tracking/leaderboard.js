@@ -1,8 +1,26 @@
-// Makes each Spantune experiment's saved view the browser's own table for it, as "Override saved view" would.
+// Runs in MLflow's page. It makes each Spantune experiment's saved view the browser's own, as "Override saved view"
+// would, adds a bar that leads to the winners and the report, and makes the table easier to read.
 (() => {
   const VIEW_TAG = "mlflow.sharedViewState.leaderboard";
   const SHARE_KEY = /[?&]viewStateShareKey=leaderboard$/;
   const experimentIn = address => address.match(/#\/experiments\/(\d+)/)?.[1];
+  const tagsById = new Map();
+  const tagsOfThisPage = () => tagsById.get(experimentIn(location.hash)) ?? {};
+
+  const STATE_CELL = '.ag-cell[col-id="tags.`state`"]';
+  const STYLE = `
+    body { display: flex; flex-direction: column; }
+    #root { flex: 1; min-height: 0; }
+    #spantune { display: flex; gap: 1.5rem; padding: .45rem 1rem; background: #1d3a70; color: #d5def0; }
+    #spantune a { flex: none; color: #fff; font-weight: 600; }
+    #spantune span { margin-left: auto; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
+    [data-state="pruned"] .ag-cell { opacity: .65; }
+    /* MLflow gives a pruned trial the red cross of a crash. */
+    [data-state="pruned"] [col-id="runDateAndNestInfo"] svg { visibility: hidden; }
+    [data-state="failed"] .ag-cell, [data-state="diverged"] .ag-cell { background: #cf344026; }
+    [data-state="winner"] .ag-cell { background: #1d5bd620; font-weight: 600; }
+    [data-state="winner"] ${STATE_CELL} .ag-cell-value::after { content: ", winner"; }
+  `;
 
   // It waits for the answer, because MLflow reads the storage only once, as its table opens.
   function experiments() {
@@ -16,6 +34,7 @@
   function installViews(reset) {
     for (const { experiment_id: id, tags = [] } of experiments()) {
       const values = Object.fromEntries(tags.map(({ key, value }) => [key, value]));
+      tagsById.set(id, values);
       const [view, installed] = [values[VIEW_TAG], `spantune.view.${id}`];
       const version = values["spantune.run"] + view;
       if (view && (id === reset || localStorage.getItem(installed) !== version)) {
@@ -32,6 +51,13 @@
     if (isLeaderboard) history.replaceState(null, "", location.hash.replace(SHARE_KEY, ""));
   }
 
+  // A trial's own page keeps its charts apart from the table's, and would sort them by the alphabet.
+  function installTrialsCharts() {
+    const [trial, view] = [location.hash.match(/\/runs\/(\w{32})/)?.[1], tagsOfThisPage()[VIEW_TAG]];
+    const key = `MLflowLocalStorage-1.1-RunPage-${trial}-model-chartUIState`;
+    if (trial && view && !localStorage.getItem(key)) localStorage.setItem(key, view);
+  }
+
   // The table prints every digit of a float. A run's own page still does.
   function roundCells() {
     for (const cell of document.querySelectorAll(".ag-cell")) {
@@ -45,7 +71,41 @@
     }
   }
 
-  new MutationObserver(roundCells).observe(document, { childList: true, characterData: true, subtree: true });
+  // A row is drawn in two parts, as its name stays in place while the rest scrolls. Both have the run's id.
+  function markRows() {
+    const winner = tagsOfThisPage()["spantune.winner"];
+    for (const cell of document.querySelectorAll(STATE_CELL)) {
+      const id = cell.closest(".ag-row").getAttribute("row-id");
+      for (const row of document.querySelectorAll(`.ag-row[row-id="${CSS.escape(id)}"]`)) {
+        row.dataset.state = id === winner ? "winner" : cell.textContent;
+      }
+    }
+  }
+
+  const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+  const [bar, report, legend] = [
+    element("nav", { id: "spantune" }),
+    element("a", { textContent: "This run's report" }),
+    element("span", { textContent: "Each row is a trial. A pruned one was stopped early, so it has no final score." }),
+  ];
+  bar.append(element("a", { href: "winners", textContent: "← The winners of all runs" }), report, legend);
+
+  function updateBar() {
+    const run = tagsOfThisPage()["spantune.run"];
+    report.href = `report?${new URLSearchParams({ run })}`;
+    report.style.display = run ? "" : "none";
+    legend.style.display = run && document.querySelector(".ag-row") ? "" : "none";
+  }
+
+  function decorate() {
+    roundCells();
+    markRows();
+    updateBar();
+    installTrialsCharts();
+  }
+
+  addEventListener("DOMContentLoaded", () => document.body.prepend(element("style", { textContent: STYLE }), bar));
+  new MutationObserver(decorate).observe(document, { childList: true, characterData: true, subtree: true });
   // A search may have begun since the page was loaded.
   addEventListener("click", ({ target }) => target.closest?.("a.experiment-link") && installViews(), true);
   // MLflow's chat panel would open by itself on a first visit, over a third of the table.

@@ -1,32 +1,32 @@
-"""How a run appears in MLflow: its names, tags and metric points, and the saved view of its leaderboard."""
+"""How a run appears in MLflow: its names, its tags, and the addresses of its pages."""
 
-import json
 import posixpath
 import re
 import struct
-from collections.abc import Iterable
 
-from mlflow.entities import Metric
-
-from pipeline.formatting import markdown_code, visible, without_passwords
-from pipeline.store.record import PhaseDefinition
+from pipeline.formatting import visible, without_passwords
 from pipeline.store.runs import Run
-from pipeline.store.trials import Entry, TrialRecord, rank_key
+from pipeline.store.trials import TrialRecord, rank_key
 from pipeline.store.winner import BEST_INPUT, FOLD
-from pipeline.views.leaderboard import COSTS, SCORES
-from search_spaces.schema import Origin
+from search_spaces.schema import conditions_of, is_used
 from trainables.core.checksums import fingerprint
+from trainables.core.settings import StageConfig
+from trainables.core.stage import BUILT_IN, find_stage
 
 RUN_TAG = "spantune.run"
 TRIAL_TAG = "spantune.trial"
+WINNER_TAG = "spantune.winner"
+"""The experiment's tag that holds the id of the winner's MLflow run."""
 LONGEST_KEY, LONGEST_VALUE = 240, 5000
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 ORDER_TAG = "order"
 CURRENT_TAG = "current"
-NOTE_TAG = "mlflow.note.content"
-NAME_WIDTH, SCORE_WIDTH = 160, 80
+NOTE_TAG, COLOUR_TAG = "mlflow.note.content", "mlflow.runColor"
+REPORT = "report.html"
+STATE_COLOURS = {"pruned": "#b4bcc8", "diverged": "#cf3440", "failed": "#cf3440"}
+OTHER_COLOURS = ("#1d5bd6", "#17804a", "#8a4fd3", "#0d9aa8", "#c79a10", "#12337a", "#6aa832", "#5aa9f0")
 SIGN_BIT, ALL_BITS = 1 << 63, (1 << 64) - 1
 
 
@@ -54,19 +54,24 @@ def has_replaced(run: Run, other_id: str | None, tracking_uri: str) -> bool:
     return tracking_uri == run.home.tracking_uri or (run.home.path / "artifacts" / other_id).is_dir()
 
 
-def points_of(entries: Iterable[Entry]) -> list[Metric]:
-    """Turns reports into MLflow's points. They bear the study's own times, so that a repeated point is stored once."""
-    return [
-        Metric(as_key(name), value, millis(entry.time), entry.report.examples)
-        for entry in entries
-        for name, value in entry.report.metrics.items()
-    ]
+def settings_with_effect(run: Run, trial: TrialRecord) -> dict[str, str]:
+    """Returns the settings that have an effect in a trial, as MLflow's parameters."""
+    info, config = trial.phase, trial.config
+    defined = run.record.definition.phases.get(info.name)
+    # A user's own stage is code, which the mirror does not run.
+    config_type = find_stage(info.stage).config_type if info.stage in BUILT_IN else StageConfig
+    conditions = conditions_of(config_type, defined.options.get("conditions", {}) if defined else {})
+    return {
+        as_key(key): as_text(value)
+        for key, value in config.items()
+        if key in trial.params or (key not in info.searched and is_used(key, config, conditions))
+    }
 
 
-def points_on_test(run: Run, trial: TrialRecord) -> list[Metric]:
-    """Returns the trial's test scores as points named `test_*`. Only a trial that has been the winner has any."""
-    scores = run.record.test_scores.get(trial.key, {})
-    return [Metric(as_key(f"test_{name}"), value, end_of(trial), trial.examples) for name, value in scores.items()]
+def colour_of(trial: TrialRecord) -> str:
+    """Returns the colour of a trial's dot and curves. MLflow's own choice could be the red that marks a crash."""
+    other = OTHER_COLOURS[(trial.number + sum(trial.phase.name.encode())) % len(OTHER_COLOURS)]
+    return STATE_COLOURS.get(trial.state, other)
 
 
 def end_of(trial: TrialRecord) -> int:
@@ -79,52 +84,19 @@ def millis(seconds: float) -> int:
     return int(seconds * 1000)
 
 
-def describe(run: Run) -> str:
-    """Returns the first sentence of the experiment's description, in Markdown."""
-    data = run.data_description
-    if not run.record.is_sample:
-        data = data.replace(run.record.data_label, markdown_code(run.record.data_label), 1)
-    return without_passwords(f"Spantune at the {run.record.definition.scale} scale, on {data}.")
+def trials_page(experiment_id: str) -> str:
+    """Returns the part of the UI's address that opens an experiment's table as the browser last had it."""
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
 
 
 def leaderboard_page(experiment_id: str) -> str:
-    """Returns the part of the UI's address that opens an experiment's leaderboard."""
-    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+    """Returns the part of the UI's address that opens an experiment's table in its saved view."""
+    return f"{trials_page(experiment_id)}&viewStateShareKey={VIEW}"
 
 
-def saved_view(run: Run) -> str:
-    """Returns the leaderboard as a saved view of MLflow's runs table, which otherwise hides every metric."""
-    phases = list(reversed(run.record.definition.phases.values()))
-    chosen = [re.sub(":(min|max)$", "", metric) for phase in phases if (metric := phase.options.get("metric"))]
-    metrics = dict.fromkeys([*SCORES[:3], *chosen, *SCORES[3:], "questions", *COSTS])
-    searched = dict.fromkeys(key for phase in phases for key in _parameters(phase))
-    columns = [
-        *(f"metrics.`{as_key(name)}`" for name in metrics),
-        "tags.`state`",
-        *(f"params.`{as_key(key)}`" for key in searched),
-    ]
-    return json.dumps(
-        {
-            "selectedColumns": columns,
-            "columnOrder": ["attributes.`Run Name`", "runDateAndNestInfo", *columns],
-            "columnWidths": {
-                "attributes.`Run Name`": NAME_WIDTH,
-                **{f"metrics.`{n}`": SCORE_WIDTH for n in SCORES[:3]},
-            },
-            "searchFilter": f"tags.{CURRENT_TAG} = 'true'",
-            "orderByKey": f"tags.`{ORDER_TAG}`",
-            "orderByAsc": True,
-        }
-    )
-
-
-def _parameters(phase: PhaseDefinition) -> list[str]:
-    """Names a phase's searched settings as they are logged. An ensemble's `weights` become one for each member."""
-    if phase.stage != "ensemble" or "weights" not in phase.space:
-        return list(phase.space)
-    written = phase.options["inputs"]["members"]
-    members = sum(Origin.parse(text).best for text in ([written] if isinstance(written, str) else written))
-    return [*(key for key in phase.space if key != "weights"), *(f"weights_{n}" for n in range(1, members + 1))]
+def report_page(experiment_id: str, search_run_id: str) -> str:
+    """Returns the part of the UI's address that opens the report which MLflow stores."""
+    return f"#/experiments/{experiment_id}/runs/{search_run_id}/artifacts/{REPORT}"
 
 
 def order_key(run: Run, trial: TrialRecord) -> str:

@@ -28,7 +28,7 @@ def assert_every_screen_shows(name, run, cli):
     client = mlflow_runs(run.home.path)[0]
     assert client.get_model_version_by_alias("toy", "winner").run_id == row["mlflow_run_id"]
     assert client.get_run(row["mlflow_run_id"]).data.tags["current"] == "true"
-    assert f"The winner is `{name}`" in client.get_experiment_by_name("toy").tags[NOTE_TAG]
+    assert f"The winner is {name}," in client.get_experiment_by_name("toy").tags[NOTE_TAG]
     assert metric_text("latency_ms", row["metrics"]["latency_ms"]) in cli("leaderboard")[1].split()
     page = Page(render_report(run))
     assert f"The winner: {name}" in page.text

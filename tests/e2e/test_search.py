@@ -70,9 +70,10 @@ def test_the_study_the_terminal_and_mlflow_agree(electra):
         study = optuna.load_study(study_name=run.data.tags["spantune.trial"].split("/")[0], storage=storage)
         trial = study.trials[row["trial"]]
         assert (trial.state.name, trial.params) == (TOLD[row["state"]], row["params"])
-        assert trial.value == run.data.metrics["score" if row["state"] == "complete" else "f1_area"]
+        assert trial.value == run.data.metrics["score" if row["state"] == "complete" else "rung_f1_area"]
         assert (run.info.status, run.data.tags["state"]) == (STATUS[row["state"]], row["state"])
-        assert metrics.items() <= run.data.metrics.items()
+        prefix = "" if row["state"] == "complete" else "rung_"
+        assert metrics == {name: run.data.metrics.get(prefix + name, run.data.metrics.get(name)) for name in metrics}
         assert {key: str(value) for key, value in row["params"].items()}.items() <= run.data.params.items()
         assert "mlflow.parentRunId" not in run.data.tags
         assert len(client.get_metric_history(run.info.run_id, "train_loss")) > 1
@@ -109,7 +110,7 @@ def test_ray_stays_on_loopback_and_leaves_nothing(electra):
 
 def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
     not_under_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
-    process = start("ui", "--home", electra.home, "--port", free_port, preexec_fn=not_under_nohup)
+    process = start("ui", "electra", "--home", electra.home, "--port", free_port, preexec_fn=not_under_nohup)
     watch = Watch(process)
     try:
         address = process.stdout.readline()
@@ -118,7 +119,7 @@ def test_the_ui_serves_the_leaderboard_and_stops_cleanly(electra, free_port):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(api) as response:
             tags = {tag["key"]: tag["value"] for tag in json.load(response)["experiment"]["tags"]}
         view = json.loads(tags["mlflow.sharedViewState." + address.strip().partition("viewStateShareKey=")[2]])
-        assert view["selectedColumns"][:3] == ["metrics.`f1`", "metrics.`em`", "metrics.`avna`"]
+        assert view["selectedColumns"][1:4] == ["metrics.`dev_f1`", "metrics.`dev_em`", "metrics.`dev_avna`"]
         client, order = mlflow_runs(electra.home)[0], [view["orderByKey"]]
         shown = [run.info.run_id for run in client.search_runs([experiment], view["searchFilter"], order_by=order)]
         assert shown == [row["mlflow_run_id"] for row in electra.rows[6:] + electra.rows[:6]]

@@ -68,6 +68,11 @@ def mlflow_runs(home):
     return client, [run for run in runs if "spantune.results" not in run.data.tags]
 
 
+def latest_f1(mlflow_run):
+    """A complete trial's F1, or another's at its last rung."""
+    return mlflow_run.data.metrics["f1" if mlflow_run.info.status == "FINISHED" else "rung_f1"]
+
+
 def assert_mlflow_matches(home, rows):
     """Asserts that MLflow shows these rows in their states, and hides only a soup or ensemble that was not kept."""
     runs = mlflow_runs(home)[1]

@@ -17,7 +17,9 @@ from trainables.core.files import user_path
 
 
 def _add_run_choice(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", metavar="RUN", help="the run's name (default: the latest)")
+    parser.add_argument(
+        "run", nargs="?", metavar="RUN", help="the run's name (default: the run that was worked on last)"
+    )
     add_options(parser, "home")
 
 
@@ -29,8 +31,10 @@ def add_leaderboard_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `leaderboard`."""
     _add_run_choice(parser)
     formats = parser.add_mutually_exclusive_group()
-    formats.add_argument("--json", action="store_true", help="print a list of rows")
-    formats.add_argument("--csv", action="store_true", help="print one line a trial")
+    formats.add_argument(
+        "--json", action="store_true", help="print a JSON list with one object a trial, instead of tables"
+    )
+    formats.add_argument("--csv", action="store_true", help="print CSV with one line a trial, instead of tables")
 
 
 def run_leaderboard(options: argparse.Namespace) -> None:
@@ -54,17 +58,21 @@ def run_leaderboard(options: argparse.Namespace) -> None:
 
 def add_ui_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `ui`."""
-    _add_run_choice(parser)
-    add_options(parser, "tracking_uri")
-    parser.add_argument("--port", type=whole_number(1, 65535), default=5000, help="on 127.0.0.1 (default: 5000)")
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument(
+        "run", nargs="?", metavar="RUN", help="open this run's trials (default: open the winners of all runs)"
+    )
+    add_options(parser, "home", "tracking_uri")
+    parser.add_argument(
+        "--port", type=whole_number(1, 65535), default=5000, help="the port to serve on, at 127.0.0.1 (default: 5000)"
+    )
+    parser.add_argument("--no-browser", action="store_true", help="print the address, and do not open a browser")
 
 
 def run_ui(options: argparse.Namespace) -> None:
-    """Copies to MLflow what it lacks of the home's runs, and opens its UI on the chosen run."""
-    from pipeline.tracking.app import check_port, serve
+    """Copies to MLflow what it lacks of the home's runs, and opens the winners of all runs or one run's trials."""
+    from pipeline.tracking.app import WINNERS, check_port, serve
 
-    chosen = _chosen_run(options)
+    chosen = _chosen_run(options) if options.run else _latest_readable_run(Home(options.home))
     tracker = Tracker.of(chosen, Tracker.parse(options.tracking_uri) if options.tracking_uri else None)
     if tracker.is_local:
         check_port(options.port)
@@ -77,24 +85,41 @@ def run_ui(options: argparse.Namespace) -> None:
         catch_up_others(chosen, tracker)
 
     def show(server: str) -> None:
-        address = f"{server}/{leaderboard_page(experiment.id)}"
-        print(address, flush=True)
+        page = WINNERS if tracker.is_local and not options.run else leaderboard_page(experiment.id)
+        print(address := f"{server}/{page}", flush=True)
         if not options.no_browser and sys.stdout.isatty():
             webbrowser.open(address)
 
     if tracker.is_local:
-        serve(tracker.uri, chosen.home.path / "artifacts", options.port, show)
-    elif tracker.is_server:
+        serve(tracker.uri, chosen.home.path, options.port, show)
+        return
+    if tracker.is_server:
         show(str(tracker))
-        say('Click "Override saved view" there once, and this browser keeps the columns.')
+        say(f"These are the trials of '{chosen.name}'. Click \"Override saved view\" there once to keep the columns.")
+        if experiment.report_page:
+            say(f"Its report: {tracker}/{experiment.report_page}")
     else:
         say(f"{tracker} has a UI of its own. Open the experiment '{experiment.name}' there.")
+    if not options.run:
+        say("`spantune compare` lists the winners of all runs.")
+
+
+def _latest_readable_run(home: Home) -> Run:
+    """Returns the run whose tracker `ui` opens. If no run can be read, it raises the latest one's error."""
+    if home.run_names():
+        from pipeline.compare.listing import readable_runs
+
+        if run := next(readable_runs(home), None):
+            return run
+    return home.find_run(None)
 
 
 def add_report_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `report`."""
     _add_run_choice(parser)
-    parser.add_argument("-o", "--output", type=user_path, metavar="FILE", help="default: RUN-report.html")
+    parser.add_argument(
+        "-o", "--output", type=user_path, metavar="FILE", help="the HTML file to write (default: RUN-report.html)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 
@@ -113,7 +138,11 @@ def run_report(options: argparse.Namespace) -> None:
 def add_best_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `best`."""
     _add_run_choice(parser)
-    parser.add_argument("--scale", choices=SCALES, help="carry them over to this size of a built-in search")
+    parser.add_argument(
+        "--scale",
+        choices=SCALES,
+        help="carry the winning settings over to this scale of the run's built-in search (default: its own)",
+    )
 
 
 def run_best(options: argparse.Namespace) -> None:
@@ -125,10 +154,16 @@ def run_best(options: argparse.Namespace) -> None:
 
 def add_remove_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `remove`."""
-    parser.add_argument("runs", nargs="*", metavar="RUN", help="the runs' names")
-    parser.add_argument("--cache", action="store_true", help="free the storage's cache, which is made again as needed")
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="the names of the runs to delete")
     parser.add_argument(
-        "--force", action="store_true", help="also if another run needs it, or its storage or tracker is out of reach"
+        "--cache",
+        action="store_true",
+        help="empty the storage's cache of data sets, downloads and tokens, which are made again as needed",
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="delete a run even if another run needs it, or its storage or its tracker is out of reach",
     )
     add_options(parser, "home", "storage", "tracking_uri")
 

@@ -18,7 +18,7 @@ from pipeline.store.runs import sqlite_uri
 from pipeline.store.study import open_storage, read_phases
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import catch_up
-from tests.support.helpers import mlflow_runs
+from tests.support.helpers import latest_f1, mlflow_runs
 from trainables.core.reports import Report
 
 
@@ -134,8 +134,8 @@ def test_a_broken_tracker_costs_nothing_and_catches_up(plan_of, monkeypatch, cap
         catch_up(run)
     client, runs = mlflow_runs(run.home.path)
     expected = {trial.mlflow_run_id: trial.metrics["f1"] for trial in read_phases(run)["one"]}
-    assert {each.info.run_id: each.data.metrics["f1"] for each in runs} == expected
-    assert len(client.get_metric_history(runs[0].info.run_id, "f1")) == 3
+    assert {each.info.run_id: latest_f1(each) for each in runs} == expected
+    assert len(client.get_metric_history(read_phases(run)["one"][0].mlflow_run_id, "rung_f1")) == 2
 
 
 def test_a_deleted_experiment_blocks_neither_its_run_nor_its_name(plan_of):

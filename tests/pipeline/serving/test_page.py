@@ -1,37 +1,20 @@
 """The service's pages in Chromium, at the size of a phone."""
 
-import os
-import shutil
-
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from tests.pipeline.serving.conftest import MARKUP
+from tests.support.browser import chromium
 from tests.support.helpers import wait_until
 
 pytestmark = pytest.mark.slow
 
 PHONE = {"width": 360, "height": 740}
-QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run")
-LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("chromium and chromedriver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for argument in ("--headless", "--disable-gpu", "--disable-dev-shm-usage", "--disable-quic", LOOPBACK_ONLY, *QUIET):
-        options.add_argument(argument)
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.add_experimental_option("mobileEmulation", {"deviceMetrics": PHONE})
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    # With the driver's path given, Selenium downloads nothing and sends no statistics.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with chromium(**PHONE) as browser:
         yield browser
 
 

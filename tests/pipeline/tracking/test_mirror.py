@@ -24,9 +24,12 @@ from pipeline.store.tracker import Tracker
 from pipeline.store.trials import Entry, ranked
 from pipeline.store.verdict import Verdict
 from pipeline.tracking import app
+from pipeline.tracking.deleting import delete_records
+from pipeline.tracking.descriptions import as_prose
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import Mirror, catch_up
-from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key, saved_view
+from pipeline.tracking.saved_view import saved_view
+from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key
 from tests.support.exporting import phase, train
 from tests.support.helpers import mlflow_runs, unused_port
 from tests.support.report_runs import run_of, trials_of
@@ -91,7 +94,7 @@ def test_the_search_run_holds_the_latest_verdict_and_nothing_of_earlier_ones(pla
 
 
 @pytest.mark.slow
-def test_the_winner_and_the_report_follow_a_moved_home_and_a_reused_name(home, tmp_path, capsys):
+def test_the_winner_and_the_report_follow_a_moved_home_a_deletion_and_a_reused_name(home, tmp_path, capsys):
     first = train(home, "mine", "sample", **TINY)
     moved = Path(shutil.move(home, tmp_path / "new #1 place"))
     catch_up(Home(moved).find_run("mine"))
@@ -99,6 +102,15 @@ def test_the_winner_and_the_report_follow_a_moved_home_and_a_reused_name(home, t
     assert winners_export(moved, "mine")["seed"] == 0
     assert [file.path for file in client.list_artifacts(search_run(moved, "mine").info.run_id)] == ["report.html"]
     assert [file.path for file in client.list_artifacts(first["mlflow_run_id"])] == ["config.json"]
+
+    client.delete_run(first["mlflow_run_id"])
+    client.delete_registered_model("mine")
+    catch_up(Home(moved).find_run("mine"))
+    version = client.get_model_version_by_alias("mine", "winner")
+    assert (version.run_id, client.get_run(version.run_id).info.lifecycle_stage) == (first["mlflow_run_id"], "active")
+    assert all("examples=16" in each.description for each in (version, client.get_registered_model("mine")))
+    [logged] = client.search_logged_models([client.get_experiment_by_name("mine").experiment_id])
+    assert logged.params["examples"] == "16"
 
     shutil.rmtree(moved / "runs/mine")
     second = train(moved, "mine", "sample", "--seed", 1, **TINY)
@@ -108,6 +120,9 @@ def test_the_winner_and_the_report_follow_a_moved_home_and_a_reused_name(home, t
     assert f"runs/{search_run(moved, 'mine').info.run_id}/artifacts/report.html" in experiment.tags[NOTE_TAG]
     assert client.get_run(first["mlflow_run_id"]).data.metrics["f1"] == first["metrics"]["f1"]
     assert not home.exists()
+    assert "examples=16" in client.get_registered_model("mine").description
+    delete_records(Tracker(Home(moved).tracking_uri), [Home(moved).find_run("mine").record.id])
+    assert client.get_registered_model("mine").description == "The winners of Spantune's run mine"
 
 
 @pytest.mark.slow
@@ -118,7 +133,7 @@ def test_odd_names_of_a_run_and_its_file_reach_mlflow_as_text(home, tmp_path, cl
     shown = r"caf\udce9 \x1b[2J ![x](y) `.json"
     client, [trial] = mlflow_runs(home)
     assert trial.data.tags["data"] == f"{tmp_path}/{shown}"
-    assert f"on `` {tmp_path}/{shown} ``" in client.get_experiment_by_name("हिन्दी 北京").tags[NOTE_TAG]
+    assert f"on {as_prose(shown)}." in client.get_experiment_by_name("हिन्दी 北京").tags[NOTE_TAG]
     assert f"{shown} (dev)" in [each.dataset.name for each in trial.inputs.dataset_inputs]
     assert winners_export(home, "हिन्दी 北京")["run"] == "हिन्दी 北京"
     status, out, err = cli("train", tmp_path / "search.yaml", "--data", data, "--name", "हिन्दी 北京")
@@ -132,12 +147,14 @@ def test_ui_fills_a_deleted_database_with_every_run_that_used_it(plan_of, home, 
     (home / "runs/broken").mkdir()
     (home / "runs/broken/run.json").write_text("{")
     shutil.copy(empty_mlflow_db, home)
-    monkeypatch.setattr(app, "serve", lambda uri, artifacts, port, show: show("http://127.0.0.1"))
-    status, _, err = cli("ui", "second", "--port", unused_port())
-    assert status == 0, err
+    monkeypatch.setattr(app, "serve", lambda uri, home, port, show: show("http://127.0.0.1"))
+    status, out, err = cli("ui", "--port", unused_port())
+    assert (status, out) == (0, "http://127.0.0.1/winners\n"), err
     assert "MLflow may lack run 'broken'" in err
     expected = {read_phases(Home(home).find_run(name))["one"][0].mlflow_run_id for name in ("first", "second")}
     assert {each.info.run_id for each in mlflow_runs(home)[1]} == expected
+    experiment = client_of(home).get_experiment_by_name("first").experiment_id
+    assert cli("ui", "first", "--port", unused_port())[1].startswith(f"http://127.0.0.1/#/experiments/{experiment}/")
 
 
 def test_a_setting_without_effect_is_no_parameter(plan_of, home):
@@ -171,7 +188,7 @@ def test_a_paused_trial_waits_and_any_metric_name_arrives(home):
         assert (found.info.status, found.data.tags["state"]) == (status, state)
     assert {name: found.data.metrics[as_key(name)] for name in odd} == odd
     assert as_key("val/loss") == "val/loss"
-    assert "metrics.`f1`" in client.get_experiment(experiment.id).tags[VIEW_TAG]
+    assert "metrics.`dev_f1`" in client.get_experiment(experiment.id).tags[VIEW_TAG]
 
 
 @pytest.mark.parametrize("minimizes", [False, True])
@@ -197,6 +214,8 @@ def test_the_installed_mlflow_still_reads_the_storage_that_our_script_fills():
         '.version="1.1"',
         'getStoreForComponent("ExperimentPage"',
         '"ReactComponentState"',
+        'getStoreForComponent("RunPage"',
+        '"chartUIState"',
         'key:"mlflow.workflowType",version:1',
     ):
         assert sign in code, sign

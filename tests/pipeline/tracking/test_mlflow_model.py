@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from pipeline.store.runs import Home
 from pipeline.store.study import read_phases
-from pipeline.tracking.results import log_winner
+from pipeline.tracking.registry import log_winner
 from spantune import Answerer, InputError
 from spantune._mlflow import _Served
 from tests.support.exporting import LEARNING, new_home, pairs_of, phase, train

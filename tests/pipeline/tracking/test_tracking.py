@@ -22,7 +22,7 @@ from pipeline.store.tracker import Tracker
 from pipeline.tracking.mirror import catch_up
 from spantune import Answerer
 from tests.support.exporting import phase, train
-from tests.support.helpers import STATUS, unused_port, wait_until
+from tests.support.helpers import STATUS, latest_f1, unused_port, wait_until
 from tests.support.servers import proxy_to, tracking_server
 from tests.support.toy_stage import write_search
 
@@ -69,10 +69,12 @@ def assert_mirrored(address, run):
     client, found = runs_in(address, run)
     trials = [each for each in found if "spantune.trial" in each.data.tags]
     expected = {trial.mlflow_run_id: (STATUS[trial.state], trial.metrics["f1"]) for trial in read_phases(run)["one"]}
-    assert {each.info.run_id: (each.info.status, each.data.metrics["f1"]) for each in trials} == expected
+    assert {each.info.run_id: (each.info.status, latest_f1(each)) for each in trials} == expected
     for trial in read_phases(run)["one"]:
         reported = [entry for entry in trial.entries if "f1" in entry.report.metrics]
-        assert len(client.get_metric_history(trial.mlflow_run_id, "f1")) == len(reported)
+        points = [each for name in ("rung_f1", "f1") for each in client.get_metric_history(trial.mlflow_run_id, name)]
+        assert len(points) == len({(point.key, point.step) for point in points})
+        assert {point.step for point in points} == {entry.report.examples for entry in reported}
 
 
 def assert_a_real_run_arrives_whole(address, home, name):
@@ -201,7 +203,8 @@ def test_a_host_name_that_the_server_refuses_gets_its_remedy(proxy, cli, tmp_pat
     status, _, err = cli("train", file, "--data", "sample", "--tracking-uri", proxy.address)
     assert (status, "--allowed-hosts" in err) == (0, True)
     proxy.before = lambda _: True
-    status, out, _ = cli("ui", "--no-browser")
+    status, out, err = cli("ui", "--no-browser")
+    assert f"Its report: {proxy.address}/#/experiments/" in err
     assert (status, out.startswith(f"{proxy.address}/#/experiments/")) == (0, True)
 
 
