@@ -11,6 +11,12 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def ordinal(number: int) -> str:
+    """Writes a place, as in "1st" or "12th"."""
+    ending = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{ending}"
+
+
 def describe_counts(counts: Mapping[str, int]) -> str:
     """Says how many questions a split has, and what reading repaired or left out."""
     text = f"{counted(counts['questions'], 'question')}, {counts['unanswerable']:,} unanswerable"

@@ -70,7 +70,7 @@ def _print_phase(plan: Plan, name: str, config: StageConfig, at: Sequence[int], 
     per_gpu = f"; trials per GPU: {1 / workers.gpus:.3g}" if workers.gpus else ""
     trials = "as many trials as fit" if phase.trials == "auto" else counted(phase.trials, "trial")
     at_most = "at most " if may_fill_time(phase) else ""
-    print(f"Phase '{name}' ({phase.stage}): {trials} of {at_most}{config.examples:,} examples")
+    print(f"Phase '{name}' ({phase.stage}): {trials} of {at_most}{counted(config.examples, 'example')}")
     print(f"  Searches: {', '.join(searched) or 'nothing'}")
     if not may_fill_time(phase):
         print(f"  Rungs: {f'at {rungs} examples, each passing 1 in {one_in:.3g}' if rungs else 'none'}")

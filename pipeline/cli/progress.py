@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -18,11 +18,13 @@ from pipeline.plan.planning import Plan
 from pipeline.scheduling.rules import may_fill_time
 from pipeline.store.trials import TrialRecord, best_complete, ranked
 from pipeline.store.winner import FOLD
-from pipeline.views.leaderboard import SCORES, metric_text, trial_notes
+from pipeline.views.leaderboard import SCORES, metric_text
+from pipeline.views.trial_table import LEARNED_DEV, TrialTable, kind_of, state_label
 
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
-LINES_AROUND_TABLE = 10
+LINES_AROUND_TABLE = 13
+NOTES_UNDER_TABLE = 3
 SECONDS_BETWEEN_DRAWINGS = 0.5
 """Mere progress redraws the table no more often, as each drawing ranks all trials."""
 
@@ -59,9 +61,9 @@ class Progress:
             trials = ranked(phase.study.trials.values())
             if best := next((trial for trial in trials if "f1" in trial.metrics and not trial.error), None):
                 self._leave_table(phase)
-                stage = "" if best.state == "complete" else f", unfinished at {best.examples:,} examples"
                 chosen = settings(best.params) or "defaults"
-                say(visible(f"Best so far: {best.name} ({chosen}){stage}. On dev: {_scores(best)}"))
+                stage = "" if best.state == "complete" else f", unfinished at {counted(best.examples, 'example')}"
+                say(visible(f"Best so far: {best.name} ({chosen}){stage}, with {_scores(best)}"))
                 return
 
     def _open(self, phase: PhaseRun) -> None:
@@ -103,7 +105,7 @@ class Progress:
         parts = [f"{info.name}: {ended} of {counted(expected, 'trial')} ended"]
         if paused := sum(trial.is_paused for trial in trials):
             parts.append(f"{paused} paused")
-        if info.name != FOLD and (best := best_complete(trials)):  # Each fold is scored on other questions.
+        if kind_of(info) not in LEARNED_DEV and (best := best_complete(trials)):
             score = metric_text(info.rank_by, best.metrics[info.rank_by])
             parts.append(f"best {info.rank_by} {score} on dev (trial {best.number})")
         if (left := phase.seconds_left()) is not None:
@@ -142,8 +144,11 @@ class LiveProgress(Progress):
         trials, room = ranked(phase.study.trials.values()), max(1, self._console.height - LINES_AROUND_TABLE)
         # Those at work come first for the room that there is, and the rest by their rank.
         kept = {t.number for t in sorted(trials, key=lambda t: t.state != "running" or t.is_paused)[:room]}
-        tables = [live_table([t for t in trials if t.number in kept], self._console.width)] if trials else []
-        self._table, self._doing = [*tables, *islice(trial_notes(trials), 2)], self._status(phase)
+        self._table, self._doing = [], self._status(phase)
+        if trials:
+            board = TrialTable(trials)
+            table = live_table(board, [trial for trial in board.rows if trial.number in kept], self._console.width)
+            self._table = [table, *islice(chain(board.errors(), board.explanations()), NOTES_UNDER_TABLE)]
 
     def _conclude(self) -> None:
         self._doing = "Judging the winner"
@@ -171,17 +176,25 @@ def _describe(trial: TrialRecord, was_paused: bool) -> str | None:
         chosen = "" if trial.phase.name == FOLD else f": {settings(trial.params) or 'defaults'}"
         return f"{trial.name} started{chosen}"
     if trial.error:
-        return f"{trial.name} {trial.state}: {trial.error.splitlines()[0]}"
+        return f"{trial.name} {state_label(trial)}: {trial.error.splitlines()[0]}"
     report = trial.entries[-1].report
     if trial.state == "pruned":
-        return f"{trial.name} pruned"
+        return f"{trial.name} pruned: stopped early, to spend the time on other trials"
     if trial.is_paused != was_paused and not report.is_last:
         return f"{trial.name} {'paused' if trial.is_paused else 'goes on'}"
     if report.kind == "progress":
         return None
-    return f"{trial.name} {'complete' if report.is_last else f'at {report.examples:,} examples'}: {_scores(trial)}"
+    event = f"{trial.name} complete" if report.is_last else f"{trial.name} at {counted(report.examples, 'example')}"
+    # A refit has no questions of its own to be scored on, and a fold scores a few on its way only to time that.
+    kind = kind_of(trial.phase)
+    return event if kind == "refit" or (kind == FOLD and not report.is_last) else f"{event}, with {_scores(trial)}"
 
 
 def _scores(trial: TrialRecord) -> str:
+    """Lists a trial's latest scores, and says which questions they are on."""
     names = dict.fromkeys([*SCORES, trial.phase.rank_by])
-    return ", ".join(f"{name} {metric_text(name, trial.metrics[name])}" for name in names if name in trial.metrics)
+    scores = ", ".join(f"{name} {metric_text(name, trial.metrics[name])}" for name in names if name in trial.metrics)
+    kind = {FOLD: "held-out train", "average": "held-out train and dev"}.get(kind_of(trial.phase) or "", "dev")
+    where = counted(round(trial.metrics["questions"]), f"{kind} question") if "questions" in trial.metrics else kind
+    is_final = trial.entries[-1].report.is_last
+    return f"{scores} on {where}" if is_final else f"early scores on {where}: {scores}"

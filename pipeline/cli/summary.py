@@ -52,8 +52,8 @@ def _summary(run: Run, best: Winner, phases: Trials) -> Iterator[str]:
         yield f"  {without_test_score(best)}"
     for trials in reversed(list(phases.values())):
         if len(trials) > 1 and not trials[0].phase.is_untrained:
-            subject = "Over" if trials[0].key == best.key else f"{trials[0].name} over"
-            yield f"  {subject} {trials[0].phase.name}'s trial 0: {gain_over_default(trials)} on dev"
+            subject = "Over" if trials[0].key == best.key else f"The best trial of '{trials[0].phase.name}' over"
+            yield f"  {subject} the default settings (trial 0), on dev: {gain_over_default(trials)}"
     if floor := metrics["abstain_f1"]:
         yield f"  Over always abstaining ({floor:.2f}): {metrics['f1'] - floor:+.2f} F1 on {scored_on(run, best)}"
     yield from (f"  {note}" for note in winner_notes(best))

@@ -1,5 +1,6 @@
 """The leaderboard as terminal tables."""
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -13,17 +14,8 @@ from pipeline.store.front import front_of
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
-from pipeline.views.leaderboard import (
-    SCORES,
-    Column,
-    define,
-    describe_ranking,
-    result_columns,
-    setting_columns,
-    state_of,
-    trial_groups,
-    trial_notes,
-)
+from pipeline.views.leaderboard import SCORES, Column, define, state_of
+from pipeline.views.trial_table import PLACE, TrialTable, trial_tables
 
 STYLES = {"running": "cyan", "paused": "dim cyan", "pruned": "dim", "diverged": "red", "failed": "red"}
 UNLIMITED_WIDTH = 10_000
@@ -38,12 +30,13 @@ def make_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def trial_tables(trials: Sequence[TrialRecord], width: int) -> list[Table]:
+def laid_out(board: TrialTable, width: int) -> list[Table]:
     """Lays the trials out as one table if that fits the width.
 
     Otherwise the results come first and then the settings, in as many tables as it takes to keep every word whole.
     """
-    results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
+    trials = board.rows
+    results, searched, room = board.result_columns(trials), board.setting_columns(trials), width - len("trial")
     if _width(results + searched) <= room:
         return [_table(trials, results + searched)]
     parts: list[list[Column]] = []
@@ -56,13 +49,14 @@ def trial_tables(trials: Sequence[TrialRecord], width: int) -> list[Table]:
     return [_table(trials, part) for part in parts if part]
 
 
-def live_table(trials: Sequence[TrialRecord], width: int) -> Table:
-    """Returns one table that fits the width, for a search under way.
+def live_table(board: TrialTable, trials: Sequence[TrialRecord], width: int) -> Table:
+    """Returns one table of these trials that fits the width, for a search under way.
 
     The main scores get room first, then the settings, then the other results.
     """
-    results, searched, room = result_columns(trials), setting_columns(trials), width - len("trial")
-    main = {"state", "done", trials[0].phase.rank_by, *SCORES[:3], trials[0].phase.prune_by(trials[0].metrics)}
+    results, searched, room = board.result_columns(trials), board.setting_columns(trials), width - len("trial")
+    main = {"state", "done", board.phase.rank_by, *SCORES[:3]}
+    main |= {column.name for column in results if column.name.startswith("early ") and column.name != PLACE}
     kept: list[Column] = []
     for column in [*(c for c in results if c.name in main), *searched, *(c for c in results if c.name not in main)]:
         if _width([*kept, column]) <= room:
@@ -72,16 +66,16 @@ def live_table(trials: Sequence[TrialRecord], width: int) -> Table:
 
 def print_leaderboard(run: Run, phases: Trials) -> None:
     """Prints each phase's trials, best first, and then what the metrics mean."""
-    console, groups = make_console(), trial_groups(run, phases)
+    console, boards = make_console(), trial_tables(run, phases)
     console.print(visible(f"Run '{run.name}', {run.record.definition.scale} scale, on {run.data_description}"))
-    for trials in groups:
-        info = trials[0].phase
-        parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
-        console.print("\n" + visible(f"{info.name}{parents}: ranked by {describe_ranking(info)}"), style="bold")
-        for table in trial_tables(trials, console.width):
+    for board in boards:
+        console.print("\n" + visible(f"{board.title}: {board.basis}"), style="bold")
+        for table in laid_out(board, console.width):
             console.print(table)
-        for note in trial_notes(trials):
-            console.print(note)
+        for error in board.errors():
+            console.print(error)
+        for line in board.explanations():
+            console.print(line, style="dim")
     if front := front_of(phases):
         table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), front_columns(front)
         for at, column in enumerate(columns):
@@ -91,12 +85,12 @@ def print_leaderboard(run: Run, phases: Trials) -> None:
         console.print("\n" + FRONT_TITLE, style="bold")
         console.print(table)
         console.print(FRONT_NOTE)
-    if meanings := define({name for trials in groups for trial in trials for name in trial.metrics}):
+    if meanings := define({name for board in boards for trial in board.trials for name in trial.metrics}):
         console.print("\n" + meanings, style="dim")
 
 
 def _header(column: Column) -> str:
-    return visible(column.name).replace("_", "\n").replace("dev size", "dev\nsize")
+    return re.sub(r"_|(?<=^early) |(?<=^test) ", "\n", visible(column.name))
 
 
 def _width(columns: Iterable[Column]) -> int:

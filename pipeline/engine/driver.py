@@ -31,7 +31,7 @@ from pipeline.store.winner import (
     run_winner,
     start_that_wins,
 )
-from pipeline.views.winner import edge_warnings
+from pipeline.views.ranges import edge_warnings
 from trainables.core.checksums import check_saved
 from trainables.core.storage import remove
 from trainables.datasets.dataset import ALL_LABELS
@@ -159,7 +159,7 @@ class _Driver:
         best = _winner_of(phase)
         if phase.is_out_of_time:
             _record_out_of_time(self._run, phase)
-        for warning in edge_warnings(best, phase.settings.space) if len(trials) > 1 else ():
+        for warning in edge_warnings(trials, phase.settings.space):
             warn(warning)
         if best.phase.is_untrained and self._plan.ends_at and not best.phase.trades_for_speed:
             self._evaluator.time_untrained(best, trials)

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from pipeline.formatting import counted
 from pipeline.report.panels import (
     COLOURS,
     DASHED,
@@ -27,7 +28,6 @@ from pipeline.store.overlap import scored_on
 from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import Winner, best_untrained, rescored
 from pipeline.views.leaderboard import metric_text
-from pipeline.views.winner import dev_label
 from trainables.datasets.examples import Split
 from trainables.scoring.calibration import RIGHT_FROM_F1
 from trainables.scoring.confidence import ConfidenceFigures
@@ -72,17 +72,19 @@ LOG_SCALE_FROM = 10
 
 
 def score_table(results: RunResults, best: Winner) -> Panel:
-    """Makes the table of the winner's recorded scores, beside those of trial 0 and of an untrained reader."""
+    """Makes the table of the winner's recorded scores, beside those of trial 0 and a download on the same questions."""
     record = results.run.record
     default = next((trial for trial in results.phases[-1].trials if trial.number == 0), None)
-    columns: dict[str, Mapping[str, float]] = {dev_label(best): best.metrics}
-    if test := record.test_scores.get(best.key):
-        columns["Test"] = test
-    if default and default.key != best.key and default.state == "complete":
+    # A refit has learned dev, and its figures there are those of the trial that it repeats.
+    split, whose = scored_on(results.run, best), best.made_from[0] if best.kind == "refit" else "Winner"
+    columns: dict[str, Mapping[str, float]] = {f"{whose}, {split}": best.metrics}
+    if default and default.key != best.key and default.state == "complete" and split == "dev":
         columns["Trial 0, dev"] = default.metrics
     untrained = best_untrained(results.by_phase)
-    if untrained and untrained.key != best.key:
-        columns[f"Untrained, {scored_on(results.run, best)}"] = rescored(results.run, untrained, best).metrics
+    if untrained and untrained.key != best.key and not best.phase.trades_for_speed:
+        columns[f"Download, {split}"] = rescored(results.run, untrained, best).metrics
+    if test := record.test_scores.get(best.key):
+        columns["Winner, test"] = test
     rows = [
         Row([label, *(_cell(metrics, label.lower()) for metrics in columns.values()), meaning])
         for label, meaning in MEANINGS.items()
@@ -155,10 +157,15 @@ def _classification(recalls: tuple[float, float], support: tuple[int, int]) -> T
 def answer_panels(answers: DevAnswers) -> list[Panel]:
     """Makes the panels that need the winner's answers on dev: by threshold, by confidence and by context length."""
     figures = answers.confidence.figures(answers.predictions, answers.split)
-    return [*threshold_panels(answers), _precision_panel(figures), _calibration_panel(figures), *length_panels(answers)]
+    return [
+        *threshold_panels(answers),
+        _precision_panel(figures, answers.label),
+        _calibration_panel(figures, answers.label),
+        *length_panels(answers),
+    ]
 
 
-def _precision_panel(figures: ConfidenceFigures) -> Panel:
+def _precision_panel(figures: ConfidenceFigures, label: str) -> Panel:
     curve = figures.curve
     points = 100 * np.array(evenly_chosen(list(zip(curve.coverage, curve.precision, strict=True)), MOST_POINTS))
 
@@ -171,15 +178,15 @@ def _precision_panel(figures: ConfidenceFigures) -> Panel:
         axes.plot(*own, "o", color=COLOURS["default"], markersize=8, clip_on=False)
         return [Key("precision", "winner"), Key("its threshold", "default", "dot")]
 
-    own = f"it answers {figures.coverage:.0%} of the dev questions, and {figures.precision:.0%} of those rightly"
+    own = f"it answers {figures.coverage:.0%} of the {label} questions, and {figures.precision:.0%} of those rightly"
     note = (
-        f"At its threshold {own if figures.coverage else 'it answers no dev question'}. {WHAT_IS_RIGHT} "
+        f"At its threshold {own if figures.coverage else f'it answers no {label} question'}. {WHAT_IS_RIGHT} "
         "The command export --precision moves it along the line."
     )
     return Panel(PRECISION_TITLE, chart("% of questions answered, surest first", "% of answers right", draw), note)
 
 
-def _calibration_panel(figures: ConfidenceFigures) -> Panel:
+def _calibration_panel(figures: ConfidenceFigures, label: str) -> Panel:
     bins = figures.reliability
 
     def draw(axes: Axes) -> list[Key]:
@@ -188,7 +195,7 @@ def _calibration_panel(figures: ConfidenceFigures) -> Panel:
         areas = 12 + 180 * bins.counts / bins.counts.max()
         axes.scatter(bins.confidence, 100 * bins.right, areas, color=COLOURS["winner"], linewidths=0, clip_on=False)
         axes.set(xlim=(0, 1), ylim=(0, 100))
-        return [Key("dev questions, by their number", "winner", "dot"), Key("perfect", "muted", "dashes")]
+        return [Key(f"{label} questions, by their number", "winner", "dot"), Key("perfect", "muted", "dashes")]
 
     fitted = "It was fitted on these same questions." if figures.is_calibrated else "This model has no calibration."
     note = (
@@ -224,7 +231,7 @@ def threshold_panels(answers: DevAnswers) -> Iterator[Panel]:
         rule = f"It {'never' if answers.threshold > 0 else 'always'} answers, for {own:.2f} F1."
     yield Panel(
         THRESHOLD_TITLE,
-        chart(THRESHOLD_LABEL, "dev score", draw_scores),
+        chart(THRESHOLD_LABEL, f"{answers.label} score", draw_scores),
         f"{rule} An unfitted threshold of 0 gives {at_zero:.2f}.",
     )
     if {"A", "NA"} <= curves.keys():
@@ -279,7 +286,9 @@ def length_panels(answers: DevAnswers) -> Iterator[Panel]:
     group = np.searchsorted(edges, lengths, side="right" if edges[0] > lengths.min() else "left")
     members = [np.flatnonzero(group == number) for number in np.unique(group)]
     if len(members) == 1:
-        yield Panel(LENGTH_TITLE, None, f"There is nothing to compare: every dev context has {lengths[0]:,} {unit}.")
+        yield Panel(
+            LENGTH_TITLE, None, f"There is nothing to compare: every context has {counted(int(lengths[0]), unit[:-1])}."
+        )
         return
     outcomes = [[answers.outcomes[index] for index in indices] for indices in members]
     scores = [summarise(each) for each in outcomes]
@@ -296,7 +305,7 @@ def length_panels(answers: DevAnswers) -> Iterator[Panel]:
         return [Key("F1", "winner", "box"), Key("EM", "second", "box")]
 
     note = "Whiskers are 95% intervals for F1. They are too narrow where many questions share a context."
-    yield Panel(LENGTH_TITLE, chart(f"{unit} in the context", "dev score", draw), note)
+    yield Panel(LENGTH_TITLE, chart(f"{unit} in the context", f"{answers.label} score", draw), note)
     rows = [
         Row([_range_text(low, high), f"{len(group):,}", *(f"{score[name]:.2f}" for name in ("f1", "em", "avna"))])
         for (low, high), group, score in zip(bounds, outcomes, scores, strict=True)
@@ -319,8 +328,8 @@ def _lengths(split: Split) -> tuple[np.ndarray, str]:
 
 
 def f1_against_latency(results: RunResults, best: TrialRecord) -> Panel:
-    """Plots each complete trial's F1 against the time that it takes to answer one question."""
-    if not (measured := timed(results.trials)):
+    """Plots each complete trial's F1 on dev against the time that it takes to answer one question."""
+    if not (measured := timed(trial for trial in results.trials if scored_on(results.run, trial) == "dev")):
         return Panel(LATENCY_TITLE, None, "No trial of this run has recorded its milliseconds a question.")
     front = pareto_front(measured)
     others, winners = [t for t in measured if t.key != best.key], [t for t in measured if t.key == best.key]
@@ -354,4 +363,6 @@ def f1_against_latency(results: RunResults, best: TrialRecord) -> Panel:
         f"{metric_text(LATENCY, fastest.metrics[LATENCY])} ms for {fastest.metrics['f1']:.2f} F1. "
         "The command export --max-latency takes the best within a limit."
     )
+    if scored_on(results.run, best) != "dev":
+        note += f" The winner, {best.name}, is not drawn, as its F1 is on other questions."
     return Panel(LATENCY_TITLE, chart("milliseconds a question", "dev F1", draw), note)

@@ -1,4 +1,4 @@
-"""The top of the report: the verdict, the main figures, the winning settings and the leaderboards."""
+"""The top of the report: the verdict, the winner beside its baselines, its settings and the leaderboards."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,24 +8,17 @@ from pipeline.formatting import counted, duration, setting
 from pipeline.report.panels import Panel, Row, Table, clipped
 from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.front import front_of
-from pipeline.store.overlap import scored_on
 from pipeline.store.trials import STATE_ORDER, TrialRecord, are_all_too_slow
 from pipeline.store.verdict import Gain, Verdict
 from pipeline.store.winner import Winner, fold_trials
+from pipeline.views.baselines import Contender, contenders
 from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
-from pipeline.views.leaderboard import (
-    describe_ranking,
-    metric_text,
-    result_columns,
-    setting_columns,
-    state_of,
-    trial_notes,
-)
+from pipeline.views.leaderboard import metric_text, state_of
+from pipeline.views.ranges import edge_warnings
+from pipeline.views.trial_table import CRASHED, TrialTable, trial_tables
 from pipeline.views.verdict import Wording, word_verdict
 from pipeline.views.winner import (
     describe_model,
-    dev_label,
-    edge_warnings,
     gain_over_default,
     winner_note,
     winner_notes,
@@ -33,7 +26,14 @@ from pipeline.views.winner import (
 )
 from trainables.core.reports import is_collapsed
 from trainables.core.stage import BUILT_IN
+from trainables.datasets.dataset import ALL_LABELS
 
+SPLITS = {
+    "dev": "Dev chose the winner.",
+    ALL_LABELS: "Train and dev are cross-validated: each question was answered by a model that had not learned it.",
+    "test": "Test had no part in the choice, so it is the best guide to new questions.",
+}
+"""What to know of each split that a model can be scored on. A later one is the more telling."""
 LONGEST_ERROR = 300
 ROWS_UNFOLDED, MOST_ROWS = 10, 300
 MOST_NOTES, LONGEST_NOTE = 6, 300
@@ -78,11 +78,11 @@ def verdict_wording(results: RunResults) -> Wording:
 def gauges(verdict: Verdict) -> Iterator[Gauge]:
     """Yields a gauge for each rival that the verdict compares the winner with."""
     rivals = {
-        "the untrained reader": verdict.untrained,
-        "the best input": verdict.input,
-        "the teacher in int8": verdict.speed and verdict.speed.teacher,
-        "the best download of that speed": verdict.speed and verdict.speed.download,
-        "the defaults (trial 0)": verdict.default,
+        "the downloaded model": verdict.untrained,
+        "the model that it builds on": verdict.input,
+        "the teacher": verdict.speed and verdict.speed.teacher,
+        "the best download that is fast enough": verdict.speed and verdict.speed.download,
+        "the default settings (trial 0)": verdict.default,
     }
     for rival, comparison in rivals.items():
         if comparison:
@@ -93,19 +93,10 @@ def gauges(verdict: Verdict) -> Iterator[Gauge]:
 
 
 def tiles(results: RunResults) -> Iterator[Tile]:
-    """Yields the headline figures: the winner's scores and latency, and what the search took."""
+    """Yields the headline figures: the F1 of the winner and of its baseline, its latency, and what the search took."""
     if best := results.best:
-        dev, test = best.metrics, results.run.record.test_scores.get(best.key, {})
-        for split, metrics in ((dev_label(best), dev), ("Test", test)):
-            if "f1" in metrics:
-                others = (
-                    f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics
-                )
-                yield Tile(f"{split} F1", f"{metrics['f1']:.2f}", ", ".join(others))
-        if dev.get("abstain_f1"):
-            gain = f"{dev['f1'] - dev['abstain_f1']:+.2f}"
-            where = f"on {scored_on(results.run, best)}, where that has {dev['abstain_f1']:.2f} F1"
-            yield Tile("Over always abstaining", gain, where)
+        dev = best.metrics
+        yield from _f1_tiles(results, best)
         if "latency_ms" in dev:
             size = f", {metric_text('megabytes', dev['megabytes'])} MB on disk" if "megabytes" in dev else ""
             yield Tile("Latency", f"{metric_text('latency_ms', dev['latency_ms'])} ms", f"for one question{size}")
@@ -114,6 +105,38 @@ def tiles(results: RunResults) -> Iterator[Tile]:
     yield Tile("Trials", f"{states.total():,}", ", ".join(f"{count:,} {state}" for state, count in states.items()))
     seconds = sum(trial.seconds for trial in trials)
     yield Tile("Compute", duration(seconds), f"{'h:min:s' if round(seconds) >= 3600 else 'min:s'}, all trials added up")
+
+
+def _f1_tiles(results: RunResults, best: Winner) -> Iterator[Tile]:
+    """Yields the winner's F1 on its most telling split, and that of the first baseline which was scored there too."""
+    winner, *baselines = contenders(results.run, results.by_phase, best)
+    split = max(winner.f1, key=list(SPLITS).index)
+    metrics = results.run.record.test_scores[best.key] if split == "test" else best.metrics
+    others = (f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics)
+    yield Tile(winner.role, f"{winner.f1[split]:.2f} F1", ", ".join([f"on {split}", *others]))
+    if baseline := next((each for each in baselines if split in each.f1), None):
+        yield Tile(baseline.role, f"{baseline.f1[split]:.2f} F1", f"on {split}")
+
+
+def baselines_table(results: RunResults, best: Winner) -> Iterator[Panel]:
+    """Yields the table of the winner and its baselines, with a column for each split. A winner alone gets none."""
+    models = contenders(results.run, results.by_phase, best)
+    splits = [split for split in SPLITS if split in models[0].f1]
+
+    def cells(model: Contender) -> list[str]:
+        scores = (f"{model.f1[split]:.2f}" if split in model.f1 else "" for split in splits)
+        return [
+            model.role,
+            model.name,
+            *scores,
+            metric_text("latency_ms", model.latency_ms) if model.latency_ms else "",
+        ]
+
+    if len(models) > 1:
+        rows = [Row(cells(model), "" if at else "winner") for at, model in enumerate(models)]
+        note = " ".join(SPLITS[split] for split in splits)
+        headers = ["", "Model", *(f"F1 on {split}" for split in splits), "Latency in ms"]
+        yield Panel("The winner and its baselines", Table(headers, rows, word_columns=(0, 1)), note)
 
 
 def notes_on(results: RunResults, best: Winner) -> Iterator[str]:
@@ -138,9 +161,9 @@ def settings_table(phase: PhaseResults, best: TrialRecord) -> Panel:
         rows = [Row([_label(best, key), setting(value)]) for key, value in best.params.items()]
         return Panel(f"Settings of {best.name}", Table(["Setting", "Value"], rows))
     rows = [Row([_label(best, key), setting(x), setting(best.phase.config[key])]) for key, x in best.params.items()]
-    notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0: {gain_over_default(phase.trials)}."]
+    notes = [f"Best of {counted(len(phase.trials), 'trial')}. Over trial 0, on dev: {gain_over_default(phase.trials)}."]
     if best.phase.stage in BUILT_IN:  # A user's own stage is code, which a report does not run.
-        notes += edge_warnings(best, phase.space)
+        notes += edge_warnings(phase.trials, phase.space)
     return Panel(f"Settings of {best.name}", Table(["Setting", "Chosen", "Default"], rows), " ".join(notes))
 
 
@@ -161,30 +184,38 @@ def front_table(results: RunResults) -> Iterator[Panel]:
         yield Panel(FRONT_TITLE, Table([each.name for each in columns], rows, (0, 1)), FRONT_NOTE, is_wide=True)
 
 
-def leaderboard(phase: PhaseResults) -> Panel:
-    """Makes the table of a phase's trials, with the same cells as in the terminal."""
-    if not phase.trials:
-        return Panel(phase.name, None, "This phase has not begun.")
-    info = phase.trials[0].phase
-    shown = [trial for place, trial in enumerate(phase.trials) if place < MOST_ROWS or trial.number == 0]
-    columns = result_columns(shown) + setting_columns(shown)
+def leaderboards(results: RunResults) -> Iterator[Panel]:
+    """Yields the table of each phase, the last one first, with the same cells as in the terminal."""
+    for phase in reversed(results.phases):
+        if not phase.trials:
+            yield Panel(phase.name, None, "This phase has not begun.")
+    yield from map(_leaderboard, reversed(trial_tables(results.run, results.by_phase)))
+
+
+def _leaderboard(board: TrialTable) -> Panel:
+    def is_kept(place: int, trial: TrialRecord, most: int) -> bool:
+        return place < most or trial.number == 0 or board.has_won(trial)
+
+    def style(trial: TrialRecord) -> str:
+        if board.has_won(trial) or trial.state in CRASHED:
+            return "winner" if board.has_won(trial) else "crashed"
+        return "default" if trial.number == 0 and board.has_defaults else trial.state
+
+    shown = [trial for place, trial in enumerate(board.rows) if is_kept(place, trial, MOST_ROWS)]
+    columns = board.result_columns(shown) + board.setting_columns(shown)
     rows = [
         Row(
             [str(trial.number), *(column.cells[place] for column in columns)],
-            phase.role(trial),
-            is_folded=place >= ROWS_UNFOLDED and trial.number != 0,
+            style(trial),
+            is_folded=not is_kept(place, trial, ROWS_UNFOLDED),
         )
         for place, trial in enumerate(shown)
     ]
-    parents = f", from {' + '.join(info.parents.values())}" if info.parents else ""
-    notes = [f"Ranked by {describe_ranking(info)}{parents}."]
-    if info.stage == "pretrain":
-        notes.append("The scores are the probe's: a short finetune of a copy, the same for every trial.")
-    if len(rows) < len(phase.trials):
-        notes.append(f"The best {MOST_ROWS} of {len(phase.trials):,}, and trial 0: the leaderboard command has all.")
-    remarks = list(trial_notes(phase.trials))
-    notes += (clipped(note, LONGEST_NOTE) for note in remarks[:MOST_NOTES])
-    if len(remarks) > MOST_NOTES:
-        notes.append(f"And {counted(len(remarks) - MOST_NOTES, 'other error')}.")
-    headers = ["trial", *(column.name for column in columns)]
-    return Panel(phase.name, Table(headers, rows, word_columns=(0, 1)), "\n".join(notes), is_wide=True)
+    errors = list(board.errors())
+    notes = [clipped(error, LONGEST_NOTE) for error in errors[:MOST_NOTES]]
+    if len(errors) > MOST_NOTES:
+        notes.append(f"And {counted(len(errors) - MOST_NOTES, 'other error')}.")
+    if len(rows) < len(board.trials):
+        notes.append(f"The best {MOST_ROWS} of {len(board.trials):,}, and trial 0: the leaderboard command has all.")
+    table = Table(["trial", *(column.name for column in columns)], rows, word_columns=(0, 1))
+    return Panel(f"{board.title}: {board.basis}", table, "\n".join([*notes, *board.explanations()]), is_wide=True)

@@ -9,10 +9,19 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from pipeline.formatting import describe_counts, visible, without_passwords
+from pipeline.formatting import counted, describe_counts, visible, without_passwords
 from pipeline.report.analyses import ANSWER_TITLES, answer_panels, classifier_reports, f1_against_latency, score_table
 from pipeline.report.mistakes import Kind, kinds_of_answer
-from pipeline.report.opening import front_table, gauges, leaderboard, notes_on, settings_table, tiles, verdict_wording
+from pipeline.report.opening import (
+    baselines_table,
+    front_table,
+    gauges,
+    leaderboards,
+    notes_on,
+    settings_table,
+    tiles,
+    verdict_wording,
+)
 from pipeline.report.panels import Panel, clipped
 from pipeline.report.results import NoAnswers, RunResults, load_answers
 from pipeline.report.search import importance, learning_curves, loss_curves, parallel_coordinates, score_against_compute
@@ -30,6 +39,8 @@ class Analysis:
     panels: list[Panel]
     kinds: list[Kind] = field(default_factory=list)
     why_no_answers: str = ""
+    label: str = "dev"
+    """What the page calls the questions that were answered."""
 
 
 def render_report(run: Run) -> str:
@@ -47,7 +58,7 @@ def render(results: RunResults) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["clipped"] = clipped
+    environment.filters |= {"clipped": clipped, "counted": counted}
     searched = [phase for phase in reversed(results.phases) if phase.trials and not phase.trials[0].phase.is_untrained]
     script = environment.get_template("links.js.jinja").render()
     return environment.get_template("page.html.jinja").render(
@@ -59,10 +70,13 @@ def render(results: RunResults) -> str:
         gauges=list(gauges(results.verdict)) if results.verdict else [],
         tiles=list(tiles(results)),
         notes=list(notes_on(results, results.best)) if results.best else [],
+        baselines=list(baselines_table(results, results.best)) if results.best else [],
         settings=[
-            settings_table(each, each.best) for each in reversed(results.phases) if each.best and each.best.params
+            settings_table(each, each.best)
+            for each in reversed(results.phases)
+            if each.best and each.best.params and not each.best.phase.is_untrained
         ],
-        leaderboards=[*front_table(results), *(leaderboard(phase) for phase in reversed(results.with_final))],
+        leaderboards=[*front_table(results), *leaderboards(results)],
         glossary=define({name for trial in results.trials for name in trial.metrics}),
         histories={phase.name: [make(phase) for make in PHASE_PANELS] for phase in searched},
         analysis=_analysis(results),
@@ -88,7 +102,7 @@ def _analysis(results: RunResults) -> Analysis:
     except NoAnswers as reason:
         missing = [Panel(title, None, str(reason)) for title in ANSWER_TITLES]
         return Analysis([*recorded, costs, *missing], why_no_answers=str(reason))
-    return Analysis([*recorded, *answer_panels(answers), costs], kinds_of_answer(answers))
+    return Analysis([*recorded, *answer_panels(answers), costs], kinds_of_answer(answers), label=answers.label)
 
 
 def _facts(results: RunResults) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,11 @@
 """Reads what the report shows: a run's phases and trials, and its winner's answers on dev."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+
+import numpy as np
 
 from pipeline.report.panels import Key, evenly_chosen
 from pipeline.store.overlap import scored_on
@@ -14,7 +17,7 @@ from search_spaces.schema import Dimension
 from trainables.core.checksums import find_damage
 from trainables.core.errors import InputError
 from trainables.core.stage import BUILT_IN
-from trainables.datasets.examples import Split
+from trainables.datasets.examples import Split, fixed_subset
 from trainables.inference.answering import saved_spans
 from trainables.scoring.calibration import Calibration
 from trainables.scoring.confidence import Confidence
@@ -30,6 +33,7 @@ READ_ERRORS = (OSError, ValueError, KeyError, TypeError, InputError)
 class PhaseResults:
     """A phase's search space and its trials."""
 
+    run: Run
     name: str
     space: Mapping[str, Dimension]
     trials: Sequence[TrialRecord]
@@ -47,6 +51,7 @@ class PhaseResults:
     def legend(self, trials: Sequence[TrialRecord], shape: str = "line") -> list[Key]:
         """Returns a legend entry for each role that these trials have."""
         labels = {"winner": f"best: trial {self.best.number}" if self.best else "", "default": "defaults: trial 0"}
+        labels["pruned"] = "pruned: stopped early"
         labels["running"] = "running or paused" if any(trial.is_paused for trial in trials) else "running"
         present = set(map(self.role, trials))
         return [Key(labels.get(role, role), role, shape) for role in ROLES if role in present]
@@ -78,8 +83,8 @@ class RunResults:
     def of(cls, run: Run, trials: Mapping[str, Sequence[TrialRecord]]) -> "RunResults":
         """Gathers a run's results from the ranked trials of each phase that has begun."""
         defined = run.record.definition.phases
-        phases = [PhaseResults(name, each.space, trials.get(name, [])) for name, each in defined.items()]
-        others = [PhaseResults(each.phase.name, {}, [each]) for each in trials_outside_phases(run, trials)]
+        phases = [PhaseResults(run, name, each.space, trials.get(name, [])) for name, each in defined.items()]
+        others = [PhaseResults(run, each.phase.name, {}, [each]) for each in trials_outside_phases(run, trials)]
         return cls(run, phases, phases + others, run_winner(run, trials))
 
     @property
@@ -106,6 +111,8 @@ class NoAnswers(Exception):
 class DevAnswers:
     """The winner's answers to the dev questions, with the threshold at which it abstains."""
 
+    label: str
+    """What the page calls these questions: "dev", or "held-out" for a cross-validated average."""
     split: Split
     predictions: NBestSpans
     choices: Choices
@@ -142,4 +149,18 @@ def load_answers(run: Run, best: TrialRecord) -> DevAnswers:
         raise NoAnswers(f"The winner's {spans.name} is not about this run's dev questions.")
     choices = predictions.choices(split)
     threshold = best.metrics["threshold"] if "threshold" in best.metrics else choices.fit_threshold()
-    return DevAnswers(split, predictions, choices, threshold, Confidence(threshold, calibration))
+    label = "dev" if name == "dev" else "held-out"
+    return DevAnswers(label, split, predictions, choices, threshold, Confidence(threshold, calibration))
+
+
+def scores_on_part_of_dev(run: Run, trials: Iterable[TrialRecord], questions: int) -> dict[int, dict[str, float]]:
+    """Scores complete trials on the questions that rungs score, by their numbers. It takes their saved spans."""
+    scores: dict[int, dict[str, float]] = {}
+    dev = cache(lambda: run.dataset.split("dev"))
+    for trial in trials:
+        folder = run.trial_folder(trial.phase.study, trial.number)
+        with suppress(*READ_ERRORS):
+            if folder.dev_spans.exists() and (spans := saved_spans(folder, run.dataset.key)):
+                rows = np.array(fixed_subset(len(spans.questions), questions))
+                scores[trial.number] = spans.select(rows).metrics(dev())
+    return scores

@@ -1,7 +1,7 @@
 """The report's section on how each phase's search went: its curves, and what its parameters did."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
@@ -13,16 +13,20 @@ from numpy.typing import NDArray
 
 from pipeline.formatting import counted, duration, setting, settings
 from pipeline.report.panels import COLOURS, DOTTED, Key, Panel, abstaining_line, chart, evenly_chosen, running_best
-from pipeline.report.results import PhaseResults
+from pipeline.report.results import PhaseResults, scores_on_part_of_dev
 from pipeline.store.trials import TrialRecord, rank_key
 from pipeline.views.leaderboard import describe_ranking
+from pipeline.views.ranges import centred_ranks, is_number, with_results
+from pipeline.views.trial_table import CRASHED
 from search_spaces.schema import Dimension, Range
 from trainables.core.reports import BUILT_IN_METRICS, PRUNE_BY, is_collapsed
+
+Curve = list[tuple[int, float]]
+"""A metric's values, each after its number of examples."""
 
 ONE_TRIAL = "This phase has one trial, so there is nothing to compare."
 TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 PROMINENT = ("winner", "default")
-STOPPED = ("pruned", "diverged", "failed")
 MANY_TRIALS = 25
 
 MOST_TICKS = 9
@@ -75,21 +79,33 @@ def score_against_compute(phase: PhaseResults) -> Panel:
 
 
 def learning_curves(phase: PhaseResults) -> Panel:
-    """Plots the metric that prunes trials against the examples seen, and marks the rungs."""
+    """Plots the metric that prunes trials against the examples seen, and marks the rungs.
+
+    Every point is on the same questions. Where rungs score a part of dev, so does a complete trial's last point.
+    """
     title = "Learning curves"
     info = phase.trials[0].phase
     at_rungs = [entry.report for trial in phase.trials for entry in trial.rung_entries]
     metric = info.prune_by(at_rungs[0].metrics if at_rungs else {})
-    scored = [trial for trial in phase.trials if metric in trial.metrics]
-    if not any(trial.state != "complete" or len(_points(trial, metric)) > 1 for trial in scored):
+    early = [e.report for t in phase.trials for e in t.entries if metric in e.report.metrics and not e.report.is_last]
+    if not early:
         return Panel(title, None, "No trial of this phase has been scored before its end.")
-    drawn, thinned = phase.drawn(scored)
+    questions = early[0].metrics.get("questions")
+    drawn, thinned = phase.drawn([trial for trial in phase.trials if _points(trial, metric, questions)])
+    curves = {trial.number: _points(trial, metric, questions) for trial in drawn}
+    open_ended = [t for t in drawn if t.state == "complete" and t.metrics.get("questions") != questions]
+    ends = scores_on_part_of_dev(phase.run, open_ended, round(questions)) if questions else {}
+    for trial in open_ended:
+        if metric in ends.get(trial.number, {}):
+            curves[trial.number].append((trial.examples, ends[trial.number][metric]))
     rungs = {report.examples for report in at_rungs}
 
     def draw(axes: Axes) -> list[Key]:
         for rung in rungs:
             axes.axvline(rung, **DOTTED)
-        return _draw_curves(axes, phase, drawn, metric) + ([Key("rung", "muted", "dots")] if rungs else [])
+        return _draw_curves(axes, phase, drawn, curves, has_dots=True) + (
+            [Key("rung", "muted", "dots")] if rungs else []
+        )
 
     better, worse = ("lower", "higher") if info.minimizes and metric == info.rank_by else ("higher", "lower")
     if not rungs or len(phase.trials) == 1:
@@ -98,10 +114,12 @@ def learning_curves(phase: PhaseResults) -> Panel:
         note = f"Trials pause at a rung, and those with the {better} {metric} go on. The rest end as pruned."
     else:
         note = f"At a rung, the trials with the {worse} {metric} are pruned."
+    if questions:
+        note += f" Every point is on the same {counted(round(questions), 'dev question')}."
+    if any(metric not in ends.get(trial.number, {}) for trial in open_ended):
+        note += " A final score that is known only on all of dev is left out: the leaderboard has it."
     if any(trial.metrics.get("kept_examples", trial.examples) < trial.examples for trial in drawn):
         note += " The last point is of the weights that were kept, which can be a rung's."
-    if len({entry.report.metrics.get("questions") for trial in scored for entry in trial.entries} - {None}) > 1:
-        note += " Rungs score a part of dev and the last point all of it."
     return Panel(title, chart("examples seen", _axis_label(metric), draw), note + thinned)
 
 
@@ -114,9 +132,10 @@ def loss_curves(phase: PhaseResults) -> Panel:
     drawn, thinned = phase.drawn(trained)
 
     def draw(axes: Axes) -> list[Key]:
-        legend = _draw_curves(axes, phase, drawn, "train_loss")
-        usual = float(np.median([_points(trial, "train_loss")[0][1] for trial in drawn]))
-        lowest = min(loss for trial in drawn for _, loss in _points(trial, "train_loss"))
+        curves = {trial.number: _points(trial, "train_loss") for trial in drawn}
+        legend = _draw_curves(axes, phase, drawn, curves, has_dots=False)
+        usual = float(np.median([curve[0][1] for curve in curves.values()]))
+        lowest = min(loss for curve in curves.values() for _, loss in curve)
         if 0 < 3 * usual < axes.get_ylim()[1]:  # One trial on its way to diverging would flatten the rest.
             axes.set_ylim(min(0, lowest), 3 * usual)
         return legend
@@ -125,22 +144,26 @@ def loss_curves(phase: PhaseResults) -> Panel:
     return Panel(title, chart("examples seen", "loss", draw), f"The mean since the point before.{caution}{thinned}")
 
 
-def _draw_curves(axes: Axes, phase: PhaseResults, trials: Sequence[TrialRecord], metric: str) -> list[Key]:
+def _draw_curves(
+    axes: Axes, phase: PhaseResults, trials: Sequence[TrialRecord], by_trial: Mapping[int, Curve], has_dots: bool
+) -> list[Key]:
+    """Draws each trial's curve. That of a pruned trial ends in a ring, and that of a crashed one in a cross."""
     is_crowded = len(trials) > MANY_TRIALS
     for role, group in groupby(trials, phase.role):
-        curves = [_points(trial, metric) for trial in group]
+        curves = [by_trial[trial.number] for trial in group]
         # One line with gaps makes a far smaller SVG than a line for each trial.
         line = np.array([point for curve in curves for point in (*curve, (math.nan, math.nan))])
         width = 2.4 if role in PROMINENT else 0.6 if is_crowded else 1.4
-        has_dots = metric != "train_loss" and (role in PROMINENT or not is_crowded) and role != "pruned"
-        axes.plot(*line.T, color=COLOURS[role], linewidth=width, marker="o" if has_dots else "", markersize=2 + width)
-        if role in STOPPED:
+        marker = "o" if has_dots and (role in PROMINENT or not is_crowded) and role != "pruned" else ""
+        axes.plot(*line.T, color=COLOURS[role], linewidth=width, marker=marker, markersize=2 + width)
+        if role == "pruned" or role in CRASHED:
             ends = np.array([curve[-1] for curve in curves])
-            size = 5 if is_crowded else 8
-            axes.plot(*ends.T, "x", color=COLOURS[role], markersize=size, markeredgewidth=size / 4, zorder=3)
-    axes.set_xlim(0, 1.03 * trials[0].phase.config["examples"])
+            size, marker = 5 if is_crowded else 8, "x" if role in CRASHED else "o"
+            axes.plot(*ends.T, marker, color=COLOURS[role], fillstyle="none", markersize=size, markeredgewidth=size / 5)
+    axes.set_xlim(0, 1.03 * max(trial.examples for trial in phase.trials) or 1)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return [key._replace(shape="cross") if key.colour in STOPPED else key for key in phase.legend(trials)]
+    shapes = {"pruned": "ring"} | dict.fromkeys(CRASHED, "cross")
+    return [key._replace(shape=shapes.get(key.colour, key.shape)) for key in phase.legend(trials)]
 
 
 def _axis_label(metric: str) -> str:
@@ -150,9 +173,10 @@ def _axis_label(metric: str) -> str:
     return metric if "loss" in metric else f"dev {metric}"
 
 
-def _points(trial: TrialRecord, metric: str) -> list[tuple[int, float]]:
-    reports = (entry.report for entry in trial.entries)
-    return [(report.examples, report.metrics[metric]) for report in reports if metric in report.metrics]
+def _points(trial: TrialRecord, metric: str, questions: float | None = None) -> Curve:
+    """Returns a trial's values of a metric, or only those that were scored on this many questions."""
+    reports = (entry.report for entry in trial.entries if metric in entry.report.metrics)
+    return [(r.examples, r.metrics[metric]) for r in reports if questions in (None, r.metrics.get("questions"))]
 
 
 def _seconds_spent(trials: Sequence[TrialRecord]) -> tuple[float, dict[int, float]]:
@@ -190,11 +214,6 @@ class Coordinates:
     axes: Sequence[Axis]
     lines: Sequence[Line]
     legend: Sequence[Key]
-
-
-def is_number(value: object) -> bool:
-    """Tells whether a setting's value is an int or a float. A bool is neither."""
-    return type(value) in (int, float)
 
 
 def varied_parameters(trials: Sequence[TrialRecord]) -> list[str]:
@@ -291,15 +310,14 @@ def importance(phase: PhaseResults) -> Panel:
     to 1 even on noise.
     """
     title = "Parameter importance"
-    # A failed trial is a bug or a lost worker, which says nothing of its settings.
-    trials = [trial for trial in phase.trials if trial.is_paused or trial.state not in ("running", "failed")]
+    trials = with_results(phase.trials)
     if len(trials) < FEWEST_TRIALS:
         reason = f"It takes {FEWEST_TRIALS} trials with a result, and this phase has {len(trials)}."
         return Panel(title, None, ONE_TRIAL if len(phase.trials) == 1 else reason)
-    if not _ranks(trials).any():
+    if not centred_ranks(trials).any():
         return Panel(title, None, "All trials scored the same.")
     having = {name: [trial for trial in trials if name in trial.params] for name in varied_parameters(trials)}
-    judged = {name: each for name, each in having.items() if len(each) >= FEWEST_TRIALS and _ranks(each).any()}
+    judged = {name: each for name, each in having.items() if len(each) >= FEWEST_TRIALS and centred_ranks(each).any()}
     if not judged:
         return Panel(title, None, "No parameter varies in this phase.")
     effects = [_effect(name, each, SIGNIFICANCE / len(judged)) for name, each in judged.items()]
@@ -314,7 +332,7 @@ def importance(phase: PhaseResults) -> Panel:
 
 
 def _effect(name: str, trials: Sequence[TrialRecord], significance: float) -> Effect:
-    ranks, groups = _ranks(trials), _groups([trial.params[name] for trial in trials])
+    ranks, groups = centred_ranks(trials), _groups([trial.params[name] for trial in trials])
     shuffled = np.random.default_rng(0).permuted(np.tile(ranks, (SHUFFLES, 1)), axis=1)
     by_luck = np.quantile(_explained_variance(shuffled, groups), 1 - significance, method="higher")
     return Effect(name, float(_explained_variance(ranks, groups)), float(by_luck))
@@ -325,22 +343,6 @@ def _caution(effects: Sequence[Effect], trials: int) -> str:
     if trials < enough:
         return f"This means little: {trials} trials for {counted(len(effects), 'parameter')}. Run {enough} or more."
     return "" if any(effect.is_clear for effect in effects) else "No parameter explains more than luck would."
-
-
-def _ranks(trials: Sequence[TrialRecord]) -> NDArray[np.float64]:
-    """Returns the trials' ranks, centred on 0, with ties sharing a rank.
-
-    Scores cannot be compared, because a pruned trial's is from earlier in its training.
-    """
-
-    def merit(trial: TrialRecord) -> tuple[float, ...]:
-        if trial.score is not None:
-            return 2, 0, trial.score
-        return (0, 0, 0) if trial.state == "diverged" else (1, trial.examples, trial.rung_score or 0)
-
-    _, which, equals = np.unique([merit(t) for t in trials], axis=0, return_inverse=True, return_counts=True)
-    ranks = (equals.cumsum() - equals / 2)[which.ravel()]
-    return ranks - len(trials) / 2
 
 
 def _groups(values: Sequence[Any]) -> NDArray[np.float64]:

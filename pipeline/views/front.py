@@ -8,7 +8,7 @@ from pipeline.store.trials import TrialRecord
 from pipeline.views.leaderboard import COSTS, SCORES, Column, metric_text
 
 FRONT_TITLE = "The front of F1 against latency"
-FRONT_NOTE = "No faster model matches the F1 of one of these. `export --max-latency MS` picks from them."
+FRONT_NOTE = "No faster model matches the dev F1 of one of these. `export --max-latency MS` picks from them."
 
 
 def front_columns(front: Sequence[TrialRecord]) -> list[Column]:
@@ -26,4 +26,4 @@ def student_shape(student: TrialRecord) -> str:
     if pruning := round(student.metrics["kept_layers"] - student.metrics["kept_whole_layers"]):
         parts[0] += f" ({pruning} with token pruning)"
     focus = student.metrics.get("kept_tokens")
-    return ", ".join([*parts, f"{focus:.0f} tokens read"] if focus else parts)
+    return ", ".join([*parts, f"{counted(round(focus), 'token')} read"] if focus else parts)

@@ -7,10 +7,14 @@ from pipeline.formatting import counted
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.verdict import Difference, Gain, RivalGain, SpeedVerdict, StartGain, Verdict
+from trainables.datasets.dataset import ALL_LABELS
 
 MORE_QUESTIONS = "Questions on more articles, or other --shares, would narrow it."
-NO_DOWNLOAD = "No download that was tried is that fast, even in int8."
-STARTS = {"untrained": "the best untrained reader", "input": "the best input"}
+NO_DOWNLOAD = "No download that was tried is that fast."
+HOW_TIMED = "Times are for one question on one CPU thread, with every model in int8."
+WHAT_IS_REAL = "A difference is called real only if its 95% interval excludes zero. Any other may be luck."
+WIDENED = " The interval is widened where the same questions also chose the winner."
+STARTS = {"untrained": "the downloaded model", "input": "the best model that it builds on"}
 """The name of each kind of model that a run can begin with."""
 
 
@@ -36,84 +40,119 @@ def word_verdict(run: Run, phases: Trials) -> Wording | None:
     """Words a finished run's verdict, leading with any model that the run began with. None if nothing is compared."""
     verdict = run.record.verdict
     assert verdict is not None
-    wording = _against_default(run, verdict, list(phases.values()))
+    tuning = _against_default(run, verdict, list(phases.values()))
     if verdict.speed:
-        has_student_won = verdict.winner == verdict.speed.student
-        first = _against_rivals(verdict.speed, has_student_won)
-        is_compared = has_student_won and verdict.speed.max_latency
-        second = [_as_second(wording, False), *filter(None, [verdict.doubt])] if wording and is_compared else []
-        wording = first._replace(caveats=[*first.caveats, *second], is_real=bool(verdict.is_real))
-    for kind, start in sorted(verdict.starts.items(), key=lambda item: (item[1].has_won, item[1].start_f1)):
-        first = _against_start(kind, start, verdict.has_start_won)
-        second = (
-            [_as_second(wording, verdict.has_start_won and bool(verdict.default)), *wording.caveats] if wording else []
-        )
-        wording = first._replace(caveats=[*second, *first.caveats])
+        wording: Wording | None = _against_rivals(run, verdict, verdict.speed, phases, tuning)
+    else:
+        wording = _against_starts(run, verdict, tuning) if verdict.starts else tuning
     if wording is None:
         return None
     caveats = [*wording.caveats, *_on_size(run, verdict)]
     if ensemble := verdict.ensemble:
         caveats.append(
             f"An ensemble of {', '.join(ensemble.trials)} was {'kept' if ensemble.is_kept else 'not kept'}. "
-            f"Cross-validated on dev, its F1 against the best single trial's is {interval_text(ensemble)}."
+            f"Cross-validated on dev, its F1 against the best single trial's is {_difference(ensemble)}."
         )
+    rivals = (verdict.speed.teacher, verdict.speed.download) if verdict.speed else ()
+    if gains := [gain for gain in (*verdict.starts.values(), *rivals, verdict.default) if gain]:
+        caveats.append(WHAT_IS_REAL + WIDENED * any((gain.candidates or 1) > 1 for gain in gains))
     return wording._replace(caveats=list(dict.fromkeys(caveats)))
 
 
 def interval_text(gain: Difference) -> str:
-    """Words a gain with its interval, as in "+1.20 (95% interval +0.10 to +2.30, over 16 articles)"."""
+    """Words a gain in full, as in "+1.20 (95% interval +0.10 to +2.30, over 16 articles)"."""
+    choice = f", widened for the best of {gain.candidates}" if (gain.candidates or 1) > 1 else ""
+    return _difference(gain, f", over {gain.over}{choice}")
+
+
+def _difference(gain: Difference, details: str = "") -> str:
     if gain.over == "1 article":
         return f"{gain.gain:+.2f} (on 1 article, which cannot show how others would go)"
-    choice = f", widened for the best of {gain.candidates}" if (gain.candidates or 1) > 1 else ""
-    return f"{gain.gain:+.2f} (95% interval {gain.low:+.2f} to {gain.high:+.2f}, over {gain.over}{choice})"
+    return f"{gain.gain:+.2f} (95% interval {gain.low:+.2f} to {gain.high:+.2f}{details})"
 
 
-def _against_start(kind: str, start: StartGain, has_lost: bool) -> Wording:
+def _outcome(gain: Difference) -> str:
+    """Words a difference, and says so if it is a loss or may be luck."""
+    return _difference(gain) + (", a real loss" if gain.high < 0 else "" if gain.low > 0 else ", which may be luck")
+
+
+def _on_questions(run: Run, gain: Gain) -> str:
+    """Opens a sentence with the questions that a comparison was made on."""
+    counts = run.record.data_counts
+    if gain.split == ALL_LABELS:
+        questions = counts["train"]["questions"] + counts["dev"]["questions"]
+        return f"On the {questions:,} questions of train and dev, each held out in turn,"
+    return f"On {counted(counts[gain.split]['questions'], f'{gain.split} question')}"
+
+
+def _against_starts(run: Run, verdict: Verdict, tuning: Wording | None) -> Wording:
+    """Leads with the model that the run began with which won, or else with the strongest. The others follow."""
+    starts = sorted(verdict.starts.items(), key=lambda item: (item[1].has_won, item[1].start_f1))
+    first, *others = (_against_start(run, kind, start, verdict.has_start_won) for kind, start in reversed(starts))
+    caveats = [other.evidence for other in others]
+    if tuning:
+        is_beside_the_point = verdict.has_start_won and verdict.default
+        caveats += [tuning.evidence if is_beside_the_point else _on_tuning(verdict, tuning), *tuning.caveats]
+    return first._replace(caveats=[*caveats, *(caveat for each in (first, *others) for caveat in each.caveats)])
+
+
+def _against_start(run: Run, kind: str, start: StartGain, has_lost: bool) -> Wording:
     is_download = kind == "untrained"
     evidence = (
-        f"On {start.split} {'the best trained model' if has_lost else 'the winner'}, {start.trained}, has "
+        f"{_on_questions(run, start)} {'the best trained model' if has_lost else 'the winner'}, {start.trained}, has "
         f"{start.trained_f1:.2f} F1, against {start.start_f1:.2f} for {start.model}"
-        f"{' untrained' * is_download}: {interval_text(start)}."
+        f"{' as downloaded' * is_download}: {_outcome(start)}."
     )
     if start.has_won:
-        finding = "training did not help, so the download wins"
-        return Wording(finding if is_download else f"the last phase did not help, so {STARTS[kind]} wins", evidence)
+        finding = "the last phase did not help, so the model that it began with wins"
+        return Wording("training did not help, so the download wins" if is_download else finding, evidence)
     finding = f"{'a' if start.is_real else 'no'} real gain over {STARTS[kind]}"
     return Wording(finding, evidence, list(_on_luck(start)), start.is_real)
 
 
-def _against_rivals(speed: SpeedVerdict, has_student_won: bool) -> Wording:
+def _against_rivals(run: Run, verdict: Verdict, speed: SpeedVerdict, phases: Trials, tuning: Wording | None) -> Wording:
     """Sets the winner, or else the best student, beside the teacher and the best download."""
+    has_student_won, teacher = verdict.winner == speed.student, speed.teacher
 
-    def against(rival: RivalGain, role: str) -> str:
+    def beside(rival: RivalGain, role: str) -> str:
         return (
-            f"On {rival.split} {speed.student} has {rival.student_f1:.2f} F1 in {speed.latency_ms:.1f} ms, against "
-            f"{rival.rival_f1:.2f} in {rival.latency_ms:.1f} ms for {role}, {rival.model}, in int8: "
-            f"{interval_text(rival)}."
+            f"{role}, {rival.model}, has {rival.rival_f1:.2f} F1 in {rival.latency_ms:.1f} ms. "
+            f"The student's difference is {_outcome(rival)}{', a real gain' * (rival.low > 0)}."
         )
 
-    goal = (
-        f"the best within {speed.max_latency:g} ms" if speed.max_latency else "the fastest within 1 F1 of the teacher"
+    goal = "the fastest model within 1 dev F1 of the teacher"
+    if speed.max_latency:
+        goal = f"the model with the best dev F1 within {speed.max_latency:g} ms"
+    if has_student_won:
+        change = f"{abs(teacher.gain):.2f} F1 {'less' if teacher.gain < 0 else 'more'}"
+        finding = (
+            f"a student wins, with {teacher.latency_ms / speed.latency_ms:.1f} times its teacher's speed and {change}"
+        )
+    else:
+        is_download = any(t.name == verdict.winner and t.phase.is_untrained for each in phases.values() for t in each)
+        finding = f"no student is good enough, so {'a download' if is_download else 'the teacher itself'} wins"
+    evidence = (
+        f"The winner is {goal}. {_on_questions(run, teacher)} the {'' if has_student_won else 'best '}student, "
+        f"{speed.student}, has {teacher.student_f1:.2f} F1 in {speed.latency_ms:.1f} ms. "
+        f"{beside(teacher, 'Its teacher')}"
     )
-    ratio = speed.teacher.latency_ms / speed.latency_ms
-    finding = f"a student is {goal}, at {ratio:.1f} times the speed of its teacher in int8"
-    download = against(speed.download, "the best download of that speed") if speed.download else NO_DOWNLOAD
-    return Wording(
-        finding if has_student_won else f"no student is {goal}, so a model that the run began with wins",
-        against(speed.teacher, "the teacher"),
-        [download],
-    )
+    download = beside(speed.download, "The best download that is fast enough") if speed.download else NO_DOWNLOAD
+    caveats = [download, HOW_TIMED]
+    if tuning and has_student_won and speed.max_latency:
+        caveats += [_on_tuning(verdict, tuning), *filter(None, [verdict.doubt])]
+    return Wording(finding, evidence, caveats, bool(verdict.is_real))
 
 
-def _as_second(wording: Wording, is_evidence_alone: bool) -> str:
-    if is_evidence_alone:
-        return wording.evidence
-    return f"{wording.finding[0].upper()}{wording.finding[1:]}. {wording.evidence}".rstrip()
+def _on_tuning(verdict: Verdict, tuning: Wording) -> str:
+    """Words the comparison with trial 0 where it follows another, so that it is not read as taking that back."""
+    is_more = verdict.default and verdict.default.added
+    question = "Did the search beat one plain training?" if is_more else "Did tuning the settings help?"
+    return f"{question} {tuning.finding[0].upper()}{tuning.finding[1:]}. {tuning.evidence}".rstrip()
 
 
 def _on_luck(gain: Gain) -> Iterator[str]:
     if gain.split == "dev" and gain.candidates is None:
-        yield "This interval does not allow for the winner's luck on dev. The run's command judges it again."
+        yield "This interval does not allow for the winner's luck on dev. Repeat the run's command to judge it again."
 
 
 def _against_default(run: Run, verdict: Verdict, phases: Sequence[Sequence[TrialRecord]]) -> Wording | None:
@@ -132,14 +171,15 @@ def _against_default(run: Run, verdict: Verdict, phases: Sequence[Sequence[Trial
     else:
         subject = f"the winner, {verdict.winner or best.name}, has"
     evidence = (
-        f"On {gain.split} {subject} {gain.winner_f1:.2f} F1, against "
-        f"{gain.default_f1:.2f} for trial 0: {interval_text(gain)}."
+        f"{_on_questions(run, gain)} {subject} {gain.winner_f1:.2f} F1, against "
+        f"{gain.default_f1:.2f} for trial 0, which trained with the defaults: {_outcome(gain)}."
     )
     finding = f"{'a' if gain.is_real else 'no'} real gain over the default settings"
     if gain.added:
-        share = interval_text(gain.settings) if gain.settings else "nothing"
-        evidence += f" Of that, the settings gave {share}, and the {gain.added.kind} {interval_text(gain.added)}."
-        finding = f"a real gain over trial 0, from the {' and the '.join(gain.causes)}" if gain.is_real else finding
+        share = _difference(gain.settings) if gain.settings else "nothing"
+        evidence += f" Of that, tuning gave {share}, and the {gain.added.kind} {_difference(gain.added)}."
+        causes = ("tuning" if cause == "settings" else f"the {cause}" for cause in gain.causes)
+        finding += f", from {' and '.join(causes)}" if gain.is_real else ""
     return Wording(finding, evidence, list(_caveats(run, verdict, gain, best, moved)), gain.is_real)
 
 
@@ -152,7 +192,9 @@ def _without_figures(trials: Sequence[TrialRecord], moved: str) -> Wording:
             why = f"Trial 0 {default.state}, so there is nothing to compare the winner with."
         return Wording("not judged against the default settings", why)
     if not moved:
-        return Wording("no real gain over the default settings", "They won, as trial 0.")
+        return Wording(
+            "no real gain over the default settings", "Trial 0, which trained with them, was the best trial."
+        )
     remedy = "" if best.phase.fills_time else ": --confirm N compares the whole searches"
     still_open = f"Whether {moved} gained is open{remedy}."
     return Wording(f"no real gain in '{best.phase.name}', whose defaults won", caveats=[still_open])
@@ -172,8 +214,8 @@ def _caveats(run: Run, verdict: Verdict, gain: Gain, best: TrialRecord, moved: s
         if (final := run.record.final) and final.kind in ("average", "refit") and gain.split == "test":
             yield f"The {final.kind} also had more questions to learn from than trial 0."
     if verdict.seeds < 2:
-        remedy = "" if best.phase.fills_time else ": --confirm 3 reruns both with three new ones"
-        yield f"The interval leaves out the luck of the seed{remedy}."
+        remedy = "" if best.phase.fills_time else ": --confirm 3 trains both with three new ones"
+        yield f"Another random seed could change the comparison with trial 0{remedy}."
     if gain.is_real and not verdict.untrained:
         yield "This compares settings. `spantune compare` tells whether the model beats one that you can download."
 
@@ -185,12 +227,12 @@ def _on_size(run: Run, verdict: Verdict) -> Iterator[str]:
     undecided = [gain.width for gain in gains if gain and gain.split == "test" and gain.is_inconclusive]
     if two and two.is_inconclusive:
         yield (
-            f"Dev, with {counted(counts['dev']['questions'], 'question')}, is too small to tell {two.best} from "
-            f"{two.trial}: the interval of their difference is {two.width:.1f} F1 points wide."
+            f"Dev, with {counted(counts['dev']['questions'], 'question')} on {two.over}, is too small to rank the best "
+            f"two trials, {two.best} and {two.trial}: the interval of their difference is {two.width:.1f} points wide."
             + ("" if undecided else f" {MORE_QUESTIONS}")
         )
     if undecided:
         yield (
             f"Test, with {counted(counts['test']['questions'], 'question')}, is too small to show a modest gain: "
-            f"the interval is {max(undecided):.1f} F1 points wide. {MORE_QUESTIONS}"
+            f"the interval is {max(undecided):.1f} points wide. {MORE_QUESTIONS}"
         )

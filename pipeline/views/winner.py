@@ -1,25 +1,20 @@
 """The winner in words: what it is, what it gained, and what its scores alone do not tell."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from pipeline.formatting import counted, setting
+from pipeline.formatting import counted
 from pipeline.store.front import name_of
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.winner import Winner, input_name
 from pipeline.views.front import student_shape
-from search_spaces.schema import Dimension, Range, count_values
-from trainables.core.stage import BUILT_IN, find_stage
+from trainables.core.stage import BUILT_IN
 from trainables.stages.base import SOLVER
 
-EDGE_SHARE = 0.05
-FEWEST_VALUES = 3
-"""A dimension needs this many values to have an edge, as of two values both are at an end."""
 MOSTLY_ABSTAINS_BELOW = 50.0
-NO_TEST_SCORE = "No test score. The dev figures chose the winner and its threshold, so they lean high."
+NO_TEST_SCORE = "No test score. Dev chose the winner and its threshold, so the dev scores lean high."
 ONLY_CROSS_VALIDATED = (
-    "No test score. The cross-validated figures are those of the single models behind the average. They also chose the "
-    "threshold, and dev's part chose the settings, so they lean high for those models."
+    "No test score. The cross-validated scores are those of the single models behind the average, and lean high for "
+    "them, as the same questions chose the settings and the threshold."
 )
 LABELS = {"f1": "F1", "em": "EM", "avna": "AvNA", "forced_f1": "forced_f1", "f1_area": "f1_area"}
 MODELS = {
@@ -40,6 +35,8 @@ def without_test_score(best: Winner) -> str:
 
 def dev_label(best: Winner) -> str:
     """Names what the winner's own metrics are of."""
+    if best.kind == "refit":
+        return f"Dev, of {best.made_from[0]}"
     return "Cross-validated" if best.kind == "average" else "Dev"
 
 
@@ -56,8 +53,8 @@ def winner_note(best: Winner) -> str | None:
         case "average":
             return (
                 f"It averages the weights of {len(best.made_from)} models with the settings of {best.made_from[0]} or "
-                "close ones, and answers as fast as one. It has learned from train and dev. Its dev figures, threshold "
-                "and confidence are cross-validated: they come from a held-out answer to each question of both."
+                "close ones, and answers as fast as one. It has learned from train and dev, so its scores, threshold "
+                "and confidence are cross-validated: each question was answered by a model that had not learned it."
             )
         case "refit":
             return (
@@ -78,7 +75,7 @@ def describe_model(best: TrialRecord, phases: Trials) -> str:
     readers = [by_name[name].config.get("model") for name in parents if name in by_name]
     start = best.config.get("model") or (stage == "adapt" and next(iter(readers), None))
     if stage == "distil":
-        return f"It is a student in int8, with {student_shape(best)}."
+        return f"It is a student: a small model in int8 that learned from the teacher. It has {student_shape(best)}."
     if start == SOLVER and stage in BUILT_IN:
         return f"It is {MODELS[stage]}, and began from that solver's encoder."
     if start and stage in BUILT_IN:
@@ -94,9 +91,9 @@ def winner_notes(best: TrialRecord) -> Iterator[str]:
     if metrics.get("a", 100.0) < MOSTLY_ABSTAINS_BELOW:
         yield f"It mostly abstains: it answers {metrics['a']:.0f}% of the answerable questions."
     if best.is_cut_short:
-        yield f"--hours cut it short, at {best.examples:,} of {best.length:,} examples."
+        yield f"--hours cut it short, at {best.examples:,} of {counted(best.length, 'example')}."
     if metrics.get("kept_examples", best.examples) < best.examples:
-        yield f"Its weights are those at {metrics['kept_examples']:,.0f} examples, which beat the last."
+        yield f"Its weights are those at {counted(round(metrics['kept_examples']), 'example')}, which beat the last."
     if metrics.get("cut_questions"):
         yield f"question_length cut {counted(round(metrics['cut_questions']), 'dev question')} short."
     if lost := metrics.get("answers_out_of_focus"):
@@ -109,7 +106,7 @@ def gain_over_default(trials: Sequence[TrialRecord]) -> str:
     """Says what the first of these ranked trials gained over trial 0 on dev."""
     best, default = trials[0], next(trial for trial in trials if trial.number == 0)
     if default is best:
-        return "no gain, the defaults won"
+        return "no gain, as the defaults scored best"
     if default.state != "complete":
         return f"not known, trial 0 {default.state}"
     names = dict.fromkeys(["f1", "forced_f1", "f1_area"])
@@ -117,34 +114,3 @@ def gain_over_default(trials: Sequence[TrialRecord]) -> str:
         names = {best.phase.rank_by: None} | names
     gains = {n: best.metrics[n] - default.metrics[n] for n in names if n in best.metrics and n in default.metrics}
     return ", ".join(f"{x:+.2f} {LABELS[n]}" if n in LABELS else f"{x:+.3g} {n}" for n, x in gains.items())
-
-
-def edge_warnings(best: TrialRecord, space: Mapping[str, Dimension]) -> Iterator[str]:
-    """Yields a warning for each winning value at the end of its range, beyond which better ones may lie."""
-    # The few trials that finish a race say nothing of where the best values lie, nor do those of different speeds.
-    if best.phase.fills_time or best.phase.trades_for_speed:
-        return
-    stage = find_stage(best.phase.stage)
-    for key, dimension in space.items():
-        value, bounds = best.params.get(key), _as_range(dimension)
-        if bounds is None or value is None or type(value) not in (int, float):
-            continue
-        place = bounds.place_of(value)
-        if (isinstance(dimension, Range) and min(place, 1 - place) <= EDGE_SHARE) or value in (bounds.low, bounds.high):
-            end, beyond = ("low", bounds.low - 1e-9) if place < 0.5 else ("high", bounds.high + 1e-9)
-            if _allows(stage.config_type.model_fields[key].metadata, beyond):
-                yield (
-                    f"{best.name}'s {key}, {setting(value)}, is at the {end} end of its range "
-                    f"({bounds}). A wider one may hold better values."
-                )
-
-
-def _as_range(dimension: Dimension) -> Range | None:
-    if isinstance(dimension, Range):
-        return dimension if count_values(dimension) >= FEWEST_VALUES else None
-    numbers: list[Any] = [choice for choice in dimension if type(choice) in (int, float)]
-    return Range(low=min(numbers), high=max(numbers)) if len(numbers) >= FEWEST_VALUES else None
-
-
-def _allows(constraints: list[Any], value: float) -> bool:
-    return all(getattr(each, "ge", value) <= value <= getattr(each, "le", value) for each in constraints)

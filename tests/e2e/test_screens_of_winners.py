@@ -33,9 +33,11 @@ def assert_every_screen_shows(name, run, cli):
     page = Page(render_report(run))
     assert f"The winner: {name}" in page.text
     assert f"winner: {name}" in page.text.partition("F1 against latency")[2]
-    assert page.row("F1")[:2] == [
-        f"{x['f1']:.2f}" for x in (row["metrics"], run.record.test_scores[run_winner(run).key])
-    ]
+    test_f1 = f"{run.record.test_scores[run_winner(run).key]['f1']:.2f}"
+    assert [page.row("F1")[at] for at in (0, -2)] == [f"{row['metrics']['f1']:.2f}", test_f1]
+    assert f"Winner {test_f1} F1 on test" in page.text
+    [shown] = [cells for cells in page.rows if cells[1:2] in (["winner"], ["winner*"])]
+    assert test_f1 in shown
     assert "It was fitted on these same questions." in page.text
     return page
 
@@ -50,7 +52,7 @@ def test_a_download_that_training_did_not_beat(plan_of, tiny_download, cli):
     )
     page = assert_every_screen_shows("untrained-0", carry_out(plan, run_in_process, logs_results=True), cli)
     assert "Training did not help, so the download wins" in page.text
-    assert "F1 gained on dev over the untrained reader." in page.text
+    assert "F1 on dev against the downloaded model" in page.text
 
 
 def test_a_refit_also_after_the_database_is_lost(plan_of, home, cli, empty_mlflow_db):
@@ -58,7 +60,9 @@ def test_a_refit_also_after_the_database_is_lost(plan_of, home, cli, empty_mlflo
     run = carry_out(plan_of(1, "--refit", one=one), run_in_process)
     shutil.copy(empty_mlflow_db, home)
     catch_up(run)
-    assert "It has the settings of one-0, trained again" in assert_every_screen_shows("refit-0", run, cli).text
+    page = assert_every_screen_shows("refit-0", run, cli)
+    assert "It has the settings of one-0, trained again" in page.text
+    assert "F1 on test" in page.text and "F1 on dev" not in page.text  # It has learned dev.
 
 
 def test_an_ensemble_that_scores_no_higher_is_on_no_leaderboard(plan_of, all_alike_folder, home, cli, monkeypatch):

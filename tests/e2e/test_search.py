@@ -63,7 +63,7 @@ def test_the_study_the_terminal_and_mlflow_agree(electra):
     client, runs = mlflow_runs(electra.home)
     by_id = {run.info.run_id: run for run in runs}
     storage = f"sqlite:///{electra.home}/runs/electra/study.db"
-    lines = [line.split() for line in electra.out.splitlines() if re.match(r" *\d+ +(complete|pruned)", line)]
+    lines = [line.split() for line in electra.out.splitlines() if re.match(r" *\d+ +(winner|complete|pruned)", line)]
     assert len(runs) == len(lines) == 12
     for row, line in zip(electra.rows, lines, strict=True):
         run, metrics = by_id[row["mlflow_run_id"]], row["metrics"]
@@ -77,8 +77,9 @@ def test_the_study_the_terminal_and_mlflow_agree(electra):
         assert {key: str(value) for key, value in row["params"].items()}.items() <= run.data.params.items()
         assert "mlflow.parentRunId" not in run.data.tags
         assert len(client.get_metric_history(run.info.run_id, "train_loss")) > 1
-        shown = [str(row["trial"]), row["state"], *(f"{metrics[name]:.2f}" for name in ("f1", "em", "avna"))]
-        assert [cell.rstrip("*") for cell in line[:5]] == shown
+        assert [line[0], line[1].rstrip("*").replace("winner", "complete")] == [str(row["trial"]), row["state"]]
+        scores = [f"{metrics[name]:.2f}" for name in ("f1", "em", "avna")]
+        assert (line[2:5] == scores) == (row["state"] == "complete")
 
 
 def test_only_the_winner_sees_the_test_split(electra):
@@ -94,7 +95,13 @@ def test_the_output_is_ours_alone_and_ends_with_the_verdict(electra):
         "finetune",
     ], others
     assert electra.out.startswith("Run 'electra'")
-    for expected in (f"finetune-{electra.rows[6]['trial']} (", "trial 0:", "abstaining (", "Verdict", "ui electra"):
+    for expected in (
+        f"finetune-{electra.rows[6]['trial']} (",
+        "(trial 0), on dev:",
+        "abstaining (",
+        "Verdict",
+        "ui electra",
+    ):
         assert expected in electra.out.partition("Winner")[2]
 
 

@@ -18,7 +18,7 @@ from trainables.datasets.dataset import Dataset, write_splits
 from trainables.datasets.readers.reading import read_split
 from trainables.scoring.spans import NBestSpans
 
-COUNTS = {"dev": {"questions": 10, "unanswerable": 4, "repaired": 0, "left_out": 0}}
+COUNTS = {split: {"questions": 10, "unanswerable": 4, "repaired": 0, "left_out": 0} for split in ("dev", "test")}
 UNIT = {"low": 0.0, "high": 1.0, "log": False}
 
 

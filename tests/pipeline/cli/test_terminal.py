@@ -9,12 +9,13 @@ import pytest
 from rich.console import Console
 
 from pipeline.cli import progress
-from pipeline.cli.tables import live_table, print_leaderboard, trial_tables
+from pipeline.cli.tables import laid_out, live_table, print_leaderboard
 from pipeline.cli.terminal import say, show_clock
 from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.formatting import describe_counts
 from pipeline.store.trials import ranked
+from pipeline.views.trial_table import TrialTable
 from tests.support.report_runs import run_of, trials_of, with_metrics
 
 SETTINGS = {
@@ -49,7 +50,7 @@ def drawn(tables, width):
 
 @pytest.mark.parametrize("width", [40, 60, 80, 100, 200])
 def test_no_word_breaks_and_no_column_is_lost_at_any_width(trials, width):
-    words = drawn(trial_tables(trials, width), width).split()
+    words = drawn(laid_out(TrialTable(trials), width), width).split()
     for word in ("complete", "54.95", "replaced_tokens", "disentangled", "0.000123", "16000", "47.3", "3.2"):
         assert words.count(word) == 3, word
     assert {"megabytes", "latency", "generator", "objective"} <= set(words)
@@ -57,7 +58,7 @@ def test_no_word_breaks_and_no_column_is_lost_at_any_width(trials, width):
 
 @pytest.mark.parametrize(("width", "settings"), [(80, 2), (100, 5)])
 def test_the_live_table_keeps_the_main_scores_and_the_settings_that_fit(trials, width, settings):
-    words = drawn([live_table(trials, width)], width).split()
+    words = drawn([live_table(TrialTable(trials), trials, width)], width).split()
     assert {"f1", "em", "avna", "complete", "54.95"} <= set(words)
     assert set(["replaced_tokens", "0.000123", "16000", "12.5", "0.15"][:settings]) <= set(words)
 
@@ -72,11 +73,8 @@ def test_the_leaderboard_shows_its_metric_pauses_and_only_settings_with_an_effec
     out = capsys.readouterr().out
     rows = [line.split() for line in out.splitlines() if re.match(r"\s+\d ", line)]
     assert "ranked by the lowest val/loss" in out
-    assert [(row[1], row[3], row[-1]) for row in rows] == [
-        ("complete", "0.125", "4"),
-        ("complete", "0.25", "b"),
-        ("paused", "0.375", "b"),
-    ]
+    assert [(row[1], row[3], row[-1]) for row in rows[:2]] == [("complete", "0.125", "4"), ("complete", "0.25", "b")]
+    assert rows[2][1:] == ["paused", "25%", "3rd", "of", "3", "0.375", "0:10", "b"]
     assert "f1_area: mean F1 over every threshold" in out
 
 
@@ -92,8 +90,18 @@ def test_an_interruption_leaves_the_best_so_far_on_the_screen(plan_of, monkeypat
     with pytest.raises(KeyboardInterrupt), progress.show_progress(plan) as shown:
         carry_out(plan, execute, listen=shown.listen)
     kept = screen.getvalue().rpartition("\x1b[2K")[2]  # after the last line that was erased
-    assert "Best so far: one-0 (quality=0.5). On dev: f1 60.50" in kept
+    assert "Best so far: one-0 (quality=0.5), with f1 60.50, f1_area 0.50 on dev" in kept
     assert ("quality\n" in re.sub(r"\x1b\[\d+m| ", "", kept)) == is_terminal
+
+
+def test_log_lines_say_which_scores_are_early_and_that_pruning_is_no_crash(plan_of, capsys):
+    plan = plan_of(6)
+    with progress.show_progress(plan) as shown:
+        carry_out(plan, run_in_process, listen=shown.listen)
+    lines = capsys.readouterr().err
+    assert re.search(r"one-0 at \d+ examples, with early scores on dev: f1 60.50", lines)
+    assert "one-0 complete, with f1 60.50, f1_area 0.50 on dev" in lines
+    assert "pruned: stopped early" in lines
 
 
 def test_start_up_shows_a_clock_only_on_a_terminal(monkeypatch):

@@ -34,7 +34,8 @@ def test_a_solver_wins_over_the_models_that_it_fed_in_its_run_and_in_others(sear
     run, text = search("gated", solver=SOLVER, gate=GATE)
     solver = run_winner(run)
     assert solver.name == "solver-0"
-    assert "Verdict: the last phase did not help, so the best input wins. On dev the best trained model, gate-0" in text
+    assert "Verdict: the last phase did not help, so the model that it began with wins. On" in text
+    assert "dev questions the best trained model, gate-0" in text
     assert "The solver is not a BiDAF, so 'gate' starts from scratch." in text
     assert run.record.verdict.input.input_f1 == pytest.approx(solver.metrics["f1"])
     assert run.record.verdict.default is None
@@ -52,7 +53,7 @@ def test_a_solver_wins_over_the_models_that_it_fed_in_its_run_and_in_others(sear
     assert cli("remove", "gated", "--force", "--home", home)[0] == 0
     opened = spantune.open_run("both", home=home)
     assert weights(opened.export(tmp_path / "out")) == expected
-    assert "the best input wins" in opened.report(tmp_path / "report.html").read_text()
+    assert "the model that it began with wins" in opened.report(tmp_path / "report.html").read_text()
     assert opened.verdict["is_real"] is False
 
 

@@ -29,6 +29,7 @@ from pipeline.store.study import read_phases
 from pipeline.store.trials import Entry, PhaseInfo, TrialRecord, ranked
 from pipeline.store.winner import rescored, run_winner
 from tests.support.helpers import finish, mlflow_runs, start, wait_until
+from tests.support.report_runs import Page
 from tests.support.watching import Watch
 from trainables.core.errors import InputError
 from trainables.core.job import Job
@@ -108,8 +109,14 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
 
     assert "Winner: average-0\n  It averages the weights of 5 models" in text
     assert f"Cross-validated: F1 {best.metrics['f1']:.2f}" in text
-    assert f"On train and dev the winner, average-0, has {best.metrics['f1']:.2f} F1" in text
-    assert "All 60 dev questions" in render_report(run)
+    assert (
+        f"60 questions of train and dev, each held out in turn, the winner, average-0, has {best.metrics['f1']:.2f}"
+        in text
+    )
+    page = Page(render_report(run))
+    assert "Its answers to 60 held-out questions" in page.text
+    assert "F1 on train and dev" in page.text and "F1 on dev" not in page.text
+    assert "average-0, is not drawn, as its F1 is on other questions" in page.text
     (row,) = compare([find_system("toy", run.home, None)], None, None)["systems"]
     held_out = NBestSpans.joined([spans.select(np.arange(48, 60))])
     assert row["metrics"]["f1"] == held_out.metrics(run.dataset.split("dev"), best.metrics["threshold"])["f1"]

@@ -76,15 +76,16 @@ def test_a_true_gain_is_still_found_among_many_trials():
         scores[7] = np.maximum(scores[7], 100.0 * (chance.random(QUESTIONS) < 0.4))
         found.append(judged({"dev": scores}, split)[1])
     assert np.mean([each.is_real for each in found]) >= 0.9
-    assert "widened for the best of 23" in found[0].evidence
+    assert "The interval is widened" in found[0].caveats[-1]
+    assert judged({"dev": scores}, split)[0].record.verdict.default.candidates == 23
 
 
 @pytest.mark.parametrize(
     ("final", "best_trial", "winner", "cause"),
     [
         ("ensemble", 51, 70, "the ensemble"),
-        ("ensemble", 70, 70, "the settings"),
-        ("ensemble", 60, 70, "the settings and the ensemble"),
+        ("ensemble", 70, 70, "tuning"),
+        ("ensemble", 60, 70, "tuning and the ensemble"),
         ("refit", 40, 70, "the refit"),
     ],
 )
@@ -92,7 +93,7 @@ def test_a_gain_is_credited_to_what_caused_it(final, best_trial, winner, cause):
     chance = np.random.default_rng(0)
     scores = np.array([[50.0], [best_trial], [winner]]) + chance.normal(0, 20, (3, QUESTIONS))
     run, wording = judged({"dev": scores, "test": scores}, split_of(20, chance)[0], "test", final)
-    assert wording.finding == f"a real gain over trial 0, from {cause}"
+    assert wording.finding == f"a real gain over the default settings, from {cause}"
     gain = run.record.verdict.default
     assert sum(part.gain for part in (gain.settings, gain.added) if part) == pytest.approx(gain.gain)
 

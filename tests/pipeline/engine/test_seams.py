@@ -14,10 +14,8 @@ from pipeline.plan.planning import make_plan, store_run
 from pipeline.plan.request import SearchRequest
 from pipeline.plan.resources import Resources
 from pipeline.store.study import open_storage, read_phases
-from pipeline.store.trials import PhaseInfo, TrialRecord
-from pipeline.views.winner import edge_warnings, gain_over_default
+from pipeline.views.winner import gain_over_default
 from search_spaces.loading import load_search
-from search_spaces.schema import Range
 from tests.support.toy_stage import CLIMBER
 from trainables.core.errors import InputError
 from trainables.core.reports import Report, Throughput
@@ -120,12 +118,6 @@ def test_a_later_phase_gets_the_throughput_that_its_input_reported_or_that_a_rel
     number, job = phase.next_job()
     phase.record(number, replace(list(job.run())[-1], throughput=Throughput(70, None)))
     assert best_of(plan.run, read_phases(plan.run)["one"], 1)[0].throughput == Throughput(70, None)
-
-
-def test_a_range_of_two_steps_has_no_edge():
-    best = TrialRecord(PhaseInfo("one", "one", "scratch", "f1", {}, [], {}), 1, "complete", {"dropout": 0.2}, 0)
-    assert not list(edge_warnings(best, {"dropout": Range(low=0.1, high=0.2, step=0.1)}))
-    assert list(edge_warnings(best, {"dropout": Range(low=0.0, high=0.2, step=0.1)}))
 
 
 def test_best_keeps_the_value_of_a_setting_that_a_condition_held_still(plan_of):

@@ -91,7 +91,7 @@ def test_a_student_learns_from_a_teacher_that_cannot_be_cut_and_ships(shrink, ma
     assert 0.9 * budget < best.metrics["latency_ms"] <= budget
     assert best.metrics["f1"] > 80 and best.metrics["na"] > 50  # No label was used, so the teacher taught both.
     assert (speed.teacher.latency_ms, speed.download) == (SLOW, None)
-    assert f"Verdict: a student is the best within {budget} ms" in printed
+    assert "Verdict: a student wins, with" in printed and f"the best dev F1 within {budget} ms" in printed
     assert f"and --max-latency is {budget}" in printed
     assert "The front of F1 against latency" in printed and "The front of F1 against latency" in render_report(run)
 
@@ -144,7 +144,7 @@ def test_without_a_budget_students_rank_by_their_tradeoff_and_the_front_is_kept(
     for each in (trial.metrics for trial in phases["shrink"]):
         assert each["tradeoff"] == pytest.approx(each["f1"] + 2 * np.log2(teacher["latency_ms"] / each["latency_ms"]))
     assert all(run.trial_folder(each.phase.study, each.number).model.is_dir() for each in front_of(phases))
-    assert "the fastest within 1 F1 of the teacher" in printed
+    assert "the fastest model within 1 dev F1 of the teacher" in printed
 
 
 @pytest.mark.parametrize(("stage", "key"), [("teacher", "teacher"), ("quantized", "model")])

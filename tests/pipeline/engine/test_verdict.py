@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from pipeline.engine.verdict import _doubt
@@ -25,7 +27,7 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, many_ar
     run, text = summary(plan_of(2, *options, one=HOPELESS))
     best, default = (trial.metrics["f1"] for trial in read_phases(run)["one"])
     assert run.record.verdict.default.gain == pytest.approx(best - default)
-    assert "Verdict: a real gain over the default settings. On dev the winner, one-1, has" in text
+    assert "Verdict: a real gain over the default settings. On 12 dev questions the winner, one-1, has" in text
 
     jobs.clear()
     for more in (("--confirm", 1), ("--confirm", 2), ()):
@@ -36,14 +38,14 @@ def test_a_real_gain_is_called_one_and_confirmed_with_new_seeds(plan_of, many_ar
         (0.01, 2),
         (1e-9, 2),
     ]
-    assert "On dev the settings of one-1, rerun with 2 new seeds" in text
+    assert "dev questions the settings of one-1, rerun with 2 new seeds" in text
     assert len(read_phases(run)["one"]) == 2
 
 
 @pytest.mark.slow
 def test_what_was_learned_by_heart_is_no_real_gain_on_test(plan_of, summary):
     run, text = summary(plan_of(2, one=HOPELESS))
-    assert "Verdict: no real gain over the default settings. On test" in text
+    assert re.search(r"Verdict: no real gain over the default settings. On \d+ test questions", text)
     assert run.record.verdict.default.winner_f1 == pytest.approx(next(iter(run.record.test_scores.values()))["f1"])
 
 
@@ -72,7 +74,7 @@ def test_a_winner_that_diverges_in_a_rerun_is_no_real_gain(plan_of, many_article
 
 def test_when_the_defaults_win_there_is_no_gain_and_no_rerun(plan_of, summary, jobs):
     one = HOPELESS | {"config": TINY_MODEL | {"examples": 8}, "space": {"fast_path": ["plain"]}}  # a tie
-    assert "over the default settings. They won, as trial 0." in summary(plan_of(2, "--confirm", 2, one=one))[1]
+    assert "over the default settings. Trial 0, which trained" in summary(plan_of(2, "--confirm", 2, one=one))[1]
     assert len(jobs) == 2
 
 
@@ -84,20 +86,12 @@ def test_confirming_is_refused_where_it_would_show_nothing(plan_of):
         plan_of(2, "--confirm", 2, one=HOPELESS, two=both)
 
 
-@pytest.mark.parametrize(
-    ("space", "warning"),
-    [
-        ({"quality": [0.1, 0.5, 0.9]}, "quality, 0.9, is at the high end of its range (0.1 to 0.9)"),
-        ({"quality": {"low": 0, "high": 0.51}}, "is at the high end"),
-        ({"quality": [0.5, 0.9]}, None),
-        ({"quality": [0.1, 0.2], "batch_size": {"low": 16, "high": 64}}, None),
-        ({"quality": [0.1, 0.2], "weight_decay": [0.1, 0.2, 0.3]}, "weight_decay, 0.1, is at the low end"),
-        ({"quality": [0.1, 0.2], "average_decay": {"low": 0, "high": 0.5}}, None),  # nothing lies below 0
-    ],
-)
-def test_a_winner_at_the_edge_of_its_range_is_pointed_out(plan_of, summary, space, warning):
-    text = summary(plan_of(3, one={"space": space}))[1]
-    assert warning in text if warning else "warning" not in text
+@pytest.mark.parametrize(("trials", "is_warned"), [(2, False), (9, True)])
+def test_a_search_advises_a_wider_range_only_after_enough_trials(plan_of, summary, trials, is_warned):
+    one = {"first_rung": None, "config": {"quality": 0.9}, "space": {"quality": {"low": 0, "high": 0.9}}}
+    text = summary(plan_of(trials, one=one))[1]
+    assert ("warning: one-0's quality, 0.9, is at the high end of its range (0 to 0.9)" in text) == is_warned
+    assert ("warning" in text) == is_warned
 
 
 @pytest.mark.parametrize("limit", ["passages", "focus_length"])

@@ -13,9 +13,11 @@ from pipeline.engine import ensembling, evaluator
 from pipeline.engine.ensembling import held_out_gain
 from pipeline.errors import SearchFailed
 from pipeline.execution.launch import carry_out
+from pipeline.report.page import render_report
 from pipeline.store.study import read_phases
 from pipeline.store.winner import run_winner
 from tests.support.helpers import TINY_MODEL
+from tests.support.report_runs import Page
 from trainables.core.errors import InputError
 from trainables.core.job import Job
 from trainables.core.reports import Report
@@ -55,8 +57,14 @@ def test_the_verdict_holds_the_winner_to_the_download_and_then_to_trial_0(adapti
     assert run_winner(run).name == "tuned-1"
     assert against.trained_f1 == pytest.approx(run.record.test_scores[run_winner(run).key]["f1"])
     assert against.gain == pytest.approx(against.trained_f1 - against.untrained_f1)
-    assert "Verdict: a real gain over the best untrained reader. On test the winner, tuned-1, has" in text
-    assert "\n  A real gain over the default settings. On test the winner, tuned-1, has" in text
+    on_test = f"On {run.record.data_counts['test']['questions']} test questions the winner, tuned-1, has"
+    assert f"Verdict: a real gain over the downloaded model. {on_test}" in text
+    assert f"\n  Did tuning the settings help? A real gain over the default settings. {on_test}" in text
+    page = Page(render_report(run))
+    assert f"Downloaded model {against.untrained_f1:.2f} F1 on test" in page.text
+    assert page.row("Downloaded model")[1:3] == [
+        f"{f1:.2f}" for f1 in (read_phases(run)["untrained"][0].metrics["f1"], against.untrained_f1)
+    ]
     assert len(models_read) == len(set(models_read)) <= 3
 
     before = list(models_read)
@@ -71,7 +79,8 @@ def test_the_verdict_holds_the_winner_to_the_download_and_then_to_trial_0(adapti
 @pytest.mark.slow
 def test_the_download_wins_where_training_does_not_help(adapting, summary, jobs, tmp_path):
     run, text = summary(adapting(1e-29, "--refit", "--confirm", 1, examples=8))
-    assert "Verdict: training did not help, so the download wins. On dev the best trained model, tuned-0" in text
+    assert "Verdict: training did not help, so the download wins. On" in text
+    assert "dev questions the best trained model, tuned-0" in text
     assert "nothing to --refit" in text
     assert len(jobs) == 3
     opened = spantune.open_run("toy", home=run.home.path)

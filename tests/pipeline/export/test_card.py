@@ -15,8 +15,11 @@ def test_a_model_that_lost_to_its_download_on_test_has_the_verdict(cli, lost_on_
     assert cli("export", "bert", "model", "--home", lost_on_test.home)[0] == 0
     card = (tmp_path / "model" / "README.md").read_text()
     assert f"**On test it scored below `{tiny_reader.name}`" in card.partition("## Use")[0]
-    assert "**Verdict: no real gain over the best untrained reader.** On test the winner, tuned-0, has" in card
-    assert f"against {verdict['untrained_f1']:.2f} for `{tiny_reader.name}` untrained: {verdict['gain']:+.2f}" in card
+    assert "**Verdict: no real gain over the downloaded model.** On " in card
+    assert "test questions the winner, tuned-0, has" in card
+    assert (
+        f"against {verdict['untrained_f1']:.2f} for `{tiny_reader.name}` as downloaded: {verdict['gain']:+.2f}" in card
+    )
     assert str(tiny_reader.parent) not in card + (tmp_path / "model" / "export.json").read_text()
 
 

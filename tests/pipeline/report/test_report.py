@@ -73,7 +73,7 @@ def test_an_ensemble_with_a_classifier_gets_every_analysis_with_no_network_torch
     gate, best = phases["gate"][0], phases["both"][0]
     assert page.row("Answerable")[:2] == [f"{gate.metrics[f'answerable_{x}']:.2f}" for x in ("precision", "recall")]
     assert page.row("Accuracy")[2] == f"{gate.metrics['accuracy']:.2f}"
-    assert page.row("F1")[:2] == [
+    assert [page.row("F1")[at] for at in (0, -2)] == [
         f"{metrics['f1']:.2f}" for metrics in (best.metrics, run.record.test_scores[best.key])
     ]
     assert (

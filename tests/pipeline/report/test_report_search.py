@@ -1,5 +1,6 @@
 """The report's verdict, leaderboard and charts of the search."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -37,16 +38,53 @@ def random_points(count, quality, seed=0):
 def test_the_verdict_comes_first_and_the_leaderboard_is_in_order(tmp_path):
     trials = trials_of(POINTS)
     page = page_of(run_of(tmp_path, trials, {"rate": UNIT}, GAIN | {"is_real": True}), trials)
-    assert "A real gain over the default settings On test the winner, one-2, has 69.00 F1, against 62.00" in page.text
-    assert "+7.00 F1 gained on test over the defaults (trial 0)." in page.text
-    assert page.text.index("A real gain") < page.text.index("Ranked by f1") < page.text.index("Learning curves")
-    assert [row[0] for row in page.rows if len(row) > 8] == ["2", "0", "5", "1", "3", "4"]
+    assert (
+        "A real gain over the default settings On 10 test questions the winner, one-2, has 69.00 F1, against 62.00"
+        in page.text
+    )
+    assert "+7.00 F1 on test against the default settings (trial 0)" in page.text
+    assert page.text.index("A real gain") < page.text.index("ranked by f1") < page.text.index("Learning curves")
+    assert [row[0] for row in page.rows if len(row) > 6] == ["2", "0", "5", "1", "3", "4"]
     assert page.row("rate") == ["0.9", "0.2"]
     assert "Trial 4 failed: KeyError: 'a bug'" in page.text
 
 
+def test_the_top_has_the_winner_and_its_baseline_on_the_same_split(tmp_path):
+    trials = trials_of(POINTS)
+    tested = {"one/2": {"f1": 58.0, "abstain_f1": 40.0}}
+    verdict = GAIN | {"winner_f1": 58, "default_f1": 51, "is_real": True}
+    page = page_of(run_of(tmp_path, trials, {"rate": UNIT}, verdict, test_scores=tested), trials)
+    assert "Winner 58.00 F1 on test Default settings 51.00 F1 on test" in page.text
+    assert "Model F1 on dev F1 on test" in page.text
+    assert [page.row(role)[1:3] for role in ("Winner", "Default settings", "Always abstaining")] == [
+        ["69.00", "58.00"],
+        ["62.00", "51.00"],
+        ["50.00", "40.00"],
+    ]
+    assert "area test f1 done" in page.text
+    assert [page.row(number)[3] for number in "205"] == ["58.00", "51.00", ""]
+
+
+def test_the_test_scores_of_reruns_are_not_given_to_trial_0(tmp_path):
+    trials = trials_of(POINTS)
+    page = page_of(run_of(tmp_path, trials, {"rate": UNIT}, GAIN | {"is_real": True, "seeds": 2}), trials)
+    assert "test f1" not in page.text
+
+
+def test_pruned_and_crashed_rows_look_different(tmp_path):
+    trials = trials_of(POINTS)
+    html = page_of(run_of(tmp_path, trials, {"rate": UNIT}), trials).html
+    looks = re.findall(r'<tr class="(\w+)"><td class="words">\d</td><td class="words">(\w+)', html)
+    assert looks[2:] == [("pruned", "pruned")] * 2 + [("crashed", "DIVERGED"), ("crashed", "FAILED")]
+
+
+def test_one_folded_trial_is_singular(tmp_path):
+    trials = trials_of([({"rate": n / 11}, -n, "complete") for n in range(11)])
+    assert "<summary>1 more trial</summary>" in page_of(run_of(tmp_path, trials, {"rate": UNIT}), trials).html
+
+
 def test_a_winner_at_the_end_of_its_range_is_pointed_out(tmp_path):
-    trials = trials_of([({"learning_rate": x}, x, "complete") for x in (0.5, 0.99)], stage="scratch")
+    trials = trials_of([({"learning_rate": x / 100}, x, "complete") for x in range(22, 100, 11)], stage="scratch")
     text = page_of(run_of(tmp_path, trials, {"learning_rate": UNIT}), trials).text
     assert "learning_rate, 0.99, is at the high end of its range" in text
 
@@ -91,7 +129,7 @@ def test_learning_curves_mark_where_each_trial_was_stopped(phase_of):
     chart = learning_curves(phase_of(POINTS, {"rate": UNIT})).content
     marks = [mark for mark in chart.svg.split("<use ")[1:] if "var(--pruned)" in mark.partition("/>")[0]]
     assert len(marks) == 2
-    assert {("pruned", "cross"), ("diverged", "cross"), ("rung", "dots")} <= {(k.label, k.shape) for k in chart.legend}
+    assert {("pruned", "ring"), ("diverged", "cross"), ("muted", "dots")} <= {(k.colour, k.shape) for k in chart.legend}
 
 
 @pytest.mark.parametrize(
