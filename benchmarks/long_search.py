@@ -1,4 +1,8 @@
-"""Measures the driver's memory and its time for each trial, over a search of 1,000 trials that only report."""
+"""Measures the driver's memory and its time for each trial, over a search of 1,000 trials that only report.
+
+That time goes into writing to MLflow, storing the study and TPE. It grows with the search, as the driver holds every
+report and TPE reads every trial. To see the shares, run this benchmark under `py-spy record --gil`.
+"""
 
 import argparse
 import bisect

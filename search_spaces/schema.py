@@ -15,7 +15,8 @@ SCALES: tuple[str, ...] = ("smoke", "cpu", "gpu", "paper")
 """The sizes at which a search can run, of which `--scale` chooses one.
 
 - `smoke` checks that a search works, with trials of seconds on at most 128 questions a split.
-- `cpu` uses small models, so that a search takes about 10 minutes on 2 cores unless it plans for more hours.
+- `cpu` uses small models, so that a search takes about 10 minutes on 2 cores unless it plans for more hours. On its 320
+  questions, `albert` shows only that it runs, so give it `--hours`.
 - `gpu` is meant for about 30 minutes on one H100, but no search has run there at its full number of trials.
 - `paper` has the sizes and settings of the papers, with 40,000 steps of pretraining where they give no length. `adapt`,
   `cloze` and `shrink` are in no paper.
@@ -147,14 +148,16 @@ class Phase(Settings):
     conditions: dict[str, dict[str, list[Choice]]] = switch({}, former={})
     """The values of other settings at which a setting is searched.
 
-    With `dropout: {layers: [4, 6]}`, only the trials with 4 or 6 layers draw a dropout.
+    With `dropout: {layers: [4, 6]}`, only the trials with 4 or 6 layers draw a dropout, and the others keep the value
+    in `config`. Where a setting names several others, all must hold.
     """
     sampler: SamplerName = switch("tpe", former="tpe")
     """What proposes the trials.
 
     Optuna's `tpe` and `gp` (a Gaussian process) draw at random until half of the trials, at least 3 and at most 20,
-    have a result. They learn from paused and pruned trials too. `random` never learns. `grid` takes the points of a
-    finite space in random order.
+    have a result. They learn from paused and pruned trials too, and rank a trial that diverged or ran out of memory
+    last. `random` never learns. `grid` takes the points of a finite space in random order, so a range of fractions
+    needs a `step`.
     """
     metric: str | None = switch(None, former=None)
     """What ranks the trials. Null means `f1`, or `f1_area` for `pretrain`.
@@ -181,7 +184,7 @@ class Phase(Settings):
     """The cores for each trial. With null, the trials that run at once share all cores.
 
     Without GPUs, up to half of the trials run at once. Each needs 1 GB of free memory, or at least 2.5 GB with a
-    pretrained encoder.
+    pretrained encoder. An encoder above base size needs 0.5 GB and four times its weights.
     """
     gpus_per_trial: int | None = Field(None, ge=0)
     """The GPUs reserved for each trial, which trains on one at most. Null takes one if there is any."""
@@ -191,7 +194,7 @@ class Phase(Settings):
     """The minutes without a report after which a trial is ended as hung. Null never ends one.
 
     `auto` ends a trial that has computed nothing for 15 minutes or, once another has completed, is silent for 30
-    minutes and 20 times the longest wait so far.
+    minutes and 20 times the longest wait so far. A trial that stays silent past `--hours` may be ended in any case.
     """
 
     @field_validator("conditions", mode="before")

@@ -24,6 +24,11 @@ class _Served:
     `search` and `train` register an exportable winner under the run's name, with the alias `winner`. A later winner
     becomes the next version, and if another model has the name, the run's id is added. `export --mlflow` makes any
     export such a model. It holds Spantune's code and pinned requirements, so it loads without Spantune installed.
+    The requirements of a model in ONNX leave out torch.
+
+    The commands below serve a run's winner. For such an export, pass its folder as `-m DIR`. In Python,
+    `mlflow.pyfunc.load_model` takes either. `spantune serve` starts sooner than MLflow's server, and takes less
+    memory.
     """
 
     answerer: Answerer

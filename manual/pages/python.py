@@ -127,7 +127,10 @@ def _mlflow_model() -> str:
     inputs, outputs, params = (ast.literal_eval(signature[name]) for name in ("INPUTS", "OUTPUTS", "PARAMS"))
     serving = [
         "export MLFLOW_TRACKING_URI=sqlite:///spantune-runs/mlflow.db MLFLOW_DISABLE_TELEMETRY=true",
-        "mlflow models serve -m models:/NAME@winner --env-manager local",
+        "mlflow models serve -m models:/NAME@winner --env-manager local --port 5001",
+        "# In a second terminal:",
+        "curl http://127.0.0.1:5001/invocations -H 'Content-Type: application/json' \\",
+        """  -d '{"dataframe_records": [{"question": "Who wrote it?", "context": "It was written by Ada."}]}'""",
     ]
     schemas = [
         "inputs:  " + ", ".join(f"{name} ({kind})" for name, kind in inputs.items()),

@@ -24,7 +24,8 @@ The table shows the `cpu` scale. `spantune list NAME` prints a search's whole fi
 scales."""
 HOURS_INTRODUCTION = """\
 At the `cpu` scale, these searches grow with `--hours`. The table shows the main changes. `--hours` only limits the
-other searches."""
+other searches. With up to 1,000 questions in train and dev, `adapt` runs at most 8 trials, as so few dev questions
+cannot rank more."""
 RULES_INTRODUCTION = """\
 A rung is a point in training at which trials are scored on a part of dev and compared. A phase's `pruner` decides which
 trials go on from there."""

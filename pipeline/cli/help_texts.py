@@ -29,7 +29,7 @@ PROGRAM = Help(
     ],
     """
     Results go to standard output, and progress to standard error. Every command accepts --home, and those that read
-    no runs ignore it.
+    no runs ignore it. --version prints Spantune's version.
     """,
 )
 EXIT_STATUSES = {
@@ -61,23 +61,32 @@ HELP = {
         To resume a search, repeat its command. Finished trials stay, and running ones go on from their last
         checkpoint. A higher --trials extends a search, also one that --hours ended. If a phase then gets a new
         winner, the later phases start afresh. A run keeps the scale, seed, storage, settings and questions that it
-        began with, so give another --name to change them.
+        began with, so give another --name to change them. Only one search can work on a run at a time.
 
-        A trial that cannot finish within --hours is shortened, so that every phase has a winner. Starting up,
-        preparing the data and scoring cannot be shortened, so a search may overrun a very short limit.
+        --confirm and --refit can be added to a finished search, but --confirm cannot follow a race, whose trials took
+        all of the time. A higher --confirm adds more seeds.
+
+        --hours counts from the start of the command. Some time is kept back for the verdict and for scoring on test,
+        and the phases share the rest by their `time_share`. A trial that cannot finish in time is shortened, so that
+        every phase has a winner. Starting up, preparing the data and scoring cannot be shortened, so a search may
+        overrun a very short limit.
 
         `--set model=run:NAME` starts from another run's winner, or from its best trial if an ensemble won. A model
         that trained on over 1% of the new dev or test questions is refused. An average or a refit has learned dev, so
         on the same data name a phase, as in `run:NAME/adapt`.
 
-        Give `shrink` the data that its teacher was trained on. It refuses --metric, and also --confirm and --refit,
-        because a student's shape depends on a timing and cannot be repeated.
+        Give `shrink` the data that its teacher was trained on. If the teacher's run was won by an average or a refit,
+        that run's best trial teaches instead. `shrink` refuses a --max-latency that no student can meet. It refuses
+        --metric, and also --confirm and --refit, because a student's shape depends on a timing and cannot be repeated.
         """,
     ),
     "train": Help(
         "Train a search's default settings once, without Ray.",
         ["train transformer --data sample --scale smoke", "train albert --set model=roberta-base --json"],
-        "This is trial 0 of each phase, so a later `search` with the same name extends the run.",
+        """
+        This is trial 0 of each phase, so a later `search` with the same name extends the run. --hours sets the same
+        sizes as in `search`, and all of the time goes to the defaults.
+        """,
         """
         --json prints the winner's row of `leaderboard --json`, and adds `run`, `model` (its folder), `test` (metrics
         or null) and `trials` (every row).
@@ -110,15 +119,23 @@ HELP = {
         ["report mine"],
         "The page quotes dev questions and their contexts, so share it as you would the data.",
     ),
-    "best": Help("Print a run's winning settings as a file for `train`.", ["best mine > tuned.yaml"]),
+    "best": Help(
+        "Print a run's winning settings as a file for `train`.",
+        ["best mine > tuned.yaml"],
+        """
+        The file has one size, whatever --scale you give to `train`. If --hours ended the winner, the file has the
+        length that it reached. With --scale, your own --set values stay, and each winning value keeps its place within
+        its range.
+        """,
+    ),
     "compare": Help(
         "Score models side by side, or list the runs.",
         ["compare", "compare mine hf:deepset/roberta-base-squad2 theirs.json --data new.csv"],
         """
-        Each system's F1 is compared with the first's, with a 95% interval that is widened for the number of systems.
-        A warning names each model that was trained or chosen on the questions, and a lead on questions that a model
-        may have learned is never called real. To be fair to a download, it also tries a threshold that is fitted on
-        the data's other articles, and gets the better score.
+        Each system's F1 is compared with the first's, with a 95% interval that is widened for the number of systems,
+        and on a run's own dev split for its trials. A warning names each run or export that was trained or chosen on
+        the questions, and a lead on questions that a model may have learned is never called real. To be fair to a
+        download, it also tries a threshold that is fitted on the data's other articles, and gets the better score.
 
         By default the questions are the test split, or else dev. A single file is used whole, unless a model trained
         on part of it. If a predictions file does not cover those questions, the split that best matches its ids is
@@ -144,8 +161,8 @@ HELP = {
         stage, is refused. An export that fails leaves nothing behind.
 
         --data changes no weights. Questions that the model, or any model behind it, trained on are left out, and at
-        least 20 must remain. If under 5% of them are unanswerable, the threshold is not lowered, because such data
-        cannot show what that would cost.
+        least 20 must remain. The card's scores are then of those questions. If under 5% of them are unanswerable, the
+        threshold is not lowered, because such data cannot show what that would cost.
 
         --max-latency chooses among the trials whose models were kept, by the median latency that each recorded. With
         --onnx, --int8 or --data, each is timed again on this machine, except in a run of `shrink`. A model may exceed
@@ -166,7 +183,8 @@ HELP = {
 
         For --question, the result has `answer`, `start`, `end` and `confidence`. With --top-k or --documents it is a
         list, whose answers also have `document`, `page`, `sentence` and `sources`. A line of --details then holds the
-        best answer, and the list as `answers`.
+        best answer, and the list as `answers`. Answers are distinct if they neither overlap nor have the same words,
+        and those below the threshold are left out.
         """,
     ),
     "serve": Help(

@@ -50,7 +50,8 @@ class Workers:
     def sharing(cls, nodes: Sequence[Node], phase: Phase, memory: float = SMALL_TRIAL_BYTES) -> Self:
         """Sizes a phase's workers so that as many trials run at once as the nodes hold, and those share the cores.
 
-        Without GPUs, half the trials at most run at once, so that TPE has results to go by.
+        A small model gains little from a second thread, so a second trial is the better use of a core. Without GPUs,
+        half the trials at most run at once, so that TPE has results to go by.
         """
         gpus, trials = sum(node.gpus for node in nodes), phase.most_trials
         wanted = min(gpus, 1) if phase.gpus_per_trial is None else phase.gpus_per_trial

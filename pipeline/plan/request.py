@@ -184,15 +184,20 @@ class SearchRequest:
         "--unlabelled",
         "for `shrink`, questions or documents for the teacher to label. In a text file, each line that ends in a "
         "question mark is a question, and the rest is one document. A data file's rows may lack a question or a "
-        "context. Text from dev and test is left out",
+        "context. A question without a context gets the passage that matches it best. Text from dev and test is "
+        "left out",
         metavar="FILE",
     )
     dry_run: bool = _option(
-        "--dry-run", "only show the phases, with their estimated time and disk", kind="switch", default=False
+        "--dry-run",
+        "only show the phases, with a rough estimate of their time and disk. It downloads what the search needs and "
+        "times a few steps, but makes no run and rents no machine",
+        kind="switch",
+        default=False,
     )
     seed: int | None = _option(
         "--seed",
-        "seeds the proposals, the weights and the data order",
+        "seeds the proposals, the weights and the data order. All trials share it, except those of `adapt`",
         "0",
         parse=partial(parse_whole_number, lowest=0),
     )

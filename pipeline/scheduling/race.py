@@ -20,7 +20,8 @@ class Race(Scheduler):
 
     New trials run to the first rung during the first 16% of the phase's time. The best then take one worker each, and
     train beside trial 0 until the time ends. The trials' lengths depend on the machine, so a second run gives a
-    slightly different model.
+    slightly different model. With `first_rung: null` no trial pauses, and each worker trains one trial until the time
+    ends.
 
     With one worker, only trial 0 runs. On a CPU a worker of `albert` or `adapt` takes 4 cores, so these searches need 8
     to try other settings. `promote` takes over without `--hours`, with `--confirm`, for a stage of your own, and if a

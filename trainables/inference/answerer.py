@@ -119,7 +119,7 @@ class Answerer:
     def answer(
         self, question: str, context: str, *, threshold: float | None = None, passages: Passages = None
     ) -> Prediction:
-        """Returns the best answer in one context, as a `Prediction`.
+        """Returns the best answer in one context, as a `Prediction`. An empty context gives the empty answer.
 
         Args:
             question, context: A question, and the text to answer it from.

@@ -75,6 +75,7 @@ class TeacherConfig(StageConfig):
 
     The teacher answers your training questions, and then the same questions on other passages, so that students also
     learn when there is no answer. A later search with the same teacher and data reuses those answers.
+    The teacher first answers all of dev, which takes minutes on thousands of questions unless `max_questions` cuts it.
     """
 
     examples: int = Field(20_000, ge=1)

@@ -165,8 +165,11 @@ class ShapeConfig(BudgetConfig):
     Students train without dropout and with frozen embeddings. Their `max_epochs` counts passes over the teacher's
     pairs, and is cut to 6% without a budget, so that many shapes can be tried. A start that gives at least half of the
     teacher's answers trains at a third of `learning_rate`, as more would undo the fit. A GPU only trains the students:
-    labelling, cutting and the final scoring run on the CPU. The metrics `kept_layers`, `kept_heads`, `kept_neurons` and
-    the like report each student's shape.
+    labelling, cutting and the final scoring run on the CPU.
+
+    A student reports its shape as the metrics `kept_layers`, `kept_whole_layers` (those that drop no tokens),
+    `kept_heads`, `kept_values` (the width of all heads' values), `kept_neurons`, `kept_pieces` (its vocabulary) and,
+    if it reads only its best sentences, `kept_tokens`.
     """
 
     layers: int | None = Field(None, ge=1)
