@@ -3,12 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from trainables.core.wording import counted as counted
 from trainables.datasets.examples import describe_notes
-
-
-def counted(number: int, noun: str) -> str:
-    """Writes a number with its noun, as in "1 trial" or "2,000 trials"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def ordinal(number: int) -> str:

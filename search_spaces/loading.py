@@ -39,6 +39,7 @@ from trainables.core.files import user_path
 from trainables.core.reports import BUILT_IN_METRICS, METRIC_NAME
 from trainables.core.settings import StageConfig
 from trainables.core.stage import BUILT_IN, Stage, find_stage, look_for_stages_in
+from trainables.core.wording import counted
 from trainables.stages.base import SOLVER
 from trainables.training.config import TrainingConfig
 
@@ -148,7 +149,8 @@ def _load_phase(document: Document, name: str, earlier: dict[str, Phase]) -> Pha
     for key, role in stage.per_input.items():
         values, named = getattr(config, key), [origin.best for origin in origins_of(phase, role)]
         if isinstance(values, tuple) and len(values) != sum(named):
-            raise document.error((*keys, "config", key), f"{key} lists {len(values)} values for {sum(named)} {role}.")
+            listed = f"{counted(len(values), 'value')} for {counted(sum(named), role.removesuffix('s'))}"
+            raise document.error((*keys, "config", key), f"{key} lists {listed}.")
     return phase.model_copy(update={"inputs": {}}) if has_own_start else phase
 
 

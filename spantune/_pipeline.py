@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from spantune._pipeline_loading import load_reader
 from trainables.core.errors import InputError
+from trainables.core.wording import counted
 
 if TYPE_CHECKING:
     from trainables.inference.answering import LoadedEnsemble, Network
@@ -260,5 +261,6 @@ def _paired(question: Any, context: Any) -> list["Pair"]:
     if contexts is None:
         return [(each, context) for each in questions]
     if len(questions) != len(contexts):
-        raise InputError(f"there are {len(questions)} questions and {len(contexts)} contexts. Give as many of each.")
+        given = f"{counted(len(questions), 'question')} and {counted(len(contexts), 'context')}"
+        raise InputError(f"you gave {given}. Give as many of each.")
     return list(zip(questions, contexts, strict=True))

@@ -20,6 +20,7 @@ import numpy as np
 from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
 from pipeline.engine.refit import lend_held_out_fit, with_dev_in_train
 from pipeline.engine.soup import AVERAGE, can_be_averaged, soup_spec
+from pipeline.formatting import counted
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget, fit_folds
@@ -179,7 +180,7 @@ def why_not_averaged(trials: Sequence[TrialRecord]) -> str | None:
         if trial.state != "complete":
             return f"{trial.name} {trial.state} ({trial.error.partition(chr(10))[0]})"
         if trial.examples < trial.length / 2:
-            return f"--hours cut {trial.name} short at {trial.examples:,} examples"
+            return f"--hours cut {trial.name} short at {counted(trial.examples, 'example')}"
     return None
 
 

@@ -250,7 +250,8 @@ def spread(
         count = len(_numbered(role, inputs))
         each = values[key] if by_position and isinstance(values[key], list) else [values[key]] * count
         if len(each) != count:
-            raise InputError(f"{key} lists {len(each)} values for {count} {role}. Give one for each, or one for all.")
+            listed = f"{counted(len(each), 'value')} for {counted(count, role.removesuffix('s'))}"
+            raise InputError(f"{key} lists {listed}. Give one for each, or one for all.")
         result |= {f"{key}_{number}": value for number, value in enumerate(each, start=1)}
     return result
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline.engine.opening import PhaseOpener, PhaseSpec, gathered
 from pipeline.engine.phase import PhaseRun
+from pipeline.formatting import counted
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
 from pipeline.scheduling.costs import PhaseBudget
@@ -62,7 +63,7 @@ def why_not_kept(refit: TrialRecord, source: TrialRecord) -> str | None:
     if refit.state != "complete":
         return f"the refit {refit.state} ({refit.error.partition(chr(10))[0]})"
     if _is_too_short(refit, source):
-        return f"--hours cut the refit short at {refit.examples:,} examples"
+        return f"--hours cut the refit short at {counted(refit.examples, 'example')}"
     return None
 
 

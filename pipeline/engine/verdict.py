@@ -13,6 +13,7 @@ import numpy as np
 
 from pipeline.engine.evaluator import Evaluator, answers_questions
 from pipeline.engine.opening import PhaseSpec, gathered
+from pipeline.formatting import counted
 from pipeline.notices import warn
 from pipeline.plan.parents import parents_of
 from pipeline.plan.planning import Plan
@@ -82,7 +83,7 @@ def give_verdict(
     judge = _Judge(plan.run, best, searched, last, evaluator, len(last) + finalists)
     reruns = _whole_pairs(rerun) if rerun else []
     if rerun and len(reruns) < plan.confirm:
-        warn(f"only {len(reruns)} of the {plan.confirm} seeds ran in full. A higher --confirm adds new ones.")
+        warn(f"only {len(reruns)} of {counted(plan.confirm, 'seed')} ran in full. A higher --confirm adds new ones.")
     if rerun or verdict is None or not judge.still_holds(verdict):
         verdict = Verdict(winners=winners_key(searched), trials=len(last), seeds=len(reruns))
         if last[0].phase.trades_for_speed and last[0].phase.parents:  # Only a student has a teacher.

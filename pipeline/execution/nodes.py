@@ -28,7 +28,7 @@ from pipeline.execution.workers import (
     describe_devices,
     workers_of,
 )
-from pipeline.formatting import duration
+from pipeline.formatting import counted, duration
 from pipeline.notices import notify, warn
 from trainables.core.hardware import PROBE_SECONDS, Hardware
 
@@ -150,7 +150,8 @@ def _faults(size: Node, seen: Mapping[str, Any], ours: Mapping[str, str | None],
         yield Finding("warning" if is_passing else "problem", text)
     if (cores := seen["cores"]) < size.cpus:
         yield Finding(
-            "warning", f"offers {size.cpus} CPUs, and may use {cores}. Start Ray there with --num-cpus={cores}."
+            "warning",
+            f"offers {counted(size.cpus, 'CPU')}, and may use {cores}. Start Ray there with --num-cpus={cores}.",
         )
 
 

@@ -128,7 +128,7 @@ def _limits(facts: Facts) -> Iterator[str]:
     yield "An answer is one span of the text. It cannot count, reason over documents, or say yes or no."
     yield "Its scores and its confidence hold only for text and questions like those that it was measured on."
     if windows := rule.get("windows"):
-        yield f"An answer has at most {rule['max_answer_words']} words."
+        yield f"An answer has at most {counted(rule['max_answer_words'], 'word')}."
         yield "It reads {window_length} tokens at a time, and up to {question_length} of a question.".format(**windows)
         if windows.get("focus_length") or windows.get("passages"):
             yield "It reads only the parts of a context that share most words with the question."
@@ -171,7 +171,7 @@ def _data(data: Facts) -> Iterator[str]:
     rows = ((split, *(f"{counts[key]:,}" for key in COUNTS)) for split, counts in data["splits"].items())
     yield table(("Split", "Questions", "Unanswerable", "Offsets repaired", "Answer not in context"), rows)
     if limit := data.get("max_questions"):
-        yield f"Each split was cut to a fixed choice of at most {limit:,} questions."
+        yield f"Each split was cut to a fixed choice of at most {counted(limit, 'question')}."
 
 
 def _new_data(data: Facts) -> Iterator[str]:
@@ -192,7 +192,7 @@ def _lineage(facts: Facts, role: str, depth: int) -> Iterator[str]:
         return
     settings = facts["settings"]
     line += f", stage {code(facts['stage'])} on {code(facts['data']['name'])}"
-    line += "" if facts["stage"] in TRAIN_NOTHING else f" for {facts['examples']:,} examples"
+    line += "" if facts["stage"] in TRAIN_NOTHING else f" for {counted(facts['examples'], 'example')}"
     measure = "a short finetune's dev F1" if facts["stage"] == "pretrain" else "dev F1"
     line += f", {measure} {facts['scores']['dev']['f1']:.2f}"
     shown = [key for key in settings if key in facts["searched"] or (key in LINEAGE_SETTINGS and settings[key])]

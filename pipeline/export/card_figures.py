@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pipeline.export.markdown import code, table
+from pipeline.formatting import counted
 from trainables.core.reports import is_collapsed
 from trainables.scoring.calibration import RIGHT_FROM_F1
 from trainables.scoring.metrics import NEVER
@@ -59,7 +60,7 @@ def scores_section(facts: Facts) -> Iterator[str]:
         if name in next(iter(splits.values()))
     )
     names = {"new": where, "dev": "dev", "test": "test"}
-    sizes = (f"{names[name]} ({scores['questions']:,.0f} questions)" for name, scores in splits.items())
+    sizes = (f"{names[name]} ({counted(round(scores['questions']), 'question')})" for name, scores in splits.items())
     yield table(("Percent", *sizes, "Meaning"), rows)
     yield _origin_of_new_scores(facts) if "new" in splits else _origin_of_scores(facts, "test" in splits)
     if conversion := export.get("conversion"):

@@ -53,8 +53,8 @@ def best_of(run: Run, trials: Sequence[TrialRecord], count: int, prefix: str = "
     )
     if 0 < len(kept) < len(best):
         raise InputError(
-            f"only the best {len(kept)} models of {prefix}{best[0].phase.name} were kept, and {count} are asked for. "
-            "Ask for fewer, or run that search anew with a higher keep_models."
+            f"{prefix}{best[0].phase.name} kept only its best {counted(len(kept), 'model')}, and {count} are asked "
+            "for. Ask for fewer, or run that search anew with a higher keep_models."
         )
     if len(best) < count:
         notify(

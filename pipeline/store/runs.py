@@ -9,6 +9,7 @@ from pathlib import Path
 
 import regex
 
+from pipeline.formatting import counted
 from pipeline.notices import warn
 from pipeline.store.locks import trying_lock
 from pipeline.store.record import RunRecord
@@ -157,7 +158,7 @@ class Run:
         """The run's data as screens name it."""
         text = "the bundled SAMPLE (model-written, not SQuAD)" if self.record.is_sample else self.record.data_label
         limit = self.record.definition.max_questions
-        return f"{text}, at most {limit:,} questions a split" if limit else text
+        return f"{text}, at most {counted(limit, 'question')} a split" if limit else text
 
     @property
     def dataset(self) -> Dataset:

@@ -134,7 +134,7 @@ def test_what_cannot_be_honoured_is_refused(tiny_reader, arguments, message):
         ([], {"question": QUESTION}, "give a question and a context"),
         ([QUESTION], {}, "Give a dict"),
         ([ONE | {"top_k": 2}], {}, "top_k stands in an input"),
-        ([], {"question": [QUESTION], "context": [CONTEXT] * 2}, "1 questions and 2 contexts"),
+        ([], {"question": [QUESTION], "context": [CONTEXT] * 2}, "1 question and 2 contexts"),
         ([QUESTION, ""], {}, "is empty"),
         ([ONE], {"top_k": 0}, "top_k is 0"),
         ([ONE], {"batch_size": 0}, "batch_size is 0"),

@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from trainables.core.settings import Settings
+from trainables.core.wording import counted
 
 MARKERS_PER_WINDOW = 2
 """The special tokens of a window: one CLS and one SEP. A hub encoder may have more."""
@@ -53,7 +54,7 @@ class WindowConfig(Settings):
         if self.stride > self.window_length - overhead:
             raise ValueError(
                 f"stride {self.stride} would skip text: window_length {self.window_length} with question_length "
-                f"{self.question_length} holds {self.window_length - overhead} context tokens. "
+                f"{self.question_length} holds {counted(self.window_length - overhead, 'context token')}. "
                 "Lower stride or question_length, or raise window_length"
             )
         if self.crop_length is not None and not overhead < self.crop_length <= self.window_length:

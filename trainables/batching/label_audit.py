@@ -10,6 +10,7 @@ from trainables.batching.config import WindowConfig
 from trainables.batching.encoded import EncodedSplit
 from trainables.batching.ranking import focused
 from trainables.batching.windows import Windows
+from trainables.core.wording import counted
 from trainables.datasets.examples import UNPLACED, Split, fixed_subset
 from trainables.tokenization.tokens import AnyTokenizer
 
@@ -59,10 +60,10 @@ class LabelAudit:
         names = [field.name for field in fields(cls)]
         return cls(*(round(metrics[name]) for name in names)) if all(name in metrics for name in names) else None
 
-    def describe(self, of: str = "training answers") -> list[str]:
+    def describe(self, of: str = "training answer") -> list[str]:
         """Returns a line with the counts, and then a warning with its remedy for each large one."""
         lines = [
-            f"Of {self.train_answers:,} {of}, tokens widen {self.widened_labels:,}, "
+            f"Of {counted(self.train_answers, of)}, tokens widen {self.widened_labels:,}, "
             f"focus loses {self.lost_to_focus:,} and windows lose {self.lost_to_windows:,}."
         ]
         for name, (wording, limit, remedy) in FINDINGS.items():
@@ -99,7 +100,7 @@ def preview_labels(
     widened = widened_focus(data, config)
     audit = LabelAudit.of(data, widened)
     is_whole = len(sample.questions) == len(train.questions)
-    lines = audit.describe("training answers" if is_whole else "sampled training answers")
+    lines = audit.describe("training answer" if is_whole else "sampled training answer")
     if widened != config:
         lost = LabelAudit.of(data, config).lost_to_focus
         lines.append(

@@ -25,6 +25,7 @@ from trainables.core.errors import (
 )
 from trainables.core.reports import METRIC_NAME, PRUNE_BY, Report
 from trainables.core.stage import TrialContext, find_stage, look_for_stages_in
+from trainables.core.wording import counted
 
 REQUIRED_METRICS = {"rung": {PRUNE_BY}, "complete": {PRUNE_BY, "f1", "abstain_f1"}}
 SECONDS_TIMED, LAST_SHARE_TIMED = 4.0, 0.9
@@ -90,7 +91,7 @@ def _check(report: Report) -> None:
         if not METRIC_NAME.fullmatch(name):
             raise ValueError(f"the metric name {name!r} may hold only letters, digits, spaces and _ / . @ -")
         if not math.isfinite(value):  # One such value would spoil the rung's cutoff for every trial.
-            raise Diverged(f"{name} is {value} at {report.examples} examples")
+            raise Diverged(f"{name} is {value} at {counted(report.examples, 'example')}")
 
 
 def _ending(error: Exception, examples: int) -> Report:
@@ -135,7 +136,7 @@ def time_job(job: Job, threads: int) -> Timing:
         reports.append(report)
         if report.kind == "rung":
             checkpoint_bytes = job.trial.folder.checkpoint.stat().st_size
-    hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{threads} CPU core{'s' * (threads > 1)}"
+    hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else counted(threads, "CPU core")
     rung = next((report for report in reports if report.kind == "rung"), None)
     steady = [report for report in reports[:-1] if rung and report.examples > rung.examples]
     if rung is None or not steady:

@@ -10,6 +10,7 @@ from trainables.core.checksums import files_in
 from trainables.core.errors import InputError, quoted
 from trainables.core.files import check_size, unreadable
 from trainables.core.hub import HubUnavailable, reaching_hub, with_retries
+from trainables.core.wording import counted
 from trainables.datasets.readers.formats import SUFFIXES, plain_name
 from trainables.datasets.readers.records import Columns, FieldNames
 from trainables.datasets.readers.workbooks import sheets_with_questions
@@ -100,9 +101,8 @@ def _check_one_set(names: list[str], split: str, place: object) -> None:
         if unsharded != whole[0] or (name == unsharded and name != names[0]):
             raise InputError(f"{place}: both {names[0]} and {name} are {split} files. Keep one, or name one file.")
     if (shard := _SHARD.search(names[0])) and int(shard[2]) != len(names):
-        raise InputError(
-            f"{place}: {names[0]} is one of {int(shard[2])} shards, and there are {len(names)}. Download them again."
-        )
+        shards = counted(int(shard[2]), "shard")
+        raise InputError(f"{place}: {names[0]} is one of {shards}, but {len(names)} can be found. Download them again.")
 
 
 def download_dataset(name: str, revision: str | None = None) -> tuple[dict[str, list[Path]], str | None]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.core.errors import InputError
+from trainables.core.wording import counted
 from trainables.datasets.examples import Split
 from trainables.models.config import ModelRecord
 from trainables.scoring.calibration import Calibration, is_right, log_shares, logistic
@@ -68,13 +69,13 @@ class PrecisionCurve:
         if questions < needed:
             raise InputError(
                 f"dev is too small to show a precision of {target:g}: that takes at least {needed:,} right answers, "
-                f"and it has {questions:,} questions. Label more, or ask for a lower precision."
+                f"and it has {counted(questions, 'question')}. Label more, or ask for a lower precision."
             )
         low, high = _wilson(self.precision, self.independent_answers)
         if low.max() < target:
             raise InputError(
-                f"a precision of {target:g} is out of this model's reach: the most that {questions:,} dev questions "
-                f"can vouch for is {math.floor(100 * low.max()) / 100:.2f}. "
+                f"a precision of {target:g} is out of this model's reach: the most that "
+                f"{counted(questions, 'dev question')} can vouch for is {math.floor(100 * low.max()) / 100:.2f}. "
                 "Ask for less, label more, or train a better model."
             )
         at = np.flatnonzero(low >= target)[-1]

@@ -13,6 +13,7 @@ from trainables.core.hardware import cache_few_kernels
 from trainables.core.reports import TRADEOFF, Report
 from trainables.core.settings import StageConfig
 from trainables.core.stage import Input, PhaseFacts, TrialContext
+from trainables.core.wording import counted
 from trainables.datasets.unlabelled import fetch_unlabelled
 from trainables.models.config import is_bert_like
 from trainables.models.pretrained import check_is_reader
@@ -117,7 +118,8 @@ class Teacher(AnsweringStage[TeacherConfig]):
             if count % PAIRS_A_REPORT == 0 and count < config.examples:
                 yield Report("progress", count)
         Transfer(pairs=count, latency_ms=metrics["latency_ms"]).write(trial.folder.path)
-        yield Report("complete", count, metrics, note=f"The teacher has labelled {count:,} pairs for its students.")
+        note = f"The teacher has labelled {counted(count, 'pair')} for its students."
+        yield Report("complete", count, metrics, note=note)
 
 
 class DistilConfig(StudentConfig):

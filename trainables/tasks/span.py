@@ -17,6 +17,7 @@ from trainables.batching.windows import WindowBatches, Windows
 from trainables.core.reports import Report
 from trainables.core.stage import TrialContext
 from trainables.core.storage import atomic_write, link_folder
+from trainables.core.wording import counted
 from trainables.datasets.examples import fixed_subset
 from trainables.inference.answering import SOLVER_FOLDER, spans_on_dev
 from trainables.inference.finishing import finish_model
@@ -246,7 +247,8 @@ def best_windows_note(corpus: Corpus, dev: Windows) -> str:
         return ""
     answerable = np.count_nonzero(corpus.dev.labels["first"] >= 0)
     return (
-        f"Each question reads only its {dev.config.passages} best passages, {len(dev.question):,} of dev's {whole:,}. "
-        f"They miss {dev.count_lost_answers(corpus.dev):,} of its {answerable:,} answers. "
+        f"Each question reads only its {counted(dev.config.passages or 0, 'best passage')}, "
+        f"{len(dev.question):,} of dev's {whole:,}. "
+        f"They miss {dev.count_lost_answers(corpus.dev):,} of its {counted(int(answerable), 'answer')}. "
         "To read all of the text: --set passages=null"
     )

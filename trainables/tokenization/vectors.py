@@ -20,6 +20,7 @@ from trainables.core.files import GZIP_MAGIC, MAX_VECTOR_LINE_CHARACTERS, ZIP_MA
 from trainables.core.hub import reaching_hub, with_retries
 from trainables.core.storage import Record
 from trainables.core.upgrades import CACHE_FORMAT
+from trainables.core.wording import counted
 from trainables.tokenization.config import LEARNED
 
 VECTORS_VERSION = 1
@@ -161,13 +162,14 @@ def _parse(lines: IO[str], label: str) -> Iterator[tuple[str, NDArray[np.float32
             raise InputError(f"{label}, line {number}: {error}. Correct or remove that line.") from error
         announced -= 1
     if announced > 0:
-        raise InputError(f"{label}: ends {announced:,} vectors short of its first line's count. Download it again.")
+        missing = counted(announced, "vector")
+        raise InputError(f"{label}: ends {missing} short of its first line's count. Download it again.")
 
 
 def _word_and_vector(line: str, width: int) -> tuple[str, NDArray[np.float32]]:
     word, *numbers = line.rsplit(" ", width)  # Some of GloVe's words hold spaces, so this starts from the right.
     line.encode()  # This raises on the bad bytes that were let through.
-    expected = f"expected a word and {width} numbers, as on the first line"
+    expected = f"expected a word and {counted(width, 'number')}, as on the first line"
     if len(numbers) < width:
         raise ValueError(f"{expected}, and found {len(numbers)}")
     try:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from trainables.core.errors import InputError, is_out_of_memory
 from trainables.core.hardware import BF16_FLAGS
+from trainables.core.wording import counted
 
 Result = TypeVar("Result")
 Forward = Callable[[Mapping[str, Tensor]], Result]
@@ -54,7 +55,9 @@ class Device:
         """Returns "cpu", "cuda" or "cuda:N", or for None the GPU if there is one. `precision` is as in "bfloat16"."""
         target = cls.choose().target if name is None else torch.device(name)
         if target.type == "cuda" and (target.index or 0) >= (count := torch.cuda.device_count()):
-            raise InputError(f"device is '{name}', and torch finds {count} GPUs. Name another, such as 'cpu'.")
+            raise InputError(
+                f"device is '{name}', and torch finds {counted(count, 'GPU')}. Name another, such as 'cpu'."
+            )
         return cls._at(target, bf16=precision == "bfloat16", fp16=precision == "float16")
 
     @classmethod

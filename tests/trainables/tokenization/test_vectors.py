@@ -68,6 +68,7 @@ def test_a_file_is_converted_once(tmp_path, monkeypatch):
         (b"a 1 2 3\nb 1 nan 3\n", "line 2: a number is not finite"),
         (b"a 1 2 3\nCaf\xe9 1 2 3\n", "line 2: not UTF-8 text. Save the file as UTF-8"),
         (b"9 3\na 1 2 3\n", "8 vectors short"),
+        (b"2 3\na 1 2 3\n", "1 vector short"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-12], "cannot be unpacked"),
         (b"\n", "holds no vectors"),
         (None, "vectors 'v.txt': no such file"),

@@ -9,6 +9,7 @@ from itertools import islice
 
 from trainables.core.errors import InputError, quoted
 from trainables.core.files import MAX_FILE_BYTES
+from trainables.core.wording import counted
 from trainables.datasets.readers.records import (
     BadRecord,
     FieldNames,
@@ -142,8 +143,8 @@ def _check_widths(rows: list[Row], header: list[str], separator: str) -> None:
         is_usual = len(cells) <= len(header) or len(widths) == 1
         if len(cells) < named or not is_usual or any(map(str.strip, cells[len(header) :])):
             raise InputError(
-                f"{place}: has {len(cells)} cells, and the header has {named}. Give every row one for each column, "
-                f"also where it is empty, and put text that holds {separator!r} or a line break in quotes."
+                f"{place}: has {counted(len(cells), 'cell')}, and the header has {named}. Give every row one for each "
+                f"column, also where it is empty, and put text that holds {separator!r} or a line break in quotes."
             )
 
 
