@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -23,8 +23,9 @@ from pipeline.views.trial_table import LEARNED_DEV, TrialTable, kind_of, state_l
 
 QUIET_SECONDS = 60
 """Plain output says how things stand at least this often."""
-LINES_AROUND_TABLE = 13
-NOTES_UNDER_TABLE = 3
+LINES_AROUND_TABLE = 14
+MOST_NOTES = 2
+"""How many errors stand under the live table, and how many explanations."""
 SECONDS_BETWEEN_DRAWINGS = 0.5
 """Mere progress redraws the table no more often, as each drawing ranks all trials."""
 
@@ -148,7 +149,7 @@ class LiveProgress(Progress):
         if trials:
             board = TrialTable(trials)
             table = live_table(board, [trial for trial in board.rows if trial.number in kept], self._console.width)
-            self._table = [table, *islice(chain(board.errors(), board.explanations()), NOTES_UNDER_TABLE)]
+            self._table = [table, *islice(board.errors(), MOST_NOTES), *islice(board.explanations(), MOST_NOTES)]
 
     def _conclude(self) -> None:
         self._doing = "Judging the winner"
@@ -181,7 +182,7 @@ def _describe(trial: TrialRecord, was_paused: bool) -> str | None:
     if trial.state == "pruned":
         return f"{trial.name} pruned: stopped early, to spend the time on other trials"
     if trial.is_paused != was_paused and not report.is_last:
-        return f"{trial.name} {'paused' if trial.is_paused else 'goes on'}"
+        return f"{trial.name} {'paused, to be compared with other trials' if trial.is_paused else 'goes on'}"
     if report.kind == "progress":
         return None
     event = f"{trial.name} complete" if report.is_last else f"{trial.name} at {counted(report.examples, 'example')}"

@@ -29,7 +29,7 @@ from trainables.core.stage import BUILT_IN
 from trainables.datasets.dataset import ALL_LABELS
 
 SPLITS = {
-    "dev": "Dev chose the winner.",
+    "dev": "The winner was chosen on dev, so its score there leans high.",
     ALL_LABELS: "Train and dev are cross-validated: each question was answered by a model that had not learned it.",
     "test": "Test had no part in the choice, so it is the best guide to new questions.",
 }
@@ -113,7 +113,7 @@ def _f1_tiles(results: RunResults, best: Winner) -> Iterator[Tile]:
     split = max(winner.f1, key=list(SPLITS).index)
     metrics = results.run.record.test_scores[best.key] if split == "test" else best.metrics
     others = (f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics)
-    yield Tile(winner.role, f"{winner.f1[split]:.2f} F1", ", ".join([f"on {split}", *others]))
+    yield Tile(winner.role, f"{winner.f1[split]:.2f} F1", f"on {split}\n{', '.join(others)}".strip())
     if baseline := next((each for each in baselines if split in each.f1), None):
         yield Tile(baseline.role, f"{baseline.f1[split]:.2f} F1", f"on {split}")
 

@@ -124,18 +124,20 @@ class TrialTable:
             yield EXPLANATIONS[kind]
         elif self.phase.is_untrained:
             yield "These are downloaded models, with no training on your data."
+        elif self.phase.stage == "teacher":
+            yield "This is the teacher, in int8. Speed counts too, so a higher F1 alone does not make it the winner."
         elif self.phase.stage == "pretrain":
             yield "The scores are the probe's: a short finetune of a copy, the same for every trial."
-        if self.has_defaults:
-            yield f"Trial 0 has the default settings{', and is never pruned' * bool(self._places())}."
-        if kind is None and self.winner and self.winner.kind == "average":
-            yield f"The winner, {self.winner.name}, has learned these questions, so it cannot be scored on them."
+        if kind not in LEARNED_DEV and any(t.state == "running" and t.rung_score is not None for t in self.trials):
+            yield "Early scores are from mid-training, often on a part of dev, and do not compare with final ones."
         if any(state_label(trial) == "pruned" for trial in self.trials):
             yield "Pruned trials did not fail: the search stopped them early, so they have no final scores."
         if self._places():
             yield f"The {PLACE} is a trial's rank at its last check, among all that got that far."
-        if kind not in LEARNED_DEV and any(t.state == "running" and t.rung_score is not None for t in self.trials):
-            yield "Early scores are from mid-training, often on a part of dev, and do not compare with final ones."
+        if self.has_defaults:
+            yield f"Trial 0 has the default settings{', and is never pruned' * bool(self._places())}."
+        if kind is None and self.winner and self.winner.kind == "average":
+            yield f"The winner, {self.winner.name}, has learned these questions, so it cannot be scored on them."
         if any(trial.key in self.test_f1 for trial in self.trials):
             yield "Only the winner and its baselines are scored on test, which has no part in choosing the winner."
         scored = [trial for trial in self.trials if trial.state == "complete" and kind not in (FOLD, "refit")]

@@ -9,7 +9,8 @@ from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.verdict import Difference, Gain, RivalGain, SpeedVerdict, StartGain, Verdict
 from trainables.datasets.dataset import ALL_LABELS
 
-MORE_QUESTIONS = "Questions on more articles, or other --shares, would narrow it."
+ONE_ARTICLE = "1 article"
+MORE_QUESTIONS = "Questions on more articles, or other --shares, would help."
 NO_DOWNLOAD = "No download that was tried is that fast."
 HOW_TIMED = "Times are for one question on one CPU thread, with every model in int8."
 WHAT_IS_REAL = "A difference is called real only if its 95% interval excludes zero. Any other may be luck."
@@ -66,7 +67,7 @@ def interval_text(gain: Difference) -> str:
 
 
 def _difference(gain: Difference, details: str = "") -> str:
-    if gain.over == "1 article":
+    if gain.over == ONE_ARTICLE:
         return f"{gain.gain:+.2f} (on 1 article, which cannot show how others would go)"
     return f"{gain.gain:+.2f} (95% interval {gain.low:+.2f} to {gain.high:+.2f}{details})"
 
@@ -224,15 +225,15 @@ def _on_size(run: Run, verdict: Verdict) -> Iterator[str]:
     """Says which split was too small to decide what it was asked."""
     counts, two = run.record.data_counts, verdict.runner_up
     gains = [*verdict.starts.values(), None if verdict.seeds else verdict.default]
-    undecided = [gain.width for gain in gains if gain and gain.split == "test" and gain.is_inconclusive]
+    undecided = [gain for gain in gains if gain and gain.split == "test" and gain.is_inconclusive]
+
+    def too_small(gain: Gain, purpose: str) -> str:
+        size = f"{counted(counts[gain.split]['questions'], 'question')} on {gain.over}"
+        width = "" if gain.over == ONE_ARTICLE else f": the interval is {gain.width:.1f} F1 points wide"
+        return f"{gain.split.capitalize()}, with {size}, is too small to {purpose}{width}."
+
     if two and two.is_inconclusive:
-        yield (
-            f"Dev, with {counted(counts['dev']['questions'], 'question')} on {two.over}, is too small to rank the best "
-            f"two trials, {two.best} and {two.trial}: the interval of their difference is {two.width:.1f} points wide."
-            + ("" if undecided else f" {MORE_QUESTIONS}")
-        )
+        remedy = "" if undecided else f" {MORE_QUESTIONS}"
+        yield too_small(two, f"rank the best two trials, {two.best} and {two.trial}") + remedy
     if undecided:
-        yield (
-            f"Test, with {counted(counts['test']['questions'], 'question')}, is too small to show a modest gain: "
-            f"the interval is {max(undecided):.1f} points wide. {MORE_QUESTIONS}"
-        )
+        yield f"{too_small(max(undecided, key=lambda gain: gain.width), 'show a modest gain')} {MORE_QUESTIONS}"
