@@ -3,4 +3,4 @@
 
 def counted(number: int, noun: str) -> str:
     """Writes a number with its noun, as in "1 trial" or "2,000 trials"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
