@@ -99,7 +99,9 @@ def test_every_run_keeps_its_winner_its_scores_and_its_verdict(cli, tmp_path):
     release = next(each for each in RELEASES if each.name == "7280e6b")
     with tarfile.open(release.archive) as archive:
         archive.extractall(tmp_path, filter="data")
-    assert {row["run"]: row for row in json.loads(cli("compare", "--json", "--home=home")[1])} == release.listing
+    # That release had another name for the download.
+    listing = json.loads(json.dumps(release.listing).replace("the best untrained reader", "the downloaded model"))
+    assert {row["run"]: row for row in json.loads(cli("compare", "--json", "--home=home")[1])} == listing
 
 
 @for_each(lambda release: {"paused"} & release.runs.keys())
