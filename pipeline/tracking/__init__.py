@@ -1,4 +1,4 @@
-"""Mirrors runs to MLflow, and serves MLflow's UI."""
+"""Mirrors runs to MLflow, and serves MLflow's UI with a page of the home's winners."""
 
 import os
 

@@ -14,6 +14,7 @@ from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import Winner
 from pipeline.tracking.view import as_key, leaderboard_page, report_page, settings_with_effect
 from pipeline.views.winner import winner_note
+from trainables.datasets.dataset import ALL_LABELS
 
 LONGEST_DESCRIPTION = 4500
 """MLflow's tables hold 5,000 characters, and a registered model's description adds a line to a version's."""
@@ -42,10 +43,10 @@ def describe_run(run: Run) -> str:
 
 def describe_results(run: Run, winner: TrialRecord, experiment_id: str, search_run_id: str | None) -> str:
     """Returns the description of a finished run's experiment. `search_run_id` is None if MLflow lacks the report."""
-    report = f" [Read its report]({report_page(experiment_id, search_run_id)})." if search_run_id else ""
+    report = f" [Read the report]({report_page(experiment_id, search_run_id)})." if search_run_id else ""
     return (
-        f"The winner is {as_prose(winner.name)}, with {_score_of(run, winner)}. {describe_run(run)}{report} "
-        f"[Open its leaderboard]({leaderboard_page(experiment_id)}).\n\n{LEGEND}"
+        f"The winner is {as_prose(winner.name)}, with {_score_of(run, winner)}.{report} {describe_run(run)}\n\n"
+        f"{LEGEND} [Open the leaderboard]({leaderboard_page(experiment_id)})."
     )
 
 
@@ -77,7 +78,8 @@ def _listed(title: str, values: Mapping[str, object]) -> str:
 
 def _score_of(run: Run, winner: TrialRecord) -> str:
     test = run.record.test_scores.get(winner.key)
-    return f"{(test or winner.metrics)['f1']:.2f} F1 on {'test' if test else scored_on(run, winner)}"
+    split = "test" if test else scored_on(run, winner)
+    return f"{(test or winner.metrics)['f1']:.2f} {'cross-validated ' * (split == ALL_LABELS)}F1 on {split}"
 
 
 def _data_of(run: Run) -> str:

@@ -12,7 +12,7 @@ from pipeline.views.leaderboard import SCORES
 from search_spaces.schema import Origin
 
 NAME, STATE, CREATED = "attributes.`Run Name`", "tags.`state`", "runDateAndNestInfo"
-FIRST_WIDTHS = {NAME: 150, CREATED: 130, STATE: 130}
+FIRST_WIDTHS = {NAME: 150, CREATED: 140, STATE: 130}
 CHARTS = {f"{DEV}f1": "BAR", f"{RUNG}f1": "LINE", f"{RUNG}f1_area": "LINE"}
 FIRST_SECTION, MLFLOWS_SECTION = "F1", "Model metrics"
 

@@ -29,7 +29,6 @@ class Table(NamedTuple):
     """The runs whose winners were scored on the same questions, or those that have no winner."""
 
     title: str
-    subtitle: str
     note: str
     rows: Sequence[Standing]
 
@@ -40,7 +39,7 @@ def render_winners(home: Home, experiments: Mapping[str, str]) -> str:
     names = {questions.data: _data_name(rows[0]) for questions, rows in groups.items() if questions}
     namesakes = Counter(names.values())
     tables = [
-        _table(questions, rows, namesakes[_data_name(rows[0])] > 1) if questions else Table("No winner", "", "", rows)
+        _table(questions, rows, namesakes[_data_name(rows[0])] > 1) if questions else Table("No winner", "", rows)
         for questions, rows in groups.items()
     ]
     environment = Environment(
@@ -61,10 +60,10 @@ def _table(questions: Questions, rows: Sequence[Standing], has_namesake: bool) -
     """Titles a group. Where other data has the same name, as a file has once it is edited, the key tells them apart."""
     split, note = SPLITS.get(questions.split, CROSS_VALIDATED)
     scores, version = rows[0].scores, f" (version {questions.data.removeprefix('data-')[:6]})" * has_namesake
-    facts = [counted(round(scores["questions"]), "question")] if "questions" in scores else []
-    facts += [f"always abstaining scores {scores['abstain_f1']:.2f} F1"] if scores.get("abstain_f1") else []
+    size = f"There are {counted(round(scores['questions']), 'question')}. " if scores.get("questions", 0) > 1 else ""
+    floor = f"Always abstaining scores {scores['abstain_f1']:.2f} F1. " if scores.get("abstain_f1") else ""
     title = f"{_data_name(rows[0])}{version}: scores on {split}{', of the probe' * questions.is_probe}"
-    return Table(title, "; ".join(facts), PROBE if questions.is_probe else note, rows)
+    return Table(title, size + floor + (PROBE if questions.is_probe else note), rows)
 
 
 def _data_name(standing: Standing) -> str:
