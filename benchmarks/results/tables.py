@@ -19,10 +19,10 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if rows else NO_FIGURES
 
 
-def _figures(row: Row, measurement: Measurement) -> list[str]:
+def _figures(measurement: Measurement) -> list[str]:
     """Returns the cells under `FIGURES`."""
     scores = [f"{measurement.metrics[key]:.2f}" for key in ("f1", "f1_unfitted", "em", "avna")]
-    no_gain = "Trial 0 won" if row.command == "search" else ""
+    no_gain = "Trial 0 won" if measurement.trials > 1 else ""
     gain = no_gain if measurement.gain is None else f"{measurement.gain:+.2f}"
     return [*scores, gain, duration(measurement.seconds), f"{measurement.gigabytes:.1f} GB"]
 
@@ -42,13 +42,13 @@ def papers(measured: Measured) -> str:
     for row, each in measured:
         accuracy = f" (ours: {each.metrics['accuracy']:.0f}%)" if row.solver else ""
         if row.paper:
-            rows.append([row.label, row.paper + accuracy, *_figures(row, each)])
+            rows.append([row.label, row.paper + accuracy, *_figures(each)])
     return _table(["System", "The paper's F1", *FIGURES], rows)
 
 
 def searches(measured: Measured) -> str:
     """Returns the table of the searches that match no system of the papers."""
-    rows = [[_label(row, each), *_figures(row, each)] for row, each in measured if not row.paper]
+    rows = [[_label(row, each), *_figures(each)] for row, each in measured if not row.paper]
     return _table(["Search", *FIGURES], rows)
 
 
