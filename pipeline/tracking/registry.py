@@ -46,8 +46,11 @@ def needs_registering(client: MlflowClient, trial: TrialRecord, run_id: str) -> 
     return not any(STAGE_TAG in version.tags for version in client.search_model_versions(f"run_id = '{run_id}'"))
 
 
-def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) -> None:
-    """Logs the trial's export under its MLflow run, and registers it as the `winner` version of the run's model."""
+def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, is_new: bool = True) -> None:
+    """Logs the trial's export under its MLflow run, and registers it as the `winner` version of the run's model.
+
+    Only a new result takes that alias from another version, as the user may have moved it there.
+    """
     if not is_exportable(trial.phase.stage):
         return
     tags = {RUN_TAG: run.record.id, TRIAL_TAG: trial.key}
@@ -71,7 +74,8 @@ def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str) 
     # The UI calls a model registered by this tag alone, and only a server sets it unasked.
     registered = json.dumps([{"name": name, "version": str(version.version)}])
     client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: registered})
-    client.set_registered_model_alias(name, ALIAS, version.version)
+    if is_new or ALIAS not in client.get_registered_model(name).aliases:
+        client.set_registered_model_alias(name, ALIAS, version.version)
     _describe_registered(client, run, name, description)
     client.set_model_version_tag(name, version.version, STAGE_TAG, trial.phase.stage)  # It marks the work as done.
 

@@ -69,7 +69,7 @@ def log_results(
 
     def write_model() -> None:
         if not is_current or needs_registering(client, best, winners_run_id):
-            log_winner(client, run, best, winners_run_id)
+            log_winner(client, run, best, winners_run_id, is_new=not is_current)
 
     refused = []
     for what, write in {THE_REPORT: write_report, THE_MODEL: write_model}.items():

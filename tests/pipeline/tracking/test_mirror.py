@@ -28,6 +28,7 @@ from pipeline.tracking.deleting import delete_records
 from pipeline.tracking.descriptions import as_prose
 from pipeline.tracking.experiment import Experiment
 from pipeline.tracking.mirror import Mirror, catch_up
+from pipeline.tracking.registry import STAGE_TAG
 from pipeline.tracking.saved_view import saved_view
 from pipeline.tracking.view import NOTE_TAG, VIEW_TAG, as_key, order_key
 from tests.support.exporting import phase, train
@@ -111,6 +112,15 @@ def test_the_winner_and_the_report_follow_a_moved_home_a_deletion_and_a_reused_n
     assert all("examples=16" in each.description for each in (version, client.get_registered_model("mine")))
     [logged] = client.search_logged_models([client.get_experiment_by_name("mine").experiment_id])
     assert logged.params["examples"] == "16"
+
+    # An earlier release's version lacks this tag, and so is described again. The user's choice of alias stays.
+    client.delete_model_version_tag("mine", version.version, STAGE_TAG)
+    chosen = client.create_model_version("mine", version.source)
+    client.set_registered_model_alias("mine", "winner", chosen.version)
+    catch_up(Home(moved).find_run("mine"))
+    assert STAGE_TAG in client.get_model_version("mine", version.version).tags
+    assert client.get_model_version_by_alias("mine", "winner").version == chosen.version
+    client.delete_model_version("mine", chosen.version)
 
     shutil.rmtree(moved / "runs/mine")
     second = train(moved, "mine", "sample", "--seed", 1, **TINY)
