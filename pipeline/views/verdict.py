@@ -141,7 +141,7 @@ def _against_rivals(run: Run, verdict: Verdict, speed: SpeedVerdict, phases: Tri
     caveats = [download, HOW_TIMED]
     if tuning and has_student_won and speed.max_latency:
         caveats += [_on_tuning(verdict, tuning), *filter(None, [verdict.doubt])]
-    return Wording(finding, evidence, caveats, bool(verdict.is_real))
+    return Wording(finding, evidence, caveats, has_student_won and teacher.low > 0)
 
 
 def _on_tuning(verdict: Verdict, tuning: Wording) -> str:

@@ -56,3 +56,10 @@ def test_a_student_meets_its_teacher_and_a_download(tmp_path, winner, finding):
     assert "Its teacher, big, has 62.00 F1 in 50.0 ms" in wording.evidence
     assert (wording.evidence[-12:], wording.caveats[0][-12:]) == ("a real loss.", "a real gain.")
     assert wording.caveats[-1] == WHAT_IS_REAL
+
+
+@pytest.mark.parametrize(("low", "is_real"), [(-3, False), (1, True)])
+def test_a_students_headline_is_a_real_gain_only_over_its_teacher(tmp_path, low, is_real):
+    speed = {"max_latency": None, "student": "one-0", "latency_ms": 20, "teacher": rival("big", low, 3, 50)}
+    run = run_of(tmp_path, TRIALS, {}, {"winner": "one-0", "speed": speed})
+    assert word_verdict(run, {"one": TRIALS}).is_real == is_real
