@@ -63,8 +63,9 @@ class LabelAudit:
     def describe(self, of: str = "training answer") -> list[str]:
         """Returns a line with the counts, and then a warning with its remedy for each large one."""
         lines = [
-            f"Of {counted(self.train_answers, of)}, tokens widen {self.widened_labels:,}, "
-            f"focus loses {self.lost_to_focus:,} and windows lose {self.lost_to_windows:,}."
+            f"Of {counted(self.train_answers, of)}, training widens {self.widened_labels:,} to whole words, "
+            f"misses {self.lost_to_focus:,} outside the sentences that it reads, "
+            f"and misses {self.lost_to_windows:,} that no window holds whole."
         ]
         for name, (wording, limit, remedy) in FINDINGS.items():
             if (share := getattr(self, name) / max(self.train_answers, 1)) > limit:

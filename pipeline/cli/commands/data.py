@@ -65,7 +65,8 @@ def run(options: argparse.Namespace) -> None:
     for name, each in ({"all": totals} | counts).items():
         print(f"{name}: {describe_counts(each)}")
     if audit_lines:
-        print("\n    ".join([f"As `train {DEFAULT_SEARCH}` reads it:", *audit_lines]))
+        heading = f"For a small model from scratch, as in `train {DEFAULT_SEARCH}` (`adapt` reads more of a context):"
+        print("\n    ".join([heading, *audit_lines]))
     _print_some("Repaired", list(map(repr, repaired)), " ", ", ")
     causes = [f"{each['id']!r}: {quoted(each['answer'])} {each['cause']}" for each in left_out]
     _print_some("Left out of training, and still scored", causes)

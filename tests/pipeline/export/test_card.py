@@ -41,4 +41,4 @@ def test_an_ensemble_counts_the_answers_that_no_member_reads(home, tmp_path):
     assert [each["scores"]["dev"]["answers_out_of_focus"] for each in members] == [4, 2]
     card = (tmp_path / "model" / "README.md").read_text()
     assert "Of 8 answers in dev, the text that it reads misses 2. Alone, its solvers miss 4 and 2." in card
-    assert "`narrow-0` of run `pair`: Of 12 training answers, tokens widen 0, focus loses 6" in card
+    assert "`narrow-0` of run `pair`: Of 12 training answers, training widens 0 to whole words, misses 6" in card

@@ -38,7 +38,10 @@ def test_each_kind_of_loss_is_counted_with_its_remedy():
     assert audit == LabelAudit(train_answers=4, widened_labels=1, lost_to_focus=1, lost_to_windows=1)
     assert LabelAudit.from_metrics({"f1": 3.0} | asdict(audit)) == audit
     counts, widened, windows = audit.describe()
-    assert counts == "Of 4 training answers, tokens widen 1, focus loses 1 and windows lose 1."
+    assert counts == (
+        "Of 4 training answers, training widens 1 to whole words, misses 1 outside the sentences that it reads, "
+        "and misses 1 that no window holds whole."
+    )
     assert "split=whitespace" in widened
     assert "Raise window_length" in windows
 
