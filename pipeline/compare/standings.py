@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Home, Run
 from pipeline.store.study import read_phases
 from pipeline.store.winner import Winner, current_verdict, run_winner
 from pipeline.views.verdict import Wording, word_verdict
+from pipeline.views.winner import headline_scores
 from trainables.core.errors import InputError
 
 ONLY_DEFAULTS = Wording("only the default settings were tried")
@@ -67,7 +67,6 @@ def _standing_of(run: Run) -> Standing:
         wording = RUNNING if run.has_driver() else STOPPED
     if (winner := run_winner(run, phases)) is None:
         return Standing(run.name, wording, run)
-    test = run.record.test_scores.get(winner.key)
-    split = "test" if test else scored_on(run, winner)
+    split, scores = headline_scores(run, winner)
     questions = Questions(run.record.definition.data, split, winner.phase.stage == "pretrain")
-    return Standing(run.name, wording, run, winner, questions, test or winner.metrics)
+    return Standing(run.name, wording, run, winner, questions, scores)

@@ -10,7 +10,7 @@ from pipeline.report.results import PhaseResults, RunResults
 from pipeline.store.front import front_of
 from pipeline.store.trials import STATE_ORDER, TrialRecord, are_all_too_slow
 from pipeline.store.verdict import Gain, Verdict
-from pipeline.store.winner import Winner, fold_trials
+from pipeline.store.winner import Winner, final_trial, fold_trials, rescored
 from pipeline.views.baselines import Contender, contenders
 from pipeline.views.front import FRONT_NOTE, FRONT_TITLE, front_columns
 from pipeline.views.leaderboard import metric_text, state_of
@@ -112,6 +112,8 @@ def _f1_tiles(results: RunResults, best: Winner) -> Iterator[Tile]:
     winner, *baselines = contenders(results.run, results.by_phase, best)
     split = max(winner.f1, key=list(SPLITS).index)
     metrics = results.run.record.test_scores[best.key] if split == "test" else best.metrics
+    if split == ALL_LABELS and (average := final_trial(results.run, results.by_phase)):
+        metrics = rescored(results.run, best, average).metrics  # A download's own metrics are on dev alone.
     others = (f"{label} {metrics[label.lower()]:.2f}" for label in ("EM", "AvNA") if label.lower() in metrics)
     yield Tile(winner.role, f"{winner.f1[split]:.2f} F1", f"on {split}\n{', '.join(others)}".strip())
     if baseline := next((each for each in baselines if split in each.f1), None):

@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.export.facts import without_path
 from pipeline.formatting import settings, visible, without_passwords
-from pipeline.store.overlap import scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import Winner
 from pipeline.tracking.view import as_key, leaderboard_page, report_page, settings_with_effect
-from pipeline.views.winner import winner_note
+from pipeline.views.winner import headline_scores, winner_note
 from trainables.datasets.dataset import ALL_LABELS
 
 LONGEST_DESCRIPTION = 4500
@@ -25,7 +24,8 @@ PRUNED_NOTE = (
 LEGEND = (
     "Scores are in percent: f1 is the overlap with an accepted answer, em the exact matches, and avna the right "
     "decisions on whether to answer at all. Those that begin with dev are on all of dev, with test on test, with cv "
-    "cross-validated on train and dev, and with rung on the part of dev that decides pruning."
+    "cross-validated on train and dev, and with rung on the part of dev that decides pruning. Those with probe are "
+    "of a short finetune, by which pretraining is judged."
 )
 BEFORE_WINNER = ". The present one is "
 ACTIVE_IN_MARKDOWN = re.compile(r"[!#$&*<>@\[\\\]`|~]|(?<!^hf):|(?<![^\W_])_|_(?![^\W_])|(?<=www)\.")
@@ -41,7 +41,7 @@ def describe_run(run: Run) -> str:
     return f"A Spantune run at the {run.record.definition.scale} scale, on {_data_of(run)}."
 
 
-def describe_results(run: Run, winner: TrialRecord, experiment_id: str, search_run_id: str | None) -> str:
+def describe_results(run: Run, winner: Winner, experiment_id: str, search_run_id: str | None) -> str:
     """Returns the description of a finished run's experiment. `search_run_id` is None if MLflow lacks the report."""
     report = f" [Read the report]({report_page(experiment_id, search_run_id)})." if search_run_id else ""
     return (
@@ -64,7 +64,7 @@ def describe_version(run: Run, winner: Winner, sources: Sequence[TrialRecord]) -
     return "\n\n".join(filter(None, paragraphs))[:LONGEST_DESCRIPTION]
 
 
-def describe_model(run: Run, winners_description: str | None = None) -> str:
+def describe_registered(run: Run, winners_description: str | None = None) -> str:
     """Returns the description of a run's registered model, which goes on with that of its winning version."""
     title = f"The winners of Spantune's run {as_prose(run.name)}"
     return f"{title}{BEFORE_WINNER}{winners_description}" if winners_description else title
@@ -76,10 +76,11 @@ def _listed(title: str, values: Mapping[str, object]) -> str:
     return f"{as_prose(title)}: {as_prose(text)}." if text else ""
 
 
-def _score_of(run: Run, winner: TrialRecord) -> str:
-    test = run.record.test_scores.get(winner.key)
-    split = "test" if test else scored_on(run, winner)
-    return f"{(test or winner.metrics)['f1']:.2f} {'cross-validated ' * (split == ALL_LABELS)}F1 on {split}"
+def _score_of(run: Run, winner: Winner) -> str:
+    split, scores = headline_scores(run, winner)
+    if winner.kind == "refit" and split == "dev":
+        return f"the settings that scored {scores['f1']:.2f} F1 on dev"
+    return f"{scores['f1']:.2f} {'cross-validated ' * (split == ALL_LABELS)}F1 on {split}"
 
 
 def _data_of(run: Run) -> str:

@@ -29,11 +29,11 @@ class HomePages:
         return HTMLResponse(render_winners(self._home, ids), headers=NOT_STORED)
 
     def report(self, run: str) -> Response:
-        """Returns the report of the run with this id, as the run stands now."""
+        """Returns the report of the run with this name or id, as the run stands now."""
         from pipeline.report.page import render_report  # It imports matplotlib, which is slow.
 
         try:
-            found = next((each for each in readable_runs(self._home) if each.record.id == run), None)
+            found = next((each for each in readable_runs(self._home) if run in (each.name, each.record.id)), None)
             if found is None:
                 raise InputError("This run is not in the home that `spantune ui` serves.")
             page = render_report(found)

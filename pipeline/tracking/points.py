@@ -7,6 +7,7 @@
 | `cv_f1` | The same, if that is cross-validated on train and dev |
 | `test_f1` | A winner's score on test |
 | `rung_f1` | The curve on the part of dev that rungs score. A pruned or paused trial has only this |
+| `probe_f1`, `probe_rung_f1` | What pretraining has in place of `dev_f1` and `rung_f1`: the scores of its probe |
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,14 +21,16 @@ from pipeline.tracking.view import as_key, end_of, millis
 from pipeline.views.leaderboard import COSTS, SCORES
 
 DEV, CROSS_VALIDATED, TEST, RUNG = "dev_", "cv_", "test_", "rung_"
+PROBE, PROBE_RUNG = "probe_", "probe_rung_"
 
 
 def points_of(trial: TrialRecord, first: int = 0) -> list[Metric]:
     """Returns the points of the reports from `first` on. They bear the study's times, so a repeat is stored once."""
+    rung = PROBE_RUNG if trial.phase.stage == "pretrain" else RUNG
     return [
         Metric(as_key(name), value, millis(time), report.examples)
         for time, report in trial.entries[first:]
-        for name, value in (_at_end(trial) if report.kind == "complete" else _on_the_way(report.metrics))
+        for name, value in (_at_end(trial, rung) if report.kind == "complete" else _on_the_way(report.metrics, rung))
     ]
 
 
@@ -47,19 +50,30 @@ def _is_of_training(name: str) -> bool:
     return name.startswith("train_") or name.endswith("loss")
 
 
-def _on_the_way(metrics: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+def _on_the_way(metrics: Mapping[str, float], rung: str) -> Iterator[tuple[str, float]]:
     is_scored = not metrics.keys().isdisjoint(SCORES)
     for name, value in metrics.items():
-        yield RUNG + name if is_scored and not _is_of_training(name) else name, value
+        yield rung + name if is_scored and not _is_of_training(name) else name, value
 
 
-def _at_end(trial: TrialRecord) -> Iterable[tuple[str, float]]:
+def _at_end(trial: TrialRecord, rung: str) -> Iterable[tuple[str, float]]:
     *earlier, (_, last) = trial.entries
-    at_rungs = {name: value for entry in earlier for name, value in _on_the_way(entry.report.metrics)}
-    points = {name: value for name, value in trial.metrics.items() if RUNG + name in at_rungs} | last.metrics
-    if at_rungs.get(f"{RUNG}questions", -1) == points.get("questions"):  # The rungs scored all of a small dev split.
-        points |= {RUNG + name: value for name, value in points.items() if RUNG + name in at_rungs}
-    if not trial.phase.study.startswith(f"{FOLD}-of-"):  # Each fold has questions of its own.
-        prefix = CROSS_VALIDATED if trial.phase.study.startswith("average-of-") else DEV
+    at_rungs = {name: value for entry in earlier for name, value in _on_the_way(entry.report.metrics, rung)}
+    points = {name: value for name, value in trial.metrics.items() if rung + name in at_rungs} | last.metrics
+    if at_rungs.get(f"{rung}questions", -1) == points.get("questions"):  # The rungs scored all of a small dev split.
+        points |= {rung + name: value for name, value in points.items() if rung + name in at_rungs}
+    if prefix := _final_prefix(trial):
         points |= {name_on(prefix, name): points[name] for name in (*SCORES, trial.phase.rank_by) if name in points}
     return points.items()
+
+
+def _final_prefix(trial: TrialRecord) -> str | None:
+    """Returns the prefix of a complete trial's scores, or None if they can be set beside no other trial's.
+
+    Each fold has questions of its own, and a refit has only borrowed its scores.
+    """
+    if trial.phase.study.startswith((f"{FOLD}-of-", "refit-of-")):
+        return None
+    if trial.phase.study.startswith("average-of-"):
+        return CROSS_VALIDATED
+    return PROBE if trial.phase.stage == "pretrain" else DEV

@@ -1,7 +1,6 @@
 """Logs a winner's model to MLflow, and registers it. Every step can be repeated."""
 
 import json
-import re
 import tempfile
 from pathlib import Path
 
@@ -19,31 +18,26 @@ from pipeline.store.overlap import find_parent, scored_on
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord
 from pipeline.store.winner import as_winner
-from pipeline.tracking.descriptions import describe_model, describe_version
+from pipeline.tracking.descriptions import describe_registered, describe_version
 from pipeline.tracking.points import points_of, points_on_test
-from pipeline.tracking.view import (
-    RUN_TAG,
-    TRIAL_TAG,
-    as_text,
-    has_replaced,
-    settings_with_effect,
-)
+from pipeline.tracking.view import RUN_TAG, TRIAL_TAG, as_text, has_replaced, settings_with_effect
 from pipeline.views.leaderboard import COSTS, SCORES
 from trainables.core.checksums import fingerprint
 from trainables.datasets.dataset import ALL_LABELS
 
-ALIAS, STAGE_TAG = "winner", "stage"
+ALIAS, STAGE_TAG = "winner", "spantune.stage"
+DESCRIPTION_TAG = "spantune.description"
+"""The registered model's tag with the fingerprint of our description, by which a user's edit is noticed."""
 MODEL_METRICS = (*SCORES, *COSTS, "test_f1", "test_em", "test_avna")
 LONGEST_DATA_NAME = 200
-EARLIER_DESCRIPTION = re.compile(r".*: F1 \d+\.\d\d on .*")
-"""Matches a version's description as an earlier release wrote it, without the settings."""
 
 
 def needs_registering(client: MlflowClient, trial: TrialRecord, run_id: str) -> bool:
-    """Tells whether a trial's model can be registered, and has no version that shows its settings."""
+    """Tells whether a trial's model can be registered, and lacks its finished version or the alias."""
     if not is_exportable(trial.phase.stage):
         return False
-    return not any(STAGE_TAG in version.tags for version in client.search_model_versions(f"run_id = '{run_id}'"))
+    names = (each.name for each in client.search_model_versions(f"run_id = '{run_id}'") if STAGE_TAG in each.tags)
+    return not any(ALIAS in client.get_registered_model(name).aliases for name in names)
 
 
 def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, is_new: bool = True) -> None:
@@ -69,14 +63,12 @@ def log_winner(client: MlflowClient, run: Run, trial: TrialRecord, run_id: str, 
         version = client.create_model_version(
             name, model.artifact_location, run_id, tags, description=description, model_id=model.model_id
         )
-    elif EARLIER_DESCRIPTION.fullmatch(version.description or ""):
-        client.update_model_version(name, version.version, description)
     # The UI calls a model registered by this tag alone, and only a server sets it unasked.
     registered = json.dumps([{"name": name, "version": str(version.version)}])
     client.set_logged_model_tags(model.model_id, {MLFLOW_MODEL_VERSIONS: registered})
     if is_new or ALIAS not in client.get_registered_model(name).aliases:
         client.set_registered_model_alias(name, ALIAS, version.version)
-    _describe_registered(client, run, name, description)
+    _update_description(client, run, name, description)
     client.set_model_version_tag(name, version.version, STAGE_TAG, trial.phase.stage)  # It marks the work as done.
 
 
@@ -87,12 +79,13 @@ def _trials_behind(run: Run, trial: TrialRecord) -> list[TrialRecord]:
     return [source for _, source in filter(None, found)] or [trial]
 
 
-def _describe_registered(client: MlflowClient, run: Run, name: str, winners_description: str) -> None:
+def _update_description(client: MlflowClient, run: Run, name: str, winners_description: str) -> None:
     """Puts the winner's description on the registered model's page, unless the user has written their own there."""
-    versions = client.search_model_versions(f"name = '{name}'")
-    ours = {describe_model(run, each.description) for each in versions} | {describe_model(run)}
-    if client.get_registered_model(name).description in ours:
-        client.update_registered_model(name, describe_model(run, winners_description))
+    found, description = client.get_registered_model(name), describe_registered(run, winners_description)
+    is_unedited = found.tags.get(DESCRIPTION_TAG) == fingerprint(found.description)
+    if is_unedited or found.description in (describe_registered(run), description):
+        client.update_registered_model(name, description)
+        client.set_registered_model_tag(name, DESCRIPTION_TAG, fingerprint(description))
 
 
 def _registered_name(client: MlflowClient, run: Run) -> str:
@@ -106,7 +99,7 @@ def _registered_name(client: MlflowClient, run: Run) -> str:
         client.set_registered_model_tag(run.name, RUN_TAG, run.record.id)  # Its old versions stay.
     elif owner != run.record.id:
         name = with_id if namesake else run.name
-        client.create_registered_model(name, {RUN_TAG: run.record.id}, describe_model(run))
+        client.create_registered_model(name, {RUN_TAG: run.record.id}, describe_registered(run))
         if namesake:
             warn(f"MLflow's model '{run.name}' is another run's. This winner is models:/{name}@{ALIAS}.")
         return name
@@ -165,8 +158,5 @@ def _dataset(run: Run, split: str) -> Dataset:
     digest, source = fingerprint([run.record.definition.data, split])[:8], {"data": as_text(run.record.data_label)}
     parts = ("train", "dev") if split == ALL_LABELS else (split,)
     profile = json.dumps({"num_rows": sum(run.record.data_counts[each]["questions"] for each in parts)})
-    return Dataset(f"{_data_name(run)} ({split})", digest, "spantune", json.dumps(source), profile=profile)
-
-
-def _data_name(run: Run) -> str:
-    return as_text(without_path(run.record.data_label))[:LONGEST_DATA_NAME]
+    name = as_text(without_path(run.record.data_label))[:LONGEST_DATA_NAME]
+    return Dataset(f"{name} ({split})", digest, "spantune", json.dumps(source), profile=profile)

@@ -1,6 +1,5 @@
 """Logs the end of a search to MLflow: the verdict, the report and the winner. Every step can be repeated."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,16 +13,11 @@ from pipeline.notices import warn
 from pipeline.store.front import front_of
 from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
+from pipeline.store.winner import Winner
 from pipeline.tracking.connecting import is_unsupported
 from pipeline.tracking.descriptions import describe_results
 from pipeline.tracking.registry import log_winner, needs_registering
-from pipeline.tracking.view import (
-    NOTE_TAG,
-    REPORT,
-    WINNER_TAG,
-    as_text,
-    millis,
-)
+from pipeline.tracking.view import NOTE_TAG, REPORT, WINNER_TAG, as_text, millis
 from pipeline.views.leaderboard import COSTS
 from trainables.core.checksums import fingerprint
 
@@ -32,8 +26,6 @@ RESULTS_TAG = "spantune.results"
 REFUSED_TAG = "spantune.refused"
 """The tag that lists what the tracker would not take. The user has been told, so later tries are silent."""
 THE_REPORT, THE_MODEL = "the report", "the winner's model"
-EARLIER_NOTE = re.compile(r"Spantune at the .*viewStateShareKey=leaderboard\)\.\n\n.*")
-"""Matches an experiment's description as an earlier release wrote it, unless the user has added to it."""
 
 
 def log_results(
@@ -41,7 +33,7 @@ def log_results(
     experiment_id: str,
     run: Run,
     phases: Trials,
-    best: TrialRecord,
+    best: Winner,
     winners_run_id: str,
     existing: MlflowRun | None,
 ) -> str | None:
@@ -81,13 +73,11 @@ def log_results(
             refused.append(what)
             if what not in refused_before:
                 warn(_refusal(what, error))
-    with_report, shown = None if THE_REPORT in refused else run_id, client.get_experiment(experiment_id).tags
-    has_changed = not is_current or ", ".join(refused) != refused_before
-    if has_changed or EARLIER_NOTE.fullmatch(shown.get(NOTE_TAG, "")):
-        client.set_experiment_tag(experiment_id, NOTE_TAG, describe_results(run, best, experiment_id, with_report))
-    if shown.get(WINNER_TAG) != winners_run_id:
+    with_report = None if THE_REPORT in refused else run_id
+    if client.get_experiment(experiment_id).tags.get(WINNER_TAG) != winners_run_id:
         client.set_experiment_tag(experiment_id, WINNER_TAG, winners_run_id)
-    if has_changed:
+    if not is_current or ", ".join(refused) != refused_before:
+        client.set_experiment_tag(experiment_id, NOTE_TAG, describe_results(run, best, experiment_id, with_report))
         if refused or refused_before:
             client.set_tag(run_id, REFUSED_TAG, ", ".join(refused))
         client.set_tag(run_id, RESULTS_TAG, state)

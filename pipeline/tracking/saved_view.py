@@ -2,11 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from pipeline.store.record import PhaseDefinition
 from pipeline.store.runs import Run
-from pipeline.tracking.points import CROSS_VALIDATED, DEV, RUNG, TEST, name_on
+from pipeline.tracking.points import CROSS_VALIDATED, DEV, PROBE, PROBE_RUNG, RUNG, TEST, name_on
 from pipeline.tracking.view import CURRENT_TAG, ORDER_TAG, as_key
 from pipeline.views.leaderboard import SCORES
 from search_spaces.schema import Origin
@@ -14,6 +15,7 @@ from search_spaces.schema import Origin
 NAME, STATE, CREATED = "attributes.`Run Name`", "tags.`state`", "runDateAndNestInfo"
 FIRST_WIDTHS = {NAME: 150, CREATED: 140, STATE: 130}
 CHARTS = {f"{DEV}f1": "BAR", f"{RUNG}f1": "LINE", f"{RUNG}f1_area": "LINE"}
+PROBE_CHARTS = {f"{PROBE}f1_area": "BAR", f"{PROBE_RUNG}f1_area": "LINE"}
 FIRST_SECTION, MLFLOWS_SECTION = "F1", "Model metrics"
 
 
@@ -21,13 +23,16 @@ def saved_view(run: Run) -> str:
     """Returns the view as JSON. Without one, MLflow's table hides every metric, and its charts go by the alphabet."""
     record, phases = run.record, list(reversed(run.record.definition.phases.values()))
     chosen = [re.sub(":(min|max)$", "", metric) for phase in phases if (metric := phase.options.get("metric"))]
+    has_probe, only_pretrains = any(phase.stage == "pretrain" for phase in phases), phases[0].stage == "pretrain"
+    final = PROBE if only_pretrains else DEV
     metrics = dict.fromkeys(
         [
-            *(name_on(DEV, name) for name in (*SCORES[:3], *chosen)),
+            *(name_on(final, name) for name in (*SCORES[:3], *chosen)),
             *([f"{CROSS_VALIDATED}f1"] if record.final and record.final.kind == "average" else []),
             *([f"{TEST}f1"] if record.has_test else []),
+            *([f"{PROBE}f1_area"] if has_probe else []),
             "latency_ms",
-            *(DEV + name for name in SCORES[3:]),
+            *(final + name for name in SCORES[3:]),
             "megabytes",
         ]
     )
@@ -42,7 +47,7 @@ def saved_view(run: Run) -> str:
             "searchFilter": f"tags.{CURRENT_TAG} = 'true'",
             "orderByKey": f"tags.`{ORDER_TAG}`",
             "orderByAsc": True,
-            **_charts(),
+            **_charts(({} if only_pretrains else CHARTS) | (PROBE_CHARTS if has_probe else {})),
         }
     )
 
@@ -51,13 +56,13 @@ def _width_of(header: str) -> int:
     return 40 + 7 * len(header)
 
 
-def _charts() -> dict[str, Any]:
+def _charts(kinds: Mapping[str, str]) -> dict[str, Any]:
     """Returns an open section of our charts, above the closed one that MLflow fills with every other metric."""
     return {
         "compareRunCharts": [
             {"uuid": key, "metricKey": key, "type": kind, "metricSectionId": FIRST_SECTION}
             | {"xAxisKey": "step", "useGlobalXaxisKey": True, "scaleType": "linear", "displayPoints": True}
-            for key, kind in CHARTS.items()
+            for key, kind in kinds.items()
         ],
         "compareRunSections": [
             {"uuid": name, "name": name, "display": name == FIRST_SECTION, "isReordered": True}

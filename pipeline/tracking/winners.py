@@ -53,6 +53,7 @@ def render_winners(home: Home, experiments: Mapping[str, str]) -> str:
         trials={run_id: f"./{trials_page(experiment)}" for run_id, experiment in experiments.items()},
         metric_text=metric_text,
         timed_on=_timed_on,
+        winners_name=_winners_name,
     )
 
 
@@ -70,6 +71,14 @@ def _data_name(standing: Standing) -> str:
     assert standing.run is not None
     label = standing.run.record.data_label
     return standing.run.data_description.replace(label, without_path(label), 1)
+
+
+def _winners_name(standing: Standing) -> str:
+    """Names the winner, and the trial whose dev scores stand for a refit's, as the refit has learned dev."""
+    winner, questions = standing.winner, standing.questions
+    assert winner and questions
+    is_borrowed = winner.kind == "refit" and questions.split == "dev"
+    return f"{winner.name}, with the scores of {winner.made_from[0]}" if is_borrowed else winner.name
 
 
 def _timed_on(winner: Winner) -> str:

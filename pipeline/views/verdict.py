@@ -126,6 +126,7 @@ def _against_rivals(run: Run, verdict: Verdict, speed: SpeedVerdict, phases: Tri
         goal = f"the model with the best dev F1 within {speed.max_latency:g} ms"
     if has_student_won:
         change = f"{abs(teacher.gain):.2f} F1 {'less' if teacher.gain < 0 else 'more'}"
+        change += ", which may be luck" * (teacher.low <= 0 <= teacher.high)
         finding = (
             f"a student wins, with {teacher.latency_ms / speed.latency_ms:.1f} times its teacher's speed and {change}"
         )

@@ -1,9 +1,11 @@
 """The winner in words: what it is, what it gained, and what its scores alone do not tell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.formatting import counted
 from pipeline.store.front import name_of
+from pipeline.store.overlap import scored_on
+from pipeline.store.runs import Run
 from pipeline.store.trials import TrialRecord, Trials
 from pipeline.store.winner import Winner, input_name
 from pipeline.views.front import student_shape
@@ -31,6 +33,12 @@ MODELS = {
 def without_test_score(best: Winner) -> str:
     """Says what to make of the winner's figures where no test split has checked them."""
     return ONLY_CROSS_VALIDATED if best.kind == "average" else NO_TEST_SCORE
+
+
+def headline_scores(run: Run, best: Winner) -> tuple[str, Mapping[str, float]]:
+    """Returns the name of a split and the winner's metrics there: test if it has been scored, as dev chose it."""
+    test = run.record.test_scores.get(best.key)
+    return ("test", test) if test else (scored_on(run, best), best.metrics)
 
 
 def dev_label(best: Winner) -> str:

@@ -13,6 +13,7 @@ from pipeline.report.page import render_report
 from pipeline.store.winner import run_winner
 from pipeline.tracking.mirror import catch_up
 from pipeline.tracking.view import NOTE_TAG
+from pipeline.tracking.winners import render_winners
 from pipeline.views.leaderboard import metric_text
 from tests.support.helpers import TINY_MODEL, assert_mlflow_matches, mlflow_runs
 from tests.support.report_runs import Page
@@ -63,6 +64,9 @@ def test_a_refit_also_after_the_database_is_lost(plan_of, home, cli, empty_mlflo
     page = assert_every_screen_shows("refit-0", run, cli)
     assert "It has the settings of one-0, trained again" in page.text
     assert "F1 on test" in page.text and "F1 on dev" not in page.text  # It has learned dev.
+    run.record.test_scores = {}
+    run.save()
+    assert "refit-0, with the scores of one-0" in render_winners(run.home, {})
 
 
 def test_an_ensemble_that_scores_no_higher_is_on_no_leaderboard(plan_of, all_alike_folder, home, cli, monkeypatch):

@@ -70,9 +70,9 @@ def test_the_study_the_terminal_and_mlflow_agree(electra):
         study = optuna.load_study(study_name=run.data.tags["spantune.trial"].split("/")[0], storage=storage)
         trial = study.trials[row["trial"]]
         assert (trial.state.name, trial.params) == (TOLD[row["state"]], row["params"])
-        assert trial.value == run.data.metrics["score" if row["state"] == "complete" else "rung_f1_area"]
+        prefix = "" if row["state"] == "complete" else "probe_rung_" if row["phase"] == "pretrain" else "rung_"
+        assert trial.value == run.data.metrics[f"{prefix}f1_area" if prefix else "score"]
         assert (run.info.status, run.data.tags["state"]) == (STATUS[row["state"]], row["state"])
-        prefix = "" if row["state"] == "complete" else "rung_"
         assert metrics == {name: run.data.metrics.get(prefix + name, run.data.metrics.get(name)) for name in metrics}
         assert {key: str(value) for key, value in row["params"].items()}.items() <= run.data.params.items()
         assert "mlflow.parentRunId" not in run.data.tags

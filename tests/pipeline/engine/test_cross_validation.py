@@ -136,8 +136,9 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
     # The download has to beat the average on all labels, whatever it scored on dev.
     download = read_phases(run)["untrained"][0]
     assert rescored(run, download, best).metrics["questions"] == 60
-    run.record.final.rivals[download.key]["f1"] = 101.0
+    run.record.final.rivals[download.key] |= {"f1": 101.0, "em": 102.0}
     assert run_winner(run).kind == "untrained"
+    assert "101.00 F1 on train and dev EM 102.00" in Page(render_report(run)).text
 
 
 @pytest.mark.slow

@@ -120,7 +120,13 @@ def test_the_winner_and_the_report_follow_a_moved_home_a_deletion_and_a_reused_n
     catch_up(Home(moved).find_run("mine"))
     assert STAGE_TAG in client.get_model_version("mine", version.version).tags
     assert client.get_model_version_by_alias("mine", "winner").version == chosen.version
-    client.delete_model_version("mine", chosen.version)
+    client.delete_model_version("mine", chosen.version)  # The alias goes with it.
+    ours = client.get_registered_model("mine").description
+    client.update_registered_model("mine", f"{ours} We serve this.")
+    catch_up(Home(moved).find_run("mine"))
+    assert client.get_model_version_by_alias("mine", "winner").version == version.version
+    assert client.get_registered_model("mine").description == f"{ours} We serve this."
+    client.update_registered_model("mine", ours)
 
     shutil.rmtree(moved / "runs/mine")
     second = train(moved, "mine", "sample", "--seed", 1, **TINY)

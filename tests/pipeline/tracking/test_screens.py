@@ -14,7 +14,7 @@ from pipeline.store.trials import Entry
 from pipeline.tracking.descriptions import as_prose
 from pipeline.tracking.mirror import catch_up
 from pipeline.tracking.points import points_of
-from pipeline.tracking.view import NOTE_TAG, leaderboard_page
+from pipeline.tracking.view import NOTE_TAG
 from pipeline.tracking.winners import render_winners
 from tests.support.browser import chromium
 from tests.support.helpers import finish, mlflow_runs, start, unused_port, wait_until
@@ -24,9 +24,9 @@ from trainables.core.reports import Report
 WIDTH = 1366
 
 
-def curves(*reports, study="one"):
+def curves(*reports, **phase):
     [trial] = trials_of([({}, 0, "complete")])
-    trial = replace(trial, phase=replace(trial.phase, study=study), entries=tuple(Entry(0.0, each) for each in reports))
+    trial = replace(trial, phase=replace(trial.phase, **phase), entries=tuple(Entry(0.0, each) for each in reports))
     found = {}
     for point in points_of(trial):
         found.setdefault(point.key, []).append(point.value)
@@ -40,7 +40,9 @@ def test_scores_on_different_questions_never_share_a_name():
     always = {"f1": [60], "rung_f1": [70], "train_loss": [3, 2]}
     assert curves(rung, end) == always | {"dev_f1": [60]}
     assert curves(rung, end, study="average-of-0") == always | {"cv_f1": [60]}
-    assert curves(rung, end, study="fold-of-0-4") == always
+    assert curves(rung, end, study="fold-of-0-4") == curves(rung, end, study="refit-of-0") == always
+    of_probe = {"f1": [60], "probe_f1": [60], "probe_rung_f1": [70], "train_loss": [3, 2]}
+    assert curves(rung, end, stage="pretrain") == of_probe
     assert curves(rung, replace(end, metrics=end.metrics | {"questions": 1000}))["rung_f1"] == [70, 60]
 
 
@@ -51,7 +53,7 @@ def test_winners_stand_together_only_where_their_scores_are_on_the_same_question
     cut = finished("cut", 0.9, "--set", "max_questions=8")
     cut.record.data_label = "/home/ada/<b>mine.csv"
     cut.save()
-    better, worse, tested = finished("better", 0.75), finished("worse", 0.25), finished("tested", 0.5)
+    better, _, tested = finished("better", 0.75), finished("worse", 0.25), finished("tested", 0.5)
     tested.record.test_scores = {read_phases(tested)["one"][0].key: {"f1": 41.0, "em": 31.0, "avna": 51.0}}
     tested.save()
     (home / "runs/broken").mkdir()
@@ -64,8 +66,8 @@ def test_winners_stand_together_only_where_their_scores_are_on_the_same_question
     assert ("scores on dev" in on_dev.text, [row[0] for row in on_dev.rows[1:]]) == (True, ["60.75", "60.25"])
     assert [value for name, value in on_dev.attributes if name == "href"] == [
         "./#/experiments/7/runs?workflowType=machine_learning",
-        f"report?run={better.record.id}",
-        f"report?run={worse.record.id}",
+        "report?run=better",
+        "report?run=worse",
     ]
     assert on_other_data.text.startswith("<b>mine.csv, at most 8 questions a split: scores on dev")
     assert "broken Cannot be read" in without.text
@@ -80,11 +82,9 @@ def test_what_an_earlier_release_wrote_gets_the_new_names_and_keeps_the_users_no
         database.exec_driver_sql("DELETE FROM latest_metrics WHERE key LIKE 'dev%' OR key LIKE 'rung%'")
         database.exec_driver_sql("DELETE FROM metrics WHERE key LIKE 'dev%' OR key LIKE 'rung%'")
     client.set_tag(pruned.info.run_id, NOTE_TAG, "Mine.")
-    earlier = f"Spantune at the cpu scale, on `x`. [Open its leaderboard]({leaderboard_page(experiment)}).\n\nScores."
-    for note, stays in ((earlier, False), (f"{earlier}\n\nMine.", True)):
-        client.set_experiment_tag(experiment, NOTE_TAG, note)
-        catch_up(run)
-        assert ("`" in client.get_experiment(experiment).tags[NOTE_TAG]) == stays
+    client.set_experiment_tag(experiment, NOTE_TAG, "Ours.")
+    catch_up(run)
+    assert client.get_experiment(experiment).tags[NOTE_TAG] == "Ours."
     assert {each.info.run_id: each.data.metrics for each in mlflow_runs(home)[1]} == {
         each.info.run_id: each.data.metrics for each in runs
     }

@@ -62,4 +62,5 @@ def test_a_student_meets_its_teacher_and_a_download(tmp_path, winner, finding):
 def test_a_students_headline_is_a_real_gain_only_over_its_teacher(tmp_path, low, is_real):
     speed = {"max_latency": None, "student": "one-0", "latency_ms": 20, "teacher": rival("big", low, 3, 50)}
     run = run_of(tmp_path, TRIALS, {}, {"winner": "one-0", "speed": speed})
-    assert word_verdict(run, {"one": TRIALS}).is_real == is_real
+    wording = word_verdict(run, {"one": TRIALS})
+    assert (wording.is_real, wording.finding.endswith("which may be luck")) == (is_real, not is_real)
