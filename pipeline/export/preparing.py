@@ -95,11 +95,11 @@ def _prepare_on_new_data(folder: Path, options: ExportOptions, data: Labelled) -
     fit(folder, dev.predictions, dev)
     facts = _prepare(folder, options, dev)
     scores, is_held = facts.pop("dev"), dev.least_threshold is not None
+    note = " Too few of them lack an answer to show what a lower threshold costs, so it was not lowered." * is_held
     notify(
         f"On {counted(len(dev.split.questions), 'question')} of {printable(data.name)}, F1 was {before:.2f} as it was "
         f"trained, and is {scores['f1']:.2f} as it is exported."
-        + " Too few of them lack an answer to show what a lower threshold costs, so it was not lowered."
-        * is_held
+        + (" An answer that it holds back scores 0." if options.precision else note)
     )
     overlap = {"learned": data.learned, "on_learned_contexts": data.on_learned_contexts}
     overlap_and_fit = overlap | {"is_all_checked": not data.unchecked, "holds_threshold": is_held, "f1_before": before}

@@ -10,7 +10,7 @@ from pipeline.formatting import counted
 from pipeline.plan.parents import starts_named
 from pipeline.plan.planning import Plan
 from pipeline.plan.starts import notes_on_starts
-from pipeline.store.overlap import questions_trained_on
+from pipeline.store.overlap import find_start, questions_trained_on
 from search_spaces.loading import load_search
 from search_spaces.schema import Phase
 from trainables.batching.config import WindowConfig
@@ -82,13 +82,14 @@ def _on_small_splits(plan: Plan) -> Iterator[str]:
 def _on_overlap(plan: Plan) -> Iterator[str]:
     record = plan.run.record
     held_out = ["dev", "test"] if record.has_test else ["dev"]
-    for name in dict.fromkeys(str(origin.run) for origin in starts_named(plan.search)):
-        if (other := plan.run.home.open_run(name)) is None:
+    for origin in dict.fromkeys(starts_named(plan.search)):
+        if (start := find_start(plan.run, origin)) is None:
             continue
+        other, trial = start
         for split in held_out:
-            if seen := questions_trained_on(other, plan.dataset.split(split)):
+            if seen := questions_trained_on(other, plan.dataset.split(split), trial):
                 yield (
-                    f"note: run '{name}' trained on the contexts of {counted(seen, f'{split} question')} here, "
+                    f"note: run '{other.name}' trained on the contexts of {counted(seen, f'{split} question')} here, "
                     "so a model that starts from it may score lower on new texts."
                 )
 

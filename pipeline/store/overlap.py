@@ -94,7 +94,7 @@ def _sources(run: Run, trial: TrialRecord) -> Iterator[tuple[str, StoredTrial | 
         if not isinstance(value := trial.config.get(key), str):
             continue
         if value.startswith("run:"):
-            yield value, _find_start(run, Origin.parse(value))
+            yield value, find_start(run, Origin.parse(value))
         elif (manifest := user_path(value) / MANIFEST).is_file():
             facts = read_record(manifest, EXPORT_FORMAT)
             if "trial" in facts:
@@ -103,7 +103,8 @@ def _sources(run: Run, trial: TrialRecord) -> Iterator[tuple[str, StoredTrial | 
                 yield value, found if is_same_run else None
 
 
-def _find_start(run: Run, origin: Origin) -> StoredTrial | None:
+def find_start(run: Run, origin: Origin) -> StoredTrial | None:
+    """Finds the trial of another run that this run names as a start. Returns None if it is gone."""
     from pipeline.store.study import read_phases  # These import Optuna, and input errors must be quick.
     from pipeline.store.winner import run_winner
 

@@ -55,6 +55,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _export_run(options: argparse.Namespace, asked: ExportOptions) -> None:
     from pipeline.export.folder import export_winner
+    from pipeline.store.overlap import scored_on
 
     if "/" in options.run:
         raise InputError(
@@ -65,7 +66,8 @@ def _export_run(options: argparse.Namespace, asked: ExportOptions) -> None:
     best = export_winner(chosen, options.folder, options.overwrite, asked, _read_data(options))
     on_sample = " on the SAMPLE" if chosen.record.is_sample else ""
     had = "whose trial had" if asked.converts or asked.precision or options.data else "with"
-    say(f"Exported {best.name} of '{chosen.name}', {had} {best.metrics['f1']:.2f} dev F1{on_sample}.")
+    measure = "dev F1" if scored_on(chosen, best) == "dev" else "cross-validated F1"
+    say(f"Exported {best.name} of '{chosen.name}', {had} {best.metrics['f1']:.2f} {measure}{on_sample}.")
 
 
 def _export_download(options: argparse.Namespace, asked: ExportOptions) -> None:

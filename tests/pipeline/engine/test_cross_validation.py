@@ -22,6 +22,7 @@ from pipeline.execution.executor import run_in_process
 from pipeline.execution.launch import carry_out
 from pipeline.export.options import ExportOptions
 from pipeline.export.preparing import write_export
+from pipeline.plan.advice import advice
 from pipeline.plan.machine import Sharing
 from pipeline.report.page import render_report
 from pipeline.scheduling.costs import SECONDS_TO_START, fit_folds
@@ -76,7 +77,7 @@ def adapting(plan_of, tiny_reader, labels):
 
 
 @pytest.mark.slow
-def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, summary, monkeypatch, tmp_path):
+def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, summary, cli, monkeypatch, tmp_path):
     jobs, weights, answers, run_job = [], [], {}, Job.run
 
     def watched(job):
@@ -131,7 +132,10 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
         adapting("--name", "next", model="run:toy")
     with pytest.raises(InputError, match="has learned this data's dev questions"):
         adapting("--name", "next", model=str(tmp_path / "out"))
-    assert adapting("--name", "next", model="run:toy/tuned").run.record.cross_validates is False
+    from_best_trial = adapting("--name", "next", model="run:toy/tuned")
+    assert from_best_trial.run.record.cross_validates is False
+    assert not any("trained on the contexts" in remark for remark in advice(from_best_trial))
+    assert f"{best.metrics['f1']:.2f} cross-validated F1" in cli("export", "toy", tmp_path / "plain")[2]
 
     # The download has to beat the average on all labels, whatever it scored on dev.
     download = read_phases(run)["untrained"][0]
