@@ -124,20 +124,17 @@ def baselines_table(results: RunResults, best: Winner) -> Iterator[Panel]:
     """Yields the table of the winner and its baselines, with a column for each split. A winner alone gets none."""
     models = contenders(results.run, results.by_phase, best)
     splits = [split for split in SPLITS if split in models[0].f1]
+    is_timed = models[0].latency_ms is not None
 
     def cells(model: Contender) -> list[str]:
         scores = (f"{model.f1[split]:.2f}" if split in model.f1 else "" for split in splits)
-        return [
-            model.role,
-            model.name,
-            *scores,
-            metric_text("latency_ms", model.latency_ms) if model.latency_ms else "",
-        ]
+        latency = metric_text("latency_ms", model.latency_ms) if model.latency_ms else ""
+        return [model.role, model.name, *scores, *[latency] * is_timed]
 
     if len(models) > 1:
         rows = [Row(cells(model), "" if at else "winner") for at, model in enumerate(models)]
         note = " ".join(SPLITS[split] for split in splits)
-        headers = ["", "Model", *(f"F1 on {split}" for split in splits), "Latency in ms"]
+        headers = ["", "Model", *(f"F1 on {split}" for split in splits), *["Latency in ms"] * is_timed]
         yield Panel("The winner and its baselines", Table(headers, rows, word_columns=(0, 1)), note)
 
 

@@ -27,6 +27,7 @@ class Contender(NamedTuple):
     name: str
     f1: dict[str, float]
     latency_ms: float | None = None
+    """Only in a run that trades F1 for speed. Elsewhere each phase times its models on another share of the machine."""
 
 
 def contenders(run: Run, phases: Trials, best: Winner) -> list[Contender]:
@@ -35,6 +36,8 @@ def contenders(run: Run, phases: Trials, best: Winner) -> list[Contender]:
     A refit that has no test score has none at all, and then the trial that it repeats stands first.
     """
     on_test, verdict, found = f1_on_test(run, phases), current_verdict(run, phases), dict[str, Contender]()
+    trained = best_trained(run, phases)
+    is_timed_alike = trained is not None and trained.phase.trades_for_speed
     for role, name, trial in (("Winner" if verdict else "Best so far", best.name, best), *_baselines(run, phases)):
         # A refit has only borrowed its dev figures.
         is_refit = has_learned_dev(run, trial) and scored_on(run, trial) == "dev"
@@ -42,7 +45,9 @@ def contenders(run: Run, phases: Trials, best: Winner) -> list[Contender]:
         if (final := final_trial(run, phases)) and (again := rescored(run, trial, final)) is not trial:
             f1[scored_on(run, final)] = again.metrics["f1"]
         f1 |= {"test": on_test[trial.key]} if trial.key in on_test else {}
-        found.setdefault(trial.key, Contender(role, name, f1, trial.metrics.get("latency_ms")))
+        found.setdefault(
+            trial.key, Contender(role, name, f1, trial.metrics.get("latency_ms") if is_timed_alike else None)
+        )
     own = {scored_on(run, best): best.metrics, "test": run.record.test_scores.get(best.key, {})}
     floor = {split: metrics["abstain_f1"] for split, metrics in own.items() if metrics.get("abstain_f1")}
     models = [*found.values(), Contender("Always abstaining", "", floor)]

@@ -117,6 +117,7 @@ def test_every_label_is_held_out_once_and_the_winner_is_the_average(adapting, su
     page = Page(render_report(run))
     assert "Its answers to 60 held-out questions" in page.text
     assert "F1 on train and dev" in page.text and "F1 on dev" not in page.text
+    assert page.row("Winner") == ["average-0", f"{best.metrics['f1']:.2f}"]  # Its latency compares with no download's.
     assert "average-0, is not drawn, as its F1 is on other questions" in page.text
     (row,) = compare([find_system("toy", run.home, None)], None, None)["systems"]
     held_out = NBestSpans.joined([spans.select(np.arange(48, 60))])

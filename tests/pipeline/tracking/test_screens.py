@@ -74,7 +74,7 @@ def test_winners_stand_together_only_where_their_scores_are_on_the_same_question
 
 
 def test_what_an_earlier_release_wrote_gets_the_new_names_and_keeps_the_users_notes(plan_of, home):
-    run = carry_out(plan_of(8), run_in_process)
+    run = carry_out(plan_of(8), run_in_process, logs_results=True)
     client, runs = mlflow_runs(home)
     experiment, pruned = runs[0].info.experiment_id, next(each for each in runs if each.data.tags["state"] == "pruned")
     assert ("f1" in pruned.data.metrics, "did not crash" in pruned.data.tags[NOTE_TAG]) == (False, True)
