@@ -33,7 +33,7 @@ nav:
       - docs/reference/searches.md
       - docs/reference/settings.md
       - docs/reference/python.md
-      - docs/reference/http.md
+      - HTTP API: docs/reference/http.md
       - docs/reference/verdict.md
       - docs/reference/data.md
       - docs/reference/models.md
