@@ -53,6 +53,10 @@ FEWEST_PASSES = 1.5
 """With time for fewer passes in each model, one longer training is the better use of it."""
 TIMING_QUESTIONS = 16
 """A fold has no rungs, and scores only so many questions to learn how long its last evaluation will take."""
+NO_TIME = (
+    "note: there is too little time to cross-validate, so only dev chooses the winner. A new run with more --hours, or "
+    "with a smaller model, learns from all of train and dev and is judged on all of them."
+)
 
 
 def has_few_labels(plan: Plan) -> bool:

@@ -188,6 +188,8 @@ class _Driver:
             opener = replace(self._opener, plan=cross_validation.without_race(self._plan))
             record.cross_validates = cross_validation.is_worthwhile(opener, last, self._searched, whole)
             self._run.save()
+            if not record.cross_validates and cross_validation.is_worthwhile(opener, last, self._searched, None):
+                notify(cross_validation.NO_TIME)
         return bool(record.cross_validates) and not self._plan.defaults_only
 
     def _search_and_average(self, last: str) -> TrialRecord:

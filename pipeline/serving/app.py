@@ -91,6 +91,15 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
     async def respond(work: Work, options: Hashable, request: object, characters: int) -> Response:
         return json_response(await asyncio.wrap_future(batcher.submit(work, options, request, characters)))
 
+    @app.post("/answer", response_model=Prediction, responses=PROBLEMS)
+    async def answer(request: AnswerRequest) -> Response:
+        """Returns the best answer in one context, or an empty one if the model finds none.
+
+        `confidence` is the chance that the result is right. With an empty answer, that is the chance that the context
+        has none. Unless `passages` is given, a context of up to 100,000 characters is read whole.
+        """
+        return await respond(model.answer, (request.threshold, request.passages), request, len(request.context))
+
     @app.post("/ask", response_model=list[AnswerInPassage], responses=PROBLEMS)
     async def ask(request: AskRequest) -> Response:
         """Returns distinct answers from documents, the best first. The list is empty if the model finds none.
@@ -104,14 +113,6 @@ def build_app(answerer: Answerer, index: FolderIndex | None, hosts: Collection[s
         passages = request.passages if isinstance(request.passages, int) else DEFAULT_PASSAGES
         characters = sum(map(len, request.texts.values())) or passages * PASSAGE_CHARACTERS
         return await respond(model.ask, (request.top_k, request.threshold, request.passages), request, characters)
-
-    @app.post("/answer", response_model=Prediction, responses=PROBLEMS)
-    async def answer(request: AnswerRequest) -> Response:
-        """Returns the best answer in one context, or an empty one if the model finds none.
-
-        Unless `passages` is given, a context of up to 100,000 characters is read whole.
-        """
-        return await respond(model.answer, (request.threshold, request.passages), request, len(request.context))
 
     @app.post("/", response_model=ScoredSpan | list[ScoredSpan | list[ScoredSpan]], responses=PROBLEMS)
     async def hugging_face(request: HuggingFaceRequest) -> Response:
@@ -166,7 +167,10 @@ def _describe(errors: Sequence[Json]) -> str:
     described = []
     for each in islice(deepest.values(), 5):
         place = ".".join(str(part)[:60] for part in each["loc"][1:] if _is_field(part)) or "the request"
-        described.append(f"{place}: {each['msg'].removeprefix('Value error, ')}.")
+        message = each["msg"].removeprefix("Value error, ")
+        if each["type"] == "extra_forbidden":
+            message = f"is no field of this request. {'/answer takes it' if place == 'context' else 'See /docs'}"
+        described.append(f"{place}: {message}.")
     return " ".join(described)
 
 

@@ -21,9 +21,10 @@ def front_columns(front: Sequence[TrialRecord]) -> list[Column]:
 
 
 def student_shape(student: TrialRecord) -> str:
-    """Says what a student has kept: its layers, heads, neurons and pieces, and how much it reads."""
-    parts = [counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron", "piece")]
+    """Says what a student has kept: its layers, heads, neurons and vocabulary, and how much it reads."""
+    parts = [counted(round(student.metrics[f"kept_{x}s"]), x) for x in ("layer", "head", "neuron")]
+    parts.append(f"a vocabulary of {round(student.metrics['kept_pieces']):,}")
     if pruning := round(student.metrics["kept_layers"] - student.metrics["kept_whole_layers"]):
         parts[0] += f" ({pruning} with token pruning)"
     focus = student.metrics.get("kept_tokens")
-    return ", ".join([*parts, f"{counted(round(focus), 'token')} read"] if focus else parts)
+    return ", ".join([*parts, f"up to {counted(round(focus), 'token')} of context"] if focus else parts)

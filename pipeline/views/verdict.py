@@ -14,6 +14,7 @@ MORE_QUESTIONS = "Questions on more articles, or other --shares, would help."
 NO_DOWNLOAD = "No download that was tried is that fast."
 HOW_TIMED = "Times are for one question on one CPU thread, with every model in int8."
 WHAT_IS_REAL = "A difference is called real only if its 95% interval excludes zero. Any other may be luck."
+UNPROVEN = "The winner scored higher, so it is still the better bet. More labelled questions can settle that."
 WIDENED = " The interval is widened where the same questions also chose the winner."
 STARTS = {"untrained": "the downloaded model", "input": "the best model that it builds on"}
 """The name of each kind of model that a run can begin with."""
@@ -90,7 +91,9 @@ def _against_starts(run: Run, verdict: Verdict, tuning: Wording | None) -> Wordi
     """Leads with the model that the run began with which won, or else with the strongest. The others follow."""
     starts = sorted(verdict.starts.items(), key=lambda item: (item[1].has_won, item[1].start_f1))
     first, *others = (_against_start(run, kind, start, verdict.has_start_won) for kind, start in reversed(starts))
-    caveats = [other.evidence for other in others]
+    strongest = starts[-1][1]
+    is_unproven = strongest.gain > 0 and not (strongest.is_real or strongest.has_won)
+    caveats = [*[UNPROVEN] * is_unproven, *(other.evidence for other in others)]
     if tuning:
         is_beside_the_point = verdict.has_start_won and verdict.default
         caveats += [tuning.evidence if is_beside_the_point else _on_tuning(verdict, tuning), *tuning.caveats]
@@ -126,7 +129,7 @@ def _against_rivals(run: Run, verdict: Verdict, speed: SpeedVerdict, phases: Tri
         goal = f"the model with the best dev F1 within {speed.max_latency:g} ms"
     if has_student_won:
         change = f"{abs(teacher.gain):.2f} F1 {'less' if teacher.gain < 0 else 'more'}"
-        change += ", which may be luck" * (teacher.low <= 0 <= teacher.high)
+        change += " (a difference that may be luck)" * (teacher.low <= 0 <= teacher.high)
         finding = (
             f"a student wins, with {teacher.latency_ms / speed.latency_ms:.1f} times its teacher's speed and {change}"
         )

@@ -26,7 +26,7 @@ SET_UP = ("python3", "pip", "make", "export", "ray", "sbatch")
 def commands_of(page):
     blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
     lines = (shlex.split(line, comments=True) for line in "".join(blocks).replace("\\\n", "").splitlines())
-    return [words for words in lines if words[0] not in SET_UP]
+    return [words for words in lines if words and words[0] not in SET_UP]
 
 
 @contextmanager

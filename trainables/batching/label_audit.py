@@ -62,6 +62,8 @@ class LabelAudit:
 
     def describe(self, of: str = "training answer") -> list[str]:
         """Returns a line with the counts, and then a warning with its remedy for each large one."""
+        if not (self.widened_labels or self.lost_to_focus or self.lost_to_windows):
+            return [f"Of {counted(self.train_answers, of)}, none is cut or lost."]
         lines = [
             f"Of {counted(self.train_answers, of)}, training widens {self.widened_labels:,} to whole words, "
             f"misses {self.lost_to_focus:,} outside the sentences that it reads, "

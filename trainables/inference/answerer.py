@@ -39,7 +39,7 @@ class Prediction:
     end: int
     """An offset in Unicode characters."""
     confidence: float
-    """How sure the model is of the result, from 0 to 1."""
+    """The chance that the result is right, from 0 to 1. With no answer, it is the chance that there is none."""
 
 
 @dataclass(frozen=True)

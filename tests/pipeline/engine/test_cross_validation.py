@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 import spantune
 from pipeline.compare.comparison import compare, find_system
 from pipeline.engine.best_settings import best_search_file
-from pipeline.engine.cross_validation import divide_into_folds, is_worthwhile, plan_folds
+from pipeline.engine.cross_validation import NO_TIME, divide_into_folds, is_worthwhile, plan_folds
 from pipeline.engine.opening import PhaseOpener
 from pipeline.engine.soup import beats_its_members
 from pipeline.errors import SearchFailed
@@ -235,9 +235,10 @@ def test_a_soup_has_to_beat_its_best_member_less_half_of_its_lead(f1, is_kept):
     assert beats_its_members(soup, members) == is_kept
 
 
-def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder):
+def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder, monkeypatch):
+    monkeypatch.setattr("pipeline.engine.driver.notify", (notes := []).append)
     run, _ = summary(replace(adapting(), ends_at=time.time()))
-    assert (run.record.cross_validates, run.record.folds) == (False, None)
+    assert (run.record.cross_validates, run.record.folds, notes) == (False, None, [NO_TIME])
 
     def is_chosen(**changes):
         plan = replace(adapting("--name", "other", **changes), run=run)

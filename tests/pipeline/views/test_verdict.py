@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.views.verdict import WHAT_IS_REAL, word_verdict
+from pipeline.views.verdict import UNPROVEN, WHAT_IS_REAL, word_verdict
 from tests.support.report_runs import run_of, trials_of
 
 TRIALS = trials_of([({}, 0, "complete")])
@@ -35,7 +35,7 @@ def test_an_adapted_model_meets_the_download(tmp_path, low, high, finding, endin
     assert wording.evidence == (
         f"On 10 test questions the winner, one-0, has 60.00 F1, against 58.00 for base as downloaded: {ending}"
     )
-    assert wording.caveats == [WHAT_IS_REAL]
+    assert wording.caveats == [*[UNPROVEN] * ending.endswith("luck."), WHAT_IS_REAL]
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_a_students_headline_is_a_real_gain_only_over_its_teacher(tmp_path, low,
     speed = {"max_latency": None, "student": "one-0", "latency_ms": 20, "teacher": rival("big", low, 3, 50)}
     run = run_of(tmp_path, TRIALS, {}, {"winner": "one-0", "speed": speed})
     wording = word_verdict(run, {"one": TRIALS})
-    assert (wording.is_real, wording.finding.endswith("which may be luck")) == (is_real, not is_real)
+    assert (wording.is_real, wording.finding.endswith("may be luck)")) == (is_real, not is_real)
