@@ -18,7 +18,8 @@ from trainables.core.errors import InputError
 HOST = "127.0.0.1"
 WINNERS = "winners"
 """The path of the page of winners."""
-HOME_VARIABLE = "SPANTUNE_UI_HOME"
+HOME_VARIABLE = "_SPANTUNE_UI_HOME"
+"""Tells the child process which home to serve. It is not for users to set."""
 
 
 def check_port(port: int) -> None:

@@ -55,7 +55,8 @@ def test_a_search_runs_at_the_smoke_scale(rows, search):
 
 def test_mlflow_has_f1_em_and_avna_for_every_trial(home, rows):
     for run in mlflow_runs(home)[1]:
-        prefix = "" if run.data.tags["state"] == "complete" else "rung_"
+        rung = "probe_rung_" if run.data.tags["stage"] == "pretrain" else "rung_"
+        prefix = "" if run.data.tags["state"] == "complete" else rung
         assert {prefix + name for name in ("f1", "em", "avna")} <= run.data.metrics.keys()
     assert_mlflow_matches(home, [row for each in rows.values() for row in each])
 

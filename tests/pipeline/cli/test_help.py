@@ -66,7 +66,7 @@ def test_the_page_names_every_option_and_variable_whatever_the_environment(monke
         flags = set(parser._option_string_actions) - {"-h", "--help", "--home", "--no-ensemble"}
         assert flags <= set(re.findall(r"-[\w-]+", section)), name
     sources = (file.read_text() for package in ("pipeline", "trainables") for file in (ROOT / package).rglob("*.py"))
-    variables = {name for source in sources for name in re.findall(r"SPANTUNE_[A-Z_]+", source)}
+    variables = {name for source in sources for name in re.findall(r"\bSPANTUNE_[A-Z_]+", source)}
     assert variables == set(re.findall(r"SPANTUNE_[A-Z_]+", text))
     for name in ("COLUMNS", "RAY_ADDRESS", "MLFLOW_TRACKING_URI", *variables):
         monkeypatch.setenv(name, "30")

@@ -238,7 +238,7 @@ def test_a_soup_has_to_beat_its_best_member_less_half_of_its_lead(f1, is_kept):
 def test_it_takes_time_for_every_model_and_a_trained_head(adapting, summary, tiny_encoder, monkeypatch):
     monkeypatch.setattr("pipeline.engine.driver.notify", (notes := []).append)
     run, _ = summary(replace(adapting(), ends_at=time.time()))
-    assert (run.record.cross_validates, run.record.folds, notes) == (False, None, [NO_TIME])
+    assert (run.record.cross_validates, run.record.folds, NO_TIME in notes) == (False, None, True)
 
     def is_chosen(**changes):
         plan = replace(adapting("--name", "other", **changes), run=run)

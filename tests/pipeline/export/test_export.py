@@ -60,7 +60,7 @@ def test_the_card_tells_data_settings_scores_and_lineage(made, tiny_encoder):
     assert "| `rule` | `weighted` |" in card
     assert "| `threshold` |" not in card  # left at its default
     assert f"took {made.rows['ensemble']['metrics']['latency_ms']:,.1f} ms" in card
-    assert "to whole words" in (made.folder / "scratch" / "README.md").read_text()
+    assert "training answers, none is cut or lost" in (made.folder / "scratch" / "README.md").read_text()
     assert f"model `{tiny_encoder.name}`" in card
     assert "\n      - `encoder`: `only-0` of run `pretrain`, stage `pretrain`" in card
     facts = json.loads((made.folder / "ensemble" / "export.json").read_text())

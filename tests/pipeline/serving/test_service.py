@@ -86,7 +86,7 @@ def test_hugging_faces_client_gets_the_pipelines_answers(port, answerer):
         ("/", {"inputs": ASKED | {"context": CONTEXT * 99}, "parameters": {"doc_stride": 9999}}, 422, "doc_stride"),
         ("/predict", ASKED, 404, "/docs"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_request_gets_a_short_message(port, path, body, status, message):
     got, result = send(port, path, body)
